@@ -1,0 +1,29 @@
+#include "base/array.h"
+
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+bool gw_array_grow(void *items_pointer, size_t *capacity, size_t needed, size_t item_size)
+{
+    if (needed <= *capacity)
+        return true;
+    if (needed > SIZE_MAX / 2 / item_size)
+        return false;
+
+    /* Copied rather than cast, since the caller's pointer is not a void pointer. */
+    void *items;
+    memcpy(&items, items_pointer, sizeof items);
+    const size_t grown = GW_MAX(needed, 2 * *capacity);
+    items = realloc(items, grown * item_size);
+    if (items == NULL)
+        return false;
+    memcpy(items_pointer, &items, sizeof items);
+    *capacity = grown;
+    return true;
+}
+
+void *gw_zeroed(size_t count, size_t item_size)
+{
+    return calloc(GW_MAX(count, 1), item_size);
+}

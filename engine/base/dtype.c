@@ -1,0 +1,43 @@
+#include "base/dtype.h"
+
+#include "base/array.h"
+#include "base/error.h"
+
+static const struct {
+    const char *name;
+    size_t size;
+} types[] = {
+    [GW_F32] = {"f32", 4},   [GW_F64] = {"f64", 8},   [GW_F16] = {"f16", 2},
+    [GW_BF16] = {"bf16", 2}, [GW_BYTE] = {"byte", 1},
+};
+
+size_t gw_dtype_size(gw_dtype type)
+{
+    return (size_t)type < GW_LENGTH(types) ? types[type].size : 0;
+}
+
+const char *gw_dtype_name(gw_dtype type)
+{
+    return (size_t)type < GW_LENGTH(types) ? types[type].name : "unknown";
+}
+
+gw_status gw_dtype_check(gw_dtype type, size_t count)
+{
+    const size_t size = gw_dtype_size(type);
+    if (size == 0)
+        return gw_fail(GW_ERR_ARGUMENT, "type %d is not a gw_dtype", (int)type);
+    if (count > PTRDIFF_MAX / size)
+        return gw_fail(GW_ERR_ARGUMENT, "a count of %zu is too large for any buffer of %s", count,
+                       gw_dtype_name(type));
+    return GW_OK;
+}
+
+gw_status gw_dtype_check_arithmetic(gw_dtype type)
+{
+    if (type == GW_F32 || type == GW_F64)
+        return GW_OK;
+    if (gw_dtype_size(type) == 0)
+        return gw_dtype_check(type, 0);
+    return gw_fail(type == GW_BYTE ? GW_ERR_ARGUMENT : GW_ERR_UNSUPPORTED,
+                   "type %s cannot be reduced or coded; use f32 or f64", gw_dtype_name(type));
+}

@@ -1,0 +1,254 @@
+#include "base/options.h"
+
+#include "base/array.h"
+#include "base/option_table.h"
+
+#include <limits.h>
+#include <math.h>
+#include <string.h>
+
+enum {
+    WORD_SIZE = GW_OPTION_TEXT_SIZE
+};
+
+_Static_assert(sizeof(gw_codec_id) == sizeof(int), "choices are stored as int");
+
+/* Scanning */
+
+/* The length of the blank at `at`. Pasted text brings no-break spaces and byte-order marks. */
+static size_t blank_at(const char *at)
+{
+    static const char *const blanks[] = {" ", "\t", "\xc2\xa0", "\xef\xbb\xbf"};
+    for (size_t i = 0; i < GW_LENGTH(blanks); i++)
+        if (at[0] == blanks[i][0] && strncmp(at, blanks[i], strlen(blanks[i])) == 0)
+            return strlen(blanks[i]);
+    return 0;
+}
+
+static size_t separator_at(const char *at)
+{
+    return *at != '\0' && strchr(",;\r\n", *at) != NULL ? 1 : blank_at(at);
+}
+
+static const char *skip(const char *at, size_t (*length_at)(const char *))
+{
+    for (size_t length; (length = length_at(at)) != 0;)
+        at += length;
+    return at;
+}
+
+/* Copies the word at `at`, without its quotes if it has any, and returns what follows it. */
+static const char *take_word(const char *at, char word[WORD_SIZE])
+{
+    const char *closing = *at == '"' || *at == '\'' ? strchr(at + 1, *at) : NULL;
+    const char *first = closing != NULL ? at + 1 : at;
+    const char *end = closing != NULL ? closing : at;
+
+    while (closing == NULL && *end != '\0' && *end != '=' && separator_at(end) == 0)
+        end++;
+    const size_t length = GW_MIN((size_t)(end - first), WORD_SIZE - 1);
+    memcpy(word, first, length);
+    word[length] = '\0';
+    return closing != NULL ? closing + 1 : end;
+}
+
+static bool is_digit(char c)
+{
+    return c >= '0' && c <= '9';
+}
+
+/* Keys */
+
+static const gw_option *find_option(const char *key)
+{
+    for (const gw_option *option = gw_option_table; option->key != NULL; option++)
+        if (gw_text_same(key, option->key))
+            return option;
+    return NULL;
+}
+
+static gw_status unknown_key(const char *key)
+{
+    const char *nearest = "";
+    int least = INT_MAX;
+
+    for (const gw_option *option = gw_option_table; option->key != NULL; option++) {
+        for (size_t i = 0; option->choices != NULL && option->choices[i] != NULL; i++)
+            if (gw_text_same(key, option->choices[i]))
+                return gw_fail(GW_ERR_OPTION, "unknown option \"%s\"; did you mean \"%s=%s\"?", key,
+                               option->key, option->choices[i]);
+        const int distance = gw_text_distance(key, option->key);
+        if (distance < least) {
+            least = distance;
+            nearest = option->key;
+        }
+    }
+    return gw_fail(GW_ERR_OPTION, "unknown option \"%s\"; the nearest is \"%s\"", key, nearest);
+}
+
+static const char *scope_name(unsigned scopes)
+{
+    if (scopes & GW_SCOPE_ALLREDUCE)
+        return "an allreduce";
+    if (scopes & GW_SCOPE_ENGINE)
+        return "an engine";
+    if (scopes & GW_SCOPE_TOPOLOGY)
+        return "a topology";
+    return scopes & GW_SCOPE_CODING ? "a coding" : "a plan";
+}
+
+/* Values */
+
+static gw_status set_choice(const gw_option *option, const char *value, void *field)
+{
+    gw_text known = {0};
+
+    for (int i = 0; option->choices[i] != NULL; i++) {
+        if (gw_text_same(value, option->choices[i])) {
+            memcpy(field, &i, sizeof i);
+            return GW_OK;
+        }
+    }
+    for (int i = 0; option->choices[i] != NULL; i++)
+        gw_text_add(&known, "%s%s", i > 0 ? ", " : "", option->choices[i]);
+    return gw_fail(GW_ERR_OPTION, "%s=%s is not valid; %s is one of %s", option->key, value,
+                   option->key, known.chars);
+}
+
+static gw_status set_switch(const gw_option *option, const char *value, bool *field)
+{
+    static const char *const words[] = {"off", "on", "false", "true", "0", "1", "no", "yes"};
+
+    for (size_t i = 0; i < GW_LENGTH(words); i++) {
+        if (gw_text_same(value, words[i])) {
+            *field = i % 2 == 1;
+            return GW_OK;
+        }
+    }
+    return gw_fail(GW_ERR_OPTION, "%s=%s is not valid; %s is on or off", option->key, value,
+                   option->key);
+}
+
+static gw_status set_number(const gw_option *option, const char *value, void *field)
+{
+    double number = 0;
+
+    if (!option->automatic || !gw_text_same(value, "auto")) {
+        const bool parsed = gw_quantity_parse(value, option->dimension, &number);
+        if (option->dimension == GW_BYTES)
+            number = round(number);
+        if (!parsed || number < option->least || number > option->most ||
+            (option->kind == GW_OPTION_WHOLE && number != floor(number)))
+            return gw_fail(GW_ERR_OPTION, "%s=%s is not valid; %s is %s", option->key, value,
+                           option->key, option->expected);
+    }
+    if (option->kind == GW_OPTION_WHOLE)
+        *(size_t *)field = (size_t)number;
+    else
+        *(double *)field = number;
+    return GW_OK;
+}
+
+/* Reads the value at `*at` into `options`, and moves past it. */
+static gw_status take_value(const gw_option *option, const char **at, gw_options *options)
+{
+    char value[2 * WORD_SIZE];
+    char next[WORD_SIZE];
+    void *field = (char *)options + option->offset;
+
+    *at = take_word(*at, value);
+    if (value[0] == '\0' || *skip(*at, blank_at) == '=')
+        return gw_fail(GW_ERR_OPTION, "option \"%s\" has no value", option->key);
+    if (strlen(value) == WORD_SIZE - 1)
+        return gw_fail(GW_ERR_OPTION, "the value of option \"%s\" is too long", option->key);
+    if (option->kind == GW_OPTION_TEXT) {
+        memcpy(field, value, strlen(value) + 1);
+        return GW_OK;
+    }
+    if (option->kind == GW_OPTION_CHOICE)
+        return set_choice(option, value, field);
+    if (option->kind == GW_OPTION_SWITCH)
+        return set_switch(option, value, field);
+
+    if (**at == ',' && is_digit((*at)[1])) {
+        take_word(*at + 1, next);
+        return gw_fail(GW_ERR_OPTION,
+                       "%s=%s,%s has a comma in its number; commas separate options, so write a "
+                       "decimal point and no thousands separator",
+                       option->key, value, next);
+    }
+    /* In "30 s" the blank separates nothing. */
+    const char *after = take_word(skip(*at, blank_at), next);
+    if (gw_quantity_is_unit(next, option->dimension)) {
+        memcpy(value + strlen(value), next, strlen(next) + 1);
+        *at = after;
+    }
+    return set_number(option, value, field);
+}
+
+gw_status gw_options_parse(gw_options *options, const char *text, gw_scope scope)
+{
+    gw_options parsed = *options;
+    const char *at = text != NULL ? text : "";
+
+    while (*(at = skip(at, separator_at)) != '\0') {
+        char key[WORD_SIZE];
+        at = skip(take_word(at, key), blank_at);
+        if (key[0] == '\0')
+            return gw_fail(GW_ERR_OPTION, "an option has no name before \"%.32s\"", at);
+
+        const gw_option *option = find_option(key);
+        if (option == NULL)
+            return unknown_key(key);
+        if (!(option->scopes & scope))
+            return gw_fail(GW_ERR_OPTION, "option \"%s\" applies to %s, not to %s", option->key,
+                           scope_name(option->scopes), scope_name(scope));
+        if (*at != '=')
+            return gw_fail(GW_ERR_OPTION, "option \"%s\" has no value; write %s=VALUE", option->key,
+                           option->key);
+
+        at = skip(at + 1, blank_at);
+        const gw_status status = take_value(option, &at, &parsed);
+        if (status != GW_OK)
+            return status;
+    }
+    *options = parsed;
+    return GW_OK;
+}
+
+/* Describing */
+
+double gw_options_range(const gw_options *options)
+{
+    /* At 2 bits, a range of 4 would decode a constant block to zero for ever. */
+    const double standard = options->codec == GW_CODEC_2BIT ? 2 : 4;
+    return options->range > 0 ? options->range : standard;
+}
+
+const char *gw_options_choice(const char *key, int choice)
+{
+    return find_option(key)->choices[choice];
+}
+
+void gw_options_describe(const gw_options *options, gw_scope scope, gw_text *text)
+{
+    gw_options resolved = *options;
+    resolved.range = gw_options_range(options);
+
+    for (const gw_option *option = gw_option_table; option->key != NULL; option++) {
+        const void *field = (const char *)&resolved + option->offset;
+        if (option->local || !(option->scopes & scope))
+            continue;
+        gw_text_add(text, "%s=", option->key);
+        if (option->kind == GW_OPTION_CHOICE)
+            gw_text_add(text, "%s\n", option->choices[*(const int *)field]);
+        else if (option->kind == GW_OPTION_SWITCH)
+            gw_text_add(text, "%s\n", *(const bool *)field ? "on" : "off");
+        else if (option->kind == GW_OPTION_REAL)
+            gw_text_add(text, "%.15g\n", *(const double *)field);
+        else if (option->automatic && *(const size_t *)field == 0)
+            gw_text_add(text, "auto\n");
+        else
+            gw_text_add(text, "%zu\n", *(const size_t *)field);
+    }
+}

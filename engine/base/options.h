@@ -1,0 +1,90 @@
+/* Option strings, such as "codec=1bit, op=mean". */
+#ifndef GW_BASE_OPTIONS_H
+#define GW_BASE_OPTIONS_H
+
+#include "base/text.h"
+
+/* The kinds of object that take options. */
+typedef enum gw_scope {
+    GW_SCOPE_ENGINE = 1,
+    GW_SCOPE_ALLREDUCE = 2,
+    GW_SCOPE_CODING = 4,
+    GW_SCOPE_PLAN = 8,
+    GW_SCOPE_TOPOLOGY = 16
+} gw_scope;
+
+typedef enum gw_reduction {
+    GW_REDUCE_SUM,
+    GW_REDUCE_MEAN,
+    GW_REDUCE_MAX,
+    GW_REDUCE_MIN
+} gw_reduction;
+
+typedef enum gw_algorithm {
+    GW_ALGO_AUTO,
+    GW_ALGO_STRIPED,
+    GW_ALGO_RING,
+    GW_ALGO_TREE,
+    GW_ALGO_HALVING,
+    GW_ALGO_HIERARCHICAL
+} gw_algorithm;
+
+typedef enum gw_relay {
+    GW_RELAY_AUTO,
+    GW_RELAY_ON,
+    GW_RELAY_OFF
+} gw_relay;
+
+typedef enum gw_codec_id {
+    GW_CODEC_NONE,
+    GW_CODEC_1BIT,
+    GW_CODEC_2BIT,
+    GW_CODEC_4BIT,
+    GW_CODEC_8BIT,
+    GW_CODEC_16BIT,
+    GW_CODEC_32BIT
+} gw_codec_id;
+
+typedef enum gw_threshold {
+    GW_THRESHOLD_ZERO,
+    GW_THRESHOLD_MEAN
+} gw_threshold;
+
+enum {
+    GW_OPTION_TEXT_SIZE = 1024
+};
+
+/* A number that takes "auto" is 0 then. */
+typedef struct gw_options {
+    gw_reduction op;
+    gw_algorithm algo;
+    gw_codec_id codec;
+    gw_threshold threshold;
+    gw_relay relay;
+    bool self;
+    size_t block;
+    double range;
+    size_t chunk;
+    size_t depth;
+    double timeout;
+    size_t threads;
+    size_t hosts;
+    double link; /* bytes a second */
+    char topology[GW_OPTION_TEXT_SIZE];
+} gw_options;
+
+gw_options gw_options_default(void);
+
+/* Applies `text`, which may be NULL, on top of `options`. A failure leaves them as they were. */
+gw_status gw_options_parse(gw_options *options, const char *text, gw_scope scope);
+
+/* Adds a "key=value" line for each option of `scope` on which ranks must agree. */
+void gw_options_describe(const gw_options *options, gw_scope scope, gw_text *text);
+
+/* The spelling of a choice, such as "4bit" for ("codec", GW_CODEC_4BIT); NULL past the last. */
+const char *gw_options_choice(const char *key, int choice);
+
+/* `range`, or the codec's default for it. */
+double gw_options_range(const gw_options *options);
+
+#endif

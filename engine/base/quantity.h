@@ -1,0 +1,19 @@
+/* Numbers as people write them: "1e-2", "4MiB", "500 ms", "10Gbit". */
+#ifndef GW_BASE_QUANTITY_H
+#define GW_BASE_QUANTITY_H
+
+#include <stdbool.h>
+
+typedef enum gw_dimension {
+    GW_PLAIN,
+    GW_BYTES,
+    GW_SECONDS,
+    GW_BYTES_PER_SECOND
+} gw_dimension;
+
+/* Reads all of `text` as a finite decimal number, with one of the dimension's units. */
+bool gw_quantity_parse(const char *text, gw_dimension dimension, double *value);
+
+bool gw_quantity_is_unit(const char *word, gw_dimension dimension);
+
+#endif

@@ -1,0 +1,84 @@
+#include "base/text.h"
+
+#include "base/array.h"
+
+#include <locale.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static locale_t c_locale;
+
+static void make_c_locale(void)
+{
+    c_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+}
+
+/* Returns the thread's locale, for uselocale() to put back. */
+static locale_t enter_c_locale(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, make_c_locale);
+    return uselocale(c_locale);
+}
+
+void gw_text_add(gw_text *text, const char *format, ...)
+{
+    const locale_t previous = enter_c_locale();
+    const size_t room = sizeof text->chars - text->length;
+    va_list arguments;
+
+    va_start(arguments, format);
+    const int written = vsnprintf(text->chars + text->length, room, format, arguments);
+    va_end(arguments);
+    uselocale(previous);
+    if (written > 0)
+        text->length += GW_MIN((size_t)written, room - 1);
+}
+
+double gw_text_to_number(const char *text, char **end)
+{
+    const locale_t previous = enter_c_locale();
+    const double number = strtod(text, end);
+    uselocale(previous);
+    return number;
+}
+
+static int lower(char c)
+{
+    return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c;
+}
+
+bool gw_text_same(const char *a, const char *b)
+{
+    for (; *a != '\0' && lower(*a) == lower(*b); a++)
+        b++;
+    return lower(*a) == lower(*b);
+}
+
+int gw_text_distance(const char *a, const char *b)
+{
+    enum {
+        LONGEST = 32
+    };
+    const int rows = (int)strnlen(a, LONGEST);
+    const int columns = (int)strnlen(b, LONGEST);
+    int cost[LONGEST + 1][LONGEST + 1] = {{0}};
+
+    for (int i = 0; i <= rows; i++) {
+        for (int j = 0; j <= columns; j++) {
+            int best = i + j;
+            if (i > 0 && j > 0) {
+                best = GW_MIN(cost[i - 1][j], cost[i][j - 1]) + 1;
+                best = GW_MIN(best, cost[i - 1][j - 1] + (lower(a[i - 1]) != lower(b[j - 1])));
+            }
+            if (i > 1 && j > 1 && lower(a[i - 1]) == lower(b[j - 2]) &&
+                lower(a[i - 2]) == lower(b[j - 1]))
+                best = GW_MIN(best, cost[i - 2][j - 2] + 1);
+            cost[i][j] = best;
+        }
+    }
+    return cost[rows][columns];
+}

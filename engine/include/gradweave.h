@@ -1,0 +1,67 @@
+/* Gradweave: gradient exchange as task graphs. */
+#ifndef GRADWEAVE_H
+#define GRADWEAVE_H
+
+/* MPI's removed C++ bindings would make C++ callers link one more library. */
+#ifndef OMPI_SKIP_MPICXX
+#define OMPI_SKIP_MPICXX 1
+#endif
+#ifndef MPICH_SKIP_MPICXX
+#define MPICH_SKIP_MPICXX 1
+#endif
+#include <mpi.h>
+
+#include <gradweave/core.h>
+#include <gradweave/counters.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/**
+ * Make an engine on a private duplicate of the intra-communicator @p comm.
+ *
+ * Collective. MPI must be initialized, at any thread level; below MPI_THREAD_MULTIPLE,
+ * transfers advance only inside the library's calls. Engines may overlap in ranks and in time.
+ * All ranks make an engine's collective calls in the same order, one call at a time.
+ *
+ * @param options      Such as "timeout=30s", or NULL. Overrides GRADWEAVE_OPTIONS.
+ * @param[out] engine  NULL on failure.
+ */
+GW_API gw_status gw_engine_create(MPI_Comm comm, const char *options, gw_engine **engine);
+
+/**
+ * Free @p engine with its named plans and their residuals. NULL is ignored.
+ *
+ * Collective, before MPI_Finalize(). Frees whatever it returns, and waits for no peer once the
+ * engine has failed.
+ */
+GW_API gw_status gw_engine_destroy(gw_engine *engine);
+
+/**
+ * Reduce @p count values over all ranks, and leave the same bits in every rank's @p out.
+ *
+ * Collective and blocking. The first call under @p name makes a plan, which keeps the codec's
+ * residuals; later calls replay it. If any rank's call is wrong, all ranks return the error with
+ * buffers and residuals untouched, and the engine stays usable.
+ *
+ * @param in       May equal @p out, but not overlap it otherwise. Both may change between calls.
+ * @param options  Such as "codec=4bit, op=mean", or NULL for an exact sum.
+ * @retval GW_ERR_MISMATCH  The ranks disagree, or @p name has another count, type or options.
+ * @retval GW_ERR_TIMEOUT   MPI may still hold both buffers: keep them allocated.
+ */
+GW_API gw_status gw_allreduce(gw_engine *engine, const char *name, const void *in, void *out,
+                              size_t count, gw_dtype type, const char *options);
+
+/**
+ * Free the plan and the residuals kept under @p name, so that it can be used afresh.
+ *
+ * Collective. A name that has no plan is not an error.
+ */
+GW_API gw_status gw_forget(gw_engine *engine, const char *name);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

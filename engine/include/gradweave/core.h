@@ -1,0 +1,64 @@
+/* Status codes, error text and value types. Needs no MPI. */
+#ifndef GRADWEAVE_CORE_H
+#define GRADWEAVE_CORE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define GW_VERSION_MAJOR 0
+#define GW_VERSION_MINOR 1
+#define GW_VERSION_PATCH 0
+
+#if defined(__GNUC__)
+#define GW_API __attribute__((visibility("default")))
+#else
+#define GW_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** What a call returns. Codes keep their numbers; later releases may add more. */
+typedef enum gw_status {
+    GW_OK = 0,
+    GW_ERR_ARGUMENT = 1,    /**< A null pointer, or an argument out of range. */
+    GW_ERR_OPTION = 2,      /**< A bad option string. */
+    GW_ERR_MISMATCH = 3,    /**< The ranks disagree, or a call contradicts its plan. */
+    GW_ERR_STATE = 4,       /**< A call out of order, or on an engine that has failed. */
+    GW_ERR_MEMORY = 5,      /**< Memory ran out. */
+    GW_ERR_TIMEOUT = 6,     /**< A peer did not come. The engine has failed. */
+    GW_ERR_MPI = 7,         /**< MPI reported an error. The engine has failed. */
+    GW_ERR_SYSTEM = 8,      /**< StarPU, hwloc or the operating system refused. */
+    GW_ERR_GRAPH = 9,       /**< An invalid graph. */
+    GW_ERR_KERNEL = 10,     /**< One of the caller's kernels failed. */
+    GW_ERR_UNSUPPORTED = 11 /**< A valid request that this build cannot serve. */
+} gw_status;
+
+/** The type of a buffer's values. */
+typedef enum gw_dtype {
+    GW_F32 = 0,
+    GW_F64 = 1,
+    GW_F16 = 2,
+    GW_BF16 = 3,
+    GW_BYTE = 4 /**< Moved, never reduced. */
+} gw_dtype;
+
+/** One rank's membership of a group that exchanges data. */
+typedef struct gw_engine gw_engine;
+
+/**
+ * This thread's last failure, as a sentence; "" if there was none.
+ *
+ * The text stays valid until the thread's next call into the library.
+ */
+GW_API const char *gw_last_error(void);
+
+/** The linked library's version, as "major.minor.patch". */
+GW_API const char *gw_version(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
