@@ -1,0 +1,5 @@
+/* The reference kernels, in plain C. */
+#define KERNELS "codelets/portable.inc"
+#include "codelets/for_each_type.inc"
+
+const gw_isa gw_isa_portable = {"portable", &kernels_f32, &kernels_f64};

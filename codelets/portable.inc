@@ -1,0 +1,224 @@
+/*
+ * The reference kernels for one type. They also serve the vector kernels for the rare blocks:
+ *  - a block with NaN or infinity has NaN bounds, decodes to NaN, and keeps its old residual;
+ *  - a huge block is coded scaled by DOWN, and says so by swapping its bounds;
+ *  - a tiny block is measured scaled by UP.
+ */
+#include "codelets/arithmetic.inc"
+#include "codelets/levels.h"
+
+typedef struct {
+    const real *in;
+    real *residual;
+    size_t n;
+    real scale;
+} T(block);
+
+/* (in + residual) * scale, in the order that cannot overflow. */
+static real T(value_at)(const T(block) * block, size_t i)
+{
+    if (block->residual == NULL)
+        return block->in[i] * block->scale;
+    if (block->scale < 1)
+        return block->in[i] * block->scale + block->residual[i] * block->scale;
+    return (block->in[i] + block->residual[i]) * block->scale;
+}
+
+static real T(saturate)(real x)
+{
+    return fmin(fmax(x, -REAL_MAX), REAL_MAX);
+}
+
+#ifndef GW_CODELETS_TERMS
+#define GW_CODELETS_TERMS
+typedef enum sum_term {
+    TERM_VALUE,
+    TERM_NEGATIVE,
+    TERM_NOT_NEGATIVE,
+    TERM_DISTANCE,
+    TERM_SQUARE
+} sum_term;
+#endif
+
+INLINE real T(term_of)(sum_term term, real v, real mean)
+{
+    switch (term) {
+    case TERM_NEGATIVE:
+        return v < 0 ? v : 0;
+    case TERM_NOT_NEGATIVE:
+        return v < 0 ? 0 : v;
+    case TERM_DISTANCE:
+        return fabs(v - mean);
+    case TERM_SQUARE:
+        return v * v;
+    default:
+        return v;
+    }
+}
+
+INLINE real T(sum)(const T(block) * block, sum_term term, real mean)
+{
+    const size_t whole = block->n - block->n % GROUP;
+    real lanes[SUM_LANES] = {0};
+
+    for (size_t i = 0; i < whole; i++)
+        lanes[i % SUM_LANES] += T(term_of)(term, T(value_at)(block, i), mean);
+    real sum = T(fold)(lanes);
+    for (size_t i = whole; i < block->n; i++)
+        sum += T(term_of)(term, T(value_at)(block, i), mean);
+    return sum;
+}
+
+static T(sums) T(measure)(const T(block) * block, block_rule rule)
+{
+    T(sums) sums = {0};
+
+    if (rule == RULE_RMS) {
+        sums.first = T(sum)(block, TERM_SQUARE, 0);
+    } else if (rule == RULE_MEAN) {
+        sums.first = T(sum)(block, TERM_VALUE, 0);
+        sums.second = T(sum)(block, TERM_DISTANCE, sums.first / (real)block->n);
+    } else {
+        sums.first = T(sum)(block, TERM_NEGATIVE, 0);
+        sums.second = T(sum)(block, TERM_NOT_NEGATIVE, 0);
+        for (size_t i = 0; i < block->n; i++)
+            sums.below += T(value_at)(block, i) < 0;
+    }
+    return sums;
+}
+
+static bool T(all_finite)(const real *values, size_t n)
+{
+    for (size_t i = 0; i < n; i++)
+        if (!isfinite(values[i]))
+            return false;
+    return true;
+}
+
+static void T(put_levels)(const gw_quantizer *q, const T(block) * block, T(bounds) bounds,
+                          uint8_t *levels)
+{
+    const bool huge = block->scale < 1;
+    const real magnified = huge ? 1 : block->scale;
+    const T(grid) wire = T(grid_of)(q, q->bits, bounds);
+    const T(grid) fine =
+        T(grid_of)(q, q->bits, (T(bounds)){bounds.lo * magnified, bounds.hi * magnified});
+
+    for (size_t i = 0; i < block->n; i++) {
+        const real v = T(value_at)(block, i);
+        const uint32_t level = T(level_of)(&fine, q->bits, v);
+        const real decoded = T(value_of)(&wire, level);
+
+        gw_put_level(levels, q->bits, i, level);
+        if (block->residual != NULL && huge)
+            block->residual[i] = T(saturate)((v - T(saturate)(decoded * UP) * DOWN) * UP);
+        else if (block->residual != NULL)
+            block->residual[i] = (block->in[i] + block->residual[i]) - decoded;
+    }
+}
+
+/* At the type's own width, values pass unchanged. */
+static void T(put_values)(const T(block) * block, uint8_t *levels)
+{
+    for (size_t i = 0; i < block->n; i++) {
+        real v = block->in[i];
+        if (block->residual != NULL) {
+            v += block->residual[i];
+            block->residual[i] = 0;
+        }
+        memcpy(levels + i * sizeof v, &v, sizeof v);
+    }
+}
+
+static void T(quantize_block)(const gw_quantizer *q, T(block) block, uint8_t *code)
+{
+    const block_rule rule = rule_of(q);
+    T(sums) sums = T(measure)(&block, rule);
+
+    memset(code, 0, gw_block_bytes(q, block.n));
+    if (!T(is_ordinary)(rule, sums)) {
+        if (!T(all_finite)(block.in, block.n)) {
+            memcpy(code, &(T(bounds)){NAN, NAN}, HEADER_BYTES);
+            return;
+        }
+        block.scale = rule == RULE_RMS && sums.first < 1 ? UP : DOWN;
+        sums = T(measure)(&block, rule);
+    }
+
+    T(bounds) bounds = T(bounds_of)(q, rule, sums, block.n);
+    if (block.scale > 1)
+        bounds = (T(bounds)){bounds.lo * DOWN, bounds.hi * DOWN};
+    if (block.scale < 1 && bounds.lo == bounds.hi) /* Equal bounds could not show the swap. */
+        bounds.lo = nextafter(bounds.lo, -REAL_MAX);
+    const T(bounds) header = block.scale < 1 ? (T(bounds)){bounds.hi, bounds.lo} : bounds;
+    memcpy(code, &header, HEADER_BYTES);
+
+    if (q->bits == 8 * sizeof(real))
+        T(put_values)(&block, code + HEADER_BYTES);
+    else
+        T(put_levels)(q, &block, bounds, code + HEADER_BYTES);
+}
+
+static void T(unquantize_block)(const gw_quantizer *q, size_t n, const uint8_t *code, gw_sink sink)
+{
+    const uint8_t *levels = code + HEADER_BYTES;
+    const real *base = sink.base;
+    real *out = sink.out;
+    T(bounds) header;
+
+    memcpy(&header, code, HEADER_BYTES);
+    const bool huge = header.lo > header.hi;
+    const T(grid) grid = T(grid_of)(q, q->bits, huge ? (T(bounds)){header.hi, header.lo} : header);
+
+    for (size_t i = 0; i < n; i++) {
+        real x;
+        if (isnan(header.lo))
+            x = NAN;
+        else if (q->bits == 8 * sizeof(real))
+            memcpy(&x, levels + i * sizeof x, sizeof x);
+        else if (huge)
+            x = T(saturate)(T(value_of)(&grid, gw_get_level(levels, q->bits, i)) * UP);
+        else
+            x = T(value_of)(&grid, gw_get_level(levels, q->bits, i));
+        out[i] = base != NULL ? (base[i] + x) / (real)sink.divisor : x;
+    }
+}
+
+static void T(quantize)(const gw_quantizer *q, size_t count, const void *in, void *residual,
+                        void *code)
+{
+    uint8_t *at = code;
+    for (size_t first = 0; first < count; first += q->block, at += gw_block_bytes(q, q->block)) {
+        const T(block) block = {
+            .in = (const real *)in + first,
+            .residual = residual != NULL ? (real *)residual + first : NULL,
+            .n = GW_MIN(q->block, count - first),
+            .scale = 1,
+        };
+        T(quantize_block)(q, block, at);
+    }
+}
+
+static void T(unquantize)(const gw_quantizer *q, size_t count, const void *code,
+                          const gw_sink *sink)
+{
+    const uint8_t *at = code;
+    for (size_t first = 0; first < count; first += q->block, at += gw_block_bytes(q, q->block))
+        T(unquantize_block)(q, GW_MIN(q->block, count - first), at, T(sink_from)(sink, first));
+}
+
+static void T(reduce)(gw_op op, size_t count, const void *a, const void *b, double divisor,
+                      void *out)
+{
+    for (size_t i = 0; i < count; i++)
+        ((real *)out)[i] =
+            T(combine)(op, ((const real *)a)[i], ((const real *)b)[i]) / (real)divisor;
+}
+
+static void T(divide)(size_t count, double divisor, void *values)
+{
+    for (size_t i = 0; i < count; i++)
+        ((real *)values)[i] /= (real)divisor;
+}
+
+static const gw_kernels T(kernels) = {T(quantize), T(unquantize), T(reduce), T(divide)};

@@ -1,0 +1,44 @@
+/* Element-wise reductions; a part of vector.inc. */
+
+INLINE vec T(combine_vectors)(gw_op op, vec a, vec b)
+{
+    if (op == GW_OP_SUM)
+        return a + b;
+    const mask is_nan = a != a; /* NOLINT(misc-redundant-expression) */
+    return T(select)((op == GW_OP_MAX ? a > b : a < b) | is_nan, a, b);
+}
+
+INLINE void T(reduce_by)(gw_op op, size_t count, const real *a, const real *b, double divisor,
+                         real *out)
+{
+    const T(divisor) by = T(divisor_of)(divisor);
+    const size_t whole = count - count % LANES;
+
+    for (size_t i = 0; i < whole; i += LANES)
+        T(store)(out + i, T(over)(T(combine_vectors)(op, T(load)(a + i), T(load)(b + i)), by));
+    for (size_t i = whole; i < count; i++)
+        out[i] = T(combine)(op, a[i], b[i]) / by.by;
+}
+
+static void T(reduce)(gw_op op, size_t count, const void *a, const void *b, double divisor,
+                      void *out)
+{
+    if (op == GW_OP_SUM)
+        T(reduce_by)(GW_OP_SUM, count, a, b, divisor, out);
+    else if (op == GW_OP_MAX)
+        T(reduce_by)(GW_OP_MAX, count, a, b, divisor, out);
+    else
+        T(reduce_by)(GW_OP_MIN, count, a, b, divisor, out);
+}
+
+static void T(divide)(size_t count, double divisor, void *values)
+{
+    const T(divisor) by = T(divisor_of)(divisor);
+    const size_t whole = count - count % LANES;
+    real *x = values;
+
+    for (size_t i = 0; i < whole; i += LANES)
+        T(store)(x + i, T(over)(T(load)(x + i), by));
+    for (size_t i = whole; i < count; i++)
+        x[i] /= by.by;
+}
