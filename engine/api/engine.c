@@ -1,0 +1,89 @@
+#include "api/engine.h"
+
+#include <stdlib.h>
+
+static gw_status read_options(const char *text, gw_options *options)
+{
+    gw_status status = gw_options_parse(options, getenv("GRADWEAVE_OPTIONS"), GW_SCOPE_ENGINE);
+    if (status != GW_OK)
+        status = gw_fail(status, "in GRADWEAVE_OPTIONS: %s", gw_last_error());
+
+    /* Read even so: its timeout bounds the wait in which the failure is shared. */
+    gw_error error = {0};
+    gw_error_keep(&error, status);
+    gw_error_keep(&error, gw_options_parse(options, text, GW_SCOPE_ENGINE));
+    return gw_error_raise(&error);
+}
+
+gw_status gw_engine_create(MPI_Comm comm, const char *options, gw_engine **engine)
+{
+    gw_options parsed = gw_options_default();
+    gw_engine *made = calloc(1, sizeof *made);
+    gw_team *team = NULL;
+    gw_status status = read_options(options, &parsed);
+
+    if (engine == NULL)
+        status = gw_fail(GW_ERR_ARGUMENT, "the pointer for the new engine is NULL");
+    else if (made == NULL)
+        status = gw_fail_memory("an engine");
+    status = gw_team_create(comm, status, &parsed, &team);
+
+    if (status != GW_OK || made == NULL || engine == NULL) {
+        free(made);
+        made = NULL;
+    } else {
+        made->team = team;
+    }
+    if (engine != NULL)
+        *engine = made;
+    return status;
+}
+
+gw_status gw_engine_destroy(gw_engine *engine)
+{
+    if (engine == NULL)
+        return GW_OK;
+    gw_team *team = engine->team;
+    gw_error error = {0};
+
+    gw_registry_clear(&engine->named);
+    if (!team->failed) {
+        gw_motion motion = gw_motion_make("gw_engine_destroy", NULL);
+        gw_status status = gw_mpi_check();
+        motion.leaving = true;
+        if (status == GW_OK)
+            status = gw_vote(team, GW_OK, &motion, team->timeout, NULL);
+        if (status == GW_OK && team->references > 1)
+            status = gw_fail(GW_ERR_STATE, "the engine was destroyed before %d of its plans",
+                             team->references - 1);
+        gw_error_keep(&error, status);
+        if (status != GW_OK)
+            gw_team_fail(team, status, false);
+    }
+    gw_team_release(team);
+    free(engine);
+    return gw_error_raise(&error);
+}
+
+gw_status gw_engine_check(const gw_engine *engine)
+{
+    return engine != NULL ? gw_team_check(engine->team)
+                          : gw_fail(GW_ERR_ARGUMENT, "engine is NULL");
+}
+
+gw_options gw_engine_defaults(const gw_engine *engine)
+{
+    gw_options options = gw_options_default();
+    options.timeout = engine->team->timeout;
+    return options;
+}
+
+gw_status gw_engine_counter(const gw_engine *engine, gw_counter counter, uint64_t *value)
+{
+    if (engine == NULL || value == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "%s is NULL", engine == NULL ? "engine" : "value");
+    if ((unsigned)counter >= GW_COUNTERS)
+        return gw_fail(GW_ERR_ARGUMENT, "counter %d is not a gw_counter", (int)counter);
+    *value = engine->team->counters[counter];
+    return GW_OK;
+}

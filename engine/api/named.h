@@ -1,0 +1,32 @@
+/* The plans that an engine keeps under the caller's names. */
+#ifndef GW_API_NAMED_H
+#define GW_API_NAMED_H
+
+#include "graphs/allreduce.h"
+#include "runtime/plan.h"
+
+typedef struct gw_named {
+    char *name;
+    gw_plan *plan;
+    gw_allreduce_buffers buffers;
+    gw_motion motion;
+
+    /* The last call as it was spelled; the next is rarely different, and then needs no parsing. */
+    size_t count;
+    gw_dtype type;
+    char *options;
+} gw_named;
+
+/* Sorted by name. */
+typedef GW_ARRAY(gw_named *) gw_registry;
+
+gw_named *gw_registry_find(const gw_registry *registry, const char *name);
+
+/* Adds an entry with no plan yet. NULL if memory runs out. */
+gw_named *gw_registry_add(gw_registry *registry, const char *name);
+
+/* Frees the entry and its plan, if there is one. */
+void gw_registry_remove(gw_registry *registry, const char *name);
+void gw_registry_clear(gw_registry *registry);
+
+#endif

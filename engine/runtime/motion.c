@@ -1,0 +1,71 @@
+#include "base/hash.h"
+#include "runtime/vote.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+enum {
+    NAME_SHOWN = 200
+};
+
+gw_motion gw_motion_make(const char *call, const char *name)
+{
+    gw_motion motion = {.hash = gw_hash_text(0, call)};
+
+    gw_text_add(&motion.lines, "the call=%s\n", call);
+    if (name == NULL)
+        return motion;
+
+    /* The hash takes the whole name; the line takes what can be shown of it. */
+    motion.hash = gw_hash_text(motion.hash, name);
+    const size_t from = motion.lines.length;
+    gw_text_add(&motion.lines, "name=\"%.*s\"", NAME_SHOWN, name);
+    for (size_t i = from; i < motion.lines.length; i++)
+        if (motion.lines.chars[i] == '\n')
+            motion.lines.chars[i] = ' ';
+    if (strlen(name) > NAME_SHOWN)
+        gw_text_add(&motion.lines, "... (hash %016" PRIx64 ")", motion.hash);
+    gw_text_add(&motion.lines, "\n");
+    return motion;
+}
+
+void gw_motion_add(gw_motion *motion, const char *lines)
+{
+    motion->hash = gw_hash_text(motion->hash, lines);
+    gw_text_add(&motion->lines, "%s", lines);
+}
+
+void gw_motion_add_number(gw_motion *motion, const char *key, uint64_t number)
+{
+    gw_text line = {0};
+    gw_text_add(&line, "%s=%" PRIu64 "\n", key, number);
+    gw_motion_add(motion, line.chars);
+}
+
+static void add_value(gw_text *text, const char *line)
+{
+    const char *value = line + strcspn(line, "=\n");
+    if (*value == '=')
+        gw_text_add(text, "%.*s", (int)strcspn(value + 1, "\n"), value + 1);
+    else
+        gw_text_add(text, "none");
+}
+
+gw_difference gw_motion_compare(const gw_motion *first, const gw_motion *second)
+{
+    const char *a = first->lines.chars;
+    const char *b = second->lines.chars;
+    gw_difference difference = {0};
+    size_t line = 0;
+
+    for (size_t i = 0; a[i] == b[i] && a[i] != '\0'; i++)
+        if (a[i] == '\n')
+            line = i + 1;
+    const char *key = a[line] != '\0' ? a + line : b + line;
+    if (*key == '\0')
+        key = "name"; /* the only thing that the lines may not show in full */
+    gw_text_add(&difference.key, "%.*s", (int)strcspn(key, "="), key);
+    add_value(&difference.first, a + line);
+    add_value(&difference.second, b + line);
+    return difference;
+}

@@ -1,0 +1,165 @@
+/* A plan's making and its end. */
+#include "runtime/plan.h"
+
+#include "runtime/session.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static gw_status make_slot(gw_plan *plan, gw_slot *slot)
+{
+    const gw_program *program = &plan->program;
+
+    *slot = (gw_slot){
+        .plan = plan,
+        .lengths = gw_zeroed(program->cells.count, sizeof *slot->lengths),
+        .views = gw_zeroed(program->uses.count, sizeof *slot->views),
+        .tasks = gw_zeroed(program->jobs.count, sizeof *slot->tasks),
+        .verdict_lock = PTHREAD_MUTEX_INITIALIZER,
+    };
+    if (slot->lengths == NULL || slot->views == NULL || slot->tasks == NULL)
+        return gw_fail_memory("a plan's steps");
+    for (size_t j = 0; j < program->jobs.count; j++)
+        slot->tasks[j] = (gw_task){.slot = slot, .job = &program->jobs.at[j]};
+    return GW_OK;
+}
+
+static gw_status prepare(gw_plan *plan, const gw_graph *graph, size_t depth)
+{
+    gw_program *program = &plan->program;
+    gw_status status = gw_program_make(graph, plan->team->rank, gw_session_threads(), program);
+    if (status == GW_OK)
+        status = gw_binding_make(program, &plan->binding);
+    if (status != GW_OK)
+        return status;
+
+    plan->port_jobs = gw_zeroed(program->ports.count + 1, sizeof *plan->port_jobs);
+    plan->slots = gw_zeroed(depth, sizeof *plan->slots);
+    if (plan->port_jobs == NULL || plan->slots == NULL)
+        return gw_fail_memory("a plan");
+    memset(plan->port_jobs, 0xff, (program->ports.count + 1) * sizeof *plan->port_jobs);
+    for (size_t j = 0; j < program->jobs.count; j++)
+        if (program->jobs.at[j].kind == GW_JOB_PORT)
+            plan->port_jobs[program->jobs.at[j].id] = (uint32_t)j;
+
+    plan->depth = depth;
+    for (size_t i = 0; status == GW_OK && i < depth; i++)
+        status = make_slot(plan, &plan->slots[i]);
+    /* So that taking tags, after the vote, cannot fail on one rank alone. */
+    if (status == GW_OK && !gw_array_reserve(&plan->team->tags, 1))
+        status = gw_fail_memory("a plan's tags");
+    return status == GW_OK ? gw_cells_allocate(plan) : status;
+}
+
+static gw_motion motion_for(const gw_graph *graph, const gw_options *options)
+{
+    gw_motion motion = gw_motion_make("gw_plan_create", NULL);
+    gw_text lines = {0};
+
+    gw_options_describe(options, GW_SCOPE_PLAN, &lines);
+    gw_text_add(&lines, "the graph's number of buffers=%zu\n", graph->buffers.count);
+    gw_text_add(&lines, "the graph's number of nodes=%" PRIu32 "\n", graph->declared);
+    gw_text_add(&lines, "the graph=hash %016" PRIx64 "\n", graph->hash);
+    gw_motion_add(&motion, lines.chars);
+    return motion;
+}
+
+/* A transfer's tag is its step's first, plus its place among those between its two ranks. */
+static gw_status take_tags(gw_plan *plan, uint64_t sequences)
+{
+    const uint64_t per_step = sequences + 1; /* and the verdict */
+    const gw_status status =
+        gw_team_take_tags(plan->team, per_step * plan->depth, &plan->first_tag);
+
+    plan->tags_per_step = (int)per_step;
+    for (size_t i = 0; status == GW_OK && i < plan->depth; i++)
+        plan->slots[i].first_tag = plan->first_tag + (int)(i * per_step);
+    return status;
+}
+
+gw_status gw_plan_open(gw_team *team, gw_status status, const gw_graph *graph, const char *name,
+                       const gw_options *options, gw_plan **plan)
+{
+    gw_plan *made = status == GW_OK ? malloc(sizeof *made) : NULL;
+    gw_motion motion = gw_motion_make("gw_plan_create", NULL);
+    uint64_t sequences = 0;
+
+    if (made != NULL) {
+        *made = (gw_plan){
+            .team = gw_team_retain(team), .timeout = options->timeout, .void_from = UINT64_MAX};
+        snprintf(made->name, sizeof made->name, "%s", name);
+        status = prepare(made, graph, options->depth);
+        motion = motion_for(graph, options);
+        sequences = made->program.sequences;
+    } else if (status == GW_OK) {
+        status = gw_fail_memory("a plan");
+    }
+
+    status = gw_vote(team, status, &motion, options->timeout, &sequences);
+    if (status == GW_OK && made != NULL)
+        status = take_tags(made, sequences);
+    if (status == GW_OK)
+        *plan = made;
+    else
+        gw_plan_free(made);
+    return status;
+}
+
+void gw_plan_free(gw_plan *plan)
+{
+    if (plan == NULL)
+        return;
+    gw_team *team = plan->team;
+
+    gw_cells_free(plan);
+    if (plan->first_tag != 0)
+        gw_team_return_tags(team, plan->first_tag);
+    for (size_t i = 0; i < plan->depth; i++) {
+        free(plan->slots[i].lengths);
+        free(plan->slots[i].views);
+        free(plan->slots[i].tasks);
+    }
+    gw_team_dispose(team, plan->slots);
+    free(plan->port_jobs);
+    gw_binding_free(&plan->binding);
+    gw_program_free(&plan->program);
+    free(plan);
+    gw_team_release(team);
+}
+
+gw_status gw_plan_destroy(gw_plan *plan)
+{
+    if (plan == NULL)
+        return GW_OK;
+    gw_team *team = plan->team;
+    gw_error error = {0};
+
+    /* The vote comes first: a step that some rank never started could not be drained. */
+    if (!team->failed) {
+        gw_motion motion = gw_motion_make("gw_plan_destroy", plan->name);
+        gw_motion_add_number(&motion, "the number of steps started", plan->started);
+        gw_status status = gw_mpi_check();
+        if (status == GW_OK)
+            status = gw_vote(team, GW_OK, &motion, plan->timeout, NULL);
+        gw_error_keep(&error, status);
+        /* This rank frees its plan regardless, so the ranks' tags would no longer agree. */
+        if (status != GW_OK)
+            gw_team_fail(team, status, gw_mpi_check() == GW_OK);
+    }
+    gw_error_keep(&error, gw_plan_drain(plan));
+    gw_plan_free(plan);
+    return gw_error_raise(&error);
+}
+
+gw_status gw_plan_bind(gw_plan *plan, gw_buffer buffer, void *data)
+{
+    if (plan == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "plan is NULL");
+    const bool known = buffer.id >= 1 && (size_t)buffer.id <= plan->program.buffers.count;
+    if (known && plan->retired < plan->started && plan->binding.addresses[buffer.id - 1] != data)
+        return gw_fail(GW_ERR_STATE, "\"%s\" cannot move while a step is in flight",
+                       plan->program.buffers.at[buffer.id - 1].name);
+    return gw_binding_set(&plan->program, &plan->binding, buffer, data);
+}

@@ -1,0 +1,128 @@
+/* What a plan is made of. */
+#ifndef GW_RUNTIME_PLAN_H
+#define GW_RUNTIME_PLAN_H
+
+#include "graphs/binding.h"
+#include "runtime/gossip.h"
+#include "runtime/progress.h"
+#include "runtime/vote.h"
+
+#include <gradweave/plan.h>
+
+typedef struct gw_slot gw_slot;
+
+/* A job in one step. */
+typedef struct gw_task {
+    gw_slot *slot;
+    const gw_job *job;
+    union {
+        gw_transfer transfer;
+        struct {
+            atomic_int missing; /* tiles that have not reached the port */
+            atomic_int blocks;  /* those, and the caller until it releases */
+            atomic_bool released;
+        } port;
+    };
+} gw_task;
+
+/* The first of the caller's kernels to fail in a step, on any rank. */
+typedef struct gw_verdict {
+    uint32_t node; /* UINT32_MAX if none did */
+    int32_t rank, kernel, result;
+} gw_verdict;
+
+/* What each step in flight has to itself. */
+struct gw_slot {
+    gw_plan *plan;
+    void *scratch;
+    struct _starpu_data_state **handles; /* by cell; scratch cells only */
+    size_t *lengths;                     /* by cell */
+    gw_view *views;                      /* by use */
+    gw_task *tasks;                      /* by job */
+    int first_tag;
+
+    uint64_t step;
+    size_t submitted;        /* jobs */
+    atomic_size_t remaining; /* jobs, and one for the submission */
+    atomic_bool cut_short;   /* by the team's failure */
+    atomic_bool ended;
+
+    pthread_mutex_t verdict_lock;
+    gw_verdict verdicts[1 + GW_GOSSIP_PEERS];
+    gw_gossip gossip;
+};
+
+struct gw_plan {
+    gw_team *team;
+    char name[2 * GW_NAME_SIZE]; /* as errors call it */
+    double timeout;
+    gw_program program;
+    gw_binding binding;
+    uint32_t *port_jobs; /* by port id; UINT32_MAX for other ranks' ports */
+
+    void *state;
+    struct _starpu_data_state **handles; /* by cell; state and caller cells */
+    void **registered;                   /* by cell: the address that its handle has */
+    uint64_t held_bytes;
+    int first_tag, tags_per_step;
+
+    size_t depth;
+    gw_slot *slots;
+    atomic_uint_fast64_t started;
+    uint64_t retired; /* steps whose end the caller has seen */
+    gw_watch watch;   /* for gw_plan_test() */
+
+    atomic_uint_fast64_t void_from; /* from this step on, kernels are skipped and sends empty */
+    gw_error error;                 /* of the first retired step that failed */
+    uint64_t error_step;
+};
+
+/* plan.c */
+
+/*
+ * Collective. `status` is this rank's so far, and `graph` is read only if that is GW_OK.
+ * The options used are `depth` and `timeout`.
+ */
+gw_status gw_plan_open(gw_team *team, gw_status status, const gw_graph *graph, const char *name,
+                       const gw_options *options, gw_plan **plan);
+
+/* Local. No step may be in flight. */
+void gw_plan_free(gw_plan *plan);
+
+/* cells.c */
+
+gw_status gw_cells_allocate(gw_plan *plan);
+void gw_cells_free(gw_plan *plan);
+
+/* Checks the bound addresses, and registers those that have changed. */
+gw_status gw_cells_rebind(gw_plan *plan);
+
+static inline struct _starpu_data_state *gw_cell_handle(const gw_slot *slot, uint32_t cell)
+{
+    const gw_plan *plan = slot->plan;
+    return plan->program.cells.at[cell].storage == GW_SCRATCH ? slot->handles[cell]
+                                                              : plan->handles[cell];
+}
+
+/* tasks.c */
+
+/* Hands a job to StarPU, which runs it when its cells are ready. */
+void gw_task_submit(gw_task *task);
+
+/* Lets a step pass a port. False if it had been released before. */
+bool gw_task_release_port(gw_task *task);
+
+/* steps.c */
+
+/* Counts one of the slot's jobs as done. The slot may be gone when this returns. */
+void gw_slot_finish_one(gw_slot *slot);
+
+static inline bool gw_slot_is_void(const gw_slot *slot)
+{
+    return slot->step >= slot->plan->void_from || slot->plan->team->failed;
+}
+
+/* Waits for every step in flight, releasing their ports. Returns a failure not yet reported. */
+gw_status gw_plan_drain(gw_plan *plan);
+
+#endif

@@ -1,0 +1,129 @@
+#include "runtime/progress.h"
+
+#include "base/clock.h"
+#include "runtime/bell.h"
+#include "runtime/scheduler.h"
+#include "runtime/transport.h"
+
+#include <sched.h>
+#include <string.h>
+
+/* A waiter polls for a while, then naps for a share of the time it has waited. */
+static const double SPIN_SECONDS = 500e-6;
+static const double NAP_SHARE = 1.0 / 16;
+static const double LONGEST_NAP_SECONDS = 1e-3;
+static const double IDLE_SECONDS = 3600;
+
+static gw_bell background_bell = GW_BELL_INIT;
+static pthread_t background;
+static bool has_background;
+static atomic_bool stopping;
+static atomic_int waiters;
+
+void gw_progress_wake(void)
+{
+    gw_bell_ring(waiters > 0 ? &gw_callers_bell : &background_bell);
+}
+
+static void *run_in_background(void *unused)
+{
+    pthread_setname_np(pthread_self(), "gw-progress");
+    for (;;) {
+        const unsigned rings = gw_bell_rings(&background_bell);
+        const bool needed = waiters == 0 && gw_transport_pending();
+        if (stopping)
+            return unused;
+        if (!needed || !gw_transport_progress())
+            gw_bell_sleep(&background_bell, rings, needed ? LONGEST_NAP_SECONDS : IDLE_SECONDS);
+    }
+}
+
+gw_status gw_progress_start(void)
+{
+    int level = MPI_THREAD_SINGLE;
+
+    MPI_Query_thread(&level);
+    if (level < MPI_THREAD_MULTIPLE)
+        return GW_OK;
+    stopping = false;
+    const int error = pthread_create(&background, NULL, run_in_background, NULL);
+    has_background = error == 0;
+    return error == 0 ? GW_OK : gw_fail(GW_ERR_SYSTEM, "no thread can start: %s", strerror(error));
+}
+
+void gw_progress_stop(void)
+{
+    if (!has_background)
+        return;
+    stopping = true;
+    gw_bell_ring(&background_bell);
+    pthread_join(background, NULL);
+    has_background = false;
+}
+
+static void time_out(const gw_waiting *w)
+{
+    gw_text text = {0};
+
+    gw_text_add(&text, "timed out after %g s in ", w->timeout);
+    w->describe(w->context, &text);
+    gw_transport_name_peers(w->team, &text);
+    gw_team_fail(w->team, gw_fail(GW_ERR_TIMEOUT, "%s", text.chars), true);
+}
+
+/* Returns how long the team has been silent, and gives up on it if that is too long. */
+static double keep_watch(const gw_waiting *w, gw_watch *watch)
+{
+    const uint64_t activity = w->team->activity;
+    const double now = gw_now();
+
+    if (watch->since == 0 || activity != watch->activity)
+        *watch = (gw_watch){activity, now};
+    const double silence = now - watch->since;
+    if (silence > SPIN_SECONDS)
+        gw_team_hear_notices(w->team);
+    /* A long kernel of this rank's is not a wait for a peer; its end restarts the clock. */
+    if (silence > w->timeout && w->team->running == 0 && activity == w->team->activity)
+        time_out(w);
+    return silence;
+}
+
+bool gw_wait_once(const gw_waiting *waiting, gw_watch *watch)
+{
+    while (!waiting->is_over(waiting->context)) {
+        if (!gw_transport_progress()) {
+            keep_watch(waiting, watch);
+            return false;
+        }
+    }
+    return true;
+}
+
+void gw_wait(const gw_waiting *waiting)
+{
+    const bool seated = gw_scheduler_sit();
+    gw_watch watch = {0};
+
+    waiters++;
+    for (;;) {
+        const unsigned rings = gw_bell_rings(&gw_callers_bell);
+        if (waiting->is_over(waiting->context))
+            break;
+        const bool moved = gw_transport_progress();
+        const bool ran = seated && gw_scheduler_run_one();
+        const double silence = keep_watch(waiting, &watch);
+
+        if (moved || ran || rings != gw_bell_rings(&gw_callers_bell))
+            continue;
+        /* Without the seat, spinning would take the core from the worker that has the kernel. */
+        if (silence < SPIN_SECONDS && (seated || waiting->team->running == 0))
+            sched_yield();
+        else
+            gw_bell_sleep(&gw_callers_bell, rings,
+                          GW_MIN(GW_MAX(silence, SPIN_SECONDS) * NAP_SHARE, LONGEST_NAP_SECONDS));
+    }
+    if (--waiters == 0 && gw_transport_pending())
+        gw_bell_ring(&background_bell);
+    if (seated)
+        gw_scheduler_stand();
+}

@@ -1,0 +1,39 @@
+/*
+ * Who drives MPI. A caller that waits does so itself. At other times a background thread does,
+ * if MPI's thread level allows one.
+ */
+#ifndef GW_RUNTIME_PROGRESS_H
+#define GW_RUNTIME_PROGRESS_H
+
+#include "base/text.h"
+#include "runtime/team.h"
+
+typedef struct gw_waiting {
+    gw_team *team;
+    double timeout;
+    /* Polled. It must come true once the team has failed and its transfers have unwound. */
+    bool (*is_over)(void *context);
+    /* Says what was waited for, after "timed out after 2 s in ". */
+    void (*describe)(void *context, gw_text *text);
+    void *context;
+} gw_waiting;
+
+/* Since when a team has been silent. Zeroed, it starts at its first use. */
+typedef struct gw_watch {
+    uint64_t activity;
+    double since;
+} gw_watch;
+
+/* Works until the wait is over. Fails the team if nothing at all happens for `timeout`. */
+void gw_wait(const gw_waiting *waiting);
+
+/* One turn of that, without running kernels or sleeping. Returns whether the wait is over. */
+bool gw_wait_once(const gw_waiting *waiting, gw_watch *watch);
+
+/* Says that there is a transfer to post. */
+void gw_progress_wake(void);
+
+gw_status gw_progress_start(void);
+void gw_progress_stop(void);
+
+#endif

@@ -1,0 +1,41 @@
+/*
+ * Non-blocking MPI messages for the whole process.
+ *
+ * Any thread may submit one; only threads that may call MPI make progress. There is one list for
+ * all engines, so that a rank waiting in one never holds up its peers in another.
+ */
+#ifndef GW_RUNTIME_TRANSPORT_H
+#define GW_RUNTIME_TRANSPORT_H
+
+#include "base/text.h"
+#include "runtime/team.h"
+
+typedef struct gw_transfer {
+    gw_team *team;
+    bool is_send;
+    int peer, tag;
+    void *data;
+    size_t bytes; /* a receive's room, and afterwards what arrived */
+
+    /* Called once, from any thread; also when the team has failed and nothing moved. */
+    void (*done)(struct gw_transfer *transfer);
+    void *context;
+
+    struct gw_transfer *next;
+} gw_transfer;
+
+void gw_transport_submit(gw_transfer *transfer);
+
+/* Posts what was submitted and completes what has ended. Returns whether anything happened. */
+bool gw_transport_progress(void);
+
+/* Whether any transfer is still to be completed. */
+bool gw_transport_pending(void);
+
+/* Completes the posted transfers of a team that has failed. */
+void gw_transport_abandon(gw_team *team);
+
+/* Adds ", waiting for ranks 1, 2" if the team has transfers posted. */
+void gw_transport_name_peers(const gw_team *team, gw_text *text);
+
+#endif
