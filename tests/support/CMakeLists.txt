@@ -1,0 +1,6 @@
+add_library(gw_test_vectors STATIC vectors.c)
+target_compile_definitions(gw_test_vectors PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_link_libraries(gw_test_vectors PUBLIC PkgConfig::CMOCKA m)
+# Headers only, so that a test of the shared library holds no second copy of the last error.
+target_include_directories(gw_test_vectors
+  PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/engine/include)
