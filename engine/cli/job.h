@@ -1,0 +1,25 @@
+/* The MPI job that the command is a part of, if any. */
+#ifndef GW_CLI_JOB_H
+#define GW_CLI_JOB_H
+
+#include <gradweave.h>
+
+#include <stdbool.h>
+
+/* Whether mpirun or its like started this process. */
+bool cli_launched(void);
+
+/* Initializes MPI, once. Without a launcher, that makes a job of one rank. */
+void cli_join(void);
+
+/* Finalizes MPI, if it was joined. */
+void cli_leave(void);
+
+/* In MPI_COMM_WORLD; 0 and 1 before cli_join(). */
+int cli_rank(void);
+int cli_ranks(void);
+
+/* Collective. Every rank gets the failure of the first rank that has one, with its text. */
+gw_status cli_agree(gw_status status);
+
+#endif
