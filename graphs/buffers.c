@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-static const gw_buffer_info *find_buffer(const gw_graph *graph, int32_t id)
+const gw_buffer_info *gw_graph_find_buffer(const gw_graph *graph, int32_t id)
 {
     return id >= 1 && (size_t)id <= graph->buffers.count ? &graph->buffers.at[id - 1] : NULL;
 }
@@ -17,7 +17,7 @@ bool gw_graph_has_tile(const gw_graph *graph, gw_ref ref)
     if (ref.buffer == GW_TEMPORARIES)
         return (size_t)ref.tile < graph->temporaries.count &&
                graph->temporaries.at[ref.tile].rank == ref.rank;
-    const gw_buffer_info *buffer = find_buffer(graph, ref.buffer);
+    const gw_buffer_info *buffer = gw_graph_find_buffer(graph, ref.buffer);
     return buffer != NULL && ref.tile < buffer->tiles;
 }
 
@@ -34,7 +34,7 @@ gw_tile_info gw_graph_tile_info(const gw_graph *graph, gw_ref ref)
 
 gw_text gw_graph_tile_name(const gw_graph *graph, gw_ref ref)
 {
-    const gw_buffer_info *buffer = find_buffer(graph, ref.buffer);
+    const gw_buffer_info *buffer = gw_graph_find_buffer(graph, ref.buffer);
     gw_text name = {0};
 
     if (ref.buffer == GW_TEMPORARIES)
@@ -132,7 +132,7 @@ gw_buffer gw_graph_buffer_like(gw_graph *graph, const char *name, gw_storage sto
 {
     if (!gw_graph_ok(graph))
         return (gw_buffer){0};
-    const gw_buffer_info *found = find_buffer(graph, model.id);
+    const gw_buffer_info *found = gw_graph_find_buffer(graph, model.id);
     if (found == NULL) {
         gw_graph_accept(graph, gw_fail(GW_ERR_GRAPH, "\"%s\": its model is an undeclared buffer",
                                        name != NULL ? name : ""));
@@ -151,7 +151,7 @@ gw_buffer gw_graph_buffer_like(gw_graph *graph, const char *name, gw_storage sto
 
 int gw_graph_tiles(const gw_graph *graph, gw_buffer buffer)
 {
-    const gw_buffer_info *found = graph != NULL ? find_buffer(graph, buffer.id) : NULL;
+    const gw_buffer_info *found = graph != NULL ? gw_graph_find_buffer(graph, buffer.id) : NULL;
     return found != NULL ? found->tiles : 0;
 }
 

@@ -63,16 +63,33 @@ bool gw_graph_accept(gw_graph *graph, gw_status status)
     return status == GW_OK;
 }
 
-bool gw_graph_reject(gw_graph *graph, const char *node_name, const char *format, ...)
+GW_PRINTF(3, 0)
+static void name_node(uint32_t number, const char *name, const char *format, va_list arguments)
 {
     char reason[GW_ERROR_SIZE];
+
+    vsnprintf(reason, sizeof reason, format, arguments);
+    gw_set_error("node %u (%s): %s", number, name, reason);
+}
+
+bool gw_graph_reject(gw_graph *graph, const char *node_name, const char *format, ...)
+{
     va_list arguments;
 
     va_start(arguments, format);
-    vsnprintf(reason, sizeof reason, format, arguments);
+    name_node(graph->declared, node_name, format, arguments);
     va_end(arguments);
-    return gw_graph_accept(
-        graph, gw_fail(GW_ERR_GRAPH, "node %u (%s): %s", graph->declared, node_name, reason));
+    return gw_graph_accept(graph, GW_ERR_GRAPH);
+}
+
+gw_status gw_graph_blame(const gw_graph *graph, const gw_node *node, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    name_node(node->number, gw_graph_node_name(graph, node), format, arguments);
+    va_end(arguments);
+    return GW_ERR_GRAPH;
 }
 
 bool gw_graph_take_name(gw_graph *graph, char kept[GW_NAME_SIZE], const char *name,

@@ -125,6 +125,10 @@ bool gw_graph_accept(gw_graph *graph, gw_status status);
 bool gw_graph_reject(gw_graph *graph, const char *node_name, const char *format, ...)
     GW_PRINTF(3, 4);
 
+/* Sets an error that names a declared node, and returns GW_ERR_GRAPH. The graph stays usable. */
+gw_status gw_graph_blame(const gw_graph *graph, const gw_node *node, const char *format, ...)
+    GW_PRINTF(3, 4);
+
 /* Copies a name that the caller gave, and adds it to the hash. */
 bool gw_graph_take_name(gw_graph *graph, char kept[GW_NAME_SIZE], const char *name,
                         const char *of_what);
@@ -139,6 +143,9 @@ void gw_graph_append(gw_graph *graph, gw_node_kind kind, int32_t id, int64_t arg
 
 gw_coding gw_graph_add_coding(gw_graph *graph, const gw_options *options, gw_dtype type);
 
+/* NULL if there is none. */
+const gw_buffer_info *gw_graph_find_buffer(const gw_graph *graph, int32_t id);
+
 bool gw_graph_has_tile(const gw_graph *graph, gw_ref ref);
 gw_tile_info gw_graph_tile_info(const gw_graph *graph, gw_ref ref);
 
@@ -147,6 +154,25 @@ gw_text gw_graph_tile_name(const gw_graph *graph, gw_ref ref);
 
 /* The name of its kernel or port, or "transfer". */
 const char *gw_graph_node_name(const gw_graph *graph, const gw_node *node);
+
+static inline const gw_operand *gw_graph_operands(const gw_graph *graph, const gw_node *node)
+{
+    return &graph->operands.at[node->first];
+}
+
+/* Of a compute node. */
+static inline const gw_kernel_info *gw_graph_kernel_of(const gw_graph *graph, const gw_node *node)
+{
+    return &graph->kernels.at[node->id - 1];
+}
+
+/* What any node does to its tiles: a transfer copies, and a port is the caller's. */
+static inline gw_role gw_graph_role(const gw_graph *graph, const gw_node *node)
+{
+    if (node->kind == GW_NODE_COMPUTE)
+        return gw_graph_kernel_of(graph, node)->role;
+    return node->kind == GW_NODE_TRANSFER ? GW_ROLE_COPY : GW_ROLE_USER;
+}
 
 static inline bool gw_same_tile(gw_ref a, gw_ref b)
 {
