@@ -33,7 +33,12 @@ if(GRADWEAVE_SANITIZE)
   add_link_options(-fsanitize=${GRADWEAVE_SANITIZE})
 endif()
 
+# An install can be moved, and still finds a StarPU or an MPI outside the system's folders.
 include(GNUInstallDirs)
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+list(APPEND CMAKE_INSTALL_RPATH $ORIGIN/${bin_to_lib})
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 find_package(MPI 3 REQUIRED COMPONENTS C)

@@ -3,11 +3,13 @@ set(layers gw_api gw_runtime gw_graphs gw_codelets gw_topology gw_base)
 list(TRANSFORM layers REPLACE ".+" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE objects)
 add_library(gradweave SHARED ${objects})
 add_library(gradweave::gradweave ALIAS gradweave)
-set_target_properties(gradweave PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION 0 INSTALL_RPATH_USE_LINK_PATH ON)
+set_target_properties(gradweave PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 target_include_directories(gradweave PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_libraries(gradweave
-  PUBLIC $<BUILD_INTERFACE:MPI::MPI_C>
-  PRIVATE PkgConfig::STARPU PkgConfig::HWLOC Threads::Threads m)
+# Linking the top layer adds no code, only the libraries that the layers need.
+target_link_libraries(gradweave PUBLIC $<BUILD_INTERFACE:MPI::MPI_C> PRIVATE gw_api)
+
+install(TARGETS gradweave EXPORT gradweave-targets)
+install(DIRECTORY include/ TYPE INCLUDE)
+add_subdirectory(package)
