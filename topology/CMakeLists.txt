@@ -1,2 +1,2 @@
 gw_add_layer(gw_topology)
-target_link_libraries(gw_topology PUBLIC gw_base PRIVATE PkgConfig::HWLOC)
+target_link_libraries(gw_topology PUBLIC gw_base PRIVATE PkgConfig::HWLOC m)

@@ -1,87 +1,157 @@
 #include "topology/site.h"
 
 #include "base/array.h"
-#include "base/error.h"
 #include "base/hash.h"
+#include "topology/probe.h"
 
-#include <hwloc.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
-static uint64_t machine_id(void)
+static uint64_t boot_id(const char *host)
 {
-    char id[256] = "";
+    char id[64];
     FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
+    const bool known = file != NULL && fgets(id, sizeof id, file) != NULL;
 
-    if (file == NULL || fgets(id, sizeof id, file) == NULL)
-        gethostname(id, sizeof id - 1);
     if (file != NULL)
         fclose(file);
-    return gw_hash_text(0, id);
+    return gw_hash_text(0, known ? id : host);
 }
 
-static int launched_here(void)
+static void ask_launcher(gw_site *site)
 {
-    static const char *const variables[] = {"OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"};
+    static const char *const variables[][2] = {
+        {"OMPI_COMM_WORLD_LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"},
+        {"MPI_LOCALNRANKS", "MPI_LOCALRANKID"},
+    };
 
     for (size_t i = 0; i < GW_LENGTH(variables); i++) {
-        const char *value = getenv(variables[i]);
-        if (value != NULL)
-            return (int)strtol(value, NULL, 10);
+        const char *size_text = getenv(variables[i][0]);
+        const char *rank_text = getenv(variables[i][1]);
+        if (size_text == NULL || rank_text == NULL)
+            continue;
+        const long size = strtol(size_text, NULL, 10);
+        const long rank = strtol(rank_text, NULL, 10);
+        if (0 <= rank && rank < size && size <= INT32_MAX) {
+            site->launched_here = (int32_t)size;
+            site->launched_as = (int32_t)rank;
+            return;
+        }
     }
-    return 0;
 }
 
-static void describe(hwloc_topology_t topology, hwloc_bitmap_t mask, gw_site *site)
+static void survey_mask(hwloc_topology_t loaded, hwloc_bitmap_t mask, gw_survey *survey)
 {
-    hwloc_const_cpuset_t all = hwloc_topology_get_topology_cpuset(topology);
-    const int depth = hwloc_get_type_or_below_depth(topology, HWLOC_OBJ_CORE);
+    hwloc_const_cpuset_t allowed = hwloc_topology_get_allowed_cpuset(loaded);
+    gw_site *site = &survey->site;
 
-    if (hwloc_get_cpubind(topology, mask, HWLOC_CPUBIND_THREAD) != 0)
-        hwloc_bitmap_copy(mask, all);
-    for (int cpu = hwloc_bitmap_first(mask); cpu >= 0 && cpu < 64 * GW_CPU_WORDS;
-         cpu = hwloc_bitmap_next(mask, cpu))
-        site->cpus[cpu / 64] |= (uint64_t)1 << cpu % 64;
-    for (hwloc_obj_t core = hwloc_get_obj_by_depth(topology, depth, 0); core != NULL;
-         core = core->next_cousin)
+    if (hwloc_get_cpubind(loaded, mask, HWLOC_CPUBIND_THREAD) != 0)
+        hwloc_bitmap_copy(mask, allowed);
+    if (hwloc_bitmap_isincluded(allowed, mask))
+        ask_launcher(site);
+    site->span = gw_probe_span(loaded, mask);
+
+    for (hwloc_obj_t core = hwloc_get_obj_by_depth(loaded, gw_probe_core_depth(loaded), 0);
+         core != NULL; core = core->next_cousin) {
+        for (int cpu = hwloc_bitmap_first(core->cpuset); cpu >= 0 && cpu < GW_MAX_CPUS;
+             cpu = hwloc_bitmap_next(core->cpuset, cpu)) {
+            if (hwloc_bitmap_isset(mask, (unsigned)cpu)) {
+                gw_cpus_add(&site->cpus, cpu);
+                survey->core_of[cpu] = site->cores;
+            }
+        }
         site->cores += hwloc_bitmap_intersects(core->cpuset, mask);
-    if (hwloc_bitmap_isincluded(all, mask))
-        site->launched_here = launched_here();
+    }
 }
 
-gw_status gw_site_detect(gw_site *site)
+static gw_status survey_host(gw_survey *survey)
 {
-    hwloc_topology_t topology;
-
-    *site = (gw_site){.machine = machine_id()};
-    if (hwloc_topology_init(&topology) != 0)
-        return gw_fail(GW_ERR_SYSTEM, "hwloc cannot start");
+    hwloc_topology_t loaded;
+    gw_status status = gw_probe_load("", &loaded);
+    if (status != GW_OK)
+        return status;
 
     hwloc_bitmap_t mask = hwloc_bitmap_alloc();
-    const bool loaded = mask != NULL && hwloc_topology_load(topology) == 0;
-    if (loaded)
-        describe(topology, mask, site);
+    if (mask != NULL)
+        survey_mask(loaded, mask, survey);
+    else
+        status = gw_fail_memory("a CPU mask");
+
+    /* hwloc's own variables can put a description in place of the host: bind nothing by it. */
+    const bool real = hwloc_topology_is_thissystem(loaded);
+    if (!real)
+        survey->site.cpus = (gw_cpus){0};
+    gw_probe_machine(loaded, !real, &survey->machine);
     hwloc_bitmap_free(mask);
-    hwloc_topology_destroy(topology);
-    return loaded ? GW_OK : gw_fail(GW_ERR_SYSTEM, "hwloc cannot read this machine's topology");
+    hwloc_topology_destroy(loaded);
+    return status;
 }
 
-static bool share_cpus(const gw_site *a, const gw_site *b)
+gw_status gw_survey_take(const gw_options *options, gw_survey *survey)
 {
-    uint64_t common = 0;
-    for (int word = 0; word < GW_CPU_WORDS; word++)
-        common |= a->cpus[word] & b->cpus[word];
-    return a->machine == b->machine && common != 0;
+    gw_site *site = &survey->site;
+
+    memset(survey, 0, sizeof *survey);
+    gethostname(site->host, sizeof site->host - 1);
+    site->boot = boot_id(site->host);
+    site->threads = (int32_t)options->threads;
+    site->link = options->link;
+
+    gw_status status = survey_host(survey);
+    if (status == GW_OK && options->topology[0] != '\0')
+        status = gw_machine_read(options->topology, &survey->machine);
+    site->machine = gw_hash(0, &survey->machine, sizeof survey->machine);
+    return status;
 }
 
-int gw_site_share(const gw_site *sites, int ranks, int rank)
+static bool overlap(const gw_cpus *a, const gw_cpus *b)
 {
-    int sharers = 0;
-    for (int other = 0; other < ranks; other++)
-        sharers += other == rank || share_cpus(&sites[rank], &sites[other]);
+    for (size_t word = 0; word < GW_LENGTH(a->words); word++)
+        if ((a->words[word] & b->words[word]) != 0)
+            return true;
+    return false;
+}
+
+gw_share gw_site_share(const gw_site *sites, int ranks, int rank)
+{
+    const gw_site *mine = &sites[rank];
+    gw_share share = {.parts = 1, .divisible = true};
+
+    for (int other = 0; other < ranks; other++) {
+        if (other == rank || sites[other].boot != mine->boot ||
+            !overlap(&sites[other].cpus, &mine->cpus))
+            continue;
+        share.parts++;
+        share.part += other < rank;
+        share.divisible &= memcmp(&sites[other].cpus, &mine->cpus, sizeof mine->cpus) == 0;
+    }
 
     /* An unbound rank also shares the host with ranks outside its communicator. */
-    sharers = GW_MAX(sharers, sites[rank].launched_here);
-    return GW_MAX(sites[rank].cores / GW_MAX(sharers, 1), 1);
+    if (mine->launched_here > share.parts) {
+        share.parts = mine->launched_here;
+        share.part = mine->launched_as;
+    }
+    share.divisible &= share.parts <= mine->cores;
+    return share;
+}
+
+gw_workers gw_survey_workers(const gw_survey *survey, gw_share share)
+{
+    const gw_site *site = &survey->site;
+    const gw_span all = {0, site->cores};
+    const gw_span own = gw_span_part(all, share.part, share.parts);
+    gw_workers workers = {.threads = site->threads};
+
+    if (workers.threads == 0)
+        workers.threads = GW_MAX(site->cores / share.parts, 1);
+
+    /* Threads that must share cores anyway are best placed by the kernel. */
+    const gw_span cores = share.divisible && workers.threads <= own.count ? own : all;
+    for (int cpu = 0; cpu < GW_MAX_CPUS; cpu++)
+        if (gw_cpus_have(&site->cpus, cpu) &&
+            gw_spans_meet(cores, (gw_span){survey->core_of[cpu], 1}))
+            gw_cpus_add(&workers.cpus, cpu);
+    return workers;
 }

@@ -2,23 +2,65 @@
 #ifndef GW_TOPOLOGY_SITE_H
 #define GW_TOPOLOGY_SITE_H
 
-#include <gradweave/core.h>
+#include "base/options.h"
+#include "topology/machine.h"
 
 enum {
-    GW_CPU_WORDS = 32
+    GW_MAX_CPUS = 2048,
+    GW_HOST_NAME_SIZE = 72 /* Linux allows 64 characters */
 };
 
+typedef struct gw_cpus {
+    uint64_t words[GW_MAX_CPUS / 64];
+} gw_cpus;
+
 typedef struct gw_site {
-    uint64_t machine;            /* equal for ranks that share processors, even across containers */
-    uint64_t cpus[GW_CPU_WORDS]; /* the inherited CPU mask */
-    int32_t cores;               /* in that mask */
-    int32_t launched_here;       /* ranks of the whole job on this host, if the launcher says */
+    char host[GW_HOST_NAME_SIZE];
+    uint64_t boot;    /* equal for ranks that share processors, even across containers */
+    uint64_t machine; /* a hash of the rank's gw_machine, so that each kind travels only once */
+    gw_cpus cpus;     /* the inherited CPU mask */
+    gw_span span;     /* from its first core to its last */
+    int32_t cores;    /* in that mask */
+    int32_t threads;  /* the option, or 0 */
+    double link;      /* likewise */
+    /* For an unbound rank, if the launcher says: the whole job's ranks here, and which this is. */
+    int32_t launched_here, launched_as;
 } gw_site;
 
-/* The calling thread's site. */
-gw_status gw_site_detect(gw_site *site);
+/* All that a rank finds out by itself. */
+typedef struct gw_survey {
+    gw_site site;
+    gw_machine machine;           /* its host, or what stands in for it */
+    int32_t core_of[GW_MAX_CPUS]; /* for each CPU of the mask, which of the mask's cores has it */
+} gw_survey;
 
-/* The cores of the rank's mask, divided among the ranks that share it; at least 1. */
-int gw_site_share(const gw_site *sites, int ranks, int rank);
+/* Surveys the calling thread's surroundings. */
+gw_status gw_survey_take(const gw_options *options, gw_survey *survey);
+
+/* A rank's place among those whose masks overlap its own, itself included. */
+typedef struct gw_share {
+    int part, parts;
+    bool divisible; /* they all have the same mask, with a core for each */
+} gw_share;
+
+gw_share gw_site_share(const gw_site *sites, int ranks, int rank);
+
+/* How many workers a rank starts, and where. */
+typedef struct gw_workers {
+    int threads;
+    gw_cpus cpus;
+} gw_workers;
+
+gw_workers gw_survey_workers(const gw_survey *survey, gw_share share);
+
+static inline bool gw_cpus_have(const gw_cpus *cpus, int cpu)
+{
+    return cpus->words[cpu / 64] >> cpu % 64 & 1;
+}
+
+static inline void gw_cpus_add(gw_cpus *cpus, int cpu)
+{
+    cpus->words[cpu / 64] |= (uint64_t)1 << cpu % 64;
+}
 
 #endif

@@ -2,9 +2,25 @@
 #ifndef GW_TOPOLOGY_TOPOLOGY_H
 #define GW_TOPOLOGY_TOPOLOGY_H
 
-#include <gradweave/core.h>
+#include "topology/site.h"
 
-typedef struct gw_topology {
+#include <gradweave/topology.h>
+
+/* Where a rank is in its host. An index is -1 if there is no such thing, or not just one. */
+typedef struct gw_place {
+    gw_span span;
+    int package, numa_node;
+    int gpu, nic;
+    double cores; /* that it has to itself */
+} gw_place;
+
+typedef struct gw_host {
+    char name[GW_HOST_NAME_SIZE]; /* "" if the `hosts` option or a plan made it up */
+    const gw_machine *machine;
+    double link_rate;
+} gw_host;
+
+struct gw_topology {
     int ranks;
     int hosts;
     /* The ranks host by host, and within a host so that neighbours are close. */
@@ -15,6 +31,25 @@ typedef struct gw_topology {
 
     double link_rate; /* bytes a second, each way, of the slowest host's link to the others */
     double cores;     /* that the worst placed rank has to itself; below 1 if ranks share one */
-} gw_topology;
+
+    gw_place *places;     /* by rank */
+    gw_host *host_info;   /* by host */
+    gw_machine *machines; /* one of each kind */
+};
+
+/* gw_topology_create(), for options that are already parsed. */
+gw_status gw_topology_plan(int ranks, const gw_options *options, gw_topology **topology);
+
+/* What the ranks of a running job have told each other. */
+typedef struct gw_census {
+    int ranks;
+    int hosts;            /* the option, or 0 */
+    gw_site *sites;       /* by rank */
+    int kinds;            /* of machine */
+    gw_machine *machines; /* one of each kind */
+    int *kind_of;         /* by rank */
+} gw_census;
+
+gw_status gw_topology_assemble(const gw_census *census, gw_topology **topology);
 
 #endif

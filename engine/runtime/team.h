@@ -28,7 +28,7 @@ typedef struct gw_team {
     double timeout;
     atomic_int references;
     bool in_session;
-    struct gw_site *sites; /* by rank */
+    struct gw_topology *topology;
     struct gw_poll *poll;
 
     int last_tag;

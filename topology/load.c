@@ -1,0 +1,105 @@
+/* Starting hwloc as a guest in the caller's process. */
+#include "topology/probe.h"
+
+#include "base/array.h"
+#include "base/error.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum {
+    MOST_SYNTHETIC_CPUS = 4096 /* hwloc's time grows faster than their number */
+};
+
+static gw_status load_this_machine(hwloc_topology_t topology)
+{
+#if HWLOC_API_VERSION >= 0x00020100
+    /* The first four start drivers or open displays, "x86" moves the thread over every CPU, and
+     * "pci" only adds names, slowly, to what Linux reports. */
+    static const char *const unwanted[] = {"opencl", "gl", "cuda", "levelzero", "x86", "pci"};
+
+    for (size_t i = 0; i < GW_LENGTH(unwanted); i++)
+        hwloc_topology_set_components(topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST,
+                                      unwanted[i]);
+    /* Ranks in different cgroups must number their host's cores alike. */
+    hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
+#endif
+    if (hwloc_topology_load(topology) != 0)
+        return gw_fail(GW_ERR_SYSTEM, "hwloc cannot read this machine's topology");
+    return GW_OK;
+}
+
+static gw_status load_file(hwloc_topology_t topology, const char *path)
+{
+    struct stat file;
+
+    if (stat(path, &file) != 0 || access(path, R_OK) != 0)
+        return gw_fail(GW_ERR_OPTION, "topology file \"%s\" cannot be read: %s", path,
+                       strerror(errno));
+    /* A pipe could keep us waiting for ever. */
+    if (!S_ISREG(file.st_mode))
+        return gw_fail(GW_ERR_OPTION, "topology \"%s\" is not a regular file", path);
+    if (hwloc_topology_set_xml(topology, path) != 0 || hwloc_topology_load(topology) != 0)
+        return gw_fail(GW_ERR_OPTION,
+                       "topology file \"%s\" is not valid hwloc XML; `lstopo FILE.xml` writes one",
+                       path);
+    return GW_OK;
+}
+
+/* The product of the arities: the numbers that begin a word or follow a colon, outside brackets. */
+static double count_synthetic_cpus(const char *text)
+{
+    double cpus = 1;
+    int brackets = 0;
+
+    for (const char *at = text; *at != '\0'; at++) {
+        brackets += (*at == '(' || *at == '[') - (*at == ')' || *at == ']');
+        if (brackets == 0 && *at != ' ' && (at == text || strchr(" \n:)]", at[-1]) != NULL))
+            cpus *= GW_MAX((double)strtoul(at, NULL, 0), 1);
+    }
+    return cpus;
+}
+
+static gw_status load_synthetic(hwloc_topology_t topology, const char *text)
+{
+    if (count_synthetic_cpus(text) > MOST_SYNTHETIC_CPUS)
+        return gw_fail(GW_ERR_OPTION, "topology \"%s\" has more than %d CPUs", text,
+                       MOST_SYNTHETIC_CPUS);
+    if (hwloc_topology_set_synthetic(topology, text) != 0 || hwloc_topology_load(topology) != 0)
+        return gw_fail(GW_ERR_OPTION,
+                       "topology \"%s\" is neither a file nor a synthetic description such as "
+                       "\"package:2 core:8 pu:2\"",
+                       text);
+    return GW_OK;
+}
+
+static gw_status load(hwloc_topology_t topology, const char *description)
+{
+    hwloc_topology_set_cache_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_NONE);
+    hwloc_topology_set_io_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_IMPORTANT);
+
+    if (description[0] == '\0')
+        return load_this_machine(topology);
+    if (strpbrk(description, "/.") != NULL || access(description, F_OK) == 0)
+        return load_file(topology, description);
+    return load_synthetic(topology, description);
+}
+
+gw_status gw_probe_load(const char *description, hwloc_topology_t *loaded)
+{
+    /* hwloc has no other switch for its complaints. A user who sets this one gets them. */
+    static const char silence[] = "HWLOC_HIDE_ERRORS";
+    const bool ours = getenv(silence) == NULL && setenv(silence, "3", 0) == 0;
+    gw_status status = GW_OK;
+
+    if (hwloc_topology_init(loaded) != 0)
+        status = gw_fail(GW_ERR_SYSTEM, "hwloc cannot start");
+    else if ((status = load(*loaded, description)) != GW_OK)
+        hwloc_topology_destroy(*loaded);
+    if (ours)
+        unsetenv(silence);
+    return status;
+}

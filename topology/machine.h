@@ -1,0 +1,63 @@
+/* One host's hardware, as plain data without pointers or padding: it is hashed and sent as is. */
+#ifndef GW_TOPOLOGY_MACHINE_H
+#define GW_TOPOLOGY_MACHINE_H
+
+#include <gradweave/core.h>
+
+#include <stdbool.h>
+
+/* What a host has beyond these is left out. */
+enum {
+    GW_MAX_DOMAINS = 64, /* packages, and NUMA nodes */
+    GW_MAX_GPUS = 32,
+    GW_MAX_NICS = 32,
+    GW_DEVICE_NAME_SIZE = 32
+};
+
+/* Consecutive cores in hwloc's logical order, in which every package and NUMA node is one span. */
+typedef struct gw_span {
+    int32_t first, count;
+} gw_span;
+
+typedef struct gw_domains {
+    int32_t count;
+    gw_span at[GW_MAX_DOMAINS];
+} gw_domains;
+
+typedef struct gw_gpu {
+    char bus[GW_DEVICE_NAME_SIZE]; /* its PCI address */
+    gw_span near;
+    uint8_t nic_closeness[GW_MAX_NICS]; /* how many PCI bridges it shares with each NIC */
+} gw_gpu;
+
+typedef struct gw_nic {
+    char name[GW_DEVICE_NAME_SIZE];
+    gw_span near;
+    uint32_t megabits; /* a second; 0 if unknown */
+} gw_nic;
+
+typedef struct gw_machine {
+    int32_t stands_in; /* it describes no real host, so the ranks' CPU masks mean nothing in it */
+    int32_t cores;
+    gw_domains packages, numa_nodes;
+    int32_t gpu_count, nic_count;
+    gw_gpu gpus[GW_MAX_GPUS]; /* in PCI bus order, which keeps those of one switch together */
+    gw_nic nics[GW_MAX_NICS];
+    uint32_t links[GW_MAX_GPUS][GW_MAX_GPUS]; /* MB/s over NVLink or XGMI; 0 leaves only PCI */
+} gw_machine;
+
+/* Reads an hwloc XML file or synthetic description, or with "" the machine that we run on. */
+gw_status gw_machine_read(const char *description, gw_machine *machine);
+
+static inline bool gw_spans_meet(gw_span a, gw_span b)
+{
+    return a.first < b.first + b.count && b.first < a.first + a.count;
+}
+
+/* One of `parts` even parts of `span`. Parts share a core only if there are too few. */
+gw_span gw_span_part(gw_span span, int part, int parts);
+
+/* The first domain that holds all of `span`, or -1. */
+int gw_domain_of(const gw_domains *domains, gw_span span);
+
+#endif

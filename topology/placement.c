@@ -1,0 +1,104 @@
+/* Each rank's cores, GPU and NIC. */
+#include "topology/host.h"
+
+#include <string.h>
+
+void gw_host_spread(const gw_residents *host)
+{
+    const gw_span cores = {0, host->machine->cores};
+    const gw_span gpus = {0, host->machine->gpu_count};
+
+    for (int i = 0; i < host->count; i++) {
+        gw_place *place = gw_resident(host, i);
+        place->span = gw_span_part(cores, i, host->count);
+        place->cores = (double)cores.count / host->count;
+        place->gpu = gpus.count > 0 ? gw_span_part(gpus, i, host->count).first : -1;
+    }
+}
+
+/* 2 for a device on the rank's own cores, 1 for one elsewhere in its package, else 0. */
+static int nearness(const gw_machine *machine, gw_span rank, gw_span device)
+{
+    const int package = gw_domain_of(&machine->packages, rank);
+
+    if (gw_spans_meet(rank, device))
+        return 2;
+    return package >= 0 && gw_spans_meet(machine->packages.at[package], device);
+}
+
+/* Deals the GPUs that are not `taken` to waiting ranks that are at least so near. */
+static int deal_gpus(const gw_residents *host, int least_nearness, bool *taken)
+{
+    const gw_machine *machine = host->machine;
+    int dealt = 0;
+
+    for (int i = 0; i < host->count; i++) {
+        gw_place *place = gw_resident(host, i);
+        for (int gpu = 0; gpu < machine->gpu_count && place->gpu < 0; gpu++) {
+            if (!taken[gpu] &&
+                nearness(machine, place->span, machine->gpus[gpu].near) >= least_nearness) {
+                taken[gpu] = true;
+                place->gpu = gpu;
+                dealt++;
+            }
+        }
+    }
+    return dealt;
+}
+
+void gw_host_choose_gpus(const gw_residents *host)
+{
+    for (int i = 0; i < host->count; i++)
+        gw_resident(host, i)->gpu = -1;
+
+    /* Near pairs go first, so that a rank with no GPU nearby does not take another's. */
+    for (int waiting = host->count; waiting > 0 && host->machine->gpu_count > 0;) {
+        bool taken[GW_MAX_GPUS] = {false};
+        for (int least_nearness = 2; least_nearness >= 0; least_nearness--)
+            waiting -= deal_gpus(host, least_nearness, taken);
+    }
+}
+
+/* Whether the first of two lists of criteria, the weightiest first, is the better. */
+static bool beats(const int64_t *a, const int64_t *b, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (a[i] != b[i])
+            return a[i] > b[i];
+    return false;
+}
+
+static int best_nic(const gw_machine *machine, const gw_place *place, const int *users)
+{
+    enum {
+        CRITERIA = 4
+    };
+    int64_t best_merits[CRITERIA] = {-1};
+    int best = -1;
+
+    for (int nic = 0; nic < machine->nic_count; nic++) {
+        const int64_t merits[CRITERIA] = {
+            machine->nics[nic].megabits,
+            place->gpu >= 0 ? machine->gpus[place->gpu].nic_closeness[nic] : 0,
+            nearness(machine, place->span, machine->nics[nic].near),
+            -users[nic],
+        };
+        if (beats(merits, best_merits, CRITERIA)) {
+            memcpy(best_merits, merits, sizeof merits);
+            best = nic;
+        }
+    }
+    return best;
+}
+
+void gw_host_choose_nics(const gw_residents *host)
+{
+    int users[GW_MAX_NICS] = {0};
+
+    for (int i = 0; i < host->count; i++) {
+        gw_place *place = gw_resident(host, i);
+        place->nic = best_nic(host->machine, place, users);
+        if (place->nic >= 0)
+            users[place->nic]++;
+    }
+}

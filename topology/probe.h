@@ -1,0 +1,26 @@
+/* The side of this layer that sees hwloc. */
+#ifndef GW_TOPOLOGY_PROBE_H
+#define GW_TOPOLOGY_PROBE_H
+
+#include "topology/machine.h"
+
+#include <hwloc.h>
+
+/* Loads what gw_machine_read() would, silently. Free it with hwloc_topology_destroy(). */
+gw_status gw_probe_load(const char *description, hwloc_topology_t *loaded);
+
+/* The depth of cores, or of hardware threads where no cores are known. */
+static inline int gw_probe_core_depth(hwloc_topology_t loaded)
+{
+    return hwloc_get_type_or_below_depth(loaded, HWLOC_OBJ_CORE);
+}
+
+/* From the first core that has one of `cpus` to the last. */
+gw_span gw_probe_span(hwloc_topology_t loaded, hwloc_const_cpuset_t cpus);
+
+void gw_probe_machine(hwloc_topology_t loaded, bool stands_in, gw_machine *machine);
+
+/* The part of gw_probe_machine() that finds GPUs, their links and NICs. */
+void gw_probe_devices(hwloc_topology_t loaded, gw_machine *machine);
+
+#endif

@@ -1,0 +1,224 @@
+/* Building the model, from a job's census or from options alone. */
+#include "topology/host.h"
+
+#include "base/array.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const double ASSUMED_LINK_RATE = 10e9 / 8;
+
+void gw_topology_destroy(gw_topology *topology)
+{
+    if (topology == NULL)
+        return;
+    free(topology->ring);
+    free(topology->host_start);
+    free(topology->host_of);
+    free(topology->places);
+    free(topology->host_info);
+    free(topology->machines);
+    free(topology);
+}
+
+/* With room for `most_hosts`, and a copy of the machines. */
+static gw_status allocate(int ranks, int most_hosts, const gw_machine *machines, int kinds,
+                          gw_topology **topology)
+{
+    if (most_hosts > ranks)
+        return gw_fail(GW_ERR_OPTION, "hosts=%d is more than the number of ranks, %d", most_hosts,
+                       ranks);
+    gw_topology *t = malloc(sizeof *t);
+    if (t == NULL)
+        return gw_fail_memory("a topology");
+
+    *t = (gw_topology){.ranks = ranks,
+                       .ring = gw_zeroed((size_t)ranks, sizeof *t->ring),
+                       .host_start = gw_zeroed((size_t)most_hosts + 1, sizeof *t->host_start),
+                       .host_of = gw_zeroed((size_t)ranks, sizeof *t->host_of),
+                       .link_rate = INFINITY,
+                       .cores = INFINITY,
+                       .places = gw_zeroed((size_t)ranks, sizeof *t->places),
+                       .host_info = gw_zeroed((size_t)most_hosts, sizeof *t->host_info),
+                       .machines = gw_zeroed((size_t)kinds, sizeof *t->machines)};
+    if (t->ring == NULL || t->host_start == NULL || t->host_of == NULL || t->places == NULL ||
+        t->host_info == NULL || t->machines == NULL) {
+        gw_topology_destroy(t);
+        return gw_fail_memory("a topology");
+    }
+    memcpy(t->machines, machines, (size_t)kinds * sizeof *machines);
+    *topology = t;
+    return GW_OK;
+}
+
+static void group_consecutively(gw_topology *t, int hosts)
+{
+    t->hosts = hosts;
+    for (int rank = 0; rank < t->ranks; rank++)
+        t->host_of[rank] = (int)((int64_t)rank * hosts / t->ranks);
+}
+
+static void group_by_name(gw_topology *t, const gw_site *sites)
+{
+    for (int rank = 0; rank < t->ranks; rank++) {
+        /* Backwards, since a host's ranks are mostly consecutive. */
+        int host = t->hosts - 1;
+        while (host >= 0 && strcmp(t->host_info[host].name, sites[rank].host) != 0)
+            host--;
+        if (host < 0) {
+            host = t->hosts++;
+            memcpy(t->host_info[host].name, sites[rank].host, GW_HOST_NAME_SIZE);
+        }
+        t->host_of[rank] = host;
+    }
+}
+
+/* Fills the ring host by host, in rank order for now: a counting sort. */
+static void list_by_host(gw_topology *t)
+{
+    for (int rank = 0; rank < t->ranks; rank++)
+        t->host_start[t->host_of[rank]]++;
+    for (int host = 0; host < t->hosts; host++)
+        t->host_start[host + 1] += t->host_start[host];
+    for (int rank = t->ranks - 1; rank >= 0; rank--)
+        t->ring[--t->host_start[t->host_of[rank]]] = rank;
+}
+
+static double nic_rate(const gw_machine *machine, int nic)
+{
+    return nic >= 0 && machine->nics[nic].megabits > 0 ? machine->nics[nic].megabits * (1e6 / 8)
+                                                       : ASSUMED_LINK_RATE;
+}
+
+/* Derives the rest from the ranks' cores and GPUs. `link` is the option, or 0. */
+static void settle_host(gw_topology *t, int host, double link)
+{
+    const gw_residents residents = gw_residents_of(t, host);
+    const gw_machine *machine = residents.machine;
+
+    for (int i = 0; i < residents.count; i++) {
+        gw_place *place = gw_resident(&residents, i);
+        place->package = gw_domain_of(&machine->packages, place->span);
+        place->numa_node = gw_domain_of(&machine->numa_nodes, place->span);
+        t->cores = fmin(t->cores, place->cores);
+    }
+    gw_host_choose_nics(&residents);
+    gw_host_order(&residents);
+
+    t->host_info[host].link_rate =
+        link > 0 ? link : nic_rate(machine, gw_resident(&residents, 0)->nic);
+    t->link_rate = fmin(t->link_rate, t->host_info[host].link_rate);
+}
+
+/* The smaller of a value and a limit, where 0 stands for "not given" in either. */
+static double limited(double value, double limit)
+{
+    return value > 0 && limit > 0 ? fmin(value, limit) : fmax(value, limit);
+}
+
+static void place_by_masks(const gw_residents *host, const gw_census *census)
+{
+    for (int i = 0; i < host->count; i++) {
+        const gw_site *site = &census->sites[host->ranks[i]];
+        const gw_share share = gw_site_share(census->sites, census->ranks, host->ranks[i]);
+        const bool has_gaps = site->cores < site->span.count;
+        gw_place *place = gw_resident(host, i);
+
+        place->span = share.divisible && !has_gaps
+                          ? gw_span_part(site->span, share.part, share.parts)
+                          : site->span;
+        place->cores = (double)GW_MAX(site->cores, 1) / share.parts;
+    }
+    gw_host_choose_gpus(host);
+}
+
+static void assemble_host(gw_topology *t, int host, const gw_census *census)
+{
+    /* The lowest rank speaks for its host. */
+    t->host_info[host].machine = &t->machines[census->kind_of[t->ring[t->host_start[host]]]];
+    const gw_residents residents = gw_residents_of(t, host);
+    double link = 0;
+
+    if (residents.machine->stands_in)
+        gw_host_spread(&residents);
+    else
+        place_by_masks(&residents, census);
+    for (int i = 0; i < residents.count; i++) {
+        const gw_site *site = &census->sites[residents.ranks[i]];
+        gw_place *place = gw_resident(&residents, i);
+        place->cores = limited(place->cores, site->threads);
+        link = limited(link, site->link);
+    }
+    settle_host(t, host, link);
+}
+
+gw_status gw_topology_assemble(const gw_census *census, gw_topology **topology)
+{
+    gw_topology *t = NULL;
+    const gw_status status =
+        allocate(census->ranks, census->hosts > 0 ? census->hosts : census->ranks, census->machines,
+                 census->kinds, &t);
+    if (status != GW_OK)
+        return status;
+
+    if (census->hosts > 0)
+        group_consecutively(t, census->hosts);
+    else
+        group_by_name(t, census->sites);
+    list_by_host(t);
+    for (int host = 0; host < t->hosts; host++)
+        assemble_host(t, host, census);
+    *topology = t;
+    return GW_OK;
+}
+
+static void plan_host(gw_topology *t, int host, const gw_options *options)
+{
+    t->host_info[host].machine = t->machines;
+    const gw_residents residents = gw_residents_of(t, host);
+
+    gw_host_spread(&residents);
+    for (int i = 0; i < residents.count; i++) {
+        gw_place *place = gw_resident(&residents, i);
+        /* Jobs are often planned on a smaller machine than they run on. */
+        if (options->topology[0] == '\0')
+            place->cores = fmax(place->cores, 1);
+        place->cores = limited(place->cores, (double)options->threads);
+    }
+    settle_host(t, host, options->link);
+}
+
+gw_status gw_topology_plan(int ranks, const gw_options *options, gw_topology **topology)
+{
+    const int hosts = GW_MAX((int)options->hosts, 1);
+    gw_topology *t = NULL;
+    gw_machine machine;
+
+    if (ranks < 1 || ranks > GW_MAX_RANKS)
+        return gw_fail(GW_ERR_ARGUMENT, "a topology has 1 to %d ranks, not %d", GW_MAX_RANKS,
+                       ranks);
+    gw_status status = gw_machine_read(options->topology, &machine);
+    if (status == GW_OK)
+        status = allocate(ranks, hosts, &machine, 1, &t);
+    if (status != GW_OK)
+        return status;
+
+    group_consecutively(t, hosts);
+    list_by_host(t);
+    for (int host = 0; host < hosts; host++)
+        plan_host(t, host, options);
+    *topology = t;
+    return GW_OK;
+}
+
+gw_status gw_topology_create(int ranks, const char *options, gw_topology **topology)
+{
+    gw_options parsed = gw_options_default();
+
+    if (topology == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "the pointer for the new topology is NULL");
+    *topology = NULL;
+    const gw_status status = gw_options_parse(&parsed, options, GW_SCOPE_TOPOLOGY);
+    return status == GW_OK ? gw_topology_plan(ranks, &parsed, topology) : status;
+}
