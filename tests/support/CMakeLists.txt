@@ -4,3 +4,6 @@ target_link_libraries(gw_test_vectors PUBLIC PkgConfig::CMOCKA m)
 # Headers only, so that a test of the shared library holds no second copy of the last error.
 target_include_directories(gw_test_vectors
   PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/engine/include)
+
+add_library(gw_test_simulation STATIC simulation.c)
+target_link_libraries(gw_test_simulation PUBLIC gw_graphs PkgConfig::CMOCKA)
