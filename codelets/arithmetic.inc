@@ -89,6 +89,12 @@ INLINE T(bounds) T(bounds_of)(const gw_quantizer *q, block_rule rule, T(sums) su
     return (T(bounds)){centre - radius, centre + radius};
 }
 
+/* Whether the step between levels could be subnormal, and so lose its digits. */
+INLINE bool T(is_tiny)(int bits, T(bounds) bounds)
+{
+    return bits > 1 && bounds.hi > 0 && bounds.hi < REAL_MIN * (real)0x1p32;
+}
+
 INLINE T(grid) T(grid_of)(const gw_quantizer *q, int bits, T(bounds) bounds)
 {
     const real top = (real)(UINT64_MAX >> (64 - bits));

@@ -2,7 +2,7 @@
  * The reference kernels for one type. They also serve the vector kernels for the rare blocks:
  *  - a block with NaN or infinity has NaN bounds, decodes to NaN, and keeps its old residual;
  *  - a huge block is coded scaled by DOWN, and says so by swapping its bounds;
- *  - a tiny block is measured scaled by UP.
+ *  - a tiny block is measured scaled by UP, and decoded so if its step could be subnormal.
  */
 #include "codelets/arithmetic.inc"
 #include "codelets/levels.h"
@@ -95,23 +95,48 @@ static bool T(all_finite)(const real *values, size_t n)
     return true;
 }
 
-static void T(put_levels)(const gw_quantizer *q, const T(block) * block, T(bounds) bounds,
+static T(bounds) T(scaled)(T(bounds) bounds, real scale)
+{
+    return (T(bounds)){bounds.lo * scale, bounds.hi * scale};
+}
+
+/* What a header says: a grid, and the power of two that turns its values into the tensor's. */
+typedef struct {
+    T(grid) grid;
+    real scale;
+} T(decoder);
+
+static T(decoder) T(decoder_of)(const gw_quantizer *q, T(bounds) header)
+{
+    if (header.lo > header.hi)
+        return (T(decoder)){T(grid_of)(q, q->bits, (T(bounds)){header.hi, header.lo}), UP};
+    if (T(is_tiny)(q->bits, header))
+        return (T(decoder)){T(grid_of)(q, q->bits, T(scaled)(header, UP)), DOWN};
+    return (T(decoder)){T(grid_of)(q, q->bits, header), 1};
+}
+
+static real T(decode)(const T(decoder) * decoder, uint32_t level)
+{
+    const real x = T(value_of)(&decoder->grid, level) * decoder->scale;
+    return decoder->scale > 1 ? T(saturate)(x) : x;
+}
+
+static void T(put_levels)(const gw_quantizer *q, const T(block) * block, T(bounds) header,
                           uint8_t *levels)
 {
     const bool huge = block->scale < 1;
-    const real magnified = huge ? 1 : block->scale;
-    const T(grid) wire = T(grid_of)(q, q->bits, bounds);
-    const T(grid) fine =
-        T(grid_of)(q, q->bits, (T(bounds)){bounds.lo * magnified, bounds.hi * magnified});
+    const T(decoder) decoder = T(decoder_of)(q, header);
+    const T(grid) grid =
+        huge ? decoder.grid : T(grid_of)(q, q->bits, T(scaled)(header, block->scale));
 
     for (size_t i = 0; i < block->n; i++) {
         const real v = T(value_at)(block, i);
-        const uint32_t level = T(level_of)(&fine, q->bits, v);
-        const real decoded = T(value_of)(&wire, level);
+        const uint32_t level = T(level_of)(&grid, q->bits, v);
+        const real decoded = T(decode)(&decoder, level);
 
         gw_put_level(levels, q->bits, i, level);
         if (block->residual != NULL && huge)
-            block->residual[i] = T(saturate)((v - T(saturate)(decoded * UP) * DOWN) * UP);
+            block->residual[i] = T(saturate)((v - decoded * DOWN) * UP);
         else if (block->residual != NULL)
             block->residual[i] = (block->in[i] + block->residual[i]) - decoded;
     }
@@ -147,7 +172,7 @@ static void T(quantize_block)(const gw_quantizer *q, T(block) block, uint8_t *co
 
     T(bounds) bounds = T(bounds_of)(q, rule, sums, block.n);
     if (block.scale > 1)
-        bounds = (T(bounds)){bounds.lo * DOWN, bounds.hi * DOWN};
+        bounds = T(scaled)(bounds, DOWN);
     if (block.scale < 1 && bounds.lo == bounds.hi) /* Equal bounds could not show the swap. */
         bounds.lo = nextafter(bounds.lo, -REAL_MAX);
     const T(bounds) header = block.scale < 1 ? (T(bounds)){bounds.hi, bounds.lo} : bounds;
@@ -156,7 +181,7 @@ static void T(quantize_block)(const gw_quantizer *q, T(block) block, uint8_t *co
     if (q->bits == 8 * sizeof(real))
         T(put_values)(&block, code + HEADER_BYTES);
     else
-        T(put_levels)(q, &block, bounds, code + HEADER_BYTES);
+        T(put_levels)(q, &block, header, code + HEADER_BYTES);
 }
 
 static void T(unquantize_block)(const gw_quantizer *q, size_t n, const uint8_t *code, gw_sink sink)
@@ -167,8 +192,7 @@ static void T(unquantize_block)(const gw_quantizer *q, size_t n, const uint8_t *
     T(bounds) header;
 
     memcpy(&header, code, HEADER_BYTES);
-    const bool huge = header.lo > header.hi;
-    const T(grid) grid = T(grid_of)(q, q->bits, huge ? (T(bounds)){header.hi, header.lo} : header);
+    const T(decoder) decoder = T(decoder_of)(q, header);
 
     for (size_t i = 0; i < n; i++) {
         real x;
@@ -176,10 +200,8 @@ static void T(unquantize_block)(const gw_quantizer *q, size_t n, const uint8_t *
             x = NAN;
         else if (q->bits == 8 * sizeof(real))
             memcpy(&x, levels + i * sizeof x, sizeof x);
-        else if (huge)
-            x = T(saturate)(T(value_of)(&grid, gw_get_level(levels, q->bits, i)) * UP);
         else
-            x = T(value_of)(&grid, gw_get_level(levels, q->bits, i));
+            x = T(decode)(&decoder, gw_get_level(levels, q->bits, i));
         out[i] = base != NULL ? (base[i] + x) / (real)sink.divisor : x;
     }
 }

@@ -52,7 +52,7 @@ INLINE void T(unquantize_blocks)(const gw_quantizer *q, int bits, size_t count, 
         T(bounds) bounds;
 
         memcpy(&bounds, code, HEADER_BYTES);
-        if (bounds.lo <= bounds.hi)
+        if (bounds.lo <= bounds.hi && !T(is_tiny)(bits, bounds))
             T(get_levels)(code + HEADER_BYTES, bits, T(grid_of)(q, bits, bounds), n, mode, sink, by);
         else
             T(reference)()->unquantize(q, n, code, &sink);
