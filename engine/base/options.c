@@ -18,7 +18,7 @@ _Static_assert(sizeof(gw_codec_id) == sizeof(int), "choices are stored as int");
 /* The length of the blank at `at`. Pasted text brings no-break spaces and byte-order marks. */
 static size_t blank_at(const char *at)
 {
-    static const char *const blanks[] = {" ", "\t", "\xc2\xa0", "\xef\xbb\xbf"};
+    static const char *const blanks[] = {" ", "\t", "\xc2\xa0", "\xe2\x80\xaf", "\xef\xbb\xbf"};
     for (size_t i = 0; i < GW_LENGTH(blanks); i++)
         if (at[0] == blanks[i][0] && strncmp(at, blanks[i], strlen(blanks[i])) == 0)
             return strlen(blanks[i]);
@@ -37,10 +37,15 @@ static const char *skip(const char *at, size_t (*length_at)(const char *))
     return at;
 }
 
+static bool is_quote(char c)
+{
+    return c == '"' || c == '\'';
+}
+
 /* Copies the word at `at`, without its quotes if it has any, and returns what follows it. */
 static const char *take_word(const char *at, char word[WORD_SIZE])
 {
-    const char *closing = *at == '"' || *at == '\'' ? strchr(at + 1, *at) : NULL;
+    const char *closing = is_quote(*at) ? strchr(at + 1, *at) : NULL;
     const char *first = closing != NULL ? at + 1 : at;
     const char *end = closing != NULL ? closing : at;
 
@@ -83,7 +88,7 @@ static gw_status unknown_key(const char *key)
             nearest = option->key;
         }
     }
-    return gw_fail(GW_ERR_OPTION, "unknown option \"%s\"; the nearest is \"%s\"", key, nearest);
+    return gw_fail(GW_ERR_OPTION, "unknown option \"%.64s\"; the nearest is \"%s\"", key, nearest);
 }
 
 static const char *scope_name(unsigned scopes)
@@ -111,7 +116,7 @@ static gw_status set_choice(const gw_option *option, const char *value, void *fi
     }
     for (int i = 0; option->choices[i] != NULL; i++)
         gw_text_add(&known, "%s%s", i > 0 ? ", " : "", option->choices[i]);
-    return gw_fail(GW_ERR_OPTION, "%s=%s is not valid; %s is one of %s", option->key, value,
+    return gw_fail(GW_ERR_OPTION, "%s=%.64s is not valid; %s is one of %s", option->key, value,
                    option->key, known.chars);
 }
 
@@ -125,7 +130,7 @@ static gw_status set_switch(const gw_option *option, const char *value, bool *fi
             return GW_OK;
         }
     }
-    return gw_fail(GW_ERR_OPTION, "%s=%s is not valid; %s is on or off", option->key, value,
+    return gw_fail(GW_ERR_OPTION, "%s=%.64s is not valid; %s is on or off", option->key, value,
                    option->key);
 }
 
@@ -135,11 +140,9 @@ static gw_status set_number(const gw_option *option, const char *value, void *fi
 
     if (!option->automatic || !gw_text_same(value, "auto")) {
         const bool parsed = gw_quantity_parse(value, option->dimension, &number);
-        if (option->dimension == GW_BYTES)
-            number = round(number);
         if (!parsed || number < option->least || number > option->most ||
             (option->kind == GW_OPTION_WHOLE && number != floor(number)))
-            return gw_fail(GW_ERR_OPTION, "%s=%s is not valid; %s is %s", option->key, value,
+            return gw_fail(GW_ERR_OPTION, "%s=%.64s is not valid; %s is %s", option->key, value,
                            option->key, option->expected);
     }
     if (option->kind == GW_OPTION_WHOLE)
@@ -156,7 +159,14 @@ static gw_status take_value(const gw_option *option, const char **at, gw_options
     char next[WORD_SIZE];
     void *field = (char *)options + option->offset;
 
+    if (is_quote(**at) && strchr(*at + 1, **at) == NULL)
+        return gw_fail(GW_ERR_OPTION, "the value of option \"%s\" has no closing quote",
+                       option->key);
     *at = take_word(*at, value);
+    if (option->kind == GW_OPTION_TEXT && value[0] != '\0' && **at == '=')
+        return gw_fail(GW_ERR_OPTION,
+                       "option \"%s\" has no value, or one with \"=\" that needs quotes",
+                       option->key);
     if (value[0] == '\0' || *skip(*at, blank_at) == '=')
         return gw_fail(GW_ERR_OPTION, "option \"%s\" has no value", option->key);
     if (strlen(value) == WORD_SIZE - 1)
@@ -172,14 +182,15 @@ static gw_status take_value(const gw_option *option, const char **at, gw_options
 
     if (**at == ',' && is_digit((*at)[1])) {
         take_word(*at + 1, next);
-        return gw_fail(GW_ERR_OPTION,
-                       "%s=%s,%s has a comma in its number; commas separate options, so write a "
-                       "decimal point and no thousands separator",
-                       option->key, value, next);
+        return gw_fail(
+            GW_ERR_OPTION,
+            "%s=%.64s,%.64s has a comma in its number; commas separate options, so write a "
+            "decimal point and no thousands separator",
+            option->key, value, next);
     }
     /* In "30 s" the blank separates nothing. */
     const char *after = take_word(skip(*at, blank_at), next);
-    if (gw_quantity_is_unit(next, option->dimension)) {
+    if (is_digit(value[strlen(value) - 1]) && gw_quantity_is_unit(next, option->dimension)) {
         memcpy(value + strlen(value), next, strlen(next) + 1);
         *at = after;
     }

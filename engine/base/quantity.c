@@ -60,6 +60,8 @@ bool gw_quantity_parse(const char *text, gw_dimension dimension, double *value)
     const unit *u = find_unit(end + strspn(end, " "), dimension);
     if (u == NULL || !isfinite(number * u->factor))
         return false;
-    *value = number * u->factor;
+    /* "1.1MiB" is a size, but "4.096" is a thousands separator or a unit left out. */
+    *value =
+        dimension == GW_BYTES && u->factor > 1 ? round(number * u->factor) : number * u->factor;
     return true;
 }
