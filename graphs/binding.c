@@ -14,9 +14,11 @@ gw_status gw_binding_make(const gw_program *program, gw_binding *binding)
         .counts = gw_zeroed(program->jobs.count, sizeof *binding->counts),
         .places = gw_zeroed(program->uses.count, sizeof *binding->places),
         .seen = gw_zeroed(program->cells.count, sizeof *binding->seen),
+        .extents = gw_zeroed(program->cells.count, sizeof *binding->extents),
     };
     if (binding->addresses == NULL || binding->merged == NULL || binding->holds == NULL ||
-        binding->counts == NULL || binding->places == NULL || binding->seen == NULL)
+        binding->counts == NULL || binding->places == NULL || binding->seen == NULL ||
+        binding->extents == NULL)
         return gw_fail_memory("a plan's bindings");
     return GW_OK;
 }
@@ -29,6 +31,7 @@ void gw_binding_free(gw_binding *binding)
     free(binding->counts);
     free(binding->places);
     free(binding->seen);
+    free(binding->extents);
     *binding = (gw_binding){0};
 }
 
@@ -56,29 +59,46 @@ static gw_status check_address(const gw_program_buffer *buffer, const void *addr
     return GW_OK;
 }
 
-/* Merges the cells of buffer `second` into those of the earlier `first`, if the two are one. */
-static gw_status merge(const gw_program *program, gw_binding *binding, size_t first, size_t second)
+static int by_address(const void *a, const void *b)
 {
-    const gw_program_buffer *a = &program->buffers.at[first];
-    const gw_program_buffer *b = &program->buffers.at[second];
-    const uintptr_t at_a = (uintptr_t)binding->addresses[first];
-    const uintptr_t at_b = (uintptr_t)binding->addresses[second];
+    const gw_extent *x = a;
+    const gw_extent *y = b;
+    if (x->start != y->start)
+        return x->start < y->start ? -1 : 1;
+    if (x->end != y->end)
+        return x->end < y->end ? -1 : 1;
+    return x->cell < y->cell ? -1 : 1;
+}
 
-    if (at_a + a->bytes <= at_b || at_b + b->bytes <= at_a || !(a->written || b->written))
-        return GW_OK;
-    if (at_a != at_b || a->tiling != b->tiling)
-        return gw_fail(GW_ERR_ARGUMENT, "buffers \"%s\" and \"%s\" overlap without being the same",
-                       a->name, b->name);
-    for (int tile = 0; tile < a->tiles; tile++) {
-        if (a->cells[tile] == GW_NO_CELL || b->cells[tile] == GW_NO_CELL)
-            continue;
-        /* Both point at the cell of the earliest buffer that has been merged with either. */
-        uint32_t *to_a = &binding->merged[a->cells[tile]];
-        uint32_t *to_b = &binding->merged[b->cells[tile]];
-        if (program->cells.at[*to_a].buffer < program->cells.at[*to_b].buffer)
-            *to_b = *to_a;
-        else
-            *to_a = *to_b;
+static const gw_program_buffer *buffer_of(const gw_program *program, const gw_extent *extent)
+{
+    return &program->buffers.at[program->cells.at[extent->cell].buffer - 1];
+}
+
+/* Merges the caller's cells that coincide. Other overlaps are allowed only between readers. */
+static gw_status merge(const gw_program *program, gw_binding *binding, size_t count)
+{
+    const gw_extent *furthest = NULL;
+    const gw_extent *furthest_written = NULL;
+    const gw_extent *end = binding->extents + count;
+
+    qsort(binding->extents, count, sizeof *binding->extents, by_address);
+    for (const gw_extent *extent = binding->extents, *next; extent < end; extent = next) {
+        bool written = false;
+        for (next = extent; next < end && next->start == extent->start && next->end == extent->end;
+             next++) {
+            binding->merged[next->cell] = extent->cell;
+            written |= buffer_of(program, next)->written;
+        }
+        const gw_extent *other = written ? furthest : furthest_written;
+        if (other != NULL && extent->start < other->end)
+            return gw_fail(GW_ERR_ARGUMENT,
+                           "buffers \"%s\" and \"%s\" overlap without being the same",
+                           buffer_of(program, other)->name, buffer_of(program, extent)->name);
+        if (furthest == NULL || extent->end > furthest->end)
+            furthest = extent;
+        if (written)
+            furthest_written = extent;
     }
     return GW_OK;
 }
@@ -102,26 +122,25 @@ static void list_holds(const gw_program *program, gw_binding *binding, size_t in
     binding->counts[index] = count;
 }
 
-static bool needs_address(const gw_program_buffer *buffer)
-{
-    return buffer->storage == GW_CALLER && buffer->touched;
-}
-
 gw_status gw_binding_resolve(const gw_program *program, gw_binding *binding)
 {
-    for (size_t cell = 0; cell < program->cells.count; cell++)
-        binding->merged[cell] = (uint32_t)cell;
+    gw_status status = GW_OK;
+    size_t extents = 0;
 
-    for (size_t second = 0; second < program->buffers.count; second++) {
-        if (!needs_address(&program->buffers.at[second]))
+    for (uint32_t i = 0; status == GW_OK && i < program->cells.count; i++) {
+        const gw_cell *cell = &program->cells.at[i];
+        binding->merged[i] = i;
+        if (cell->storage != GW_CALLER || cell->bytes == 0)
             continue;
-        gw_status status = check_address(&program->buffers.at[second], binding->addresses[second]);
-        for (size_t first = 0; status == GW_OK && first < second; first++)
-            if (needs_address(&program->buffers.at[first]))
-                status = merge(program, binding, first, second);
-        if (status != GW_OK)
-            return status;
+        const void *address = binding->addresses[cell->buffer - 1];
+        const uintptr_t start = (uintptr_t)address + cell->offset;
+        status = check_address(&program->buffers.at[cell->buffer - 1], address);
+        binding->extents[extents++] = (gw_extent){start, start + cell->bytes, i};
     }
+    if (status == GW_OK)
+        status = merge(program, binding, extents);
+    if (status != GW_OK)
+        return status;
 
     for (size_t job = 0; job < program->jobs.count; job++)
         list_holds(program, binding, job);

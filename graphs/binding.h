@@ -1,7 +1,7 @@
 /*
  * A program tied to the caller's addresses.
  *
- * Two buffers at one address are one, so their cells are merged before anything derives an order
+ * Tiles that coincide in memory are one, so their cells are merged before anything derives an order
  * from them. That is all that an exchange in place needs.
  */
 #ifndef GW_GRAPHS_BINDING_H
@@ -15,6 +15,11 @@ typedef struct gw_hold {
     gw_access access;
 } gw_hold;
 
+typedef struct gw_extent {
+    uintptr_t start, end;
+    uint32_t cell;
+} gw_extent;
+
 typedef struct gw_binding {
     void **addresses; /* by buffer */
     bool stale;       /* an address has changed since gw_binding_resolve() */
@@ -23,7 +28,10 @@ typedef struct gw_binding {
     gw_hold *holds;   /* each job's, from the index of its first use */
     uint32_t *counts; /* by job: how many holds */
     uint32_t *places; /* by use: which of the job's holds */
-    uint32_t *seen;   /* by cell: working space */
+
+    /* Working space, by cell. */
+    uint32_t *seen;
+    gw_extent *extents;
 } gw_binding;
 
 /* Free `binding` whatever this returns. */

@@ -1,83 +1,100 @@
 #include "graphs/exchange.h"
 
+#include <gradweave/topology.h>
+
 static bool is_coded(const gw_exchange *x)
 {
     return x->coding.id != 0;
 }
 
-static gw_ref tile_of(gw_buffer buffer, gw_partial partial)
+void gw_exchange_move(const gw_exchange *x, gw_ref dst, gw_ref src)
 {
-    return gw_tile(buffer, partial.rank, partial.tile);
+    if (x->routes != NULL)
+        gw_graph_route(x->graph, x->routes, dst, src);
+    else
+        gw_graph_transfer(x->graph, dst, src);
 }
 
-/*
- * Where a partial's next values go. Exact sums build up in the output. Coded ones are overwritten
- * by their decoding in the end, so they build up in a temporary that stays in the cache.
- */
-static gw_ref home_of(const gw_exchange *x, gw_partial partial)
+static gw_ref send(const gw_exchange *x, int rank, gw_ref src)
 {
-    if (partial.values.buffer != x->in.id)
+    const gw_ref dst = gw_graph_temporary_like(x->graph, rank, src);
+    gw_exchange_move(x, dst, src);
+    return dst;
+}
+
+static bool is_input(const gw_exchange *x, gw_partial partial)
+{
+    return partial.values.buffer == x->buffers.in.id;
+}
+
+/* Where a partial's next values go, since the input is never written. `spare` may be no tile. */
+static gw_ref next_home(const gw_exchange *x, gw_partial partial, gw_ref spare)
+{
+    if (!is_input(x, partial))
         return partial.values;
-    return is_coded(x) ? gw_graph_temporary_like(x->graph, partial.rank, partial.values)
-                       : tile_of(x->out, partial);
-}
-
-gw_partial gw_exchange_own(const gw_exchange *x, int rank, int tile)
-{
-    return (gw_partial){rank, tile, gw_tile(x->in, rank, tile)};
+    if (partial.home.buffer != 0)
+        return partial.home;
+    return spare.buffer != 0
+               ? spare
+               : gw_graph_temporary_like(x->graph, partial.values.rank, partial.values);
 }
 
 static gw_ref encode(const gw_exchange *x, gw_partial partial, gw_buffer residual)
 {
-    return gw_graph_encode(x->graph, x->coding, partial.values, tile_of(residual, partial));
+    return gw_graph_encode(x->graph, x->coding, partial.values,
+                           gw_tile(residual, partial.values.rank, partial.tile));
 }
 
 void gw_exchange_code_own(const gw_exchange *x, gw_partial *partial)
 {
     if (!is_coded(x))
         return;
-    const gw_ref code = encode(x, *partial, x->value_residual);
-    partial->values = home_of(x, *partial);
+    const gw_ref code = encode(x, *partial, x->buffers.value_residual);
+    partial->values = next_home(x, *partial, gw_no_tile());
     gw_graph_decode(x->graph, x->coding, partial->values, code);
 }
 
-void gw_exchange_add(const gw_exchange *x, gw_partial *to, gw_partial from)
+void gw_exchange_add(const gw_exchange *x, gw_partial *to, gw_partial from, bool exact)
 {
-    const gw_ref sent = is_coded(x) ? encode(x, from, x->value_residual) : from.values;
-    const gw_ref received = gw_graph_send(x->graph, to->rank, sent);
-    const gw_ref sum = home_of(x, *to);
+    const gw_ref base = to->values;
 
-    if (is_coded(x))
-        gw_graph_accumulate(x->graph, x->coding, sum, to->values, received);
-    else
-        gw_graph_reduce(x->graph, x->op, sum, to->values, received);
-    to->values = sum;
+    if (exact || !is_coded(x)) {
+        const gw_ref received = send(x, base.rank, from.values);
+        to->values = next_home(x, *to, received);
+        gw_graph_reduce(x->graph, x->op, to->values, base, received);
+    } else {
+        const gw_ref code = send(x, base.rank, encode(x, from, x->buffers.value_residual));
+        to->values = next_home(x, *to, gw_no_tile());
+        gw_graph_accumulate(x->graph, x->coding, to->values, base, code);
+    }
 }
 
-gw_ref gw_exchange_finish(const gw_exchange *x, gw_partial total)
+void gw_exchange_keep(const gw_exchange *x, gw_ref out, gw_partial total)
 {
-    const gw_ref out = tile_of(x->out, total);
+    gw_graph_transfer(x->graph, out, total.values);
+    gw_graph_divide(x->graph, out, x->divisor);
+}
 
-    gw_graph_divide(x->graph, total.values, x->divisor);
+gw_ref gw_exchange_finish(const gw_exchange *x, gw_ref out, gw_partial total)
+{
     if (!is_coded(x)) {
-        gw_graph_transfer(x->graph, out, total.values);
+        gw_exchange_keep(x, out, total);
         return out;
     }
-    /* The owner decodes its own code too, so that all ranks have the same bits. */
-    const gw_ref code = encode(x, total, x->total_residual);
+    /* The root decodes its own code too, so that all ranks have the same bits. */
+    gw_graph_divide(x->graph, total.values, x->divisor);
+    const gw_ref code = encode(x, total, x->buffers.total_residual);
     gw_graph_decode(x->graph, x->coding, out, code);
     return code;
 }
 
-gw_ref gw_exchange_pass(const gw_exchange *x, int rank, int tile, gw_ref finished)
+gw_ref gw_exchange_pass(const gw_exchange *x, gw_ref out, gw_ref finished)
 {
-    const gw_ref out = gw_tile(x->out, rank, tile);
-
     if (!is_coded(x)) {
-        gw_graph_transfer(x->graph, out, finished);
+        gw_exchange_move(x, out, finished);
         return out;
     }
-    const gw_ref code = gw_graph_send(x->graph, rank, finished);
+    const gw_ref code = send(x, out.rank, finished);
     gw_graph_decode(x->graph, x->coding, out, code);
     return code;
 }

@@ -1,7 +1,6 @@
 #include "graphs/program.h"
 
 #include "base/dtype.h"
-#include "base/hash.h"
 #include "graphs/cell_pool.h"
 
 #include <stdlib.h>
@@ -46,9 +45,6 @@ static bool copy_tables(const gw_graph *graph, gw_program *program)
         *to = (gw_program_buffer){
             .storage = from->storage,
             .type = from->type,
-            .bytes = from->starts[tiles] * gw_dtype_size(from->type),
-            .tiling = gw_hash(from->type, from->starts, (tiles + 1) * sizeof *from->starts),
-            .tiles = from->tiles,
             .cells = gw_zeroed(tiles, sizeof *to->cells),
         };
         if (to->cells == NULL)
@@ -101,7 +97,6 @@ static uint32_t cell_for(lowering *l, gw_operand operand, gw_tile_info tile)
     }
 
     gw_program_buffer *buffer = &l->program->buffers.at[ref.buffer - 1];
-    buffer->touched |= tile.count > 0;
     buffer->written |= (operand.access & GW_WRITE) != 0;
     cell.offset = l->graph->buffers.at[ref.buffer - 1].starts[ref.tile] * size;
     if (buffer->cells[ref.tile] == GW_NO_CELL)

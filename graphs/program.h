@@ -49,11 +49,8 @@ typedef struct gw_program_buffer {
     char name[GW_NAME_SIZE];
     gw_storage storage;
     gw_dtype type;
-    size_t bytes;
-    uint64_t tiling; /* equal for buffers with the same tiles */
-    int tiles;
     uint32_t *cells; /* by tile; GW_NO_CELL where this rank does not touch it */
-    bool touched, written;
+    bool written;
 } gw_program_buffer;
 
 #define GW_NO_CELL UINT32_MAX

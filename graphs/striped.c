@@ -1,40 +1,15 @@
 /*
- * CNTK's striped exchange (Seide and others, Interspeech 2014): every rank sends each stripe to
- * its owner, which sums it and sends the total to everyone.
+ * CNTK's striped exchange: every rank sends each stripe straight to its owner, which sends the
+ * total straight back. No value is coded more than twice.
  */
-#include "graphs/allreduce.h"
+#include "graphs/algorithm.h"
 
-/* Peers take turns by their distance from the owner, so that no rank is everyone's first. */
-static void exchange_round(const gw_exchange *x, int round, gw_partial *sums)
+void gw_striped_trees(const gw_topology *topology, int root, gw_trees trees)
 {
-    const int p = x->stripes->owners;
-    int owners = 0;
-
-    for (int owner = 0; owner < p; owner++) {
-        const int tile = gw_stripes_tile(x->stripes, owner, round);
-        if (tile < 0)
-            continue;
-        sums[owners] = gw_exchange_own(x, owner, tile);
-        if (x->self)
-            gw_exchange_code_own(x, &sums[owners]);
-        owners++;
+    /* Peers take turns by their distance from the owner, so that no rank is everyone's first. */
+    for (int distance = 1; distance < topology->ranks; distance++) {
+        const int peer = (root + distance) % topology->ranks;
+        trees.up[distance - 1] = (gw_hop){.from = peer, .to = root};
+        trees.down[distance - 1] = (gw_hop){.from = root, .to = peer};
     }
-
-    for (int distance = 1; distance < p; distance++) {
-        for (gw_partial *sum = sums; sum < sums + owners; sum++) {
-            gw_exchange_add(x, sum, gw_exchange_own(x, (sum->rank + distance) % p, sum->tile));
-            if (distance == p - 1)
-                sum->values = gw_exchange_finish(x, *sum);
-        }
-    }
-
-    for (int distance = 1; distance < p; distance++)
-        for (const gw_partial *sum = sums; sum < sums + owners; sum++)
-            gw_exchange_pass(x, (sum->rank + distance) % p, sum->tile, sum->values);
-}
-
-void gw_build_striped(const gw_exchange *x, gw_partial *work)
-{
-    for (int round = 0; round < x->stripes->rounds && gw_graph_status(x->graph) == GW_OK; round++)
-        exchange_round(x, round, work);
 }

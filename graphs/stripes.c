@@ -13,33 +13,41 @@ size_t gw_stripe_start(size_t blocks, int owners, int owner)
            GW_MIN((size_t)owner, blocks % (size_t)owners);
 }
 
-gw_status gw_stripes_make(size_t count, size_t block, size_t chunk, int owners, gw_stripes *stripes)
+size_t gw_stripe_length(size_t count, size_t block, int owners, int owner)
 {
     const size_t blocks = gw_divide_up(count, block);
-    const size_t rounds =
-        gw_divide_up(gw_stripe_start(blocks, owners, 1), GW_MAX(chunk / block, 1));
-    const size_t most = GW_MIN(blocks, rounds * (size_t)owners);
+    return GW_MIN(gw_stripe_start(blocks, owners, owner + 1) * block, count) -
+           GW_MIN(gw_stripe_start(blocks, owners, owner) * block, count);
+}
 
-    *stripes = (gw_stripes){.owners = owners, .rounds = (int)rounds};
-    if (most > GW_MAX_TILES)
-        return gw_fail(GW_ERR_GRAPH, "%zu chunks pass the limit of %d tiles; raise `chunk`", most,
+static size_t chunks_in(size_t size, size_t block, size_t chunk)
+{
+    return gw_divide_up(gw_divide_up(size, block), GW_MAX(chunk / block, 1));
+}
+
+gw_status gw_stripes_make(const size_t *sizes, int count, size_t block, size_t chunk,
+                          gw_stripes *stripes)
+{
+    size_t tiles = 0;
+
+    *stripes = (gw_stripes){.count = count};
+    for (int stripe = 0; stripe < count; stripe++)
+        tiles += chunks_in(sizes[stripe], block, chunk);
+    if (tiles > GW_MAX_TILES)
+        return gw_fail(GW_ERR_GRAPH, "%zu chunks pass the limit of %d tiles; raise `chunk`", tiles,
                        GW_MAX_TILES);
-    stripes->first_tile = gw_zeroed((size_t)owners + 1, sizeof *stripes->first_tile);
-    stripes->lengths = gw_zeroed(most, sizeof *stripes->lengths);
+    stripes->first_tile = gw_zeroed((size_t)count + 1, sizeof *stripes->first_tile);
+    stripes->lengths = gw_zeroed(tiles, sizeof *stripes->lengths);
     if (stripes->first_tile == NULL || stripes->lengths == NULL)
         return gw_fail_memory("a tensor's stripes");
 
     /* Chunks of even size, so that no round is left with a sliver. */
-    for (int owner = 0; owner < owners; owner++) {
-        const size_t first = gw_stripe_start(blocks, owners, owner);
-        const size_t own = gw_stripe_start(blocks, owners, owner + 1) - first;
-        const int chunks = (int)GW_MIN(own, rounds);
-        for (int k = 0; k < chunks; k++) {
-            const size_t from = (first + gw_stripe_start(own, chunks, k)) * block;
-            const size_t to = (first + gw_stripe_start(own, chunks, k + 1)) * block;
-            stripes->lengths[stripes->tiles++] = GW_MIN(to, count) - from;
-        }
-        stripes->first_tile[owner + 1] = stripes->tiles;
+    for (int stripe = 0; stripe < count; stripe++) {
+        const int chunks = (int)chunks_in(sizes[stripe], block, chunk);
+        for (int k = 0; k < chunks; k++)
+            stripes->lengths[stripes->tiles++] = gw_stripe_length(sizes[stripe], block, chunks, k);
+        stripes->first_tile[stripe + 1] = stripes->tiles;
+        stripes->rounds = GW_MAX(stripes->rounds, chunks);
     }
     return GW_OK;
 }

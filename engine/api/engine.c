@@ -46,7 +46,14 @@ gw_status gw_engine_destroy(gw_engine *engine)
     gw_team *team = engine->team;
     gw_error error = {0};
 
+    const size_t requests = gw_engine_settle_requests(engine);
+    if (requests > 0)
+        gw_error_keep(&error, gw_fail(GW_ERR_STATE,
+                                      "the engine was destroyed before %zu of its "
+                                      "requests had been completed",
+                                      requests));
     gw_registry_clear(&engine->named);
+    gw_registry_clear(&engine->unnamed);
     if (!team->failed) {
         gw_motion motion = gw_motion_make("gw_engine_destroy", NULL);
         gw_status status = gw_mpi_check();

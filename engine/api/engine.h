@@ -7,7 +7,9 @@
 
 struct gw_engine {
     gw_team *team;
-    gw_registry named;
+    gw_registry named;   /* by the caller's names */
+    gw_registry unnamed; /* by the hash of their motions; only the most recent */
+    uint64_t calls;      /* that used one of those plans */
     uint64_t plans_made; /* by gw_plan_create(), which numbers them */
 };
 
@@ -16,5 +18,8 @@ gw_status gw_engine_check(const gw_engine *engine);
 
 /* The default options for something made on `engine`. */
 gw_options gw_engine_defaults(const gw_engine *engine);
+
+/* Waits for the engine's requests, whose results stay in them. Returns how many there were. */
+size_t gw_engine_settle_requests(gw_engine *engine);
 
 #endif

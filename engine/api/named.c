@@ -61,6 +61,15 @@ void gw_registry_remove(gw_registry *registry, const char *name)
             (--registry->count - place) * sizeof(gw_named *));
 }
 
+void gw_registry_remove_oldest(gw_registry *registry)
+{
+    const gw_named *oldest = registry->at[0];
+    for (size_t i = 1; i < registry->count; i++)
+        if (registry->at[i]->last_use < oldest->last_use)
+            oldest = registry->at[i];
+    gw_registry_remove(registry, oldest->name);
+}
+
 void gw_registry_clear(gw_registry *registry)
 {
     for (size_t i = 0; i < registry->count; i++)

@@ -1,19 +1,20 @@
-/* The plans that an engine keeps under the caller's names. */
+/* The plans that an engine keeps for its collectives, each under a name. */
 #ifndef GW_API_NAMED_H
 #define GW_API_NAMED_H
 
-#include "graphs/allreduce.h"
+#include "graphs/collective.h"
 #include "runtime/plan.h"
 
 typedef struct gw_named {
     char *name;
     gw_plan *plan;
-    gw_allreduce_buffers buffers;
+    gw_collective_buffers buffers;
     gw_motion motion;
+    uint64_t last_use;
+    struct gw_request *request; /* in flight, or NULL */
 
     /* The last call as it was spelled; the next is rarely different, and then needs no parsing. */
-    size_t count;
-    gw_dtype type;
+    gw_collective spelled;
     char *options;
 } gw_named;
 
@@ -27,6 +28,7 @@ gw_named *gw_registry_add(gw_registry *registry, const char *name);
 
 /* Frees the entry and its plan, if there is one. */
 void gw_registry_remove(gw_registry *registry, const char *name);
+void gw_registry_remove_oldest(gw_registry *registry);
 void gw_registry_clear(gw_registry *registry);
 
 #endif

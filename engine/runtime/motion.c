@@ -1,5 +1,6 @@
+#include "runtime/motion.h"
+
 #include "base/hash.h"
-#include "runtime/vote.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -68,4 +69,14 @@ gw_difference gw_motion_compare(const gw_motion *first, const gw_motion *second)
     add_value(&difference.first, a + line);
     add_value(&difference.second, b + line);
     return difference;
+}
+
+void gw_motion_describe(const gw_motion *motion, gw_text *text)
+{
+    const char *call = strchr(motion->lines.chars, '=') + 1;
+    const char *next = strchr(call, '\n') + 1;
+
+    gw_text_add(text, "%.*s", (int)(next - 1 - call), call);
+    if (strncmp(next, "name=", 5) == 0)
+        gw_text_add(text, " %.*s", (int)strcspn(next + 5, "\n"), next + 5);
 }

@@ -78,7 +78,10 @@ static double keep_watch(const gw_waiting *w, gw_watch *watch)
     const double now = gw_now();
 
     if (watch->since == 0 || activity != watch->activity)
-        *watch = (gw_watch){activity, now};
+        *watch = (gw_watch){activity, now, now};
+    /* Time in which nobody looked is not silence: several empty polls precede any timeout. */
+    watch->since += GW_MAX(now - watch->last - w->timeout / 8, 0);
+    watch->last = now;
     const double silence = now - watch->since;
     if (silence > SPIN_SECONDS)
         gw_team_hear_notices(w->team);
@@ -101,7 +104,7 @@ bool gw_wait_once(const gw_waiting *waiting, gw_watch *watch)
 
 void gw_wait(const gw_waiting *waiting)
 {
-    const bool seated = gw_scheduler_sit();
+    const bool seated = waiting->team->in_session && gw_scheduler_sit();
     gw_watch watch = {0};
 
     waiters++;

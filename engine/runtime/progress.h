@@ -21,7 +21,7 @@ typedef struct gw_waiting {
 /* Since when a team has been silent. Zeroed, it starts at its first use. */
 typedef struct gw_watch {
     uint64_t activity;
-    double since;
+    double since, last;
 } gw_watch;
 
 /* Works until the wait is over. Fails the team if nothing at all happens for `timeout`. */

@@ -2,11 +2,9 @@
 
 #include "runtime/bell.h"
 #include "runtime/gossip.h"
-#include "runtime/progress.h"
 
 #include <limits.h>
 #include <stdlib.h>
-#include <string.h>
 
 /* All that travels when all is well. */
 typedef struct ballot {
@@ -28,18 +26,42 @@ typedef struct testimony {
     witness least, most; /* by the hash of their motions */
 } testimony;
 
-struct gw_poll {
-    gw_gossip gossip;
-    bool started;
-    atomic_bool ended;
+enum {
+    /* Votes take these tags in turn, so this many can be undecided at once. */
+    VOTE_TAGS = 1024
+};
+
+struct gw_election {
+    gw_team *team;
     const gw_motion *motion;
+    double timeout;
+    gw_status (*passed)(void *context);
+    void *context;
+
+    int turn; /* of the team's vote tags */
+    bool cast;
+    atomic_bool over;
+    gw_error error; /* this rank's own at first, and in the end the result */
+
+    gw_gossip gossip;
     ballot ballots[1 + GW_GOSSIP_PEERS];
     testimony testimonies[1 + GW_GOSSIP_PEERS];
+};
+
+struct gw_poll {
+    int first_tag, next_turn;
+    atomic_bool undecided[VOTE_TAGS];
+    gw_election blocking;
 };
 
 struct gw_poll *gw_poll_create(void)
 {
     return calloc(1, sizeof(struct gw_poll));
+}
+
+gw_election *gw_election_create(void)
+{
+    return malloc(sizeof(gw_election));
 }
 
 static void merge_ballots(void *into, const void *from)
@@ -72,107 +94,148 @@ static void merge_testimonies(void *into, const void *from)
     merge_witnesses(&a->most, &b->most, false);
 }
 
-static void end_poll(void *context)
+static void spread(gw_election *e, void *values, size_t bytes, void (*merge)(void *, const void *),
+                   void (*done)(void *))
 {
-    struct gw_poll *poll = context;
-    poll->ended = true;
+    e->gossip = (gw_gossip){.team = e->team,
+                            .tag = e->team->poll->first_tag + e->turn,
+                            .bytes = bytes,
+                            .values = values,
+                            .merge = merge,
+                            .done = done,
+                            .context = e};
+    gw_gossip_start(&e->gossip);
+}
+
+static void conclude(gw_election *e, gw_status status)
+{
+    gw_error_keep(&e->error, status);
+    e->team->poll->undecided[e->turn] = false;
+    e->over = true;
     gw_bell_ring(&gw_callers_bell);
 }
 
-/* Starts the gossip from inside the wait, so that no background thread is woken for it. */
-static bool poll_is_over(void *context)
+static gw_status explain(const gw_election *e)
 {
-    struct gw_poll *poll = context;
-    if (!poll->started) {
-        poll->started = true;
-        gw_gossip_start(&poll->gossip);
-    }
-    return poll->ended;
-}
+    const testimony *all = e->testimonies;
+    if (all->failed_rank != INT_MAX)
+        return gw_fail(all->error.status, "on rank %d: %s", (int)all->failed_rank, all->error.text);
 
-/* Such as `gw_allreduce "grad"`, from the first two lines. */
-static void describe_motion(const gw_motion *motion, gw_text *text)
-{
-    const char *call = strchr(motion->lines.chars, '=') + 1;
-    const char *next = strchr(call, '\n') + 1;
-
-    gw_text_add(text, "%.*s", (int)(next - 1 - call), call);
-    if (strncmp(next, "name=", 5) == 0)
-        gw_text_add(text, " %.*s", (int)strcspn(next + 5, "\n"), next + 5);
-}
-
-static void describe_poll(void *context, gw_text *text)
-{
-    describe_motion(((const struct gw_poll *)context)->motion, text);
-}
-
-static gw_status spread(gw_team *team, double timeout, void *values, size_t bytes,
-                        void (*merge)(void *, const void *))
-{
-    struct gw_poll *poll = team->poll;
-    gw_gossip *g = &poll->gossip;
-
-    g->team = team;
-    g->tag = GW_TAG_VOTE;
-    g->bytes = bytes;
-    g->values = values;
-    g->merge = merge;
-    g->done = end_poll;
-    g->context = poll;
-    poll->started = poll->ended = false;
-    gw_wait(&(gw_waiting){team, timeout, poll_is_over, describe_poll, poll});
-    return team->failed ? gw_error_raise(&team->failure) : GW_OK;
-}
-
-static gw_status report_disagreement(const gw_motion *mine, const testimony *all)
-{
     const witness *low = all->least.rank < all->most.rank ? &all->least : &all->most;
     const witness *high = low == &all->least ? &all->most : &all->least;
     const gw_difference difference = gw_motion_compare(&low->motion, &high->motion);
     gw_text call = {0};
 
-    describe_motion(mine, &call);
+    gw_motion_describe(e->motion, &call);
     return gw_fail(GW_ERR_MISMATCH, "%s: ranks disagree on %s: rank %d has %s, rank %d has %s",
                    call.chars, difference.key.chars, (int)low->rank, difference.first.chars,
                    (int)high->rank, difference.second.chars);
 }
 
-static gw_status hear_objections(gw_team *team, const gw_error *mine, double timeout)
+static void hear_testimony(void *context)
 {
-    const gw_motion *motion = team->poll->motion;
-    testimony *all = team->poll->testimonies;
+    gw_election *e = context;
+    const gw_status status = e->team->failed ? gw_error_raise(&e->team->failure) : explain(e);
 
-    all->failed_rank = mine->status != GW_OK ? team->rank : INT_MAX;
-    all->error = *mine;
-    all->least = all->most = (witness){team->rank, *motion};
-    const gw_status status = spread(team, timeout, all, sizeof *all, merge_testimonies);
+    if (e->ballots->leavers)
+        gw_team_fail(e->team, status, false);
+    conclude(e, status);
+}
 
-    if (mine->status != GW_OK || status != GW_OK)
-        return mine->status != GW_OK ? gw_error_raise(mine) : status;
-    if (all->failed_rank != INT_MAX)
-        return gw_fail(all->error.status, "on rank %d: %s", (int)all->failed_rank, all->error.text);
-    return report_disagreement(motion, all);
+static void count_ballots(void *context)
+{
+    gw_election *e = context;
+    testimony *own = e->testimonies;
+
+    if (e->team->failed) {
+        conclude(e, gw_error_raise(&e->team->failure));
+    } else if (!e->ballots->objections) {
+        conclude(e, e->passed != NULL ? e->passed(e->context) : GW_OK);
+    } else {
+        own->failed_rank = e->error.status != GW_OK ? e->team->rank : INT_MAX;
+        own->error = e->error;
+        own->least = own->most = (witness){e->team->rank, *e->motion};
+        spread(e, own, sizeof *own, merge_testimonies, hear_testimony);
+    }
+}
+
+static void prepare(gw_election *e, gw_team *team, gw_status status, const gw_motion *motion,
+                    double timeout)
+{
+    struct gw_poll *poll = team->poll;
+
+    e->team = team;
+    e->motion = motion;
+    e->timeout = timeout;
+    e->passed = NULL;
+    e->cast = e->over = false;
+    e->error.status = GW_OK;
+    gw_error_keep(&e->error, status);
+    e->ballots[0] = (ballot){motion->hash, 0, status != GW_OK, motion->leaving};
+    e->turn = poll->next_turn;
+    poll->next_turn = (poll->next_turn + 1) % VOTE_TAGS;
+
+    if (poll->first_tag == 0) {
+        status = gw_team_take_tags(team, VOTE_TAGS, &poll->first_tag);
+        if (status != GW_OK)
+            gw_team_fail(team, status, true);
+    }
+}
+
+/* Casts the ballot as soon as its tag is free. */
+static bool is_cast(void *context)
+{
+    gw_election *e = context;
+    if (!e->cast && !atomic_exchange(&e->team->poll->undecided[e->turn], true)) {
+        e->cast = true;
+        spread(e, e->ballots, sizeof *e->ballots, merge_ballots, count_ballots);
+    }
+    return e->cast;
+}
+
+static bool is_over(void *context)
+{
+    return is_cast(context) && ((const gw_election *)context)->over;
+}
+
+static void describe(void *context, gw_text *text)
+{
+    gw_motion_describe(((const gw_election *)context)->motion, text);
+}
+
+gw_waiting gw_election_waiting(gw_election *election)
+{
+    return (gw_waiting){election->team, election->timeout, is_over, describe, election};
+}
+
+gw_status gw_election_result(const gw_election *election)
+{
+    return gw_error_raise(&election->error);
+}
+
+void gw_election_start(gw_election *election, gw_team *team, const gw_motion *motion,
+                       double timeout, gw_status (*passed)(void *context), void *context)
+{
+    prepare(election, team, GW_OK, motion, timeout);
+    election->passed = passed;
+    election->context = context;
+    if (!is_cast(election))
+        gw_wait(&(gw_waiting){team, timeout, is_cast, describe, election});
+    gw_transport_progress();
 }
 
 gw_status gw_vote(gw_team *team, gw_status status, const gw_motion *motion, double timeout,
                   uint64_t *largest)
 {
-    ballot *all = team->poll->ballots;
-    gw_error mine = {0};
+    gw_election *e = &team->poll->blocking;
 
-    gw_error_keep(&mine, status);
-    *all = (ballot){motion->hash, largest != NULL ? *largest : 0, status != GW_OK, motion->leaving};
-    team->poll->motion = motion;
-    status = spread(team, timeout, all, sizeof *all, merge_ballots);
-    if (status != GW_OK)
-        return mine.status != GW_OK ? gw_error_raise(&mine) : status;
+    prepare(e, team, status, motion, timeout);
     if (largest != NULL)
-        *largest = all->largest;
-    if (!all->objections)
-        return GW_OK;
-
-    status = hear_objections(team, &mine, timeout);
-    if (all->leavers)
-        gw_team_fail(team, status, false);
-    return status;
+        e->ballots[0].largest = *largest;
+    /* The ballot is cast from inside the wait, so that no background thread is woken for it. */
+    const gw_waiting waiting = gw_election_waiting(e);
+    gw_wait(&waiting);
+    if (largest != NULL)
+        *largest = e->ballots[0].largest;
+    return gw_election_result(e);
 }

@@ -1,42 +1,37 @@
-/* Before a collective call acts, its ranks make sure that all are well and mean the same. */
+/*
+ * Before a collective call acts, its ranks make sure that all are well and mean the same.
+ *
+ * A vote passes on all ranks if each came with GW_OK and the same motion, and otherwise fails on
+ * all with an error that names the cause. A rank votes even when it has failed, since returning
+ * early would leave the others waiting.
+ */
 #ifndef GW_RUNTIME_VOTE_H
 #define GW_RUNTIME_VOTE_H
 
-#include "base/text.h"
-#include "runtime/team.h"
+#include "runtime/motion.h"
+#include "runtime/progress.h"
 
-/* What a rank means to do, as "key=value" lines that an error can quote. */
-typedef struct gw_motion {
-    uint64_t hash;
-    gw_text lines;
-    bool leaving; /* the rank is destroying its engine, whatever the others say */
-} gw_motion;
-
-/* `name` may be NULL. */
-gw_motion gw_motion_make(const char *call, const char *name);
-
-/* Adds whole lines. */
-void gw_motion_add(gw_motion *motion, const char *lines);
-void gw_motion_add_number(gw_motion *motion, const char *key, uint64_t number);
-
-/* The first line on which two motions differ. */
-typedef struct gw_difference {
-    gw_text key, first, second;
-} gw_difference;
-
-gw_difference gw_motion_compare(const gw_motion *first, const gw_motion *second);
-
-/*
- * Collective. Returns GW_OK on all ranks if each came with GW_OK and the same motion, and
- * otherwise an error on all that names the cause. A rank votes even when it has failed, since
- * returning early would leave the others waiting.
- *
- * `largest`, if not NULL, is replaced by the largest that any rank gave.
- */
+/* Collective and blocking. `largest`, if not NULL, becomes the largest that any rank gave. */
 gw_status gw_vote(gw_team *team, gw_status status, const gw_motion *motion, double timeout,
                   uint64_t *largest);
 
-/* The memory that a team's votes use. Free it with free(). */
+/* A vote that goes on while the caller does other things. It matches a blocking one. */
+typedef struct gw_election gw_election;
+
+/* Free it with gw_team_dispose() once it is over. NULL if memory runs out. */
+gw_election *gw_election_create(void);
+
+/*
+ * Casts this rank's vote for `motion`, which must stay valid. If it passes, `passed` runs on
+ * whichever thread learns that first, and its result becomes the election's.
+ */
+void gw_election_start(gw_election *election, gw_team *team, const gw_motion *motion,
+                       double timeout, gw_status (*passed)(void *context), void *context);
+
+gw_waiting gw_election_waiting(gw_election *election);
+gw_status gw_election_result(const gw_election *election);
+
+/* What a team keeps for its votes. Free it with gw_team_dispose(). */
 struct gw_poll *gw_poll_create(void);
 
 #endif

@@ -7,6 +7,8 @@
 static gw_options options_of(simulation_setup setup)
 {
     gw_options options = gw_options_default();
+    /* The same machine wherever the test runs, and quicker to load than a real one. */
+    assert_ok(gw_options_parse(&options, "topology='core:64 pu:1' threads=1", GW_SCOPE_TOPOLOGY));
     assert_ok(gw_options_parse(&options, setup.options, GW_SCOPE_ALLREDUCE | GW_SCOPE_TOPOLOGY));
     return options;
 }
@@ -15,11 +17,14 @@ gw_graph *simulation_graph(simulation_setup setup, gw_allreduce_buffers *buffers
 {
     const gw_options options = options_of(setup);
     gw_allreduce_buffers unwanted;
+    gw_topology *topology;
     gw_graph *graph;
 
     assert_ok(gw_graph_create(setup.ranks, &graph));
-    assert_ok(gw_build_allreduce(graph, setup.count, setup.type, &options,
+    assert_ok(gw_topology_plan(setup.ranks, &options, &topology));
+    assert_ok(gw_build_allreduce(graph, topology, setup.count, setup.type, &options,
                                  buffers != NULL ? buffers : &unwanted));
+    gw_topology_destroy(topology);
     return graph;
 }
 

@@ -296,7 +296,7 @@ static void buffers_are_bound_apart_or_exactly_together(void **state)
     fixture_start(&f, 0);
 
     assert_fails(gw_interpreter_step(f.interpreter, NULL, NULL), GW_ERR_ARGUMENT, "never bound");
-    assert_ok(gw_interpreter_bind(f.interpreter, 0, other, f.data[0][1]));
+    assert_ok(gw_interpreter_bind(f.interpreter, 0, other, &f.data[0][0][1]));
     assert_fails(gw_interpreter_step(f.interpreter, NULL, NULL), GW_ERR_ARGUMENT, "overlap");
     assert_ok(gw_interpreter_bind(f.interpreter, 0, other, f.data[0]));
     f.data[0][1][0] = 6;

@@ -261,13 +261,14 @@ static void check_stripes(size_t count, size_t block, size_t chunk, int owners)
     size_t at = 0;
     size_t owned = 0;
     gw_stripes stripes;
+    size_t *sizes = must_allocate((size_t)owners, sizeof *sizes);
 
-    assert_ok(gw_stripes_make(count, block, chunk, owners, &stripes));
+    for (int owner = 0; owner < owners; owner++)
+        sizes[owner] = gw_stripe_length(count, block, owners, owner);
+    assert_ok(gw_stripes_make(sizes, owners, block, chunk, &stripes));
+    free(sizes);
     for (int owner = 0; owner < owners; owner++) {
-        for (int round = 0; round < stripes.rounds; round++) {
-            const int tile = gw_stripes_tile(&stripes, owner, round);
-            if (tile < 0)
-                continue;
+        for (int tile = stripes.first_tile[owner]; tile < stripes.first_tile[owner + 1]; tile++) {
             assert_int_equal(at % block, 0);
             assert_in_range(stripes.lengths[tile], 1, GW_MAX(chunk, block));
             at += stripes.lengths[tile];

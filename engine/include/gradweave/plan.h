@@ -34,8 +34,8 @@ GW_API gw_status gw_plan_destroy(gw_plan *plan);
 /**
  * Give the address of a GW_CALLER buffer on this rank.
  *
- * Local. The address may change while no step is in flight. Two buffers with the same tiles may
- * share an address, and then are one; other overlaps make gw_plan_start() fail.
+ * Local. The address may change while no step is in flight. Tiles that coincide in memory
+ * are one tile; other overlaps with a buffer that is written make gw_plan_start() fail.
  */
 GW_API gw_status gw_plan_bind(gw_plan *plan, gw_buffer buffer, void *data);
 

@@ -1,0 +1,30 @@
+/* What a rank means to do in a collective call, in a form that ranks can compare and quote. */
+#ifndef GW_RUNTIME_MOTION_H
+#define GW_RUNTIME_MOTION_H
+
+#include "base/text.h"
+
+typedef struct gw_motion {
+    uint64_t hash;
+    gw_text lines; /* each "key=value" */
+    bool leaving;  /* the rank is destroying its engine, whatever the others say */
+} gw_motion;
+
+/* `name` may be NULL. */
+gw_motion gw_motion_make(const char *call, const char *name);
+
+/* Adds whole lines. */
+void gw_motion_add(gw_motion *motion, const char *lines);
+void gw_motion_add_number(gw_motion *motion, const char *key, uint64_t number);
+
+/* The first line on which two motions differ. */
+typedef struct gw_difference {
+    gw_text key, first, second;
+} gw_difference;
+
+gw_difference gw_motion_compare(const gw_motion *first, const gw_motion *second);
+
+/* Adds the call and its name, such as `gw_allreduce "grad"`. */
+void gw_motion_describe(const gw_motion *motion, gw_text *text);
+
+#endif

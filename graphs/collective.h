@@ -1,0 +1,85 @@
+/* The built-in collectives: what one is, how its algorithm is chosen, and its graph. */
+#ifndef GW_GRAPHS_COLLECTIVE_H
+#define GW_GRAPHS_COLLECTIVE_H
+
+#include "graphs/algorithm.h"
+
+#include <gradweave/graph.h>
+
+typedef enum gw_collective_kind {
+    GW_ALLREDUCE,
+    GW_REDUCE_SCATTER,
+    GW_ALLGATHER,
+    GW_GATHER,
+    GW_BROADCAST
+} gw_collective_kind;
+
+typedef struct gw_collective {
+    gw_collective_kind kind;
+    gw_dtype type;
+    size_t count;         /* of the whole tensor */
+    const size_t *counts; /* of each rank's part, where there are parts; NULL if they are equal */
+    int root;             /* of a gather or a broadcast */
+} gw_collective;
+
+static inline bool gw_collective_reduces(const gw_collective *c)
+{
+    return c->kind == GW_ALLREDUCE || c->kind == GW_REDUCE_SCATTER;
+}
+
+static inline bool gw_collective_has_parts(const gw_collective *c)
+{
+    return c->kind != GW_ALLREDUCE && c->kind != GW_BROADCAST;
+}
+
+static inline size_t gw_collective_part(const gw_collective *c, int ranks, int rank)
+{
+    return c->counts != NULL ? c->counts[rank] : c->count / (size_t)ranks;
+}
+
+/* Fails for a type, a root or a combination of options that the collective does not take. */
+gw_status gw_collective_check(const gw_collective *c, int ranks, const gw_options *options);
+
+/* A way to carry out a collective. */
+typedef struct gw_method {
+    gw_algorithm algo; /* never GW_ALGO_AUTO */
+    size_t chunk;      /* bytes of the tensor */
+    double seconds;    /* predicted */
+} gw_method;
+
+/* Into how many stripes the method cuts the tensor. */
+int gw_method_stripes(gw_method method, const gw_collective *c, int ranks,
+                      const gw_options *options);
+
+/* Whether a codec is asked for, and the method has a hop that uses it. */
+bool gw_method_codes(gw_method method, const gw_topology *topology, const gw_options *options);
+
+/* The rank at the root of a stripe's trees. */
+int gw_method_root(gw_method method, const gw_collective *c, const gw_topology *topology,
+                   int stripe, int stripes);
+
+/* The method with the least predicted time among those that `options` leave open. */
+gw_status gw_method_choose(const gw_topology *topology, const gw_collective *c,
+                           const gw_options *options, gw_method *method);
+
+/*
+ * `in` and `out` hold the whole tensor; a broadcast has only `out`. Where one of them is a part,
+ * it is zeroed here, and each rank has a buffer of its own.
+ */
+typedef struct gw_collective_buffers {
+    gw_buffer in, out;
+    gw_buffer first_part;
+    gw_buffer value_residual; /* of partial sums, in the input's units; only with a codec */
+    gw_buffer total_residual; /* of totals, in the output's units */
+} gw_collective_buffers;
+
+static inline gw_buffer gw_part_buffer(const gw_collective_buffers *buffers, int rank)
+{
+    return (gw_buffer){buffers->first_part.id + rank};
+}
+
+/* Declares the buffers and the nodes. Input and output may be bound to the same memory. */
+gw_status gw_build_collective(gw_graph *graph, const gw_topology *topology, const gw_collective *c,
+                              const gw_options *options, gw_collective_buffers *buffers);
+
+#endif

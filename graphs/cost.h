@@ -1,0 +1,18 @@
+/*
+ * The latency and bandwidth model. It measures nothing, so all ranks and all reruns agree; its
+ * inputs are the topology and the constants in cost.c.
+ */
+#ifndef GW_GRAPHS_COST_H
+#define GW_GRAPHS_COST_H
+
+#include "graphs/collective.h"
+
+/* Sets method->seconds. */
+gw_status gw_cost_predict(const gw_topology *topology, const gw_collective *c,
+                          const gw_options *options, gw_method *method);
+
+/* The largest chunk, in bytes, for which the model holds. */
+size_t gw_cost_largest_chunk(const gw_topology *topology, const gw_collective *c,
+                             const gw_options *options);
+
+#endif

@@ -1,0 +1,95 @@
+/* What a method implies, and the choice of one. */
+#include "base/array.h"
+#include "base/dtype.h"
+#include "graphs/cost.h"
+
+#include <math.h>
+
+enum {
+    SMALLEST_CHUNK = 32 << 10,
+    LARGEST_CHUNK = 1 << 28,
+    /* Up to here the striped exchange's direct messages are few, so nothing codes more often. */
+    FEW_RANKS = 8
+};
+
+/* Coding at every hop adds error, so it has to save at least this factor in time. */
+static const double RECODING_MARGIN = 1.25;
+
+int gw_method_stripes(gw_method method, const gw_collective *c, int ranks,
+                      const gw_options *options)
+{
+    if (c->kind == GW_BROADCAST)
+        return 1;
+    /* With a codec, who owns a block affects the result, and CNTK's rule says who does. */
+    if (gw_collective_has_parts(c) ||
+        (method.algo == GW_ALGO_STRIPED && options->codec != GW_CODEC_NONE))
+        return ranks;
+    const size_t chunks = gw_divide_up(c->count * gw_dtype_size(c->type), method.chunk);
+    return (int)GW_MIN(GW_MAX(chunks, 1), (size_t)ranks);
+}
+
+int gw_method_root(gw_method method, const gw_collective *c, const gw_topology *topology,
+                   int stripe, int stripes)
+{
+    if (c->kind == GW_BROADCAST || c->kind == GW_GATHER)
+        return c->root;
+    if (gw_collective_has_parts(c))
+        return stripe;
+    const int place = (int)((int64_t)stripe * topology->ranks / stripes);
+    return method.algo == GW_ALGO_STRIPED ? place : topology->ring[place];
+}
+
+bool gw_method_codes(gw_method method, const gw_topology *topology, const gw_options *options)
+{
+    const int parties = method.algo == GW_ALGO_HIERARCHICAL ? topology->hosts : topology->ranks;
+    return options->codec != GW_CODEC_NONE && parties > 1;
+}
+
+/* By how much the algorithm's time counts against it; infinite if it is no candidate. */
+static double handicap(gw_algorithm algo, const gw_topology *topology, const gw_options *options)
+{
+    if (options->algo != GW_ALGO_AUTO)
+        return algo == options->algo ? 1 : INFINITY;
+    /* On one host it would bypass the codec; with one rank a host it is the striped exchange. */
+    if (algo == GW_ALGO_HIERARCHICAL)
+        return topology->hosts > 1 && topology->hosts < topology->ranks ? 1 : INFINITY;
+    if (algo == GW_ALGO_STRIPED || options->codec == GW_CODEC_NONE)
+        return 1;
+    return topology->ranks > FEW_RANKS ? RECODING_MARGIN : INFINITY;
+}
+
+gw_status gw_method_choose(const gw_topology *topology, const gw_collective *c,
+                           const gw_options *options, gw_method *method)
+{
+    gw_status status = gw_collective_check(c, topology->ranks, options);
+    if (status != GW_OK)
+        return status;
+
+    /* Chunks so small that the graph would pass its limits are no candidates. */
+    const size_t bytes = c->count * gw_dtype_size(c->type);
+    const size_t most_chunks = GW_MAX(GW_MAX_NODES / 16 / (size_t)topology->ranks, 1);
+    size_t smallest = options->chunk > 0 ? options->chunk : SMALLEST_CHUNK;
+    while (options->chunk == 0 && smallest < LARGEST_CHUNK && bytes / smallest > most_chunks)
+        smallest *= 2;
+    const size_t largest = options->chunk > 0
+                               ? smallest
+                               : GW_MAX(gw_cost_largest_chunk(topology, c, options), smallest);
+
+    double least = INFINITY;
+    for (gw_algorithm algo = GW_ALGO_STRIPED; algo <= GW_ALGO_HIERARCHICAL; algo++) {
+        const double factor = handicap(algo, topology, options);
+        for (size_t chunk = smallest; isfinite(factor) && chunk <= largest; chunk *= 2) {
+            gw_method candidate = {algo, chunk, 0};
+            status = gw_cost_predict(topology, c, options, &candidate);
+            if (status != GW_OK)
+                return status;
+            if (candidate.seconds * factor < least) {
+                least = candidate.seconds * factor;
+                *method = candidate;
+            }
+            if (chunk >= bytes)
+                break;
+        }
+    }
+    return GW_OK;
+}
