@@ -13,11 +13,10 @@ if(NOT OPENBLAS_FOUND OR NOT ZLIB_FOUND)
   return()
 endif()
 
-add_library(example_dataset STATIC fashion/dataset.c fashion/idx.c)
-target_link_libraries(example_dataset PUBLIC ZLIB::ZLIB)
+# The part of the trainer that needs no MPI, which its tests link too.
+add_library(example_learning STATIC fashion/dataset.c fashion/idx.c fashion/model.c fashion/shuffle.c)
+target_link_libraries(example_learning PUBLIC PkgConfig::OPENBLAS ZLIB::ZLIB m)
 
-add_executable(example_train
-  fashion/cores.c fashion/main.c fashion/model.c fashion/settings.c fashion/train.c)
-target_link_libraries(example_train
-  PRIVATE example_dataset gradweave::gradweave PkgConfig::OPENBLAS PkgConfig::HWLOC m)
+add_executable(example_train fashion/cores.c fashion/main.c fashion/settings.c fashion/train.c)
+target_link_libraries(example_train PRIVATE example_learning gradweave::gradweave PkgConfig::HWLOC)
 set_target_properties(example_train PROPERTIES OUTPUT_NAME train)

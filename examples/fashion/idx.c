@@ -47,23 +47,25 @@ static bool read_header(gzFile file, const char *path, uint32_t side, size_t *co
     return *count > 0 || FAIL(why, "%s has no items", path);
 }
 
-/* Memory grows with what the file holds, since a damaged header may promise terabytes. */
+/*
+ * Memory grows with what the file holds, since a damaged header may promise terabytes. The last
+ * read asks for a byte too many, which makes zlib go on to its checksum.
+ */
 static bool read_body(gzFile file, const char *path, size_t size, uint8_t **bytes, problem *why)
 {
-    for (size_t done = 0, goal = FIRST_READ; done < size; done = goal, goal *= 2) {
-        goal = goal < size ? goal : size;
+    size_t done = 0;
+
+    for (size_t goal = 0; done == goal && done <= size;) {
+        goal = 2 * goal + FIRST_READ < size ? 2 * goal + FIRST_READ : size + 1;
         uint8_t *grown = realloc(*bytes, goal);
         if (grown == NULL)
             return FAIL(why, "%s does not fit in memory", path);
         *bytes = grown;
-        if (!read_exactly(file, path, grown + done, goal - done, why))
-            return false;
+        done += gzfread(grown + done, 1, goal - done, file);
     }
-
-    /* Reading on to the end also makes zlib compare its checksum. */
-    if (gzgetc(file) != -1)
+    if (done > size)
         return FAIL(why, "%s is longer than its header says", path);
-    return is_sound(file, why);
+    return is_sound(file, why) && (done == size || FAIL(why, "%s is truncated", path));
 }
 
 bool idx_read(const char *path, uint32_t side, idx_array *array, problem *why)

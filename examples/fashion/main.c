@@ -21,16 +21,17 @@ static bool succeeded(gw_status status, problem *why)
     return status == GW_OK || FAIL(why, "%s", gw_last_error());
 }
 
-/* One seed gives every rank the same first weights. */
+/* One seed gives every rank the same first weights and the same order of images. */
 static bool prepare(trainer *t, problem *why)
 {
-    random_stream random = random_open(t->settings.seed, 0);
+    random_stream random = random_open(t->settings.seed);
 
+    if (!dataset_load(t->settings.folder, "train", &t->training_set, why) ||
+        !dataset_load(t->settings.folder, "t10k", &t->test_set, why))
+        return false;
     t->net = model_create(&random);
-    if (t->net == NULL)
-        return FAIL(why, "the model does not fit in memory");
-    return dataset_load(t->settings.folder, "train", &t->training_set, why) &&
-           dataset_load(t->settings.folder, "t10k", &t->test_set, why);
+    t->deck = shuffle_create(t->training_set.images.count, random);
+    return (t->net != NULL && t->deck != NULL) || FAIL(why, "the model does not fit in memory");
 }
 
 /* A lower OPENBLAS_NUM_THREADS still holds. */
@@ -86,6 +87,7 @@ int main(int argc, char **argv)
         fprintf(stderr, "train: rank %d stops: %s\n", t.rank, why.text);
 
     free(t.net);
+    free(t.deck);
     dataset_free(&t.training_set);
     dataset_free(&t.test_set);
     MPI_Finalize();

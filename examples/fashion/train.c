@@ -10,13 +10,24 @@ typedef struct totals {
     int losses;      /* over so many steps. */
 } totals;
 
-static gw_status take_step(const trainer *t, int step, random_stream *random, totals *sum)
+/* Every rank deals the batches of all, so that no two take the same image. */
+static void pick_images(const trainer *t, size_t picks[BATCH])
+{
+    for (int i = 0; i < BATCH; i++) {
+        for (int rank = 0; rank < t->ranks; rank++) {
+            const size_t image = shuffle_draw(t->deck);
+            if (rank == t->rank)
+                picks[i] = image;
+        }
+    }
+}
+
+static gw_status take_step(const trainer *t, int step, totals *sum)
 {
     const double began = MPI_Wtime();
     size_t picks[BATCH];
 
-    for (int i = 0; i < BATCH; i++)
-        picks[i] = (size_t)(random_uniform(random) * (double)t->training_set.images.count);
+    pick_images(t, picks);
     sum->loss += model_gradient(t->net, &t->training_set, picks);
     sum->losses++;
 
@@ -62,11 +73,10 @@ gw_status trainer_fit(const trainer *t)
 {
     const int steps = t->settings.steps;
     const int interval = steps > PROGRESS_LINES ? steps / PROGRESS_LINES : 1;
-    random_stream random = random_open(t->settings.seed, 1 + t->rank);
     totals sum = {0};
 
     for (int step = 0; step < steps; step++) {
-        const gw_status status = take_step(t, step, &random, &sum);
+        const gw_status status = take_step(t, step, &sum);
         if (status != GW_OK)
             return status;
         if (t->rank == 0 && ((step + 1) % interval == 0 || step + 1 == steps))

@@ -4,6 +4,7 @@
 
 #include "model.h"
 #include "settings.h"
+#include "shuffle.h"
 
 #include <gradweave.h>
 
@@ -13,6 +14,7 @@ typedef struct trainer {
     settings settings;
     dataset training_set;
     dataset test_set;
+    shuffle *deck; /* Of the training images, the same on all ranks. */
     model *net;
     gw_engine *engine;
 } trainer;
