@@ -1,0 +1,79 @@
+# The Debian and Ubuntu packages that each job needs, and how to install them.
+# shellcheck shell=bash disable=SC2034
+
+library_packages=(gcc libc6-dev make cmake pkg-config libstarpu-dev libopenmpi-dev openmpi-bin
+  libhwloc-dev libxxhash-dev libjansson-dev)
+trainer_packages=(libopenblas-dev zlib1g-dev)
+test_packages=(libcmocka-dev g++ hwloc-nox graphviz jq locales)
+lint_packages=(libcmocka-dev g++ clang-format clang-tidy shellcheck)
+bench_packages=(libcmocka-dev iproute2 util-linux hostname jq)
+if [[ $(uname -m) == x86_64 ]]; then
+  test_packages+=(qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross)
+  lint_packages+=(libc6-dev-arm64-cross)
+fi
+
+has_command() {
+  PATH=$PATH:/usr/sbin:/sbin command -v "$1" >/dev/null
+}
+
+has_module() {
+  pkg-config --exists "$1" 2>/dev/null
+}
+
+# Whether the machine has what PACKAGE brings, from wherever: a cluster's own MPI will do.
+has_contents_of() {
+  case $1 in
+    gcc) has_command "${CC:-cc}" ;;
+    g++) has_command "${CXX:-c++}" ;;
+    libc6-dev) [[ -e /usr/include/stdio.h ]] ;;
+    libstarpu-dev) has_module starpu-1.4 || has_module starpu-1.3 ;;
+    libopenmpi-dev) has_command mpicc && mpicc -E -x c - <<<'#include <mpi.h>' &>/dev/null ;;
+    openmpi-bin) has_command mpirun ;;
+    libxxhash-dev) has_module libxxhash ;;
+    zlib1g-dev) has_module zlib ;;
+    libc6-dev-arm64-cross) [[ -e /usr/aarch64-linux-gnu/include/stdio.h ]] ;;
+    lib*-dev) has_module "${1:3:-4}" ;;
+    dataset-fashion-mnist) [[ -d /usr/share/datasets/fashion-mnist ]] ;;
+    hwloc-nox) has_command lstopo-no-graphics ;;
+    graphviz) has_command dot ;;
+    locales) [[ -e /usr/share/i18n/locales/de_DE ]] ;;
+    qemu-user) has_command qemu-aarch64 ;;
+    gcc-aarch64-linux-gnu) has_command aarch64-linux-gnu-gcc ;;
+    iproute2) has_command ip && has_command tc ;;
+    util-linux) has_command unshare && has_command nsenter ;;
+    *) has_command "$1" ;;
+  esac
+}
+
+is_installed() {
+  [[ $(dpkg-query --show --showformat='${db:Status-Status}\n' "$1" 2>/dev/null) == installed* ]]
+}
+
+apt_get() {
+  local as_root=()
+  ((EUID == 0)) || as_root=(sudo)
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 \
+    apt-get --quiet --yes -o DPkg::Lock::Timeout=300 -o Acquire::Retries=3 "$@" </dev/null >&2
+}
+
+# install_missing PACKAGE...
+install_missing() {
+  local package missing=()
+  for package; do
+    has_contents_of "$package" || is_installed "$package" || missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+
+  if ! has_command apt-get; then
+    echo "run: install this system's equivalents of these Debian packages: ${missing[*]}" >&2
+    return 1
+  fi
+  if ((EUID != 0)) && ! has_command sudo; then
+    echo "run: there is no sudo; as root, run: apt-get install ${missing[*]}" >&2
+    return 1
+  fi
+  echo "Installing with apt-get: ${missing[*]}" >&2
+  # One broken source fails the update, though the packages may come from another.
+  apt_get update || echo "run: apt-get update failed; trying the lists at hand" >&2
+  apt_get install --no-install-recommends --no-remove "${missing[@]}"
+}
