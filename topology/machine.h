@@ -49,6 +49,12 @@ typedef struct gw_machine {
 /* Reads an hwloc XML file or synthetic description, or with "" the machine that we run on. */
 gw_status gw_machine_read(const char *description, gw_machine *machine);
 
+/* In bytes a second. */
+static inline double gw_nic_rate(const gw_nic *nic)
+{
+    return nic->megabits * (1e6 / 8);
+}
+
 static inline bool gw_spans_meet(gw_span a, gw_span b)
 {
     return a.first < b.first + b.count && b.first < a.first + a.count;

@@ -1,5 +1,5 @@
 /* Reading the model, and the routes that follow from it. */
-#include "topology/host.h"
+#include "topology/topology.h"
 
 #include "base/array.h"
 
@@ -33,6 +33,18 @@ int gw_topology_gpu(const gw_topology *topology, int rank)
     return has_rank(topology, rank) ? topology->places[rank].gpu : -1;
 }
 
+gw_span gw_topology_linked_places(const gw_topology *topology, int rank)
+{
+    const int host = topology->host_of[rank];
+    const int *start = &topology->host_start[host];
+    const gw_machine *machine = topology->host_info[host].machine;
+
+    for (int gpu = 0; gpu < machine->gpu_count; gpu++)
+        if (machine->links[topology->places[rank].gpu][gpu] > 0)
+            return (gw_span){start[0], start[1] - start[0]};
+    return (gw_span){0, 0};
+}
+
 /*
  * 0 unless `via` links to both ends. The best relay is in the destination's own group, which shows
  * in the neighbours that the two share, so that each sender leaves its group by its own link.
@@ -54,20 +66,21 @@ int gw_topology_relay(const gw_topology *topology, int from, int to)
         topology->host_of[from] != topology->host_of[to])
         return -1;
 
-    const gw_residents host = gw_residents_of(topology, topology->host_of[from]);
+    const gw_machine *machine = topology->host_info[topology->host_of[from]].machine;
     const int source = topology->places[from].gpu;
     const int target = topology->places[to].gpu;
-    if (source == target || host.machine->links[source][target] > 0)
+    if (source == target || machine->links[source][target] > 0)
         return -1;
 
+    const gw_span peers = gw_topology_linked_places(topology, from);
     uint64_t best = 0;
     int relay = -1;
-    for (int i = 0; i < host.count; i++) {
-        const uint64_t merit =
-            relay_merit(host.machine, source, gw_resident(&host, i)->gpu, target);
+    for (int place = peers.first; place < peers.first + peers.count; place++) {
+        const int rank = topology->ring[place];
+        const uint64_t merit = relay_merit(machine, source, topology->places[rank].gpu, target);
         if (merit > best) {
             best = merit;
-            relay = host.ranks[i];
+            relay = rank;
         }
     }
     return relay;

@@ -34,6 +34,7 @@ static gw_status allocate(int ranks, int most_hosts, const gw_machine *machines,
         return gw_fail_memory("a topology");
 
     *t = (gw_topology){.ranks = ranks,
+                       .kinds = kinds,
                        .ring = gw_zeroed((size_t)ranks, sizeof *t->ring),
                        .host_start = gw_zeroed((size_t)most_hosts + 1, sizeof *t->host_start),
                        .host_of = gw_zeroed((size_t)ranks, sizeof *t->host_of),
@@ -85,10 +86,10 @@ static void list_by_host(gw_topology *t)
         t->ring[--t->host_start[t->host_of[rank]]] = rank;
 }
 
-static double nic_rate(const gw_machine *machine, int nic)
+static double rate_through(const gw_machine *machine, int nic)
 {
-    return nic >= 0 && machine->nics[nic].megabits > 0 ? machine->nics[nic].megabits * (1e6 / 8)
-                                                       : ASSUMED_LINK_RATE;
+    const double rate = nic >= 0 ? gw_nic_rate(&machine->nics[nic]) : 0;
+    return rate > 0 ? rate : ASSUMED_LINK_RATE;
 }
 
 /* Derives the rest from the ranks' cores and GPUs. `link` is the option, or 0. */
@@ -107,7 +108,7 @@ static void settle_host(gw_topology *t, int host, double link)
     gw_host_order(&residents);
 
     t->host_info[host].link_rate =
-        link > 0 ? link : nic_rate(machine, gw_resident(&residents, 0)->nic);
+        link > 0 ? link : rate_through(machine, gw_resident(&residents, 0)->nic);
     t->link_rate = fmin(t->link_rate, t->host_info[host].link_rate);
 }
 

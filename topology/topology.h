@@ -35,7 +35,11 @@ struct gw_topology {
     gw_place *places;     /* by rank */
     gw_host *host_info;   /* by host */
     gw_machine *machines; /* one of each kind */
+    int kinds;
 };
+
+/* The places in the ring that `rank` could reach by a relay: its host's, if its GPU has links. */
+gw_span gw_topology_linked_places(const gw_topology *topology, int rank);
 
 /* gw_topology_create(), for options that are already parsed. */
 gw_status gw_topology_plan(int ranks, const gw_options *options, gw_topology **topology);

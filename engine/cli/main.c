@@ -11,6 +11,7 @@ enum {
 };
 
 static const cli_command *const commands[] = {
+    &cli_topo,
     NULL,
 };
 
