@@ -183,6 +183,35 @@ static void zeros_ones_and_a_lone_rank_lose_nothing(void **state)
     assert_exact(GW_CODEC_1BIT, 3, 7, one);
 }
 
+/* Value i has its extreme on rank i, and value ranks + i has NaN there. */
+static void check_extreme(const char *options, double sign, int ranks)
+{
+    const size_t p = (size_t)ranks;
+    gw_text text = {0};
+    simulation s = open_striped((simulation_setup){ranks, 2 * p, GW_F32, options}, &text);
+
+    for (size_t rank = 0; rank < p; rank++) {
+        for (size_t i = 0; i < 2 * p; i++)
+            value_set(GW_F32, s.in[rank], i, -9 * sign);
+        value_set(GW_F32, s.in[rank], rank, -2 * sign);
+        value_set(GW_F32, s.in[rank], p + rank, NAN);
+    }
+    simulation_step(&s);
+    for (size_t i = 0; i < p; i++)
+        assert_true(value_at(GW_F32, s.out[0], i) == -2 * sign &&
+                    isnan(value_at(GW_F32, s.out[0], p + i)));
+    simulation_close(&s);
+}
+
+static void extremes_and_nan_come_from_any_rank(void **state)
+{
+    (void)state;
+    for (int ranks = 1; ranks <= 9; ranks++) {
+        check_extreme("op=max block=3", 1, ranks);
+        check_extreme("op=min block=3", -1, ranks);
+    }
+}
+
 static double sum_of_squares(const double *values, size_t count)
 {
     double sum = 0;
@@ -295,6 +324,7 @@ int main(void)
         cmocka_unit_test(sums_are_cntks),
         cmocka_unit_test(steps_conserve_and_repeat_in_any_order),
         cmocka_unit_test(zeros_ones_and_a_lone_rank_lose_nothing),
+        cmocka_unit_test(extremes_and_nan_come_from_any_rank),
         cmocka_unit_test(residuals_stay_bounded),
         cmocka_unit_test(one_bit_needs_little_more_than_the_tensor),
         cmocka_unit_test(the_first_owners_take_the_spare_blocks),
