@@ -6,30 +6,75 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
-static void set(const char *name, const char *value)
+enum {
+    LONGEST_NAME = 64
+};
+
+static struct {
+    char **real;
+    char *const *settings;
+    size_t count;
+    GW_ARRAY(char *) shown;    /* ends with NULL; never freed, since a reader may linger in it */
+    GW_ARRAY(char *) as_shown; /* a copy, to tell whether anyone has changed it */
+    GW_ARRAY(char *) hidden;
+} cover;
+
+static bool is_overridden(const char *entry)
 {
-    if (value != NULL)
-        setenv(name, value, 1);
-    else
+    for (size_t i = 0; i < cover.count; i++)
+        if (strncmp(entry, cover.settings[i], strcspn(cover.settings[i], "=") + 1) == 0)
+            return true;
+    return false;
+}
+
+static bool show(char *entry)
+{
+    return gw_array_push(&cover.shown, entry) && gw_array_push(&cover.as_shown, entry);
+}
+
+bool gw_environment_cover(char *const *settings, size_t count, bool (*hides)(const char *entry))
+{
+    bool ok = true;
+
+    cover.real = environ;
+    cover.settings = settings;
+    cover.count = count;
+    cover.shown.count = cover.as_shown.count = cover.hidden.count = 0;
+    for (char **entry = environ; ok && entry != NULL && *entry != NULL; entry++)
+        ok = hides(*entry) || is_overridden(*entry) ? gw_array_push(&cover.hidden, *entry)
+                                                    : show(*entry);
+    for (size_t i = 0; ok && i < count; i++)
+        ok = show(settings[i]);
+    if (!ok || !show(NULL))
+        return false;
+    environ = cover.shown.at;
+    return true;
+}
+
+/* Someone has set a variable under the cover, which may also have freed the real list. */
+static void uncover_keeping_changes(void)
+{
+    for (size_t i = 0; i < cover.count; i++) {
+        char name[LONGEST_NAME];
+        snprintf(name, sizeof name, "%.*s", (int)strcspn(cover.settings[i], "="),
+                 cover.settings[i]);
         unsetenv(name);
+    }
+    for (size_t i = 0; i < cover.hidden.count; i++)
+        putenv(cover.hidden.at[i]);
+    if (environ == cover.shown.at)
+        memset(&cover.shown, 0, sizeof cover.shown); /* The list is the process's from now on. */
 }
 
-void gw_settings_apply(gw_setting *settings, size_t count)
+void gw_environment_uncover(void)
 {
-    for (gw_setting *setting = settings; setting < settings + count; setting++) {
-        const char *previous = getenv(setting->name);
-        setting->previous = previous != NULL ? strdup(previous) : NULL;
-        set(setting->name, setting->value);
-    }
-}
-
-void gw_settings_undo(gw_setting *settings, size_t count)
-{
-    for (gw_setting *setting = settings; setting < settings + count; setting++) {
-        set(setting->name, setting->previous);
-        free(setting->previous);
-    }
+    if (environ == cover.shown.at &&
+        memcmp(environ, cover.as_shown.at, cover.as_shown.count * sizeof *environ) == 0)
+        environ = cover.real;
+    else
+        uncover_keeping_changes();
 }
 
 gw_status gw_private_folder_make(char path[GW_PATH_SIZE])

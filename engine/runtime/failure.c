@@ -46,6 +46,11 @@ gw_status gw_team_check(const gw_team *team)
 /* NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): a notice is sent and never awaited. */
 static void send_notices(gw_team *team)
 {
+    int finalized = 0;
+
+    MPI_Finalized(&finalized);
+    if (finalized)
+        return;
     team->pinned = true;
     for (int peer = 0; peer < team->size; peer++) {
         MPI_Request request;
