@@ -1,9 +1,11 @@
 /* Plans of the caller's own graphs. The other gw_plan_*() calls are the runtime's. */
 #include "api/engine.h"
 
+#include <gradweave/check.h>
+
 static gw_status check_graph(const gw_graph *graph, int ranks)
 {
-    const gw_status status = gw_graph_status(graph);
+    const gw_status status = gw_graph_check(graph);
     if (status == GW_OK && graph->ranks != ranks)
         return gw_fail(GW_ERR_GRAPH, "the graph is for %d ranks, but the engine has %d",
                        graph->ranks, ranks);

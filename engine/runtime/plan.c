@@ -129,6 +129,15 @@ void gw_plan_free(gw_plan *plan)
     gw_team_release(team);
 }
 
+/* A peer may be waiting for a step behind one of them, and would never come to the vote. */
+static void release_all_ports(gw_plan *plan)
+{
+    for (uint64_t step = plan->retired; step < plan->started; step++)
+        for (size_t id = 1; id <= plan->program.ports.count; id++)
+            if (plan->port_jobs[id] != UINT32_MAX)
+                gw_task_release_port(&plan->slots[step % plan->depth].tasks[plan->port_jobs[id]]);
+}
+
 gw_status gw_plan_destroy(gw_plan *plan)
 {
     if (plan == NULL)
@@ -141,8 +150,10 @@ gw_status gw_plan_destroy(gw_plan *plan)
         gw_motion motion = gw_motion_make("gw_plan_destroy", plan->name);
         gw_motion_add_number(&motion, "the number of steps started", plan->started);
         gw_status status = gw_mpi_check();
-        if (status == GW_OK)
+        if (status == GW_OK) {
+            release_all_ports(plan);
             status = gw_vote(team, GW_OK, &motion, plan->timeout, NULL);
+        }
         gw_error_keep(&error, status);
         /* This rank frees its plan regardless, so the ranks' tags would no longer agree. */
         if (status != GW_OK)

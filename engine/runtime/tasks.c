@@ -151,9 +151,9 @@ static void release_cells(gw_task *task)
     gw_slot_finish_one(task->slot);
 }
 
-static void transfer_done(gw_transfer *transfer)
+static void record_transfer(const gw_transfer *transfer)
 {
-    gw_task *task = transfer->context;
+    const gw_task *task = transfer->context;
     const gw_use *use = uses_of(task);
     const size_t size = gw_dtype_size(use->type);
     /* A message carries one byte more than its values, so that an empty one is not a void one. */
@@ -169,7 +169,14 @@ static void transfer_done(gw_transfer *transfer)
         if (transfer->bytes == 0 && (use->variable || use->count > 0))
             make_void(task->slot);
     }
-    release_cells(task);
+}
+
+static void transfer_done(gw_transfer *transfer)
+{
+    /* A failed team's transfers end without having moved. */
+    if (!transfer->team->failed)
+        record_transfer(transfer);
+    release_cells(transfer->context);
 }
 
 static void start_transfer(void *argument)
