@@ -102,6 +102,18 @@ gw_engine *world_engine(const char *options)
     return engine;
 }
 
+int open_engine(void **state)
+{
+    *state = world_engine(NULL);
+    return 0;
+}
+
+int close_engine(void **state)
+{
+    assert_ok(gw_engine_destroy(*state));
+    return 0;
+}
+
 uint64_t counter_of(const gw_engine *engine, gw_counter counter)
 {
     uint64_t value = 0;

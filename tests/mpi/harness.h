@@ -41,6 +41,11 @@ void sleep_seconds(double seconds);
 /* An engine on MPI_COMM_WORLD. */
 gw_engine *world_engine(const char *options);
 
+/* A test whose `*state` is such an engine, which must then end without an error. */
+#define engine_test(test) cmocka_unit_test_setup_teardown(test, open_engine, close_engine)
+int open_engine(void **state);
+int close_engine(void **state);
+
 uint64_t counter_of(const gw_engine *engine, gw_counter counter);
 
 #endif

@@ -1,0 +1,202 @@
+/* Declared graphs that go wrong. As in refusals.c, no error may take a timeout to come. */
+#include "tests/mpi/shift.h"
+
+enum {
+    FAILING_STEP = 2
+};
+
+static int produce(gw_call *call, void *context)
+{
+    (void)context;
+    const tensor t = {GW_F32, gw_call_count(call, 0), 0, gw_call_data(call, 0)};
+    const bool fails = gw_call_step(call) == FAILING_STEP;
+
+    tensor_fill(t, fails ? -1 : (double)gw_call_step(call));
+    return fails ? 42 : 0;
+}
+
+static int consume(gw_call *call, void *context)
+{
+    (void)context;
+    assert_all_equal((tensor){GW_F32, gw_call_count(call, 0), 0, gw_call_data(call, 0)},
+                     (double)gw_call_step(call));
+    return 0;
+}
+
+/* Rank 0 produces a tile, which passes along the first `ranks`, each of which looks at it. */
+static gw_graph *declare_chain(int ranks, bool as_message)
+{
+    gw_graph *g = world_graph();
+    const gw_kernel producer = gw_graph_kernel(g, "produce", produce, NULL);
+    const gw_kernel consumer = gw_graph_kernel(g, "consume", consume, NULL);
+    gw_ref tile = (as_message ? gw_graph_message : gw_graph_temporary)(g, 0, GW_F32, LARGE / 8);
+
+    gw_graph_compute(g, producer, 0, (gw_operand[]){gw_write(tile)}, 1);
+    for (int rank = 0; rank < ranks; rank++) {
+        tile = gw_graph_send(g, rank, tile);
+        gw_graph_compute(g, consumer, 0, (gw_operand[]){gw_read(tile)}, 1);
+    }
+    return g;
+}
+
+static void assert_kernel_failed(gw_status status)
+{
+    assert_fails(status, GW_ERR_KERNEL, "step 2 of plan");
+    assert_fails(status, GW_ERR_KERNEL, "(produce) returned 42 on rank 0");
+}
+
+static void a_failed_kernel_fails_its_step_on_every_rank(void **state)
+{
+    for (int variant = 0; variant < 3; variant++) {
+        /* In the last, no other rank depends on the kernel. */
+        gw_plan *plan =
+            plan_of(*state, declare_chain(variant < 2 ? world_size : 1, variant == 1), "depth=5");
+
+        for (int step = 0; step < 5; step++)
+            assert_ok(gw_plan_start(plan, NULL));
+        assert_ok(gw_plan_wait(plan, FAILING_STEP - 1));
+        assert_kernel_failed(gw_plan_wait(plan, FAILING_STEP));
+        assert_kernel_failed(gw_plan_wait(plan, 4));
+        assert_ok(gw_plan_wait(plan, 0));
+        assert_fails(gw_plan_start(plan, NULL), GW_ERR_STATE, "produce");
+        assert_ok(gw_plan_destroy(plan));
+        assert_engine_sums(*state, MPI_COMM_WORLD, variant);
+    }
+}
+
+static void destroying_reports_a_failure_that_nobody_waited_for(void **state)
+{
+    gw_plan *plan = plan_of(*state, declare_chain(world_size, false), "depth=4");
+
+    for (int step = 0; step < 4; step++)
+        assert_ok(gw_plan_start(plan, NULL));
+    assert_kernel_failed(gw_plan_destroy(plan));
+}
+
+static void a_port_never_lends_what_a_failed_kernel_left(void **state)
+{
+    gw_graph *g = world_graph();
+    const gw_kernel producer = gw_graph_kernel(g, "produce", produce, NULL);
+    const gw_buffer buffer = gw_graph_buffer(g, "value", GW_CALLER, GW_F32, 1, 0);
+    float value = 0;
+
+    gw_graph_compute(g, producer, 0, (gw_operand[]){gw_write(gw_tile(buffer, 0, 0))}, 1);
+    for (int rank = 1; rank < world_size; rank++)
+        gw_graph_transfer(g, gw_tile(buffer, rank, 0), gw_tile(buffer, rank - 1, 0));
+    const gw_port port = declare_ports(g, "result", buffer, GW_READ);
+    gw_plan *plan = plan_of(*state, g, NULL);
+
+    assert_ok(gw_plan_bind(plan, buffer, &value));
+    for (int step = 0; step < FAILING_STEP; step++) {
+        assert_ok(gw_plan_start(plan, NULL));
+        assert_ok(gw_plan_acquire(plan, step, port));
+        assert_int_equal(value, step);
+        assert_ok(gw_plan_release(plan, step, port));
+    }
+    assert_ok(gw_plan_start(plan, NULL));
+    assert_kernel_failed(gw_plan_acquire(plan, FAILING_STEP, port));
+    assert_ok(gw_plan_destroy(plan));
+}
+
+/* The last rank offers `odd`, which this takes, and the others a valid graph. */
+static void assert_not_planned(gw_engine *engine, gw_graph *odd, const char *options,
+                               gw_status status, const char *words)
+{
+    gw_graph *usual = shift_declare(&(shift){0}, 8, false);
+    gw_plan *plan = (gw_plan *)usual;
+
+    assert_fails(gw_plan_create(engine, is_last_rank() ? odd : usual,
+                                is_last_rank() ? options : NULL, &plan),
+                 status, words);
+    assert_null(plan);
+    gw_graph_destroy(usual);
+    gw_graph_destroy(odd);
+}
+
+static void ranks_must_offer_the_same_valid_graph(void **state)
+{
+    shift s = {0};
+    gw_graph *g = NULL;
+
+    assert_not_planned(*state, shift_declare(&s, 6, false), NULL, GW_ERR_MISMATCH, "graph");
+    assert_not_planned(*state, shift_declare(&s, 8, true), NULL, GW_ERR_MISMATCH, "nodes");
+    assert_not_planned(*state, shift_declare(&s, 8, false), "depth=2", GW_ERR_MISMATCH, "depth");
+    assert_not_planned(*state, shift_declare(&s, 8, false), "depth=0", GW_ERR_OPTION, "depth");
+    assert_not_planned(*state, NULL, NULL, GW_ERR_ARGUMENT, "NULL");
+
+    assert_ok(gw_graph_create(world_size + 1, &g));
+    assert_not_planned(*state, g, NULL, GW_ERR_GRAPH, "ranks");
+    g = shift_declare(&s, 8, false);
+    gw_graph_transfer(g, gw_tile(s.to, 0, 0), gw_graph_temporary(g, 0, GW_F32, 8));
+    assert_not_planned(*state, g, NULL, GW_ERR_GRAPH, "not yet written");
+
+    assert_int_equal(counter_of(*state, GW_COUNTER_BYTES_SENT), 0);
+    assert_int_equal(counter_of(*state, GW_COUNTER_PLAN_BYTES), 0);
+    assert_engine_sums(*state, MPI_COMM_WORLD, 0);
+}
+
+static void a_bad_binding_can_be_mended(void **state)
+{
+    shift s = shift_open(*state, 8, false, NULL);
+
+    assert_fails(gw_plan_bind(s.plan, (gw_buffer){0}, s.sent.data), GW_ERR_ARGUMENT, "declared");
+    assert_fails(gw_plan_bind(s.plan, (gw_buffer){99}, s.sent.data), GW_ERR_ARGUMENT, "declared");
+    if (is_last_rank()) {
+        assert_ok(gw_plan_bind(s.plan, s.to, NULL));
+        assert_fails(gw_plan_run(s.plan), GW_ERR_ARGUMENT, "\"to\" is NULL");
+        assert_ok(gw_plan_bind(s.plan, s.to, (char *)s.received.data + 1));
+        assert_fails(gw_plan_run(s.plan), GW_ERR_ARGUMENT, "aligned");
+        assert_ok(gw_plan_bind(s.plan, s.to, (float *)s.sent.data + 1));
+        assert_fails(gw_plan_run(s.plan), GW_ERR_ARGUMENT, "overlap");
+        assert_ok(gw_plan_bind(s.plan, s.to, s.received.data));
+    }
+    assert_ok(gw_plan_start(s.plan, NULL));
+    assert_fails(gw_plan_bind(s.plan, s.to, s.sent.data), GW_ERR_STATE, "in flight");
+    assert_ok(gw_plan_wait(s.plan, 0));
+    assert_shifted(&s, 0);
+    assert_ok(shift_close(&s));
+}
+
+static void local_mistakes_are_local_errors(void **state)
+{
+    shift s = shift_open(*state, 8, false, NULL);
+    int done = 0;
+
+    assert_fails(gw_plan_wait(s.plan, 0), GW_ERR_STATE, "not been started");
+    assert_fails(gw_plan_test(s.plan, UINT64_MAX, &done), GW_ERR_STATE, "not been started");
+    assert_fails(gw_plan_test(s.plan, 0, NULL), GW_ERR_ARGUMENT, "done is NULL");
+    assert_fails(gw_plan_bind(NULL, s.to, NULL), GW_ERR_ARGUMENT, "plan is NULL");
+    assert_fails(gw_plan_start(NULL, NULL), GW_ERR_ARGUMENT, "plan is NULL");
+    assert_fails(gw_plan_run(NULL), GW_ERR_ARGUMENT, "plan is NULL");
+    assert_fails(gw_plan_wait(NULL, 0), GW_ERR_ARGUMENT, "plan is NULL");
+    assert_fails(gw_plan_acquire(NULL, 0, s.fill), GW_ERR_ARGUMENT, "plan is NULL");
+    assert_fails(gw_plan_release(NULL, 0, s.fill), GW_ERR_ARGUMENT, "plan is NULL");
+    assert_ok(shift_close(&s));
+}
+
+static void a_step_that_one_rank_never_started_is_reported(void **state)
+{
+    (void)state;
+    gw_engine *engine = world_engine(NULL);
+    static shift s; /* MPI may keep the buffers of an abandoned step. */
+
+    s = shift_open(engine, LARGE, false, NULL);
+    if (!is_last_rank())
+        assert_ok(gw_plan_start(s.plan, NULL));
+    assert_fails(gw_plan_destroy(s.plan), GW_ERR_MISMATCH, "the number of steps started");
+    assert_ok(gw_engine_destroy(engine));
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        engine_test(a_failed_kernel_fails_its_step_on_every_rank),
+        engine_test(destroying_reports_a_failure_that_nobody_waited_for),
+        engine_test(a_port_never_lends_what_a_failed_kernel_left),
+        engine_test(ranks_must_offer_the_same_valid_graph),
+        engine_test(a_bad_binding_can_be_mended),
+        engine_test(local_mistakes_are_local_errors),
+        cmocka_unit_test(a_step_that_one_rank_never_started_is_reported),
+    };
+    return harness_main(argc, argv, tests);
+}
