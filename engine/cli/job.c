@@ -46,6 +46,13 @@ int cli_ranks(void)
     return ranks;
 }
 
+bool cli_speaks(void)
+{
+    if (cli_launched())
+        cli_join();
+    return rank == 0;
+}
+
 gw_status cli_agree(gw_status status)
 {
     gw_error error = {0};

@@ -19,7 +19,16 @@ void cli_leave(void);
 int cli_rank(void);
 int cli_ranks(void);
 
+/* Whether this process prints: under a launcher, which this joins, only rank 0 does. */
+bool cli_speaks(void);
+
 /* Collective. Every rank gets the failure of the first rank that has one, with its text. */
 gw_status cli_agree(gw_status status);
+
+/* Whether an engine has failed. It may have lost a rank, for which nobody must wait. */
+static inline bool cli_is_fatal(gw_status status)
+{
+    return status == GW_ERR_TIMEOUT || status == GW_ERR_MPI;
+}
 
 #endif

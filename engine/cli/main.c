@@ -11,17 +11,11 @@ enum {
 };
 
 static const cli_command *const commands[] = {
+    &cli_bench,
+    &cli_plan_allreduce,
     &cli_topo,
     NULL,
 };
-
-/* Under a launcher, help and errors come from one rank. */
-static bool speaks(void)
-{
-    if (cli_launched())
-        cli_join();
-    return cli_rank() == 0;
-}
 
 static void print_overview(void)
 {
@@ -60,7 +54,7 @@ static gw_status run(const cli_command *command, int argc, char **argv)
         return gw_fail(status, "%s; see gradweave %s --help", gw_last_error(), command->name);
     if (!arguments.help)
         return command->run(&arguments);
-    if (speaks())
+    if (cli_speaks())
         cli_print_help(command, &arguments);
     return GW_OK;
 }
@@ -79,10 +73,10 @@ static gw_status dispatch(int argc, char **argv)
     if (argc < 2)
         return gw_fail(GW_ERR_ARGUMENT, "a command is needed; the commands are %s", names.chars);
     if (asks_for_help(argv[1])) {
-        if (speaks())
+        if (cli_speaks())
             print_overview();
     } else if (strcmp(argv[1], "--version") == 0) {
-        if (speaks())
+        if (cli_speaks())
             printf("gradweave %s\n", gw_version());
     } else {
         return gw_fail(GW_ERR_ARGUMENT, "unknown command \"%s\"; the commands are %s", argv[1],
@@ -98,12 +92,11 @@ int main(int argc, char **argv)
     if ((fflush(stdout) != 0 || ferror(stdout)) && status == GW_OK)
         status = gw_fail(GW_ERR_SYSTEM, "the output could not be written");
 
-    /* A failed engine may have lost a rank, for which nobody must wait. */
-    if (status == GW_ERR_TIMEOUT || status == GW_ERR_MPI) {
+    if (cli_is_fatal(status)) {
         fprintf(stderr, "gradweave: rank %d: %s\n", cli_rank(), gw_last_error());
         MPI_Abort(MPI_COMM_WORLD, EXIT_FAILED);
     }
-    if (status != GW_OK && speaks())
+    if (status != GW_OK && cli_speaks())
         fprintf(stderr, "gradweave: %s\n", gw_last_error());
     cli_leave();
 

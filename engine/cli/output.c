@@ -46,3 +46,14 @@ gw_text cli_rate(double bytes_per_second)
     static const char *const units[] = {"bit/s", "kbit/s", "Mbit/s", "Gbit/s", "Tbit/s", NULL};
     return scaled(8 * bytes_per_second, 1000, units);
 }
+
+gw_text cli_job_size(const gw_topology *topology)
+{
+    gw_text text = {0};
+
+    gw_text_add(&text, "%d rank%s on %d host", topology->ranks, topology->ranks > 1 ? "s" : "",
+                topology->hosts);
+    if (topology->hosts > 1)
+        gw_text_add(&text, "s, with links taken to be %s", cli_rate(topology->link_rate).chars);
+    return text;
+}

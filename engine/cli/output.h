@@ -3,6 +3,7 @@
 #define GW_CLI_OUTPUT_H
 
 #include "base/text.h"
+#include "topology/topology.h"
 
 #include <jansson.h>
 
@@ -17,5 +18,8 @@ gw_text cli_seconds(double seconds);
 
 /* Such as "10 Gbit/s". */
 gw_text cli_rate(double bytes_per_second);
+
+/* Such as "4 ranks on 2 hosts, with links taken to be 10 Gbit/s". */
+gw_text cli_job_size(const gw_topology *topology);
 
 #endif

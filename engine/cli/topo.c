@@ -53,7 +53,7 @@ static gw_status run(const cli_arguments *arguments)
 
 const cli_command cli_topo = {
     .name = "topo",
-    .summary = "Show the machine, groups, ring, placement and routes",
+    .summary = "show the machine, groups, ring, placement and routes",
     .about = "Under mpirun, shows the model that the job's ranks agree on. With --ranks, or\n"
              "without mpirun, shows how a job would be placed on hosts like this one, or like\n"
              "the hwloc XML file or synthetic description in the `topology` option.\n",

@@ -1,0 +1,267 @@
+/* Timing and checking all contenders at one size. */
+#include "base/array.h"
+#include "base/clock.h"
+#include "base/dtype.h"
+#include "base/hash.h"
+#include "cli/bench.h"
+#include "cli/job.h"
+#include "cli/workload.h"
+
+#include <gradweave/topology.h>
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    LEAST_REPEATS = 3,
+    MOST_REPEATS = 1000,
+    MOST_REPAYMENTS = 200
+};
+
+/* A result of zeros gives 1, and one that leaves out one of P ranks gives 1/sqrt(P). */
+static const double running_error_limit = 0.05;
+
+typedef struct contender {
+    cli_result *result;
+    gw_text options; /* also the name of its plan */
+    double divisor;
+    double *times;
+    double spent;
+    cli_ledger ledger;
+} contender;
+
+typedef struct contest {
+    const cli_sweep *sweep;
+    cli_workload workload;
+    contender *contenders, *end;
+    unsigned short draws[3]; /* the same on all ranks */
+} contest;
+
+static void take_most(uint64_t *values, int count)
+{
+    MPI_Allreduce(MPI_IN_PLACE, values, count, MPI_UINT64_T, MPI_MAX, MPI_COMM_WORLD);
+}
+
+static gw_status call(const contest *c, const contender *who)
+{
+    const cli_workload *w = &c->workload;
+
+    if (!who->result->is_mpi)
+        return gw_allreduce(c->sweep->engine, who->options.chars, w->in, w->out, w->count, w->type,
+                            who->options.chars);
+    MPI_Allreduce(w->in, w->out, (int)w->count, w->type == GW_F32 ? MPI_FLOAT : MPI_DOUBLE, w->op,
+                  MPI_COMM_WORLD);
+    return GW_OK;
+}
+
+/* All ranks reach the same finding. */
+static void check(const contest *c, contender *who)
+{
+    const cli_workload *w = &c->workload;
+    const bool inexact = !who->result->coded && !cli_workload_is_exact(w, who->divisor);
+    /* MPI does not promise equal bits. */
+    const uint64_t bits =
+        who->result->is_mpi ? 0 : gw_hash(0, w->out, w->count * gw_dtype_size(w->type));
+    uint64_t most[] = {inexact, bits, ~bits};
+
+    cli_ledger_book(&who->ledger, w, who->divisor);
+    take_most(most, GW_LENGTH(most));
+    if (most[0] != 0)
+        who->result->failure = "a value is off by more than rounding";
+    else if (most[1] != ~most[2])
+        who->result->failure = "the ranks have different bits";
+}
+
+/* One checked call on new data. No rank starts its check while another is being timed. */
+static gw_status take_turn(contest *c, contender *who, double *seconds)
+{
+    cli_workload_refill(&c->workload);
+    MPI_Barrier(MPI_COMM_WORLD);
+    const double start = gw_now();
+    const gw_status status = call(c, who);
+    *seconds = gw_now() - start;
+    if (status != GW_OK)
+        return status;
+
+    MPI_Allreduce(MPI_IN_PLACE, seconds, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+    check(c, who);
+    return GW_OK;
+}
+
+static uint64_t counter(const contest *c, gw_counter which)
+{
+    uint64_t value = 0;
+    gw_engine_counter(c->sweep->engine, which, &value);
+    return value;
+}
+
+static gw_status note_method(const contest *c, const contender *who)
+{
+    const gw_topology *topology = gw_engine_topology(c->sweep->engine);
+    const gw_collective allreduce = {GW_ALLREDUCE, c->workload.type, c->workload.count};
+    gw_options options = gw_options_default();
+    gw_status status = gw_options_parse(&options, who->options.chars, GW_SCOPE_ALLREDUCE);
+
+    if (status == GW_OK)
+        status = gw_method_choose(topology, &allreduce, &options, &who->result->method);
+    if (status == GW_OK)
+        who->result->coded = gw_method_codes(who->result->method, topology, &options);
+    return status;
+}
+
+/* The first call makes the plan, opens connections and touches memory, so its time is dropped. */
+static gw_status warm_up(contest *c, contender *who)
+{
+    const uint64_t sent = counter(c, GW_COUNTER_BYTES_SENT);
+    const uint64_t held = counter(c, GW_COUNTER_PLAN_BYTES);
+    double seconds;
+    gw_status status = who->result->is_mpi ? GW_OK : cli_agree(note_method(c, who));
+
+    if (status == GW_OK)
+        status = take_turn(c, who, &seconds);
+    if (status != GW_OK || who->result->is_mpi)
+        return status;
+    uint64_t most[] = {counter(c, GW_COUNTER_BYTES_SENT) - sent,
+                       counter(c, GW_COUNTER_PLAN_BYTES) - held};
+    take_most(most, GW_LENGTH(most));
+    who->result->sent_bytes = most[0];
+    who->result->plan_bytes = most[1];
+    return GW_OK;
+}
+
+/* 1 or more once it has had all its turns. */
+static double progress(const cli_sweep *sweep, const contender *who)
+{
+    const double repeats = (double)who->result->repeats;
+
+    if (sweep->repeats > 0)
+        return repeats / (double)sweep->repeats;
+    return fmin(repeats / LEAST_REPEATS, fmax(repeats / MOST_REPEATS, who->spent / sweep->seconds));
+}
+
+/*
+ * The one that is furthest behind, so that each one's turns spread over the whole contest and
+ * noise hits all alike. Ties go by lot, so that nobody always follows the same rival.
+ */
+static contender *next_in_turn(contest *c)
+{
+    const long count = c->end - c->contenders;
+    const long first = nrand48(c->draws);
+    contender *next = NULL;
+    double least = 1;
+
+    for (long i = 0; i < count; i++) {
+        contender *who = &c->contenders[(first % count + i) % count];
+        if (progress(c->sweep, who) < least) {
+            least = progress(c->sweep, who);
+            next = who;
+        }
+    }
+    return next;
+}
+
+/*
+ * One lossy result may be as far off as a wrong one. But error feedback only delays what it
+ * withholds, so further calls on zeros must bring the sum of all results close to the right one.
+ */
+static gw_status settle(contest *c, contender *who)
+{
+    const cli_workload *w = &c->workload;
+
+    memset(w->in, 0, w->count * gw_dtype_size(w->type));
+    for (int i = 0; i < MOST_REPAYMENTS; i++) {
+        const bool close = cli_ledger_running_error(&who->ledger, w) <= running_error_limit;
+        uint64_t owing = !close;
+        take_most(&owing, 1);
+        if (!owing)
+            return GW_OK;
+        const gw_status status = call(c, who);
+        if (status != GW_OK)
+            return status;
+        cli_ledger_repay(&who->ledger, w, who->divisor);
+    }
+    who->result->failure = "the results do not add up to the inputs";
+    return GW_OK;
+}
+
+static int by_value(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static gw_status conclude(contest *c, contender *who)
+{
+    cli_result *result = who->result;
+    gw_status status = GW_OK;
+
+    qsort(who->times, result->repeats, sizeof *who->times, by_value);
+    result->seconds = (who->times[(result->repeats - 1) / 2] + who->times[result->repeats / 2]) / 2;
+    result->error = cli_ledger_call_error(&who->ledger, &c->workload);
+    if (result->coded && result->failure == NULL)
+        status = settle(c, who);
+    if (status == GW_OK && !result->is_mpi)
+        status = gw_forget(c->sweep->engine, who->options.chars);
+    return status;
+}
+
+static gw_status enrol(contest *c, cli_result *results)
+{
+    const cli_sweep *sweep = c->sweep;
+
+    c->end = c->contenders = gw_zeroed(cli_contenders(sweep), sizeof *c->contenders);
+    if (c->contenders == NULL)
+        return gw_fail_memory("the contenders");
+    for (size_t i = 0; i < cli_contenders(sweep); i++) {
+        contender *who = c->end++;
+        who->result = &results[i];
+        who->result->is_mpi = i == 0;
+        who->divisor = i > 0 && sweep->op == GW_REDUCE_MEAN ? cli_ranks() : 1;
+        who->times = gw_zeroed(GW_MAX(sweep->repeats, (size_t)MOST_REPEATS), sizeof *who->times);
+        if (who->times == NULL)
+            return gw_fail_memory("the times");
+        if (i == 0)
+            continue;
+        who->result->codec = (gw_codec_id)sweep->codecs.at[(i - 1) / sweep->algos.count];
+        who->result->algo = (gw_algorithm)sweep->algos.at[(i - 1) % sweep->algos.count];
+        gw_text_add(&who->options, "%s codec=%s algo=%s", sweep->options,
+                    gw_options_choice("codec", (int)who->result->codec),
+                    gw_options_choice("algo", (int)who->result->algo));
+    }
+    return GW_OK;
+}
+
+static gw_status compete(contest *c)
+{
+    gw_status status = GW_OK;
+
+    for (contender *who = c->contenders; status == GW_OK && who < c->end; who++)
+        status = warm_up(c, who);
+    for (contender *who; status == GW_OK && (who = next_in_turn(c)) != NULL;) {
+        double *seconds = &who->times[who->result->repeats++];
+        status = take_turn(c, who, seconds);
+        who->spent += *seconds;
+    }
+    for (contender *who = c->contenders; status == GW_OK && who < c->end; who++)
+        status = conclude(c, who);
+    return status;
+}
+
+gw_status cli_contest(const cli_sweep *sweep, size_t size)
+{
+    contest c = {.sweep = sweep};
+    gw_status status = cli_agree(enrol(&c, cli_results(sweep, size)));
+
+    if (status == GW_OK)
+        status = cli_workload_make(sweep->counts.at[size], sweep->type, sweep->op, &c.workload);
+    if (status == GW_OK)
+        status = compete(&c);
+
+    /* A failed engine leaves its buffers with MPI. */
+    if (!cli_is_fatal(status))
+        cli_workload_free(&c.workload);
+    for (contender *who = c.contenders; who != c.end; who++)
+        free(who->times);
+    free(c.contenders);
+    return status;
+}
