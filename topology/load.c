@@ -5,6 +5,7 @@
 #include "base/error.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -32,6 +33,39 @@ static gw_status load_this_machine(hwloc_topology_t topology)
     return GW_OK;
 }
 
+static bool lacks(const char *tag, const char *set, const char *complete_set)
+{
+    return strstr(tag, set) != NULL && strstr(tag, complete_set) == NULL;
+}
+
+/*
+ * hwloc trusts its XML. It crashes on mistakes that editing a file easily makes: a root that is
+ * no machine, a machine with no PU, and a set without its complete_ twin.
+ */
+static bool is_safe_to_load(const char *path)
+{
+    FILE *file = fopen(path, "re");
+    bool sound = file != NULL;
+    bool has_root = false;
+    bool has_pu = false;
+    char *tag = NULL;
+    size_t size = 0;
+
+    while (sound && getdelim(&tag, &size, '<', file) > 0) {
+        if (strncmp(tag, "object", strlen("object")) != 0)
+            continue;
+        sound = (has_root || strstr(tag, "type=\"Machine\"") != NULL) &&
+                !lacks(tag, "cpuset", "complete_cpuset") &&
+                !lacks(tag, "nodeset", "complete_nodeset");
+        has_root = true;
+        has_pu |= strstr(tag, "type=\"PU\"") != NULL;
+    }
+    free(tag);
+    if (file != NULL)
+        fclose(file);
+    return sound && has_pu;
+}
+
 static gw_status load_file(hwloc_topology_t topology, const char *path)
 {
     struct stat file;
@@ -42,7 +76,8 @@ static gw_status load_file(hwloc_topology_t topology, const char *path)
     /* A pipe could keep us waiting for ever. */
     if (!S_ISREG(file.st_mode))
         return gw_fail(GW_ERR_OPTION, "topology \"%s\" is not a regular file", path);
-    if (hwloc_topology_set_xml(topology, path) != 0 || hwloc_topology_load(topology) != 0)
+    if (!is_safe_to_load(path) || hwloc_topology_set_xml(topology, path) != 0 ||
+        hwloc_topology_load(topology) != 0)
         return gw_fail(GW_ERR_OPTION,
                        "topology file \"%s\" is not valid hwloc XML; `lstopo FILE.xml` writes one",
                        path);
