@@ -1,0 +1,104 @@
+/* Small graphs to declare nodes in, and the built-in allreduce. */
+#ifndef GW_TESTS_GRAPHS_FIXTURE_H
+#define GW_TESTS_GRAPHS_FIXTURE_H
+
+#include "graphs/allreduce.h"
+#include "graphs/graph.h"
+#include "tests/support/testing.h"
+
+#include <gradweave/check.h>
+
+enum {
+    TILE = 8
+};
+
+typedef struct fixture {
+    gw_graph *g;
+    gw_buffer in, out;
+} fixture;
+
+/* The graph of the running test, so that its nodes can be written briefly. */
+static fixture f;
+
+static inline int close_graph(void **state)
+{
+    (void)state;
+    gw_graph_destroy(f.g);
+    f = (fixture){0};
+    return 0;
+}
+
+/* Replaces `f` with a graph that has no nodes, and buffers of `tiles` tiles of TILE floats. */
+static inline void open_graph_for(int kept, int ranks, int tiles)
+{
+    close_graph(NULL);
+    assert_ok(gw_graph_create_for(ranks, kept, &f.g));
+    f.in = gw_graph_buffer(f.g, "in", GW_CALLER, GW_F32, (size_t)tiles * TILE, TILE);
+    f.out = gw_graph_buffer_like(f.g, "out", GW_CALLER, f.in);
+}
+
+static inline void open_graph(int ranks, int tiles)
+{
+    open_graph_for(GW_ALL_RANKS, ranks, tiles);
+}
+
+/* Replaces `f` with the library's own allreduce of floats. */
+static inline gw_status open_allreduce(int ranks, size_t count, const char *options)
+{
+    gw_options parsed = gw_options_default();
+    gw_allreduce_buffers buffers = {0};
+    gw_topology *topology;
+
+    close_graph(NULL);
+    snprintf(parsed.topology, sizeof parsed.topology, "pu:4"); /* the same on every machine */
+    assert_ok(gw_options_parse(&parsed, options, GW_SCOPE_ALLREDUCE | GW_SCOPE_TOPOLOGY));
+    assert_ok(gw_graph_create(ranks, &f.g));
+    assert_ok(gw_topology_plan(ranks, &parsed, &topology));
+    const gw_status status = gw_build_allreduce(f.g, topology, count, GW_F32, &parsed, &buffers);
+    gw_topology_destroy(topology);
+    f.in = buffers.in;
+    f.out = buffers.out;
+    return status;
+}
+
+static inline gw_status check_allreduce(void)
+{
+    return gw_graph_check_allreduce(f.g, f.in, f.out);
+}
+
+static inline gw_ref in(int rank)
+{
+    return gw_tile(f.in, rank, 0);
+}
+
+static inline gw_ref out(int rank)
+{
+    return gw_tile(f.out, rank, 0);
+}
+
+static inline gw_ref temporary(int rank)
+{
+    return gw_graph_temporary(f.g, rank, GW_F32, TILE);
+}
+
+static inline gw_coding coding(const char *options)
+{
+    return gw_graph_coding(f.g, GW_F32, options);
+}
+
+static inline int do_nothing(gw_call *call, void *context)
+{
+    (void)call;
+    (void)context;
+    return 0;
+}
+
+/* Declares a kernel of the caller's, with one operand. */
+static inline void compute(const char *name, gw_operand operand)
+{
+    gw_graph_compute(f.g, gw_graph_kernel(f.g, name, do_nothing, NULL), 0, &operand, 1);
+}
+
+#define graph_test(function) cmocka_unit_test_teardown(function, close_graph)
+
+#endif
