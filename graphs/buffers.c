@@ -190,10 +190,14 @@ gw_ref gw_graph_message(gw_graph *graph, int rank, gw_dtype type, size_t capacit
 
 gw_ref gw_graph_temporary_like(gw_graph *graph, int rank, gw_ref model)
 {
-    const gw_operand operand = gw_read(model);
-    gw_tile_info tile;
-
-    if (!gw_graph_resolve(graph, "a temporary for it", GW_NODE_COMPUTE, &operand, 1, &tile))
+    if (gw_graph_ok(graph) && !gw_graph_has_tile(graph, model))
+        gw_graph_accept(graph,
+                        gw_fail(GW_ERR_GRAPH,
+                                "the model of a temporary before node %u, %s, does not exist",
+                                graph->declared, gw_graph_tile_name(graph, model).chars));
+    if (!gw_graph_ok(graph))
         return gw_no_tile();
+
+    const gw_tile_info tile = gw_graph_tile_info(graph, model);
     return add_temporary(graph, rank, tile.type, tile.count, tile.variable);
 }

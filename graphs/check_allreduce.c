@@ -14,9 +14,7 @@ typedef struct result {
 
 static const char *op_name(int op)
 {
-    static const char *const names[] = {
-        [GW_OP_SUM] = "sum", [GW_OP_MAX] = "max", [GW_OP_MIN] = "min"};
-    return op == GW_NO_OP ? "value" : names[op];
+    return op == GW_NO_OP ? "value" : gw_op_name((gw_op)op);
 }
 
 /* Such as `a sum of "in"[2] divided by 4`. */

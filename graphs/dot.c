@@ -19,9 +19,9 @@ static const char *const PREAMBLE =
     "         nodesep=0.35, ranksep=0.25, pad=0.15];\n"
     "  node [fontname=\"Helvetica\", fontsize=11, fontcolor=\"#0f172a\", shape=box,\n"
     "        style=\"rounded,filled\", color=\"#94a3b8\", height=0.3, margin=\"0.14,0.06\"];\n"
-    "  edge [fontname=\"Helvetica\", fontsize=10, color=\"#64748b\", arrowsize=0.7];\n";
+    "  edge [color=\"#64748b\", arrowsize=0.7];\n";
 
-static const char *const WIRE = "#c2410c";
+#define WIRE "\"#c2410c\""
 
 static const char *const fills[] = {
     [GW_ROLE_USER] = "#ede9fe",       [GW_ROLE_COPY] = "#ffffff",   [GW_ROLE_REDUCE] = "#fef3c7",
@@ -118,20 +118,18 @@ static bool put_tiles(const drawing *d, const job *j, gw_access access, const ch
 
 static void put_title(const drawing *d, const job *j)
 {
-    static const char *const ops[] = {
-        [GW_OP_SUM] = "sum", [GW_OP_MAX] = "max", [GW_OP_MIN] = "min"};
     const gw_role role = gw_graph_role(d->graph, j->node);
     gw_text detail = {0};
 
     if (role == GW_ROLE_DIVIDE)
         gw_text_add(&detail, " by %g", gw_graph_kernel_of(d->graph, j->node)->divisor);
     else if (role == GW_ROLE_REDUCE)
-        gw_text_add(&detail, " %s", ops[gw_graph_kernel_of(d->graph, j->node)->op]);
+        gw_text_add(&detail, " %s", gw_op_name(gw_graph_kernel_of(d->graph, j->node)->op));
     else if (role == GW_ROLE_ENCODE)
         gw_text_add(&detail, " %s",
                     gw_options_choice("codec", gw_graph_kernel_of(d->graph, j->node)->codec.id));
 
-    fprintf(d->file, "<b>%u ", j->node->number);
+    fprintf(d->file, "<font color=\"#64748b\">%u</font> <b>", j->node->number);
     if (j->node->kind == GW_NODE_TRANSFER)
         fputs(j->first == j->node->first ? "receive" : "send", d->file);
     else
@@ -146,8 +144,10 @@ static void put_job(const drawing *d, uint32_t number)
     fprintf(d->file, "    j%u [label=<", number);
     put_title(d, j);
     if (j->node->kind == GW_NODE_TRANSFER) {
-        put_tiles(d, j, operands_of(d, j)->access, " ");
-        fprintf(d->file, ">, fillcolor=\"#ffedd5\", color=\"%s\"];\n", WIRE);
+        const gw_tile_info tile = gw_graph_tile_info(d->graph, operands_of(d, j)->tile);
+        put_tiles(d, j, operands_of(d, j)->access, "<br/>");
+        fprintf(d->file, ", %s%zu bytes>, fillcolor=\"#ffedd5\", color=" WIRE "];\n",
+                tile.variable ? "up to " : "", tile.count * gw_dtype_size(tile.type));
         return;
     }
     const bool reads = put_tiles(d, j, GW_READ, "<br/>");
@@ -222,14 +222,8 @@ static bool put_flows(drawing *d, uint32_t to)
     const job *j = &d->jobs.at[to];
     bool ok = true;
 
-    if (j->node == j[-1].node) {
-        const gw_tile_info tile = gw_graph_tile_info(d->graph, operands_of(d, j)->tile);
-        gw_text wire = {0};
-        gw_text_add(&wire, " [label=\" %s%zu B \", color=\"%s\", fontcolor=\"%s\", penwidth=1.6]",
-                    tile.variable ? "up to " : "", tile.count * gw_dtype_size(tile.type), WIRE,
-                    WIRE);
-        return put_arrow(d, to - 1, to, wire.chars);
-    }
+    if (j->node == j[-1].node)
+        return put_arrow(d, to - 1, to, " [color=" WIRE ", penwidth=1.6, minlen=2]");
     for (size_t i = j->first; ok && i < j->first + j->count; i++)
         if (d->graph->operands.at[i].access & GW_READ)
             ok = put_arrow(d, history_of(d, i)->writer, to, " [weight=4]");

@@ -6,6 +6,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 gw_status gw_graph_create_for(int ranks, int rank, gw_graph **graph)
 {
@@ -39,7 +40,7 @@ void gw_graph_destroy(gw_graph *graph)
     free(graph->temporaries.at);
     free(graph->codings.at);
     free(graph->kernels.at);
-    free(graph->built_ins.at);
+    free(graph->built_ins.entries);
     free(graph->ports.at);
     free(graph->nodes.at);
     free(graph->operands.at);
@@ -97,7 +98,12 @@ bool gw_graph_take_name(gw_graph *graph, char kept[GW_NAME_SIZE], const char *na
 {
     if (name == NULL)
         return gw_graph_accept(graph, gw_fail(GW_ERR_GRAPH, "the name of a %s is NULL", of_what));
-    snprintf(kept, GW_NAME_SIZE, "%s", name);
+
+    /* A long name is cut between UTF-8 characters. */
+    size_t length = strnlen(name, GW_NAME_SIZE - 1);
+    while (length > 0 && ((unsigned char)name[length] & 0xc0) == 0x80)
+        length--;
+    snprintf(kept, GW_NAME_SIZE, "%.*s", (int)length, name);
     graph->hash = gw_hash_text(graph->hash, name);
     return true;
 }

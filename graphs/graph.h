@@ -5,6 +5,7 @@
 #include "base/array.h"
 #include "base/error.h"
 #include "codelets/codec.h"
+#include "graphs/map.h"
 
 #include <gradweave/graph.h>
 
@@ -104,7 +105,7 @@ struct gw_graph {
     GW_ARRAY(gw_temporary) temporaries;
     GW_ARRAY(gw_codec) codings;
     GW_ARRAY(gw_kernel_info) kernels;
-    GW_ARRAY(int32_t) built_ins; /* the ids of the kernels that are not the caller's */
+    gw_map built_ins; /* the ids of built-in kernels, by the hash of their parameters */
     GW_ARRAY(gw_port_info) ports;
     GW_ARRAY(gw_node) nodes;
     GW_ARRAY(gw_operand) operands;
@@ -154,6 +155,8 @@ gw_text gw_graph_tile_name(const gw_graph *graph, gw_ref ref);
 
 /* The name of its kernel or port, or "transfer". */
 const char *gw_graph_node_name(const gw_graph *graph, const gw_node *node);
+
+const char *gw_op_name(gw_op op);
 
 static inline const gw_operand *gw_graph_operands(const gw_graph *graph, const gw_node *node)
 {

@@ -6,7 +6,6 @@
 #define GW_GRAPHS_PLACES_H
 
 #include "graphs/graph.h"
-#include "graphs/map.h"
 
 /* Place 0 stands for any tile that no node touches. */
 typedef struct gw_places {

@@ -3,6 +3,7 @@
 #include "base/hash.h"
 #include "graphs/graph.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdio.h>
 
@@ -14,6 +15,13 @@ static const char *const role_names[] = {
     [GW_ROLE_ENCODE] = "encode", [GW_ROLE_DECODE] = "decode", [GW_ROLE_ACCUMULATE] = "accumulate",
 };
 
+const char *gw_op_name(gw_op op)
+{
+    static const char *const names[] = {
+        [GW_OP_SUM] = "sum", [GW_OP_MAX] = "max", [GW_OP_MIN] = "min"};
+    return names[op];
+}
+
 static bool same_kernel(const gw_kernel_info *a, const gw_kernel_info *b)
 {
     return a->role == b->role && a->priority == b->priority && a->op == b->op &&
@@ -23,20 +31,24 @@ static bool same_kernel(const gw_kernel_info *a, const gw_kernel_info *b)
 /* The id of the built-in kernel with these parameters, which is added at its first use. */
 static int32_t intern(gw_graph *graph, gw_kernel_info *kernel)
 {
-    for (size_t i = graph->built_ins.count; i-- > 0;)
-        if (same_kernel(kernel, &graph->kernels.at[graph->built_ins.at[i] - 1]))
-            return graph->built_ins.at[i];
+    const double fields[] = {kernel->role,      kernel->op,       kernel->divisor,
+                             kernel->coding.id, kernel->priority, kernel->stream};
+    const uint64_t key = gw_hash(0, fields, sizeof fields);
+    uint32_t *id = gw_map_at(&graph->built_ins, key);
+
+    if (id != NULL && *id != 0 && same_kernel(kernel, &graph->kernels.at[*id - 1]))
+        return (int32_t)*id;
 
     snprintf(kernel->name, sizeof kernel->name, "%s", role_names[kernel->role]);
     if (kernel->coding.id != 0)
         kernel->codec = graph->codings.at[kernel->coding.id - 1];
-    if (!gw_array_push(&graph->kernels, *kernel) ||
-        !gw_array_push(&graph->built_ins, (int32_t)graph->kernels.count))
+    if (id == NULL || !gw_array_push(&graph->kernels, *kernel)) {
         gw_graph_accept(graph, gw_fail_memory("the graph's kernels"));
-
-    const double fields[] = {kernel->role, kernel->op, kernel->divisor, kernel->coding.id};
-    graph->hash = gw_hash(graph->hash, fields, sizeof fields);
-    return (int32_t)graph->kernels.count;
+        return 0;
+    }
+    graph->hash = gw_hash_number(graph->hash, key);
+    *id = (uint32_t)graph->kernels.count;
+    return (int32_t)*id;
 }
 
 static void append_built_in(gw_graph *graph, gw_kernel_info kernel, const gw_operand *operands,
@@ -94,9 +106,15 @@ void gw_graph_transfer(gw_graph *graph, gw_ref dst, gw_ref src)
 
 gw_ref gw_graph_send(gw_graph *graph, int rank, gw_ref src)
 {
+    if (gw_graph_ok(graph) && !gw_graph_has_tile(graph, src))
+        gw_graph_reject(graph, "transfer", "its source, %s, does not exist",
+                        gw_graph_tile_name(graph, src).chars);
+    if (gw_graph_ok(graph) && (rank < 0 || rank >= graph->ranks))
+        gw_graph_reject(graph, "transfer", "it goes to rank %d of %d", rank, graph->ranks);
+
     const gw_ref dst = gw_graph_temporary_like(graph, rank, src);
     gw_graph_transfer(graph, dst, src);
-    return dst;
+    return gw_graph_ok(graph) ? dst : gw_no_tile();
 }
 
 void gw_graph_reduce(gw_graph *graph, gw_op op, gw_ref dst, gw_ref a, gw_ref b)
@@ -122,6 +140,9 @@ void gw_graph_divide(gw_graph *graph, gw_ref tile, double divisor)
         return;
     if (!isfinite(divisor) || divisor == 0)
         gw_graph_reject(graph, "divide", "the divisor is zero or not finite");
+    else if (gw_graph_tile_info(graph, tile).type != GW_F64 &&
+             (fabs(divisor) < FLT_MIN || fabs(divisor) > FLT_MAX))
+        gw_graph_reject(graph, "divide", "the divisor is out of the range of a float");
     else if (divisor != 1)
         append_built_in(graph, kernel, &operand, 1);
 }
@@ -183,7 +204,7 @@ gw_ref gw_graph_encode(gw_graph *graph, gw_coding coding, gw_ref src, gw_ref res
                                    .coding = coding};
     operands[0].tile = gw_graph_temporary(graph, src.rank, code.type, code.count);
     append_built_in(graph, kernel, operands, count);
-    return operands[0].tile;
+    return gw_graph_ok(graph) ? operands[0].tile : gw_no_tile();
 }
 
 /* Declares a node that reads a code, its last operand. */

@@ -1,12 +1,16 @@
 /*
- * Declare an exchange as a graph. Needs no MPI; <gradweave/plan.h> runs the result.
+ * Declare an exchange as a graph. Needs no MPI. <gradweave/check.h> checks and draws the result,
+ * and <gradweave/plan.h> runs it.
  *
  * One sequential program describes all ranks, and every rank declares the same one. A step gives
  * the result of running the nodes in the order of their declaration; nodes that share no tile,
- * or only read it, run at the same time.
+ * or only read it, may run at the same time.
  *
  * A graph keeps its first error and ignores every later call, so a builder checks
  * gw_graph_status() once, at its end. One thread at a time may use a graph.
+ *
+ * Names serve errors and drawings, which show their first 63 bytes. Names, option strings and
+ * arrays are copied, so they need not outlive the call.
  */
 #ifndef GRADWEAVE_GRAPH_H
 #define GRADWEAVE_GRAPH_H
@@ -17,12 +21,13 @@
 extern "C" {
 #endif
 
-/** Limits. A graph that passes one is refused at that call. */
+/* Limits. A graph that passes one is refused at that call. A later release may raise them. */
+
 #define GW_MAX_RANKS (1 << 20)
-#define GW_MAX_NODES (1 << 24)
-#define GW_MAX_TILES (1 << 24)
-#define GW_MAX_OPERANDS (1 << 12)
-#define GW_MAX_TILE_BYTES (1 << 30)
+#define GW_MAX_NODES (1 << 24)      /**< Over all ranks. */
+#define GW_MAX_TILES (1 << 24)      /**< Temporaries, plus each buffer's tiles counted once. */
+#define GW_MAX_OPERANDS (1 << 12)   /**< Of one node. */
+#define GW_MAX_TILE_BYTES (1 << 30) /**< A buffer of many tiles may be larger. */
 
 typedef struct gw_graph gw_graph;
 
@@ -60,7 +65,7 @@ typedef enum gw_storage {
 typedef enum gw_access {
     GW_READ = 1,
     GW_WRITE = 2, /**< Overwrites the whole tile. */
-    GW_UPDATE = 3
+    GW_UPDATE = 3 /**< Reads and writes it. */
 } gw_access;
 
 /** NaN propagates through all of them. */
@@ -86,6 +91,7 @@ GW_API void gw_graph_destroy(gw_graph *graph);
 /** The first error, whose text this puts back in gw_last_error(). */
 GW_API gw_status gw_graph_status(const gw_graph *graph);
 
+/** 0 if @p graph is NULL. */
 GW_API int gw_graph_ranks(const gw_graph *graph);
 
 /* Buffers. Each exists on every rank, but a rank stores only the tiles that it touches. */
@@ -102,7 +108,7 @@ GW_API gw_buffer gw_graph_buffer_tiled(gw_graph *graph, const char *name, gw_sto
 GW_API gw_buffer gw_graph_buffer_like(gw_graph *graph, const char *name, gw_storage storage,
                                       gw_buffer model);
 
-/** How many tiles @p buffer has. */
+/** How many tiles @p buffer has; 0 if there is no such buffer. */
 GW_API int gw_graph_tiles(const gw_graph *graph, gw_buffer buffer);
 
 /** A scratch tile on one rank. Declare them freely: a plan reuses the memory of dead ones. */
@@ -130,9 +136,12 @@ static inline gw_ref gw_no_tile(void)
     return ref;
 }
 
-/* Built-in nodes. The tiles of a compute node are on one rank, and may coincide. */
+/*
+ * Built-in nodes. A node's tiles of values have one type and one length, and may coincide. Except
+ * in a transfer, they are on one rank, and are neither messages nor of type GW_BYTE.
+ */
 
-/** dst = src, between two ranks or within one. */
+/** dst = src, between two ranks or within one. From a tile to itself, it adds no node. */
 GW_API void gw_graph_transfer(gw_graph *graph, gw_ref dst, gw_ref src);
 
 /** Transfer @p src into a new temporary on @p rank, and return that. */
@@ -141,7 +150,10 @@ GW_API gw_ref gw_graph_send(gw_graph *graph, int rank, gw_ref src);
 /** dst = a op b. */
 GW_API void gw_graph_reduce(gw_graph *graph, gw_op op, gw_ref dst, gw_ref a, gw_ref b);
 
-/** tile /= divisor. Free of cost when declared right after the node that sums into @p tile. */
+/**
+ * tile /= divisor, which must be finite and not zero; 1 adds no node. Declared right after the node
+ * that sums into @p tile, it shares that node's pass over memory.
+ */
 GW_API void gw_graph_divide(gw_graph *graph, gw_ref tile, double divisor);
 
 /** A codec for values of @p type, from options such as "codec=4bit, block=512". */
@@ -149,11 +161,13 @@ GW_API gw_coding gw_graph_coding(gw_graph *graph, gw_dtype type, const char *opt
 
 /**
  * Encode @p src plus @p residual into a new temporary, which is returned, and leave in
- * @p residual what the code lost. With gw_no_tile() there is no error feedback.
+ * @p residual what the code lost. The code is a tile of GW_BYTE.
+ *
+ * @param residual  Usually a GW_STATE tile; not @p src. gw_no_tile() means no error feedback.
  */
 GW_API gw_ref gw_graph_encode(gw_graph *graph, gw_coding coding, gw_ref src, gw_ref residual);
 
-/** dst = the decoding of @p code. */
+/** dst = the decoding of @p code, which @p coding made from as many values. */
 GW_API void gw_graph_decode(gw_graph *graph, gw_coding coding, gw_ref dst, gw_ref code);
 
 /** dst = base + the decoding of @p code. */
@@ -162,7 +176,7 @@ GW_API void gw_graph_accumulate(gw_graph *graph, gw_coding coding, gw_ref dst, g
 
 /* The caller's kernels and ports */
 
-/** One run of a kernel. */
+/** One run of a kernel. It and its operands' addresses hold until the kernel returns. */
 typedef struct gw_call gw_call;
 
 /**
@@ -175,13 +189,17 @@ typedef int (*gw_kernel_fn)(gw_call *call, void *context);
 GW_API gw_kernel gw_graph_kernel(gw_graph *graph, const char *name, gw_kernel_fn function,
                                  void *context);
 
-/** Run @p kernel on the rank of its operands. It reads @p argument with gw_call_argument(). */
+/**
+ * Run @p kernel on the rank of its operands, of which there is at least one. It reads @p argument
+ * with gw_call_argument(). Operands that name one tile get one address.
+ */
 GW_API void gw_graph_compute(gw_graph *graph, gw_kernel kernel, int64_t argument,
                              const gw_operand *operands, int count);
 
 /**
  * A hand-off: at this point of every step, the caller on the operands' rank borrows them.
- * Later nodes that conflict with them wait for gw_plan_release().
+ * They are tiles of GW_CALLER buffers. Later nodes that conflict with them wait for
+ * gw_plan_release().
  */
 GW_API gw_port gw_graph_port(gw_graph *graph, const char *name, const gw_operand *operands,
                              int count);
@@ -210,10 +228,13 @@ GW_API void *gw_call_data(const gw_call *call, int operand);
 /** How many values it has. A message that is being overwritten starts at its capacity. */
 GW_API size_t gw_call_count(const gw_call *call, int operand);
 
-/** Set the length of a message that the node writes. */
+/** Set the length of a message that the node writes. Fails past its capacity. */
 GW_API gw_status gw_call_resize(gw_call *call, int operand, size_t count);
 
+/** The node's argument to gw_graph_compute(). */
 GW_API int64_t gw_call_argument(const gw_call *call);
+
+/** The rank on which the kernel runs. */
 GW_API int gw_call_rank(const gw_call *call);
 
 /** The number of the step, from 0. */
