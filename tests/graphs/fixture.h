@@ -42,20 +42,31 @@ static inline void open_graph(int ranks, int tiles)
     open_graph_for(GW_ALL_RANKS, ranks, tiles);
 }
 
+/* Hosts of up to three ranks, the same on every machine. Reading one is slow, so it is kept. */
+static inline const gw_topology *topology_of(int ranks)
+{
+    static gw_topology *last;
+    gw_text options = {0};
+
+    if (last != NULL && last->ranks == ranks)
+        return last;
+    gw_topology_destroy(last);
+    gw_text_add(&options, "topology=pu:3, hosts=%d", (ranks + 2) / 3);
+    assert_ok(gw_topology_create(ranks, options.chars, &last));
+    return last;
+}
+
 /* Replaces `f` with the library's own allreduce of floats. */
 static inline gw_status open_allreduce(int ranks, size_t count, const char *options)
 {
     gw_options parsed = gw_options_default();
     gw_allreduce_buffers buffers = {0};
-    gw_topology *topology;
 
     close_graph(NULL);
-    snprintf(parsed.topology, sizeof parsed.topology, "pu:4"); /* the same on every machine */
-    assert_ok(gw_options_parse(&parsed, options, GW_SCOPE_ALLREDUCE | GW_SCOPE_TOPOLOGY));
+    assert_ok(gw_options_parse(&parsed, options, GW_SCOPE_ALLREDUCE));
     assert_ok(gw_graph_create(ranks, &f.g));
-    assert_ok(gw_topology_plan(ranks, &parsed, &topology));
-    const gw_status status = gw_build_allreduce(f.g, topology, count, GW_F32, &parsed, &buffers);
-    gw_topology_destroy(topology);
+    const gw_status status =
+        gw_build_allreduce(f.g, topology_of(ranks), count, GW_F32, &parsed, &buffers);
     f.in = buffers.in;
     f.out = buffers.out;
     return status;
