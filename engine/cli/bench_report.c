@@ -146,8 +146,9 @@ static void print_verdict(const cli_sweep *sweep, const verdict *v)
             gw_text_add(&losses, "%s%s", lost++ > 0 ? ", " : "",
                         cli_bytes((double)bytes_of(sweep, size)).chars);
 
+    const bool mixed = lost > 0 && lost < sweep->counts.count;
     printf("%s %s %s at %s", codec_name(v->codec), lost > 0 ? "loses to" : "wins against",
-           rival_name(v), lost % sweep->counts.count == 0 ? "every size tried" : losses.chars);
+           rival_name(v), mixed ? losses.chars : "every size tried");
     if (lost > 0 && v->wins_from < sweep->counts.count)
         printf(" and wins from %s", cli_bytes((double)bytes_of(sweep, v->wins_from)).chars);
     puts(".");

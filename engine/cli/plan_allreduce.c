@@ -34,7 +34,8 @@ typedef struct plan {
     traffic total, between_hosts;
     traffic busiest; /* the most that one rank sends */
     int busiest_rank;
-    size_t state_bytes, scratch_bytes; /* of the lowered rank that needs the most */
+    size_t memory;    /* of the lowered rank that needs the most */
+    size_t residuals; /* a part of that */
 } plan;
 
 static gw_status make_topology(const cli_arguments *arguments, gw_topology **topology)
@@ -123,10 +124,9 @@ static gw_status lower(plan *p, int rank)
     const gw_status status =
         gw_program_make(p->graph, rank, GW_MAX((int)p->topology->cores, 1), &program);
 
-    if (status == GW_OK &&
-        program.state_bytes + program.scratch_bytes > p->state_bytes + p->scratch_bytes) {
-        p->state_bytes = program.state_bytes;
-        p->scratch_bytes = program.scratch_bytes;
+    if (status == GW_OK && program.state_bytes + program.scratch_bytes > p->memory) {
+        p->memory = program.state_bytes + program.scratch_bytes;
+        p->residuals = program.state_bytes;
     }
     gw_program_free(&program);
     return status;
@@ -153,7 +153,7 @@ static void print_traffic(const char *label, traffic t)
 static void print_prose(const plan *p)
 {
     const double bytes = (double)(p->count * gw_dtype_size(p->type));
-    const double memory = (double)(p->state_bytes + p->scratch_bytes);
+    const double memory = (double)p->memory;
 
     printf("Allreduce of %zu %s (%s) by %s.\n\n", p->count, gw_dtype_name(p->type),
            cli_bytes(bytes).chars, cli_job_size(p->topology).chars);
@@ -167,8 +167,8 @@ static void print_prose(const plan *p)
     printf("memory of a rank %s", cli_bytes(memory).chars);
     if (p->count > 0)
         printf(", %.2fx the tensor", memory / bytes);
-    printf(": %s of residuals, %s of scratch\n", cli_bytes((double)p->state_bytes).chars,
-           cli_bytes((double)p->scratch_bytes).chars);
+    printf(": %s of residuals, %s of scratch\n", cli_bytes((double)p->residuals).chars,
+           cli_bytes(memory - (double)p->residuals).chars);
     printf("predicted time   %s (by a model; not measured)\n",
            cli_seconds(p->choice.seconds).chars);
 }
@@ -186,8 +186,8 @@ static json_t *plan_json(const plan *p)
         gw_options_choice("codec", (int)p->options.codec), "algo", p->choice.algo, "chunk",
         (json_int_t)p->choice.chunk, "nodes", (json_int_t)p->graph->nodes.count, "total",
         traffic_json(p->total), "between_hosts", traffic_json(p->between_hosts), "per_rank",
-        traffic_json(p->busiest), "memory_bytes", (json_int_t)(p->state_bytes + p->scratch_bytes),
-        "predicted_seconds", p->choice.seconds);
+        traffic_json(p->busiest), "memory_bytes", (json_int_t)p->memory, "predicted_seconds",
+        p->choice.seconds);
 }
 
 static gw_status report(plan *p, bool json)
