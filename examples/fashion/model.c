@@ -11,17 +11,13 @@
 
 static const int widths[LAYERS + 1] = {PIXELS, HIDDEN, HIDDEN, CLASSES};
 
-static size_t weights_at(int layer)
-{
-    size_t offset = 0;
-    for (int before = 0; before < layer; before++)
-        offset += (size_t)(widths[before] + 1) * widths[before + 1];
-    return offset;
-}
+/* Where each layer's parameters start. */
+static const int starts[LAYERS + 1] = {0, (PIXELS + 1) * HIDDEN,
+                                       PARAMETERS - (HIDDEN + 1) * CLASSES, PARAMETERS};
 
-static size_t biases_at(int layer)
+static int biases_at(int layer)
 {
-    return weights_at(layer + 1) - widths[layer + 1];
+    return starts[layer + 1] - widths[layer + 1];
 }
 
 model *model_create(random_stream *random)
@@ -32,7 +28,7 @@ model *model_create(random_stream *random)
 
     for (int layer = 0; layer < LAYERS; layer++) {
         const double bound = 1 / sqrt(widths[layer]);
-        for (size_t i = weights_at(layer), end = weights_at(layer + 1); i < end; i++)
+        for (int i = starts[layer]; i < starts[layer + 1]; i++)
             net->weights[i] = (float)(bound * (2 * random_uniform(random) - 1));
     }
     return net;
@@ -52,7 +48,7 @@ static void forward(model *net, int layer)
     for (size_t row = 0; row < BATCH; row++)
         memcpy(sums + row * out, net->weights + biases_at(layer), out * sizeof *sums);
     cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, BATCH, out, in, 1, net->values[layer], in,
-                net->weights + weights_at(layer), in, 1, sums, out);
+                net->weights + starts[layer], in, 1, sums, out);
     if (layer < LAYERS - 1)
         for (int i = 0; i < BATCH * out; i++)
             sums[i] = sums[i] < 0 ? 0 : sums[i];
@@ -65,7 +61,7 @@ static void backward(model *net, int layer)
     float *biases = net->gradient + biases_at(layer), *earlier = net->errors[layer];
 
     cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, out, in, BATCH, 1, errors, out, inputs, in,
-                0, net->gradient + weights_at(layer), in);
+                0, net->gradient + starts[layer], in);
     memset(biases, 0, out * sizeof *biases);
     for (size_t row = 0; row < BATCH; row++)
         cblas_saxpy(out, 1, errors + row * out, 1, biases, 1);
@@ -73,7 +69,7 @@ static void backward(model *net, int layer)
         return;
 
     cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, BATCH, in, out, 1, errors, out,
-                net->weights + weights_at(layer), in, 0, earlier, in);
+                net->weights + starts[layer], in, 0, earlier, in);
     for (int i = 0; i < BATCH * in; i++)
         earlier[i] = inputs[i] > 0 ? earlier[i] : 0;
 }

@@ -4,6 +4,10 @@ if(GRADWEAVE_SANITIZE OR IS_ABSOLUTE "${CMAKE_INSTALL_LIBDIR}")
   return()
 endif()
 
+# Never built: it gives the linter the flags for the consumer's files.
+add_library(consumer_flags OBJECT EXCLUDE_FROM_ALL consumer/sum.c)
+target_link_libraries(consumer_flags PRIVATE gradweave::gradweave)
+
 set(step ${CMAKE_CURRENT_SOURCE_DIR}/step)
 set(outside ${CMAKE_CURRENT_BINARY_DIR}/outside)
 
