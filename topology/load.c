@@ -40,14 +40,13 @@ static bool lacks(const char *tag, const char *set, const char *complete_set)
 
 /*
  * hwloc trusts its XML. It crashes on mistakes that editing a file easily makes: a root that is
- * no machine, a machine with no PU, and a set without its complete_ twin.
+ * no machine, and a set without its complete_ twin.
  */
 static bool is_safe_to_load(const char *path)
 {
     FILE *file = fopen(path, "re");
     bool sound = file != NULL;
     bool has_root = false;
-    bool has_pu = false;
     char *tag = NULL;
     size_t size = 0;
 
@@ -58,12 +57,11 @@ static bool is_safe_to_load(const char *path)
                 !lacks(tag, "cpuset", "complete_cpuset") &&
                 !lacks(tag, "nodeset", "complete_nodeset");
         has_root = true;
-        has_pu |= strstr(tag, "type=\"PU\"") != NULL;
     }
     free(tag);
     if (file != NULL)
         fclose(file);
-    return sound && has_pu;
+    return sound;
 }
 
 static gw_status load_file(hwloc_topology_t topology, const char *path)
@@ -77,7 +75,7 @@ static gw_status load_file(hwloc_topology_t topology, const char *path)
     if (!S_ISREG(file.st_mode))
         return gw_fail(GW_ERR_OPTION, "topology \"%s\" is not a regular file", path);
     if (!is_safe_to_load(path) || hwloc_topology_set_xml(topology, path) != 0 ||
-        hwloc_topology_load(topology) != 0)
+        hwloc_topology_load(topology) != 0 || hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_PU) < 1)
         return gw_fail(GW_ERR_OPTION,
                        "topology file \"%s\" is not valid hwloc XML; `lstopo FILE.xml` writes one",
                        path);
