@@ -78,9 +78,11 @@ static bool list_jobs(drawing *d)
     return ok;
 }
 
-/* Labels are HTML, in which only these characters mean anything. */
+/* Labels are HTML, in which Graphviz refuses an empty element and still reads backslashes. */
 static void put_name(FILE *file, const char *name)
 {
+    if (*name == '\0')
+        fputc(' ', file);
     for (const unsigned char *c = (const unsigned char *)name; *c != '\0'; c++) {
         if (*c == '\\')
             fputs("\\\\", file);

@@ -75,6 +75,10 @@ static void names_are_escaped(void **state)
     compute("<b>&\"", gw_read(gw_tile(odd, 0, 0)));
     draw();
     assert_int_equal(occurrences("<b>&#60;b&#62;&#38;&#34;</b><br/>a\\\\N &#93;[0]"), 1);
+
+    compute("", gw_read(in(0)));
+    draw();
+    assert_int_equal(occurrences("<b> </b>"), 1);
 }
 
 static void a_failed_write_is_reported(void **state)
