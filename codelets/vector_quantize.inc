@@ -2,7 +2,7 @@
  * The encoder; a part of vector.inc.
  *
  * Memory is read once and written once. A first pass over a block measures it; a second, served
- * by the cache, packs the levels and writes the residual, while the next block is prefetched.
+ * by the cache, packs the levels and writes the residual.
  * `bits`, `rule` and whether there is a residual are constants in each inlined copy.
  */
 
@@ -23,15 +23,14 @@ INLINE real T(value_at)(T(source) s, size_t i)
     return s.feedback ? s.in[i] + s.residual[i] : s.in[i];
 }
 
-INLINE void T(prefetch_group)(T(source) s, size_t i)
+/* Asks for a line about two blocks ahead. Each pass asks for half, so memory never rests. */
+INLINE void T(prefetch)(T(source) s, size_t i)
 {
     /* Integers, since this runs past the end of the last block. */
-    UNROLLED
-    for (size_t at = i * sizeof(real); at < (i + GROUP) * sizeof(real); at += 64) {
-        __builtin_prefetch((const void *)((uintptr_t)s.in + at));
-        if (s.feedback)
-            __builtin_prefetch((const void *)((uintptr_t)s.residual + at));
-    }
+    const uintptr_t ahead = 8192 + i / 2 * sizeof(real);
+    __builtin_prefetch((const void *)((uintptr_t)s.in + ahead), 0, 2);
+    if (s.feedback)
+        __builtin_prefetch((const void *)((uintptr_t)s.residual + ahead), 0, 2);
 }
 
 INLINE real T(fold_vectors)(const vec sums[SUM_VECTORS])
@@ -66,6 +65,7 @@ INLINE T(sums) T(measure)(T(source) s, block_rule rule)
     mask below = {0};
 
     for (size_t i = 0; i < whole; i += SUM_LANES) {
+        T(prefetch)(s, i);
         UNROLLED
         for (size_t k = 0; k < SUM_VECTORS; k++) {
             const vec v = T(vector_at)(s, i + k * LANES);
@@ -112,7 +112,8 @@ INLINE void T(put_levels)(T(source) s, int bits, T(grid) grid, uint8_t *levels, 
 
     for (size_t i = 0; i < whole; i += GROUP) {
         level_vec group[GROUP_VECTORS];
-        T(prefetch_group)(s, i + s.n);
+        for (size_t k = 0; k < GROUP; k += SUM_LANES)
+            T(prefetch)(s, s.n + i + k);
         UNROLLED
         for (size_t k = 0; k < GROUP_VECTORS; k++) {
             const vec v = T(vector_at)(s, i + k * LANES);
