@@ -29,9 +29,9 @@ static const double FRAMING = 1.012; /* headers and acknowledgements on a link *
 
 /* A chunk and its residual should fit a core's cache. */
 static const size_t CACHED_CHUNK = (size_t)1 << 20;
-/* A longer message delays the handshakes of those that travel the other way. */
+/* A longer message delays the handshakes of those going the other way; an eager one has none. */
 static const double LONGEST_MESSAGE_SECONDS = 200e-6;
-static const double SAFE_MESSAGE_BYTES = 256 << 10;
+static const double EAGER_MESSAGE_BYTES = 63 << 10;
 
 enum {
     /* Beyond so many hops, the stripes that were walked stand for the rest. */
@@ -210,7 +210,7 @@ size_t gw_cost_largest_chunk(const gw_topology *topology, const gw_collective *c
     if (topology->hosts == 1)
         return CACHED_CHUNK;
 
-    double bytes = fmax(topology->link_rate * LONGEST_MESSAGE_SECONDS, SAFE_MESSAGE_BYTES);
+    double bytes = fmax(topology->link_rate * LONGEST_MESSAGE_SECONDS, EAGER_MESSAGE_BYTES);
     if (options->codec != GW_CODEC_NONE) {
         const gw_codec codec = gw_codec_make(options, c->type);
         bytes *= (double)(options->block * gw_dtype_size(c->type)) /

@@ -6,7 +6,7 @@
 #include <math.h>
 
 enum {
-    SMALLEST_CHUNK = 32 << 10,
+    SMALLEST_CHUNK = 30 << 10, /* twice this is just under the eager limit of MPI over TCP */
     LARGEST_CHUNK = 1 << 28,
     /* Up to here the striped exchange's direct messages are few, so nothing codes more often. */
     FEW_RANKS = 8
