@@ -48,7 +48,7 @@ gw_status gw_barrier(gw_engine *engine, const char *options)
 
     const gw_motion motion = gw_motion_make("gw_barrier", NULL);
     gw_options parsed = gw_engine_defaults(engine);
-    status = gw_options_parse(&parsed, options, GW_SCOPE_PLAN);
+    status = gw_options_parse(&parsed, options, GW_SCOPE_BARRIER);
     return gw_vote(engine->team, status, &motion, parsed.timeout, NULL);
 }
 

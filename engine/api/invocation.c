@@ -10,8 +10,7 @@
 
 enum {
     UNNAMED_PLANS_KEPT = 32,
-    COUNTS_SHOWN = 8,
-    GW_SCOPE_MOVE = GW_SCOPE_ALLREDUCE
+    COUNTS_SHOWN = 8
 };
 
 static const char *const call_names[] = {
@@ -102,7 +101,7 @@ static gw_status read_afresh(gw_invocation *call, gw_reading *reading)
 {
     gw_collective *c = &call->c;
     const gw_team *team = call->engine->team;
-    const gw_scope scope = gw_collective_reduces(c) ? GW_SCOPE_ALLREDUCE : (gw_scope)GW_SCOPE_MOVE;
+    const gw_scope scope = gw_collective_reduces(c) ? GW_SCOPE_ALLREDUCE : GW_SCOPE_MOVE;
     gw_text lines = {0};
 
     reading->fresh = gw_motion_make(call_names[c->kind], call->name);

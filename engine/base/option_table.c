@@ -8,30 +8,38 @@
     }
 
 enum {
-    CODED = GW_SCOPE_ALLREDUCE | GW_SCOPE_CODING,
+    REDUCED = GW_SCOPE_ALLREDUCE | GW_SCOPE_SYNC | GW_SCOPE_TENSOR,
+    MOVED = REDUCED | GW_SCOPE_MOVE,
+    CODED = REDUCED | GW_SCOPE_CODING,
+    AWAITED = GW_SCOPE_ENGINE | GW_SCOPE_ALLREDUCE | GW_SCOPE_MOVE | GW_SCOPE_BARRIER |
+              GW_SCOPE_SYNC | GW_SCOPE_PLAN,
     PLACED = GW_SCOPE_ENGINE | GW_SCOPE_TOPOLOGY
 };
 
 /* Choices stand in the order of their enumerators in options.h. */
 const gw_option gw_option_table[] = {
-    {CHOICE(op, "sum", "mean", "max", "min"), .scopes = GW_SCOPE_ALLREDUCE},
-    {CHOICE(algo, "auto", "striped", "ring", "tree", "halving", "hierarchical"),
-     .scopes = GW_SCOPE_ALLREDUCE},
+    {CHOICE(op, "sum", "mean", "max", "min"), .scopes = REDUCED},
+    {CHOICE(algo, "auto", "striped", "ring", "tree", "halving", "hierarchical"), .scopes = MOVED},
     {CHOICE(codec, "none", "1bit", "2bit", "4bit", "8bit", "16bit", "32bit"), .scopes = CODED},
     {FIELD(block), .scopes = CODED, .kind = GW_OPTION_WHOLE, .least = 1, .most = 0x1p24,
      .expected = "a whole number from 1 to 16777216"},
     {CHOICE(threshold, "zero", "mean"), .scopes = CODED},
     {FIELD(range), .scopes = CODED, .kind = GW_OPTION_REAL, .least = 1e-3, .most = 1e3,
      .expected = "a number from 0.001 to 1000", .automatic = true},
-    {FIELD(self), .scopes = GW_SCOPE_ALLREDUCE, .kind = GW_OPTION_SWITCH},
-    {FIELD(chunk), .scopes = GW_SCOPE_ALLREDUCE, .kind = GW_OPTION_WHOLE, .dimension = GW_BYTES,
-     .least = 1, .most = 0x1p28, .expected = "a size from 1B to 256MiB", .automatic = true},
-    {CHOICE(relay, "auto", "on", "off"), .scopes = GW_SCOPE_ALLREDUCE},
+    {FIELD(self), .scopes = REDUCED, .kind = GW_OPTION_SWITCH},
+    {FIELD(chunk), .scopes = MOVED, .kind = GW_OPTION_WHOLE, .dimension = GW_BYTES, .least = 1,
+     .most = 0x1p28, .expected = "a size from 1B to 256MiB", .automatic = true},
+    {CHOICE(relay, "auto", "on", "off"), .scopes = MOVED},
+    {FIELD(bucket), .scopes = GW_SCOPE_SYNC, .kind = GW_OPTION_WHOLE, .dimension = GW_BYTES,
+     .least = 1, .most = 0x1p40, .expected = "a size from 1B to 1TiB"},
+    {FIELD(staleness), .scopes = GW_SCOPE_SYNC, .kind = GW_OPTION_WHOLE, .least = 0, .most = 255,
+     .expected = "a whole number from 0 to 255"},
+    {CHOICE(lag, "fixed", "bounded"), .scopes = GW_SCOPE_SYNC},
+    {CHOICE(nonfinite, "propagate", "skip"), .scopes = GW_SCOPE_SYNC},
     {FIELD(depth), .scopes = GW_SCOPE_PLAN, .kind = GW_OPTION_WHOLE, .least = 1, .most = 1024,
      .expected = "a whole number from 1 to 1024"},
-    {FIELD(timeout), .scopes = GW_SCOPE_ENGINE | GW_SCOPE_ALLREDUCE | GW_SCOPE_PLAN,
-     .kind = GW_OPTION_REAL, .dimension = GW_SECONDS, .least = 1e-3, .most = 1e9,
-     .expected = "a time of at least 1ms, such as 30s", .local = true},
+    {FIELD(timeout), .scopes = AWAITED, .kind = GW_OPTION_REAL, .dimension = GW_SECONDS,
+     .least = 1e-3, .most = 1e9, .expected = "a time of at least 1ms, such as 30s", .local = true},
     {FIELD(topology), .scopes = PLACED, .kind = GW_OPTION_TEXT, .local = true},
     {FIELD(hosts), .scopes = PLACED, .kind = GW_OPTION_WHOLE, .least = 1, .most = 0x1p20,
      .expected = "a whole number from 1 to 1048576", .automatic = true},
@@ -45,5 +53,5 @@ const gw_option gw_option_table[] = {
 
 gw_options gw_options_default(void)
 {
-    return (gw_options){.block = 1024, .depth = 1, .timeout = 600};
+    return (gw_options){.block = 1024, .bucket = 1 << 20, .depth = 1, .timeout = 600};
 }

@@ -91,15 +91,26 @@ static gw_status unknown_key(const char *key)
     return gw_fail(GW_ERR_OPTION, "unknown option \"%.64s\"; the nearest is \"%s\"", key, nearest);
 }
 
+/* The first of `scopes`, in words. */
 static const char *scope_name(unsigned scopes)
 {
-    if (scopes & GW_SCOPE_ALLREDUCE)
-        return "an allreduce";
-    if (scopes & GW_SCOPE_ENGINE)
-        return "an engine";
-    if (scopes & GW_SCOPE_TOPOLOGY)
-        return "a topology";
-    return scopes & GW_SCOPE_CODING ? "a coding" : "a plan";
+    static const struct {
+        gw_scope scope;
+        const char *name;
+    } names[] = {
+        {GW_SCOPE_ALLREDUCE, "an allreduce"},
+        {GW_SCOPE_ENGINE, "an engine"},
+        {GW_SCOPE_SYNC, "a sync"},
+        {GW_SCOPE_TENSOR, "a tensor"},
+        {GW_SCOPE_TOPOLOGY, "a topology"},
+        {GW_SCOPE_CODING, "a coding"},
+        {GW_SCOPE_PLAN, "a plan"},
+        {GW_SCOPE_BARRIER, "a barrier"},
+    };
+    for (size_t i = 0; i < GW_LENGTH(names); i++)
+        if (scopes & names[i].scope)
+            return names[i].name;
+    return "a collective that only moves data";
 }
 
 /* Values */

@@ -10,7 +10,11 @@ typedef enum gw_scope {
     GW_SCOPE_ALLREDUCE = 2,
     GW_SCOPE_CODING = 4,
     GW_SCOPE_PLAN = 8,
-    GW_SCOPE_TOPOLOGY = 16
+    GW_SCOPE_TOPOLOGY = 16,
+    GW_SCOPE_MOVE = 32, /* a broadcast, gather or allgather */
+    GW_SCOPE_BARRIER = 64,
+    GW_SCOPE_SYNC = 128,
+    GW_SCOPE_TENSOR = 256
 } gw_scope;
 
 typedef enum gw_reduction {
@@ -50,6 +54,16 @@ typedef enum gw_threshold {
     GW_THRESHOLD_MEAN
 } gw_threshold;
 
+typedef enum gw_lag {
+    GW_LAG_FIXED,
+    GW_LAG_BOUNDED
+} gw_lag;
+
+typedef enum gw_nonfinite {
+    GW_NONFINITE_PROPAGATE,
+    GW_NONFINITE_SKIP
+} gw_nonfinite;
+
 enum {
     GW_OPTION_TEXT_SIZE = 1024
 };
@@ -65,6 +79,10 @@ typedef struct gw_options {
     size_t block;
     double range;
     size_t chunk;
+    size_t bucket;
+    size_t staleness;
+    gw_lag lag;
+    gw_nonfinite nonfinite;
     size_t depth;
     double timeout;
     size_t threads;
