@@ -1,5 +1,7 @@
 foreach(name algorithms shapes choice parts)
   gw_test(collectives_${name} SOURCES ${name}.c LIBRARIES gw_test_simulation)
+  # These model thousands of machines, and hwloc would load its plugins anew for each.
+  set_tests_properties(collectives_${name} PROPERTIES ENVIRONMENT HWLOC_PLUGINS_PATH=)
 endforeach()
 
 # The interpreter is internal, so this program links the layers and not the shared library.

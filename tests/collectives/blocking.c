@@ -64,7 +64,7 @@ static void broadcast_copies_from_every_root(void **state)
 {
     for (size_t k = 0; k < LENGTH(ALGORITHMS); k++)
         for (int root = 0; root < world_size; root++)
-            check_broadcast(*state, 10 * UNIT, root, ALGORITHMS[k]);
+            check_broadcast(*state, (size_t)10 * UNIT, root, ALGORITHMS[k]);
     check_broadcast(*state, 0, 0, NULL);
     check_broadcast(*state, 1, world_size - 1, NULL);
 }
