@@ -32,6 +32,14 @@ static starpu_data_handle_t register_cell(const gw_cell *cell, void *address)
     return handle;
 }
 
+/* A handle follows its buffer. A new one would cost time, and in StarPU 1.3 a little memory. */
+static void point_at(starpu_data_handle_t handle, void *address)
+{
+    struct starpu_vector_interface *vector =
+        starpu_data_get_interface_on_node(handle, STARPU_MAIN_RAM);
+    vector->ptr = vector->dev_handle = (uintptr_t)address;
+}
+
 static void register_all(gw_plan *plan, gw_storage storage, void *arena,
                          starpu_data_handle_t *handles)
 {
@@ -79,6 +87,10 @@ gw_status gw_cells_allocate(gw_plan *plan)
 
 void gw_cells_free(gw_plan *plan)
 {
+    /* StarPU files a handle under the address that it was registered with. */
+    for (size_t i = 0; plan->registered != NULL && i < plan->program.cells.count; i++)
+        if (plan->registered[i] != NULL)
+            point_at(plan->handles[i], plan->registered[i]);
     unregister_all(plan, plan->handles);
     gw_team_dispose(plan->team, plan->state);
     for (size_t i = 0; i < plan->depth; i++) {
@@ -97,17 +109,14 @@ gw_status gw_cells_rebind(gw_plan *plan)
 
     for (uint32_t i = 0; status == GW_OK && i < plan->program.cells.count; i++) {
         const gw_cell *cell = &plan->program.cells.at[i];
-        if (cell->storage != GW_CALLER)
+        if (cell->storage != GW_CALLER || plan->binding.merged[i] != i)
             continue;
-        void *address = plan->binding.merged[i] == i
-                            ? gw_binding_address(&plan->program, &plan->binding, i, NULL, NULL)
-                            : NULL;
-        if (address == plan->registered[i])
-            continue;
-        if (plan->handles[i] != NULL)
-            starpu_data_unregister_no_coherency(plan->handles[i]);
-        plan->handles[i] = address != NULL ? register_cell(cell, address) : NULL;
-        plan->registered[i] = address;
+        void *address = gw_binding_address(&plan->program, &plan->binding, i, NULL, NULL);
+        if (plan->handles[i] == NULL) {
+            plan->handles[i] = register_cell(cell, address);
+            plan->registered[i] = address;
+        }
+        point_at(plan->handles[i], address);
     }
     return status;
 }

@@ -56,6 +56,9 @@ bool gw_environment_cover(char *const *settings, size_t count, bool (*hides)(con
 /* Someone has set a variable under the cover, which may also have freed the real list. */
 static void uncover_keeping_changes(void)
 {
+    /* A new name makes the C library move to a list of its own. */
+    setenv("GRADWEAVE_UNCOVERING", "", 1);
+    unsetenv("GRADWEAVE_UNCOVERING");
     for (size_t i = 0; i < cover.count; i++) {
         char name[LONGEST_NAME];
         snprintf(name, sizeof name, "%.*s", (int)strcspn(cover.settings[i], "="),
@@ -64,8 +67,6 @@ static void uncover_keeping_changes(void)
     }
     for (size_t i = 0; i < cover.hidden.count; i++)
         putenv(cover.hidden.at[i]);
-    if (environ == cover.shown.at)
-        memset(&cover.shown, 0, sizeof cover.shown); /* The list is the process's from now on. */
 }
 
 void gw_environment_uncover(void)

@@ -62,7 +62,7 @@ struct gw_plan {
 
     void *state;
     struct _starpu_data_state **handles; /* by cell; state and caller cells */
-    void **registered;                   /* by cell: the address that its handle has */
+    void **registered; /* by cell: the address that a caller cell's handle began with */
     uint64_t held_bytes;
     int first_tag, tags_per_step;
 
@@ -94,7 +94,7 @@ void gw_plan_free(gw_plan *plan);
 gw_status gw_cells_allocate(gw_plan *plan);
 void gw_cells_free(gw_plan *plan);
 
-/* Checks the bound addresses, and registers those that have changed. */
+/* Checks the bound addresses, and points the handles at them. */
 gw_status gw_cells_rebind(gw_plan *plan);
 
 static inline struct _starpu_data_state *gw_cell_handle(const gw_slot *slot, uint32_t cell)

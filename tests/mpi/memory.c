@@ -9,7 +9,6 @@ static void assert_growth_below(const char *what, double bytes, double limit)
 
 static void one_bit_takes_little_more_than_its_residual(void **state)
 {
-    /* Large enough that one rank's share of the second residual is told from the fixed costs. */
     const tensor t = tensor_make(GW_F32, SANITIZED ? 1 << 22 : 25557032);
     rng r = rng_seeded(world_rank);
 
@@ -30,10 +29,9 @@ static void run_small_steps(gw_engine *engine, int steps)
     static float values[2][512];
     rng r = rng_seeded(world_rank);
 
-    /* The output moves, so that the handles are renewed too. */
     for (int step = 0; step < steps; step++) {
         values[0][step % 512] = (float)rng_normal(&r);
-        assert_ok(gw_allreduce(engine, "small", values[0], values[1] + step / 10 % 2, 511, GW_F32,
+        assert_ok(gw_allreduce(engine, "small", values[0], values[1], 512, GW_F32,
                                "codec=1bit, block=256"));
     }
 }
@@ -47,11 +45,26 @@ static void memory_is_flat_over_many_steps(void **state)
     assert_growth_below("many small steps", status_bytes("RssAnon:") - before, 512 << 10);
 }
 
+static void memory_is_flat_while_a_buffer_moves(void **state)
+{
+    static float values[1025];
+    double before = 0;
+
+    for (int step = 0; step < (SANITIZED ? 200 : 3000); step++) {
+        float *data = values + step % 2;
+        assert_ok(gw_allreduce(*state, "x", data, data, 1024, GW_F32, "block=16, chunk=64B"));
+        if (step == 100)
+            before = status_bytes("RssAnon:");
+    }
+    assert_growth_below("a moving buffer", status_bytes("RssAnon:") - before, 512 << 10);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         engine_test(one_bit_takes_little_more_than_its_residual),
         engine_test(memory_is_flat_over_many_steps),
+        engine_test(memory_is_flat_while_a_buffer_moves),
     };
     return harness_main(argc, argv, tests);
 }
