@@ -132,20 +132,19 @@ static void counters_give_the_payload_after_coding(void **state)
 {
     (void)state;
     const uint64_t messages = 2 * ((uint64_t)world_size - 1);
-    const uint64_t exact_block = 1024 * sizeof(float);
-    const uint64_t coded_block = 1024 / 8 + 2 * sizeof(float);
-    const tensor t = tensor_make(GW_F32, 1024 * (size_t)world_size);
+    const size_t blocks = 128; /* in a stripe, which is one chunk */
+    const uint64_t exact = blocks * 1024 * sizeof(float);
+    const uint64_t coded = blocks * (1024 / 8 + 2 * sizeof(float));
+    const tensor t = tensor_make(GW_F32, blocks * 1024 * world_size);
     gw_engine *engine = world_engine(NULL);
 
-    assert_ok(reduce(engine, "exact", t, t, "algo=striped"));
-    assert_int_equal(counter_of(engine, GW_COUNTER_BYTES_SENT), messages * exact_block);
-    assert_ok(reduce(engine, "coded", t, t, "algo=striped, codec=1bit"));
+    assert_ok(reduce(engine, "exact", t, t, "algo=striped, chunk=512KiB"));
+    assert_int_equal(counter_of(engine, GW_COUNTER_BYTES_SENT), messages * exact);
+    assert_ok(reduce(engine, "coded", t, t, "algo=striped, chunk=512KiB, codec=1bit"));
     assert_int_equal(counter_of(engine, GW_COUNTER_STEPS), 2);
     assert_int_equal(counter_of(engine, GW_COUNTER_MESSAGES_SENT), 2 * messages);
-    assert_int_equal(counter_of(engine, GW_COUNTER_BYTES_SENT),
-                     messages * (exact_block + coded_block));
-    assert_int_equal(counter_of(engine, GW_COUNTER_BYTES_RECEIVED),
-                     messages * (exact_block + coded_block));
+    assert_int_equal(counter_of(engine, GW_COUNTER_BYTES_SENT), messages * (exact + coded));
+    assert_int_equal(counter_of(engine, GW_COUNTER_BYTES_RECEIVED), messages * (exact + coded));
     assert_ok(gw_engine_destroy(engine));
     free(t.data);
 }
