@@ -34,11 +34,11 @@ static bool cover_environment(const char *folder)
 {
     static char vendors[GW_PATH_SIZE + sizeof "OCL_ICD_VENDORS="];
     static char models[GW_PATH_SIZE + sizeof "STARPU_PERF_MODEL_DIR="];
-    /* StarPU takes these from the environment alone. */
+    /* StarPU takes these from the environment alone. STARPU_WORKERS_GETBIND keeps its default:
+     * 1.4 frees memory twice if it is off after a start at which it was on. */
     static char *const settings[] = {
         "STARPU_SILENT=1",
         "STARPU_WORKERS_NOBIND=1",
-        "STARPU_WORKERS_GETBIND=0",
         "STARPU_USE_NUMA=0",
         /* OpenCL drivers replace signal handlers when they are merely listed. */
         vendors,
