@@ -58,14 +58,17 @@ gw_status gw_engine_destroy(gw_engine *engine)
         gw_motion motion = gw_motion_make("gw_engine_destroy", NULL);
         gw_status status = gw_mpi_check();
         motion.leaving = true;
-        if (status == GW_OK)
-            status = gw_vote(team, GW_OK, &motion, team->timeout, NULL);
-        if (status == GW_OK && team->references > 1)
+        /* Peers may be waiting in a step of those plans, where a notice reaches them but no vote.
+         */
+        const bool too_early = status == GW_OK && team->references > 1;
+        if (too_early)
             status = gw_fail(GW_ERR_STATE, "the engine was destroyed before %d of its plans",
                              team->references - 1);
+        if (status == GW_OK)
+            status = gw_vote(team, GW_OK, &motion, team->timeout, NULL);
         gw_error_keep(&error, status);
         if (status != GW_OK)
-            gw_team_fail(team, status, false);
+            gw_team_fail(team, status, too_early);
     }
     gw_team_release(team);
     free(engine);

@@ -78,9 +78,18 @@ bool gw_transport_pending(void)
     return pending > 0;
 }
 
+static bool mpi_has_ended(void)
+{
+    int finalized = 0;
+    MPI_Finalized(&finalized);
+    return finalized;
+}
+
 static gw_status post(gw_transfer *t)
 {
     const size_t count = posted.transfers.count;
+    if (mpi_has_ended())
+        return gw_mpi_check();
     if (!gw_array_reserve(&posted.transfers, 1) || !gw_array_reserve(&posted.requests, 1) ||
         !gw_array_reserve(&posted.indices, count + 1) ||
         !gw_array_reserve(&posted.statuses, count + 1))
@@ -163,7 +172,7 @@ bool gw_transport_progress(void)
         return false;
     begin(&h);
     const bool any_new = post_submitted(&h);
-    if (posted.transfers.count > 0)
+    if (posted.transfers.count > 0 && !mpi_has_ended())
         test_posted(&h);
     pthread_mutex_unlock(&posted.lock);
     deliver(&h);
@@ -173,15 +182,13 @@ bool gw_transport_progress(void)
 void gw_transport_abandon(gw_team *team)
 {
     harvest h;
-    int finalized = 0;
 
-    MPI_Finalized(&finalized);
     begin(&h);
     pthread_mutex_lock(&posted.lock);
     post_submitted(&h);
     for (size_t i = 0; i < posted.transfers.count; i++) {
         gw_transfer *t = posted.transfers.at[i];
-        int done = finalized;
+        int done = mpi_has_ended();
         if (t->team != team)
             continue;
         /* A send cannot be cancelled, nor a receive that has begun. */

@@ -187,6 +187,25 @@ static void a_step_that_one_rank_never_started_is_reported(void **state)
     assert_ok(gw_engine_destroy(engine));
 }
 
+static void a_plan_may_be_destroyed_after_its_engine(void **state)
+{
+    (void)state;
+    gw_engine *engine = world_engine(NULL);
+    shift s = shift_open(engine, 8, true, NULL);
+
+    /* Rank 0 waits in a step that the last rank's port holds up, where no vote reaches it. */
+    assert_ok(gw_plan_start(s.plan, NULL));
+    meet(MPI_COMM_WORLD);
+    if (world_rank == 0) {
+        assert_fails(gw_plan_acquire(s.plan, 0, s.take), GW_ERR_STATE, "before 1 of its plans");
+        assert_ok(gw_engine_destroy(engine));
+    } else {
+        assert_fails(gw_engine_destroy(engine), GW_ERR_STATE, "before 1 of its plans");
+    }
+    assert_fails(gw_plan_start(s.plan, NULL), GW_ERR_STATE, "before 1 of its plans");
+    assert_int_equal(shift_close(&s), world_rank == 0 ? GW_OK : GW_ERR_STATE);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -197,6 +216,7 @@ int main(int argc, char **argv)
         engine_test(a_bad_binding_can_be_mended),
         engine_test(local_mistakes_are_local_errors),
         cmocka_unit_test(a_step_that_one_rank_never_started_is_reported),
+        cmocka_unit_test(a_plan_may_be_destroyed_after_its_engine),
     };
     return harness_main(argc, argv, tests);
 }
