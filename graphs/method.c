@@ -55,7 +55,8 @@ static double handicap(gw_algorithm algo, const gw_topology *topology, const gw_
         return topology->hosts > 1 && topology->hosts < topology->ranks ? 1 : INFINITY;
     if (algo == GW_ALGO_STRIPED || options->codec == GW_CODEC_NONE)
         return 1;
-    return topology->ranks > FEW_RANKS ? RECODING_MARGIN : INFINITY;
+    /* A ring would code a value at every one of its many hops, and the errors compound. */
+    return topology->ranks > FEW_RANKS && algo != GW_ALGO_RING ? RECODING_MARGIN : INFINITY;
 }
 
 gw_status gw_method_choose(const gw_topology *topology, const gw_collective *c,
