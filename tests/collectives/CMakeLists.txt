@@ -10,14 +10,20 @@ gw_test_program(test_collectives_oracle SOURCES oracle.c ../mpi/harness.c
 gw_test_program(test_collectives_blocking SOURCES blocking.c LIBRARIES gw_mpi_harness)
 gw_test_program(test_collectives_requests SOURCES requests.c LIBRARIES gw_mpi_harness)
 
-foreach(job oracle:2:multiple oracle:3:plain oracle:4:multiple oracle:5:plain
-            blocking:1:plain blocking:2:multiple blocking:5:plain
-            requests:2:plain requests:2:multiple requests:3:multiple requests:4:plain)
+# Only the first inclusion sets the variable, so hand it on to the suites that follow.
+include(../mpi/leaks.cmake)
+set(leak_environment ${leak_environment} PARENT_SCOPE)
+
+# Each job is PROGRAM:RANKS:THREAD_LEVEL:ENGINE_OPTIONS.
+foreach(job oracle:2:multiple:threads=3 oracle:3:plain:threads=1
+            oracle:4:multiple:threads=1 oracle:5:plain:threads=1
+            blocking:1:plain:threads=1 blocking:2:multiple:threads=3 blocking:5:plain:hosts=2
+            requests:2:plain:threads=1 requests:2:multiple:threads=1
+            requests:3:multiple:threads=3 requests:4:plain:hosts=2)
   string(REPLACE ":" ";" parts ${job})
-  list(POP_FRONT parts name ranks level)
-  gw_mpi_test(collectives_${name}_${ranks}_${level} ${ranks}
-              $<TARGET_FILE:test_collectives_${name}> ${level})
+  list(POP_FRONT parts name ranks level options)
+  set(test collectives_${name}_${ranks}_${level})
+  gw_mpi_test(${test} ${ranks} $<TARGET_FILE:test_collectives_${name}> ${level})
+  set_property(TEST ${test} APPEND PROPERTY ENVIRONMENT
+               GRADWEAVE_OPTIONS=${options} ${leak_environment})
 endforeach()
-set_property(TEST collectives_blocking_5_plain APPEND PROPERTY ENVIRONMENT GRADWEAVE_OPTIONS=hosts=2)
-set_property(TEST collectives_requests_3_multiple APPEND
-             PROPERTY ENVIRONMENT GRADWEAVE_OPTIONS=threads=3)
