@@ -65,6 +65,7 @@ static void run_on_cpu(void *buffers[], void *argument)
         return;
     for (uint32_t i = 0; i < job->count; i++)
         views[i].data =
+            /* NOLINTNEXTLINE(performance-no-int-to-ptr): StarPU keeps addresses as integers. */
             (void *)STARPU_VECTOR_GET_PTR(buffers[plan->binding.places[job->first + i]]);
 
     plan->team->running++;

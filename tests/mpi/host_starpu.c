@@ -6,6 +6,7 @@
 static void increment(void *buffers[], void *argument)
 {
     (void)argument;
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): StarPU keeps addresses as integers. */
     ++*(int *)STARPU_VARIABLE_GET_PTR(buffers[0]);
 }
 
