@@ -1,4 +1,4 @@
-add_library(gw_codelets STATIC codec.c isa.c portable.c)
+add_library(gw_codelets STATIC codec.c isa.c portable.c values.c)
 target_link_libraries(gw_codelets PUBLIC gw_base)
 
 # A fused multiply-add rounds differently, and every instruction set must give the same bits.

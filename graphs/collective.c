@@ -8,6 +8,7 @@
 #include "graphs/collective.h"
 
 #include "base/dtype.h"
+#include "graphs/bucket.h"
 #include "graphs/exchange.h"
 #include "graphs/graph.h"
 #include "graphs/stripes.h"
@@ -72,7 +73,7 @@ static void take_inputs(const builder *b, lane *l, int round)
     const int tile = b->stripes.first_tile[l->stripe] + round;
 
     for (int rank = 0; rank < b->ranks; rank++)
-        l->held[rank] = (gw_partial){tile, gw_tile(b->x.buffers.in, rank, tile), gw_no_tile()};
+        l->held[rank] = gw_exchange_own(&b->x, rank, tile);
     /* A total that will be coded is better kept in a temporary, which stays in the cache. */
     if (b->x.coding.id == 0 || b->c->kind == GW_REDUCE_SCATTER)
         l->held[l->root].home = out_tile(b, l, l->root, round);
@@ -144,11 +145,9 @@ static void drop_finished_lanes(builder *b, int round)
 
 /* Set-up */
 
-static gw_status cut(builder *b, gw_method method, const gw_options *options)
+static gw_status cut_tensor(builder *b, int count, size_t block, size_t chunk)
 {
     const gw_collective *c = b->c;
-    const int count = gw_method_stripes(method, c, b->ranks, options);
-    const size_t block = options->codec != GW_CODEC_NONE ? options->block : 1;
     size_t *sizes = gw_zeroed((size_t)count, sizeof *sizes);
     if (sizes == NULL)
         return gw_fail_memory("a tensor's stripes");
@@ -157,15 +156,40 @@ static gw_status cut(builder *b, gw_method method, const gw_options *options)
         sizes[stripe] = gw_collective_has_parts(c)
                             ? gw_collective_part(c, b->ranks, stripe)
                             : gw_stripe_length(c->count, block, count, stripe);
-    const gw_status status =
-        gw_stripes_make(sizes, count, block, method.chunk / gw_dtype_size(c->type), &b->stripes);
+    const gw_status status = gw_stripes_make(sizes, count, block, chunk, &b->stripes);
     free(sizes);
+    return status;
+}
+
+static gw_status cut(builder *b, gw_method method, const gw_options *options)
+{
+    const gw_collective *c = b->c;
+    const int count = gw_method_stripes(method, c, b->ranks, options);
+    const size_t block = options->codec != GW_CODEC_NONE ? options->block : 1;
+    const size_t chunk = method.chunk / gw_dtype_size(c->type);
+    const gw_status status = c->bucket != NULL
+                                 ? gw_bucket_cut(c->bucket, count, block, chunk, &b->stripes)
+                                 : cut_tensor(b, count, block, chunk);
 
     const size_t transfers = c->kind == GW_GATHER ? 1 : (size_t)b->ranks - 1;
     if (status == GW_OK && (size_t)b->stripes.tiles * transfers > GW_MAX_NODES)
         return gw_fail(GW_ERR_GRAPH, "%d chunks on %d ranks pass the limit of %d nodes",
                        b->stripes.tiles, b->ranks, GW_MAX_NODES);
     return status;
+}
+
+static size_t raw_bytes_sent(const builder *b, const lane *l)
+{
+    const gw_stripes *stripes = &b->stripes;
+    size_t sends = 0;
+    size_t values = 0;
+
+    for (int i = 0; i < b->ranks - 1; i++)
+        sends += (size_t)(l->trees.up[i].from == b->x.graph->kept) +
+                 (l->trees.down[i].from == b->x.graph->kept);
+    for (int k = 0; k < gw_stripes_chunks(stripes, l->stripe); k++)
+        values += stripes->lengths[stripes->first_tile[l->stripe] + k];
+    return sends * values * gw_dtype_size(b->c->type);
 }
 
 static gw_status open_lanes(builder *b, const gw_topology *topology, gw_method method)
@@ -192,6 +216,7 @@ static gw_status open_lanes(builder *b, const gw_topology *topology, gw_method m
         if (has_trees) {
             l->trees = (gw_trees){b->hops + 2 * at, b->hops + 2 * at + width};
             gw_algorithm_trees(method.algo, topology, l->root, l->trees);
+            b->x.buffers.raw_bytes_sent += raw_bytes_sent(b, l);
         }
     }
     return GW_OK;
@@ -206,10 +231,13 @@ static gw_buffer declare_whole(const builder *b, const char *name, gw_storage st
 static void declare_buffers(builder *b, const gw_options *options, bool coded)
 {
     gw_collective_buffers *buffers = &b->x.buffers;
+    const gw_bucketing *bucket = b->c->bucket;
 
-    if (gw_collective_reduces(b->c))
+    if (bucket != NULL)
+        buffers->in = buffers->out = declare_whole(b, "bucket", bucket->storage);
+    if (bucket == NULL && gw_collective_reduces(b->c))
         buffers->in = declare_whole(b, "in", GW_CALLER);
-    if (b->c->kind != GW_REDUCE_SCATTER)
+    if (bucket == NULL && b->c->kind != GW_REDUCE_SCATTER)
         buffers->out = declare_whole(b, "out", GW_CALLER);
     for (int rank = 0; gw_collective_has_parts(b->c) && rank < b->ranks; rank++) {
         const gw_buffer part = gw_graph_buffer_tiled(
@@ -222,6 +250,12 @@ static void declare_buffers(builder *b, const gw_options *options, bool coded)
         b->x.coding = gw_graph_add_coding(b->x.graph, options, b->c->type);
         buffers->value_residual = declare_whole(b, "value residual", GW_STATE);
         buffers->total_residual = declare_whole(b, "total residual", GW_STATE);
+    }
+    if (coded && bucket != NULL)
+        gw_bucket_add_codings(b->x.graph, bucket, b->x.coding, &b->stripes);
+    if (coded && bucket != NULL && bucket->undoable) {
+        buffers->value_backup = declare_whole(b, "value backup", GW_STATE);
+        buffers->total_backup = declare_whole(b, "total backup", GW_STATE);
     }
 }
 
@@ -236,7 +270,8 @@ gw_status gw_build_collective(gw_graph *graph, const gw_topology *topology, cons
         .x = {.graph = graph,
               .routes = options->relay == GW_RELAY_ON ? topology : NULL,
               .op = ops[options->op],
-              .divisor = options->op == GW_REDUCE_MEAN ? topology->ranks : 1},
+              .divisor = options->op == GW_REDUCE_MEAN ? topology->ranks : 1,
+              .bucket = c->bucket},
         .c = c,
         .ranks = topology->ranks,
         .self = options->self,

@@ -14,12 +14,25 @@ typedef enum gw_collective_kind {
     GW_BROADCAST
 } gw_collective_kind;
 
+/* What sets a bucket's allreduce apart. It works in place, on one buffer. */
+typedef struct gw_bucketing {
+    const size_t *ends; /* of its tensors; they must outlive the plan */
+    size_t tensors;
+    gw_storage storage;
+    bool undoable; /* residuals are backed up before they change */
+
+    /* Each runs on every tile of every rank, with the tile's number as its argument. */
+    gw_kernel prepare; /* updates the input */
+    gw_kernel inspect; /* reads the result, or with a codec its code */
+} gw_bucketing;
+
 typedef struct gw_collective {
     gw_collective_kind kind;
     gw_dtype type;
     size_t count;         /* of the whole tensor */
     const size_t *counts; /* of each rank's part, where there are parts; NULL if they are equal */
-    int root;             /* of a gather or a broadcast */
+    int root;             /* of a gather or a broadcast; in an allreduce, of the first stripe */
+    const gw_bucketing *bucket; /* NULL for all but a bucket */
 } gw_collective;
 
 static inline bool gw_collective_reduces(const gw_collective *c)
@@ -71,6 +84,8 @@ typedef struct gw_collective_buffers {
     gw_buffer first_part;
     gw_buffer value_residual; /* of partial sums, in the input's units; only with a codec */
     gw_buffer total_residual; /* of totals, in the output's units */
+    gw_buffer value_backup, total_backup; /* only in an undoable bucket */
+    size_t raw_bytes_sent; /* by the kept rank in an allreduce, were there no codec */
 } gw_collective_buffers;
 
 static inline gw_buffer gw_part_buffer(const gw_collective_buffers *buffers, int rank)

@@ -13,6 +13,7 @@ typedef struct gw_exchange {
     gw_op op;
     double divisor;   /* of the total */
     gw_coding coding; /* zeroed for none */
+    const gw_bucketing *bucket;
     gw_collective_buffers buffers;
 } gw_exchange;
 
@@ -22,6 +23,9 @@ typedef struct gw_partial {
     gw_ref values;
     gw_ref home; /* where sums should build up; gw_no_tile() for a temporary */
 } gw_partial;
+
+/* The rank's input, as the start of a reduction. */
+gw_partial gw_exchange_own(const gw_exchange *x, int rank, int tile);
 
 /* dst = src, along the route if there is one. */
 void gw_exchange_move(const gw_exchange *x, gw_ref dst, gw_ref src);

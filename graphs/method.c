@@ -35,7 +35,8 @@ int gw_method_root(gw_method method, const gw_collective *c, const gw_topology *
         return c->root;
     if (gw_collective_has_parts(c))
         return stripe;
-    const int place = (int)((int64_t)stripe * topology->ranks / stripes);
+    const int place =
+        (int)(((int64_t)stripe * topology->ranks / stripes + c->root) % topology->ranks);
     return method.algo == GW_ALGO_STRIPED ? place : topology->ring[place];
 }
 

@@ -45,10 +45,13 @@ static bool copy_tables(const gw_graph *graph, gw_program *program)
         *to = (gw_program_buffer){
             .storage = from->storage,
             .type = from->type,
+            .tiles = tiles,
+            .starts = gw_zeroed(tiles + 1, sizeof *to->starts),
             .cells = gw_zeroed(tiles, sizeof *to->cells),
         };
-        if (to->cells == NULL)
+        if (to->starts == NULL || to->cells == NULL)
             return false;
+        memcpy(to->starts, from->starts, (tiles + 1) * sizeof *to->starts);
         memset(to->cells, 0xff, tiles * sizeof *to->cells);
         memcpy(to->name, from->name, sizeof to->name);
     }
@@ -207,8 +210,10 @@ gw_status gw_program_make(const gw_graph *graph, int rank, int threads, gw_progr
 
 void gw_program_free(gw_program *program)
 {
-    for (size_t i = 0; i < program->buffers.count; i++)
+    for (size_t i = 0; i < program->buffers.count; i++) {
+        free(program->buffers.at[i].starts);
         free(program->buffers.at[i].cells);
+    }
     free(program->buffers.at);
     free(program->kernels.at);
     free(program->ports.at);

@@ -49,6 +49,8 @@ typedef struct gw_program_buffer {
     char name[GW_NAME_SIZE];
     gw_storage storage;
     gw_dtype type;
+    size_t tiles;
+    size_t *starts;  /* tiles + 1 offsets, in values */
     uint32_t *cells; /* by tile; GW_NO_CELL where this rank does not touch it */
     bool written;
 } gw_program_buffer;

@@ -197,8 +197,8 @@ gw_ref gw_graph_encode(gw_graph *graph, gw_coding coding, gw_ref src, gw_ref res
     if (gw_same_tile(src, residual))
         gw_graph_reject(graph, "encode", "its source is also its residual");
 
-    /* A scratch tile holds a result that is on its way to other ranks. */
-    const bool forwards = gw_graph_tile_info(graph, src).storage == GW_SCRATCH;
+    /* A temporary holds a result that is on its way to other ranks. */
+    const bool forwards = src.buffer == GW_TEMPORARIES;
     const gw_kernel_info kernel = {.role = GW_ROLE_ENCODE,
                                    .priority = forwards ? GW_PRIORITY_FORWARD : GW_PRIORITY_NORMAL,
                                    .coding = coding};

@@ -10,6 +10,7 @@ struct gw_engine {
     gw_registry named;   /* by the caller's names */
     gw_registry unnamed; /* by the hash of their motions; only the most recent */
     uint64_t calls;      /* that used one of those plans */
+    uint64_t syncs_made;
     uint64_t plans_made; /* by gw_plan_create(), which numbers them */
 };
 

@@ -107,7 +107,7 @@ static gw_status read_afresh(gw_invocation *call, gw_reading *reading)
     reading->fresh = gw_motion_make(call_names[c->kind], call->name);
     reading->motion = &reading->fresh;
     gw_status status = gw_options_parse(&reading->options, call->text, scope);
-    if (status == GW_OK && gw_collective_reduces(c) && call->name == NULL)
+    if (status == GW_OK && gw_collective_reduces(c) && call->name == NULL && !call->internal)
         status = gw_fail(GW_ERR_ARGUMENT, "name is NULL");
     if (status == GW_OK && gw_collective_has_parts(c))
         status = add_up_parts(c, team);
@@ -192,6 +192,7 @@ static gw_status make_plan(const gw_invocation *call, gw_reading *reading)
         return gw_plan_open(team, gw_fail_memory("a name"), NULL, "", &reading->options, NULL);
 
     named->motion = *reading->motion;
+    named->op = reading->options.op;
     gw_status status = gw_graph_create_for(team->size, team->rank, &graph);
     if (status == GW_OK)
         status = gw_build_collective(graph, team->topology, &call->c, &reading->options,

@@ -12,6 +12,7 @@ typedef struct gw_invocation {
     const void *in;
     void *out;
     const char *text;
+    bool internal; /* the library's own exact reduction, which needs no name */
 } gw_invocation;
 
 /* What reading the arguments found. */

@@ -10,6 +10,7 @@ typedef struct gw_named {
     gw_plan *plan;
     gw_collective_buffers buffers;
     gw_motion motion;
+    gw_reduction op;
     uint64_t last_use;
     struct gw_request *request; /* in flight, or NULL */
 

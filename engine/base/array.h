@@ -40,4 +40,18 @@ static inline size_t gw_round_up(size_t value, size_t unit)
     return gw_divide_up(value, unit) * unit;
 }
 
+/* How many of the ascending `values` are at most `limit`. */
+static inline size_t gw_count_up_to(const size_t *values, size_t count, size_t limit)
+{
+    size_t low = 0;
+    while (low < count) {
+        const size_t middle = low + (count - low) / 2;
+        if (values[middle] <= limit)
+            low = middle + 1;
+        else
+            count = middle;
+    }
+    return low;
+}
+
 #endif

@@ -13,6 +13,7 @@
 
 #include <gradweave/core.h>
 #include <gradweave/counters.h>
+#include <gradweave/sync.h>
 
 #ifdef __cplusplus
 extern "C" {

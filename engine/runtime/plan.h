@@ -42,6 +42,7 @@ struct gw_slot {
     int first_tag;
 
     uint64_t step;
+    gw_kernel omitted;       /* from this step */
     size_t submitted;        /* jobs */
     atomic_size_t remaining; /* jobs, and one for the submission */
     atomic_bool cut_short;   /* by the team's failure */
@@ -75,6 +76,10 @@ struct gw_plan {
     atomic_uint_fast64_t void_from; /* from this step on, kernels are skipped and sends empty */
     gw_error error;                 /* of the first retired step that failed */
     uint64_t error_step;
+
+    /* If set, runs on any thread when a step's work is done, just before it can be retired. */
+    void (*on_end)(void *context, uint64_t step);
+    void *on_end_context;
 };
 
 /* plan.c */
@@ -113,6 +118,16 @@ void gw_task_submit(gw_task *task);
 bool gw_task_release_port(gw_task *task);
 
 /* steps.c */
+
+/*
+ * Starts the next step, without the nodes of one kernel, from any thread or callback. The plan
+ * must be bound, and the step's slot retired.
+ */
+void gw_plan_launch(gw_plan *plan, gw_kernel omitted);
+
+/* Retires the ended steps up to `through`, which has been started. Returns whether all had ended.
+ */
+bool gw_plan_retire(gw_plan *plan, uint64_t through);
 
 /* Counts one of the slot's jobs as done. The slot may be gone when this returns. */
 void gw_slot_finish_one(gw_slot *slot);

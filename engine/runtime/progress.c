@@ -25,6 +25,22 @@ void gw_progress_wake(void)
     gw_bell_ring(waiters > 0 ? &gw_callers_bell : &background_bell);
 }
 
+void gw_progress_nudge(void)
+{
+    int level = MPI_THREAD_MULTIPLE;
+    int is_main = 0;
+    int finalized = 0;
+
+    MPI_Finalized(&finalized);
+    if (has_background || finalized)
+        return;
+    /* At MPI_THREAD_SERIALIZED another thread might be inside MPI. */
+    MPI_Query_thread(&level);
+    MPI_Is_thread_main(&is_main);
+    while (level <= MPI_THREAD_FUNNELED && is_main && gw_transport_progress())
+        ;
+}
+
 static void *run_in_background(void *unused)
 {
     pthread_setname_np(pthread_self(), "gw-progress");

@@ -30,6 +30,9 @@ void gw_wait(const gw_waiting *waiting);
 /* One turn of that, without running kernels or sleeping. Returns whether the wait is over. */
 bool gw_wait_once(const gw_waiting *waiting, gw_watch *watch);
 
+/* From any thread: makes progress here if no other thread will, and this one may. */
+void gw_progress_nudge(void);
+
 /* Says that there is a transfer to post. */
 void gw_progress_wake(void);
 

@@ -26,7 +26,11 @@ static gw_task *port_task(const gw_slot *slot, size_t id)
 static void end_step(void *context)
 {
     gw_slot *slot = context;
-    slot->cut_short = slot->plan->team->failed;
+    const gw_plan *plan = slot->plan;
+
+    slot->cut_short = plan->team->failed;
+    if (plan->on_end != NULL)
+        plan->on_end(plan->on_end_context, slot->step);
     slot->ended = true;
     gw_bell_ring(&gw_callers_bell);
 }
@@ -56,11 +60,12 @@ void gw_slot_finish_one(gw_slot *slot)
     gw_gossip_start(&slot->gossip);
 }
 
-static gw_slot *open_step(gw_plan *plan)
+static gw_slot *open_step(gw_plan *plan, gw_kernel omitted)
 {
     gw_slot *slot = slot_of(plan, plan->started);
 
     slot->step = plan->started;
+    slot->omitted = omitted;
     slot->submitted = 0;
     slot->remaining = plan->program.jobs.count + 1;
     slot->ended = false;
@@ -84,14 +89,24 @@ static void submit(gw_slot *slot, size_t most)
 
     if (slot->submitted > jobs)
         return;
-    for (; slot->submitted < jobs && most > 0; most--)
-        gw_task_submit(&slot->tasks[slot->submitted++]);
+    for (; slot->submitted < jobs && most > 0; most--) {
+        gw_task *task = &slot->tasks[slot->submitted++];
+        if (task->job->kind == GW_JOB_COMPUTE && task->job->id == slot->omitted.id)
+            slot->remaining--;
+        else
+            gw_task_submit(task);
+    }
     if (slot->submitted == jobs) {
         slot->submitted++;
         gw_slot_finish_one(slot);
     }
     /* There is more to do even if none of these jobs is ready. */
     gw_bell_ring(&gw_callers_bell);
+}
+
+void gw_plan_launch(gw_plan *plan, gw_kernel omitted)
+{
+    submit(open_step(plan, omitted), SIZE_MAX);
 }
 
 static gw_status outcome(const gw_slot *slot)
@@ -109,7 +124,7 @@ static gw_status outcome(const gw_slot *slot)
 }
 
 /* Steps retire only as the caller asks for them, so all ranks meet a failure in the same call. */
-static void retire(gw_plan *plan, uint64_t through)
+bool gw_plan_retire(gw_plan *plan, uint64_t through)
 {
     for (; plan->retired <= through && slot_of(plan, plan->retired)->ended; plan->retired++) {
         if (plan->error.status == GW_OK) {
@@ -119,6 +134,7 @@ static void retire(gw_plan *plan, uint64_t through)
         plan->team->counters[GW_COUNTER_STEPS]++;
         plan->watch = (gw_watch){0};
     }
+    return plan->retired > through;
 }
 
 /* Waiting */
@@ -153,8 +169,7 @@ static bool is_reached(void *context)
         if (!gw_slot_is_void(g->port->slot))
             return arrived;
     }
-    retire(plan, g->step);
-    return plan->retired > g->step;
+    return gw_plan_retire(plan, g->step);
 }
 
 static void describe_goal(void *context, gw_text *text)
@@ -256,7 +271,7 @@ gw_status gw_plan_start(gw_plan *plan, uint64_t *step)
 
     if (step != NULL)
         *step = plan->started;
-    submit(open_step(plan), SIZE_MAX);
+    gw_plan_launch(plan, (gw_kernel){0});
     /* Without a background thread, this is the last chance to post before the caller is back. */
     gw_transport_progress();
     return GW_OK;
@@ -265,7 +280,7 @@ gw_status gw_plan_start(gw_plan *plan, uint64_t *step)
 gw_status gw_plan_run(gw_plan *plan)
 {
     const gw_status status = prepare_step(plan);
-    return status == GW_OK ? reach((goal){plan, open_step(plan)->step}) : status;
+    return status == GW_OK ? reach((goal){plan, open_step(plan, (gw_kernel){0})->step}) : status;
 }
 
 gw_status gw_plan_wait(gw_plan *plan, uint64_t step)

@@ -1,0 +1,226 @@
+/* Reading, setting and rescaling residuals, of named plans and of syncs alike. */
+#include "api/invocation.h"
+#include "api/sync.h"
+#include "base/dtype.h"
+#include "base/hash.h"
+#include "codelets/values.h"
+
+#include <gradweave/residuals.h>
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef enum action {
+    GET,
+    SET,
+    RESET
+} action;
+
+/* A call on the residual of one tensor. */
+typedef struct residual_call {
+    action action;
+    const char *call, *name;
+    void *values;
+    size_t count;
+} residual_call;
+
+/* Checks the caller's array, and adds to the motion what ranks must agree on. */
+static gw_status check_values(const residual_call *a, const gw_ledger *ledger, gw_motion *motion)
+{
+    if (a->action == RESET)
+        return GW_OK;
+    if (a->count != ledger->count)
+        return gw_fail(GW_ERR_ARGUMENT, "the tensor has %zu values, not %zu", ledger->count,
+                       a->count);
+    if (a->count == 0)
+        return GW_OK;
+    if (a->values == NULL || (uintptr_t)a->values % gw_dtype_size(ledger->type) != 0)
+        return gw_fail(GW_ERR_ARGUMENT, "values is %s", a->values == NULL ? "NULL" : "not aligned");
+    if (a->action == GET)
+        return GW_OK;
+    if (!gw_values_finite(ledger->type, a->count, a->values))
+        return gw_fail(GW_ERR_ARGUMENT, "a residual cannot hold NaN or infinity");
+    gw_motion_add_number(motion, "the hash of the values",
+                         gw_hash(0, a->values, a->count * gw_dtype_size(ledger->type)));
+    return GW_OK;
+}
+
+static bool sets_something(const residual_call *a, const gw_ledger *ledger)
+{
+    return a->action == SET && !gw_values_zero(ledger->type, a->count, a->values);
+}
+
+static gw_status in_context(const gw_motion *motion, gw_status status)
+{
+    gw_text call = {0};
+
+    if (status == GW_OK)
+        return GW_OK;
+    gw_motion_describe(motion, &call);
+    return gw_fail(status, "%s: %s", call.chars, gw_last_error());
+}
+
+static gw_status perform(gw_engine *engine, const residual_call *a, const gw_ledger *ledger)
+{
+    if (a->action == GET) {
+        const gw_collective sum = {GW_ALLREDUCE, ledger->type, ledger->count};
+        gw_ledger_share(ledger, a->values);
+        return gw_invocation_run(
+            (gw_invocation){engine, sum, .in = a->values, .out = a->values, .internal = true});
+    }
+    gw_ledger_clear(ledger);
+    if (a->action == SET)
+        gw_ledger_write(ledger, ledger->total, a->values);
+    return GW_OK;
+}
+
+/* Named plans */
+
+static gw_status check_named(const residual_call *a, const gw_named *named, gw_ledger *ledger,
+                             gw_motion *motion)
+{
+    if (named == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, a->name != NULL ? "the name has no plan" : "name is NULL");
+
+    *ledger = gw_ledger_make(named->plan, &named->buffers, named->op, named->spelled.type, 0,
+                             named->spelled.count);
+    gw_status status = gw_named_check_idle(named);
+    if (status == GW_OK)
+        status = check_values(a, ledger, motion);
+    if (status == GW_OK && sets_something(a, ledger) &&
+        (ledger->total.id == 0 || named->spelled.kind != GW_ALLREDUCE))
+        status = gw_fail(GW_ERR_STATE, "the plan codes no total, so it has no place for them");
+    return status;
+}
+
+static gw_status access_named(gw_engine *engine, residual_call a)
+{
+    gw_status status = gw_engine_check(engine);
+    if (status != GW_OK)
+        return status;
+
+    const gw_named *named = a.name != NULL ? gw_registry_find(&engine->named, a.name) : NULL;
+    gw_motion motion = gw_motion_make(a.call, a.name);
+    gw_ledger ledger = {0};
+
+    status = in_context(&motion, check_named(&a, named, &ledger, &motion));
+    status = gw_vote(engine->team, status, &motion, engine->team->timeout, NULL);
+    return status == GW_OK ? perform(engine, &a, &ledger) : status;
+}
+
+gw_status gw_residual_get(gw_engine *engine, const char *name, void *values, size_t count)
+{
+    return access_named(engine, (residual_call){GET, __func__, name, values, count});
+}
+
+gw_status gw_residual_set(gw_engine *engine, const char *name, const void *values, size_t count)
+{
+    return access_named(engine, (residual_call){SET, __func__, name, (void *)values, count});
+}
+
+gw_status gw_residual_reset(gw_engine *engine, const char *name)
+{
+    return access_named(engine, (residual_call){RESET, __func__, name});
+}
+
+/* Syncs */
+
+/* Allocates the carry that the call leaves, if any, since nothing may fail after the vote. */
+static gw_status check_tensor(const gw_sync *sync, const residual_call *a, const gw_tensor *tensor,
+                              gw_motion *motion, void **carry)
+{
+    if (tensor == NULL)
+        return gw_fail(GW_ERR_ARGUMENT,
+                       a->name != NULL ? "the sync has no such tensor" : "name is NULL");
+
+    const gw_ledger ledger = gw_tensor_ledger(sync, tensor);
+    const gw_status status = check_values(a, &ledger, motion);
+    if (status != GW_OK || ledger.total.id != 0 || !sets_something(a, &ledger))
+        return status;
+    const size_t bytes = a->count * gw_dtype_size(tensor->type);
+    *carry = malloc(bytes);
+    if (*carry == NULL)
+        return gw_fail_memory("a residual");
+    memcpy(*carry, a->values, bytes);
+    return GW_OK;
+}
+
+static gw_status access_tensor(gw_sync *sync, residual_call a)
+{
+    gw_status status = gw_sync_check(sync);
+    if (status != GW_OK)
+        return status;
+
+    gw_tensor *tensor = a.name != NULL ? gw_sync_find(sync, a.name) : NULL;
+    gw_motion motion = gw_sync_motion(sync, a.call, a.name);
+    void *carry = NULL;
+
+    status = in_context(&motion, check_tensor(sync, &a, tensor, &motion, &carry));
+    status = gw_sync_settle(sync, status, &motion);
+    if (status != GW_OK || tensor == NULL) {
+        free(carry);
+        return status;
+    }
+
+    const gw_ledger ledger = gw_tensor_ledger(sync, tensor);
+    status = perform(sync->engine, &a, &ledger);
+    if (a.action != GET) {
+        free(tensor->carry);
+        tensor->carry = carry;
+    } else if (status == GW_OK && tensor->carry != NULL) {
+        gw_values_add(tensor->type, tensor->count, a.values, tensor->carry, 1);
+    }
+    return status;
+}
+
+gw_status gw_sync_residual_get(gw_sync *sync, const char *name, void *values, size_t count)
+{
+    return access_tensor(sync, (residual_call){GET, __func__, name, values, count});
+}
+
+gw_status gw_sync_residual_set(gw_sync *sync, const char *name, const void *values, size_t count)
+{
+    return access_tensor(sync, (residual_call){SET, __func__, name, (void *)values, count});
+}
+
+gw_status gw_sync_residual_reset(gw_sync *sync, const char *name)
+{
+    return access_tensor(sync, (residual_call){RESET, __func__, name});
+}
+
+static void rescale(const gw_sync *sync, const gw_tensor *tensor, double factor)
+{
+    const gw_ledger ledger = gw_tensor_ledger(sync, tensor);
+
+    gw_ledger_scale(&ledger, factor);
+    if (tensor->carry != NULL)
+        gw_values_scale(tensor->type, tensor->count, tensor->carry, factor);
+    /* Also those that this rank has delivered: a checkpoint may need them for another. */
+    for (uint64_t step = sync->step - GW_MIN(sync->step, sync->options.staleness);
+         step < sync->step; step++)
+        for (gw_stretch s = gw_tensor_walk(sync, tensor, step); gw_stretch_next(&s);)
+            gw_values_scale(tensor->type, s.count, s.data, factor);
+}
+
+gw_status gw_sync_loss_scale(gw_sync *sync, double scale)
+{
+    gw_status status = gw_sync_check(sync);
+    if (status != GW_OK || scale == sync->loss_scale)
+        return status;
+
+    gw_motion motion = gw_sync_motion(sync, __func__, NULL);
+    gw_text line = {0};
+    gw_text_add(&line, "the scale=%.17g\n", scale);
+    gw_motion_add(&motion, line.chars);
+    if (!(scale >= 1e-30 && scale <= 1e30))
+        status = gw_fail(GW_ERR_ARGUMENT, "a loss scale is a number from 1e-30 to 1e30");
+    status = gw_sync_settle(sync, status, &motion);
+    if (status != GW_OK)
+        return status;
+
+    for (size_t i = 0; i < sync->tensors.count; i++)
+        rescale(sync, &sync->tensors.at[i], scale / sync->loss_scale);
+    sync->loss_scale = scale;
+    return GW_OK;
+}

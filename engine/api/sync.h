@@ -1,0 +1,167 @@
+/*
+ * What a sync is made of.
+ *
+ * Each bucket has a plan, and one more small plan, the roll call, sums the ranks' weights. All have
+ * a slot for each of staleness + 1 steps, and number their steps as the sync does. A step's first
+ * mark launches its roll call; a bucket is launched once it is full and the roll call has ended.
+ */
+#ifndef GW_API_SYNC_H
+#define GW_API_SYNC_H
+
+#include "api/engine.h"
+#include "api/ledger.h"
+#include "graphs/map.h"
+#include "runtime/stretch.h"
+
+#include <gradweave/sync.h>
+
+typedef struct gw_tensor {
+    char *name;
+    void *data;
+    size_t count;
+    gw_dtype type;
+    size_t bucket, first; /* its place */
+
+    /* A residual that a tensor without a codec gets with its next result; the same on all ranks. */
+    void *carry;
+    atomic_uint_fast64_t marked; /* the last step in which it was, plus 1 */
+} gw_tensor;
+
+typedef struct gw_bucket {
+    gw_sync *sync;
+    size_t number;
+    gw_options options;
+    gw_dtype type;
+    uint64_t kind; /* a hash of those two; tensors share a bucket only with their kind */
+    bool closed;   /* takes no more tensors */
+    bool staged;   /* works on a copy for each step in flight, not on its one tensor */
+    GW_ARRAY(size_t) ends;
+    size_t count;
+
+    gw_plan *plan;
+    gw_collective_buffers buffers;
+    gw_kernel weigh;
+    uint64_t bytes_sent; /* in a step */
+    atomic_size_t unmarked;
+} gw_bucket;
+
+/* A step that has begun. */
+typedef struct gw_sync_step {
+    double own_weight, weight;
+    atomic_bool nonfinite;
+    bool weighed;    /* its roll call has ended */
+    size_t unfilled; /* buckets */
+    size_t running;  /* buckets and the roll call, until they have ended */
+} gw_sync_step;
+
+/* A full bucket that waits to be launched. */
+typedef struct gw_launch {
+    gw_bucket *bucket;
+    uint64_t step;
+} gw_launch;
+
+struct gw_sync {
+    gw_engine *engine; /* valid while the team has not failed */
+    gw_team *team;
+    gw_options options;
+    uint64_t number; /* among its engine's syncs */
+
+    GW_ARRAY(gw_tensor) tensors;
+    GW_ARRAY(gw_bucket) buckets;
+    gw_map names;               /* from a hash to an index plus 1 */
+    GW_ARRAY(size_t) addresses; /* the indices of the tensors that have values, by address */
+    bool committed;
+
+    size_t depth;
+    gw_plan *roll_call;
+    gw_buffer weights;
+    gw_sync_step *steps; /* a ring of `depth` */
+
+    /* delivered <= collected <= finished <= begun, and step <= begun <= step + 1. */
+    uint64_t step;      /* the current one; those before have been ended by the caller */
+    uint64_t delivered; /* to the caller */
+    uint64_t collected; /* retired from the plans */
+    double next_weight, loss_scale;
+    gw_watch watch;
+
+    uint64_t first_delivered; /* by the last wait or drain */
+    gw_step_info *infos;      /* of the steps that it delivered */
+    uint64_t counters[GW_SYNC_GREATEST_LAG + 1];
+
+    /* Shared with the threads that mark tensors and end plans' steps. */
+    pthread_mutex_t lock;
+    atomic_uint_fast64_t begun, finished;
+    gw_launch *launches; /* a queue in a ring of depth * buckets */
+    uint64_t queued, launched;
+    bool launching;
+};
+
+static inline gw_sync_step *gw_sync_step_at(const gw_sync *sync, uint64_t step)
+{
+    return &sync->steps[step % sync->depth];
+}
+
+/* The tensor's values in a step. Unless its bucket is staged, that is the tensor itself. */
+static inline gw_stretch gw_tensor_walk(const gw_sync *sync, const gw_tensor *tensor, uint64_t step)
+{
+    const gw_bucket *bucket = &sync->buckets.at[tensor->bucket];
+    return gw_stretch_walk(bucket->plan, bucket->buffers.out, step, tensor->first, tensor->count);
+}
+
+static inline gw_ledger gw_tensor_ledger(const gw_sync *sync, const gw_tensor *tensor)
+{
+    const gw_bucket *bucket = &sync->buckets.at[tensor->bucket];
+    return gw_ledger_make(bucket->plan, &bucket->buffers, bucket->options.op, tensor->type,
+                          tensor->first, tensor->count);
+}
+
+/* sync_tensors.c */
+
+/* NULL if there is none. */
+gw_tensor *gw_sync_find(const gw_sync *sync, const char *name);
+
+/* sync_graphs.c */
+
+/* What this rank's values are multiplied by in a step whose roll call has ended. */
+double gw_bucket_factor(const gw_bucket *bucket, const gw_sync_step *step);
+
+/* Both make a graph that keeps this rank's nodes; destroy it in any case. */
+gw_status gw_bucket_graph(gw_bucket *bucket, gw_graph **graph);
+gw_status gw_roll_call_graph(const gw_team *team, gw_graph **graph, gw_buffer *weights);
+
+/* sync_flow.c: what goes on behind the caller's back. */
+
+/* Begins the current step, unless it has begun. From any thread. */
+void gw_sync_begin(gw_sync *sync);
+
+/* Says that a bucket has all its values for the current step. From any thread. */
+void gw_sync_fill(gw_sync *sync, gw_bucket *bucket);
+
+/* The `on_end` of the plans; the context is the sync. */
+void gw_sync_roll_call_ended(void *context, uint64_t step);
+void gw_sync_bucket_ended(void *context, uint64_t step);
+
+/* Whether the current step has begun, and every bucket has been filled for it. */
+bool gw_sync_is_filled(gw_sync *sync);
+
+/* Whether nothing is running or waiting to. Retires what has ended. */
+bool gw_sync_is_quiet(void *context);
+
+/* sync_steps.c */
+
+/* Fails unless the sync is committed and can take a call that waits, from this thread. */
+gw_status gw_sync_check(const gw_sync *sync);
+
+/* A motion for one of the sync's collective calls, which says which sync and step it is in. */
+gw_motion gw_sync_motion(const gw_sync *sync, const char *call, const char *name);
+
+/*
+ * Collective, after gw_sync_check(). Votes with `status`, and fails if a step is open. Then waits
+ * until every ended step has been collected, so that residuals and results can be touched.
+ */
+gw_status gw_sync_settle(gw_sync *sync, gw_status status, const gw_motion *motion);
+
+/* Makes a settled sync continue at `step`, with the steps from `delivered` on in its slots. */
+void gw_sync_resume_at(gw_sync *sync, uint64_t step, uint64_t delivered);
+
+#endif

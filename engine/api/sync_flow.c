@@ -1,0 +1,148 @@
+/*
+ * Launching a sync's plans as their conditions come true. All of this runs on whichever thread
+ * made the last one true, and none of it waits.
+ */
+#include "api/sync.h"
+
+#include <string.h>
+
+static double *weight_at(const gw_sync *sync, uint64_t step, size_t tile)
+{
+    gw_stretch s = gw_stretch_walk(sync->roll_call, sync->weights, step, tile, 1);
+    gw_stretch_next(&s);
+    return s.data;
+}
+
+static gw_launch *launch_at(const gw_sync *sync, uint64_t place)
+{
+    return &sync->launches[place % (sync->depth * sync->buckets.count)];
+}
+
+static bool may_launch(const gw_sync *sync, uint64_t step)
+{
+    /* Residuals have one backup, so a step waits until the last is known to stand. */
+    return gw_sync_step_at(sync, step)->weighed &&
+           (sync->options.nonfinite != GW_NONFINITE_SKIP || sync->finished == step);
+}
+
+/* Releases the lock. One thread launches at a time, since a launch may end a step and come back. */
+static void launch_and_unlock(gw_sync *sync)
+{
+    if (!sync->launching) {
+        sync->launching = true;
+        while (sync->launched < sync->queued &&
+               may_launch(sync, launch_at(sync, sync->launched)->step)) {
+            const gw_launch next = *launch_at(sync, sync->launched++);
+            const bool unscaled =
+                gw_bucket_factor(next.bucket, gw_sync_step_at(sync, next.step)) == 1;
+            pthread_mutex_unlock(&sync->lock);
+            gw_plan_launch(next.bucket->plan, unscaled ? next.bucket->weigh : (gw_kernel){0});
+            pthread_mutex_lock(&sync->lock);
+        }
+        sync->launching = false;
+    }
+    pthread_mutex_unlock(&sync->lock);
+}
+
+void gw_sync_begin(gw_sync *sync)
+{
+    if (sync->begun > sync->step)
+        return;
+
+    pthread_mutex_lock(&sync->lock);
+    const bool first = sync->begun == sync->step;
+    if (first) {
+        gw_sync_step *step = gw_sync_step_at(sync, sync->step);
+        step->own_weight = *weight_at(sync, sync->step, 0) = sync->next_weight;
+        step->nonfinite = step->weighed = false;
+        step->unfilled = sync->buckets.count;
+        step->running = sync->buckets.count + 1;
+        sync->begun++;
+    }
+    pthread_mutex_unlock(&sync->lock);
+    if (first)
+        gw_plan_launch(sync->roll_call, (gw_kernel){0});
+}
+
+void gw_sync_fill(gw_sync *sync, gw_bucket *bucket)
+{
+    pthread_mutex_lock(&sync->lock);
+    *launch_at(sync, sync->queued++) = (gw_launch){bucket, sync->step};
+    gw_sync_step_at(sync, sync->step)->unfilled--;
+    launch_and_unlock(sync);
+}
+
+static void restore(const gw_bucket *bucket, gw_buffer residual, gw_buffer backup)
+{
+    gw_stretch to = gw_stretch_walk(bucket->plan, residual, 0, 0, bucket->count);
+    gw_stretch from = gw_stretch_walk(bucket->plan, backup, 0, 0, bucket->count);
+
+    while (gw_stretch_next(&to) && gw_stretch_next(&from))
+        memcpy(to.data, from.data, to.bytes);
+}
+
+static void undo_step(const gw_sync *sync)
+{
+    for (const gw_bucket *b = sync->buckets.at; b < sync->buckets.at + sync->buckets.count; b++) {
+        restore(b, b->buffers.value_residual, b->buffers.value_backup);
+        restore(b, b->buffers.total_residual, b->buffers.total_backup);
+    }
+}
+
+/* Steps may end out of order, but finish in it. */
+static void end_one_and_unlock(gw_sync *sync, uint64_t step)
+{
+    gw_sync_step_at(sync, step)->running--;
+    while (sync->finished < sync->begun && gw_sync_step_at(sync, sync->finished)->running == 0) {
+        if (sync->options.nonfinite == GW_NONFINITE_SKIP &&
+            gw_sync_step_at(sync, sync->finished)->nonfinite)
+            undo_step(sync);
+        sync->finished++;
+    }
+    launch_and_unlock(sync);
+}
+
+void gw_sync_roll_call_ended(void *context, uint64_t step)
+{
+    gw_sync *sync = context;
+
+    pthread_mutex_lock(&sync->lock);
+    /* A failed team's total is whatever lay there. */
+    gw_sync_step_at(sync, step)->weight = sync->team->failed ? 1 : *weight_at(sync, step, 1);
+    gw_sync_step_at(sync, step)->weighed = true;
+    end_one_and_unlock(sync, step);
+}
+
+void gw_sync_bucket_ended(void *context, uint64_t step)
+{
+    gw_sync *sync = context;
+
+    pthread_mutex_lock(&sync->lock);
+    end_one_and_unlock(sync, step);
+}
+
+bool gw_sync_is_filled(gw_sync *sync)
+{
+    pthread_mutex_lock(&sync->lock);
+    const bool filled =
+        sync->begun > sync->step && gw_sync_step_at(sync, sync->step)->unfilled == 0;
+    pthread_mutex_unlock(&sync->lock);
+    return filled;
+}
+
+static bool has_ended(gw_plan *plan)
+{
+    return plan->retired == plan->started || gw_plan_retire(plan, plan->started - 1);
+}
+
+bool gw_sync_is_quiet(void *context)
+{
+    gw_sync *sync = context;
+
+    pthread_mutex_lock(&sync->lock);
+    bool quiet = sync->launched == sync->queued && !sync->launching;
+    pthread_mutex_unlock(&sync->lock);
+    for (size_t i = 0; quiet && i < sync->buckets.count; i++)
+        quiet = has_ended(sync->buckets.at[i].plan);
+    return quiet && has_ended(sync->roll_call);
+}

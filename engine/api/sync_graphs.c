@@ -1,0 +1,130 @@
+/* The graphs of a sync's buckets and of its roll call, with the kernels that they add. */
+#include "api/sync.h"
+#include "codelets/values.h"
+
+#include <math.h>
+
+enum {
+    /* Up to here every rank hears every other directly, so a timeout names the very one missing. */
+    DIRECT_ROLL_CALL = 8
+};
+
+/* Weights scale the inputs, so that residuals keep their units whatever the weights are. */
+double gw_bucket_factor(const gw_bucket *bucket, const gw_sync_step *step)
+{
+    if (step->own_weight == 0 || bucket->options.op == GW_REDUCE_SUM)
+        return step->own_weight;
+    return bucket->options.op == GW_REDUCE_MEAN
+               ? step->own_weight * bucket->sync->team->size / step->weight
+               : 1;
+}
+
+static int weigh(gw_call *call, void *context)
+{
+    const gw_bucket *bucket = context;
+    const gw_sync_step *step = gw_sync_step_at(bucket->sync, gw_call_step(call));
+    const size_t count = gw_call_count(call, 0);
+    double neutral = 0;
+
+    if (step->weight > 0 && bucket->options.op == GW_REDUCE_MAX)
+        neutral = -INFINITY;
+    if (step->weight > 0 && bucket->options.op == GW_REDUCE_MIN)
+        neutral = INFINITY;
+    if (step->own_weight == 0)
+        gw_values_fill(bucket->type, count, gw_call_data(call, 0), neutral);
+    else
+        gw_values_scale(bucket->type, count, gw_call_data(call, 0), gw_bucket_factor(bucket, step));
+    return 0;
+}
+
+/* All ranks get the same results, so each can tell by itself whether they are finite. */
+static int inspect(gw_call *call, void *context)
+{
+    const gw_bucket *bucket = context;
+    const void *data = gw_call_data(call, 0);
+    bool finite;
+
+    if (bucket->buffers.total_residual.id == 0) {
+        finite = gw_values_finite(bucket->type, gw_call_count(call, 0), data);
+    } else {
+        const gw_program_buffer *out =
+            &bucket->plan->program.buffers.at[bucket->buffers.out.id - 1];
+        const size_t *bounds = &out->starts[gw_call_argument(call)];
+        const gw_codec codec = gw_codec_at(gw_codec_make(&bucket->options, bucket->type),
+                                           bucket->ends.at, bucket->ends.count, bounds[0]);
+        finite = gw_codec_is_finite(&codec, bounds[1] - bounds[0], data);
+    }
+    if (!finite)
+        gw_sync_step_at(bucket->sync, gw_call_step(call))->nonfinite = true;
+    return 0;
+}
+
+gw_status gw_bucket_graph(gw_bucket *bucket, gw_graph **graph)
+{
+    const gw_team *team = bucket->sync->team;
+    gw_status status = gw_graph_create_for(team->size, team->rank, graph);
+    if (status != GW_OK)
+        return status;
+
+    bucket->weigh = gw_graph_kernel(*graph, "weigh", weigh, bucket);
+    const gw_bucketing bucketing = {
+        .ends = bucket->ends.at,
+        .tensors = bucket->ends.count,
+        .storage = bucket->staged ? GW_SCRATCH : GW_CALLER,
+        .undoable = bucket->options.nonfinite == GW_NONFINITE_SKIP,
+        .prepare = bucket->weigh,
+        .inspect = gw_graph_kernel(*graph, "inspect", inspect, bucket),
+    };
+    /* Buckets start their stripes at different ranks, or rank 0 would own every small one. */
+    const gw_collective allreduce = {.kind = GW_ALLREDUCE,
+                                     .type = bucket->type,
+                                     .count = bucket->count,
+                                     .root = (int)(bucket->number % (size_t)team->size),
+                                     .bucket = &bucketing};
+    status =
+        gw_build_collective(*graph, team->topology, &allreduce, &bucket->options, &bucket->buffers);
+    /* These two cannot fail, so a step needs no verdict. */
+    (*graph)->has_user_kernels = false;
+    return status;
+}
+
+/* Tile 0 holds a rank's weight, and tile 1 gets the total. */
+static void call_directly(gw_graph *graph, gw_buffer weights)
+{
+    for (int rank = 0; rank < graph->ranks; rank++) {
+        const gw_ref total = gw_tile(weights, rank, 1);
+        gw_graph_transfer(graph, total, gw_tile(weights, 0, 0));
+        for (int peer = 1; peer < graph->ranks; peer++)
+            gw_graph_reduce(graph, GW_OP_SUM, total, total,
+                            gw_graph_send(graph, rank, gw_tile(weights, peer, 0)));
+    }
+}
+
+/* The same, up and down a tree in which a rank has as many children as a direct call has peers. */
+static void call_by_tree(gw_graph *graph, gw_buffer weights)
+{
+    for (int rank = 0; rank < graph->ranks; rank++)
+        gw_graph_transfer(graph, gw_tile(weights, rank, 1), gw_tile(weights, rank, 0));
+    for (int child = graph->ranks - 1; child > 0; child--) {
+        const gw_ref sum = gw_tile(weights, (child - 1) / DIRECT_ROLL_CALL, 1);
+        gw_graph_reduce(graph, GW_OP_SUM, sum, sum,
+                        gw_graph_send(graph, sum.rank, gw_tile(weights, child, 1)));
+    }
+    for (int child = 1; child < graph->ranks; child++)
+        gw_graph_transfer(graph, gw_tile(weights, child, 1),
+                          gw_tile(weights, (child - 1) / DIRECT_ROLL_CALL, 1));
+}
+
+gw_status gw_roll_call_graph(const gw_team *team, gw_graph **graph, gw_buffer *weights)
+{
+    const gw_status status = gw_graph_create_for(team->size, team->rank, graph);
+    if (status != GW_OK)
+        return status;
+
+    *weights = gw_graph_buffer(*graph, "weights", GW_SCRATCH, GW_F64, 2, 1);
+    if (team->size <= DIRECT_ROLL_CALL)
+        call_directly(*graph, *weights);
+    else
+        call_by_tree(*graph, *weights);
+    return gw_graph_status(*graph);
+}

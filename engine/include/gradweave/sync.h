@@ -1,0 +1,147 @@
+/*
+ * A model's gradients, exchanged in place while the backward pass goes on.
+ *
+ * Add the tensors and commit. In each step, mark every tensor ready and then wait. Any thread may
+ * call gw_sync_ready(); the other calls on a sync are made one at a time. Steps do not have to be
+ * ordered with the engine's other collective calls.
+ */
+#ifndef GRADWEAVE_SYNC_H
+#define GRADWEAVE_SYNC_H
+
+#include <gradweave/core.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct gw_sync gw_sync;
+
+/* Setting up */
+
+/**
+ * Collective.
+ *
+ * @param options    Such as "codec=4bit, op=mean, staleness=1", or NULL.
+ * @param[out] sync  NULL on failure.
+ */
+GW_API gw_status gw_sync_create(gw_engine *engine, const char *options, gw_sync **sync);
+
+/**
+ * Add a tensor, whose memory must stay valid until the sync is destroyed.
+ *
+ * Local; all ranks add the same tensors in the same order. Small tensors share a bucket with
+ * their neighbours in that order.
+ *
+ * @param options     Overrides the sync's, or NULL.
+ * @param[out] index  Counts the tensors from 0. May be NULL.
+ */
+GW_API gw_status gw_sync_add(gw_sync *sync, const char *name, void *data, size_t count,
+                             gw_dtype type, const char *options, int *index);
+
+/** The bytes of residuals and scratch that this rank needs for the tensors so far. Local. */
+GW_API gw_status gw_sync_memory(const gw_sync *sync, size_t *bytes);
+
+/** Make sure that all ranks have added the same, and allocate that memory. Collective. */
+GW_API gw_status gw_sync_commit(gw_sync *sync);
+
+/**
+ * Free @p sync, before its engine. NULL is ignored.
+ *
+ * Collective. Frees whatever it returns.
+ *
+ * @retval GW_ERR_STATE  Some steps had not been delivered.
+ */
+GW_API gw_status gw_sync_destroy(gw_sync *sync);
+
+/* A step */
+
+/**
+ * Weight this rank's tensors in the coming step, for instance by its samples. It is 1 otherwise.
+ *
+ * Local; before the step's first gw_sync_ready(). A mean becomes the weighted mean, and a sum the
+ * weighted sum. At weight 0 the tensors are not read, and need not be marked.
+ */
+GW_API gw_status gw_sync_weight(gw_sync *sync, double weight);
+
+/**
+ * Mark a tensor as holding this step's values. It is the library's until gw_sync_wait() returns.
+ *
+ * In any order and from any thread. Does not block.
+ */
+GW_API gw_status gw_sync_ready(gw_sync *sync, int index);
+
+/** Set @p done to whether gw_sync_wait() would return at once. It does not end the step. */
+GW_API gw_status gw_sync_test(gw_sync *sync, int *done);
+
+/**
+ * End step t, and leave in each tensor the sum of the results that it delivers.
+ *
+ * Those are the steps up to t - `staleness`, and with `lag=bounded` all later ones that have
+ * arrived; zeros if there is none. Every step is delivered once, in order.
+ *
+ * @retval GW_ERR_STATE    A tensor was not marked. The step stays open.
+ * @retval GW_ERR_TIMEOUT  MPI may still hold the tensors: keep them allocated.
+ */
+GW_API gw_status gw_sync_wait(gw_sync *sync);
+
+/** Deliver all outstanding steps as gw_sync_wait() does. Collective, between steps. */
+GW_API gw_status gw_sync_drain(gw_sync *sync);
+
+/**
+ * Say by what the gradients are multiplied from now on; 1 at first.
+ *
+ * Between steps. A change is collective: it waits for the steps in flight, and rescales their
+ * results and the residuals.
+ */
+GW_API gw_status gw_sync_loss_scale(gw_sync *sync, double scale);
+
+/* What was delivered */
+
+/** The steps that the last wait or drain delivered: @p count of them, from @p first. Local. */
+GW_API gw_status gw_sync_delivered(const gw_sync *sync, uint64_t *first, uint64_t *count);
+
+/** The same on all ranks. */
+typedef struct gw_step_info {
+    double weight; /**< The total over the ranks. */
+    int nonfinite; /**< Its result had a NaN or an infinity; with `nonfinite=skip` it was undone. */
+} gw_step_info;
+
+/** About one of those steps. Local. */
+GW_API gw_status gw_sync_step_info(const gw_sync *sync, uint64_t step, gw_step_info *info);
+
+typedef enum gw_sync_stat {
+    GW_SYNC_STEPS = 0,           /**< Ended, so also the number of the next; a load sets it. */
+    GW_SYNC_NONFINITE_STEPS = 1, /**< Among those delivered. */
+    GW_SYNC_RAW_BYTES = 2,       /**< What this rank would have sent without codecs. */
+    GW_SYNC_BYTES_SENT = 3,      /**< What it did send. */
+    GW_SYNC_WAIT_NANOSECONDS = 4,
+    GW_SYNC_LAG = 5, /**< Steps ended but not delivered. */
+    GW_SYNC_GREATEST_LAG = 6
+} gw_sync_stat;
+
+/** Read one of this rank's counters. Local. */
+GW_API gw_status gw_sync_counter(const gw_sync *sync, gw_sync_stat counter, uint64_t *value);
+
+/* Checkpoints */
+
+/**
+ * Write all residuals and undelivered steps to one safetensors file.
+ *
+ * Collective, between steps; only rank 0 touches the file. The file is replaced atomically, and is
+ * on stable storage when this returns.
+ */
+GW_API gw_status gw_sync_save(gw_sync *sync, const char *path);
+
+/**
+ * Replace the residuals, the undelivered steps and the step number with those of a checkpoint.
+ *
+ * Collective, after the commit and between steps. With the same ranks and options, training resumes
+ * bit for bit; otherwise each tensor keeps its total residual. A failure changes nothing.
+ */
+GW_API gw_status gw_sync_load(gw_sync *sync, const char *path);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
