@@ -114,6 +114,9 @@ static inline struct _starpu_data_state *gw_cell_handle(const gw_slot *slot, uin
 /* Hands a job to StarPU, which runs it when its cells are ready. */
 void gw_task_submit(gw_task *task);
 
+/* Voids the step and all later ones. */
+void gw_slot_make_void(const gw_slot *slot);
+
 /* Lets a step pass a port. False if it had been released before. */
 bool gw_task_release_port(gw_task *task);
 

@@ -28,6 +28,8 @@ static void end_step(void *context)
     gw_slot *slot = context;
     const gw_plan *plan = slot->plan;
 
+    if (slot->verdicts[0].node != UINT32_MAX)
+        gw_slot_make_void(slot);
     slot->cut_short = plan->team->failed;
     if (plan->on_end != NULL)
         plan->on_end(plan->on_end_context, slot->step);
@@ -169,7 +171,8 @@ static bool is_reached(void *context)
         if (!gw_slot_is_void(g->port->slot))
             return arrived;
     }
-    return gw_plan_retire(plan, g->step);
+    /* Peers that saw a kernel fail sooner may never start the steps after it. */
+    return gw_plan_retire(plan, g->step) || (plan->error.status == GW_ERR_KERNEL && !g->draining);
 }
 
 static void describe_goal(void *context, gw_text *text)

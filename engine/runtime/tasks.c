@@ -31,7 +31,7 @@ static const gw_use *uses_of(const gw_task *task)
     return &task->slot->plan->program.uses.at[task->job->first];
 }
 
-static void make_void(const gw_slot *slot)
+void gw_slot_make_void(const gw_slot *slot)
 {
     uint_fast64_t from = slot->plan->void_from;
     while (slot->step < from &&
@@ -45,7 +45,7 @@ static void record_failure(const gw_task *task, int result)
 {
     gw_slot *slot = task->slot;
 
-    make_void(slot);
+    gw_slot_make_void(slot);
     pthread_mutex_lock(&slot->verdict_lock);
     if (task->job->node < slot->verdicts[0].node)
         slot->verdicts[0] =
@@ -168,7 +168,7 @@ static void record_transfer(const gw_transfer *transfer)
         counters[GW_COUNTER_BYTES_RECEIVED] += payload;
         task->slot->lengths[use->cell] = payload / size;
         if (transfer->bytes == 0 && (use->variable || use->count > 0))
-            make_void(task->slot);
+            gw_slot_make_void(task->slot);
     }
 }
 

@@ -73,6 +73,21 @@ static void destroying_reports_a_failure_that_nobody_waited_for(void **state)
     assert_kernel_failed(gw_plan_destroy(plan));
 }
 
+/* Ranks that poll learn of a failure at different times, so one may have started more steps. */
+static void a_rank_that_ran_ahead_of_a_failure_does_not_wait_for_the_others(void **state)
+{
+    (void)state;
+    gw_engine *engine = world_engine(NULL);
+    gw_plan *plan = plan_of(engine, declare_chain(world_size, false), "depth=4");
+    const int last_step = FAILING_STEP + is_last_rank();
+
+    for (int step = 0; step <= last_step; step++)
+        assert_ok(gw_plan_start(plan, NULL));
+    assert_kernel_failed(gw_plan_wait(plan, last_step));
+    assert_fails(gw_plan_destroy(plan), GW_ERR_MISMATCH, "the number of steps started");
+    assert_ok(gw_engine_destroy(engine));
+}
+
 static void a_port_never_lends_what_a_failed_kernel_left(void **state)
 {
     gw_graph *g = world_graph();
@@ -211,6 +226,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         engine_test(a_failed_kernel_fails_its_step_on_every_rank),
         engine_test(destroying_reports_a_failure_that_nobody_waited_for),
+        cmocka_unit_test(a_rank_that_ran_ahead_of_a_failure_does_not_wait_for_the_others),
         engine_test(a_port_never_lends_what_a_failed_kernel_left),
         engine_test(ranks_must_offer_the_same_valid_graph),
         engine_test(a_bad_binding_can_be_mended),

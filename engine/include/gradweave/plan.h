@@ -49,7 +49,12 @@ GW_API gw_status gw_plan_bind(gw_plan *plan, gw_buffer buffer, void *data);
  */
 GW_API gw_status gw_plan_start(gw_plan *plan, uint64_t *step);
 
-/** Wait until @p step and all earlier ones have ended on this rank. */
+/**
+ * Wait until @p step and all earlier ones have ended on this rank.
+ *
+ * @retval GW_ERR_KERNEL  One of them failed. Later steps keep their buffers until the plan is
+ *                        destroyed.
+ */
 GW_API gw_status gw_plan_wait(gw_plan *plan, uint64_t step);
 
 /** Like gw_plan_wait(), but sets @p done to 0 where that would block, and else to 1. */
