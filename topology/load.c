@@ -5,6 +5,8 @@
 #include "base/error.h"
 
 #include <errno.h>
+#include <hwloc/plugins.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -121,18 +123,26 @@ static gw_status load(hwloc_topology_t topology, const char *description)
     return load_synthetic(topology, description);
 }
 
+/* hwloc has no other switch for its complaints, and reads it once. A user who sets it gets them. */
+static void silence_hwloc(void)
+{
+    static const char name[] = "HWLOC_HIDE_ERRORS";
+
+    if (getenv(name) == NULL && setenv(name, "3", 0) == 0) {
+        hwloc_hide_errors();
+        unsetenv(name);
+    }
+}
+
 gw_status gw_probe_load(const char *description, hwloc_topology_t *loaded)
 {
-    /* hwloc has no other switch for its complaints. A user who sets this one gets them. */
-    static const char silence[] = "HWLOC_HIDE_ERRORS";
-    const bool ours = getenv(silence) == NULL && setenv(silence, "3", 0) == 0;
-    gw_status status = GW_OK;
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
 
+    pthread_once(&once, silence_hwloc);
     if (hwloc_topology_init(loaded) != 0)
-        status = gw_fail(GW_ERR_SYSTEM, "hwloc cannot start");
-    else if ((status = load(*loaded, description)) != GW_OK)
+        return gw_fail(GW_ERR_SYSTEM, "hwloc cannot start");
+    const gw_status status = load(*loaded, description);
+    if (status != GW_OK)
         hwloc_topology_destroy(*loaded);
-    if (ours)
-        unsetenv(silence);
     return status;
 }
