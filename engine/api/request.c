@@ -77,7 +77,7 @@ gw_status gw_iallreduce(gw_engine *engine, const char *name, const void *in, voi
         if (status == GW_OK)
             status = start_now(made, &call, &reading);
     }
-    if (status == GW_OK) {
+    if (status == GW_OK && made->named != NULL) {
         *request = made->named->request = made;
     } else {
         free(made->election);

@@ -54,7 +54,8 @@ void gw_sync_begin(gw_sync *sync)
     if (first) {
         gw_sync_step *step = gw_sync_step_at(sync, sync->step);
         step->own_weight = *weight_at(sync, sync->step, 0) = sync->next_weight;
-        step->nonfinite = step->weighed = false;
+        step->nonfinite = false;
+        step->weighed = false;
         step->unfilled = sync->buckets.count;
         step->running = sync->buckets.count + 1;
         sync->begun++;

@@ -334,7 +334,9 @@ gw_status gw_sync_drain(gw_sync *sync)
 
 void gw_sync_resume_at(gw_sync *sync, uint64_t step, uint64_t delivered)
 {
-    sync->begun = sync->finished = sync->step = sync->collected = step;
+    sync->begun = step;
+    sync->finished = step;
+    sync->step = sync->collected = step;
     sync->delivered = sync->first_delivered = delivered;
     sync->roll_call->started = sync->roll_call->retired = step;
     for (size_t i = 0; i < sync->buckets.count; i++)

@@ -168,7 +168,8 @@ static void prepare(gw_election *e, gw_team *team, gw_status status, const gw_mo
     e->motion = motion;
     e->timeout = timeout;
     e->passed = NULL;
-    e->cast = e->over = false;
+    e->cast = false;
+    e->over = false;
     e->error.status = GW_OK;
     gw_error_keep(&e->error, status);
     e->ballots[0] = (ballot){motion->hash, 0, status != GW_OK, motion->leaving};

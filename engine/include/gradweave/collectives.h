@@ -49,7 +49,8 @@ typedef struct gw_request gw_request;
  * Start a gw_allreduce(). The buffers belong to the library until the request has completed.
  *
  * The first call under a name waits for all ranks, to make the plan; so does a call that is wrong.
- * Others return at once. Requests complete in any order, and each name has one at a time.
+ * Others return at once, while fewer than 1,024 requests still lack a rank.
+ * Requests complete in any order, and each name has one at a time.
  *
  * @param[out] request  NULL on failure. Another rank's mistake is reported when it completes.
  */
