@@ -53,6 +53,14 @@ function(gw_add_layer name)
   add_library(${name} STATIC ${sources})
 endfunction()
 
+function(gw_add_subdirectories)
+  file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt)
+  foreach(list IN LISTS lists)
+    get_filename_component(folder ${list} DIRECTORY)
+    add_subdirectory(${folder})
+  endforeach()
+endfunction()
+
 # Each layer may use only those before it.
 add_subdirectory(engine/base)
 add_subdirectory(topology)

@@ -21,19 +21,17 @@ function(gw_test name)
   set_tests_properties(${name} PROPERTIES TIMEOUT 120)
 endfunction()
 
+include(mpi/leaks.cmake)
+
 # gw_mpi_test(NAME RANKS command...): a job on this host. A failed assertion ends all its ranks.
 function(gw_mpi_test name ranks)
   add_test(NAME ${name} COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} ${ARGN})
   set(environment
-    CMOCKA_TEST_ABORT=1
+    CMOCKA_TEST_ABORT=1 ${leak_environment}
     OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
     OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
     OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_oob_tcp_if_include=lo)
   set_tests_properties(${name} PROPERTIES TIMEOUT 180 LABELS mpi ENVIRONMENT "${environment}")
 endfunction()
 
-file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
-foreach(suite IN LISTS suites)
-  get_filename_component(folder ${suite} DIRECTORY)
-  add_subdirectory(${folder})
-endforeach()
+gw_add_subdirectories()

@@ -1,3 +1,12 @@
-add_executable(bench_kernels kernels.c)
-target_link_libraries(bench_kernels PRIVATE gw_codelets)
-set_target_properties(bench_kernels PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+# gw_benchmark(NAME SOURCES file... LIBRARIES target...): the program tests/bench_NAME.
+function(gw_benchmark name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  add_executable(bench_${name} ${arg_SOURCES})
+  target_include_directories(bench_${name} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(bench_${name} PRIVATE ${arg_LIBRARIES} m)
+  set_target_properties(bench_${name} PROPERTIES
+                        RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+endfunction()
+
+gw_benchmark(kernels SOURCES kernels.c LIBRARIES gw_codelets)
+gw_add_subdirectories()

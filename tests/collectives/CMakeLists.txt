@@ -10,10 +10,6 @@ gw_test_program(test_collectives_oracle SOURCES oracle.c ../mpi/harness.c
 gw_test_program(test_collectives_blocking SOURCES blocking.c LIBRARIES gw_mpi_harness)
 gw_test_program(test_collectives_requests SOURCES requests.c LIBRARIES gw_mpi_harness)
 
-# Only the first inclusion sets the variable, so hand it on to the suites that follow.
-include(../mpi/leaks.cmake)
-set(leak_environment ${leak_environment} PARENT_SCOPE)
-
 # Each job is PROGRAM:RANKS:THREAD_LEVEL:ENGINE_OPTIONS.
 foreach(job oracle:2:multiple:threads=3 oracle:3:plain:threads=1
             oracle:4:multiple:threads=1 oracle:5:plain:threads=1
@@ -25,5 +21,5 @@ foreach(job oracle:2:multiple:threads=3 oracle:3:plain:threads=1
   set(test collectives_${name}_${ranks}_${level})
   gw_mpi_test(${test} ${ranks} $<TARGET_FILE:test_collectives_${name}> ${level})
   set_property(TEST ${test} APPEND PROPERTY ENVIRONMENT
-               GRADWEAVE_OPTIONS=${options} ${leak_environment})
+               GRADWEAVE_OPTIONS=${options})
 endforeach()

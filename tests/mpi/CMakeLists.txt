@@ -1,7 +1,6 @@
 add_library(gw_mpi_harness STATIC harness.c)
 target_include_directories(gw_mpi_harness PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(gw_mpi_harness PUBLIC gradweave PkgConfig::CMOCKA m)
-include(leaks.cmake)
 
 # mpi_suite(NAME RUNS ranks:level:threads... [LIBRARIES target...]): NAME.c, and a job for each run.
 function(mpi_suite name)
@@ -14,7 +13,7 @@ function(mpi_suite name)
     set(test mpi_${name}_${ranks}_${level})
     gw_mpi_test(${test} ${ranks} $<TARGET_FILE:test_mpi_${name}> ${level})
     set_property(TEST ${test} APPEND PROPERTY ENVIRONMENT
-                 GRADWEAVE_OPTIONS=threads=${threads} ${leak_environment})
+                 GRADWEAVE_OPTIONS=threads=${threads})
   endforeach()
 endfunction()
 

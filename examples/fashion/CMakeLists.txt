@@ -1,0 +1,14 @@
+pkg_check_modules(OPENBLAS IMPORTED_TARGET openblas)
+find_package(ZLIB)
+if(NOT OPENBLAS_FOUND OR NOT ZLIB_FOUND)
+  message(STATUS "The trainer needs OpenBLAS and zlib, so it is not built")
+  return()
+endif()
+
+# The part of the trainer that needs no MPI, which its tests link too.
+add_library(example_learning STATIC dataset.c idx.c model.c shuffle.c)
+target_link_libraries(example_learning PUBLIC PkgConfig::OPENBLAS ZLIB::ZLIB m)
+
+add_executable(example_train cores.c main.c settings.c train.c)
+target_link_libraries(example_train PRIVATE example_learning gradweave::gradweave PkgConfig::HWLOC)
+set_target_properties(example_train PROPERTIES OUTPUT_NAME train)

@@ -1,0 +1,74 @@
+# The kernels, and gw_allreduce beside MPI_Allreduce.
+# shellcheck shell=bash disable=SC2154
+
+all_tables+=(kernels codecs exact algorithms growth scaling)
+
+# format TABLE LABEL: turns the JSON on standard input into rows.
+format() {
+  jq -r -L "$here/tables" --arg hosts "$2" "include \"allreduce\"; $1(\$hosts)"
+}
+
+# rows TABLE PLACE [FLAG...]
+rows() {
+  local table=$1 place=$2
+  shift 2
+  local bench=("$gradweave" bench --json --time "$time" "$@")
+
+  if can_run_on "$place"; then
+    run_on "$place" "${bench[@]}" | format "$table" "$(label_of "$place")"
+  fi
+}
+
+table_kernels() {
+  heading "Kernels on 25557032 floats, as a multiple of the time of memcpy"
+  "$build/tests/bench_kernels"
+}
+
+table_codecs() {
+  heading "Codecs on $count floats (links are emulated)" \
+    Hosts Codec Time "Speed over MPI" "A rank sends" "Memory over the tensor" "Algorithm, chunk"
+  for place in shared 2x1@10 2x1@1; do
+    rows codecs $place --counts "$count" --codecs none,1bit,2bit,4bit,8bit,16bit
+  done
+}
+
+table_exact() {
+  heading "Uncompressed, with algo=auto (links are emulated)" \
+    Hosts Size MPI Gradweave "Speed over MPI" "Time over MPI" "Algorithm, chunk"
+  for place in 2x1@1 4x1@1 2x2@1 shared; do
+    rows exact $place --counts "$count" --codecs none
+  done
+  for place in 2x1@1 2x1@10; do
+    rows exact $place --sizes 4KiB --codecs none
+  done
+}
+
+table_algorithms() {
+  local counts=$count
+  for ((fewer = 1024; 4 * fewer <= count; fewer *= 8)); do
+    counts+=,$fewer
+  done
+  heading "algo=auto beside each algorithm, uncompressed (links are emulated)"
+  for place in shared 2x1@1 4x1@1 2x2@1; do
+    rows algorithms $place --counts "$counts" --codecs none --algos all
+    echo
+  done
+}
+
+table_growth() {
+  heading "Time against count, with codec=1bit" \
+    Hosts Count Time "Count over the first" "Time over the first" "Memory over the tensor"
+  rows growth shared --counts "$count,$((10 * count))" --codecs 1bit
+}
+
+table_scaling() {
+  heading "Predicted, not measured: $count floats, one rank a host, 10 Gbit" \
+    Ranks Codec "Algorithm, chunk" "Messages of a rank" "A rank sends" "Memory of a rank" \
+    "Predicted time"
+  for codec in none 1bit; do
+    for ranks in 2 8 32 128 512; do
+      "$gradweave" plan allreduce --json --ranks $ranks --hosts $ranks --link 10Gbit \
+        --count "$count" --options codec=$codec | format scaling $ranks
+    done
+  done
+}
