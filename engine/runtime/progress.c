@@ -120,7 +120,7 @@ bool gw_wait_once(const gw_waiting *waiting, gw_watch *watch)
 
 void gw_wait(const gw_waiting *waiting)
 {
-    const bool seated = waiting->team->in_session && gw_scheduler_sit();
+    const bool seated = !waiting->polls_only && waiting->team->in_session && gw_scheduler_sit();
     gw_watch watch = {0};
 
     waiters++;

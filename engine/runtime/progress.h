@@ -16,6 +16,7 @@ typedef struct gw_waiting {
     /* Says what was waited for, after "timed out after 2 s in ". */
     void (*describe)(void *context, gw_text *text);
     void *context;
+    bool polls_only; /* leaves kernels to the workers, so that transfers advance beside long ones */
 } gw_waiting;
 
 /* Since when a team has been silent. Zeroed, it starts at its first use. */
