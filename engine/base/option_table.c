@@ -1,5 +1,7 @@
 #include "base/option_table.h"
 
+#include <float.h>
+
 #define FIELD(name) .key = #name, .offset = offsetof(gw_options, name)
 #define CHOICE(name, ...)                                                   \
     FIELD(name), .kind = GW_OPTION_CHOICE, .choices = (const char *const[]) \
@@ -20,12 +22,24 @@ enum {
 const gw_option gw_option_table[] = {
     {CHOICE(op, "sum", "mean", "max", "min"), .scopes = REDUCED},
     {CHOICE(algo, "auto", "striped", "ring", "tree", "halving", "hierarchical"), .scopes = MOVED},
-    {CHOICE(codec, "none", "1bit", "2bit", "4bit", "8bit", "16bit", "32bit"), .scopes = CODED},
+    {CHOICE(codec, "none", "1bit", "2bit", "4bit", "8bit", "16bit", "32bit", "drive", "topk",
+            "randk", "fp16", "bf16"),
+     .scopes = CODED},
     {FIELD(block), .scopes = CODED, .kind = GW_OPTION_WHOLE, .least = 1, .most = 0x1p24,
      .expected = "a whole number from 1 to 16777216"},
     {CHOICE(threshold, "zero", "mean"), .scopes = CODED},
     {FIELD(range), .scopes = CODED, .kind = GW_OPTION_REAL, .least = 1e-3, .most = 1e3,
      .expected = "a number from 0.001 to 1000", .automatic = true},
+    {FIELD(ratio), .scopes = CODED, .kind = GW_OPTION_REAL, .least = DBL_MIN, .most = 1,
+     .expected = "a number above 0 and at most 1"},
+    {FIELD(seed), .scopes = CODED, .kind = GW_OPTION_WHOLE, .least = 0, .most = 0x1p53 - 1,
+     .expected = "a whole number from 0 to 2^53 - 1"},
+    {CHOICE(feedback, "auto", "on", "off"), .scopes = CODED},
+    {FIELD(momentum), .scopes = REDUCED, .kind = GW_OPTION_REAL, .least = 0, .most = 0.999999,
+     .expected = "a number from 0 to 0.999999"},
+    {FIELD(warmup), .scopes = REDUCED, .kind = GW_OPTION_WHOLE, .least = 0, .most = 1e15,
+     .expected = "a whole number of steps"},
+    {FIELD(audit), .scopes = REDUCED, .kind = GW_OPTION_SWITCH},
     {FIELD(self), .scopes = REDUCED, .kind = GW_OPTION_SWITCH},
     {FIELD(chunk), .scopes = MOVED, .kind = GW_OPTION_WHOLE, .dimension = GW_BYTES, .least = 1,
      .most = 0x1p28, .expected = "a size from 1B to 256MiB", .automatic = true},
@@ -53,5 +67,6 @@ const gw_option gw_option_table[] = {
 
 gw_options gw_options_default(void)
 {
-    return (gw_options){.block = 1024, .bucket = 1 << 20, .depth = 1, .timeout = 600};
+    return (gw_options){
+        .block = 1024, .ratio = 0.01, .bucket = 1 << 20, .depth = 1, .timeout = 600};
 }

@@ -5,6 +5,7 @@
 
 #include <limits.h>
 #include <math.h>
+#include <stdatomic.h>
 #include <string.h>
 
 enum {
@@ -12,6 +13,22 @@ enum {
 };
 
 _Static_assert(sizeof(gw_codec_id) == sizeof(int), "choices are stored as int");
+
+/* Only ever added to, so parsing needs no lock. The last stays NULL. */
+static const char *_Atomic registered_codecs[GW_MOST_CODECS - GW_CODEC_REGISTERED + 1];
+
+void gw_options_name_codec(gw_codec_id codec, const char *name)
+{
+    registered_codecs[codec - GW_CODEC_REGISTERED] = name;
+}
+
+/* NULL just past the last. */
+static const char *choice_of(const gw_option *option, int choice)
+{
+    if (option->offset == offsetof(gw_options, codec) && choice >= GW_CODEC_REGISTERED)
+        return registered_codecs[choice - GW_CODEC_REGISTERED];
+    return option->choices[choice];
+}
 
 /* Scanning */
 
@@ -115,32 +132,38 @@ static const char *scope_name(unsigned scopes)
 
 /* Values */
 
+/* "on" or "off" for any spelling of those; else `value` itself. */
+static const char *plain_switch(const char *value)
+{
+    static const char *const words[] = {"off", "on", "false", "true", "0", "1", "no", "yes"};
+
+    for (size_t i = 0; i < GW_LENGTH(words); i++)
+        if (gw_text_same(value, words[i]))
+            return words[i % 2];
+    return value;
+}
+
 static gw_status set_choice(const gw_option *option, const char *value, void *field)
 {
     gw_text known = {0};
 
-    for (int i = 0; option->choices[i] != NULL; i++) {
-        if (gw_text_same(value, option->choices[i])) {
+    for (int i = 0; choice_of(option, i) != NULL; i++) {
+        if (gw_text_same(plain_switch(value), choice_of(option, i))) {
             memcpy(field, &i, sizeof i);
             return GW_OK;
         }
     }
-    for (int i = 0; option->choices[i] != NULL; i++)
-        gw_text_add(&known, "%s%s", i > 0 ? ", " : "", option->choices[i]);
+    for (int i = 0; choice_of(option, i) != NULL; i++)
+        gw_text_add(&known, "%s%s", i > 0 ? ", " : "", choice_of(option, i));
     return gw_fail(GW_ERR_OPTION, "%s=%.64s is not valid; %s is one of %s", option->key, value,
                    option->key, known.chars);
 }
 
 static gw_status set_switch(const gw_option *option, const char *value, bool *field)
 {
-    static const char *const words[] = {"off", "on", "false", "true", "0", "1", "no", "yes"};
-
-    for (size_t i = 0; i < GW_LENGTH(words); i++) {
-        if (gw_text_same(value, words[i])) {
-            *field = i % 2 == 1;
-            return GW_OK;
-        }
-    }
+    *field = strcmp(plain_switch(value), "on") == 0;
+    if (*field || strcmp(plain_switch(value), "off") == 0)
+        return GW_OK;
     return gw_fail(GW_ERR_OPTION, "%s=%.64s is not valid; %s is on or off", option->key, value,
                    option->key);
 }
@@ -249,7 +272,7 @@ double gw_options_range(const gw_options *options)
 
 const char *gw_options_choice(const char *key, int choice)
 {
-    return find_option(key)->choices[choice];
+    return choice_of(find_option(key), choice);
 }
 
 void gw_options_describe(const gw_options *options, gw_scope scope, gw_text *text)
@@ -263,7 +286,7 @@ void gw_options_describe(const gw_options *options, gw_scope scope, gw_text *tex
             continue;
         gw_text_add(text, "%s=", option->key);
         if (option->kind == GW_OPTION_CHOICE)
-            gw_text_add(text, "%s\n", option->choices[*(const int *)field]);
+            gw_text_add(text, "%s\n", choice_of(option, *(const int *)field));
         else if (option->kind == GW_OPTION_SWITCH)
             gw_text_add(text, "%s\n", *(const bool *)field ? "on" : "off");
         else if (option->kind == GW_OPTION_REAL)

@@ -46,8 +46,21 @@ typedef enum gw_codec_id {
     GW_CODEC_4BIT,
     GW_CODEC_8BIT,
     GW_CODEC_16BIT,
-    GW_CODEC_32BIT
+    GW_CODEC_32BIT,
+    GW_CODEC_DRIVE,
+    GW_CODEC_TOPK,
+    GW_CODEC_RANDK,
+    GW_CODEC_FP16,
+    GW_CODEC_BF16,
+    GW_CODEC_REGISTERED, /* the first of the caller's; their numbers may differ between ranks */
+    GW_MOST_CODECS = GW_CODEC_REGISTERED + 64
 } gw_codec_id;
+
+typedef enum gw_feedback {
+    GW_FEEDBACK_AUTO,
+    GW_FEEDBACK_ON,
+    GW_FEEDBACK_OFF
+} gw_feedback;
 
 typedef enum gw_threshold {
     GW_THRESHOLD_ZERO,
@@ -78,6 +91,12 @@ typedef struct gw_options {
     bool self;
     size_t block;
     double range;
+    double ratio;
+    size_t seed;
+    gw_feedback feedback;
+    double momentum;
+    size_t warmup;
+    bool audit;
     size_t chunk;
     size_t bucket;
     size_t staleness;
@@ -101,6 +120,9 @@ void gw_options_describe(const gw_options *options, gw_scope scope, gw_text *tex
 
 /* The spelling of a choice, such as "4bit" for ("codec", GW_CODEC_4BIT); NULL past the last. */
 const char *gw_options_choice(const char *key, int choice);
+
+/* Makes `name`, which must last, the spelling of the first codec that has none. One at a time. */
+void gw_options_name_codec(gw_codec_id codec, const char *name);
 
 /* `range`, or the codec's default for it. */
 double gw_options_range(const gw_options *options);
