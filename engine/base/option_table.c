@@ -14,7 +14,7 @@ enum {
     MOVED = REDUCED | GW_SCOPE_MOVE,
     CODED = REDUCED | GW_SCOPE_CODING,
     AWAITED = GW_SCOPE_ENGINE | GW_SCOPE_ALLREDUCE | GW_SCOPE_MOVE | GW_SCOPE_BARRIER |
-              GW_SCOPE_SYNC | GW_SCOPE_PLAN,
+              GW_SCOPE_SYNC | GW_SCOPE_PLAN | GW_SCOPE_PIPELINE,
     PLACED = GW_SCOPE_ENGINE | GW_SCOPE_TOPOLOGY
 };
 
@@ -24,12 +24,12 @@ const gw_option gw_option_table[] = {
     {CHOICE(algo, "auto", "striped", "ring", "tree", "halving", "hierarchical"), .scopes = MOVED},
     {CHOICE(codec, "none", "1bit", "2bit", "4bit", "8bit", "16bit", "32bit", "drive", "topk",
             "randk", "fp16", "bf16"),
-     .scopes = CODED},
-    {FIELD(block), .scopes = CODED, .kind = GW_OPTION_WHOLE, .least = 1, .most = 0x1p24,
-     .expected = "a whole number from 1 to 16777216"},
+     .scopes = CODED | GW_SCOPE_PIPELINE},
+    {FIELD(block), .scopes = CODED | GW_SCOPE_PIPELINE, .kind = GW_OPTION_WHOLE, .least = 1,
+     .most = 0x1p24, .expected = "a whole number from 1 to 16777216"},
     {CHOICE(threshold, "zero", "mean"), .scopes = CODED},
-    {FIELD(range), .scopes = CODED, .kind = GW_OPTION_REAL, .least = 1e-3, .most = 1e3,
-     .expected = "a number from 0.001 to 1000", .automatic = true},
+    {FIELD(range), .scopes = CODED | GW_SCOPE_PIPELINE, .kind = GW_OPTION_REAL, .least = 1e-3,
+     .most = 1e3, .expected = "a number from 0.001 to 1000", .automatic = true},
     {FIELD(ratio), .scopes = CODED, .kind = GW_OPTION_REAL, .least = DBL_MIN, .most = 1,
      .expected = "a number above 0 and at most 1"},
     {FIELD(seed), .scopes = CODED, .kind = GW_OPTION_WHOLE, .least = 0, .most = 0x1p53 - 1,
@@ -50,6 +50,13 @@ const gw_option gw_option_table[] = {
      .expected = "a whole number from 0 to 255"},
     {CHOICE(lag, "fixed", "bounded"), .scopes = GW_SCOPE_SYNC},
     {CHOICE(nonfinite, "propagate", "skip"), .scopes = GW_SCOPE_SYNC},
+    {CHOICE(schedule, "1f1b", "gpipe", "interleaved", "zero-bubble"), .scopes = GW_SCOPE_PIPELINE},
+    {FIELD(stages), .scopes = GW_SCOPE_PIPELINE, .kind = GW_OPTION_WHOLE, .least = 1, .most = 4096,
+     .expected = "a whole number from 1 to 4096", .automatic = true},
+    {FIELD(microbatches), .scopes = GW_SCOPE_PIPELINE, .kind = GW_OPTION_WHOLE, .least = 1,
+     .most = 65536, .expected = "a whole number from 1 to 65536"},
+    {FIELD(replicas), .scopes = GW_SCOPE_PIPELINE, .kind = GW_OPTION_WHOLE, .least = 1,
+     .most = 0x1p20, .expected = "a whole number from 1 to 1048576"},
     {FIELD(depth), .scopes = GW_SCOPE_PLAN, .kind = GW_OPTION_WHOLE, .least = 1, .most = 1024,
      .expected = "a whole number from 1 to 1024"},
     {FIELD(timeout), .scopes = AWAITED, .kind = GW_OPTION_REAL, .dimension = GW_SECONDS,
@@ -67,6 +74,11 @@ const gw_option gw_option_table[] = {
 
 gw_options gw_options_default(void)
 {
-    return (gw_options){
-        .block = 1024, .ratio = 0.01, .bucket = 1 << 20, .depth = 1, .timeout = 600};
+    return (gw_options){.block = 1024,
+                        .ratio = 0.01,
+                        .bucket = 1 << 20,
+                        .microbatches = 1,
+                        .replicas = 1,
+                        .depth = 1,
+                        .timeout = 600};
 }

@@ -14,7 +14,8 @@ typedef enum gw_scope {
     GW_SCOPE_MOVE = 32, /* a broadcast, gather or allgather */
     GW_SCOPE_BARRIER = 64,
     GW_SCOPE_SYNC = 128,
-    GW_SCOPE_TENSOR = 256
+    GW_SCOPE_TENSOR = 256,
+    GW_SCOPE_PIPELINE = 1024
 } gw_scope;
 
 typedef enum gw_reduction {
@@ -32,6 +33,13 @@ typedef enum gw_algorithm {
     GW_ALGO_HALVING,
     GW_ALGO_HIERARCHICAL
 } gw_algorithm;
+
+typedef enum gw_schedule_id {
+    GW_SCHEDULE_1F1B,
+    GW_SCHEDULE_GPIPE,
+    GW_SCHEDULE_INTERLEAVED,
+    GW_SCHEDULE_ZERO_BUBBLE
+} gw_schedule_id;
 
 typedef enum gw_relay {
     GW_RELAY_AUTO,
@@ -102,6 +110,8 @@ typedef struct gw_options {
     size_t staleness;
     gw_lag lag;
     gw_nonfinite nonfinite;
+    gw_schedule_id schedule;
+    size_t stages, microbatches, replicas;
     size_t depth;
     double timeout;
     size_t threads;
