@@ -2,11 +2,11 @@
 # shellcheck shell=bash disable=SC2034
 
 library_packages=(gcc libc6-dev make cmake pkg-config libstarpu-dev libopenmpi-dev openmpi-bin
-  libhwloc-dev libxxhash-dev libjansson-dev)
+  libhwloc-dev libxxhash-dev libjansson-dev librandom123-dev)
 trainer_packages=(libopenblas-dev zlib1g-dev)
 test_packages=(libcmocka-dev g++ hwloc-nox graphviz jq locales)
-lint_packages=(libcmocka-dev g++ clang-format clang-tidy shellcheck)
-bench_packages=(libcmocka-dev iproute2 util-linux hostname jq)
+lint_packages=(libcmocka-dev g++ clang-format clang-tidy shellcheck libabsl-dev)
+bench_packages=(libcmocka-dev iproute2 util-linux hostname jq g++ libabsl-dev)
 if [[ $(uname -m) == x86_64 ]]; then
   test_packages+=(qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross)
   lint_packages+=(libc6-dev-arm64-cross)
@@ -30,6 +30,8 @@ has_contents_of() {
     libopenmpi-dev) has_command mpicc && mpicc -E -x c - <<<'#include <mpi.h>' &>/dev/null ;;
     openmpi-bin) has_command mpirun ;;
     libxxhash-dev) has_module libxxhash ;;
+    librandom123-dev) [[ -e /usr/include/Random123/philox.h ]] ;;
+    libabsl-dev) has_module absl_flat_hash_map ;;
     zlib1g-dev) has_module zlib ;;
     libc6-dev-arm64-cross) [[ -e /usr/aarch64-linux-gnu/include/stdio.h ]] ;;
     lib*-dev) has_module "${1:3:-4}" ;;

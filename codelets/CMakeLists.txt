@@ -1,4 +1,6 @@
 add_library(gw_codelets STATIC codec.c isa.c portable.c values.c)
+file(GLOB table_sources CONFIGURE_DEPENDS table*.c)
+target_sources(gw_codelets PRIVATE ${table_sources})
 target_link_libraries(gw_codelets PUBLIC gw_base)
 
 # A fused multiply-add rounds differently, and every instruction set must give the same bits.

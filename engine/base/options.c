@@ -123,6 +123,7 @@ static const char *scope_name(unsigned scopes)
         {GW_SCOPE_CODING, "a coding"},
         {GW_SCOPE_PLAN, "a plan"},
         {GW_SCOPE_BARRIER, "a barrier"},
+        {GW_SCOPE_TABLE, "a table"},
         {GW_SCOPE_PIPELINE, "a pipeline"},
     };
     for (size_t i = 0; i < GW_LENGTH(names); i++)

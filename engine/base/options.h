@@ -15,6 +15,7 @@ typedef enum gw_scope {
     GW_SCOPE_BARRIER = 64,
     GW_SCOPE_SYNC = 128,
     GW_SCOPE_TENSOR = 256,
+    GW_SCOPE_TABLE = 512,
     GW_SCOPE_PIPELINE = 1024
 } gw_scope;
 
@@ -85,6 +86,16 @@ typedef enum gw_nonfinite {
     GW_NONFINITE_SKIP
 } gw_nonfinite;
 
+typedef enum gw_optimizer_id {
+    GW_OPTIMIZER_SGD,
+    GW_OPTIMIZER_ADAGRAD
+} gw_optimizer_id;
+
+typedef enum gw_init {
+    GW_INIT_UNIFORM,
+    GW_INIT_ZERO
+} gw_init;
+
 enum {
     GW_OPTION_TEXT_SIZE = 1024
 };
@@ -110,6 +121,11 @@ typedef struct gw_options {
     size_t staleness;
     gw_lag lag;
     gw_nonfinite nonfinite;
+    gw_optimizer_id optimizer;
+    double lr, g0, bound;
+    gw_init init;
+    size_t admit;
+    size_t memory;
     gw_schedule_id schedule;
     size_t stages, microbatches, replicas;
     size_t depth;

@@ -46,11 +46,11 @@ static void keys_and_scopes_match(void **state)
     static const struct {
         gw_scope scope;
         const char *name;
-    } scopes[] = {{GW_SCOPE_ENGINE, "engine"},    {GW_SCOPE_ALLREDUCE, "allreduce"},
-                  {GW_SCOPE_CODING, "coding"},    {GW_SCOPE_PLAN, "plan"},
-                  {GW_SCOPE_MOVE, "move"},        {GW_SCOPE_BARRIER, "barrier"},
-                  {GW_SCOPE_SYNC, "sync"},        {GW_SCOPE_TENSOR, "tensor"},
-                  {GW_SCOPE_PIPELINE, "pipeline"}};
+    } scopes[] = {{GW_SCOPE_ENGINE, "engine"}, {GW_SCOPE_ALLREDUCE, "allreduce"},
+                  {GW_SCOPE_CODING, "coding"}, {GW_SCOPE_PLAN, "plan"},
+                  {GW_SCOPE_MOVE, "move"},     {GW_SCOPE_BARRIER, "barrier"},
+                  {GW_SCOPE_SYNC, "sync"},     {GW_SCOPE_TENSOR, "tensor"},
+                  {GW_SCOPE_TABLE, "table"},   {GW_SCOPE_PIPELINE, "pipeline"}};
     size_t keys = 0;
 
     (void)state;
