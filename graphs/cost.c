@@ -20,7 +20,7 @@ typedef struct medium {
 } medium;
 
 static const medium SHARED_MEMORY = {1e-6, 3e-6, 4e-6, 0, 0.14e-9};
-static const medium NETWORK = {8e-6, 10e-6, 6e-6, 0.30e-9, 0.25e-9};
+static const medium NETWORK = {15e-6, 10e-6, 6e-6, 0.30e-9, 0.25e-9};
 static const double TASK = 3e-6;
 static const double REDUCE_BYTE = 0.12e-9;
 static const double ENCODE_BYTE = 0.13e-9;
@@ -76,7 +76,9 @@ static void transfer(const walk *w, gw_hop hop, double bytes)
     w->work[hop.from] += sending;
     w->work[hop.to] += receiving;
     w->clock[hop.from] += sending;
-    w->clock[hop.to] = fmax(w->clock[hop.to], arrival + m->latency) + receiving;
+    /* A rank that shares its core also waits for its turn on it. */
+    arrival += m->latency / fmin(w->topology->cores, 1);
+    w->clock[hop.to] = fmax(w->clock[hop.to], arrival) + receiving;
 }
 
 static void walk_up(const walk *w, const gw_hop *hops)
@@ -144,7 +146,7 @@ static double vote_seconds(const gw_topology *topology)
     return seconds / fmin(topology->cores, 1);
 }
 
-static double combine(const walk *w, double path, double rounds, double share_walked)
+static gw_cost combine(const walk *w, double path, double rounds, double share_walked)
 {
     const gw_topology *t = w->topology;
     /* A sample of the roots shows the mean load, but not the greatest. */
@@ -155,21 +157,22 @@ static double combine(const walk *w, double path, double rounds, double share_wa
     const double wire = scale * fmax(load(w->sent, t->hosts), load(w->received, t->hosts));
     const double steady = fmax(work, wire) + fmin(work, wire) / rounds;
 
-    return vote_seconds(t) + fmax(steady, path) + fmin(steady, path) / (2 * rounds);
+    return (gw_cost){vote_seconds(t) + fmax(steady, path) + fmin(steady, path) / (2 * rounds),
+                     work};
 }
 
 gw_status gw_cost_predict(const gw_topology *topology, const gw_collective *c,
-                          const gw_options *options, gw_method *method)
+                          const gw_options *options, gw_method method, gw_cost *cost)
 {
     const size_t ranks = (size_t)topology->ranks;
     const size_t hosts = (size_t)topology->hosts;
     const size_t size = gw_dtype_size(c->type);
     const size_t block = options->codec != GW_CODEC_NONE ? options->block : 1;
     const size_t blocks = GW_MAX(gw_divide_up(c->count, block), 1);
-    const int stripes = gw_method_stripes(*method, c, topology->ranks, options);
+    const int stripes = gw_method_stripes(method, c, topology->ranks, options);
     const size_t filled = GW_MIN((size_t)stripes, blocks);
     const size_t rounds =
-        gw_divide_up(gw_divide_up(blocks, filled), GW_MAX(method->chunk / size / block, 1));
+        gw_divide_up(gw_divide_up(blocks, filled), GW_MAX(method.chunk / size / block, 1));
     const size_t values = gw_divide_up(c->count, filled * rounds);
 
     double *numbers = gw_zeroed(2 * ranks + 4 * hosts, sizeof *numbers);
@@ -187,7 +190,7 @@ gw_status gw_cost_predict(const gw_topology *topology, const gw_collective *c,
               .sent = numbers + 2 * ranks,
               .received = numbers + 2 * ranks + hosts,
               .link_clock = numbers + 2 * ranks + 2 * hosts};
-    if (gw_method_codes(*method, topology, options)) {
+    if (gw_method_codes(method, topology, options)) {
         const gw_codec codec = gw_codec_make(options, c->type);
         w.coded = (double)gw_codec_bytes(&codec, values);
     }
@@ -195,10 +198,10 @@ gw_status gw_cost_predict(const gw_topology *topology, const gw_collective *c,
     const size_t walked = GW_MIN(filled, GW_MAX(MOST_HOPS / ranks, 1));
     double path = 0;
     for (size_t i = 0; i < walked; i++) {
-        const int root = gw_method_root(*method, c, topology, (int)(i * filled / walked), stripes);
-        path = fmax(path, walk_stripe(&w, c, method->algo, root, (gw_trees){hops, hops + ranks}));
+        const int root = gw_method_root(method, c, topology, (int)(i * filled / walked), stripes);
+        path = fmax(path, walk_stripe(&w, c, method.algo, root, (gw_trees){hops, hops + ranks}));
     }
-    method->seconds = combine(&w, path, (double)rounds, (double)walked / (double)filled);
+    *cost = combine(&w, path, (double)rounds, (double)walked / (double)filled);
     free(numbers);
     free(hops);
     return GW_OK;

@@ -7,9 +7,13 @@
 
 #include "graphs/collective.h"
 
-/* Sets method->seconds. */
+typedef struct gw_cost {
+    double seconds; /* from the call to its result */
+    double work;    /* seconds of the busiest rank's processor */
+} gw_cost;
+
 gw_status gw_cost_predict(const gw_topology *topology, const gw_collective *c,
-                          const gw_options *options, gw_method *method);
+                          const gw_options *options, gw_method method, gw_cost *cost);
 
 /* The largest chunk, in bytes, for which the model holds. */
 size_t gw_cost_largest_chunk(const gw_topology *topology, const gw_collective *c,

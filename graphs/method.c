@@ -14,6 +14,10 @@ enum {
 
 /* Coding at every hop adds error, so it has to save at least this factor in time. */
 static const double RECODING_MARGIN = 1.25;
+/* The model's error exceeds this, so a closer race goes to the algorithm with the fewest hops. */
+static const double DETOUR_MARGIN = 1.03;
+/* Processor time that hides behind the wire is still taken from the caller's computation. */
+static const double WORK_WEIGHT = 0.25;
 
 int gw_method_stripes(gw_method method, const gw_collective *c, int ranks,
                       const gw_options *options)
@@ -54,8 +58,10 @@ static double handicap(gw_algorithm algo, const gw_topology *topology, const gw_
     /* On one host it would bypass the codec; with one rank a host it is the striped exchange. */
     if (algo == GW_ALGO_HIERARCHICAL)
         return topology->hosts > 1 && topology->hosts < topology->ranks ? 1 : INFINITY;
-    if (algo == GW_ALGO_STRIPED || options->codec == GW_CODEC_NONE)
+    if (algo == GW_ALGO_STRIPED)
         return 1;
+    if (options->codec == GW_CODEC_NONE)
+        return DETOUR_MARGIN;
     /* A ring would code a value at every one of its many hops, and the errors compound. */
     return topology->ranks > FEW_RANKS && algo != GW_ALGO_RING ? RECODING_MARGIN : INFINITY;
 }
@@ -81,13 +87,14 @@ gw_status gw_method_choose(const gw_topology *topology, const gw_collective *c,
     for (gw_algorithm algo = GW_ALGO_STRIPED; algo <= GW_ALGO_HIERARCHICAL; algo++) {
         const double factor = handicap(algo, topology, options);
         for (size_t chunk = smallest; isfinite(factor) && chunk <= largest; chunk *= 2) {
-            gw_method candidate = {algo, chunk, 0};
-            status = gw_cost_predict(topology, c, options, &candidate);
+            gw_cost cost;
+            status = gw_cost_predict(topology, c, options, (gw_method){algo, chunk}, &cost);
             if (status != GW_OK)
                 return status;
-            if (candidate.seconds * factor < least) {
-                least = candidate.seconds * factor;
-                *method = candidate;
+            const double score = factor * (cost.seconds + WORK_WEIGHT * cost.work);
+            if (score < least) {
+                least = score;
+                *method = (gw_method){algo, chunk, cost.seconds};
             }
             if (chunk >= bytes)
                 break;
