@@ -132,6 +132,31 @@ INLINE real T(combine)(gw_op op, real a, real b)
     return (op == GW_OP_MAX ? a > b : a < b) || isnan(a) ? a : b;
 }
 
+/* NaN stays NaN. */
+INLINE real T(saturate)(real x)
+{
+    return isinf(x) ? copysign(REAL_MAX, x) : x;
+}
+
+/* A value in a code, which need not be aligned. */
+INLINE real T(wire_value)(const void *values, size_t i)
+{
+    real x;
+    memcpy(&x, (const char *)values + i * sizeof x, sizeof x);
+    return x;
+}
+
+INLINE void T(put_wire_value)(void *values, size_t i, real x)
+{
+    memcpy((char *)values + i * sizeof x, &x, sizeof x);
+}
+
+INLINE void T(deliver)(const gw_sink *sink, size_t i, real x)
+{
+    const real *base = sink->base;
+    ((real *)sink->out)[i] = base != NULL ? (base[i] + x) / (real)sink->divisor : x;
+}
+
 /* The sink for the values from `first` on. */
 INLINE gw_sink T(sink_from)(const gw_sink *sink, size_t first)
 {

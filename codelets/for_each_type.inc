@@ -9,7 +9,9 @@
 
 #define real float
 #define real_mask int32_t
+#define real_bits uint32_t
 #define T(name) name##_f32
+#define REAL_TYPE GW_F32
 #define REAL_MAX FLT_MAX
 #define REAL_MIN FLT_MIN
 #define DOWN 0x1p-96F
@@ -17,7 +19,9 @@
 #include KERNELS
 #undef real
 #undef real_mask
+#undef real_bits
 #undef T
+#undef REAL_TYPE
 #undef REAL_MAX
 #undef REAL_MIN
 #undef DOWN
@@ -25,7 +29,9 @@
 
 #define real double
 #define real_mask int64_t
+#define real_bits uint64_t
 #define T(name) name##_f64
+#define REAL_TYPE GW_F64
 #define REAL_MAX DBL_MAX
 #define REAL_MIN DBL_MIN
 #define DOWN 0x1p-768

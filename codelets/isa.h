@@ -2,7 +2,9 @@
 #ifndef GW_CODELETS_ISA_H
 #define GW_CODELETS_ISA_H
 
+#include "codelets/drive.h"
 #include "codelets/quantizer.h"
+#include "codelets/sparse.h"
 
 #include <gradweave/graph.h>
 
@@ -22,6 +24,25 @@ typedef struct gw_kernels {
     /* out = (a op b) / divisor. `out` may equal either. */
     void (*reduce)(gw_op op, size_t count, const void *a, const void *b, double divisor, void *out);
     void (*divide)(size_t count, double divisor, void *values);
+
+    /* A block with NaN or infinity decodes to NaN. Any bytes are a code that is safe to decode. */
+    void (*drive_encode)(const gw_drive *d, size_t count, const void *in, void *code);
+    void (*drive_decode)(const gw_drive *d, size_t count, const void *code, const gw_sink *sink);
+    bool (*drive_is_finite)(const gw_drive *d, size_t count, const void *code);
+
+    /* These code in + residual like quantize(). If any input is NaN or infinite, all of the code
+     * decodes to NaN and the residual stays as it was. */
+    void (*topk_encode)(const gw_sparsifier *s, size_t count, const void *in, void *residual,
+                        void *code);
+    void (*randk_encode)(const gw_sparsifier *s, size_t count, const void *in, void *residual,
+                         void *code);
+    /* Into their own base, with a divisor of 1, these touch only the kept positions. Top-k returns
+     * false, having written nothing, unless the code has k ascending indices below `count`. */
+    bool (*topk_decode)(const gw_sparsifier *s, size_t count, const void *code,
+                        const gw_sink *sink);
+    void (*randk_decode)(const gw_sparsifier *s, size_t count, const void *code,
+                         const gw_sink *sink);
+    bool (*sparse_is_finite)(const gw_sparsifier *s, size_t count, const void *code);
 } gw_kernels;
 
 typedef struct gw_isa {

@@ -1,4 +1,8 @@
 /* The reference kernels, in plain C. */
+static inline void end_stream(void)
+{
+}
+
 #define KERNELS "codelets/portable.inc"
 #include "codelets/for_each_type.inc"
 

@@ -24,11 +24,6 @@ static real T(value_at)(const T(block) * block, size_t i)
     return (block->in[i] + block->residual[i]) * block->scale;
 }
 
-static real T(saturate)(real x)
-{
-    return fmin(fmax(x, -REAL_MAX), REAL_MAX);
-}
-
 #ifndef GW_CODELETS_TERMS
 #define GW_CODELETS_TERMS
 typedef enum sum_term {
@@ -151,7 +146,7 @@ static void T(put_values)(const T(block) * block, uint8_t *levels)
             v += block->residual[i];
             block->residual[i] = 0;
         }
-        memcpy(levels + i * sizeof v, &v, sizeof v);
+        T(put_wire_value)(levels, i, v);
     }
 }
 
@@ -187,8 +182,6 @@ static void T(quantize_block)(const gw_quantizer *q, T(block) block, uint8_t *co
 static void T(unquantize_block)(const gw_quantizer *q, size_t n, const uint8_t *code, gw_sink sink)
 {
     const uint8_t *levels = code + HEADER_BYTES;
-    const real *base = sink.base;
-    real *out = sink.out;
     T(bounds) header;
 
     memcpy(&header, code, HEADER_BYTES);
@@ -199,10 +192,10 @@ static void T(unquantize_block)(const gw_quantizer *q, size_t n, const uint8_t *
         if (isnan(header.lo))
             x = NAN;
         else if (q->bits == 8 * sizeof(real))
-            memcpy(&x, levels + i * sizeof x, sizeof x);
+            x = T(wire_value)(levels, i);
         else
             x = T(decode)(&decoder, gw_get_level(levels, q->bits, i));
-        out[i] = base != NULL ? (base[i] + x) / (real)sink.divisor : x;
+        T(deliver)(&sink, i, x);
     }
 }
 
@@ -243,4 +236,13 @@ static void T(divide)(size_t count, double divisor, void *values)
         ((real *)values)[i] /= (real)divisor;
 }
 
-static const gw_kernels T(kernels) = {T(quantize), T(unquantize), T(reduce), T(divide)};
+#include "codelets/portable_drive.inc"
+#include "codelets/sparse.inc"
+
+static void T(mark_groups)(size_t n, const real *in, real *residual, bool store, real_mask least,
+                           uint8_t *marks)
+{
+    T(mark_values)(0, n, in, residual, store, least, marks);
+}
+
+#include "codelets/kernels.inc"

@@ -16,13 +16,15 @@
 #define vec T(vec)
 #define mask T(mask)
 #define level_vec T(level_vec)
+#define bits_vec T(bits_vec)
 typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
 typedef real_mask mask __attribute__((vector_size(VECTOR_BYTES)));
+typedef real_bits bits_vec __attribute__((vector_size(VECTOR_BYTES)));
 typedef int32_t level_vec __attribute__((vector_size(LANES * sizeof(int32_t))));
 
 static const gw_kernels *T(reference)(void)
 {
-    return gw_isa_kernels(&gw_isa_portable, sizeof(real) == 4 ? GW_F32 : GW_F64);
+    return gw_isa_kernels(&gw_isa_portable, REAL_TYPE);
 }
 
 INLINE vec T(load)(const real *at)
@@ -45,6 +47,11 @@ INLINE vec T(splat)(real x)
 INLINE vec T(select)(mask where, vec then, vec otherwise)
 {
     return (vec)((where & (mask)then) | (~where & (mask)otherwise));
+}
+
+INLINE vec T(magnitude)(vec v)
+{
+    return (vec)((mask)v & ~(mask)T(splat)((real)-0.0));
 }
 
 /* Division by a power of two, 1 included, is an exact and much cheaper multiplication. */
@@ -70,4 +77,8 @@ INLINE vec T(over)(vec v, T(divisor) divisor)
 #include "codelets/vector_reduce.inc"
 #include "codelets/vector_unquantize.inc"
 
-static const gw_kernels T(kernels) = {T(quantize), T(unquantize), T(reduce), T(divide)};
+#include "codelets/sparse.inc"
+#include "codelets/vector_drive.inc"
+#include "codelets/vector_sparse.inc"
+
+#include "codelets/kernels.inc"

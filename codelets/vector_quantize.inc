@@ -33,6 +33,14 @@ INLINE void T(prefetch)(T(source) s, size_t i)
         __builtin_prefetch((const void *)((uintptr_t)s.residual + ahead), 0, 2);
 }
 
+/* The same for a whole group, where one pass reads memory. */
+INLINE void T(prefetch_group)(T(source) s, size_t i)
+{
+    UNROLLED
+    for (size_t k = 0; k < 2 * GROUP; k += SUM_LANES)
+        T(prefetch)(s, 2 * i + k);
+}
+
 INLINE real T(fold_vectors)(const vec sums[SUM_VECTORS])
 {
     real lanes[SUM_LANES];
@@ -43,13 +51,12 @@ INLINE real T(fold_vectors)(const vec sums[SUM_VECTORS])
 INLINE real T(distance_from)(T(source) s, real mean)
 {
     const size_t whole = s.n - s.n % GROUP;
-    const mask magnitude = ~(mask)T(splat)((real)-0.0);
     vec lanes[SUM_VECTORS] = {0};
 
     for (size_t i = 0; i < whole; i += SUM_LANES) {
         UNROLLED
         for (size_t k = 0; k < SUM_VECTORS; k++)
-            lanes[k] += (vec)((mask)(T(vector_at)(s, i + k * LANES) - mean) & magnitude);
+            lanes[k] += T(magnitude)(T(vector_at)(s, i + k * LANES) - mean);
     }
     real sum = T(fold_vectors)(lanes);
     for (size_t i = whole; i < s.n; i++)

@@ -9,6 +9,18 @@ typedef enum sink_mode {
 } sink_mode;
 #endif
 
+INLINE void T(deliver_vector)(const gw_sink *sink, sink_mode mode, T(divisor) by, size_t i, vec x)
+{
+    real *out = (real *)sink->out + i;
+
+    if (mode == SINK_STREAM)
+        stream_vector(out, &x);
+    else if (mode == SINK_ADD)
+        T(store)(out, T(over)(T(load)((const real *)sink->base + i) + x, by));
+    else
+        T(store)(out, x);
+}
+
 INLINE void T(get_levels)(const uint8_t *levels, int bits, T(grid) grid, size_t n, sink_mode mode,
                           gw_sink sink, T(divisor) by)
 {
@@ -23,15 +35,11 @@ INLINE void T(get_levels)(const uint8_t *levels, int bits, T(grid) grid, size_t 
         unpack_group(group, levels + i / 8 * (size_t)bits, bits);
         UNROLLED
         for (size_t k = 0; k < GROUP_VECTORS; k++) {
-            const size_t at = i + k * LANES;
             const vec x =
                 bits == 1
                     ? T(select)(__builtin_convertvector(group[k], mask), high, low)
                     : (__builtin_convertvector(group[k], vec) + (real)0.5) * grid.step + grid.lo;
-            if (mode == SINK_STREAM)
-                stream_vector(out + at, &x);
-            else
-                T(store)(out + at, mode == SINK_ADD ? T(over)(T(load)(base + at) + x, by) : x);
+            T(deliver_vector)(&sink, mode, by, i + k * LANES, x);
         }
     }
     for (size_t i = whole; i < n; i++) {

@@ -1,0 +1,189 @@
+/*
+ * A DRIVE block in vectors; a part of vector.inc.
+ *
+ * The block stays in the first-level cache between a pass that reads memory and one that writes it.
+ * Those two also do the signs, the sums and some stages; the passes between do up to three stages
+ * each, in registers.
+ */
+#include "codelets/drive_arithmetic.inc"
+#include "codelets/vector_bits.inc"
+
+#define STAGE_VECTOR vec
+#define STAGE(name) T(name)
+#include "codelets/vector_stages.inc"
+
+/* The stages within one vector. */
+INLINE vec T(lane_stages)(vec v)
+{
+    UNROLLED
+    for (size_t stride = 1; stride < LANES; stride *= 2) {
+        vec partner;
+        vec negate;
+        UNROLLED
+        for (size_t lane = 0; lane < LANES; lane++) {
+            partner[lane] = v[lane ^ stride];
+            negate[lane] = lane & stride ? (real)-0.0 : 0;
+        }
+        v = partner + (vec)((mask)v ^ (mask)negate);
+    }
+    return v;
+}
+
+/* The sign words of a tile, with the bit of the next row in the place of a value's sign. */
+typedef struct {
+    bits_vec words[GROUP_VECTORS];
+} T(signs);
+
+INLINE T(signs) T(signs_of)(const gw_drive *d, size_t tile)
+{
+    uint32_t words[GROUP];
+    T(signs) signs;
+
+    gw_drive_signs(d, tile, words);
+    for (size_t k = 0; k < GROUP_VECTORS; k++) {
+        level_vec narrow;
+        memcpy(&narrow, words + k * LANES, sizeof narrow);
+        signs.words[k] = __builtin_convertvector(narrow, bits_vec) << (8 * sizeof(real) - 32);
+    }
+    return signs;
+}
+
+/* The signs of vector `k` of the next row, as -0 and 0. */
+INLINE mask T(next_signs)(T(signs) * signs, size_t k)
+{
+    const mask row = (mask)signs->words[k] & (mask)T(splat)((real)-0.0);
+    signs->words[k] += signs->words[k];
+    return row;
+}
+
+INLINE real T(fold_column_vectors)(const vec sums[GROUP_VECTORS])
+{
+    real columns[GROUP];
+    memcpy(columns, sums, sizeof columns);
+    return T(fold_columns)(columns);
+}
+
+/* Flips the signs and does the stages within each row. Returns the sum of the squares. */
+INLINE real T(rotate_rows)(const gw_drive *d, size_t width, const real *in, vec *x)
+{
+    vec squares[GROUP_VECTORS] = {0};
+
+    for (size_t first = 0; first < width; first += GW_SIGN_TILE) {
+        T(signs) signs = T(signs_of)(d, first / GW_SIGN_TILE);
+        for (size_t i = first; i < GW_MIN(first + GW_SIGN_TILE, width); i += GROUP) {
+            vec row[GROUP_VECTORS];
+            T(prefetch_group)((T(source)){.in = in}, i);
+            UNROLLED
+            for (size_t k = 0; k < GROUP_VECTORS; k++) {
+                const vec v = T(load)(in + i + k * LANES);
+                squares[k] += v * v;
+                row[k] = T(lane_stages)((vec)((mask)v ^ T(next_signs)(&signs, k)));
+            }
+            T(butterflies)(row, GROUP_VECTORS);
+            UNROLLED
+            for (size_t k = 0; k < GROUP_VECTORS; k++)
+                x[i / LANES + k] = row[k];
+        }
+    }
+    return T(fold_column_vectors)(squares);
+}
+
+/* Returns the sum of the magnitudes. */
+INLINE real T(put_signs)(size_t width, const vec *y, uint8_t *bits)
+{
+    vec sums[GROUP_VECTORS] = {0};
+
+    for (size_t i = 0; i < width; i += GROUP) {
+        level_vec group[GROUP_VECTORS];
+        UNROLLED
+        for (size_t k = 0; k < GROUP_VECTORS; k++) {
+            const vec v = y[i / LANES + k];
+            sums[k] += T(magnitude)(v);
+            group[k] = __builtin_convertvector(v < 0, level_vec);
+        }
+        pack_group(bits + i / 8, group, 1);
+    }
+    return T(fold_column_vectors)(sums);
+}
+
+static void T(drive_encode_block)(const gw_drive *d, size_t n, const real *in, uint8_t *code)
+{
+    const size_t width = gw_drive_width(n);
+    vec x[GW_DRIVE_MAX_BLOCK / LANES];
+
+    if (n < width) {
+        memcpy(x, in, n * sizeof(real));
+        memset((real *)x + n, 0, (width - n) * sizeof(real));
+    }
+    const real squares = T(rotate_rows)(d, width, n < width ? (real *)x : in, x);
+
+    if (T(drive_is_ordinary)(squares)) {
+        T(stages)(x, width / LANES, GROUP_VECTORS);
+        T(put_wire_value)(code, 1, 0); /* the padding of the narrowest block */
+        T(put_wire_value)(code, 0, squares / T(put_signs)(width, x, code + sizeof(real)));
+    } else if (T(all_zero)((T(source)){.in = in, .n = n})) {
+        memset(code, 0, gw_drive_block_bytes(REAL_TYPE, n));
+    } else {
+        T(reference)()->drive_encode(d, n, in, code);
+    }
+}
+
+INLINE vec T(widen)(const int16_t *levels)
+{
+    level_vec wide;
+    UNROLLED
+    for (size_t lane = 0; lane < LANES; lane++)
+        wide[lane] = levels[lane];
+    return __builtin_convertvector(wide, vec);
+}
+
+/* GROUP divides `n`. Adding zero turns -0 into the 0 that the negated integer would give. */
+INLINE void T(put_rows)(const gw_drive *d, size_t n, const int16_t *levels, real scale,
+                        sink_mode mode, gw_sink sink)
+{
+    const T(divisor) by = T(divisor_of)(mode == SINK_ADD ? sink.divisor : 1);
+
+    for (size_t first = 0; first < n; first += GW_SIGN_TILE) {
+        T(signs) signs = T(signs_of)(d, first / GW_SIGN_TILE);
+        for (size_t i = first; i < GW_MIN(first + GW_SIGN_TILE, n); i += GROUP) {
+            if (mode == SINK_ADD)
+                T(prefetch_group)((T(source)){.in = sink.base}, i);
+            UNROLLED
+            for (size_t k = 0; k < GROUP_VECTORS; k++) {
+                const size_t at = i + k * LANES;
+                const vec by_sign = (vec)((mask)T(splat)(scale) ^ T(next_signs)(&signs, k));
+                T(deliver_vector)(&sink, mode, by, at, T(widen)(levels + at) * by_sign + 0);
+            }
+        }
+    }
+}
+
+static void T(drive_decode_block)(const gw_drive *d, size_t n, const uint8_t *code, gw_sink sink)
+{
+    const real scale = T(wire_value)(code, 0);
+    short_vec transformed[GW_DRIVE_MAX_BLOCK / SHORT_LANES];
+    const int16_t *levels = (const int16_t *)transformed;
+
+    if (scale != 0 && !T(drive_is_plain)(scale)) {
+        T(reference)()->drive_decode(d, n, code, &sink);
+        return;
+    }
+    hadamard_of_bits(gw_drive_width(n), code + sizeof(real), transformed);
+
+    const size_t whole = n - n % GROUP;
+    if (sink.base != NULL)
+        T(put_rows)(d, whole, levels, scale, SINK_ADD, sink);
+    else if (sink.stream && (uintptr_t)sink.out % 16 == 0)
+        T(put_rows)(d, whole, levels, scale, SINK_STREAM, sink);
+    else
+        T(put_rows)(d, whole, levels, scale, SINK_STORE, sink);
+
+    if (whole < n) {
+        uint32_t words[GROUP];
+        gw_drive_signs(d, whole / GW_SIGN_TILE, words);
+        for (size_t i = whole; i < n; i++) {
+            const int level = gw_drive_negates(words, i) ? -levels[i] : levels[i];
+            T(deliver)(&sink, i, T(drive_value)(scale, level));
+        }
+    }
+}
