@@ -15,7 +15,7 @@ enum {
 /* Coding at every hop adds error, so it has to save at least this factor in time. */
 static const double RECODING_MARGIN = 1.25;
 /* The model's error exceeds this, so a closer race goes to the algorithm with the fewest hops. */
-static const double DETOUR_MARGIN = 1.03;
+static const double DETOUR_MARGIN = 1.15;
 /* Processor time that hides behind the wire is still taken from the caller's computation. */
 static const double WORK_WEIGHT = 0.25;
 
