@@ -1,16 +1,24 @@
-add_library(gw_codelets STATIC codec.c isa.c portable.c values.c)
-file(GLOB table_sources CONFIGURE_DEPENDS table*.c)
-target_sources(gw_codelets PRIVATE ${table_sources})
+# A file named for an instruction set is built only for that set's processors, with its flags.
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+set(for_x86 "(avx2|avx512|f16c)\\.c$")
+set(for_arm "neon\\.c$")
+if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(FILTER sources EXCLUDE REGEX ${for_x86})
+endif()
+if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  list(FILTER sources EXCLUDE REGEX ${for_arm})
+endif()
+set(avx2_flags -mavx2)
+set(f16c_flags -mavx2 -mf16c)
+set(avx512_flags -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+foreach(source IN LISTS sources)
+  if(source MATCHES ${for_x86})
+    set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS "${${CMAKE_MATCH_1}_flags}")
+  endif()
+endforeach()
+
+add_library(gw_codelets STATIC ${sources})
 target_link_libraries(gw_codelets PUBLIC gw_base)
 
 # A fused multiply-add rounds differently, and every instruction set must give the same bits.
 target_compile_options(gw_codelets PRIVATE -ffp-contract=off -fno-fast-math -fno-math-errno)
-
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  target_sources(gw_codelets PRIVATE avx2.c avx512.c)
-  set_source_files_properties(avx2.c PROPERTIES COMPILE_OPTIONS -mavx2)
-  set_source_files_properties(avx512.c PROPERTIES
-    COMPILE_OPTIONS "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl")
-elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
-  target_sources(gw_codelets PRIVATE neon.c)
-endif()
