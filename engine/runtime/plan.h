@@ -79,6 +79,8 @@ struct gw_plan {
 
     /* If set, runs on any thread when a step's work is done, just before it can be retired. */
     void (*on_end)(void *context, uint64_t step);
+    /* Likewise, but just after, so that it may reuse the slot. The plan must outlive it. */
+    void (*after_end)(void *context);
     void *on_end_context;
 };
 

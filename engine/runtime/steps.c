@@ -33,7 +33,11 @@ static void end_step(void *context)
     slot->cut_short = plan->team->failed;
     if (plan->on_end != NULL)
         plan->on_end(plan->on_end_context, slot->step);
+    void (*after_end)(void *) = plan->after_end;
+    void *owner = plan->on_end_context;
     slot->ended = true;
+    if (after_end != NULL)
+        after_end(owner);
     gw_bell_ring(&gw_callers_bell);
 }
 
