@@ -61,8 +61,11 @@ void gw_checkpoint_get(gw_checkpoint *c, const gw_entry *entry, uint64_t offset,
 
 /* Both */
 
-/* Completes all ranks' puts or gets. Without any it is just a vote, which may come at any time. */
+/* Completes all ranks' puts or gets. */
 gw_status gw_checkpoint_flush(gw_checkpoint *c, gw_status status);
+
+/* A vote while nothing is queued. `largest`, if not NULL, becomes the largest of all ranks'. */
+gw_status gw_checkpoint_vote(gw_checkpoint *c, gw_status status, uint64_t *largest);
 
 /* Local. Frees everything, and returns `status`, whose text then names the call and the file. */
 gw_status gw_checkpoint_close(gw_checkpoint *c, gw_status status);

@@ -12,7 +12,7 @@ enum {
 /* The parts of the file that lie side by side in a window. */
 typedef struct gw_extents {
     uint64_t count, bytes;
-    struct gw_extent {
+    struct gw_file_extent {
         uint64_t offset, bytes;
     } at[GW_WINDOW_EXTENTS];
 } gw_extents;

@@ -1,0 +1,278 @@
+/*
+ * Loading a sync. The new state is put together beside the live one, which changes only after the
+ * last vote. Where the file fits the sync as it is, values are only copied, and so keep their bits.
+ */
+#include "api/checkpoint_sync.h"
+#include "api/invocation.h"
+#include "base/dtype.h"
+#include "codelets/values.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    /* The engine keeps the plan of a sum, so it should be small. */
+    SUMMED_AT_ONCE = 1 << 18
+};
+
+/* A tensor's new state. Its arrays are whole, but pages that stay zero take no memory. */
+typedef struct staged {
+    gw_tensor *tensor;
+    gw_dtype type;
+    size_t count, bytes;
+    const gw_entry *entries[GW_KINDS];
+    char *values[GW_KINDS]; /* NULL if there is no entry at all */
+    char *spare;
+} staged;
+
+typedef struct loader {
+    gw_checkpoint c;
+    gw_sync *sync;
+    gw_manifest m;
+    uint64_t rank, ranks;
+    uint64_t model; /* the saved rank whose deliveries this one continues */
+    uint64_t kept;  /* the first step that has a slot */
+    staged *begin, *end;
+} loader;
+
+static gw_status prepare_tensor(loader *l, staged *t, gw_tensor *tensor)
+{
+    bool any = false;
+
+    *t = (staged){tensor, gw_state_type(tensor), tensor->count, gw_state_bytes(tensor)};
+    for (gw_kind kind = 0; kind < GW_KINDS; kind++) {
+        const gw_entry *entry = gw_catalog_find(&l->c.catalog, tensor->name, gw_kinds[kind].name);
+        if (entry != NULL ? !gw_same_shape(entry->shape, gw_state_shape(&l->m, tensor, kind))
+                          : kind == GW_KIND_RESULTS && l->m.first < l->m.step)
+            return gw_fail_damaged("the %s of \"%.200s\" is missing or has a wrong shape",
+                                   gw_kinds[kind].name, tensor->name);
+        t->entries[kind] = entry;
+        any |= entry != NULL;
+    }
+    if (!any)
+        return GW_OK;
+
+    bool allocated = (t->spare = gw_zeroed(t->bytes, 1)) != NULL;
+    for (gw_kind kind = 0; allocated && kind < GW_KINDS; kind++) {
+        const size_t rows = kind == GW_KIND_RESULTS ? l->m.step - l->kept : 1;
+        allocated = (t->values[kind] = gw_zeroed(rows * t->bytes, 1)) != NULL;
+    }
+    return allocated ? GW_OK : gw_fail_memory("a copy of the checkpoint's state");
+}
+
+static gw_status prepare(loader *l)
+{
+    const gw_sync *sync = l->sync;
+    gw_status status = gw_manifest_read(&l->m, sync, &l->c.catalog);
+    if (status != GW_OK)
+        return status;
+
+    l->rank = (uint64_t)sync->team->rank;
+    l->ranks = (uint64_t)sync->team->size;
+    l->model = l->ranks == l->m.ranks ? l->rank : 0;
+    l->kept = l->m.step - GW_MIN(l->m.step - l->m.first, sync->options.staleness);
+    l->begin = l->end = gw_zeroed(sync->tensors.count, sizeof *l->begin);
+    if (l->begin == NULL)
+        return gw_fail_memory("a checkpoint's tensors");
+    for (size_t i = 0; status == GW_OK && i < sync->tensors.count; i++)
+        status = prepare_tensor(l, l->end++, &sync->tensors.at[i]);
+    return status == GW_OK ? gw_catalog_check_found(&l->c.catalog) : status;
+}
+
+/* Reading. A failure stays in the checkpoint, and makes the rest do nothing. */
+
+static void get_rows(loader *l, const staged *t, gw_kind kind, uint64_t row, size_t rows, char *to)
+{
+    if (t->entries[kind] != NULL)
+        gw_checkpoint_get(&l->c, t->entries[kind], row * t->bytes, to, rows * t->bytes);
+}
+
+static void get_state(loader *l, const staged *t, gw_kind kind)
+{
+    char *const to = t->values[kind];
+
+    if (t->entries[kind] == NULL)
+        return;
+    if (kind == GW_KIND_RESULTS) {
+        get_rows(l, t, kind, l->kept - l->m.first, l->m.step - l->kept, to);
+    } else if (kind == GW_KIND_CARRY) {
+        get_rows(l, t, kind, l->model, 1, to);
+    } else if (gw_kinds[kind].rows == GW_ROWS_BY_RANK) {
+        if (l->rank < l->m.ranks)
+            get_rows(l, t, kind, l->rank, 1, to);
+    } else if (gw_state_buffer(l->sync, t->tensor, kind).id == 0) {
+        get_rows(l, t, kind, 0, 1, to);
+    } else {
+        for (gw_stretch s = gw_state_walk(l->sync, t->tensor, kind); gw_stretch_next(&s);)
+            gw_checkpoint_get(&l->c, t->entries[kind], s.offset, to + s.offset, s.bytes);
+    }
+}
+
+/* Collective. If this rank wants to, it adds a saved row of every tensor to its new state. */
+static void add_row(loader *l, gw_kind from, uint64_t row, gw_kind to, bool wanted)
+{
+    for (const staged *t = l->begin; wanted && t < l->end; t++)
+        get_rows(l, t, from, row, 1, t->spare);
+    if (gw_checkpoint_flush(&l->c, GW_OK) != GW_OK)
+        return;
+    for (const staged *t = l->begin; wanted && t < l->end; t++)
+        if (t->entries[from] != NULL)
+            gw_values_add(t->type, t->count, t->values[to], t->spare, 1);
+}
+
+static bool is_mean(const loader *l, const staged *t)
+{
+    return l->sync->buckets.at[t->tensor->bucket].options.op == GW_REDUCE_MEAN;
+}
+
+/* Rank r takes the saved ranks r, r + P, ...; a mean will divide by another number from now on. */
+static void fold_ranks(loader *l, gw_kind kind)
+{
+    for (uint64_t base = l->ranks; base < l->m.ranks; base += l->ranks)
+        add_row(l, kind, base + l->rank, kind, base + l->rank < l->m.ranks);
+    for (const staged *t = l->begin; t < l->end; t++)
+        if (t->entries[kind] != NULL && is_mean(l, t))
+            gw_values_scale(t->type, t->count, t->values[kind],
+                            (double)l->ranks / (double)l->m.ranks);
+}
+
+/* A smaller staleness has no slots for the oldest steps, so they come with the next result. */
+static void fold_steps(loader *l)
+{
+    for (uint64_t step = l->m.first; step < l->kept; step++)
+        add_row(l, GW_KIND_RESULTS, step - l->m.first, GW_KIND_CARRY,
+                step >= l->m.delivered[l->model] && gw_manifest_stands(&l->m, l->sync, step));
+}
+
+/* Placing */
+
+static gw_status sum_over_ranks(const loader *l, const staged *t, char *values)
+{
+    gw_status status = GW_OK;
+
+    for (size_t done = 0; status == GW_OK && done < t->count; done += SUMMED_AT_ONCE) {
+        const gw_collective sum = {GW_ALLREDUCE, t->type, GW_MIN(t->count - done, SUMMED_AT_ONCE)};
+        char *at = values + done * gw_dtype_size(t->type);
+        status = gw_invocation_run(
+            (gw_invocation){l->sync->engine, sum, .in = at, .out = at, .internal = true});
+    }
+    return status;
+}
+
+/* Collective. Moves what has landed where this rank codes nothing into the total residual. */
+static void rescue_strays(loader *l, const staged *t)
+{
+    char *const strays = t->spare;
+
+    memcpy(strays, t->values[GW_KIND_VALUE_RESIDUAL], t->bytes);
+    for (gw_stretch s = gw_state_walk(l->sync, t->tensor, GW_KIND_VALUE_RESIDUAL);
+         gw_stretch_next(&s);)
+        memset(strays + s.offset, 0, s.bytes);
+
+    uint64_t any = !gw_values_zero(t->type, t->count, strays);
+    if (gw_checkpoint_vote(&l->c, GW_OK, &any) == GW_OK && any &&
+        gw_checkpoint_vote(&l->c, sum_over_ranks(l, t, strays), NULL) == GW_OK)
+        gw_values_add(t->type, t->count, t->values[GW_KIND_TOTAL_RESIDUAL], strays,
+                      is_mean(l, t) ? 1 / (double)l->ranks : 1);
+}
+
+static void place(loader *l, staged *t)
+{
+    if (t->entries[GW_KIND_VALUE_RESIDUAL] != NULL)
+        rescue_strays(l, t);
+    if (t->spare != NULL && gw_state_buffer(l->sync, t->tensor, GW_KIND_TOTAL_RESIDUAL).id == 0)
+        gw_values_add(t->type, t->count, t->values[GW_KIND_CARRY],
+                      t->values[GW_KIND_TOTAL_RESIDUAL], 1);
+    free(t->spare);
+    t->spare = NULL;
+}
+
+static gw_status stage(loader *l)
+{
+    for (const staged *t = l->begin; t < l->end; t++)
+        for (gw_kind kind = 0; kind < GW_KINDS; kind++)
+            get_state(l, t, kind);
+    gw_checkpoint_flush(&l->c, GW_OK);
+
+    for (gw_kind kind = 0; l->ranks != l->m.ranks && kind < GW_KINDS; kind++)
+        if (gw_kinds[kind].in_plan && gw_kinds[kind].rows == GW_ROWS_BY_RANK)
+            fold_ranks(l, kind);
+    fold_steps(l);
+    for (staged *t = l->begin; t < l->end; t++)
+        place(l, t);
+    return gw_checkpoint_vote(&l->c, GW_OK, NULL);
+}
+
+/* Installing, which cannot fail */
+
+static void overwrite(gw_stretch s, const char *values)
+{
+    while (gw_stretch_next(&s))
+        if (values != NULL)
+            memcpy(s.data, values + s.offset, s.bytes);
+        else
+            memset(s.data, 0, s.bytes);
+}
+
+static void install_tensor(const loader *l, staged *t)
+{
+    char **carry = &t->values[GW_KIND_CARRY];
+
+    for (gw_kind kind = 0; kind < GW_KINDS; kind++)
+        overwrite(gw_state_walk(l->sync, t->tensor, kind), t->values[kind]);
+    for (uint64_t step = l->kept; step < l->m.step; step++)
+        overwrite(gw_tensor_walk(l->sync, t->tensor, step),
+                  t->values[GW_KIND_RESULTS] + (step - l->kept) * t->bytes);
+
+    free(t->tensor->carry);
+    t->tensor->carry = NULL;
+    if (*carry != NULL && !gw_values_zero(t->type, t->count, *carry)) {
+        t->tensor->carry = *carry;
+        *carry = NULL;
+    }
+}
+
+static void install(const loader *l)
+{
+    gw_sync *sync = l->sync;
+
+    for (staged *t = l->begin; t < l->end; t++)
+        install_tensor(l, t);
+    for (uint64_t step = l->kept; step < l->m.step; step++) {
+        const gw_step_info *info = &l->m.undelivered[step - l->m.first];
+        gw_sync_step_at(sync, step)->weight = info->weight;
+        gw_sync_step_at(sync, step)->nonfinite = info->nonfinite;
+    }
+    sync->loss_scale = l->m.loss_scale;
+    gw_sync_resume_at(sync, l->m.step, GW_MAX(l->m.delivered[l->model], l->kept));
+}
+
+static void release(loader *l)
+{
+    for (staged *t = l->begin; t != l->end; t++) {
+        for (gw_kind kind = 0; kind < GW_KINDS; kind++)
+            free(t->values[kind]);
+        free(t->spare);
+    }
+    free(l->begin);
+    free(l->m.delivered);
+    free(l->m.undelivered);
+}
+
+gw_status gw_sync_load(gw_sync *sync, const char *path)
+{
+    loader l = {.sync = sync};
+    gw_status status = gw_checkpoint_of(sync, __func__, path, &l.c);
+    if (status != GW_OK)
+        return status;
+
+    status = gw_checkpoint_open(&l.c, GW_OK);
+    if (status == GW_OK)
+        status = gw_checkpoint_vote(&l.c, prepare(&l), NULL);
+    if (status == GW_OK)
+        status = stage(&l);
+    if (status == GW_OK)
+        install(&l);
+    release(&l);
+    return gw_checkpoint_close(&l.c, status);
+}

@@ -1,0 +1,109 @@
+/* Saving a sync, straight from its plans' memory. */
+#include "api/checkpoint_sync.h"
+
+#include <gradweave/collectives.h>
+
+#include <stdlib.h>
+
+static gw_status take_stock(gw_checkpoint *c, const gw_sync *sync, gw_manifest *m)
+{
+    *m = (gw_manifest){.ranks = (uint64_t)sync->team->size,
+                       .step = sync->step,
+                       .loss_scale = sync->loss_scale,
+                       .delivered = gw_zeroed((size_t)sync->team->size, sizeof *m->delivered),
+                       .first = sync->delivered,
+                       .undelivered = gw_zeroed(sync->depth, sizeof *m->undelivered)};
+    if (m->delivered == NULL || m->undelivered == NULL) {
+        gw_checkpoint_vote(c, gw_fail_memory("a checkpoint's steps"), NULL);
+        return GW_ERR_MEMORY;
+    }
+
+    gw_status status = gw_checkpoint_vote(c, GW_OK, NULL);
+    if (status == GW_OK)
+        status = gw_allgather(sync->engine, &sync->delivered, m->delivered, sizeof *m->delivered,
+                              NULL, GW_BYTE, NULL);
+    for (uint64_t rank = 0; status == GW_OK && rank < m->ranks; rank++)
+        m->first = GW_MIN(m->first, m->delivered[rank]);
+    for (uint64_t step = m->first; step < m->step; step++) {
+        const gw_sync_step *s = gw_sync_step_at(sync, step);
+        m->undelivered[step - m->first] = (gw_step_info){s->weight, s->nonfinite};
+    }
+    return status;
+}
+
+/* Collective. */
+static bool has_state(gw_checkpoint *c, const gw_sync *sync, const gw_manifest *m,
+                      const gw_tensor *tensor, gw_kind kind)
+{
+    uint64_t carried = tensor->carry != NULL;
+
+    /* With lag=bounded, one rank may have delivered its carry and another not. */
+    if (kind == GW_KIND_CARRY)
+        return gw_checkpoint_vote(c, GW_OK, &carried) == GW_OK && carried;
+    if (kind == GW_KIND_RESULTS)
+        return m->first < m->step;
+    return gw_state_buffer(sync, tensor, kind).id != 0;
+}
+
+/* Every rank holds the results of the last `staleness` steps, delivered or not. */
+static void put_results(gw_checkpoint *c, const gw_sync *sync, const gw_manifest *m,
+                        const gw_tensor *tensor, const gw_entry *entry)
+{
+    for (uint64_t step = m->first; step < m->step; step++) {
+        const uint64_t row = (step - m->first) * gw_state_bytes(tensor);
+        if (!gw_manifest_stands(m, sync, step))
+            continue;
+        for (gw_stretch s = gw_tensor_walk(sync, tensor, step); gw_stretch_next(&s);)
+            gw_checkpoint_put_shared(c, entry, row + s.offset, s.data, s.bytes);
+    }
+}
+
+static void put_state(gw_checkpoint *c, const gw_sync *sync, const gw_manifest *m,
+                      const gw_tensor *tensor, gw_kind kind)
+{
+    const gw_entry *entry = gw_catalog_find(&c->catalog, tensor->name, gw_kinds[kind].name);
+    const size_t bytes = gw_state_bytes(tensor);
+    const uint64_t row =
+        gw_kinds[kind].rows == GW_ROWS_BY_RANK ? (uint64_t)sync->team->rank * bytes : 0;
+
+    if (kind == GW_KIND_RESULTS)
+        put_results(c, sync, m, tensor, entry);
+    if (kind == GW_KIND_CARRY && tensor->carry != NULL)
+        gw_checkpoint_put(c, entry, row, tensor->carry, bytes);
+    for (gw_stretch s = gw_state_walk(sync, tensor, kind); gw_stretch_next(&s);)
+        gw_checkpoint_put(c, entry, row + s.offset, s.data, s.bytes);
+}
+
+static gw_status save(gw_checkpoint *c, const gw_sync *sync, const gw_manifest *m)
+{
+    const gw_tensor *tensors = sync->tensors.at;
+
+    gw_manifest_write(m, sync, &c->catalog);
+    for (size_t i = 0; i < sync->tensors.count; i++)
+        for (gw_kind kind = 0; kind < GW_KINDS; kind++)
+            if (has_state(c, sync, m, &tensors[i], kind))
+                gw_catalog_add(&c->catalog, tensors[i].name, gw_kinds[kind].name,
+                               gw_state_shape(m, &tensors[i], kind));
+
+    const gw_status status = gw_checkpoint_create(c, GW_OK);
+    for (size_t i = 0; status == GW_OK && i < sync->tensors.count; i++)
+        for (gw_kind kind = 0; kind < GW_KINDS; kind++)
+            put_state(c, sync, m, &tensors[i], kind);
+    return gw_checkpoint_commit(c, status);
+}
+
+gw_status gw_sync_save(gw_sync *sync, const char *path)
+{
+    gw_checkpoint c;
+    gw_manifest manifest;
+    gw_status status = gw_checkpoint_of(sync, __func__, path, &c);
+    if (status != GW_OK)
+        return status;
+
+    status = take_stock(&c, sync, &manifest);
+    if (status == GW_OK)
+        status = save(&c, sync, &manifest);
+    free(manifest.delivered);
+    free(manifest.undelivered);
+    return gw_checkpoint_close(&c, status);
+}

@@ -1,0 +1,65 @@
+/* What a sync's checkpoint holds. doc/checkpoints.md defines the format. */
+#ifndef GW_API_CHECKPOINT_SYNC_H
+#define GW_API_CHECKPOINT_SYNC_H
+
+#include "api/checkpoint.h"
+#include "api/sync.h"
+
+/* The state of a sync as a whole. Free both arrays. */
+typedef struct gw_manifest {
+    uint64_t ranks, step, undone;
+    double loss_scale;
+    uint64_t *delivered;       /* by rank */
+    uint64_t first;            /* the least of those */
+    gw_step_info *undelivered; /* from `first` to `step` */
+} gw_manifest;
+
+/* The kinds of a tensor's state. Each has an entry, unless the tensor has no such state. */
+typedef enum gw_kind {
+    GW_KIND_VALUE_RESIDUAL,
+    GW_KIND_TOTAL_RESIDUAL,
+    GW_KIND_CARRY,
+    GW_KIND_RESULTS,
+    GW_KINDS
+} gw_kind;
+
+typedef enum gw_rows {
+    GW_ROWS_ONE, /* of which each rank stores a part */
+    GW_ROWS_BY_RANK,
+    GW_ROWS_BY_STEP
+} gw_rows;
+
+typedef struct gw_kind_info {
+    const char *name;
+    gw_rows rows;
+    bool in_plan;  /* as one of its state buffers */
+    size_t buffer; /* then its place in gw_collective_buffers */
+} gw_kind_info;
+
+extern const gw_kind_info gw_kinds[GW_KINDS];
+
+/* The type of all of a tensor's state. */
+gw_dtype gw_state_type(const gw_tensor *tensor);
+size_t gw_state_bytes(const gw_tensor *tensor);
+gw_shape gw_state_shape(const gw_manifest *manifest, const gw_tensor *tensor, gw_kind kind);
+
+/* Zeroed if the tensor's plan has no such state. */
+gw_buffer gw_state_buffer(const gw_sync *sync, const gw_tensor *tensor, gw_kind kind);
+gw_stretch gw_state_walk(const gw_sync *sync, const gw_tensor *tensor, gw_kind kind);
+
+/* Whether a step's result is delivered, and not skipped. */
+static inline bool gw_manifest_stands(const gw_manifest *m, const gw_sync *sync, uint64_t step)
+{
+    return sync->options.nonfinite != GW_NONFINITE_SKIP ||
+           !m->undelivered[step - m->first].nonfinite;
+}
+
+/* Collective. Settles the sync; if that fails, there is nothing to close. */
+gw_status gw_checkpoint_of(gw_sync *sync, const char *call, const char *path, gw_checkpoint *c);
+
+void gw_manifest_write(const gw_manifest *manifest, const gw_sync *sync, gw_catalog *catalog);
+
+/* Fails unless the file has the sync's tensors. */
+gw_status gw_manifest_read(gw_manifest *manifest, const gw_sync *sync, const gw_catalog *catalog);
+
+#endif
