@@ -138,6 +138,9 @@ static gw_status check_tensor(const gw_sync *sync, const residual_call *a, const
     const gw_status status = check_values(a, &ledger, motion);
     if (status != GW_OK || ledger.total.id != 0 || !sets_something(a, &ledger))
         return status;
+    const gw_reduction op = sync->buckets.at[tensor->bucket].options.op;
+    if (op == GW_REDUCE_MAX || op == GW_REDUCE_MIN)
+        return gw_fail(GW_ERR_STATE, "op=%s has no residual", gw_options_choice("op", (int)op));
     const size_t bytes = a->count * gw_dtype_size(tensor->type);
     *carry = malloc(bytes);
     if (*carry == NULL)

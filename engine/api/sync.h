@@ -22,9 +22,10 @@ typedef struct gw_tensor {
     gw_dtype type;
     size_t bucket, first; /* its place */
 
-    /* A residual that a tensor without a codec gets with its next result; the same on all ranks. */
+    /* The residual of a tensor without a codec, which joins the next step that stands. */
     void *carry;
-    atomic_uint_fast64_t marked; /* the last step in which it was, plus 1 */
+    /* The last step, plus 1, in which the caller marked it, and in which it was taken unread. */
+    atomic_uint_fast64_t marked, waived;
 } gw_tensor;
 
 typedef struct gw_bucket {
@@ -71,6 +72,7 @@ struct gw_sync {
     gw_map names;               /* from a hash to an index plus 1 */
     GW_ARRAY(size_t) addresses; /* the indices of the tensors that have values, by address */
     bool committed;
+    bool undoable; /* some bucket has state that a skipped step must put back */
 
     size_t depth;
     gw_plan *roll_call;
@@ -101,6 +103,13 @@ static inline gw_sync_step *gw_sync_step_at(const gw_sync *sync, uint64_t step)
     return &sync->steps[step % sync->depth];
 }
 
+/* Whether a finished step counts. One that does not has changed no state, and delivers zeros. */
+static inline bool gw_sync_stands(const gw_sync *sync, uint64_t step)
+{
+    const gw_sync_step *its = gw_sync_step_at(sync, step);
+    return its->weight > 0 && !(its->nonfinite && sync->options.nonfinite == GW_NONFINITE_SKIP);
+}
+
 /* The tensor's values in a step. Unless its bucket is staged, that is the tensor itself. */
 static inline gw_stretch gw_tensor_walk(const gw_sync *sync, const gw_tensor *tensor, uint64_t step)
 {
@@ -120,10 +129,20 @@ static inline gw_ledger gw_tensor_ledger(const gw_sync *sync, const gw_tensor *t
 /* NULL if there is none. */
 gw_tensor *gw_sync_find(const gw_sync *sync, const char *name);
 
+typedef bool (*gw_tensor_test)(const gw_sync *sync, const gw_tensor *tensor);
+
+/* Lists the tensors that pass the test, as far as an error has room. Returns how many there are. */
+size_t gw_sync_name_tensors(const gw_sync *sync, gw_tensor_test holds, gw_text *text);
+
+/* sync_commit.c */
+
+/* Frees what the commit made. The sync must be quiet. */
+void gw_sync_close_plans(gw_sync *sync);
+
 /* sync_graphs.c */
 
-/* What this rank's values are multiplied by in a step whose roll call has ended. */
-double gw_bucket_factor(const gw_bucket *bucket, const gw_sync_step *step);
+/* Whether the bucket's `weigh` kernel has work in a step whose roll call has ended. */
+bool gw_bucket_needs_weighing(const gw_bucket *bucket, const gw_sync_step *step);
 
 /* Both make a graph that keeps this rank's nodes; destroy it in any case. */
 gw_status gw_bucket_graph(gw_bucket *bucket, gw_graph **graph);
@@ -147,7 +166,25 @@ bool gw_sync_is_filled(gw_sync *sync);
 /* Whether nothing is running or waiting to. Retires what has ended. */
 bool gw_sync_is_quiet(void *context);
 
-/* sync_steps.c */
+/* sync_marking.c */
+
+/* Takes the tensors that need no mark. False, with their names, if others have none. */
+bool gw_sync_finish_marking(gw_sync *sync, gw_text *unmarked);
+
+/* Makes ready for the marks of the current step. */
+void gw_sync_open_marking(gw_sync *sync);
+
+/* sync_delivery.c */
+
+/* Collects the finished steps. Returns false at one that the team's failure cut short. */
+bool gw_sync_collect(gw_sync *sync);
+
+/* Leaves in the tensors the sum of the undelivered steps before `end`, which are collected. */
+void gw_sync_deliver(gw_sync *sync, uint64_t end);
+
+/* sync_waiting.c */
+
+gw_status gw_sync_check_committed(const gw_sync *sync);
 
 /* Fails unless the sync is committed and can take a call that waits, from this thread. */
 gw_status gw_sync_check(const gw_sync *sync);

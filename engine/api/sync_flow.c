@@ -3,6 +3,7 @@
  * made the last one true, and none of it waits.
  */
 #include "api/sync.h"
+#include "runtime/numbering.h"
 
 #include <string.h>
 
@@ -21,24 +22,43 @@ static gw_launch *launch_at(const gw_sync *sync, uint64_t place)
 static bool may_launch(const gw_sync *sync, uint64_t step)
 {
     /* Residuals have one backup, so a step waits until the last is known to stand. */
-    return gw_sync_step_at(sync, step)->weighed &&
-           (sync->options.nonfinite != GW_NONFINITE_SKIP || sync->finished == step);
+    return gw_sync_step_at(sync, step)->weighed && (!sync->undoable || sync->finished == step);
 }
 
-/* Releases the lock. One thread launches at a time, since a launch may end a step and come back. */
+/* Steps may end out of order, but finish in it. */
+static void end_one(gw_sync *sync, uint64_t step)
+{
+    gw_sync_step_at(sync, step)->running--;
+    while (sync->finished < sync->begun && gw_sync_step_at(sync, sync->finished)->running == 0)
+        sync->finished++;
+}
+
+/* Called with the lock, which it gives up meanwhile. */
+static void launch(gw_sync *sync, gw_launch next)
+{
+    const gw_sync_step *step = gw_sync_step_at(sync, next.step);
+    const gw_bucket *bucket = next.bucket;
+
+    /* A caller stops at a step without weight, so that step must carry no residual away. */
+    if (step->weight == 0) {
+        gw_plan_pass(bucket->plan);
+        end_one(sync, next.step);
+        return;
+    }
+    const bool weighs = gw_bucket_needs_weighing(bucket, step);
+    pthread_mutex_unlock(&sync->lock);
+    gw_plan_launch(bucket->plan, weighs ? (gw_kernel){0} : bucket->weigh);
+    pthread_mutex_lock(&sync->lock);
+}
+
+/* One thread launches at a time, since a launch may end a step and come back here. */
 static void launch_and_unlock(gw_sync *sync)
 {
     if (!sync->launching) {
         sync->launching = true;
         while (sync->launched < sync->queued &&
-               may_launch(sync, launch_at(sync, sync->launched)->step)) {
-            const gw_launch next = *launch_at(sync, sync->launched++);
-            const bool unscaled =
-                gw_bucket_factor(next.bucket, gw_sync_step_at(sync, next.step)) == 1;
-            pthread_mutex_unlock(&sync->lock);
-            gw_plan_launch(next.bucket->plan, unscaled ? next.bucket->weigh : (gw_kernel){0});
-            pthread_mutex_lock(&sync->lock);
-        }
+               may_launch(sync, launch_at(sync, sync->launched)->step))
+            launch(sync, *launch_at(sync, sync->launched++));
         sync->launching = false;
     }
     pthread_mutex_unlock(&sync->lock);
@@ -90,19 +110,6 @@ static void undo_step(const gw_sync *sync)
     }
 }
 
-/* Steps may end out of order, but finish in it. */
-static void end_one_and_unlock(gw_sync *sync, uint64_t step)
-{
-    gw_sync_step_at(sync, step)->running--;
-    while (sync->finished < sync->begun && gw_sync_step_at(sync, sync->finished)->running == 0) {
-        if (sync->options.nonfinite == GW_NONFINITE_SKIP &&
-            gw_sync_step_at(sync, sync->finished)->nonfinite)
-            undo_step(sync);
-        sync->finished++;
-    }
-    launch_and_unlock(sync);
-}
-
 void gw_sync_roll_call_ended(void *context, uint64_t step)
 {
     gw_sync *sync = context;
@@ -111,7 +118,8 @@ void gw_sync_roll_call_ended(void *context, uint64_t step)
     /* A failed team's total is whatever lay there. */
     gw_sync_step_at(sync, step)->weight = sync->team->failed ? 1 : *weight_at(sync, step, 1);
     gw_sync_step_at(sync, step)->weighed = true;
-    end_one_and_unlock(sync, step);
+    end_one(sync, step);
+    launch_and_unlock(sync);
 }
 
 void gw_sync_bucket_ended(void *context, uint64_t step)
@@ -119,7 +127,15 @@ void gw_sync_bucket_ended(void *context, uint64_t step)
     gw_sync *sync = context;
 
     pthread_mutex_lock(&sync->lock);
-    end_one_and_unlock(sync, step);
+    /* The last to end has the state to itself, and must not keep the marking threads waiting. */
+    if (sync->undoable && gw_sync_step_at(sync, step)->running == 1 &&
+        !gw_sync_stands(sync, step)) {
+        pthread_mutex_unlock(&sync->lock);
+        undo_step(sync);
+        pthread_mutex_lock(&sync->lock);
+    }
+    end_one(sync, step);
+    launch_and_unlock(sync);
 }
 
 bool gw_sync_is_filled(gw_sync *sync)

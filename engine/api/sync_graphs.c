@@ -9,14 +9,31 @@ enum {
     DIRECT_ROLL_CALL = 8
 };
 
-/* Weights scale the inputs, so that residuals keep their units whatever the weights are. */
-double gw_bucket_factor(const gw_bucket *bucket, const gw_sync_step *step)
+static bool selects(const gw_bucket *bucket)
 {
-    if (step->own_weight == 0 || bucket->options.op == GW_REDUCE_SUM)
-        return step->own_weight;
-    return bucket->options.op == GW_REDUCE_MEAN
-               ? step->own_weight * bucket->sync->team->size / step->weight
-               : 1;
+    return bucket->options.op == GW_REDUCE_MAX || bucket->options.op == GW_REDUCE_MIN;
+}
+
+/* Weights scale the inputs, so that residuals keep their units whatever the weights are. */
+static double factor_of(const gw_bucket *bucket, const gw_sync_step *step)
+{
+    if (bucket->options.op == GW_REDUCE_MEAN)
+        return step->own_weight * bucket->sync->team->size / step->weight;
+    return selects(bucket) ? 1 : step->own_weight;
+}
+
+/* What a rank without weight gives. */
+static double neutral_of(const gw_bucket *bucket)
+{
+    if (!selects(bucket))
+        return 0;
+    return bucket->options.op == GW_REDUCE_MAX ? -INFINITY : INFINITY;
+}
+
+bool gw_bucket_needs_weighing(const gw_bucket *bucket, const gw_sync_step *step)
+{
+    return step->own_weight == 0 || factor_of(bucket, step) != 1 ||
+           (selects(bucket) && bucket->options.nonfinite == GW_NONFINITE_SKIP);
 }
 
 static int weigh(gw_call *call, void *context)
@@ -24,16 +41,14 @@ static int weigh(gw_call *call, void *context)
     const gw_bucket *bucket = context;
     const gw_sync_step *step = gw_sync_step_at(bucket->sync, gw_call_step(call));
     const size_t count = gw_call_count(call, 0);
-    double neutral = 0;
+    void *values = gw_call_data(call, 0);
 
-    if (step->weight > 0 && bucket->options.op == GW_REDUCE_MAX)
-        neutral = -INFINITY;
-    if (step->weight > 0 && bucket->options.op == GW_REDUCE_MIN)
-        neutral = INFINITY;
     if (step->own_weight == 0)
-        gw_values_fill(bucket->type, count, gw_call_data(call, 0), neutral);
-    else
-        gw_values_scale(bucket->type, count, gw_call_data(call, 0), gw_bucket_factor(bucket, step));
+        gw_values_fill(bucket->type, count, values, neutral_of(bucket));
+    else if (!selects(bucket))
+        gw_values_scale(bucket->type, count, values, factor_of(bucket, step));
+    else if (!gw_values_finite(bucket->type, count, values))
+        gw_values_fill(bucket->type, count, values, NAN); /* a maximum would hide -infinity */
     return 0;
 }
 

@@ -10,6 +10,9 @@
 /* From here on, a tensor's own plan costs less than copying it would. */
 static const size_t LARGE_BYTES = (size_t)256 << 10;
 
+/* A list of names ends here, which leaves room in an error for its cause. */
+static const size_t NAMES_LENGTH = GW_ERROR_SIZE / 2;
+
 /* The key under which `name` is, or would go; a collision moves on to another. */
 static uint64_t key_of(const gw_sync *sync, const char *name)
 {
@@ -24,6 +27,23 @@ gw_tensor *gw_sync_find(const gw_sync *sync, const char *name)
 {
     const uint32_t found = gw_map_get(&sync->names, key_of(sync, name));
     return found != 0 ? &sync->tensors.at[found - 1] : NULL;
+}
+
+size_t gw_sync_name_tensors(const gw_sync *sync, gw_tensor_test holds, gw_text *text)
+{
+    size_t found = 0;
+    size_t named = 0;
+
+    for (size_t i = 0; i < sync->tensors.count; i++) {
+        if (!holds(sync, &sync->tensors.at[i]))
+            continue;
+        found++;
+        if (text->length < NAMES_LENGTH)
+            gw_text_add(text, "%s\"%.100s\"", named++ > 0 ? ", " : "", sync->tensors.at[i].name);
+    }
+    if (found > named)
+        gw_text_add(text, " and %zu more", found - named);
+    return found;
 }
 
 static uintptr_t end_of(const gw_tensor *tensor)

@@ -27,7 +27,7 @@ GW_API gw_status gw_residual_reset(gw_engine *engine, const char *name);
 
 GW_API gw_status gw_sync_residual_get(gw_sync *sync, const char *name, void *values, size_t count);
 
-/** A tensor without a codec gets the values with its next result. */
+/** A tensor without a codec gets all of the values with the result of the next step. */
 GW_API gw_status gw_sync_residual_set(gw_sync *sync, const char *name, const void *values,
                                       size_t count);
 GW_API gw_status gw_sync_residual_reset(gw_sync *sync, const char *name);

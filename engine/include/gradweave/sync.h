@@ -59,7 +59,8 @@ GW_API gw_status gw_sync_destroy(gw_sync *sync);
  * Weight this rank's tensors in the coming step, for instance by its samples. It is 1 otherwise.
  *
  * Local; before the step's first gw_sync_ready(). A mean becomes the weighted mean, and a sum the
- * weighted sum. At weight 0 the tensors are not read, and need not be marked.
+ * weighted sum. At weight 0 the tensors are not read, and need not be marked. A step without
+ * weight on any rank exchanges nothing, keeps the residuals and has zeros as its result.
  */
 GW_API gw_status gw_sync_weight(gw_sync *sync, double weight);
 
@@ -70,7 +71,11 @@ GW_API gw_status gw_sync_weight(gw_sync *sync, double weight);
  */
 GW_API gw_status gw_sync_ready(gw_sync *sync, int index);
 
-/** Set @p done to whether gw_sync_wait() would return at once. It does not end the step. */
+/**
+ * Set @p done to whether gw_sync_wait() would end the step without waiting.
+ *
+ * At weight 0, the unmarked tensors become the library's with this call.
+ */
 GW_API gw_status gw_sync_test(gw_sync *sync, int *done);
 
 /**

@@ -1,0 +1,187 @@
+/* A sync's commit: the ranks' agreement on its tensors, its plans, and the memory they take. */
+#include "api/sync.h"
+#include "base/dtype.h"
+#include "base/hash.h"
+#include "runtime/session.h"
+
+#include <stdlib.h>
+
+/* Memory */
+
+static gw_status add_memory(const gw_sync *sync, gw_status status, gw_graph *graph, size_t *bytes)
+{
+    gw_program program = {0};
+
+    if (status == GW_OK)
+        status = gw_program_make(graph, sync->team->rank, gw_session_threads(), &program);
+    *bytes += program.state_bytes + sync->depth * program.scratch_bytes;
+    gw_program_free(&program);
+    gw_graph_destroy(graph);
+    return status;
+}
+
+gw_status gw_sync_memory(const gw_sync *sync, size_t *bytes)
+{
+    if (sync == NULL || bytes == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "%s is NULL", sync == NULL ? "sync" : "bytes");
+
+    gw_graph *graph = NULL;
+    gw_buffer weights;
+    size_t sum = 0;
+    gw_status status = gw_roll_call_graph(sync->team, &graph, &weights);
+
+    status = add_memory(sync, status, graph, &sum);
+    for (size_t i = 0; status == GW_OK && i < sync->buckets.count; i++) {
+        const gw_bucket *bucket = &sync->buckets.at[i];
+        gw_bucket copy = {.sync = bucket->sync,
+                          .number = i,
+                          .options = bucket->options,
+                          .type = bucket->type,
+                          .staged = bucket->staged,
+                          .ends = bucket->ends,
+                          .count = bucket->count};
+        status = gw_bucket_graph(&copy, &graph);
+        status = add_memory(sync, status, graph, &sum);
+    }
+    if (status == GW_OK)
+        *bytes = sum;
+    return status;
+}
+
+/* The commit */
+
+static gw_motion tensor_motion(const gw_sync *sync, size_t index)
+{
+    if (index >= sync->tensors.count)
+        return gw_motion_make("gw_sync_commit", NULL);
+
+    const gw_tensor *tensor = &sync->tensors.at[index];
+    gw_motion motion = gw_motion_make("gw_sync_commit", tensor->name);
+    gw_text lines = {0};
+    gw_text_add(&lines, "count=%zu\ntype=%s\n", tensor->count, gw_dtype_name(tensor->type));
+    gw_options_describe(&sync->buckets.at[tensor->bucket].options, GW_SCOPE_TENSOR, &lines);
+    gw_motion_add(&motion, lines.chars);
+    return motion;
+}
+
+/* Compares all tensors at once, and only if they differ, one by one to say where. */
+static gw_status agree_on_tensors(const gw_sync *sync)
+{
+    gw_motion all = gw_motion_make("gw_sync_commit", NULL);
+    uint64_t most = sync->tensors.count;
+    uint64_t hash = 0;
+
+    for (size_t i = 0; i < sync->tensors.count; i++)
+        hash = gw_hash_number(hash, tensor_motion(sync, i).hash);
+    gw_motion_add_number(&all, "the tensors", hash);
+    const gw_status status = gw_vote(sync->team, GW_OK, &all, sync->options.timeout, &most);
+
+    for (size_t i = 0; status == GW_ERR_MISMATCH && i < most; i++) {
+        const gw_motion one = tensor_motion(sync, i);
+        const gw_status found = gw_vote(sync->team, GW_OK, &one, sync->options.timeout, NULL);
+        if (found != GW_OK)
+            return gw_fail(found, "%s (tensor %zu)", gw_last_error(), i);
+    }
+    return status;
+}
+
+static gw_status open_plan(gw_sync *sync, gw_status status, gw_graph *graph,
+                           void (*on_end)(void *, uint64_t), gw_plan **plan)
+{
+    status = gw_plan_open(sync->team, status, graph, "a sync", &sync->options, plan);
+    gw_graph_destroy(graph);
+    if (status == GW_OK) {
+        (*plan)->on_end = on_end;
+        (*plan)->on_end_context = sync;
+    }
+    return status;
+}
+
+static gw_status open_bucket(gw_sync *sync, gw_bucket *bucket)
+{
+    gw_graph *graph = NULL;
+    gw_status status = gw_bucket_graph(bucket, &graph);
+
+    status = open_plan(sync, status, graph, gw_sync_bucket_ended, &bucket->plan);
+    if (status != GW_OK)
+        return status;
+
+    const gw_program *program = &bucket->plan->program;
+    bucket->unmarked = bucket->ends.count;
+    bucket->bytes_sent = 0;
+    sync->undoable |= bucket->buffers.value_backup.id != 0;
+    for (size_t j = 0; j < program->jobs.count; j++) {
+        const gw_use *use = &program->uses.at[program->jobs.at[j].first];
+        if (program->jobs.at[j].kind == GW_JOB_SEND)
+            bucket->bytes_sent += use->count * gw_dtype_size(use->type);
+    }
+    return GW_OK;
+}
+
+/* Binding cannot fail: each tensor was checked as it was added. */
+static void bind_plans(gw_sync *sync)
+{
+    for (size_t i = 0; i < sync->tensors.count; i++) {
+        const gw_bucket *bucket = &sync->buckets.at[sync->tensors.at[i].bucket];
+        if (!bucket->staged)
+            gw_plan_bind(bucket->plan, bucket->buffers.out, sync->tensors.at[i].data);
+        gw_cells_rebind(bucket->plan);
+    }
+    gw_cells_rebind(sync->roll_call);
+}
+
+void gw_sync_close_plans(gw_sync *sync)
+{
+    for (size_t i = 0; i < sync->buckets.count; i++) {
+        gw_plan_free(sync->buckets.at[i].plan);
+        sync->buckets.at[i].plan = NULL;
+    }
+    gw_plan_free(sync->roll_call);
+    free(sync->steps);
+    free(sync->infos);
+    free(sync->launches);
+    sync->roll_call = NULL;
+    sync->steps = NULL;
+    sync->infos = NULL;
+    sync->launches = NULL;
+}
+
+static gw_status open_plans(gw_sync *sync)
+{
+    gw_graph *graph = NULL;
+    gw_status status = gw_roll_call_graph(sync->team, &graph, &sync->weights);
+
+    sync->steps = gw_zeroed(sync->depth, sizeof *sync->steps);
+    sync->infos = gw_zeroed(sync->depth, sizeof *sync->infos);
+    sync->launches = gw_zeroed(sync->depth * sync->buckets.count, sizeof *sync->launches);
+    if (sync->steps == NULL || sync->infos == NULL || sync->launches == NULL)
+        status = gw_fail_memory("a sync's steps");
+    status = open_plan(sync, status, graph, gw_sync_roll_call_ended, &sync->roll_call);
+    for (size_t i = 0; status == GW_OK && i < sync->buckets.count; i++)
+        status = open_bucket(sync, &sync->buckets.at[i]);
+
+    if (status == GW_OK)
+        bind_plans(sync);
+    else
+        gw_sync_close_plans(sync);
+    return status;
+}
+
+gw_status gw_sync_commit(gw_sync *sync)
+{
+    gw_status status =
+        sync != NULL ? gw_team_check(sync->team) : gw_fail(GW_ERR_ARGUMENT, "sync is NULL");
+    if (status != GW_OK)
+        return status;
+
+    const gw_motion motion = gw_sync_motion(sync, "gw_sync_commit", NULL);
+    if (sync->committed)
+        status = gw_fail(GW_ERR_STATE, "gw_sync_commit: the sync has been committed already");
+    status = gw_vote(sync->team, status, &motion, sync->options.timeout, NULL);
+    if (status == GW_OK)
+        status = agree_on_tensors(sync);
+    if (status == GW_OK)
+        status = open_plans(sync);
+    sync->committed |= status == GW_OK;
+    return status;
+}

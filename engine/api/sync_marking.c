@@ -1,0 +1,79 @@
+/* The first half of a step: its weight, and the marks that hand its tensors to the library. */
+#include "api/sync.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+/* The total over the most ranks, and a weight times their number, are still finite. */
+static const double GREATEST_WEIGHT = 1e300;
+
+gw_status gw_sync_weight(gw_sync *sync, double weight)
+{
+    const gw_status status = gw_sync_check_committed(sync);
+    if (status != GW_OK)
+        return status;
+    if (!(weight >= 0 && weight <= GREATEST_WEIGHT))
+        return gw_fail(GW_ERR_ARGUMENT, "a weight is a number from 0 to 1e300, not %g", weight);
+    if (sync->begun > sync->step)
+        return gw_fail(GW_ERR_STATE,
+                       "step %" PRIu64 " has begun; weight it before marking a tensor", sync->step);
+    sync->next_weight = weight;
+    return GW_OK;
+}
+
+/* Once the last tensor is taken, another thread may end the step. */
+static void take(gw_sync *sync, gw_tensor *tensor)
+{
+    gw_bucket *bucket = &sync->buckets.at[tensor->bucket];
+    const uint64_t step = sync->step;
+
+    if (sync->next_weight == 0 && atomic_exchange(&tensor->waived, step + 1) == step + 1)
+        return;
+    gw_sync_begin(sync);
+    if (bucket->staged && sync->next_weight > 0)
+        for (gw_stretch s = gw_tensor_walk(sync, tensor, step); gw_stretch_next(&s);)
+            memcpy(s.data, (const char *)tensor->data + s.offset, s.bytes);
+    if (--bucket->unmarked == 0) {
+        gw_sync_fill(sync, bucket);
+        gw_progress_nudge();
+    }
+}
+
+gw_status gw_sync_ready(gw_sync *sync, int index)
+{
+    const gw_status status = gw_sync_check_committed(sync);
+    if (status != GW_OK)
+        return status;
+    if (index < 0 || (size_t)index >= sync->tensors.count)
+        return gw_fail(GW_ERR_ARGUMENT, "tensor %d is not one of the sync's %zu", index,
+                       sync->tensors.count);
+
+    gw_tensor *tensor = &sync->tensors.at[index];
+    const uint64_t step = sync->step;
+    if (atomic_exchange(&tensor->marked, step + 1) == step + 1)
+        return gw_fail(GW_ERR_STATE, "tensor \"%.200s\" was marked twice in step %" PRIu64,
+                       tensor->name, step);
+    take(sync, tensor);
+    return GW_OK;
+}
+
+static bool is_unmarked(const gw_sync *sync, const gw_tensor *tensor)
+{
+    return sync->next_weight > 0 && tensor->marked != sync->step + 1;
+}
+
+bool gw_sync_finish_marking(gw_sync *sync, gw_text *unmarked)
+{
+    for (size_t i = 0; sync->next_weight == 0 && i < sync->tensors.count; i++)
+        take(sync, &sync->tensors.at[i]);
+    if (sync->tensors.count == 0)
+        gw_sync_begin(sync);
+    return gw_sync_is_filled(sync) || gw_sync_name_tensors(sync, is_unmarked, unmarked) == 0;
+}
+
+void gw_sync_open_marking(gw_sync *sync)
+{
+    for (size_t i = 0; i < sync->buckets.count; i++)
+        sync->buckets.at[i].unmarked = sync->buckets.at[i].ends.count;
+    sync->next_weight = 1;
+}

@@ -1,0 +1,187 @@
+/* The calls that wait: the end of a step, the drain, and the pause that other calls need. */
+#include "api/sync.h"
+#include "base/clock.h"
+#include "runtime/numbering.h"
+
+#include <inttypes.h>
+
+gw_status gw_sync_check_committed(const gw_sync *sync)
+{
+    if (sync == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "sync is NULL");
+    if (!sync->committed)
+        return gw_fail(GW_ERR_STATE, "the sync has not been committed; call gw_sync_commit first");
+    return sync->team->failed ? gw_team_check(sync->team) : GW_OK;
+}
+
+gw_status gw_sync_check(const gw_sync *sync)
+{
+    const gw_status status = gw_sync_check_committed(sync);
+    return status == GW_OK ? gw_mpi_check() : status;
+}
+
+typedef struct goal {
+    gw_sync *sync;
+    uint64_t steps;    /* that must have been collected */
+    bool ends_current; /* and the current one filled */
+} goal;
+
+static bool is_reached(void *context)
+{
+    const goal *g = context;
+    const bool whole = gw_sync_collect(g->sync);
+
+    if (g->sync->team->failed)
+        return !whole || g->sync->collected >= g->steps;
+    return g->sync->collected >= g->steps && (!g->ends_current || gw_sync_is_filled(g->sync));
+}
+
+static void describe_goal(void *context, gw_text *text)
+{
+    const gw_sync *sync = ((const goal *)context)->sync;
+    gw_text_add(text, "step %" PRIu64 " of a sync", sync->collected);
+}
+
+static gw_waiting waiting_for(goal *g)
+{
+    return (gw_waiting){g->sync->team, g->sync->options.timeout, is_reached, describe_goal, g};
+}
+
+static bool was_cut_short(const gw_sync *sync, const gw_tensor *tensor)
+{
+    const gw_plan *plan = sync->buckets.at[tensor->bucket].plan;
+    return plan->error.status != GW_OK && plan->error_step <= sync->collected;
+}
+
+static gw_status report_failure(const gw_sync *sync)
+{
+    const gw_error *failure = &sync->team->failure;
+    gw_text names = {0};
+
+    if (gw_sync_name_tensors(sync, was_cut_short, &names) == 0)
+        return gw_error_raise(failure);
+    return gw_fail(failure->status, "step %" PRIu64 " did not exchange %s: %s", sync->collected,
+                   names.chars, failure->text);
+}
+
+static void count_wait(gw_sync *sync, double start)
+{
+    sync->counters[GW_SYNC_WAIT_NANOSECONDS] += (uint64_t)(1e9 * (gw_now() - start));
+}
+
+static gw_status reach(goal g)
+{
+    const gw_waiting waiting = waiting_for(&g);
+    const double start = gw_now();
+
+    /* Even a wait that is already over may be MPI's only chance to move. */
+    while (gw_transport_progress())
+        ;
+    gw_wait(&waiting);
+    g.sync->watch = (gw_watch){0};
+    count_wait(g.sync, start);
+    return g.sync->team->failed ? report_failure(g.sync) : GW_OK;
+}
+
+static goal end_of_step(gw_sync *sync)
+{
+    const uint64_t ended = sync->step + 1;
+    return (goal){sync, ended - GW_MIN(ended, sync->options.staleness), true};
+}
+
+gw_status gw_sync_wait(gw_sync *sync)
+{
+    gw_text unmarked = {0};
+    gw_status status = gw_sync_check(sync);
+    if (status != GW_OK)
+        return status;
+    if (!gw_sync_finish_marking(sync, &unmarked))
+        return gw_fail(GW_ERR_STATE, "rank %d has not marked %s ready in step %" PRIu64,
+                       sync->team->rank, unmarked.chars, sync->step);
+
+    const goal g = end_of_step(sync);
+    status = reach(g);
+    if (status != GW_OK)
+        return status;
+    gw_sync_deliver(sync, sync->options.lag == GW_LAG_BOUNDED ? sync->collected
+                                                              : GW_MAX(g.steps, sync->delivered));
+    sync->step++;
+    sync->counters[GW_SYNC_GREATEST_LAG] =
+        GW_MAX(sync->counters[GW_SYNC_GREATEST_LAG], sync->step - sync->delivered);
+    gw_sync_open_marking(sync);
+    return GW_OK;
+}
+
+gw_status gw_sync_test(gw_sync *sync, int *done)
+{
+    gw_text unmarked = {0};
+    const gw_status status =
+        done != NULL ? gw_sync_check(sync) : gw_fail(GW_ERR_ARGUMENT, "done is NULL");
+    if (status != GW_OK)
+        return status;
+
+    *done = 0;
+    if (!gw_sync_finish_marking(sync, &unmarked)) {
+        /* No peer is being waited for yet, so no clock runs. */
+        gw_transport_progress();
+        return GW_OK;
+    }
+    goal g = end_of_step(sync);
+    const gw_waiting waiting = waiting_for(&g);
+    *done = gw_wait_once(&waiting, &sync->watch);
+    return sync->team->failed ? reach(g) : GW_OK;
+}
+
+gw_motion gw_sync_motion(const gw_sync *sync, const char *call, const char *name)
+{
+    gw_motion motion = gw_motion_make(call, name);
+    gw_motion_add_number(&motion, "the sync's number", sync->number);
+    gw_motion_add_number(&motion, "the step", sync->step);
+    return motion;
+}
+
+gw_status gw_sync_settle(gw_sync *sync, gw_status status, const gw_motion *motion)
+{
+    if (status == GW_OK && sync->begun > sync->step) {
+        gw_text call = {0};
+        gw_motion_describe(motion, &call);
+        status = gw_fail(GW_ERR_STATE, "%s: step %" PRIu64 " is open; call gw_sync_wait first",
+                         call.chars, sync->step);
+    }
+    const double start = gw_now();
+    status = gw_vote(sync->team, status, motion, sync->options.timeout, NULL);
+    count_wait(sync, start);
+    /* A peer that is missing from the vote may have stalled in a step, which is then named. */
+    if (status == GW_OK || sync->team->failed)
+        return reach((goal){sync, sync->step, false});
+    return status;
+}
+
+gw_status gw_sync_drain(gw_sync *sync)
+{
+    gw_status status = gw_sync_check(sync);
+    if (status != GW_OK)
+        return status;
+
+    const gw_motion motion = gw_sync_motion(sync, "gw_sync_drain", NULL);
+    status = gw_sync_settle(sync, GW_OK, &motion);
+    if (status == GW_OK)
+        gw_sync_deliver(sync, sync->step);
+    return status;
+}
+
+void gw_sync_resume_at(gw_sync *sync, uint64_t step, uint64_t delivered)
+{
+    sync->begun = step;
+    sync->finished = step;
+    sync->step = sync->collected = step;
+    sync->delivered = sync->first_delivered = delivered;
+    gw_plan_resume_at(sync->roll_call, step);
+    for (size_t i = 0; i < sync->buckets.count; i++)
+        gw_plan_resume_at(sync->buckets.at[i].plan, step);
+    for (size_t i = 0; i < sync->tensors.count; i++) {
+        sync->tensors.at[i].marked = 0;
+        sync->tensors.at[i].waived = 0;
+    }
+    gw_sync_open_marking(sync);
+}
