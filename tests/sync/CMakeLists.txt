@@ -1,0 +1,16 @@
+gw_test_program(test_sync SOURCES main.c fixture.c steps.c staleness.c residuals.c refusals.c
+                                  stalls.c properties.c memory.c
+                LIBRARIES gw_mpi_harness Threads::Threads)
+if(GRADWEAVE_SANITIZE MATCHES "address|thread")
+  target_compile_definitions(test_sync PRIVATE SANITIZER_OWNS_MALLOC)
+endif()
+
+# Each job is RANKS:THREAD_LEVEL:ENGINE_OPTIONS:TESTS. Above 8 ranks the roll call is a tree.
+foreach(job 1:plain:threads=1:* 2:multiple:threads=3:* 3:funneled:threads=1:*
+            4:multiple:hosts=2:random_* 10:plain:threads=1:*weight*)
+  string(REPLACE ":" ";" parts ${job})
+  list(POP_FRONT parts ranks level options pattern)
+  set(test sync_${ranks}_${level})
+  gw_mpi_test(${test} ${ranks} $<TARGET_FILE:test_sync> ${level} ${pattern})
+  set_property(TEST ${test} APPEND PROPERTY ENVIRONMENT GRADWEAVE_OPTIONS=${options})
+endforeach()
