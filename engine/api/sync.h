@@ -153,8 +153,14 @@ gw_status gw_roll_call_graph(const gw_team *team, gw_graph **graph, gw_buffer *w
 /* Begins the current step, unless it has begun. From any thread. */
 void gw_sync_begin(gw_sync *sync);
 
-/* Says that a bucket has all its values for the current step. From any thread. */
-void gw_sync_fill(gw_sync *sync, gw_bucket *bucket);
+/* Says that a bucket has all its values for a step. From any thread. */
+void gw_sync_fill(gw_sync *sync, gw_bucket *bucket, uint64_t step);
+
+/*
+ * Makes the current step count as not finite. At staleness 0, on all ranks alike, between
+ * gw_sync_has_arrived() and gw_sync_wait().
+ */
+void gw_sync_condemn(gw_sync *sync);
 
 /* The `on_end` of the plans; the context is the sync. */
 void gw_sync_roll_call_ended(void *context, uint64_t step);
@@ -167,6 +173,9 @@ bool gw_sync_is_filled(gw_sync *sync);
 bool gw_sync_is_quiet(void *context);
 
 /* sync_marking.c */
+
+/* Marks every tensor that has no mark in the current step. From any thread; does not wait. */
+void gw_sync_mark_rest(gw_sync *sync);
 
 /* Takes the tensors that need no mark. False, with their names, if others have none. */
 bool gw_sync_finish_marking(gw_sync *sync, gw_text *unmarked);
@@ -188,6 +197,12 @@ gw_status gw_sync_check_committed(const gw_sync *sync);
 
 /* Fails unless the sync is committed and can take a call that waits, from this thread. */
 gw_status gw_sync_check(const gw_sync *sync);
+
+/*
+ * Whether gw_sync_wait() would not have to wait, and if so whether a step that it must deliver is
+ * not finite. For a caller that has a wait of its own: it drives nothing, and runs no clock.
+ */
+bool gw_sync_has_arrived(gw_sync *sync, bool *nonfinite);
 
 /* A motion for one of the sync's collective calls, which says which sync and step it is in. */
 gw_motion gw_sync_motion(const gw_sync *sync, const char *call, const char *name);

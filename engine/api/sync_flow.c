@@ -85,11 +85,11 @@ void gw_sync_begin(gw_sync *sync)
         gw_plan_launch(sync->roll_call, (gw_kernel){0});
 }
 
-void gw_sync_fill(gw_sync *sync, gw_bucket *bucket)
+void gw_sync_fill(gw_sync *sync, gw_bucket *bucket, uint64_t step)
 {
     pthread_mutex_lock(&sync->lock);
-    *launch_at(sync, sync->queued++) = (gw_launch){bucket, sync->step};
-    gw_sync_step_at(sync, sync->step)->unfilled--;
+    *launch_at(sync, sync->queued++) = (gw_launch){bucket, step};
+    gw_sync_step_at(sync, step)->unfilled--;
     launch_and_unlock(sync);
 }
 
@@ -108,6 +108,15 @@ static void undo_step(const gw_sync *sync)
         restore(b, b->buffers.value_residual, b->buffers.value_backup);
         restore(b, b->buffers.total_residual, b->buffers.total_backup);
     }
+}
+
+void gw_sync_condemn(gw_sync *sync)
+{
+    const bool stood = gw_sync_stands(sync, sync->step);
+
+    gw_sync_step_at(sync, sync->step)->nonfinite = true;
+    if (stood && !gw_sync_stands(sync, sync->step))
+        undo_step(sync);
 }
 
 void gw_sync_roll_call_ended(void *context, uint64_t step)

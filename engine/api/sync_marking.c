@@ -34,7 +34,7 @@ static void take(gw_sync *sync, gw_tensor *tensor)
         for (gw_stretch s = gw_tensor_walk(sync, tensor, step); gw_stretch_next(&s);)
             memcpy(s.data, (const char *)tensor->data + s.offset, s.bytes);
     if (--bucket->unmarked == 0) {
-        gw_sync_fill(sync, bucket);
+        gw_sync_fill(sync, bucket, step);
         gw_progress_nudge();
     }
 }
@@ -55,6 +55,21 @@ gw_status gw_sync_ready(gw_sync *sync, int index)
                        tensor->name, step);
     take(sync, tensor);
     return GW_OK;
+}
+
+void gw_sync_mark_rest(gw_sync *sync)
+{
+    const uint64_t step = sync->step;
+
+    if (sync->tensors.count == 0)
+        gw_sync_begin(sync);
+    for (size_t i = 0; i < sync->tensors.count; i++) {
+        gw_tensor *tensor = &sync->tensors.at[i];
+        /* Not an exchange: the next step's marks may come before this loop has ended. */
+        uint_fast64_t last = tensor->marked;
+        if (last <= step && atomic_compare_exchange_strong(&tensor->marked, &last, step + 1))
+            take(sync, tensor);
+    }
 }
 
 static bool is_unmarked(const gw_sync *sync, const gw_tensor *tensor)

@@ -1,9 +1,13 @@
 /* The calls that wait: the end of a step, the drain, and the pause that other calls need. */
 #include "api/sync.h"
 #include "base/clock.h"
+#include "runtime/inquest.h"
 #include "runtime/numbering.h"
 
 #include <inttypes.h>
+
+/* Far more than a waiting peer needs to hear of a timeout and to answer. */
+static const double INQUEST_SECONDS = 0.5;
 
 gw_status gw_sync_check_committed(const gw_sync *sync)
 {
@@ -57,11 +61,14 @@ static gw_status report_failure(const gw_sync *sync)
 {
     const gw_error *failure = &sync->team->failure;
     gw_text names = {0};
+    gw_text text = {0};
 
-    if (gw_sync_name_tensors(sync, was_cut_short, &names) == 0)
-        return gw_error_raise(failure);
-    return gw_fail(failure->status, "step %" PRIu64 " did not exchange %s: %s", sync->collected,
-                   names.chars, failure->text);
+    if (gw_sync_name_tensors(sync, was_cut_short, &names) > 0)
+        gw_text_add(&text, "step %" PRIu64 " did not exchange %s: ", sync->collected, names.chars);
+    gw_text_add(&text, "%s", failure->text);
+    if (failure->status == GW_ERR_TIMEOUT && sync->team->size > 2)
+        gw_team_name_silent(sync->team, GW_MIN(INQUEST_SECONDS, sync->options.timeout), &text);
+    return gw_fail(failure->status, "%s", text.chars);
 }
 
 static void count_wait(gw_sync *sync, double start)
@@ -130,6 +137,18 @@ gw_status gw_sync_test(gw_sync *sync, int *done)
     const gw_waiting waiting = waiting_for(&g);
     *done = gw_wait_once(&waiting, &sync->watch);
     return sync->team->failed ? reach(g) : GW_OK;
+}
+
+bool gw_sync_has_arrived(gw_sync *sync, bool *nonfinite)
+{
+    const uint64_t due = end_of_step(sync).steps;
+
+    if (sync->finished < due || !gw_sync_is_filled(sync))
+        return false;
+    *nonfinite = false;
+    for (uint64_t step = sync->delivered; step < due; step++)
+        *nonfinite |= gw_sync_step_at(sync, step)->nonfinite;
+    return true;
 }
 
 gw_motion gw_sync_motion(const gw_sync *sync, const char *call, const char *name)

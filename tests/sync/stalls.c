@@ -18,12 +18,12 @@ static model open_impatient(gw_engine **engine, const char *options)
 
 static void assert_stalled(gw_status status, const char *step_and_tensors)
 {
-    char rank[16];
+    char words[64];
 
-    snprintf(rank, sizeof rank, " %d", world_size - 1);
+    snprintf(words, sizeof words,
+             world_size > 2 ? "; rank %d did not answer" : "waiting for rank %d", world_size - 1);
     assert_fails(status, GW_ERR_TIMEOUT, step_and_tensors);
-    assert_fails(status, GW_ERR_TIMEOUT, "waiting for rank");
-    assert_non_null(strstr(strstr(gw_last_error(), "waiting for rank"), rank));
+    assert_fails(status, GW_ERR_TIMEOUT, words);
 }
 
 static void shut_down(gw_engine *engine, model *m)
@@ -44,7 +44,7 @@ static void a_tensor_that_one_rank_never_marks_is_named_on_all(void **state)
     if (is_last_rank()) {
         snprintf(words, sizeof words, "rank %d has not marked \"B\" ready in step 1", world_rank);
         assert_fails(gw_sync_wait(m.sync), GW_ERR_STATE, words);
-        assert_stalled(model_close(&m), "step 1");
+        assert_fails(model_close(&m), GW_ERR_TIMEOUT, "step 1");
         assert_ok(gw_engine_destroy(engine));
         return;
     }
