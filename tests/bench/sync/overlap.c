@@ -1,0 +1,37 @@
+/* overlap [OPTIONS]: how much of the exchange hides behind the backward pass. Prints a row. */
+#include "tests/bench/sync/training.h"
+
+#include <stdio.h>
+
+enum {
+    LAYERS = 50,
+    COUNT = 25600000 / LAYERS,
+    ROUNDS = 7
+};
+
+static const double BACKWARD_SECONDS = 0.3;
+
+int main(int argc, char **argv)
+{
+    job j = job_start(&argc, &argv);
+    const char *options = argc > 1 ? argv[1] : "codec=1bit";
+    network net = network_create(&j, LAYERS, COUNT, options);
+    double computes[ROUNDS], exchanges[ROUNDS], steps[ROUNDS];
+
+    network_step(&net, COMPUTE | EXCHANGE);
+    network_calibrate(&net, BACKWARD_SECONDS);
+    for (int round = 0; round < ROUNDS; round++) {
+        computes[round] = network_time_step(&net, COMPUTE);
+        exchanges[round] = network_time_step(&net, EXCHANGE);
+        steps[round] = network_time_step(&net, COMPUTE | EXCHANGE);
+    }
+
+    const double compute = median(computes, ROUNDS), exchange = median(exchanges, ROUNDS);
+    const double step = median(steps, ROUNDS);
+    if (j.rank == 0)
+        printf("| `%s` | %.0f ms | %.0f ms | %.0f ms | %.2f |\n", options, 1e3 * compute,
+               1e3 * exchange, 1e3 * step, step / (compute + exchange));
+    network_destroy(&net);
+    job_end(&j);
+    return 0;
+}
