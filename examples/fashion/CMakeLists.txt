@@ -6,9 +6,13 @@ if(NOT OPENBLAS_FOUND OR NOT ZLIB_FOUND)
 endif()
 
 # The part of the trainer that needs no MPI, which its tests link too.
-add_library(example_learning STATIC dataset.c idx.c model.c shuffle.c)
+add_library(example_learning STATIC dataset.c idx.c model.c record.c settings.c shuffle.c)
 target_link_libraries(example_learning PUBLIC PkgConfig::OPENBLAS ZLIB::ZLIB m)
+target_include_directories(example_learning PUBLIC .)
 
-add_executable(example_train cores.c main.c settings.c train.c)
-target_link_libraries(example_train PRIVATE example_learning gradweave::gradweave PkgConfig::HWLOC)
+add_library(example_job STATIC cores.c job.c)
+target_link_libraries(example_job PUBLIC example_learning gradweave::gradweave PkgConfig::HWLOC)
+
+add_executable(example_train checkpoint.c main.c report.c train.c)
+target_link_libraries(example_train PRIVATE example_job)
 set_target_properties(example_train PROPERTIES OUTPUT_NAME train)

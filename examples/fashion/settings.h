@@ -6,14 +6,27 @@
 
 typedef struct settings {
     const char *folder;
-    char options[1024]; /* For gw_allreduce(). */
+    char options[1024]; /* For gw_sync_create(). */
     int steps;
     int seed;
+    float rate;
+    float momentum;
+
+    const char *log; /* Or NULL. */
+    int report_every;
+
+    const char *checkpoint; /* Or NULL. */
+    int save_every;
+    int stop; /* At most `steps`. */
+
     bool help;
 } settings;
 
 extern const char settings_usage[];
 
 bool settings_parse(int argc, char **argv, settings *chosen, problem *why);
+
+/* Reads a flag's value as a whole number of at least `least`. */
+bool parse_number(const char *flag, const char *text, int least, int *number, problem *why);
 
 #endif

@@ -1,12 +1,18 @@
 #include "shuffle.h"
 
+size_t shuffle_size(size_t count)
+{
+    return sizeof(shuffle) + count * sizeof(size_t);
+}
+
 shuffle *shuffle_create(size_t count, random_stream random)
 {
-    shuffle *deck = malloc(sizeof *deck + count * sizeof deck->order[0]);
+    shuffle *deck = calloc(1, shuffle_size(count));
     if (deck == NULL)
         return NULL;
 
-    *deck = (shuffle){.random = random, .count = count};
+    deck->random = random;
+    deck->count = count;
     for (size_t i = 0; i < count; i++)
         deck->order[i] = i;
     return deck;

@@ -13,6 +13,9 @@ typedef struct shuffle {
     size_t order[];
 } shuffle;
 
+/* The bytes of a deck, which holds no pointers. */
+size_t shuffle_size(size_t count);
+
 /* NULL if memory ran out; else free() it. */
 shuffle *shuffle_create(size_t count, random_stream random);
 

@@ -1,14 +1,21 @@
-#include "train.h"
+/* The training loop, on gw_sync. */
+#include "trainer.h"
 
-#define FIRST_RATE 0.05F
-#define PROGRESS_LINES 14
+bool trainer_connect(trainer *t, problem *why)
+{
+    bool ok = true;
 
-typedef struct totals {
-    double compute;  /* Seconds. */
-    double exchange; /* Seconds, with the wait for slower ranks. */
-    double loss;     /* Since the last line of progress, */
-    int losses;      /* over so many steps. */
-} totals;
+    if (!succeeded(gw_engine_create(MPI_COMM_WORLD, NULL, &t->engine), why) ||
+        !succeeded(gw_sync_create(t->engine, t->settings.options, &t->sync), why))
+        return false;
+    for (int i = 0; ok && i < TENSORS; i++) {
+        float *values = t->net->gradient + tensor_starts[i];
+        const size_t count = tensor_starts[i + 1] - tensor_starts[i];
+        ok = succeeded(gw_sync_add(t->sync, tensor_names[i], values, count, GW_F32, NULL, NULL),
+                       why);
+    }
+    return all_succeeded(ok, why) && succeeded(gw_sync_commit(t->sync), why);
+}
 
 /* Every rank deals the batches of all, so that no two take the same image. */
 static void pick_images(const trainer *t, size_t picks[BATCH])
@@ -22,78 +29,82 @@ static void pick_images(const trainer *t, size_t picks[BATCH])
     }
 }
 
-static gw_status take_step(const trainer *t, int step, totals *sum)
+/* With staleness, a wait may deliver no step or several. If none is finite, the model stays. */
+static gw_status apply_delivered(const trainer *t, int step)
 {
-    const double began = MPI_Wtime();
+    const settings *s = &t->settings;
+    gw_step_info info = {.nonfinite = 1};
+    uint64_t first, count;
+
+    gw_status status = gw_sync_delivered(t->sync, &first, &count);
+    for (uint64_t i = 0; status == GW_OK && info.nonfinite && i < count; i++)
+        status = gw_sync_step_info(t->sync, first + i, &info);
+    if (!info.nonfinite)
+        model_update(t->net, s->rate * (1 - (float)step / (float)s->steps), s->momentum);
+    return status;
+}
+
+static gw_status take_step(trainer *t)
+{
+    gw_status status = GW_OK;
     size_t picks[BATCH];
 
     pick_images(t, picks);
-    sum->loss += model_gradient(t->net, &t->training_set, picks);
-    sum->losses++;
+    t->loss += model_forward(t->net, &t->training_set, picks);
+    t->losses++;
 
-    const double computed = MPI_Wtime();
-    const gw_status status = gw_allreduce(t->engine, "gradient", t->net->gradient, t->net->gradient,
-                                          PARAMETERS, GW_F32, t->settings.options);
-    if (status != GW_OK)
-        return status;
-    const double exchanged = MPI_Wtime();
-
-    model_update(t->net, FIRST_RATE * (1 - (float)step / (float)t->settings.steps));
-    sum->compute += computed - began + MPI_Wtime() - exchanged;
-    sum->exchange += exchanged - computed;
-    return GW_OK;
-}
-
-static void show_progress(const trainer *t, int done, totals *sum)
-{
-    printf("step %5d of %d  loss %.4f  %.1f s\n", done, t->settings.steps, sum->loss / sum->losses,
-           sum->compute + sum->exchange);
-    fflush(stdout);
-    sum->loss = 0;
-    sum->losses = 0;
-}
-
-static gw_status show_costs(const trainer *t, const totals *sum)
-{
-    const double steps = t->settings.steps;
-    uint64_t sent;
-    const gw_status status = gw_engine_counter(t->engine, GW_COUNTER_BYTES_SENT, &sent);
-
-    if (status != GW_OK)
-        return status;
-    printf("time per step %.2f ms: compute %.2f ms, exchange %.2f ms\n",
-           1e3 * (sum->compute + sum->exchange) / steps, 1e3 * sum->compute / steps,
-           1e3 * sum->exchange / steps);
-    printf("bytes sent by rank 0: %.0f per step, %.1f MB in all (the gradient has %zu bytes)\n",
-           (double)sent / steps, (double)sent / 1e6, sizeof(parameters));
-    return GW_OK;
-}
-
-gw_status trainer_fit(const trainer *t)
-{
-    const int steps = t->settings.steps;
-    const int interval = steps > PROGRESS_LINES ? steps / PROGRESS_LINES : 1;
-    totals sum = {0};
-
-    for (int step = 0; step < steps; step++) {
-        const gw_status status = take_step(t, step, &sum);
-        if (status != GW_OK)
-            return status;
-        if (t->rank == 0 && ((step + 1) % interval == 0 || step + 1 == steps))
-            show_progress(t, step + 1, &sum);
+    /* Each layer's gradient travels while those of the earlier layers are computed. */
+    for (int layer = LAYERS - 1; status == GW_OK && layer >= 0; layer--) {
+        model_backward(t->net, layer);
+        for (int tensor = 2 * layer; status == GW_OK && tensor < 2 * (layer + 1); tensor++)
+            status = gw_sync_ready(t->sync, tensor);
     }
-    return t->rank == 0 ? show_costs(t, &sum) : GW_OK;
+    if (status == GW_OK)
+        status = gw_sync_wait(t->sync);
+    return status == GW_OK ? apply_delivered(t, t->done.step++) : status;
 }
 
-/* All ranks hold the same weights, so each scores a share of the images. */
-void trainer_score(const trainer *t)
+/* Applies the steps that staleness has left in flight. */
+static gw_status catch_up(trainer *t)
 {
-    const size_t count = t->test_set.images.count;
-    const uint64_t mine = model_count_right(t->net, &t->test_set, count * t->rank / t->ranks,
-                                            count * (t->rank + 1) / t->ranks);
-    uint64_t right;
+    const gw_status status = gw_sync_drain(t->sync);
+    return status == GW_OK ? apply_delivered(t, t->done.step - 1) : status;
+}
 
-    MPI_Reduce(&mine, &right, 1, MPI_UINT64_T, MPI_SUM, 0, MPI_COMM_WORLD);
-    if (t->rank == 0)
-        printf("test accuracy %.2f%%\n", 100 * (double)right / (double)count);
+static bool on_the_clock(trainer *t, gw_status (*work)(trainer *), problem *why)
+{
+    const double began = MPI_Wtime();
+    const gw_status status = work(t);
+
+    t->done.seconds += MPI_Wtime() - began;
+    return succeeded(status, why);
+}
+
+/* One model is saved for all ranks, but with lag=bounded they may have applied different steps. */
+static gw_status get_level(trainer *t)
+{
+    uint64_t lag = 0;
+    gw_status status = gw_sync_counter(t->sync, GW_SYNC_LAG, &lag);
+    double extremes[2] = {(double)lag, -(double)lag};
+
+    if (status == GW_OK)
+        status = gw_allreduce(t->engine, "lag", extremes, extremes, 2, GW_F64, "op=max");
+    return status == GW_OK && extremes[0] != -extremes[1] ? catch_up(t) : status;
+}
+
+bool trainer_fit(trainer *t, problem *why)
+{
+    const settings *s = &t->settings;
+    const progress start = t->done;
+    bool ok = report_start(t, why);
+
+    while (ok && t->done.step < s->stop) {
+        ok = on_the_clock(t, take_step, why);
+        const int step = t->done.step;
+        if (ok && step % s->report_every == 0 && step < s->steps)
+            ok = report_progress(t, why);
+        if (ok && s->checkpoint != NULL && (step % s->save_every == 0 || step == s->stop))
+            ok = on_the_clock(t, get_level, why) && checkpoint_save(t, why);
+    }
+    return ok && on_the_clock(t, catch_up, why) && report_end(t, start, why);
 }

@@ -1,10 +1,13 @@
 /* The trainer's parts that need no MPI. Files go under the working directory. */
 #include "examples/fashion/model.h"
+#include "examples/fashion/record.h"
+#include "examples/fashion/settings.h"
 #include "examples/fashion/shuffle.h"
 #include "tests/examples/sample.h"
 #include "tests/support/testing.h"
 
 #include <arpa/inet.h>
+#include <getopt.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -132,18 +135,16 @@ static void every_epoch_draws_each_index_once(void **state)
     free(deck);
 }
 
-static size_t steepest(const float *gradient, size_t first, size_t count)
+static size_t steepest(const float *gradient, size_t first, size_t end)
 {
     size_t best = first;
-    for (size_t i = first; i < first + count; i++)
+    for (size_t i = first; i < end; i++)
         best = fabsf(gradient[i]) > fabsf(gradient[best]) ? i : best;
     return best;
 }
 
 static void gradient_is_the_slope_of_the_loss(void **state)
 {
-    static const int tensors[] = {PIXELS * HIDDEN, HIDDEN,           HIDDEN * HIDDEN,
-                                  HIDDEN,          HIDDEN * CLASSES, CLASSES};
     const float nudge = 1e-3F;
     sample *s = *state;
     const dataset set = {{SAMPLE_COUNT, s->images.pixels}, {SAMPLE_COUNT, s->labels.classes}};
@@ -153,19 +154,80 @@ static void gradient_is_the_slope_of_the_loss(void **state)
 
     for (size_t i = 0; i < BATCH; i++)
         picks[i] = 3 * i;
-    for (size_t t = 0, first = 0; t < LENGTH(tensors); first += tensors[t++]) {
-        model_gradient(net, &set, picks);
-        const size_t i = steepest(net->gradient, first, tensors[t]);
+    model_forward(net, &set, picks);
+    for (int layer = LAYERS - 1; layer >= 0; layer--)
+        model_backward(net, layer);
+    for (size_t t = 0; t < TENSORS; t++) {
+        const size_t i = steepest(net->gradient, tensor_starts[t], tensor_starts[t + 1]);
         const double claimed = net->gradient[i];
         net->weights[i] += nudge;
-        const double above = model_gradient(net, &set, picks);
+        const double above = model_forward(net, &set, picks);
         net->weights[i] -= 2 * nudge;
-        const double slope = (above - model_gradient(net, &set, picks)) / (2 * nudge);
+        const double slope = (above - model_forward(net, &set, picks)) / (2 * nudge);
         net->weights[i] += nudge;
         if (!(fabs(slope - claimed) < 0.05 * fabs(slope)))
             fail_msg("tensor %zu: the gradient is %g, the slope %g", t, claimed, slope);
     }
     free(net);
+}
+
+static void assert_record_refused(const piece *pieces, const char *words)
+{
+    problem why = {""};
+
+    if (record_read("record", pieces, &why) || strstr(why.text, words) == NULL)
+        fail_msg("\"%s\" should say \"%s\"", why.text, words);
+}
+
+static void a_record_is_whole_or_refused(void **state)
+{
+    (void)state;
+    int number = 7;
+    char text[] = "seven";
+    const piece pieces[] = {{&number, sizeof number}, {text, sizeof text}, {NULL}};
+    const off_t size = sizeof number + sizeof text + sizeof(uint32_t);
+    problem why;
+
+    assert_true(record_write("record", pieces, &why));
+    number = text[0] = 0;
+
+    /* A write that fails leaves the earlier record. */
+    assert_int_equal(mkdir("record.new", 0777), 0);
+    const bool written = record_write("record", pieces, &why);
+    assert_int_equal(rmdir("record.new"), 0);
+    assert_false(written);
+    assert_true(record_read("record", pieces, &why));
+    assert_int_equal(number, 7);
+    assert_string_equal(text, "seven");
+
+    assert_int_equal(truncate("record", size + 1), 0);
+    assert_record_refused(pieces, "wrong size");
+    assert_int_equal(truncate("record", size - 5), 0);
+    assert_record_refused(pieces, "wrong size");
+    assert_int_equal(truncate("record", size), 0);
+    assert_record_refused(pieces, "is damaged");
+}
+
+/* The momentum that a command line of two words leads to, or -1 if it is refused. */
+static float momentum_of(char *first, char *second)
+{
+    char *words[] = {"train", first, second, NULL};
+    settings chosen;
+    problem why;
+
+    optind = 0;
+    return settings_parse(3, words, &chosen, &why) ? chosen.momentum : -1;
+}
+
+static void momentum_is_applied_once(void **state)
+{
+    (void)state;
+    assert_float_equal(momentum_of("codec=1bit", "staleness=1"), 0.9F, 0);
+    assert_float_equal(momentum_of("codec=1bit", "Momentum = 0.9"), 0, 0);
+    assert_float_equal(momentum_of("momentum=0.9", "momentum=0"), 0.9F, 0);
+    assert_float_equal(momentum_of("momentum=0.9", "--momentum=0.5"), 0.5F, 0);
+    assert_float_equal(momentum_of("--momentum", "1"), -1, 0);
+    assert_float_equal(momentum_of("--momentum", "0,9"), -1, 0);
 }
 
 #define WITH_SAMPLE(test) cmocka_unit_test_setup_teardown(test, make_sample, free_sample)
@@ -180,6 +242,8 @@ int main(void)
         WITH_SAMPLE(damaged_archives_are_refused),
         cmocka_unit_test(every_epoch_draws_each_index_once),
         WITH_SAMPLE(gradient_is_the_slope_of_the_loss),
+        cmocka_unit_test(a_record_is_whole_or_refused),
+        cmocka_unit_test(momentum_is_applied_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
