@@ -184,6 +184,14 @@ void model_drain(model *m)
     take_delivery(m);
 }
 
+uint64_t model_digest_of_more(model *m, int steps)
+{
+    m->digest = 0;
+    model_steps(m, steps);
+    model_drain(m);
+    return m->digest;
+}
+
 void model_inherit(model *to, const model *from)
 {
     meet(MPI_COMM_WORLD);

@@ -8,7 +8,8 @@
 #include <gradweave/residuals.h>
 
 enum {
-    TENSORS = 5
+    TENSORS = 5,
+    FIXTURE_LONGEST = 13 /* in version1.safetensors */
 };
 
 typedef struct tensor {
@@ -44,6 +45,9 @@ void model_close(model *m);
 void model_step(model *m, double factor);
 void model_steps(model *m, int steps);
 void model_drain(model *m);
+
+/* Of so many more steps, and a drain. */
+uint64_t model_digest_of_more(model *m, int steps);
 
 uint64_t model_counter(const model *m, gw_sync_stat counter);
 

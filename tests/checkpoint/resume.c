@@ -23,14 +23,6 @@ static void load(const model *m, const char *name)
         assert_ok(gw_sync_load(m->sync, in_folder(name)));
 }
 
-static uint64_t digest_of_more(model *m, int steps)
-{
-    m->digest = 0;
-    model_steps(m, steps);
-    model_drain(m);
-    return m->digest;
-}
-
 static void check_resumes(int ranks, const char *options, size_t longest, int steps)
 {
     model straight = model_open(ranks, options, longest);
@@ -38,17 +30,17 @@ static void check_resumes(int ranks, const char *options, size_t longest, int st
     model resumed = model_open(ranks, options, longest);
 
     model_steps(&straight, steps);
-    const uint64_t expected = digest_of_more(&straight, steps);
+    const uint64_t expected = model_digest_of_more(&straight, steps);
     model_steps(&stopped, steps);
     save(&stopped, "a");
-    assert_int_equal(digest_of_more(&stopped, steps), expected);
+    assert_int_equal(model_digest_of_more(&stopped, steps), expected);
 
     /* Into a new sync, and back in time over one with steps in flight. */
     load(&resumed, "a");
-    assert_int_equal(digest_of_more(&resumed, steps), expected);
+    assert_int_equal(model_digest_of_more(&resumed, steps), expected);
     model_steps(&stopped, 1);
     load(&stopped, "a");
-    assert_int_equal(digest_of_more(&stopped, steps), expected);
+    assert_int_equal(model_digest_of_more(&stopped, steps), expected);
 
     model_close(&straight);
     model_close(&stopped);
@@ -143,7 +135,7 @@ static void a_skipped_step_weights_and_the_loss_scale_are_kept(void **state)
         load(&loaded, "a");
         assert_ok(gw_sync_loss_scale(saved.sync, 0.05));
         assert_ok(gw_sync_loss_scale(loaded.sync, 0.05));
-        assert_int_equal(digest_of_more(&loaded, 4), digest_of_more(&saved, 4));
+        assert_int_equal(model_digest_of_more(&loaded, 4), model_digest_of_more(&saved, 4));
         assert_int_equal(model_counter(&loaded, GW_SYNC_NONFINITE_STEPS), 1);
     }
     model_close(&saved);
@@ -246,7 +238,7 @@ static void each_rank_keeps_its_own_deliveries(void **state)
     save(&saved, "a");
     model_inherit(&other, &saved);
     load(&same, "a");
-    assert_int_equal(digest_of_more(&same, 0), digest_of_more(&saved, 0));
+    assert_int_equal(model_digest_of_more(&same, 0), model_digest_of_more(&saved, 0));
     load(&other, "a");
     check_delivers_all(&other);
     model_close(&saved);
