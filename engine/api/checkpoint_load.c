@@ -60,6 +60,20 @@ static gw_status prepare_tensor(loader *l, staged *t, gw_tensor *tensor)
     return allocated ? GW_OK : gw_fail_memory("a copy of the checkpoint's state");
 }
 
+/* Steps without a slot go into a result, which is the same on all ranks. */
+static gw_status check_slots(const loader *l)
+{
+    const gw_manifest *m = &l->m;
+
+    for (uint64_t rank = 0; m->first < l->kept && l->ranks == m->ranks && rank < m->ranks; rank++)
+        if (m->delivered[rank] != m->first)
+            return gw_fail(GW_ERR_MISMATCH,
+                           "the ranks had delivered different steps; for each to resume from its "
+                           "own, staleness must be at least %ju",
+                           (uintmax_t)(m->step - m->first));
+    return GW_OK;
+}
+
 static gw_status prepare(loader *l)
 {
     const gw_sync *sync = l->sync;
@@ -74,6 +88,7 @@ static gw_status prepare(loader *l)
     l->begin = l->end = gw_zeroed(sync->tensors.count, sizeof *l->begin);
     if (l->begin == NULL)
         return gw_fail_memory("a checkpoint's tensors");
+    status = check_slots(l);
     for (size_t i = 0; status == GW_OK && i < sync->tensors.count; i++)
         status = prepare_tensor(l, l->end++, &sync->tensors.at[i]);
     return status == GW_OK ? gw_catalog_check_found(&l->c.catalog) : status;
@@ -95,8 +110,6 @@ static void get_state(loader *l, const staged *t, gw_kind kind)
         return;
     if (kind == GW_KIND_RESULTS) {
         get_rows(l, t, kind, l->kept - l->m.first, l->m.step - l->kept, to);
-    } else if (kind == GW_KIND_CARRY) {
-        get_rows(l, t, kind, l->model, 1, to);
     } else if (gw_kinds[kind].rows == GW_ROWS_BY_RANK) {
         if (l->rank < l->m.ranks)
             get_rows(l, t, kind, l->rank, 1, to);
@@ -108,7 +121,7 @@ static void get_state(loader *l, const staged *t, gw_kind kind)
     }
 }
 
-/* Collective. If this rank wants to, it adds a saved row of every tensor to its new state. */
+/* Collective. Adds a saved row of every tensor to its new state, on the ranks that want it. */
 static void add_row(loader *l, gw_kind from, uint64_t row, gw_kind to, bool wanted)
 {
     for (const staged *t = l->begin; wanted && t < l->end; t++)
@@ -139,9 +152,11 @@ static void fold_ranks(loader *l, gw_kind kind)
 /* A smaller staleness has no slots for the oldest steps, so they come with the next result. */
 static void fold_steps(loader *l)
 {
-    for (uint64_t step = l->m.first; step < l->kept; step++)
-        add_row(l, GW_KIND_RESULTS, step - l->m.first, GW_KIND_CARRY,
-                step >= l->m.delivered[l->model] && gw_manifest_stands(&l->m, l->sync, step));
+    const bool skips = l->sync->options.nonfinite == GW_NONFINITE_SKIP;
+
+    for (uint64_t step = l->m.delivered[l->model]; step < l->kept; step++)
+        if (!skips || !l->m.undelivered[step - l->m.first].nonfinite)
+            add_row(l, GW_KIND_RESULTS, step - l->m.first, GW_KIND_CARRY, true);
 }
 
 /* Placing */

@@ -31,15 +31,11 @@ static gw_status take_stock(gw_checkpoint *c, const gw_sync *sync, gw_manifest *
     return status;
 }
 
-/* Collective. */
-static bool has_state(gw_checkpoint *c, const gw_sync *sync, const gw_manifest *m,
-                      const gw_tensor *tensor, gw_kind kind)
+static bool has_state(const gw_sync *sync, const gw_manifest *m, const gw_tensor *tensor,
+                      gw_kind kind)
 {
-    uint64_t carried = tensor->carry != NULL;
-
-    /* With lag=bounded, one rank may have delivered its carry and another not. */
     if (kind == GW_KIND_CARRY)
-        return gw_checkpoint_vote(c, GW_OK, &carried) == GW_OK && carried;
+        return tensor->carry != NULL;
     if (kind == GW_KIND_RESULTS)
         return m->first < m->step;
     return gw_state_buffer(sync, tensor, kind).id != 0;
@@ -51,7 +47,7 @@ static void put_results(gw_checkpoint *c, const gw_sync *sync, const gw_manifest
 {
     for (uint64_t step = m->first; step < m->step; step++) {
         const uint64_t row = (step - m->first) * gw_state_bytes(tensor);
-        if (!gw_manifest_stands(m, sync, step))
+        if (!gw_sync_stands(sync, step))
             continue;
         for (gw_stretch s = gw_tensor_walk(sync, tensor, step); gw_stretch_next(&s);)
             gw_checkpoint_put_shared(c, entry, row + s.offset, s.data, s.bytes);
@@ -69,7 +65,7 @@ static void put_state(gw_checkpoint *c, const gw_sync *sync, const gw_manifest *
     if (kind == GW_KIND_RESULTS)
         put_results(c, sync, m, tensor, entry);
     if (kind == GW_KIND_CARRY && tensor->carry != NULL)
-        gw_checkpoint_put(c, entry, row, tensor->carry, bytes);
+        gw_checkpoint_put_shared(c, entry, 0, tensor->carry, bytes);
     for (gw_stretch s = gw_state_walk(sync, tensor, kind); gw_stretch_next(&s);)
         gw_checkpoint_put(c, entry, row + s.offset, s.data, s.bytes);
 }
@@ -81,7 +77,7 @@ static gw_status save(gw_checkpoint *c, const gw_sync *sync, const gw_manifest *
     gw_manifest_write(m, sync, &c->catalog);
     for (size_t i = 0; i < sync->tensors.count; i++)
         for (gw_kind kind = 0; kind < GW_KINDS; kind++)
-            if (has_state(c, sync, m, &tensors[i], kind))
+            if (has_state(sync, m, &tensors[i], kind))
                 gw_catalog_add(&c->catalog, tensors[i].name, gw_kinds[kind].name,
                                gw_state_shape(m, &tensors[i], kind));
 

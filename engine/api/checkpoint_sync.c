@@ -13,7 +13,7 @@ static const uint64_t LAST_STEP = UINT64_C(1) << 62;
 const gw_kind_info gw_kinds[GW_KINDS] = {
     [GW_KIND_VALUE_RESIDUAL] = {"value_residual", GW_ROWS_BY_RANK, IN_PLAN(value_residual)},
     [GW_KIND_TOTAL_RESIDUAL] = {"total_residual", GW_ROWS_ONE, IN_PLAN(total_residual)},
-    [GW_KIND_CARRY] = {"carry", GW_ROWS_BY_RANK},
+    [GW_KIND_CARRY] = {"carry", GW_ROWS_ONE},
     [GW_KIND_RESULTS] = {"results", GW_ROWS_BY_STEP},
 };
 

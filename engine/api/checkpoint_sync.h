@@ -24,7 +24,7 @@ typedef enum gw_kind {
 } gw_kind;
 
 typedef enum gw_rows {
-    GW_ROWS_ONE, /* of which each rank stores a part */
+    GW_ROWS_ONE, /* in a plan, each value of it is on one rank */
     GW_ROWS_BY_RANK,
     GW_ROWS_BY_STEP
 } gw_rows;
@@ -46,13 +46,6 @@ gw_shape gw_state_shape(const gw_manifest *manifest, const gw_tensor *tensor, gw
 /* Zeroed if the tensor's plan has no such state. */
 gw_buffer gw_state_buffer(const gw_sync *sync, const gw_tensor *tensor, gw_kind kind);
 gw_stretch gw_state_walk(const gw_sync *sync, const gw_tensor *tensor, gw_kind kind);
-
-/* Whether a step's result is delivered, and not skipped. */
-static inline bool gw_manifest_stands(const gw_manifest *m, const gw_sync *sync, uint64_t step)
-{
-    return sync->options.nonfinite != GW_NONFINITE_SKIP ||
-           !m->undelivered[step - m->first].nonfinite;
-}
 
 /* Collective. Settles the sync; if that fails, there is nothing to close. */
 gw_status gw_checkpoint_of(gw_sync *sync, const char *call, const char *path, gw_checkpoint *c);

@@ -1,36 +1,21 @@
+/* A catalog's entries and metadata. */
 #include "api/safetensors.h"
-
 #include "base/dtype.h"
-#include "base/hash.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    DIGITS = 16
-};
-
-static const char NO_CHECKSUM[DIGITS + 1] = "0000000000000000";
-static const char HEADER_CHECKSUM[] = "\"header_xxh3\":\"";
-static const char DATA_CHECKSUM[] = "\"data_xxh3\":\"";
-
-static const char *const element_names[] = {
-    [GW_ELEMENT_F32] = "F32",   [GW_ELEMENT_F64] = "F64", [GW_ELEMENT_F16] = "F16",
-    [GW_ELEMENT_BF16] = "BF16", [GW_ELEMENT_U8] = "U8",   [GW_ELEMENT_U64] = "U64",
-};
-
-static size_t element_size(gw_element element)
+size_t gw_element_size(gw_element element)
 {
     return element == GW_ELEMENT_U64 ? sizeof(uint64_t) : gw_dtype_size((gw_dtype)element);
 }
 
-static bool measure(gw_entry *entry)
+bool gw_entry_measure(gw_entry *entry)
 {
     uint64_t count;
     return !__builtin_mul_overflow(entry->shape.rows, entry->shape.columns, &count) &&
-           !__builtin_mul_overflow(count, element_size(entry->shape.element), &entry->bytes);
+           !__builtin_mul_overflow(count, gw_element_size(entry->shape.element), &entry->bytes);
 }
 
 void gw_catalog_free(gw_catalog *catalog)
@@ -40,7 +25,7 @@ void gw_catalog_free(gw_catalog *catalog)
     free(catalog->entries.at);
 }
 
-/* Keys */
+/* Entries */
 
 json_t *gw_escape_name(const char *name)
 {
@@ -67,13 +52,25 @@ static json_t *key_of(const char *name, const char *kind)
     return key;
 }
 
-static bool enter(gw_catalog *catalog, const char *key, gw_entry entry)
+bool gw_catalog_enter(gw_catalog *catalog, const char *key, gw_entry entry)
 {
     if (catalog->places == NULL)
         catalog->places = json_object();
     return gw_array_push(&catalog->entries, entry) &&
            json_object_set_new(catalog->places, key,
                                json_integer((json_int_t)catalog->entries.count - 1)) == 0;
+}
+
+void gw_catalog_add(gw_catalog *catalog, const char *name, const char *kind, gw_shape shape)
+{
+    json_t *key = key_of(name, kind);
+    gw_entry entry = {.shape = shape};
+
+    if (!gw_entry_measure(&entry))
+        gw_error_keep(&catalog->error, gw_fail(GW_ERR_UNSUPPORTED, "an entry is too large"));
+    else if (!gw_catalog_enter(catalog, json_string_value(key), entry))
+        gw_error_keep(&catalog->error, gw_fail_memory("a file's header"));
+    json_decref(key);
 }
 
 const gw_entry *gw_catalog_find(gw_catalog *catalog, const char *name, const char *kind)
@@ -108,56 +105,7 @@ gw_status gw_catalog_check_found(const gw_catalog *catalog)
     return GW_OK;
 }
 
-/* Checksums */
-
-/* Where a checksum's digits stand. Strings escape their quotes, so none can pose as the label. */
-static char *digits_of(const char *header, size_t bytes, const char *label)
-{
-    const size_t length = strlen(label);
-    char *at = memmem(header, bytes, label, length);
-    return at != NULL && (size_t)(at - header) + length + DIGITS <= bytes ? at + length : NULL;
-}
-
-static void print_digits(char *digits, uint64_t checksum)
-{
-    char text[DIGITS + 1];
-    snprintf(text, sizeof text, "%016" PRIx64, checksum);
-    memcpy(digits, text, DIGITS);
-}
-
-/* Of all but its own digits. */
-static uint64_t header_checksum(const char *header, size_t bytes, const char *digits)
-{
-    const size_t before = (size_t)(digits - header);
-    return gw_hash(gw_hash(0, header, before), digits + DIGITS, bytes - before - DIGITS);
-}
-
-void gw_header_seal(char *header, size_t bytes, uint64_t data_checksum)
-{
-    char *digits = digits_of(header, bytes, DATA_CHECKSUM);
-    if (digits != NULL)
-        print_digits(digits, data_checksum);
-    digits = digits_of(header, bytes, HEADER_CHECKSUM);
-    if (digits != NULL)
-        print_digits(digits, header_checksum(header, bytes, digits));
-}
-
-static gw_status check_seal(gw_catalog *catalog, const char *header, size_t bytes)
-{
-    const char *digits = digits_of(header, bytes, HEADER_CHECKSUM);
-    const char *data = json_string_value(json_object_get(catalog->metadata, "data_xxh3"));
-    char expected[DIGITS];
-
-    if (digits == NULL || data == NULL)
-        return gw_fail_damaged("it lacks a checksum");
-    print_digits(expected, header_checksum(header, bytes, digits));
-    if (memcmp(expected, digits, DIGITS) != 0)
-        return gw_fail_damaged("its header does not match its checksum");
-    catalog->data_checksum = strtoull(data, NULL, 16);
-    return GW_OK;
-}
-
-/* Writing */
+/* Metadata */
 
 void gw_catalog_set(gw_catalog *catalog, const char *key, json_t *value)
 {
@@ -173,105 +121,6 @@ void gw_catalog_set(gw_catalog *catalog, const char *key, json_t *value)
     json_decref(value);
     if (text != NULL)
         release(text);
-}
-
-void gw_catalog_add(gw_catalog *catalog, const char *name, const char *kind, gw_shape shape)
-{
-    json_t *key = key_of(name, kind);
-    gw_entry entry = {.shape = shape};
-
-    if (!measure(&entry))
-        gw_error_keep(&catalog->error, gw_fail(GW_ERR_UNSUPPORTED, "an entry is too large"));
-    else if (!enter(catalog, json_string_value(key), entry))
-        gw_error_keep(&catalog->error, gw_fail_memory("a file's header"));
-    json_decref(key);
-}
-
-/* The widest elements go first: the format allows no padding, and all should be aligned. */
-static void place_entries(gw_catalog *catalog)
-{
-    gw_entry *const entries = catalog->entries.at;
-
-    for (size_t size = sizeof(uint64_t); size > 0; size /= 2) {
-        for (size_t i = 0; i < catalog->entries.count; i++) {
-            if (element_size(entries[i].shape.element) == size) {
-                entries[i].start = catalog->data_bytes;
-                catalog->data_bytes += entries[i].bytes;
-            }
-        }
-    }
-}
-
-static json_t *describe(const gw_entry *entry)
-{
-    const gw_shape *s = &entry->shape;
-    const uint64_t end = entry->start + entry->bytes;
-    json_t *shape =
-        json_pack(s->dimensions == 1 ? "[I]" : "[II]", (json_int_t)s->rows, (json_int_t)s->columns);
-
-    return json_pack("{ss so s[II]}", "dtype", element_names[s->element], "shape", shape,
-                     "data_offsets", (json_int_t)entry->start, (json_int_t)end);
-}
-
-static json_t *make_tree(const gw_catalog *catalog)
-{
-    json_t *tree = json_pack("{s{ss so ss ss}}", "__metadata__", "format", catalog->format,
-                             "version", json_sprintf("%d", catalog->version), "header_xxh3",
-                             NO_CHECKSUM, "data_xxh3", NO_CHECKSUM);
-    const char *key;
-    const json_t *place;
-    int failed = 0;
-
-    if (catalog->metadata != NULL)
-        failed |= json_object_update(json_object_get(tree, "__metadata__"), catalog->metadata);
-    json_object_foreach(catalog->places, key, place)
-    {
-        failed |= json_object_set_new(tree, key,
-                                      describe(&catalog->entries.at[json_integer_value(place)]));
-    }
-    if (!failed)
-        return tree;
-    json_decref(tree);
-    return NULL;
-}
-
-gw_status gw_catalog_print(gw_catalog *catalog, char **header)
-{
-    if (catalog->error.status != GW_OK)
-        return gw_error_raise(&catalog->error);
-
-    place_entries(catalog);
-    json_t *tree = make_tree(catalog);
-    const uint64_t length = gw_round_up(json_dumpb(tree, NULL, 0, JSON_COMPACT), sizeof(uint64_t));
-    bool printed = false;
-
-    catalog->header_bytes = GW_HEADER_PREFIX + length;
-    if (length > 0 && (*header = malloc(catalog->header_bytes)) != NULL) {
-        memcpy(*header, &length, GW_HEADER_PREFIX);
-        memset(*header + GW_HEADER_PREFIX, ' ', length);
-        printed = json_dumpb(tree, *header + GW_HEADER_PREFIX, length, JSON_COMPACT) > 0;
-    }
-    json_decref(tree);
-    if (length > GW_MAX_HEADER)
-        return gw_fail(GW_ERR_UNSUPPORTED, "the names pass a header's limit of 100 MB");
-    return printed ? GW_OK : gw_fail_memory("a file's header");
-}
-
-/* Reading */
-
-gw_status gw_header_size(const void *prefix, uint64_t file_bytes, uint64_t *bytes)
-{
-    uint64_t length;
-
-    memcpy(&length, prefix, sizeof length);
-    if (length > GW_MAX_HEADER)
-        return gw_fail(GW_ERR_FORMAT, "the file is not in the safetensors format");
-    *bytes = GW_HEADER_PREFIX + length;
-    if (*bytes > file_bytes)
-        return gw_fail(GW_ERR_FORMAT,
-                       "the file is truncated: it ends in its header, at byte %" PRIu64,
-                       file_bytes);
-    return GW_OK;
 }
 
 json_t *gw_catalog_get(const gw_catalog *catalog, const char *key)
@@ -291,104 +140,4 @@ gw_status gw_catalog_number(const gw_catalog *catalog, const char *key, uint64_t
         return gw_fail_damaged("its \"%s\" is missing or out of range", key);
     *number = (uint64_t)found;
     return GW_OK;
-}
-
-static gw_status check_format(const gw_catalog *catalog)
-{
-    const char *format = json_string_value(json_object_get(catalog->metadata, "format"));
-    uint64_t version = 0;
-
-    if (format == NULL || strcmp(format, catalog->format) != 0)
-        return gw_fail(GW_ERR_FORMAT, "the file is not a %s checkpoint: its format is %.40s",
-                       catalog->format, format != NULL ? format : "not named");
-    const gw_status status = gw_catalog_number(catalog, "version", 1, INT64_MAX, &version);
-    if (status == GW_OK && version > (uint64_t)catalog->version)
-        return gw_fail(GW_ERR_FORMAT,
-                       "the file has version %" PRIu64 ", of a later release; this one reads %d",
-                       version, catalog->version);
-    return status;
-}
-
-static gw_status parse_entry(gw_catalog *catalog, const char *key, json_t *value)
-{
-    const char *element = "";
-    json_t *shape = NULL;
-    json_int_t rows = -1, columns = 1, start = -1, end = -1;
-    size_t known = 0;
-
-    json_unpack(value, "{ss so s[II!]}", "dtype", &element, "shape", &shape, "data_offsets", &start,
-                &end);
-    const int dimensions = json_array_size(shape) == 1 ? 1 : 2;
-    const int failed = json_unpack(shape, dimensions == 1 ? "[I!]" : "[II!]", &rows, &columns);
-    while (known < GW_LENGTH(element_names) && strcmp(element_names[known], element) != 0)
-        known++;
-
-    gw_entry entry = {{(gw_element)known, dimensions, rows, columns}, start};
-    if (failed || known == GW_LENGTH(element_names) || rows < 0 || columns < 0 || start < 0 ||
-        end < start || !measure(&entry) || entry.bytes != (uint64_t)(end - start))
-        return gw_fail_damaged("the entry \"%.200s\" is malformed", key);
-    return enter(catalog, key, entry) ? GW_OK : gw_fail_memory("a file's header");
-}
-
-static int compare_places(const void *first, const void *second)
-{
-    const gw_entry *a = first;
-    const gw_entry *b = second;
-    return a->start != b->start ? (a->start > b->start) - (a->start < b->start)
-                                : (a->bytes > b->bytes) - (a->bytes < b->bytes);
-}
-
-/* The entries must cover the data exactly, once. */
-static gw_status check_cover(gw_catalog *catalog, uint64_t file_bytes)
-{
-    const size_t count = catalog->entries.count;
-    gw_entry *sorted = gw_zeroed(count, sizeof *sorted);
-    size_t i = 0;
-    if (sorted == NULL)
-        return gw_fail_memory("a file's header");
-
-    if (count > 0)
-        memcpy(sorted, catalog->entries.at, count * sizeof *sorted);
-    qsort(sorted, count, sizeof *sorted, compare_places);
-    while (i < count && sorted[i].start == catalog->data_bytes)
-        catalog->data_bytes += sorted[i++].bytes;
-    free(sorted);
-
-    const uint64_t expected = catalog->header_bytes + catalog->data_bytes;
-    if (i < count)
-        return gw_fail_damaged("its entries overlap or leave a gap");
-    if (expected != file_bytes)
-        return gw_fail(GW_ERR_FORMAT, "the file is %s: it has %" PRIu64 " bytes, not %" PRIu64,
-                       file_bytes < expected ? "truncated" : "damaged", file_bytes, expected);
-    return GW_OK;
-}
-
-gw_status gw_catalog_parse(gw_catalog *catalog, const char *header, size_t bytes,
-                           uint64_t file_bytes)
-{
-    json_error_t error;
-    json_t *tree = json_loadb(header + GW_HEADER_PREFIX, bytes - GW_HEADER_PREFIX,
-                              JSON_REJECT_DUPLICATES, &error);
-    const char *key;
-    json_t *value;
-
-    if (tree == NULL && json_error_code(&error) == json_error_out_of_memory)
-        return gw_fail_memory("a file's header");
-    if (tree == NULL)
-        return gw_fail(GW_ERR_FORMAT, "the file is damaged, or not in the safetensors format");
-    catalog->header_bytes = bytes;
-    catalog->metadata = json_incref(json_object_get(tree, "__metadata__"));
-    json_object_del(tree, "__metadata__");
-
-    /* The version comes first: a later one may be sealed in another way. */
-    gw_status status = check_format(catalog);
-    if (status == GW_OK)
-        status = check_seal(catalog, header, bytes);
-    json_object_foreach(tree, key, value)
-    {
-        if (status == GW_OK)
-            status = parse_entry(catalog, key, value);
-    }
-    json_decref(tree);
-    return status == GW_OK ? check_cover(catalog, file_bytes) : status;
 }

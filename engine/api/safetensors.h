@@ -22,6 +22,8 @@ typedef enum gw_element {
     GW_ELEMENT_U64
 } gw_element;
 
+size_t gw_element_size(gw_element element);
+
 typedef struct gw_shape {
     gw_element element;
     int dimensions;
@@ -51,6 +53,9 @@ typedef struct gw_entry {
     bool found;            /* by gw_catalog_find() */
 } gw_entry;
 
+/* Sets its bytes from its shape; false if they overflow. */
+bool gw_entry_measure(gw_entry *entry);
+
 /* Set the first two fields and zero the rest. While it is being made, it keeps its first error. */
 typedef struct gw_catalog {
     const char *format;
@@ -65,6 +70,9 @@ typedef struct gw_catalog {
 } gw_catalog;
 
 void gw_catalog_free(gw_catalog *catalog);
+
+/* Under a key as the file spells it. False if memory runs out. */
+bool gw_catalog_enter(gw_catalog *catalog, const char *key, gw_entry entry);
 
 /* A name as a JSON string, with every awkward byte as %XX. NULL if memory runs out. */
 json_t *gw_escape_name(const char *name);

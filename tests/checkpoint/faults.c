@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 /* The names that the linker's --wrap gives. */
-#define WRAP(name)                                          \
+#define WRAP(name)                                         \
     __typeof__(name) real_##name __asm__("__real_" #name); \
     __typeof__(name) wrapped_##name __asm__("__wrap_" #name)
 

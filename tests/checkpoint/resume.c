@@ -131,6 +131,8 @@ static void a_skipped_step_weights_and_the_loss_scale_are_kept(void **state)
         model_step(&saved, INFINITY);
         assert_ok(gw_sync_weight(saved.sync, 0.3 + world_rank));
         model_step(&saved, 1);
+        assert_ok(gw_sync_weight(saved.sync, 0));
+        model_step(&saved, 1);
         save(&saved, "a");
         load(&loaded, "a");
         assert_ok(gw_sync_loss_scale(saved.sync, 0.05));
@@ -207,14 +209,30 @@ static void other_ranks_and_options_deliver_all_that_was_owed(void **state)
     }
 }
 
-/* Rank 0 ends its steps before rank 1 begins, so only rank 1 delivers any, and the carry. */
+/* The slot of such a step holds an older result, or infinities. */
+static void steps_that_do_not_stand_add_nothing_under_other_options(void **state)
+{
+    model saved = model_open(2, "staleness=3, nonfinite=skip", SMALL);
+    model loaded = model_open(2, "staleness=1", SMALL);
+
+    (void)state;
+    model_steps(&saved, 4);
+    if (saved.sync != NULL)
+        assert_ok(gw_sync_weight(saved.sync, 0));
+    model_step(&saved, 0);
+    model_step(&saved, INFINITY);
+    model_step(&saved, INFINITY);
+    save(&saved, "a");
+    model_inherit(&loaded, &saved);
+    load(&loaded, "a");
+    check_delivers_all(&loaded);
+    model_close(&saved);
+    model_close(&loaded);
+}
+
+/* Rank 0 ends its steps before rank 1 begins, so only rank 1 delivers any. */
 static void run_unevenly(model *m)
 {
-    const float carry[] = {1, 2, 3, 4, 5, 6, 7};
-
-    assert_ok(gw_sync_residual_set(m->sync, m->tensors[1].name, carry, LENGTH(carry)));
-    for (size_t i = 0; i < LENGTH(carry); i++)
-        m->tensors[1].owed[i] = carry[i];
     if (m->rank == 0)
         model_steps(m, AHEAD);
     assert_ok(gw_barrier(engine_of(2), NULL));
@@ -230,6 +248,7 @@ static void each_rank_keeps_its_own_deliveries(void **state)
 {
     model saved = model_open(2, "staleness=12, lag=bounded", SMALL);
     model same = model_open(2, "staleness=12, lag=bounded", SMALL);
+    model tight = model_open(2, "staleness=11", SMALL);
     model other = model_open(3, "staleness=2", SMALL);
 
     (void)state;
@@ -239,11 +258,35 @@ static void each_rank_keeps_its_own_deliveries(void **state)
     model_inherit(&other, &saved);
     load(&same, "a");
     assert_int_equal(model_digest_of_more(&same, 0), model_digest_of_more(&saved, 0));
+    if (tight.sync != NULL)
+        assert_fails(gw_sync_load(tight.sync, in_folder("a")), GW_ERR_MISMATCH, "at least 12");
     load(&other, "a");
     check_delivers_all(&other);
     model_close(&saved);
     model_close(&same);
+    model_close(&tight);
     model_close(&other);
+}
+
+/* Two ranks wrote the file after three steps, none delivered. It must never be written anew. */
+static void a_file_of_version_1_loads(void **state)
+{
+    model writer = model_open(2, "op=mean, staleness=3", FIXTURE_LONGEST);
+
+    (void)state;
+    model_steps(&writer, 3);
+    for (int ranks = 2; ranks <= 3; ranks++) {
+        model m = model_open(ranks, "codec=4bit, block=4, op=mean, staleness=2", FIXTURE_LONGEST);
+        model_inherit(&m, &writer);
+        if (m.sync != NULL) {
+            assert_ok(gw_sync_load(m.sync, SOURCE_DIR "/tests/checkpoint/version1.safetensors"));
+            assert_int_equal(model_counter(&m, GW_SYNC_STEPS), 3);
+            assert_int_equal(model_counter(&m, GW_SYNC_LAG), 2);
+        }
+        check_delivers_all(&m);
+        model_close(&m);
+    }
+    model_close(&writer);
 }
 
 int main(int argc, char **argv)
@@ -254,7 +297,9 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_thousand_tensors_resume_in_another_order),
         cmocka_unit_test(a_skipped_step_weights_and_the_loss_scale_are_kept),
         cmocka_unit_test(other_ranks_and_options_deliver_all_that_was_owed),
+        cmocka_unit_test(steps_that_do_not_stand_add_nothing_under_other_options),
         cmocka_unit_test(each_rank_keeps_its_own_deliveries),
+        cmocka_unit_test(a_file_of_version_1_loads),
     };
     harness_start(argc, argv);
     return harness_finish(cmocka_run_group_tests(tests, open_engines, close_engines));

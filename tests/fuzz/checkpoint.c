@@ -21,7 +21,7 @@ static void start(void)
 {
     harness_start(1, NULL);
     open_engines(NULL);
-    subject = model_open(1, "codec=4bit, block=4, self=on, staleness=1", FIXTURE_LONGEST);
+    subject = model_open(1, "codec=4bit, block=4, self=on, op=mean, staleness=1", FIXTURE_LONGEST);
     atexit(stop);
 }
 

@@ -25,8 +25,8 @@ static void insert(input *in, size_t at, const void *piece, size_t size)
 
 static void mutate(input *in, const input *sample, rng *r)
 {
-    static const char *const numbers[] = {
-        "0", "-", "1e308", "4294967296", "9223372036854775807", "nan", ".5", "e-400"};
+    static const char *const numbers[] = {"0",   "-",  "1e308", "4294967296", "9223372036854775807",
+                                          "nan", ".5", "e-400"};
     const size_t at = rng_below(r, in->size);
     const size_t size = (size_t)fmin((double)(in->size - at), rng_uniform(r) * LONGEST_PIECE);
     const char *number = numbers[rng_below(r, LENGTH(numbers))];
