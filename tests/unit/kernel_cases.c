@@ -16,6 +16,8 @@ typedef struct trial {
     kernel_outcome outcome;
     gw_dtype type;
     size_t count, bytes;
+    gw_drive drive;
+    gw_sparsifier sparsifier;
 } trial;
 
 /* Memory at a random alignment, between guard bytes. */
@@ -114,6 +116,44 @@ static double draw_divisor(trial *t)
     return PICK(t, divisors);
 }
 
+static size_t code_bytes(const trial *t)
+{
+    switch (t->outcome.codec) {
+    case CASE_QUANTIZER:
+        return gw_quantized_bytes(&t->outcome.quantizer, t->count);
+    case CASE_DRIVE:
+        return gw_drive_bytes(&t->drive, t->count);
+    case CASE_TOPK:
+        return gw_topk_bytes(&t->sparsifier, t->count);
+    default:
+        return gw_randk_bytes(&t->sparsifier, t->count);
+    }
+}
+
+static void encode(const trial *t, const void *in, void *residual, void *code)
+{
+    if (t->outcome.codec == CASE_QUANTIZER)
+        t->kernels->quantize(&t->outcome.quantizer, t->count, in, residual, code);
+    else if (t->outcome.codec == CASE_DRIVE)
+        t->kernels->drive_encode(&t->drive, t->count, in, code);
+    else if (t->outcome.codec == CASE_TOPK)
+        t->kernels->topk_encode(&t->sparsifier, t->count, in, residual, code);
+    else
+        t->kernels->randk_encode(&t->sparsifier, t->count, in, residual, code);
+}
+
+static void decode(const trial *t, const void *code, const gw_sink *sink)
+{
+    if (t->outcome.codec == CASE_QUANTIZER)
+        t->kernels->unquantize(&t->outcome.quantizer, t->count, code, sink);
+    else if (t->outcome.codec == CASE_DRIVE)
+        t->kernels->drive_decode(&t->drive, t->count, code, sink);
+    else if (t->outcome.codec == CASE_RANDK)
+        t->kernels->randk_decode(&t->sparsifier, t->count, code, sink);
+    else if (!t->kernels->topk_decode(&t->sparsifier, t->count, code, sink))
+        abort();
+}
+
 static void run_decoder(trial *t, const void *code, kernel_part part)
 {
     const area base = draw_values(t, false);
@@ -123,7 +163,7 @@ static void run_decoder(trial *t, const void *code, kernel_part part)
     sink.out = below(t, 2) == 0 ? out.data : base.data;
     sink.divisor = draw_divisor(t);
     sink.stream = below(t, 2) == 0;
-    t->kernels->unquantize(&t->outcome.quantizer, t->count, code, &sink);
+    decode(t, code, &sink);
     record(t, part, sink.out);
     area_free(t, base);
     area_free(t, out);
@@ -131,16 +171,15 @@ static void run_decoder(trial *t, const void *code, kernel_part part)
 
 static void run_codec(trial *t)
 {
-    const gw_quantizer *q = &t->outcome.quantizer;
     const area in = draw_values(t, false);
     const area residual = draw_values(t, true);
-    const area code = area_new(t, gw_quantized_bytes(q, t->count), 1);
+    const area code = area_new(t, code_bytes(t), 1);
     const size_t feedback = below(t, 3);
 
     if (feedback == 1)
         memset(residual.data, 0, t->bytes);
     const uint64_t before = kernel_digest(1, in.data, t->bytes);
-    t->kernels->quantize(q, t->count, in.data, feedback > 0 ? residual.data : NULL, code.data);
+    encode(t, in.data, feedback > 0 ? residual.data : NULL, code.data);
     t->outcome.strayed |= kernel_digest(1, in.data, t->bytes) != before;
     t->outcome.digests[PART_CODE] = kernel_digest(1, code.data, code.bytes);
     record(t, PART_RESIDUAL, residual.data);
@@ -167,6 +206,21 @@ static void run_reductions(trial *t)
         area_free(t, areas[i]);
 }
 
+static void draw_codec(trial *t)
+{
+    static const kernel_codec others[] = {CASE_DRIVE, CASE_DRIVE, CASE_TOPK, CASE_RANDK};
+    static const double ratios[] = {0.001, 0.01, 0.01, 0.3, 0.7, 1};
+    gw_quantizer *q = &t->outcome.quantizer;
+
+    if (below(t, 3) != 0)
+        return;
+    t->outcome.codec = PICK(t, others);
+    q->block = (size_t)GW_DRIVE_MIN_BLOCK << below(t, below(t, 8) == 0 ? 10 : 6);
+    t->drive = (gw_drive){t->type, q->block, .key = below(t, 1000)};
+    t->sparsifier = (gw_sparsifier){t->type, PICK(t, ratios), .step = t->drive.key};
+    t->sparsifier.unbiased = below(t, 2) == 0;
+}
+
 kernel_outcome kernel_case_run(const gw_isa *isa, int number)
 {
     static const size_t blocks[] = {1, 2, 7, 31, 32, 32, 33, 63, 64, 65, 96, 100, 128, 257, 1024};
@@ -182,6 +236,7 @@ kernel_outcome kernel_case_run(const gw_isa *isa, int number)
     q->block = PICK(&t, blocks);
     q->mean_threshold = below(&t, 2) == 0;
     q->range = PICK(&t, ranges);
+    draw_codec(&t);
     t.count = q->block * below(&t, 3);
     t.count += below(&t, 3) == 0 ? q->block : below(&t, q->block);
     t.bytes = t.count * value_size(t.type);
@@ -189,6 +244,7 @@ kernel_outcome kernel_case_run(const gw_isa *isa, int number)
     t.outcome.count = t.count;
 
     run_codec(&t);
-    run_reductions(&t);
+    if (t.outcome.codec == CASE_QUANTIZER)
+        run_reductions(&t);
     return t.outcome;
 }

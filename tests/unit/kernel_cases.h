@@ -8,7 +8,7 @@
 #include "codelets/isa.h"
 
 enum {
-    KERNEL_CASES = 4000
+    KERNEL_CASES = 6000
 };
 
 /* The results that a case has. */
@@ -22,8 +22,16 @@ typedef enum kernel_part {
     KERNEL_PARTS
 } kernel_part;
 
+typedef enum kernel_codec {
+    CASE_QUANTIZER,
+    CASE_DRIVE,
+    CASE_TOPK,
+    CASE_RANDK
+} kernel_codec;
+
 typedef struct kernel_outcome {
-    gw_quantizer quantizer;
+    kernel_codec codec;
+    gw_quantizer quantizer; /* its type and block are those of any codec */
     size_t count;
     uint64_t digests[KERNEL_PARTS]; /* in which every NaN counts as the same value */
     bool strayed;                   /* a kernel wrote outside its output */

@@ -7,6 +7,7 @@ static void every_set_gives_the_portable_bits(void **state)
 {
     static const char *const parts[KERNEL_PARTS] = {"code",         "residual",  "decoding",
                                                     "accumulation", "reduction", "division"};
+    static const char *const codecs[] = {"quantizer", "drive", "topk", "randk"};
     (void)state;
     for (int number = 0; number < KERNEL_CASES; number++) {
         const kernel_outcome expected = kernel_case_run(&gw_isa_portable, number);
@@ -20,9 +21,9 @@ static void every_set_gives_the_portable_bits(void **state)
                 fail_msg("%s, seed %d: wrote outside its output", isa->name, number);
             for (int part = 0; part < KERNEL_PARTS; part++)
                 if (got.digests[part] != expected.digests[part])
-                    fail_msg("%s, seed %d: the %s differs (f%zu, %d bits, %zu values by %zu)",
-                             isa->name, number, parts[part], 8 * value_size(q->type), q->bits,
-                             got.count, q->block);
+                    fail_msg("%s, seed %d: the %s differs (%s, f%zu, %d bits, %zu values by %zu)",
+                             isa->name, number, parts[part], codecs[got.codec],
+                             8 * value_size(q->type), q->bits, got.count, q->block);
         }
     }
 }
