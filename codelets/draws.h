@@ -5,11 +5,12 @@
 #include "codelets/drive.h"
 #include "codelets/sparse.h"
 
+#define R123_USE_SSE 0 /* Philox needs none of the intrinsics that this would include. */
 #include <Random123/philox.h>
 
 /* Keeps apart the draws of different uses under one seed. */
 typedef enum gw_draw_use {
-    GW_DRAW_SIGNS,
+    GW_DRAW_SIGNS = 1,
     GW_DRAW_SHIFT,
     GW_DRAW_STARTS
 } gw_draw_use;

@@ -40,7 +40,7 @@ INLINE real T(drive_value)(real scale, int level)
         return 0;
     if (!isfinite(scale))
         return NAN;
-    return scale < 0 ? (real)level * -scale * DOWN : T(saturate)((real)level * scale);
+    return T(saturate)((real)level * fabs(scale)) * (scale < 0 ? DOWN : 1);
 }
 
 static void T(drive_encode)(const gw_drive *d, size_t count, const void *in, void *code)

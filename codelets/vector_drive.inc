@@ -12,19 +12,30 @@
 #define STAGE(name) T(name)
 #include "codelets/vector_stages.inc"
 
+INLINE vec T(permute)(vec v, mask from)
+{
+#ifdef __clang__
+    vec moved;
+    UNROLLED
+    for (size_t lane = 0; lane < LANES; lane++)
+        moved[lane] = v[from[lane]];
+    return moved;
+#else
+    return __builtin_shuffle(v, from);
+#endif
+}
+
 /* The stages within one vector. */
 INLINE vec T(lane_stages)(vec v)
 {
+    static const real_mask numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    mask lanes;
+
+    memcpy(&lanes, numbers, sizeof lanes);
     UNROLLED
-    for (size_t stride = 1; stride < LANES; stride *= 2) {
-        vec partner;
-        vec negate;
-        UNROLLED
-        for (size_t lane = 0; lane < LANES; lane++) {
-            partner[lane] = v[lane ^ stride];
-            negate[lane] = lane & stride ? (real)-0.0 : 0;
-        }
-        v = partner + (vec)((mask)v ^ (mask)negate);
+    for (real_mask stride = 1; stride < (real_mask)LANES; stride *= 2) {
+        const mask negate = ((lanes & stride) != 0) & (mask)T(splat)((real)-0.0);
+        v = T(permute)(v, lanes ^ stride) + (vec)((mask)v ^ negate);
     }
     return v;
 }
