@@ -46,6 +46,7 @@ pkg_search_module(STARPU REQUIRED IMPORTED_TARGET starpu-1.4 starpu-1.3)
 pkg_check_modules(HWLOC REQUIRED IMPORTED_TARGET hwloc>=2)
 pkg_check_modules(XXHASH REQUIRED libxxhash>=0.8)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
 
 # A layer is every C file of its folder.
 function(gw_add_layer name)

@@ -8,7 +8,7 @@ test_packages=(libcmocka-dev g++ hwloc-nox graphviz jq locales)
 lint_packages=(libcmocka-dev g++ clang-format clang-tidy shellcheck libabsl-dev)
 bench_packages=(libcmocka-dev iproute2 util-linux hostname jq g++ libabsl-dev)
 if [[ $(uname -m) == x86_64 ]]; then
-  test_packages+=(qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross)
+  test_packages+=(qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross libsimde-dev)
   lint_packages+=(libc6-dev-arm64-cross)
 fi
 
@@ -31,6 +31,7 @@ has_contents_of() {
     openmpi-bin) has_command mpirun ;;
     libxxhash-dev) has_module libxxhash ;;
     librandom123-dev) [[ -e /usr/include/Random123/philox.h ]] ;;
+    libsimde-dev) [[ -e /usr/include/simde/x86/avx512.h ]] ;;
     libabsl-dev) has_module absl_flat_hash_map ;;
     zlib1g-dev) has_module zlib ;;
     libc6-dev-arm64-cross) [[ -e /usr/aarch64-linux-gnu/include/stdio.h ]] ;;
