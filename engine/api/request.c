@@ -1,26 +1,28 @@
 /* The non-blocking allreduce: a vote that starts the step as soon as it passes. */
-#include "api/invocation.h"
+#include "api/request.h"
 
-#include <gradweave/collectives.h>
+#include "api/invocation.h"
 
 #include <stdlib.h>
 
-struct gw_request {
-    gw_named *named;       /* NULL once the result is in */
+typedef struct reduction {
+    gw_request base;
+    gw_named *named;
     gw_election *election; /* NULL once the vote is over */
     gw_watch watch;
     uint64_t step;
-    gw_error result;
-};
+} reduction;
+
+static void advance(gw_request *base, bool block);
 
 static gw_status start_step(void *context)
 {
-    gw_request *request = context;
+    reduction *request = context;
     return gw_plan_start(request->named->plan, &request->step);
 }
 
 /* Starts a request whose plan exists, without waiting for any peer. */
-static gw_status start_later(gw_request *request, const gw_invocation *call,
+static gw_status start_later(reduction *request, const gw_invocation *call,
                              const gw_reading *reading)
 {
     gw_named *named = reading->named;
@@ -36,7 +38,7 @@ static gw_status start_later(gw_request *request, const gw_invocation *call,
     return GW_OK;
 }
 
-static gw_status start_now(gw_request *request, const gw_invocation *call,
+static gw_status start_now(reduction *request, const gw_invocation *call,
                            const gw_reading *reading)
 {
     free(request->election);
@@ -57,7 +59,7 @@ gw_status gw_iallreduce(gw_engine *engine, const char *name, const void *in, voi
 
     gw_invocation call = {engine, {GW_ALLREDUCE, type, count}, name, in, out, options};
     gw_reading reading;
-    gw_request *made = calloc(1, sizeof *made);
+    reduction *made = calloc(1, sizeof *made);
     gw_election *election = gw_election_create();
 
     status = gw_invocation_read(&call, &reading);
@@ -78,7 +80,8 @@ gw_status gw_iallreduce(gw_engine *engine, const char *name, const void *in, voi
             status = start_now(made, &call, &reading);
     }
     if (status == GW_OK && made->named != NULL) {
-        *request = made->named->request = made;
+        made->base.advance = advance;
+        *request = made->named->request = &made->base;
     } else {
         free(made->election);
         free(made);
@@ -86,11 +89,9 @@ gw_status gw_iallreduce(gw_engine *engine, const char *name, const void *in, voi
     return status;
 }
 
-/* Advances a request, to its end if `block` is set. Returns whether it has its result. */
-static bool advance(gw_request *request, bool block)
+static void advance(gw_request *base, bool block)
 {
-    if (request->named == NULL)
-        return true;
+    reduction *request = (reduction *)base;
     gw_plan *plan = request->named->plan;
     int done = 1;
 
@@ -99,19 +100,18 @@ static bool advance(gw_request *request, bool block)
         if (block)
             gw_wait(&waiting);
         else if (!gw_wait_once(&waiting, &request->watch))
-            return false;
-        gw_error_keep(&request->result, gw_election_result(request->election));
+            return;
+        gw_error_keep(&base->result, gw_election_result(request->election));
         gw_team_dispose(plan->team, request->election);
         request->election = NULL;
     }
-    if (request->result.status == GW_OK)
-        gw_error_keep(&request->result,
+    if (base->result.status == GW_OK)
+        gw_error_keep(&base->result,
                       block ? gw_plan_drain(plan) : gw_plan_test(plan, request->step, &done));
     if (done) {
         request->named->request = NULL;
-        request->named = NULL;
+        base->advance = NULL;
     }
-    return done;
 }
 
 static gw_status complete(gw_request **request, bool block, int *done)
@@ -122,8 +122,10 @@ static gw_status complete(gw_request **request, bool block, int *done)
     if (*request == NULL)
         return GW_OK;
 
-    gw_status status = (*request)->named != NULL ? gw_mpi_check() : GW_OK;
-    *done = status == GW_OK && advance(*request, block);
+    gw_status status = (*request)->advance != NULL ? gw_mpi_check() : GW_OK;
+    if (status == GW_OK && (*request)->advance != NULL)
+        (*request)->advance(*request, block);
+    *done = (*request)->advance == NULL;
     if (*done) {
         status = gw_error_raise(&(*request)->result);
         free(*request);
