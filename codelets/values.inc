@@ -1,19 +1,27 @@
 /* The passes of values.c, for one type. */
 
 /* On the bits, so that the loop is vectorised and raises no floating-point exception. */
-static bool T(finite)(size_t count, const void *values)
+static inline bool T(is_finite)(real value)
 {
     const real infinity = INFINITY;
     real_mask exponent;
-    real_mask carries = 0;
+    real_mask bits;
 
     memcpy(&exponent, &infinity, sizeof exponent);
+    memcpy(&bits, &value, sizeof bits);
+    return (bits & exponent) != exponent;
+}
+
+static bool T(finite)(size_t count, const void *values)
+{
+    real_mask others = 0;
+
     for (size_t i = 0; i < count; i++) {
-        real_mask bits;
-        memcpy(&bits, (const char *)values + i * sizeof bits, sizeof bits);
-        carries |= (exponent - 1) - (bits & exponent);
+        real value;
+        memcpy(&value, (const char *)values + i * sizeof value, sizeof value);
+        others |= !T(is_finite)(value);
     }
-    return carries >= 0;
+    return others == 0;
 }
 
 static bool T(zero)(size_t count, const real *values)
@@ -40,4 +48,28 @@ static void T(add)(size_t count, real *values, const real *addends, double facto
 {
     for (size_t i = 0; i < count; i++)
         values[i] = addends[i] != 0 ? values[i] + addends[i] * (real)factor : values[i];
+}
+
+static void T(momentum)(size_t count, real *out, real *velocity, const real *in, double factor)
+{
+    for (size_t i = 0; i < count; i++) {
+        const real old = velocity[i];
+        out[i] = (real)factor * old + in[i];
+        velocity[i] = T(is_finite)(out[i]) ? out[i] : old;
+    }
+}
+
+static gw_squares T(squares)(size_t count, const real *in, const real *decoded,
+                             const real *residual)
+{
+    gw_squares sums = {0};
+
+    for (size_t i = 0; i < count; i++) {
+        const double lost = residual != NULL ? residual[i] : (double)in[i] - decoded[i];
+        const double coded = decoded[i] + lost;
+        sums.in += (double)in[i] * in[i];
+        sums.coded += coded * coded;
+        sums.lost += lost * lost;
+    }
+    return sums;
 }

@@ -3,39 +3,68 @@
 #include "base/dtype.h"
 
 #include <fenv.h>
-#include <string.h>
 
-static void run_built_in(const gw_kernel_info *kernel, gw_view *v, int count)
+static int run_codec(const gw_call *call, const gw_backend *on, void *lane)
 {
-    const gw_kernels *kernels = gw_isa_kernels(gw_isa_fastest(), v[0].type);
-    gw_sink sink = {.out = v[0].data, .divisor = kernel->divisor, .stream = kernel->stream};
+    const gw_kernel_info *kernel = call->kernel;
+    const gw_codec codec = gw_codec_in_step(kernel->codec, call->codec_step);
+    gw_view *v = call->views;
+    const gw_view *last = &v[call->count - 1];
+
+    if (kernel->role == GW_ROLE_ENCODE) {
+        const gw_occasion occasion = {call->codec_step, (uint64_t)call->argument, call->rank,
+                                      kernel->stage};
+        v[0].count = gw_codec_bytes(&codec, v[1].count);
+        return on->encode(lane, &codec, gw_codec_key(&codec, occasion), v[1].count, v[1].data,
+                          call->count > 2 ? last->data : NULL, v[0].data);
+    }
+    if (kernel->role == GW_ROLE_MERGE) {
+        v[0].count = v[1].count;
+        on->merge(lane, &codec, v[1].count, v[1].data, v[2].data, kernel->divisor, v[0].data);
+        return 0;
+    }
+    if (last->count != gw_codec_bytes(&codec, v[0].count))
+        return GW_ERR_FORMAT;
+    const gw_sink sink = {v[0].data, kernel->role == GW_ROLE_ACCUMULATE ? v[1].data : NULL,
+                          kernel->divisor, kernel->stream};
+    return on->decode(lane, &codec, v[0].count, last->data, &sink);
+}
+
+int gw_call_run_on(gw_call *call, const gw_backend *backend, void *lane)
+{
+    const gw_kernel_info *kernel = call->kernel;
+    gw_view *v = call->views;
 
     switch (kernel->role) {
     case GW_ROLE_COPY:
         v[0].count = v[1].count;
         if (v[0].data != v[1].data && v[1].count > 0)
-            memcpy(v[0].data, v[1].data, v[1].count * gw_dtype_size(v[1].type));
+            backend->copy(lane, v[0].data, v[1].data, v[1].count * gw_dtype_size(v[1].type));
+        break;
+    case GW_ROLE_CONVERT:
+        backend->convert(lane, &v[0], &v[1]);
         break;
     case GW_ROLE_REDUCE:
-        kernels->reduce(kernel->op, v[0].count, v[1].data, v[2].data, kernel->divisor, v[0].data);
+        backend->reduce(lane, kernel->op, v, kernel->divisor);
         break;
     case GW_ROLE_DIVIDE:
-        kernels->divide(v[0].count, kernel->divisor, v[0].data);
+        backend->divide(lane, &v[0], kernel->divisor);
+        break;
+    case GW_ROLE_MOMENTUM:
+        backend->momentum(lane, &v[0], v[1].data, v[2].data, kernel->momentum);
+        break;
+    case GW_ROLE_AUDIT:
+        backend->audit(lane, &kernel->codec, v, call->count > 3 ? v[3].data : NULL);
         break;
     case GW_ROLE_ENCODE:
-        gw_codec_encode(&kernel->codec, v[1].count, v[1].data, count > 2 ? v[2].data : NULL,
-                        v[0].data);
-        break;
     case GW_ROLE_DECODE:
-        gw_codec_decode(&kernel->codec, v[0].count, v[1].data, &sink);
-        break;
     case GW_ROLE_ACCUMULATE:
-        sink.base = v[1].data;
-        gw_codec_decode(&kernel->codec, v[0].count, v[2].data, &sink);
-        break;
+    case GW_ROLE_MERGE:
+        return run_codec(call, backend, lane);
     case GW_ROLE_USER:
         break;
     }
+    return 0;
 }
 
 int gw_call_run(gw_call *call)
@@ -50,7 +79,7 @@ int gw_call_run(gw_call *call)
     if (kernel->role == GW_ROLE_USER)
         result = kernel->function(call, kernel->context);
     else
-        run_built_in(kernel, call->views, call->count);
+        result = gw_call_run_on(call, &gw_cpu_backend, NULL);
     fesetenv(&callers);
     return result;
 }

@@ -97,9 +97,18 @@ static gw_symbol apply(const turn *t, uint32_t a, uint32_t b)
 {
     const gw_kernel_info *kernel = gw_graph_kernel_of(t->s->graph, t->node);
     gw_symbol result = t->s->all.at[a];
-    uint64_t words[] = {0, kernel->role, kernel->op, kernel->coding.id, t->s->all.at[b].expression};
+    uint64_t words[] = {0,
+                        kernel->role,
+                        kernel->op,
+                        kernel->coding.id,
+                        t->s->all.at[b].expression,
+                        gw_graph_tile_info(t->s->graph, tile_of(t, 0)).type,
+                        0};
 
     memcpy(&words[0], &kernel->divisor, sizeof kernel->divisor);
+    /* Two encodes of the same values may draw other random numbers. */
+    if (kernel->role == GW_ROLE_ENCODE && kernel->codec.kind->random)
+        words[GW_LENGTH(words) - 1] = t->node->number;
     result.expression = gw_hash(result.expression, words, sizeof words);
     result.divisor *= kernel->divisor;
     result.operands[0] = a;
@@ -116,6 +125,13 @@ static bool same_units(const gw_symbol *a, const gw_symbol *b)
 static uint32_t transform(const turn *t, uint32_t a)
 {
     return t->s->all.at[a].kind == GW_SYMBOL_TERMS ? add(t, apply(t, a, 0)) : a;
+}
+
+/* Widening changes no value, so ranks may differ in where they do it. */
+static uint32_t convert(const turn *t)
+{
+    const uint32_t a = load(t, 1);
+    return gw_graph_tile_info(t->s->graph, tile_of(t, 0)).type == GW_F32 ? a : transform(t, a);
 }
 
 static uint32_t combine(const turn *t, gw_op op)
@@ -181,13 +197,18 @@ static gw_status run_node(const turn *t)
     case GW_ROLE_REDUCE:
         return store(t, 0, combine(t, gw_graph_kernel_of(t->s->graph, t->node)->op));
     case GW_ROLE_ACCUMULATE:
+    case GW_ROLE_MERGE:
         return store(t, 0, combine(t, GW_OP_SUM));
     case GW_ROLE_DIVIDE:
         return store(t, 0, transform(t, load(t, 0)));
     case GW_ROLE_ENCODE:
         return t->node->count > 2 ? encode_with_residual(t) : store(t, 0, transform(t, load(t, 1)));
     case GW_ROLE_DECODE:
+    case GW_ROLE_MOMENTUM:
         return store(t, 0, transform(t, load(t, 1)));
+    case GW_ROLE_CONVERT:
+        return store(t, 0, convert(t));
+    case GW_ROLE_AUDIT:
     case GW_ROLE_USER:
         break;
     }

@@ -1,40 +1,38 @@
-/*
- * Builds a collective's graph from its algorithm's trees.
- *
- * A round takes one chunk of every stripe through its trees, and all stripes make their n-th hop
- * before any makes its next. So the program's order is also a good order to work in, which
- * matters because it decides which temporaries share memory.
- */
+/* Sets a collective up: cuts its tensor, finds its trees and declares its buffers. */
 #include "graphs/collective.h"
 
 #include "base/dtype.h"
+#include "codelets/values.h"
 #include "graphs/bucket.h"
-#include "graphs/exchange.h"
-#include "graphs/graph.h"
-#include "graphs/stripes.h"
+#include "graphs/rounds.h"
+#include "graphs/steps.h"
 
 #include <stdlib.h>
 
-/* A stripe's passage through its trees. */
-typedef struct lane {
-    int stripe, root;
-    gw_trees trees;
-    gw_partial *held; /* by rank */
-    bool root_is_coded;
-} lane;
+static gw_status check_codec(const gw_collective *c, int ranks, const gw_options *options)
+{
+    const char *name = gw_options_choice("codec", (int)options->codec);
+    const char *op = gw_options_choice("op", (int)options->op);
+    const bool sums = options->op == GW_REDUCE_SUM || options->op == GW_REDUCE_MEAN;
+    const gw_codec_class *kind = gw_codec_class_of(options->codec);
 
-typedef struct builder {
-    gw_exchange x;
-    const gw_collective *c;
-    int ranks;
-    bool self;
-    gw_stripes stripes;
-
-    lane *lanes; /* those that still have chunks come first */
-    int active;
-    gw_hop *hops;
-    gw_partial *partials;
-} builder;
+    if (!sums && options->codec != GW_CODEC_NONE)
+        return gw_fail(GW_ERR_OPTION, "op=%s cannot use codec=%s: codecs apply to sum and mean", op,
+                       name);
+    if (!sums && options->momentum > 0)
+        return gw_fail(GW_ERR_OPTION, "op=%s cannot use momentum: it applies to sum and mean", op);
+    if (options->algo == GW_ALGO_RING && kind->longest_ring > 0 && ranks > kind->longest_ring)
+        return gw_fail(GW_ERR_OPTION,
+                       "algo=ring cannot use codec=%s on more than %d ranks: its error would grow "
+                       "at every hop; use algo=striped",
+                       name, kind->longest_ring);
+    if (kind->scheme == GW_GATHERED && (size_t)ranks * (size_t)ranks > GW_MAX_NODES / 2)
+        return gw_fail(GW_ERR_UNSUPPORTED,
+                       "codec=%s gives every rank every other's code, which on %d ranks passes "
+                       "the limit of %d nodes",
+                       name, ranks, GW_MAX_NODES);
+    return gw_codec_check(options, c->type);
+}
 
 gw_status gw_collective_check(const gw_collective *c, int ranks, const gw_options *options)
 {
@@ -44,108 +42,10 @@ gw_status gw_collective_check(const gw_collective *c, int ranks, const gw_option
         status = gw_dtype_check_arithmetic(c->type);
     if (status == GW_OK && (c->root < 0 || c->root >= ranks))
         status = gw_fail(GW_ERR_ARGUMENT, "root %d is not one of the %d ranks", c->root, ranks);
-    if (status == GW_OK && options->codec != GW_CODEC_NONE &&
-        (options->op == GW_REDUCE_MAX || options->op == GW_REDUCE_MIN))
-        status = gw_fail(GW_ERR_OPTION, "op=%s cannot use codec=%s: codecs apply to sum and mean",
-                         gw_options_choice("op", (int)options->op),
-                         gw_options_choice("codec", (int)options->codec));
-    return status;
+    return status == GW_OK ? check_codec(c, ranks, options) : status;
 }
 
-/* Tiles */
-
-static gw_ref part_tile(const builder *b, const lane *l, int round)
-{
-    return gw_tile(gw_part_buffer(&b->x.buffers, l->stripe), l->stripe, round);
-}
-
-static gw_ref out_tile(const builder *b, const lane *l, int rank, int round)
-{
-    if (b->c->kind == GW_REDUCE_SCATTER)
-        return part_tile(b, l, round);
-    return gw_tile(b->x.buffers.out, rank, b->stripes.first_tile[l->stripe] + round);
-}
-
-/* Rounds */
-
-static void take_inputs(const builder *b, lane *l, int round)
-{
-    const int tile = b->stripes.first_tile[l->stripe] + round;
-
-    for (int rank = 0; rank < b->ranks; rank++)
-        l->held[rank] = gw_exchange_own(&b->x, rank, tile);
-    /* A total that will be coded is better kept in a temporary, which stays in the cache. */
-    if (b->x.coding.id == 0 || b->c->kind == GW_REDUCE_SCATTER)
-        l->held[l->root].home = out_tile(b, l, l->root, round);
-    l->root_is_coded = false;
-}
-
-static void hop_up(const builder *b, lane *l, gw_hop hop)
-{
-    if (b->self && hop.to == l->root && !hop.exact && !l->root_is_coded) {
-        gw_exchange_code_own(&b->x, &l->held[l->root]);
-        l->root_is_coded = true;
-    }
-    gw_exchange_add(&b->x, &l->held[hop.to], l->held[hop.from], hop.exact);
-}
-
-/* Puts the chunk into the root's output, and leaves with the root what it passes down. */
-static void reach_root(const builder *b, lane *l, int round)
-{
-    const gw_ref out = out_tile(b, l, l->root, round);
-    gw_partial *root = &l->held[l->root];
-
-    if (b->c->kind == GW_ALLREDUCE) {
-        root->values = gw_exchange_finish(&b->x, out, *root);
-    } else if (b->c->kind == GW_REDUCE_SCATTER) {
-        gw_exchange_keep(&b->x, out, *root);
-    } else {
-        root->values = b->c->kind == GW_BROADCAST ? out : part_tile(b, l, round);
-        gw_exchange_move(&b->x, out, root->values);
-    }
-}
-
-static void build_round(const builder *b, int round)
-{
-    lane *const end = b->lanes + b->active;
-    const int hops_up = gw_collective_reduces(b->c) ? b->ranks - 1 : 0;
-    const int hops_down =
-        b->c->kind == GW_REDUCE_SCATTER || b->c->kind == GW_GATHER ? 0 : b->ranks - 1;
-
-    for (lane *l = b->lanes; l < end; l++) {
-        if (gw_collective_reduces(b->c))
-            take_inputs(b, l, round);
-        if (hops_up == 0)
-            reach_root(b, l, round);
-    }
-    for (int i = 0; i < hops_up; i++) {
-        for (lane *l = b->lanes; l < end; l++) {
-            hop_up(b, l, l->trees.up[i]);
-            if (i == hops_up - 1)
-                reach_root(b, l, round);
-        }
-    }
-    for (int i = 0; i < hops_down; i++) {
-        for (lane *l = b->lanes; l < end; l++) {
-            const gw_hop hop = l->trees.down[i];
-            l->held[hop.to].values =
-                gw_exchange_pass(&b->x, out_tile(b, l, hop.to, round), l->held[hop.from].values);
-        }
-    }
-}
-
-static void drop_finished_lanes(builder *b, int round)
-{
-    int kept = 0;
-    for (int i = 0; i < b->active; i++)
-        if (round < gw_stripes_chunks(&b->stripes, b->lanes[i].stripe))
-            b->lanes[kept++] = b->lanes[i];
-    b->active = kept;
-}
-
-/* Set-up */
-
-static gw_status cut_tensor(builder *b, int count, size_t block, size_t chunk)
+static gw_status cut_tensor(gw_builder *b, int count, size_t block, size_t chunk)
 {
     const gw_collective *c = b->c;
     size_t *sizes = gw_zeroed((size_t)count, sizeof *sizes);
@@ -161,11 +61,11 @@ static gw_status cut_tensor(builder *b, int count, size_t block, size_t chunk)
     return status;
 }
 
-static gw_status cut(builder *b, gw_method method, const gw_options *options)
+static gw_status cut(gw_builder *b, gw_method method, const gw_options *options)
 {
     const gw_collective *c = b->c;
     const int count = gw_method_stripes(method, c, b->ranks, options);
-    const size_t block = options->codec != GW_CODEC_NONE ? options->block : 1;
+    const size_t block = gw_codec_grain(options);
     const size_t chunk = method.chunk / gw_dtype_size(c->type);
     const gw_status status = c->bucket != NULL
                                  ? gw_bucket_cut(c->bucket, count, block, chunk, &b->stripes)
@@ -178,7 +78,7 @@ static gw_status cut(builder *b, gw_method method, const gw_options *options)
     return status;
 }
 
-static size_t raw_bytes_sent(const builder *b, const lane *l)
+static size_t raw_bytes_sent(const gw_builder *b, const gw_lane *l)
 {
     const gw_stripes *stripes = &b->stripes;
     size_t sends = 0;
@@ -192,29 +92,32 @@ static size_t raw_bytes_sent(const builder *b, const lane *l)
     return sends * values * gw_dtype_size(b->c->type);
 }
 
-static gw_status open_lanes(builder *b, const gw_topology *topology, gw_method method)
+static gw_status open_lanes(gw_builder *b, gw_method method)
 {
+    const gw_topology *topology = b->topology;
     /* A gather's chunks go straight to the root, which is all that its lanes hold. */
     const bool has_trees = b->c->kind != GW_GATHER;
     const size_t width = (size_t)b->ranks;
     const size_t lanes = (size_t)GW_MIN(b->stripes.count, b->stripes.tiles);
 
+    b->algo = method.algo;
     b->lanes = gw_zeroed(lanes, sizeof *b->lanes);
-    b->hops = gw_zeroed(has_trees ? 2 * lanes * width : 0, sizeof *b->hops);
+    b->hops = gw_zeroed(2 * width * (has_trees ? lanes + 1 : 1), sizeof *b->hops);
     b->partials = gw_zeroed(has_trees ? lanes * width : width, sizeof *b->partials);
-    if (b->lanes == NULL || b->hops == NULL || b->partials == NULL)
+    b->copies = gw_zeroed(2 * width, sizeof *b->copies);
+    if (b->lanes == NULL || b->hops == NULL || b->partials == NULL || b->copies == NULL)
         return gw_fail_memory("a collective's trees");
 
     for (int stripe = 0; stripe < b->stripes.count; stripe++) {
         if (gw_stripes_chunks(&b->stripes, stripe) == 0)
             continue;
         const size_t at = has_trees ? (size_t)b->active * width : 0;
-        lane *l = &b->lanes[b->active++];
-        *l = (lane){.stripe = stripe,
-                    .root = gw_method_root(method, b->c, topology, stripe, b->stripes.count),
-                    .held = b->partials + at};
+        gw_lane *l = &b->lanes[b->active++];
+        *l = (gw_lane){.stripe = stripe,
+                       .root = gw_method_root(method, b->c, topology, stripe, b->stripes.count),
+                       .held = b->partials + at};
         if (has_trees) {
-            l->trees = (gw_trees){b->hops + 2 * at, b->hops + 2 * at + width};
+            l->trees = (gw_trees){b->hops + 2 * (at + width), b->hops + 2 * (at + width) + width};
             gw_algorithm_trees(method.algo, topology, l->root, l->trees);
             b->x.buffers.raw_bytes_sent += raw_bytes_sent(b, l);
         }
@@ -222,23 +125,24 @@ static gw_status open_lanes(builder *b, const gw_topology *topology, gw_method m
     return GW_OK;
 }
 
-static gw_buffer declare_whole(const builder *b, const char *name, gw_storage storage)
+static gw_buffer declare_whole(const gw_builder *b, const char *name, gw_storage storage,
+                               gw_dtype type)
 {
-    return gw_graph_buffer_tiled(b->x.graph, name, storage, b->c->type, b->stripes.lengths,
+    return gw_graph_buffer_tiled(b->x.graph, name, storage, type, b->stripes.lengths,
                                  b->stripes.tiles);
 }
 
-static void declare_buffers(builder *b, const gw_options *options, bool coded)
+static void declare_tensors(gw_builder *b)
 {
     gw_collective_buffers *buffers = &b->x.buffers;
     const gw_bucketing *bucket = b->c->bucket;
 
     if (bucket != NULL)
-        buffers->in = buffers->out = declare_whole(b, "bucket", bucket->storage);
+        buffers->in = buffers->out = declare_whole(b, "bucket", bucket->storage, b->c->type);
     if (bucket == NULL && gw_collective_reduces(b->c))
-        buffers->in = declare_whole(b, "in", GW_CALLER);
+        buffers->in = declare_whole(b, "in", GW_CALLER, b->c->type);
     if (bucket == NULL && b->c->kind != GW_REDUCE_SCATTER)
-        buffers->out = declare_whole(b, "out", GW_CALLER);
+        buffers->out = declare_whole(b, "out", GW_CALLER, b->c->type);
     for (int rank = 0; gw_collective_has_parts(b->c) && rank < b->ranks; rank++) {
         const gw_buffer part = gw_graph_buffer_tiled(
             b->x.graph, "part", GW_CALLER, b->c->type,
@@ -246,17 +150,69 @@ static void declare_buffers(builder *b, const gw_options *options, bool coded)
         if (rank == 0)
             buffers->first_part = part;
     }
-    if (coded) {
-        b->x.coding = gw_graph_add_coding(b->x.graph, options, b->c->type);
-        buffers->value_residual = declare_whole(b, "value residual", GW_STATE);
-        buffers->total_residual = declare_whole(b, "total residual", GW_STATE);
+}
+
+static gw_buffer declare_state(const gw_builder *b, const char *name, bool needed)
+{
+    return needed ? declare_whole(b, name, GW_STATE, gw_dtype_working(b->c->type)) : (gw_buffer){0};
+}
+
+static void declare_states(gw_builder *b, const gw_options *options)
+{
+    gw_collective_buffers *buffers = &b->x.buffers;
+    const bool undoable = b->c->bucket != NULL && b->c->bucket->undoable;
+    const bool values = buffers->coded && gw_codec_keeps_residuals(options);
+    const bool totals = values && b->x.scheme == GW_RECODED;
+
+    buffers->value_residual = declare_state(b, "value residual", values);
+    buffers->total_residual = declare_state(b, "total residual", totals);
+    buffers->momentum = declare_state(b, "momentum", options->momentum > 0);
+    buffers->value_backup = declare_state(b, "value backup", undoable && values);
+    buffers->total_backup = declare_state(b, "total backup", undoable && totals);
+    buffers->momentum_backup =
+        declare_state(b, "momentum backup", undoable && options->momentum > 0);
+}
+
+static void declare_squares(gw_builder *b)
+{
+    const gw_bucketing *bucket = b->c->bucket;
+    const size_t *ends = bucket != NULL ? bucket->ends : &b->c->count;
+    const size_t tensors = bucket != NULL ? bucket->tensors : 1;
+    size_t *lengths = gw_zeroed((size_t)b->stripes.tiles, sizeof *lengths);
+    if (lengths == NULL) {
+        gw_graph_accept(b->x.graph, gw_fail_memory("an audit"));
+        return;
     }
-    if (coded && bucket != NULL)
-        gw_bucket_add_codings(b->x.graph, bucket, b->x.coding, &b->stripes);
-    if (coded && bucket != NULL && bucket->undoable) {
-        buffers->value_backup = declare_whole(b, "value backup", GW_STATE);
-        buffers->total_backup = declare_whole(b, "total backup", GW_STATE);
+
+    for (size_t tile = 0, position = 0; tile < (size_t)b->stripes.tiles; tile++) {
+        const size_t first = gw_squares_place(tile, gw_count_up_to(ends, tensors, position));
+        position += b->stripes.lengths[tile];
+        const size_t end = gw_squares_place(tile + 1, gw_count_up_to(ends, tensors, position));
+        lengths[tile] = (end - first) * sizeof(gw_squares) / sizeof(double);
     }
+    b->x.buffers.value_squares = gw_graph_buffer_tiled(b->x.graph, "value squares", GW_STATE,
+                                                       GW_F64, lengths, b->stripes.tiles);
+    b->x.buffers.total_squares =
+        gw_graph_buffer_like(b->x.graph, "total squares", GW_STATE, b->x.buffers.value_squares);
+    free(lengths);
+}
+
+static void declare_coding(gw_builder *b, gw_method method, const gw_options *options)
+{
+    const gw_codec codec = gw_codec_make(options, b->c->type);
+    const bool by_host = method.algo == GW_ALGO_HIERARCHICAL && codec.kind->scheme == GW_GATHERED;
+
+    b->x.buffers.coded = true;
+    b->x.buffers.contributors = by_host ? b->topology->hosts : b->ranks;
+    b->x.scheme = codec.kind->scheme;
+    /* Narrowing to 16 bits can overflow, which the code does not show. */
+    b->x.inspects_code = codec.kind->is_finite != NULL && codec.kind->scheme != GW_GATHERED &&
+                         codec.warmup == 0 && codec.type == b->c->type;
+    b->x.coding = gw_graph_add_coding(b->x.graph, options, b->c->type);
+    if (b->c->bucket != NULL)
+        gw_bucket_add_codings(b->x.graph, b->c->bucket, b->x.coding, &b->stripes);
+    if (options->audit)
+        declare_squares(b);
 }
 
 gw_status gw_build_collective(gw_graph *graph, const gw_topology *topology, const gw_collective *c,
@@ -266,12 +222,15 @@ gw_status gw_build_collective(gw_graph *graph, const gw_topology *topology, cons
                                 [GW_REDUCE_MEAN] = GW_OP_SUM,
                                 [GW_REDUCE_MAX] = GW_OP_MAX,
                                 [GW_REDUCE_MIN] = GW_OP_MIN};
-    builder b = {
+    gw_builder b = {
         .x = {.graph = graph,
               .routes = options->relay == GW_RELAY_ON ? topology : NULL,
               .op = ops[options->op],
               .divisor = options->op == GW_REDUCE_MEAN ? topology->ranks : 1,
-              .bucket = c->bucket},
+              .momentum = options->momentum,
+              .bucket = c->bucket,
+              .buffers.audited = options->audit},
+        .topology = topology,
         .c = c,
         .ranks = topology->ranks,
         .self = options->self,
@@ -282,19 +241,20 @@ gw_status gw_build_collective(gw_graph *graph, const gw_topology *topology, cons
     if (status == GW_OK)
         status = cut(&b, method, options);
     if (status == GW_OK)
-        status = open_lanes(&b, topology, method);
-    if (status == GW_OK)
-        declare_buffers(&b, options, gw_method_codes(method, topology, options));
-    for (int round = 0; status == GW_OK && round < b.stripes.rounds; round++) {
-        drop_finished_lanes(&b, round);
-        build_round(&b, round);
-        status = gw_graph_status(graph);
+        status = open_lanes(&b, method);
+    if (status == GW_OK) {
+        declare_tensors(&b);
+        if (gw_method_codes(method, topology, options))
+            declare_coding(&b, method, options);
+        declare_states(&b, options);
+        gw_build_rounds(&b);
     }
 
     *buffers = b.x.buffers;
     free(b.lanes);
     free(b.hops);
     free(b.partials);
+    free(b.copies);
     gw_stripes_free(&b.stripes);
     return status == GW_OK ? gw_graph_status(graph) : status;
 }

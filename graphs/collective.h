@@ -22,8 +22,8 @@ typedef struct gw_bucketing {
     bool undoable; /* residuals are backed up before they change */
 
     /* Each runs on every tile of every rank, with the tile's number as its argument. */
-    gw_kernel prepare; /* updates the input */
-    gw_kernel inspect; /* reads the result, or with a codec its code */
+    gw_kernel prepare; /* updates the input, or its copy in f32 */
+    gw_kernel inspect; /* reads the result, or its code if the operand is of GW_BYTE */
 } gw_bucketing;
 
 typedef struct gw_collective {
@@ -82,15 +82,29 @@ gw_status gw_method_choose(const gw_topology *topology, const gw_collective *c,
 typedef struct gw_collective_buffers {
     gw_buffer in, out;
     gw_buffer first_part;
-    gw_buffer value_residual; /* of partial sums, in the input's units; only with a codec */
+    bool coded, audited;
+
+    /* State, of the working type. Each is zeroed unless the codec or the options call for it. */
+    gw_buffer value_residual; /* of partial sums, in the input's units */
     gw_buffer total_residual; /* of totals, in the output's units */
-    gw_buffer value_backup, total_backup; /* only in an undoable bucket */
+    gw_buffer momentum;       /* in the input's units, and whole on every rank */
+    gw_buffer value_backup, total_backup, momentum_backup; /* only in an undoable bucket */
+    int contributors; /* without a total residual, the ranks that store each tile of the other */
+
+    /* The audit of the codings of partial sums and of totals. See gw_squares_place(). */
+    gw_buffer value_squares, total_squares;
     size_t raw_bytes_sent; /* by the kept rank in an allreduce, were there no codec */
 } gw_collective_buffers;
 
 static inline gw_buffer gw_part_buffer(const gw_collective_buffers *buffers, int rank)
 {
     return (gw_buffer){buffers->first_part.id + rank};
+}
+
+/* Of the gw_squares for the part of a tensor, by its place in the bucket, that lies in a tile. */
+static inline size_t gw_squares_place(size_t tile, size_t tensor)
+{
+    return tile + tensor;
 }
 
 /* Declares the buffers and the nodes. Input and output may be bound to the same memory. */

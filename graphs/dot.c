@@ -24,9 +24,10 @@ static const char *const PREAMBLE =
 #define WIRE "\"#c2410c\""
 
 static const char *const fills[] = {
-    [GW_ROLE_USER] = "#ede9fe",       [GW_ROLE_COPY] = "#ffffff",   [GW_ROLE_REDUCE] = "#fef3c7",
-    [GW_ROLE_DIVIDE] = "#fef3c7",     [GW_ROLE_ENCODE] = "#dbeafe", [GW_ROLE_DECODE] = "#dcfce7",
-    [GW_ROLE_ACCUMULATE] = "#fef3c7",
+    [GW_ROLE_USER] = "#ede9fe",       [GW_ROLE_COPY] = "#ffffff",    [GW_ROLE_REDUCE] = "#fef3c7",
+    [GW_ROLE_DIVIDE] = "#fef3c7",     [GW_ROLE_ENCODE] = "#dbeafe",  [GW_ROLE_DECODE] = "#dcfce7",
+    [GW_ROLE_ACCUMULATE] = "#fef3c7", [GW_ROLE_CONVERT] = "#ffffff", [GW_ROLE_MERGE] = "#fef3c7",
+    [GW_ROLE_MOMENTUM] = "#fef3c7",   [GW_ROLE_AUDIT] = "#ffffff",
 };
 
 /* A node, or one end of a transfer. Jobs are numbered from 1, in the order of their nodes. */

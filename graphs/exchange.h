@@ -5,6 +5,7 @@
 #ifndef GW_GRAPHS_EXCHANGE_H
 #define GW_GRAPHS_EXCHANGE_H
 
+#include "codelets/codec.h"
 #include "graphs/collective.h"
 
 typedef struct gw_exchange {
@@ -13,15 +14,19 @@ typedef struct gw_exchange {
     gw_op op;
     double divisor;   /* of the total */
     gw_coding coding; /* zeroed for none */
+    gw_scheme scheme;
+    double momentum;
     const gw_bucketing *bucket;
+    bool inspects_code; /* rather than the result */
     gw_collective_buffers buffers;
 } gw_exchange;
 
 /* A rank's running reduction of one tile. */
 typedef struct gw_partial {
     int tile;
-    gw_ref values;
-    gw_ref home; /* where sums should build up; gw_no_tile() for a temporary */
+    gw_ref values; /* with a GW_MERGED codec, their code */
+    gw_ref home;   /* where sums should build up; gw_no_tile() for a temporary */
+    int terms;     /* the ranks whose inputs it holds */
 } gw_partial;
 
 /* The rank's input, as the start of a reduction. */
@@ -29,6 +34,12 @@ gw_partial gw_exchange_own(const gw_exchange *x, int rank, int tile);
 
 /* dst = src, along the route if there is one. */
 void gw_exchange_move(const gw_exchange *x, gw_ref dst, gw_ref src);
+
+/* Moves `src` into a new temporary on `rank`. */
+gw_ref gw_exchange_send(const gw_exchange *x, int rank, gw_ref src);
+
+/* Returns the code of a partial. */
+gw_ref gw_exchange_encode(const gw_exchange *x, gw_partial partial);
 
 /* Replaces a partial with its own coding, as a peer would have received it. */
 void gw_exchange_code_own(const gw_exchange *x, gw_partial *partial);
@@ -44,5 +55,12 @@ gw_ref gw_exchange_finish(const gw_exchange *x, gw_ref out, gw_partial total);
 
 /* Passes that form on into another rank's `out`. Returns it as that rank holds it. */
 gw_ref gw_exchange_pass(const gw_exchange *x, gw_ref out, gw_ref finished);
+
+/*
+ * Adds a gathered code of `tile` to `sum`, which is gw_no_tile() at first, and returns the new sum.
+ * Once that has the `terms` of all ranks, completes `out`.
+ */
+gw_ref gw_exchange_collect(const gw_exchange *x, gw_ref out, gw_ref sum, int tile, gw_ref code,
+                           int terms);
 
 #endif

@@ -47,6 +47,10 @@ typedef enum gw_role {
     GW_ROLE_ENCODE,     /* code, src, and perhaps a residual */
     GW_ROLE_DECODE,     /* dst, code */
     GW_ROLE_ACCUMULATE, /* dst, base, code */
+    GW_ROLE_CONVERT,    /* dst, src */
+    GW_ROLE_MERGE,      /* three codes: dst, a, b */
+    GW_ROLE_MOMENTUM,   /* dst, src, velocity */
+    GW_ROLE_AUDIT,      /* squares, src, its decoding, and perhaps the residual */
 } gw_role;
 
 /* Work that other ranks wait for goes first. */
@@ -57,17 +61,22 @@ typedef enum gw_priority {
     GW_PRIORITIES
 } gw_priority;
 
+struct CUstream_st;
+
 typedef struct gw_kernel_info {
     char name[GW_NAME_SIZE];
     gw_role role;
     gw_priority priority;
     gw_kernel_fn function;
+    int (*cuda)(gw_call *call, struct CUstream_st *stream, void *context);
     void *context;
 
     /* The parameters of built-in kernels. */
     gw_op op;
     double divisor;
+    double momentum;
     bool stream;
+    int stage; /* of an encode, whose node's argument is its position */
     gw_coding coding;
     gw_codec codec;
 } gw_kernel_info;
@@ -99,7 +108,7 @@ struct gw_graph {
     uint64_t hash; /* of everything declared, stored or not */
     uint32_t declared;
     size_t tiles;
-    bool has_user_kernels;
+    bool has_user_kernels, has_fallible_codecs;
 
     GW_ARRAY(gw_buffer_info) buffers;
     GW_ARRAY(gw_temporary) temporaries;
@@ -141,8 +150,6 @@ bool gw_graph_resolve(gw_graph *graph, const char *node_name, gw_node_kind kind,
 /* Appends a node whose operands are resolved. */
 void gw_graph_append(gw_graph *graph, gw_node_kind kind, int32_t id, int64_t argument,
                      const gw_operand *operands, int count);
-
-gw_coding gw_graph_add_coding(gw_graph *graph, const gw_options *options, gw_dtype type);
 
 /* NULL if there is none. */
 const gw_buffer_info *gw_graph_find_buffer(const gw_graph *graph, int32_t id);

@@ -185,7 +185,8 @@ static bool lower_node(lowering *l, const gw_node *node)
 
 gw_status gw_program_make(const gw_graph *graph, int rank, int threads, gw_program *program)
 {
-    *program = (gw_program){.rank = rank, .fallible = graph->has_user_kernels};
+    *program = (gw_program){.rank = rank,
+                            .fallible = graph->has_user_kernels || graph->has_fallible_codecs};
     lowering l = {
         .graph = graph,
         .program = program,
@@ -223,12 +224,25 @@ void gw_program_free(gw_program *program)
     *program = (gw_program){0};
 }
 
+static int run_here(gw_call *call, void *context)
+{
+    (void)context;
+    return gw_call_run(call);
+}
+
 int gw_program_call(const gw_program *program, const gw_job *job, uint64_t step, gw_view *views,
                     size_t *lengths)
 {
+    return gw_program_call_with(program, job, step, views, lengths, run_here, NULL);
+}
+
+int gw_program_call_with(const gw_program *program, const gw_job *job, uint64_t step,
+                         gw_view *views, size_t *lengths, gw_kernel_fn run, void *context)
+{
     const gw_use *uses = &program->uses.at[job->first];
     gw_kernel_info kernel = program->kernels.at[job->id - 1];
-    gw_call call = {&kernel, views, (int)job->count, program->rank, job->argument, step};
+    gw_call call = {&kernel,       views, (int)job->count,       program->rank,
+                    job->argument, step,  step - program->undone};
 
     if (job->divisor != 0)
         kernel.divisor = job->divisor;
@@ -239,7 +253,7 @@ int gw_program_call(const gw_program *program, const gw_job *job, uint64_t step,
         views[i].count = use->variable && (use->access & GW_READ) ? lengths[use->cell] : use->count;
         views[i].resizable = use->variable && (use->access & GW_WRITE);
     }
-    const int result = gw_call_run(&call);
+    const int result = run(&call, context);
     for (uint32_t i = 0; i < job->count; i++)
         if (views[i].resizable)
             lengths[uses[i].cell] = views[i].count;

@@ -59,7 +59,8 @@ typedef struct gw_program_buffer {
 
 typedef struct gw_program {
     int rank;
-    bool fallible;      /* some rank runs a kernel of the caller's */
+    bool fallible;      /* some rank runs a kernel of the caller's, or a codec that can fail */
+    uint64_t undone;    /* steps that codecs do not count; it changes only while none is running */
     uint32_t sequences; /* the most transfers in one direction with one peer */
     size_t scratch_bytes, state_bytes;
 
@@ -81,5 +82,9 @@ void gw_program_free(gw_program *program);
  */
 int gw_program_call(const gw_program *program, const gw_job *job, uint64_t step, gw_view *views,
                     size_t *lengths);
+
+/* The same, with `run` in place of gw_call_run(). */
+int gw_program_call_with(const gw_program *program, const gw_job *job, uint64_t step,
+                         gw_view *views, size_t *lengths, gw_kernel_fn run, void *context);
 
 #endif

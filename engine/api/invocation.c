@@ -120,6 +120,7 @@ static gw_status read_afresh(gw_invocation *call, gw_reading *reading)
         describe_counts(c, team->size, &lines);
     gw_text_add(&lines, "count=%zu\ntype=%s\nroot=%d\n", c->count, gw_dtype_name(c->type), c->root);
     gw_options_describe(&reading->options, scope, &lines);
+    gw_codec_describe(&reading->options, &lines);
     gw_motion_add(&reading->fresh, lines.chars);
 
     if (call->name == NULL) {

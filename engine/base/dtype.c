@@ -34,10 +34,7 @@ gw_status gw_dtype_check(gw_dtype type, size_t count)
 
 gw_status gw_dtype_check_arithmetic(gw_dtype type)
 {
-    if (type == GW_F32 || type == GW_F64)
-        return GW_OK;
-    if (gw_dtype_size(type) == 0)
-        return gw_dtype_check(type, 0);
-    return gw_fail(type == GW_BYTE ? GW_ERR_ARGUMENT : GW_ERR_UNSUPPORTED,
-                   "type %s cannot be reduced or coded; use f32 or f64", gw_dtype_name(type));
+    if (type == GW_BYTE)
+        return gw_fail(GW_ERR_ARGUMENT, "type byte cannot be reduced or coded");
+    return gw_dtype_check(type, 0);
 }

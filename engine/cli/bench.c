@@ -133,6 +133,10 @@ static gw_status prepare(const cli_arguments *arguments, cli_sweep *sweep)
 {
     gw_status status = cli_type(arguments, &sweep->type);
 
+    if (status == GW_OK && gw_dtype_working(sweep->type) != sweep->type)
+        status = gw_fail(GW_ERR_ARGUMENT,
+                         "--type: MPI_Allreduce has no %s to compare with; use f32 or f64",
+                         gw_dtype_name(sweep->type));
     if (status == GW_OK)
         status = read_counts(arguments, sweep);
     if (status == GW_OK)

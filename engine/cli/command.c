@@ -144,7 +144,7 @@ gw_status cli_type(const cli_arguments *arguments, gw_dtype *type)
             return GW_OK;
         }
     }
-    return gw_fail(GW_ERR_ARGUMENT, "--type: \"%s\" is not f32 or f64", text);
+    return gw_fail(GW_ERR_ARGUMENT, "--type: \"%s\" is not f32, f64, f16 or bf16", text);
 }
 
 gw_status cli_forward(const cli_arguments *arguments, const char *flag, gw_text *options)

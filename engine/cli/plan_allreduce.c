@@ -63,6 +63,7 @@ static gw_status read_request(const cli_arguments *arguments, plan *p)
         status = cli_type(arguments, &p->type);
     if (status == GW_OK)
         status = gw_options_parse(&p->options, options, GW_SCOPE_ALLREDUCE);
+    p->options.warmup = 0; /* The report is of the steps that follow it. */
     if (status == GW_OK)
         status = gw_allreduce_choice(p->topology, p->count, p->type, options, &p->choice);
     return status;
@@ -228,7 +229,7 @@ const cli_command cli_plan_allreduce = {
         {
             {"ranks", "P", "ranks in the job; required"},
             {"count", "N", "values in the tensor; required"},
-            {"type", "TYPE", "f32 or f64", "f32"},
+            {"type", "TYPE", "f32, f64, f16 or bf16", "f32"},
             {"options", "TEXT", "options of the allreduce, such as \"codec=1bit\""},
             {"hosts", "N", "hosts that the ranks are spread over"},
             {"link", "RATE", "rate of a host's link, such as 10Gbit"},

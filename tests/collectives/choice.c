@@ -103,7 +103,8 @@ static void check_fixed(job j, size_t count, const char *algo)
     assert_ok(choose(j, count, NULL, &best));
     assert_ok(choose(j, count, options.chars, &choice));
     assert_string_equal(choice.algo, algo);
-    assert_true(best.seconds <= choice.seconds * 1.05);
+    /* The choice also weighs hops and processor time, each by a bounded factor. */
+    assert_true(best.seconds <= choice.seconds * 1.15 * 1.25);
 
     gw_text_add(&options, " chunk=50kB");
     assert_ok(choose(j, count, options.chars, &choice));

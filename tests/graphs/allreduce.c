@@ -52,7 +52,7 @@ static gw_ref sum_of_two(int tile)
 static void check_algorithm(const char *algorithm)
 {
     const char *const variants[] = {"op=sum", "op=mean",    "op=max",
-                                    "op=min", "codec=1bit", "codec=4bit, op=mean, self=on"};
+                                    "op=min", "codec=1bit", "codec=8bit, op=mean, self=on"};
     const size_t counts[] = {0, 1, 33, 1000};
 
     for (int ranks = 1; ranks <= 9; ranks++) {

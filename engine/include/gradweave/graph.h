@@ -138,7 +138,8 @@ static inline gw_ref gw_no_tile(void)
 
 /*
  * Built-in nodes. A node's tiles of values have one type and one length, and may coincide. Except
- * in a transfer, they are on one rank, and are neither messages nor of type GW_BYTE.
+ * in a transfer, they are on one rank, and are neither messages nor of type GW_BYTE; and GW_F32,
+ * GW_F16 and GW_BF16 may be mixed, with the arithmetic done in f32.
  */
 
 /** dst = src, between two ranks or within one. From a tile to itself, it adds no node. */
@@ -146,6 +147,9 @@ GW_API void gw_graph_transfer(gw_graph *graph, gw_ref dst, gw_ref src);
 
 /** Transfer @p src into a new temporary on @p rank, and return that. */
 GW_API gw_ref gw_graph_send(gw_graph *graph, int rank, gw_ref src);
+
+/** dst = src, rounded to the nearest value of its type. What is too large becomes infinite. */
+GW_API void gw_graph_convert(gw_graph *graph, gw_ref dst, gw_ref src);
 
 /** dst = a op b. */
 GW_API void gw_graph_reduce(gw_graph *graph, gw_op op, gw_ref dst, gw_ref a, gw_ref b);
@@ -163,11 +167,15 @@ GW_API gw_coding gw_graph_coding(gw_graph *graph, gw_dtype type, const char *opt
  * Encode @p src plus @p residual into a new temporary, which is returned, and leave in
  * @p residual what the code lost. The code is a tile of GW_BYTE.
  *
- * @param residual  Usually a GW_STATE tile; not @p src. gw_no_tile() means no error feedback.
+ * @param residual  Usually a GW_STATE tile; not @p src, and of GW_F32 if that is of a 16-bit type.
+ *                  gw_no_tile() means no error feedback. `feedback=off` and `drive` ignore it.
  */
 GW_API gw_ref gw_graph_encode(gw_graph *graph, gw_coding coding, gw_ref src, gw_ref residual);
 
-/** dst = the decoding of @p code, which @p coding made from as many values. */
+/**
+ * dst = the decoding of @p code, which @p coding made from as many values. A code whose indices are
+ * out of range fails the step on every rank, as a kernel would that returned GW_ERR_FORMAT.
+ */
 GW_API void gw_graph_decode(gw_graph *graph, gw_coding coding, gw_ref dst, gw_ref code);
 
 /** dst = base + the decoding of @p code. */

@@ -1,0 +1,37 @@
+/* What a codec did to one tensor in its last step. The tensor needs the option `audit=on`. */
+#ifndef GRADWEAVE_AUDIT_H
+#define GRADWEAVE_AUDIT_H
+
+#include <gradweave/sync.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/**
+ * Each field pools every coding of the tensor, on all ranks, in the result's units. All are 0 if
+ * nothing was coded, and NaN after a step that was not finite.
+ */
+typedef struct gw_audit {
+    double error; /**< The norm of what the codings lost, over the norm of what they coded. */
+    double
+        residual; /**< The root of the residuals' summed squares, per value. 0 without feedback. */
+    double input; /**< The same measure of the values that were given to the codings. */
+} gw_audit;
+
+/**
+ * Of the plan that gw_allreduce() or gw_reduce_scatter() keeps under @p name. Collective.
+ *
+ * @retval GW_ERR_STATE  The plan was made without `audit=on`.
+ */
+GW_API gw_status gw_audit_get(gw_engine *engine, const char *name, gw_audit *audit);
+
+/** Of a sync's tensor, between steps. Collective. Waits for the steps in flight, but delivers none.
+ */
+GW_API gw_status gw_sync_audit_get(gw_sync *sync, const char *name, gw_audit *audit);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
