@@ -41,6 +41,8 @@ enum {
 typedef struct walk {
     const gw_topology *topology;
     double raw, coded; /* bytes of a chunk; `coded` is 0 without a codec */
+    double sum;        /* of a partial sum of it, which for halves is twice `raw` */
+    gw_scheme scheme;
     double threads;
 
     double *work;            /* by rank */
@@ -51,8 +53,8 @@ typedef struct walk {
 
 static void compute(const walk *w, int rank, double byte_seconds)
 {
-    w->work[rank] += TASK + w->raw * byte_seconds / w->threads;
-    w->clock[rank] += TASK + w->raw * byte_seconds;
+    w->work[rank] += TASK + w->sum * byte_seconds / w->threads;
+    w->clock[rank] += TASK + w->sum * byte_seconds;
 }
 
 static void transfer(const walk *w, gw_hop hop, double bytes)
@@ -81,25 +83,65 @@ static void transfer(const walk *w, gw_hop hop, double bytes)
     w->clock[hop.to] = fmax(w->clock[hop.to], arrival) + receiving;
 }
 
+/* A rank's clock is 0 until it has been given something, so until then it holds only its input. */
+static void add_exactly(const walk *w, gw_hop hop)
+{
+    transfer(w, hop, w->clock[hop.from] > 0 ? w->sum : w->raw);
+    compute(w, hop.to, REDUCE_BYTE);
+}
+
 static void walk_up(const walk *w, const gw_hop *hops)
 {
+    for (int rank = 0; w->scheme == GW_MERGED && rank < w->topology->ranks; rank++)
+        compute(w, rank, ENCODE_BYTE);
     for (const gw_hop *hop = hops; hop < hops + w->topology->ranks - 1; hop++) {
-        const bool coded = w->coded > 0 && !hop->exact;
-        if (coded)
+        if (w->scheme == GW_MERGED) {
+            transfer(w, *hop, w->coded);
+            compute(w, hop->to, REDUCE_BYTE * w->coded / fmax(w->sum, 1));
+        } else if (w->coded == 0 || hop->exact) {
+            add_exactly(w, *hop);
+        } else if (w->scheme == GW_RECODED) {
             compute(w, hop->from, ENCODE_BYTE);
-        transfer(w, *hop, coded ? w->coded : w->raw);
-        compute(w, hop->to, coded ? DECODE_BYTE : REDUCE_BYTE);
+            transfer(w, *hop, w->coded);
+            compute(w, hop->to, DECODE_BYTE);
+        }
     }
 }
 
 static void walk_down(const walk *w, int root, const gw_hop *hops)
 {
-    if (w->coded > 0)
+    if (w->coded > 0 && w->scheme == GW_RECODED)
         compute(w, root, ENCODE_BYTE);
     for (const gw_hop *hop = hops; hop < hops + w->topology->ranks - 1; hop++)
         transfer(w, *hop, w->coded > 0 ? w->coded : w->raw);
     for (int rank = 0; w->coded > 0 && rank < w->topology->ranks; rank++)
         compute(w, rank, DECODE_BYTE);
+}
+
+/* The code of every rank, or of one on each host, goes down a tree of its own. */
+static void walk_gathering(const walk *w, const gw_collective *c, gw_algorithm algo, int root,
+                           gw_trees trees)
+{
+    const gw_topology *t = w->topology;
+    const bool by_host = algo == GW_ALGO_HIERARCHICAL;
+    const bool to_all = c->kind == GW_ALLREDUCE;
+
+    for (int i = 0; i < (by_host ? t->hosts : t->ranks); i++) {
+        const int on_host = by_host ? t->host_start[i + 1] - t->host_start[i] : 0;
+        const int source = by_host ? t->ring[t->host_start[i] + root % on_host] : i;
+        compute(w, source, ENCODE_BYTE);
+        if (to_all)
+            gw_algorithm_trees(algo, t, source, trees);
+        else if (source != root)
+            transfer(w, (gw_hop){source, root}, w->coded);
+        for (int hop = 0; to_all && hop < t->ranks - 1; hop++)
+            transfer(w, trees.down[hop], w->coded);
+        /* The first code fills the chunk; each later one touches only what it holds. */
+        for (int rank = 0; rank < t->ranks; rank++)
+            if (to_all || rank == root)
+                compute(w, rank,
+                        i == 0 ? DECODE_BYTE : 8 * REDUCE_BYTE * w->coded / fmax(w->sum, 1));
+    }
 }
 
 static double largest(const double *values, int count)
@@ -129,7 +171,9 @@ static double walk_stripe(const walk *w, const gw_collective *c, gw_algorithm al
     gw_algorithm_trees(algo, topology, root, trees);
     if (gw_collective_reduces(c))
         walk_up(w, trees.up);
-    if (c->kind != GW_REDUCE_SCATTER)
+    if (w->scheme == GW_GATHERED)
+        walk_gathering(w, c, algo, root, trees);
+    else if (c->kind != GW_REDUCE_SCATTER)
         walk_down(w, root, trees.down);
     return largest(w->clock, topology->ranks);
 }
@@ -167,7 +211,7 @@ gw_status gw_cost_predict(const gw_topology *topology, const gw_collective *c,
     const size_t ranks = (size_t)topology->ranks;
     const size_t hosts = (size_t)topology->hosts;
     const size_t size = gw_dtype_size(c->type);
-    const size_t block = options->codec != GW_CODEC_NONE ? options->block : 1;
+    const size_t block = gw_codec_grain(options);
     const size_t blocks = GW_MAX(gw_divide_up(c->count, block), 1);
     const int stripes = gw_method_stripes(method, c, topology->ranks, options);
     const size_t filled = GW_MIN((size_t)stripes, blocks);
@@ -184,6 +228,9 @@ gw_status gw_cost_predict(const gw_topology *topology, const gw_collective *c,
     }
     walk w = {.topology = topology,
               .raw = (double)(values * size),
+              .sum = (double)(values * (gw_collective_reduces(c)
+                                            ? gw_dtype_size(gw_dtype_working(c->type))
+                                            : size)),
               .threads = fmax(topology->cores, 1),
               .work = numbers,
               .clock = numbers + ranks,
@@ -193,9 +240,11 @@ gw_status gw_cost_predict(const gw_topology *topology, const gw_collective *c,
     if (gw_method_codes(method, topology, options)) {
         const gw_codec codec = gw_codec_make(options, c->type);
         w.coded = (double)gw_codec_bytes(&codec, values);
+        w.scheme = w.coded > 0 ? codec.kind->scheme : GW_RECODED;
     }
 
-    const size_t walked = GW_MIN(filled, GW_MAX(MOST_HOPS / ranks, 1));
+    const size_t hops_a_stripe = w.scheme == GW_GATHERED ? ranks * ranks : ranks;
+    const size_t walked = GW_MIN(filled, GW_MAX(MOST_HOPS / hops_a_stripe, 1));
     double path = 0;
     for (size_t i = 0; i < walked; i++) {
         const int root = gw_method_root(method, c, topology, (int)(i * filled / walked), stripes);
@@ -216,8 +265,8 @@ size_t gw_cost_largest_chunk(const gw_topology *topology, const gw_collective *c
     double bytes = fmax(topology->link_rate * LONGEST_MESSAGE_SECONDS, EAGER_MESSAGE_BYTES);
     if (options->codec != GW_CODEC_NONE) {
         const gw_codec codec = gw_codec_make(options, c->type);
-        bytes *= (double)(options->block * gw_dtype_size(c->type)) /
-                 (double)gw_codec_bytes(&codec, options->block);
+        const size_t values = gw_round_up(1 << 16, codec.block);
+        bytes *= (double)(values * gw_dtype_size(c->type)) / (double)gw_codec_bytes(&codec, values);
     }
     return (size_t)fmin(bytes, (double)CACHED_CHUNK);
 }

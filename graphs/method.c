@@ -1,12 +1,14 @@
 /* What a method implies, and the choice of one. */
 #include "base/array.h"
 #include "base/dtype.h"
+#include "codelets/codec.h"
 #include "graphs/cost.h"
 
 #include <math.h>
 
 enum {
     SMALLEST_CHUNK = 30 << 10, /* twice this is just under the eager limit of MPI over TCP */
+    SELECTION_CHUNK = 1 << 20, /* what top-k picks depends on it, so the machine must not */
     LARGEST_CHUNK = 1 << 28,
     /* Up to here the striped exchange's direct messages are few, so nothing codes more often. */
     FEW_RANKS = 8
@@ -19,14 +21,23 @@ static const double DETOUR_MARGIN = 1.15;
 /* Processor time that hides behind the wire is still taken from the caller's computation. */
 static const double WORK_WEIGHT = 0.25;
 
+static bool recodes(const gw_options *options)
+{
+    return options->codec != GW_CODEC_NONE && gw_codec_scheme(options) == GW_RECODED;
+}
+
+static bool selects(const gw_options *options)
+{
+    return options->codec == GW_CODEC_TOPK || options->codec == GW_CODEC_RANDK;
+}
+
 int gw_method_stripes(gw_method method, const gw_collective *c, int ranks,
                       const gw_options *options)
 {
     if (c->kind == GW_BROADCAST)
         return 1;
     /* With a codec, who owns a block affects the result, and CNTK's rule says who does. */
-    if (gw_collective_has_parts(c) ||
-        (method.algo == GW_ALGO_STRIPED && options->codec != GW_CODEC_NONE))
+    if (gw_collective_has_parts(c) || (method.algo == GW_ALGO_STRIPED && recodes(options)))
         return ranks;
     const size_t chunks = gw_divide_up(c->count * gw_dtype_size(c->type), method.chunk);
     return (int)GW_MIN(GW_MAX(chunks, 1), (size_t)ranks);
@@ -60,8 +71,11 @@ static double handicap(gw_algorithm algo, const gw_topology *topology, const gw_
         return topology->hosts > 1 && topology->hosts < topology->ranks ? 1 : INFINITY;
     if (algo == GW_ALGO_STRIPED)
         return 1;
-    if (options->codec == GW_CODEC_NONE)
+    if (!recodes(options))
         return DETOUR_MARGIN;
+    /* No residual would make up for what the further codings lose. */
+    if (!gw_codec_keeps_residuals(options))
+        return INFINITY;
     /* A ring would code a value at every one of its many hops, and the errors compound. */
     return topology->ranks > FEW_RANKS && algo != GW_ALGO_RING ? RECODING_MARGIN : INFINITY;
 }
@@ -75,11 +89,15 @@ gw_status gw_method_choose(const gw_topology *topology, const gw_collective *c,
 
     /* Chunks so small that the graph would pass its limits are no candidates. */
     const size_t bytes = c->count * gw_dtype_size(c->type);
-    const size_t most_chunks = GW_MAX(GW_MAX_NODES / 16 / (size_t)topology->ranks, 1);
-    size_t smallest = options->chunk > 0 ? options->chunk : SMALLEST_CHUNK;
+    const size_t ranks = (size_t)topology->ranks;
+    const size_t hops = gw_codec_scheme(options) == GW_GATHERED ? ranks * ranks / 4 + 1 : ranks;
+    const size_t most_chunks = GW_MAX(GW_MAX_NODES / 16 / hops, 1);
+    size_t smallest = selects(options) ? SELECTION_CHUNK : SMALLEST_CHUNK;
+    if (options->chunk > 0)
+        smallest = options->chunk;
     while (options->chunk == 0 && smallest < LARGEST_CHUNK && bytes / smallest > most_chunks)
         smallest *= 2;
-    const size_t largest = options->chunk > 0
+    const size_t largest = options->chunk > 0 || selects(options)
                                ? smallest
                                : GW_MAX(gw_cost_largest_chunk(topology, c, options), smallest);
 
