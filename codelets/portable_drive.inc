@@ -42,7 +42,7 @@ static real T(sum_columns)(size_t width, const real *x, sum_term term)
 static void T(drive_encode_block)(const gw_drive *d, size_t n, const real *in, uint8_t *code)
 {
     const size_t width = gw_drive_width(n);
-    real x[GW_DRIVE_MAX_BLOCK];
+    real x[width];
 
     memset(code, 0, gw_drive_block_bytes(REAL_TYPE, n));
     if (!T(all_finite)(in, n)) {
@@ -78,7 +78,7 @@ static void T(drive_decode_block)(const gw_drive *d, size_t n, const uint8_t *co
 {
     const size_t width = gw_drive_width(n);
     const real scale = T(wire_value)(code, 0);
-    real x[GW_DRIVE_MAX_BLOCK];
+    real x[width];
 
     for (size_t i = 0; i < width; i++)
         x[i] = gw_get_level(code + sizeof(real), 1, i) ? -1 : 1;

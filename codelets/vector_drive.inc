@@ -120,7 +120,7 @@ INLINE real T(put_signs)(size_t width, const vec *y, uint8_t *bits)
 static void T(drive_encode_block)(const gw_drive *d, size_t n, const real *in, uint8_t *code)
 {
     const size_t width = gw_drive_width(n);
-    vec x[GW_DRIVE_MAX_BLOCK / LANES];
+    vec x[width / LANES];
 
     if (n < width) {
         memcpy(x, in, n * sizeof(real));
@@ -172,14 +172,15 @@ INLINE void T(put_rows)(const gw_drive *d, size_t n, const int16_t *levels, real
 static void T(drive_decode_block)(const gw_drive *d, size_t n, const uint8_t *code, gw_sink sink)
 {
     const real scale = T(wire_value)(code, 0);
-    short_vec transformed[GW_DRIVE_MAX_BLOCK / SHORT_LANES];
+    const size_t width = gw_drive_width(n);
+    short_vec transformed[width / SHORT_LANES];
     const int16_t *levels = (const int16_t *)transformed;
 
     if (scale != 0 && !T(drive_is_plain)(scale)) {
         T(reference)()->drive_decode(d, n, code, &sink);
         return;
     }
-    hadamard_of_bits(gw_drive_width(n), code + sizeof(real), transformed);
+    hadamard_of_bits(width, code + sizeof(real), transformed);
 
     const size_t whole = n - n % GROUP;
     if (sink.base != NULL)
