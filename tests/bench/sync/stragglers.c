@@ -47,7 +47,7 @@ int main(int argc, char **argv)
         char options[256];
         snprintf(options, sizeof options, "staleness=%d %s", stalenesses[run],
                  argc > 1 ? argv[1] : "");
-        nets[run] = network_create(&j, LAYERS, COUNT, options);
+        nets[run] = network_create(&j, LAYERS, COUNT, APART, options);
         if (run == 0)
             network_calibrate(&nets[0], BACKWARD_SECONDS);
         nets[run].work = nets[0].work;

@@ -6,6 +6,7 @@
 enum {
     TENSORS = 1000,
     COUNT = 1000,
+    NETWORKS = 3,
     MOST_ROUNDS = 201
 };
 
@@ -20,25 +21,28 @@ static double time_exchange(network *net)
 
 static void compare(const job *j, const char *options)
 {
-    network one = network_create(j, 1, (size_t)TENSORS * COUNT, options);
-    network many = network_create(j, TENSORS, COUNT, options);
-    double ones[MOST_ROUNDS], manys[MOST_ROUNDS];
+    network nets[NETWORKS] = {network_create(j, 1, (size_t)TENSORS * COUNT, APART, options),
+                              network_create(j, TENSORS, COUNT, END_TO_END, options),
+                              network_create(j, TENSORS, COUNT, APART, options)};
+    double seconds[NETWORKS][MOST_ROUNDS];
     size_t rounds = 0;
 
-    time_exchange(&one);
-    time_exchange(&many);
+    /* A job has one network, so each gets a step to bring its buffers back into the cache. */
     const double start = MPI_Wtime();
     do {
-        ones[rounds] = time_exchange(&one);
-        manys[rounds] = time_exchange(&many);
+        for (int i = 0; i < NETWORKS; i++) {
+            time_exchange(&nets[i]);
+            seconds[i][rounds] = time_exchange(&nets[i]);
+        }
     } while (++rounds < MOST_ROUNDS && slowest_since(start) < MOST_SECONDS);
 
-    const double whole = median(ones, rounds), split = median(manys, rounds);
+    const double one = median(seconds[0], rounds), flat = median(seconds[1], rounds);
+    const double apart = median(seconds[2], rounds);
     if (j->rank == 0)
-        printf("| `%s` | %.2f ms | %.2f ms | %.2fx |\n", options, 1e3 * whole, 1e3 * split,
-               split / whole);
-    network_destroy(&one);
-    network_destroy(&many);
+        printf("| `%s` | %.2f ms | %.2f ms (%.2fx) | %.2f ms (%.2fx) |\n", options, 1e3 * one,
+               1e3 * flat, flat / one, 1e3 * apart, apart / one);
+    for (int i = 0; i < NETWORKS; i++)
+        network_destroy(&nets[i]);
 }
 
 int main(int argc, char **argv)

@@ -5,7 +5,6 @@
 #include <stdlib.h>
 
 enum {
-    LANES = 256,
     SAMPLES = 3,
     MOST_CALIBRATIONS = 8
 };
@@ -21,14 +20,6 @@ void must(gw_status status)
 {
     if (status != GW_OK)
         give_up(gw_last_error());
-}
-
-static void *allocate(size_t count, size_t size)
-{
-    void *memory = calloc(count, size);
-    if (memory == NULL)
-        give_up("memory ran out");
-    return memory;
 }
 
 job job_start(int *argc, char ***argv)
@@ -49,17 +40,20 @@ void job_end(job *j)
     MPI_Finalize();
 }
 
-network network_create(const job *j, int layers, size_t count, const char *options)
+network network_create(const job *j, int layers, size_t count, layout placed, const char *options)
 {
     network net = {.layers = layers, .count = count, .seed = (uint32_t)j->rank << 24};
 
-    net.gradients = allocate(layers, sizeof *net.gradients);
+    net.stride = placed == APART ? count + 4 : count;
+    net.gradients = calloc(layers * net.stride, sizeof(float));
+    if (net.gradients == NULL)
+        give_up("memory ran out");
     must(gw_sync_create(j->engine, options, &net.sync));
     for (int layer = 0; layer < layers; layer++) {
         char name[32];
         snprintf(name, sizeof name, "layer%d", layer);
-        net.gradients[layer] = allocate(count, sizeof(float));
-        must(gw_sync_add(net.sync, name, net.gradients[layer], count, GW_F32, NULL, NULL));
+        must(gw_sync_add(net.sync, name, net.gradients + layer * net.stride, count, GW_F32, NULL,
+                         NULL));
     }
     must(gw_sync_commit(net.sync));
     return net;
@@ -69,24 +63,20 @@ void network_destroy(network *net)
 {
     must(gw_sync_drain(net->sync));
     must(gw_sync_destroy(net->sync));
-    for (int layer = 0; layer < net->layers; layer++)
-        free(net->gradients[layer]);
     free(net->gradients);
 }
 
-/* The logistic map, which stays within (0, 1). The seed keeps a compiler from reusing a result. */
+/*
+ * The logistic map, which stays within (0, 1). One chain of operations in a register runs at a pace
+ * that neighbours on the core hardly change. The seed keeps a compiler from reusing a result.
+ */
 static float iterate(long rounds, uint32_t seed)
 {
-    float x[LANES], sum = 0;
+    float x = (float)(seed % 1021 + 1) / 1024;
 
-    for (int i = 0; i < LANES; i++)
-        x[i] = (float)((seed + i) % 1021 + 1) / 1024;
     for (long round = 0; round < rounds; round++)
-        for (int i = 0; i < LANES; i++)
-            x[i] = 3.9F * x[i] * (1 - x[i]);
-    for (int i = 0; i < LANES; i++)
-        sum += x[i];
-    return sum / LANES;
+        x = 3.9F * x * (1 - x);
+    return x;
 }
 
 /* The work keeps the core busy, so whatever the library does there makes it take longer. */
@@ -103,7 +93,7 @@ void network_step(network *net, int parts)
 {
     for (int layer = net->layers - 1; layer >= 0; layer--) {
         if (parts & COMPUTE)
-            compute_layer(net, net->gradients[layer]);
+            compute_layer(net, net->gradients + layer * net->stride);
         if (parts & EXCHANGE)
             must(gw_sync_ready(net->sync, layer));
     }
@@ -143,7 +133,7 @@ void network_calibrate(network *net, double seconds)
     if (writing >= seconds)
         give_up("writing the gradients takes longer than the whole backward pass should");
 
-    net->work = 1000;
+    net->work = 20000;
     for (int attempt = 0; attempt < MOST_CALIBRATIONS; attempt++) {
         const double taken = time_computation(net);
         if (fabs(taken - seconds) < 0.02 * seconds)

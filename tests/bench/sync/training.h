@@ -10,12 +10,19 @@ typedef struct job {
     gw_engine *engine;
 } job;
 
-/* Layers of one size, each with a gradient in an allocation of its own. */
+/* Where the layers' gradients lie. */
+typedef enum layout {
+    APART,     /* with gaps, as separate allocations would */
+    END_TO_END /* as views of one flat buffer */
+} layout;
+
+/* Layers of one size. */
 typedef struct network {
     gw_sync *sync;
     int layers;
-    size_t count; /* of floats in a layer */
-    float **gradients;
+    size_t count;  /* of floats in a layer */
+    size_t stride; /* from one layer's to the next */
+    float *gradients;
     long work; /* rounds of arithmetic for each layer */
     uint32_t seed;
 } network;
@@ -31,7 +38,7 @@ void must(gw_status status);
 job job_start(int *argc, char ***argv);
 void job_end(job *j);
 
-network network_create(const job *j, int layers, size_t count, const char *options);
+network network_create(const job *j, int layers, size_t count, layout placed, const char *options);
 void network_destroy(network *net);
 
 /* Sets the same amount of work on all ranks, such that COMPUTE alone takes about `seconds`. */

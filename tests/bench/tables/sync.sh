@@ -12,7 +12,7 @@ sync_rows() {
 
 table_overlap() {
   heading "A backward pass of 50 layers, 25600000 floats in all (links are emulated)" \
-    Hosts Options Computation Exchange "Both at once" "Over their sum"
+    Hosts Options Computation Exchange "Both at once" "Of that, waiting" "Over their sum"
   sync_rows 2x1@0.1 overlap codec=1bit
 }
 
@@ -24,7 +24,7 @@ table_stragglers() {
 
 table_tensors() {
   heading "A million floats, whole and in pieces (links are emulated)" \
-    Hosts Options "1 tensor" "1000 tensors" "Over 1 tensor"
+    Hosts Options "1 tensor" "1000, end to end" "1000, apart"
   for place in shared 2x1@10 2x1@1; do
     sync_rows $place tensors codec=none codec=1bit
   done
