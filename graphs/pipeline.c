@@ -1,0 +1,186 @@
+/*
+ * A schedule as a graph: its passes in the order of their starts, each followed by its transfer.
+ *
+ * Each direction of a boundary has a ring of tiles at either end. The receiver's has a tile for
+ * every micro-batch from the start of the pass that makes it to the end of the last that reads it.
+ * So a receive is posted before its values are even computed, and memory is what the schedule
+ * holds, however many micro-batches there are.
+ */
+#include "graphs/pipeline.h"
+
+#include "base/dtype.h"
+#include "graphs/graph.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* A pass's operands. Where it has no such buffer, the baton stands in. */
+enum {
+    BATON, /* which every pass updates, so that a rank's passes keep their order */
+    INPUT,
+    OUTPUT, /* or, on the way back, its gradient */
+    INPUT_GRADIENT,
+    OPERANDS
+};
+
+/* One tile travels while the next is filled. */
+enum {
+    OUTBOX_TILES = 2
+};
+
+static const double RANGE_AT_8_BITS = 8;
+
+/* One direction of a boundary. */
+typedef struct channel {
+    int from, to; /* stages */
+    gw_coding coding;
+    gw_buffer inbox;
+    gw_ref outbox[OUTBOX_TILES]; /* temporaries, whose encoding goes before the next pass */
+} channel;
+
+typedef struct builder {
+    gw_graph *graph;
+    const gw_layout *layout;
+    gw_kernel kernels[GW_PASS_KINDS];
+    gw_buffer baton;
+    channel *activations, *gradients; /* by boundary */
+    int replica;
+} builder;
+
+static int rank_of(const builder *b, int stage)
+{
+    return gw_layout_rank(b->layout, b->replica, stage);
+}
+
+/* Bytes, and values that a codec would not make smaller, travel as they are. */
+static gw_coding coding_for(gw_graph *graph, const gw_options *options, const gw_layer *boundary)
+{
+    if (options->codec == GW_CODEC_NONE || boundary->type == GW_BYTE)
+        return (gw_coding){0};
+
+    /* What is clipped is lost for good. No value lies beyond sqrt(block) times its block's RMS. */
+    gw_options wide = *options;
+    if (wide.range == 0)
+        wide.range = wide.codec == GW_CODEC_8BIT ? RANGE_AT_8_BITS : sqrt((double)wide.block);
+    const gw_coding coding = gw_graph_add_coding(graph, &wide, boundary->type);
+    const bool pays =
+        coding.id != 0 && gw_codec_bytes(&graph->codings.at[coding.id - 1], boundary->count) <
+                              boundary->count * gw_dtype_size(boundary->type);
+    return pays ? coding : (gw_coding){0};
+}
+
+static channel open_channel(const builder *b, gw_station from, int to, gw_coding coding)
+{
+    const gw_layer *boundary = &b->layout->boundaries[GW_MIN(from.stage, to)];
+    const size_t tiles = (size_t)gw_schedule_in_flight(&b->layout->schedule, from, to);
+    gw_text name = {0};
+
+    gw_text_add(&name, "stage %d's %s", to, to > from.stage ? "inputs" : "output gradients");
+    return (channel){from.stage, to, coding,
+                     gw_graph_buffer(b->graph, name.chars, GW_SCRATCH, boundary->type,
+                                     tiles * boundary->count, boundary->count)};
+}
+
+static gw_ref inbox_tile(const builder *b, const channel *c, int microbatch)
+{
+    const int tiles = GW_MAX(gw_graph_tiles(b->graph, c->inbox), 1);
+    return gw_tile(c->inbox, rank_of(b, c->to), microbatch % tiles);
+}
+
+static gw_ref outbox_tile(const builder *b, channel *c, int microbatch)
+{
+    /* With a codec it is the code that travels. */
+    const int tiles = c->coding.id != 0 ? 1 : OUTBOX_TILES;
+
+    if (microbatch < tiles)
+        c->outbox[microbatch] =
+            gw_graph_temporary_like(b->graph, rank_of(b, c->from), inbox_tile(b, c, 0));
+    return c->outbox[microbatch % tiles];
+}
+
+static void deliver(gw_graph *graph, gw_coding coding, gw_ref dst, gw_ref src)
+{
+    if (coding.id == 0) {
+        gw_graph_transfer(graph, dst, src);
+        return;
+    }
+    const gw_ref code = gw_graph_encode(graph, coding, src, gw_no_tile());
+    gw_graph_decode(graph, coding, dst,
+                    dst.rank != src.rank ? gw_graph_send(graph, dst.rank, code) : code);
+}
+
+static void add_pass(const builder *b, size_t index)
+{
+    const gw_turn *turn = &b->layout->schedule.turns[index];
+    const int stage = turn->station.stage;
+    const gw_pass_kind kind = turn->station.kind;
+    const bool has_input = stage > 0;
+    const bool has_output = stage < b->layout->schedule.stages - 1;
+    const gw_operand baton = gw_update(gw_tile(b->baton, rank_of(b, stage), 0));
+    gw_operand operands[OPERANDS] = {baton, baton, baton, baton};
+    const int made = kind == GW_PASS_FORWARD ? OUTPUT : INPUT_GRADIENT;
+    channel *out = NULL;
+
+    if (has_input)
+        operands[INPUT] = gw_read(inbox_tile(b, &b->activations[stage - 1], turn->microbatch));
+    if (has_output && kind != GW_PASS_FORWARD)
+        operands[OUTPUT] = gw_read(inbox_tile(b, &b->gradients[stage], turn->microbatch));
+    if (has_output && kind == GW_PASS_FORWARD)
+        out = &b->activations[stage];
+    if (has_input && kind == GW_PASS_BACKWARD)
+        out = &b->gradients[stage - 1];
+    if (out != NULL)
+        operands[made] = gw_write(outbox_tile(b, out, turn->microbatch));
+
+    gw_graph_compute(b->graph, b->kernels[kind], (int64_t)index, operands, OPERANDS);
+    if (out != NULL)
+        deliver(b->graph, out->coding, inbox_tile(b, out, turn->microbatch), operands[made].tile);
+}
+
+gw_status gw_build_pipeline(gw_graph *graph, const gw_layout *layout, const gw_options *options,
+                            gw_kernel_fn kernel, void *context)
+{
+    const gw_schedule *schedule = &layout->schedule;
+    const int boundaries = schedule->stages - 1;
+    channel *channels = gw_zeroed(2 * (size_t)boundaries, sizeof *channels);
+    if (channels == NULL)
+        return gw_fail_memory("a pipeline's boundaries");
+
+    builder b = {.graph = graph,
+                 .layout = layout,
+                 .baton = gw_graph_buffer(graph, "baton", GW_STATE, GW_BYTE, 1, 0),
+                 .activations = channels,
+                 .gradients = channels + boundaries};
+    for (gw_pass_kind kind = GW_PASS_FORWARD; kind <= schedule->last_kind; kind++)
+        b.kernels[kind] = gw_graph_kernel(graph, gw_pass_name(kind), kernel, context);
+    for (int i = 0; i < boundaries; i++) {
+        const gw_coding coding = coding_for(graph, options, &layout->boundaries[i]);
+        b.activations[i] = open_channel(&b, (gw_station){i, GW_PASS_FORWARD}, i + 1, coding);
+        b.gradients[i] = open_channel(&b, (gw_station){i + 1, GW_PASS_BACKWARD}, i, coding);
+    }
+    for (; b.replica < layout->replicas && gw_graph_ok(graph); b.replica++)
+        for (size_t i = 0; i < schedule->count; i++)
+            add_pass(&b, i);
+    free(channels);
+    return gw_graph_status(graph);
+}
+
+static void *buffer_of(const gw_call *call, int operand)
+{
+    void *data = gw_call_data(call, operand);
+    return data != gw_call_data(call, BATON) ? data : NULL;
+}
+
+const gw_turn *gw_pipeline_turn(const gw_layout *layout, const gw_call *call, gw_pass *pass)
+{
+    const gw_turn *turn = &layout->schedule.turns[gw_call_argument(call)];
+    const bool forward = turn->station.kind == GW_PASS_FORWARD;
+
+    *pass = (gw_pass){.step = gw_call_step(call),
+                      .microbatch = turn->microbatch,
+                      .input = buffer_of(call, INPUT),
+                      .output = forward ? buffer_of(call, OUTPUT) : NULL,
+                      .output_gradient = forward ? NULL : buffer_of(call, OUTPUT),
+                      .input_gradient = buffer_of(call, INPUT_GRADIENT)};
+    return turn;
+}
