@@ -1,0 +1,288 @@
+/* A pipeline's making, its commit and its end. */
+#include "api/pipeline.h"
+#include "base/dtype.h"
+#include "base/hash.h"
+#include "topology/topology.h"
+
+#include <stdlib.h>
+
+static const char CREATE[] = "gw_pipeline_create";
+
+/* What gw_pipeline_create() was given. */
+typedef struct request {
+    const gw_model *model;
+    gw_options options, sync_options;
+    const char *sync_text;
+    double shortest_timeout; /* of any rank */
+} request;
+
+/* What a rank does by itself */
+
+static gw_status check_request(const request *r)
+{
+    const gw_model *model = r->model;
+
+    if (model == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "model is NULL");
+    if (model->forward == NULL || model->backward == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "the model's %s callback is NULL",
+                       model->forward == NULL ? "forward" : "backward");
+    if (model->weight == NULL && r->options.schedule == GW_SCHEDULE_ZERO_BUBBLE)
+        return gw_fail(GW_ERR_ARGUMENT, "schedule=zero-bubble needs the model's weight callback");
+    if (r->sync_options.nonfinite == GW_NONFINITE_SKIP && r->sync_options.staleness > 0)
+        return gw_fail(GW_ERR_OPTION, "in a pipeline, nonfinite=skip needs staleness=0: all stages "
+                                      "must know a step's result before any takes the next");
+    return GW_OK;
+}
+
+static gw_status read_request(request *r, const char *options)
+{
+    gw_status status = gw_options_parse(&r->options, options, GW_SCOPE_PIPELINE);
+    if (status != GW_OK)
+        return status;
+    status = gw_options_parse(&r->sync_options, r->sync_text, GW_SCOPE_SYNC);
+    return status == GW_OK ? check_request(r)
+                           : gw_fail(status, "in the sync options: %s", gw_last_error());
+}
+
+static gw_status lay_out(gw_pipeline *p, const request *r)
+{
+    const gw_layout *layout = &p->layout;
+    const gw_schedule *schedule = &layout->schedule;
+    const gw_status status = gw_layout_make(r->model->layers, r->model->layer_count, &r->options,
+                                            p->team->topology, &p->layout);
+    if (status != GW_OK)
+        return status;
+    p->stages = gw_zeroed((size_t)schedule->stages, sizeof *p->stages);
+    if (p->stages == NULL)
+        return gw_fail_memory("a pipeline's stages");
+
+    int seat = 0;
+    while (layout->ranks[seat] != p->team->rank)
+        seat++;
+    p->lane = seat % schedule->lanes;
+    p->replica = seat / schedule->lanes;
+    p->model = *r->model;
+    p->model.layers = NULL;
+    for (int i = 0; i < schedule->stages; i++)
+        p->stages[i] = (gw_stage){.index = i,
+                                  .stages = schedule->stages,
+                                  .replica = p->replica,
+                                  .replicas = layout->replicas,
+                                  .microbatches = schedule->microbatches,
+                                  .first_layer = layout->first_layers[i],
+                                  .end_layer = layout->first_layers[i + 1],
+                                  .rank = gw_layout_rank(layout, p->replica, i),
+                                  .slots = gw_schedule_held(schedule, i)};
+    return GW_OK;
+}
+
+/* Agreeing */
+
+static gw_motion layer_motion(const gw_layer *layers, int index)
+{
+    const gw_layer *layer = &layers[index];
+    gw_motion motion = gw_motion_make(CREATE, NULL);
+    gw_text lines = {0};
+
+    gw_text_add(&lines, "the output of layer %d=%zu values of %s\n", index, layer->count,
+                gw_dtype_name(layer->type));
+    gw_text_add(&lines, "the cost of layer %d=%.17g\n", index, layer->cost);
+    gw_motion_add(&motion, lines.chars);
+    return motion;
+}
+
+/* Compares all layers at once, and only if they differ, one by one to say where. */
+static gw_status agree_on_layers(gw_team *team, const request *r)
+{
+    gw_motion motion = gw_motion_make(CREATE, NULL);
+    uint64_t hash = 0;
+
+    for (int i = 0; i < r->model->layer_count; i++)
+        hash = gw_hash_number(hash, layer_motion(r->model->layers, i).hash);
+    gw_motion_add_number(&motion, "the layers", hash);
+    const gw_status status = gw_vote(team, GW_OK, &motion, r->options.timeout, NULL);
+
+    for (int i = 0; status == GW_ERR_MISMATCH && i < r->model->layer_count; i++) {
+        motion = layer_motion(r->model->layers, i);
+        const gw_status found = gw_vote(team, GW_OK, &motion, r->options.timeout, NULL);
+        if (found != GW_OK)
+            return found;
+    }
+    return status;
+}
+
+static gw_status agree_on_options(gw_team *team, gw_status status, request *r)
+{
+    gw_motion motion = gw_motion_make(CREATE, NULL);
+    gw_text lines = {0};
+    uint64_t inverted_microseconds = ~(uint64_t)(1e6 * r->options.timeout);
+
+    gw_options_describe(&r->options, GW_SCOPE_PIPELINE, &lines);
+    gw_text_add(&lines, "the number of layers=%d\n", r->model != NULL ? r->model->layer_count : 0);
+    gw_motion_add(&motion, lines.chars);
+    status = gw_vote(team, status, &motion, r->options.timeout, &inverted_microseconds);
+    r->shortest_timeout = 1e-6 * (double)~inverted_microseconds;
+    if (status != GW_OK)
+        return status;
+
+    motion = gw_motion_make(CREATE, "sync options");
+    lines = (gw_text){0};
+    gw_options_describe(&r->sync_options, GW_SCOPE_SYNC, &lines);
+    gw_motion_add(&motion, lines.chars);
+    return gw_vote(team, GW_OK, &motion, r->options.timeout, NULL);
+}
+
+/* What the ranks do together */
+
+static gw_status open_syncs(gw_pipeline *p, const request *r)
+{
+    MPI_Comm comm = MPI_COMM_NULL;
+    gw_text options = {0};
+
+    /* This has no timeout, but every rank has just voted, and so is on its way here. */
+    gw_status status =
+        gw_mpi_status(MPI_Comm_split(p->team->comm, p->lane, p->replica, &comm), "MPI_Comm_split");
+    if (status != GW_OK) {
+        gw_team_fail(p->team, status, true);
+        return status;
+    }
+    /* A number of hosts in GRADWEAVE_OPTIONS is that of the whole job. */
+    gw_text_add(&options, "timeout=%.17g link=%.0fkbit hosts=auto", r->options.timeout,
+                8e-3 * p->team->topology->link_rate);
+    status = gw_engine_create(comm, options.chars, &p->replicas);
+    MPI_Comm_free(&comm);
+    for (gw_stage *s = NULL; status == GW_OK && (s = gw_pipeline_next(p, s)) != NULL;)
+        status = gw_sync_create(p->replicas, r->sync_text, &s->sync);
+    return status;
+}
+
+static gw_status open_plan(gw_pipeline *p, gw_status status)
+{
+    gw_graph *graph = NULL;
+
+    if (status == GW_OK)
+        status = gw_graph_create_for(p->team->size, p->team->rank, &graph);
+    if (status == GW_OK)
+        status = gw_build_pipeline(graph, &p->layout, &p->options, gw_pipeline_run_pass, p);
+    /* The muster carries a pass's failure, so the plan needs no verdict of its own. */
+    if (status == GW_OK)
+        graph->has_user_kernels = false;
+    status = gw_plan_open(p->team, status, graph, "a pipeline", &p->options, &p->plan);
+    gw_graph_destroy(graph);
+    return status;
+}
+
+static gw_status open_all(gw_pipeline *p, const request *r)
+{
+    gw_status status = agree_on_layers(p->team, r);
+    if (status != GW_OK)
+        return status;
+
+    status = open_syncs(p, r);
+    if (status == GW_OK)
+        status = gw_muster_create(p->team, r->shortest_timeout, &p->muster);
+    return open_plan(p, status);
+}
+
+/* Collective, once the pipeline has a plan or syncs. Keeps the first failure in `error`. */
+static void dismantle(gw_pipeline *p, gw_error *error)
+{
+    if (p == NULL)
+        return;
+    gw_pipeline_share_failure(p);
+    gw_error_keep(error, gw_plan_destroy(p->plan));
+    gw_pipeline_share_failure(p);
+    for (gw_stage *s = NULL; p->stages != NULL && (s = gw_pipeline_next(p, s)) != NULL;) {
+        const gw_status status = gw_sync_destroy(s->sync);
+        /* A step that failed has been reported, and is bound to be undelivered. */
+        gw_error_keep(error, p->error.status == GW_OK ? status : GW_OK);
+    }
+    gw_error_keep(error, gw_engine_destroy(p->replicas));
+    gw_muster_destroy(p->muster);
+    gw_layout_free(&p->layout);
+    free(p->stages);
+    gw_team_release(p->team);
+    free(p);
+}
+
+/* The calls */
+
+gw_status gw_pipeline_create(gw_engine *engine, const gw_model *model, const char *options,
+                             const char *sync_options, gw_pipeline **pipeline)
+{
+    if (pipeline != NULL)
+        *pipeline = NULL;
+    gw_status status = gw_engine_check(engine);
+    if (status != GW_OK)
+        return status;
+
+    request r = {model, gw_engine_defaults(engine), gw_engine_defaults(engine), sync_options};
+    gw_pipeline *made = NULL;
+
+    status = read_request(&r, options);
+    if (status == GW_OK && pipeline == NULL)
+        status = gw_fail(GW_ERR_ARGUMENT, "the pointer for the new pipeline is NULL");
+    if (status == GW_OK && (made = malloc(sizeof *made)) == NULL)
+        status = gw_fail_memory("a pipeline");
+    if (made != NULL) {
+        *made = (gw_pipeline){.team = gw_team_retain(engine->team),
+                              .options = r.options,
+                              .lock = PTHREAD_MUTEX_INITIALIZER};
+        status = lay_out(made, &r);
+    }
+    status = agree_on_options(engine->team, status, &r);
+    if (status == GW_OK && made != NULL && (status = open_all(made, &r)) == GW_OK) {
+        *pipeline = made;
+        return GW_OK;
+    }
+
+    gw_error error = {0};
+    gw_error_keep(&error, status);
+    dismantle(made, &error);
+    return gw_error_raise(&error);
+}
+
+const gw_stage *gw_pipeline_stage(const gw_pipeline *pipeline, int index)
+{
+    const bool exists = pipeline != NULL && index >= 0 && index < pipeline->layout.schedule.stages;
+    return exists ? &pipeline->stages[index] : NULL;
+}
+
+static gw_status commit_syncs(const gw_pipeline *p)
+{
+    for (gw_stage *s = NULL; (s = gw_pipeline_next(p, s)) != NULL;) {
+        const gw_status status = s->sync->committed ? GW_OK : gw_sync_commit(s->sync);
+        if (status != GW_OK)
+            return gw_fail(status, "at stage %d, whose replicas count as ranks here: %s", s->index,
+                           gw_last_error());
+    }
+    return GW_OK;
+}
+
+gw_status gw_pipeline_commit(gw_pipeline *pipeline)
+{
+    gw_status status = pipeline != NULL ? gw_team_check(pipeline->team)
+                                        : gw_fail(GW_ERR_ARGUMENT, "pipeline is NULL");
+    if (status != GW_OK)
+        return status;
+
+    const gw_motion motion = gw_motion_make("gw_pipeline_commit", NULL);
+    if (pipeline->committed)
+        status = gw_fail(GW_ERR_STATE, "the pipeline has been committed already");
+    /* Replicas vote on another engine, where a rank that is in the wrong call would never come. */
+    status = gw_vote(pipeline->team, status, &motion, pipeline->options.timeout, NULL);
+    if (status == GW_OK)
+        status = gw_vote(pipeline->team, commit_syncs(pipeline), &motion, pipeline->options.timeout,
+                         NULL);
+    pipeline->committed |= status == GW_OK;
+    return status;
+}
+
+gw_status gw_pipeline_destroy(gw_pipeline *pipeline)
+{
+    gw_error error = {0};
+
+    dismantle(pipeline, &error);
+    return gw_error_raise(&error);
+}

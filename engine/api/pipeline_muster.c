@@ -1,0 +1,90 @@
+#include "api/pipeline_muster.h"
+
+#include "base/clock.h"
+#include "runtime/bell.h"
+
+#include <stdlib.h>
+
+enum {
+    ROUNDS_IN_A_TIMEOUT = 4
+};
+
+static bool failed_sooner(const gw_incident *a, const gw_incident *b)
+{
+    if (a->result == 0 || b->result == 0)
+        return a->result != 0;
+    return a->turn.start != b->turn.start ? a->turn.start < b->turn.start : a->rank < b->rank;
+}
+
+static bool has_run_longer(const gw_incident *a, const gw_incident *b)
+{
+    return a->seconds != b->seconds ? a->seconds > b->seconds : a->rank < b->rank;
+}
+
+static void merge_reports(void *into, const void *from)
+{
+    gw_report *a = into;
+    const gw_report *b = from;
+
+    a->busy |= b->busy;
+    a->nonfinite |= b->nonfinite;
+    if (failed_sooner(&b->failure, &a->failure))
+        a->failure = b->failure;
+    if (has_run_longer(&b->longest, &a->longest))
+        a->longest = b->longest;
+}
+
+static void end_round(void *context)
+{
+    ((gw_muster *)context)->ended = true;
+    gw_bell_ring(&gw_callers_bell);
+}
+
+gw_status gw_muster_create(gw_team *team, double timeout, gw_muster **muster)
+{
+    gw_muster *made = calloc(1, sizeof *made);
+    if (made == NULL)
+        return gw_fail_memory("a pipeline");
+
+    made->interval = timeout / ROUNDS_IN_A_TIMEOUT;
+    made->last_round = gw_now();
+    made->gossip = (gw_gossip){.team = team,
+                               .bytes = sizeof(gw_report),
+                               .values = made->reports,
+                               .merge = merge_reports,
+                               .done = end_round,
+                               .context = made};
+    const gw_status status = gw_team_take_tags(team, 1, &made->gossip.tag);
+    if (status == GW_OK)
+        *muster = made;
+    else
+        free(made);
+    return status;
+}
+
+void gw_muster_destroy(gw_muster *muster)
+{
+    if (muster == NULL)
+        return;
+    gw_team_return_tags(muster->gossip.team, muster->gossip.tag);
+    gw_team_dispose(muster->gossip.team, muster);
+}
+
+void gw_muster_offer(gw_muster *muster, const gw_report *own)
+{
+    if (muster->joined || (own->busy && gw_now() - muster->last_round < muster->interval))
+        return;
+    muster->joined = true;
+    muster->reports[0] = *own;
+    gw_gossip_start(&muster->gossip);
+}
+
+bool gw_muster_take(gw_muster *muster, gw_report *all)
+{
+    if (!atomic_exchange(&muster->ended, false))
+        return false;
+    muster->joined = false;
+    muster->last_round = gw_now();
+    *all = muster->reports[0];
+    return true;
+}

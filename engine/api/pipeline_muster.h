@@ -1,0 +1,47 @@
+/*
+ * How the ranks of a pipeline learn how a step went, and that it is still going.
+ *
+ * They merge their reports in rounds, until one finds every rank done. A rank joins a round when
+ * it is done, or when the last was a quarter of the timeout ago. So a step usually has one round,
+ * and a rank that waits for many long passes elsewhere still hears that its peers are alive.
+ */
+#ifndef GW_API_PIPELINE_MUSTER_H
+#define GW_API_PIPELINE_MUSTER_H
+
+#include "graphs/schedule.h"
+#include "runtime/gossip.h"
+
+/* A pass worth reporting. Zeroed, there is none. */
+typedef struct gw_incident {
+    gw_turn turn;
+    int32_t rank;
+    int32_t result; /* of one that failed */
+    double seconds; /* of one that is running, so far */
+} gw_incident;
+
+typedef struct gw_report {
+    int32_t busy;
+    int32_t nonfinite;
+    gw_incident failure; /* the earliest in the schedule */
+    gw_incident longest;
+} gw_report;
+
+typedef struct gw_muster {
+    double interval, last_round;
+    bool joined; /* a round, whose result has not been taken */
+    atomic_bool ended;
+    gw_gossip gossip;
+    gw_report reports[1 + GW_GOSSIP_PEERS];
+} gw_muster;
+
+/* All ranks call this at the same point. `timeout` is the shortest that any of them has. */
+gw_status gw_muster_create(gw_team *team, double timeout, gw_muster **muster);
+void gw_muster_destroy(gw_muster *muster);
+
+/* Joins the next round with `own`, if it is time to. */
+void gw_muster_offer(gw_muster *muster, const gw_report *own);
+
+/* Once for each round that has ended, gives the merged report, which is void on a failed team. */
+bool gw_muster_take(gw_muster *muster, gw_report *all);
+
+#endif

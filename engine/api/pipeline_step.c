@@ -1,0 +1,215 @@
+/* A pipeline's step: the passes on the workers, and the caller's wait beside them. */
+#include "api/pipeline.h"
+#include "base/clock.h"
+
+#include <inttypes.h>
+
+/* Passes */
+
+static void note_running(gw_pipeline *p, gw_incident running)
+{
+    pthread_mutex_lock(&p->lock);
+    p->running = running;
+    p->since = gw_now();
+    pthread_mutex_unlock(&p->lock);
+}
+
+static int call_back(gw_pipeline *p, gw_turn turn, const gw_pass *pass)
+{
+    const gw_pass_fn callbacks[] = {p->model.forward, p->model.backward, p->model.weight};
+    gw_incident incident = {turn, p->team->rank};
+
+    note_running(p, incident);
+    incident.result = callbacks[turn.station.kind](pass, p->model.context);
+    note_running(p, (gw_incident){0});
+
+    pthread_mutex_lock(&p->lock);
+    if (incident.result != 0)
+        p->failure = incident;
+    pthread_mutex_unlock(&p->lock);
+    return incident.result;
+}
+
+int gw_pipeline_run_pass(gw_call *call, void *context)
+{
+    gw_pipeline *p = context;
+    gw_pass pass;
+    gw_turn turn = *gw_pipeline_turn(&p->layout, call, &pass);
+    const bool ends_stay = turn.station.kind == p->layout.schedule.last_kind;
+
+    pass.stage = &p->stages[turn.station.stage];
+    pass.slot = pass.microbatch % pass.stage->slots;
+    int result = call_back(p, turn, &pass);
+    if (result == 0 && ends_stay && turn.station.kind == GW_PASS_BACKWARD &&
+        p->model.weight != NULL) {
+        turn.station.kind = GW_PASS_WEIGHT;
+        pass.input_gradient = NULL;
+        result = call_back(p, turn, &pass);
+    }
+    if (ends_stay && pass.microbatch == pass.stage->microbatches - 1)
+        gw_sync_mark_rest(pass.stage->sync);
+    return result;
+}
+
+/* Waiting */
+
+typedef struct vigil {
+    gw_pipeline *pipeline;
+    uint64_t step;
+    gw_report all; /* of the last round */
+} vigil;
+
+static gw_text name_pass(const gw_incident *incident)
+{
+    const gw_turn *turn = &incident->turn;
+    gw_text name = {0};
+
+    gw_text_add(&name, "the %s pass of micro-batch %d at stage %d",
+                gw_pass_name(turn->station.kind), turn->microbatch, turn->station.stage);
+    return name;
+}
+
+static void describe_step(void *context, gw_text *text)
+{
+    gw_text_add(text, "step %" PRIu64 " of a pipeline", ((const vigil *)context)->step);
+}
+
+void gw_pipeline_share_failure(const gw_pipeline *pipeline)
+{
+    gw_team *all = pipeline->team;
+    gw_team *replicas = pipeline->replicas != NULL ? pipeline->replicas->team : all;
+
+    if (all->failed != replicas->failed)
+        gw_team_fail(all->failed ? replicas : all,
+                     gw_error_raise(all->failed ? &all->failure : &replicas->failure),
+                     gw_mpi_check() == GW_OK);
+}
+
+/* Reports to the muster. Live peers keep the wait alive, so a pass that hangs is caught here. */
+static void attend(vigil *v, gw_report own)
+{
+    gw_pipeline *p = v->pipeline;
+    const double timeout = p->options.timeout;
+
+    pthread_mutex_lock(&p->lock);
+    const bool in_pass = p->running.turn.end > 0;
+    const double seconds = gw_now() - p->since;
+    own.failure = p->failure;
+    own.longest = p->running;
+    own.longest.seconds = in_pass ? seconds : 0;
+    pthread_mutex_unlock(&p->lock);
+
+    if (!p->team->failed)
+        gw_muster_offer(p->muster, &own);
+    if (gw_muster_take(p->muster, &v->all) && !in_pass && seconds > timeout &&
+        v->all.longest.seconds > timeout)
+        gw_team_fail(p->team,
+                     gw_fail(GW_ERR_TIMEOUT,
+                             "timed out after %g s in step %" PRIu64
+                             " of a pipeline, waiting for %s on rank %d",
+                             timeout, v->step, name_pass(&v->all.longest).chars,
+                             v->all.longest.rank),
+                     true);
+    gw_pipeline_share_failure(p);
+}
+
+static bool passes_have_ended(void *context)
+{
+    vigil *v = context;
+
+    attend(v, (gw_report){.busy = true});
+    return gw_plan_retire(v->pipeline->plan, v->step);
+}
+
+static bool all_are_done(void *context)
+{
+    vigil *v = context;
+    const gw_pipeline *p = v->pipeline;
+    gw_report own = {0};
+
+    for (gw_stage *s = NULL; (s = gw_pipeline_next(p, s)) != NULL;) {
+        bool nonfinite = false;
+        own.busy |= !gw_sync_has_arrived(s->sync, &nonfinite);
+        own.nonfinite |= nonfinite;
+    }
+    attend(v, own);
+    /* A failed team holds no more rounds, and what its syncs have launched only unwinds. */
+    return p->team->failed ? !own.busy && !p->muster->joined : !v->all.busy;
+}
+
+static void await_step(vigil *v)
+{
+    const gw_pipeline *p = v->pipeline;
+
+    /* This thread runs no pass, so that it can move transfers at any of MPI's thread levels. */
+    gw_wait(&(gw_waiting){p->team, p->options.timeout, passes_have_ended, describe_step, v,
+                          .polls_only = true});
+    /* After a failure, replicas that got further are waiting for these. */
+    for (gw_stage *s = NULL; (s = gw_pipeline_next(p, s)) != NULL;)
+        gw_sync_mark_rest(s->sync);
+    gw_wait(&(gw_waiting){p->team, p->options.timeout, all_are_done, describe_step, v});
+}
+
+/* A step stands or falls as a whole, so one stage's trouble undoes it at all of them. */
+static gw_status end_step(const vigil *v)
+{
+    const gw_pipeline *p = v->pipeline;
+    const gw_incident *failure = &v->all.failure;
+    gw_error error = {0};
+
+    if (p->team->failed)
+        return gw_error_raise(&p->team->failure);
+    if (failure->result != 0)
+        gw_error_keep(&error,
+                      gw_fail(GW_ERR_KERNEL,
+                              "step %" PRIu64 " of a pipeline failed: %s returned %d on rank %d",
+                              v->step, name_pass(failure).chars, failure->result, failure->rank));
+    for (gw_stage *s = NULL; (s = gw_pipeline_next(p, s)) != NULL;) {
+        if (s->sync->options.nonfinite == GW_NONFINITE_SKIP &&
+            (v->all.nonfinite || failure->result != 0))
+            gw_sync_condemn(s->sync);
+        gw_error_keep(&error, gw_sync_wait(s->sync));
+    }
+    gw_pipeline_share_failure(p);
+    return gw_error_raise(&error);
+}
+
+static gw_status check_steppable(const gw_pipeline *p)
+{
+    if (!p->committed)
+        return gw_fail(GW_ERR_STATE,
+                       "the pipeline has not been committed; call gw_pipeline_commit first");
+    if (p->error.status != GW_OK)
+        return gw_fail(GW_ERR_STATE, "the pipeline can only be destroyed: %s", p->error.text);
+    return gw_team_check(p->team);
+}
+
+static gw_status run_step(gw_pipeline *p, int *nonfinite)
+{
+    vigil v = {.pipeline = p, .all = {.busy = true}};
+    gw_status status = check_steppable(p);
+
+    note_running(p, (gw_incident){0});
+    if (status == GW_OK)
+        status = gw_plan_start(p->plan, &v.step);
+    if (status != GW_OK)
+        return status;
+
+    await_step(&v);
+    status = end_step(&v);
+    gw_error_keep(&p->error, status);
+    if (status == GW_OK && nonfinite != NULL)
+        *nonfinite = v.all.nonfinite;
+    return status;
+}
+
+gw_status gw_pipeline_step(gw_pipeline *pipeline, int *nonfinite)
+{
+    if (pipeline == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "pipeline is NULL");
+    if (atomic_exchange(&pipeline->stepping, true))
+        return gw_fail(GW_ERR_STATE, "a step of the pipeline is running already");
+    const gw_status status = run_step(pipeline, nonfinite);
+    pipeline->stepping = false;
+    return status;
+}
