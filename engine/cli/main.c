@@ -2,6 +2,7 @@
 #include "cli/command.h"
 #include "cli/job.h"
 
+#include <getopt.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -10,11 +11,10 @@ enum {
     EXIT_USAGE = 2
 };
 
+extern const cli_command cli_plan_pipeline;
+
 static const cli_command *const commands[] = {
-    &cli_bench,
-    &cli_plan_allreduce,
-    &cli_topo,
-    NULL,
+    &cli_bench, &cli_plan_allreduce, &cli_plan_pipeline, &cli_topo, NULL,
 };
 
 static void print_overview(void)
@@ -62,14 +62,24 @@ static gw_status run(const cli_command *command, int argc, char **argv)
 static gw_status dispatch(int argc, char **argv)
 {
     gw_text names = {0};
+    bool helped = false;
 
     for (const cli_command *const *command = commands; *command != NULL; command++) {
         const char *rest;
         const int words = spell((*command)->name, argv + 1, &rest);
-        if (*rest == '\0' || (words > 0 && words + 1 < argc && asks_for_help(argv[words + 1])))
+        if (*rest == '\0')
             return run(*command, argc - words, argv + words);
+        /* Such as "plan --help", which asks about every command that begins so. */
+        if (words > 0 && words + 1 < argc && asks_for_help(argv[words + 1])) {
+            if (helped && cli_speaks())
+                putchar('\n');
+            optind = 1;
+            helped = run(*command, 2, (char *[]){argv[words], "--help", NULL}) == GW_OK;
+        }
         gw_text_add(&names, "%s\"%s\"", command == commands ? "" : ", ", (*command)->name);
     }
+    if (helped)
+        return GW_OK;
     if (argc < 2)
         return gw_fail(GW_ERR_ARGUMENT, "a command is needed; the commands are %s", names.chars);
     if (asks_for_help(argv[1])) {
