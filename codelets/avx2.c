@@ -5,7 +5,7 @@
 
 static inline void pack_group(uint8_t *out, const void *group, int bits)
 {
-    const __m256i *q = group;
+    const __m256i_u *q = group; /* The levels of f64 come in vectors of half this alignment. */
 
     if (bits == 1) {
         for (int k = 0; k < 4; k++)
@@ -45,7 +45,7 @@ static inline __m256i unpack_vector(const uint8_t *in, int k, int bits)
 
 static inline void unpack_group(void *group, const uint8_t *in, int bits)
 {
-    __m256i *q = group;
+    __m256i_u *q = group;
     q[0] = unpack_vector(in, 0, bits);
     q[1] = unpack_vector(in, 1, bits);
     q[2] = unpack_vector(in, 2, bits);

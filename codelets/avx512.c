@@ -6,7 +6,7 @@
 static inline void pack_group(uint8_t *out, const void *group, int bits)
 {
     const __m512i low = _mm512_loadu_si512(group);
-    const __m512i high = _mm512_loadu_si512((const __m512i *)group + 1);
+    const __m512i high = _mm512_loadu_si512((const char *)group + VECTOR_BYTES);
 
     if (bits == 1) {
         const uint32_t word =
@@ -42,7 +42,7 @@ static inline __m512i unpack_vector(const uint8_t *in, int bits)
 static inline void unpack_group(void *group, const uint8_t *in, int bits)
 {
     _mm512_storeu_si512(group, unpack_vector(in, bits));
-    _mm512_storeu_si512((__m512i *)group + 1, unpack_vector(in + 2L * bits, bits));
+    _mm512_storeu_si512((char *)group + VECTOR_BYTES, unpack_vector(in + 2L * bits, bits));
 }
 
 static inline void stream_vector(void *out, const void *vector)
