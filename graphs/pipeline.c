@@ -9,7 +9,7 @@
 #include "graphs/pipeline.h"
 
 #include "base/dtype.h"
-#include "graphs/graph.h"
+#include "graphs/steps.h"
 
 #include <math.h>
 #include <stdlib.h>
