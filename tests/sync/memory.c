@@ -19,10 +19,23 @@ static void note(size_t bytes)
 /* NOLINTBEGIN(*-reserved-identifier,cert-dcl*,readability-*): the names are the allocators' own. */
 #pragma GCC visibility push(default)
 #ifdef SANITIZER_OWNS_MALLOC
-void __sanitizer_malloc_hook(const volatile void *memory, size_t bytes)
+int __sanitizer_install_malloc_and_free_hooks(void (*)(const volatile void *, size_t),
+                                              void (*)(const volatile void *));
+
+static void on_malloc(const volatile void *memory, size_t bytes)
 {
     (void)memory;
     note(bytes);
+}
+
+static void on_free(const volatile void *memory)
+{
+    (void)memory;
+}
+
+__attribute__((constructor)) static void watch_allocations(void)
+{
+    __sanitizer_install_malloc_and_free_hooks(on_malloc, on_free);
 }
 #else
 void *__libc_malloc(size_t bytes);
