@@ -1,5 +1,6 @@
 #include "api/ledger.h"
 
+#include "base/dtype.h"
 #include "codelets/values.h"
 #include "runtime/stretch.h"
 
@@ -11,7 +12,9 @@ gw_ledger gw_ledger_make(const gw_plan *plan, const gw_collective_buffers *buffe
     return (gw_ledger){.plan = plan,
                        .value = buffers->value_residual,
                        .total = buffers->total_residual,
-                       .type = type,
+                       .momentum = buffers->momentum,
+                       .contributors = buffers->contributors,
+                       .type = gw_dtype_working(type),
                        .first = first,
                        .count = count,
                        .divisor = op == GW_REDUCE_MEAN ? plan->team->size : 1};
@@ -22,39 +25,35 @@ static gw_stretch walk(const gw_ledger *ledger, gw_buffer part)
     return gw_stretch_walk(ledger->plan, part, 0, ledger->first, ledger->count);
 }
 
-void gw_ledger_read(const gw_ledger *ledger, gw_buffer part, void *values)
-{
-    gw_values_fill(ledger->type, ledger->count, values, 0);
-    for (gw_stretch s = walk(ledger, part); gw_stretch_next(&s);)
-        memcpy((char *)values + s.offset, s.data, s.bytes);
-}
-
-void gw_ledger_write(const gw_ledger *ledger, gw_buffer part, const void *values)
-{
-    for (gw_stretch s = walk(ledger, part); gw_stretch_next(&s);)
-        memcpy(s.data, (const char *)values + s.offset, s.bytes);
-}
-
 void gw_ledger_share(const gw_ledger *ledger, void *values)
 {
-    gw_ledger_read(ledger, ledger->total, values);
+    gw_values_fill(ledger->type, ledger->count, values, 0);
+    for (gw_stretch s = walk(ledger, ledger->total); gw_stretch_next(&s);)
+        memcpy((char *)values + s.offset, s.data, s.bytes);
     for (gw_stretch s = walk(ledger, ledger->value); gw_stretch_next(&s);)
-        gw_values_add(ledger->type, s.count, (char *)values + s.offset, s.data,
-                      1 / ledger->divisor);
+        gw_values_add(s.type, s.count, (char *)values + s.offset, s.data, 1 / ledger->divisor);
+}
+
+static void store(const gw_ledger *ledger, gw_buffer part, const char *values, double factor)
+{
+    for (gw_stretch s = walk(ledger, part); gw_stretch_next(&s);) {
+        gw_values_fill(s.type, s.count, s.data, 0);
+        if (values != NULL)
+            gw_values_add(s.type, s.count, s.data, values + s.offset, factor);
+    }
+}
+
+void gw_ledger_set(const gw_ledger *ledger, const void *values)
+{
+    store(ledger, ledger->total, values, 1);
+    store(ledger, ledger->value, ledger->total.id == 0 ? values : NULL,
+          ledger->divisor / GW_MAX(ledger->contributors, 1));
 }
 
 void gw_ledger_scale(const gw_ledger *ledger, double factor)
 {
-    const gw_buffer parts[] = {ledger->value, ledger->total};
+    const gw_buffer parts[] = {ledger->value, ledger->total, ledger->momentum};
     for (size_t i = 0; i < GW_LENGTH(parts); i++)
         for (gw_stretch s = walk(ledger, parts[i]); gw_stretch_next(&s);)
-            gw_values_scale(ledger->type, s.count, s.data, factor);
-}
-
-void gw_ledger_clear(const gw_ledger *ledger)
-{
-    const gw_buffer parts[] = {ledger->value, ledger->total};
-    for (size_t i = 0; i < GW_LENGTH(parts); i++)
-        for (gw_stretch s = walk(ledger, parts[i]); gw_stretch_next(&s);)
-            memset(s.data, 0, s.bytes);
+            gw_values_scale(s.type, s.count, s.data, factor);
 }

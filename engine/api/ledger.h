@@ -7,10 +7,12 @@
 
 typedef struct gw_ledger {
     const gw_plan *plan;
-    /* Both are zeroed without a codec. A rank stores only the tiles that it codes. */
+    /* Each is zeroed unless the options call for it. A rank stores only the tiles that it codes. */
     gw_buffer value; /* in the input's units */
     gw_buffer total; /* in the output's; each value is stored on one rank */
-    gw_dtype type;
+    gw_buffer momentum;
+    int contributors;    /* without `total`, the ranks that store each of `value` */
+    gw_dtype type;       /* f32 for halves */
     size_t first, count; /* the tensor's place in them */
     double divisor;      /* from the input's units to the output's */
 } gw_ledger;
@@ -18,18 +20,15 @@ typedef struct gw_ledger {
 gw_ledger gw_ledger_make(const gw_plan *plan, const gw_collective_buffers *buffers, gw_reduction op,
                          gw_dtype type, size_t first, size_t count);
 
-/* In these, `part` is the ledger's `value` or `total`, and `values` has the tensor's length. */
-
-/* Copies what is stored; zeros elsewhere. */
-void gw_ledger_read(const gw_ledger *ledger, gw_buffer part, void *values);
-
-/* Overwrites what is stored. */
-void gw_ledger_write(const gw_ledger *ledger, gw_buffer part, const void *values);
+/* In these, `values` has the tensor's length and the ledger's type. */
 
 /* Sets `values` to this rank's share of the total residual. */
 void gw_ledger_share(const gw_ledger *ledger, void *values);
 
+/* Stores this rank's share of a total residual, or zeros for NULL. The momentum stays. */
+void gw_ledger_set(const gw_ledger *ledger, const void *values);
+
+/* The momentum too. */
 void gw_ledger_scale(const gw_ledger *ledger, double factor);
-void gw_ledger_clear(const gw_ledger *ledger);
 
 #endif

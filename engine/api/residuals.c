@@ -69,9 +69,7 @@ static gw_status perform(gw_engine *engine, const residual_call *a, const gw_led
         return gw_invocation_run(
             (gw_invocation){engine, sum, .in = a->values, .out = a->values, .internal = true});
     }
-    gw_ledger_clear(ledger);
-    if (a->action == SET)
-        gw_ledger_write(ledger, ledger->total, a->values);
+    gw_ledger_set(ledger, a->values);
     return GW_OK;
 }
 
@@ -88,9 +86,10 @@ static gw_status check_named(const residual_call *a, const gw_named *named, gw_l
     gw_status status = gw_named_check_idle(named);
     if (status == GW_OK)
         status = check_values(a, ledger, motion);
+    /* In a reduce-scatter, the total that would hold them is never coded. */
     if (status == GW_OK && sets_something(a, ledger) &&
-        (ledger->total.id == 0 || named->spelled.kind != GW_ALLREDUCE))
-        status = gw_fail(GW_ERR_STATE, "the plan codes no total, so it has no place for them");
+        (ledger->value.id == 0 || (ledger->total.id != 0 && named->spelled.kind != GW_ALLREDUCE)))
+        status = gw_fail(GW_ERR_STATE, "the plan has no place for the values");
     return status;
 }
 
@@ -136,12 +135,12 @@ static gw_status check_tensor(const gw_sync *sync, const residual_call *a, const
 
     const gw_ledger ledger = gw_tensor_ledger(sync, tensor);
     const gw_status status = check_values(a, &ledger, motion);
-    if (status != GW_OK || ledger.total.id != 0 || !sets_something(a, &ledger))
+    if (status != GW_OK || ledger.value.id != 0 || !sets_something(a, &ledger))
         return status;
     const gw_reduction op = sync->buckets.at[tensor->bucket].options.op;
     if (op == GW_REDUCE_MAX || op == GW_REDUCE_MIN)
         return gw_fail(GW_ERR_STATE, "op=%s has no residual", gw_options_choice("op", (int)op));
-    const size_t bytes = a->count * gw_dtype_size(tensor->type);
+    const size_t bytes = a->count * gw_dtype_size(ledger.type);
     *carry = malloc(bytes);
     if (*carry == NULL)
         return gw_fail_memory("a residual");
@@ -172,7 +171,7 @@ static gw_status access_tensor(gw_sync *sync, residual_call a)
         free(tensor->carry);
         tensor->carry = carry;
     } else if (status == GW_OK && tensor->carry != NULL) {
-        gw_values_add(tensor->type, tensor->count, a.values, tensor->carry, 1);
+        gw_values_add(ledger.type, tensor->count, a.values, tensor->carry, 1);
     }
     return status;
 }
@@ -198,12 +197,12 @@ static void rescale(const gw_sync *sync, const gw_tensor *tensor, double factor)
 
     gw_ledger_scale(&ledger, factor);
     if (tensor->carry != NULL)
-        gw_values_scale(tensor->type, tensor->count, tensor->carry, factor);
+        gw_values_scale(ledger.type, tensor->count, tensor->carry, factor);
     /* Also those that this rank has delivered: a checkpoint may need them for another. */
     for (uint64_t step = sync->step - GW_MIN(sync->step, sync->options.staleness);
          step < sync->step; step++)
         for (gw_stretch s = gw_tensor_walk(sync, tensor, step); gw_stretch_next(&s);)
-            gw_values_scale(tensor->type, s.count, s.data, factor);
+            gw_values_scale(s.type, s.count, s.data, factor);
 }
 
 gw_status gw_sync_loss_scale(gw_sync *sync, double scale)

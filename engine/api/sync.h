@@ -22,7 +22,8 @@ typedef struct gw_tensor {
     gw_dtype type;
     size_t bucket, first; /* its place */
 
-    /* The residual of a tensor without a codec, which joins the next step that stands. */
+    /* The residual of a tensor without feedback, in the working type. It joins the next step
+     * that stands. */
     void *carry;
     /* The last step, plus 1, in which the caller marked it, and in which it was taken unread. */
     atomic_uint_fast64_t marked, waived;
@@ -41,8 +42,8 @@ typedef struct gw_bucket {
 
     gw_plan *plan;
     gw_collective_buffers buffers;
+    gw_buffer results; /* `buffers.out`, but a copy in f32 for halves that may be stale */
     gw_kernel weigh;
-    uint64_t bytes_sent; /* in a step */
     atomic_size_t unmarked;
 } gw_bucket;
 
@@ -72,7 +73,8 @@ struct gw_sync {
     gw_map names;               /* from a hash to an index plus 1 */
     GW_ARRAY(size_t) addresses; /* the indices of the tensors that have values, by address */
     bool committed;
-    bool undoable; /* some bucket has state that a skipped step must put back */
+    bool undoable;  /* some bucket has state that a skipped step must put back */
+    gw_error error; /* a codec's, which ends the sync but not its team */
 
     size_t depth;
     gw_plan *roll_call;
@@ -110,11 +112,19 @@ static inline bool gw_sync_stands(const gw_sync *sync, uint64_t step)
     return its->weight > 0 && !(its->nonfinite && sync->options.nonfinite == GW_NONFINITE_SKIP);
 }
 
-/* The tensor's values in a step. Unless its bucket is staged, that is the tensor itself. */
+/* Where a staged tensor's values go in a step. */
+static inline gw_stretch gw_tensor_stage(const gw_sync *sync, const gw_tensor *tensor,
+                                         uint64_t step)
+{
+    const gw_bucket *bucket = &sync->buckets.at[tensor->bucket];
+    return gw_stretch_walk(bucket->plan, bucket->buffers.in, step, tensor->first, tensor->count);
+}
+
+/* Its result of a step. Unless its bucket is staged, that is the tensor itself. */
 static inline gw_stretch gw_tensor_walk(const gw_sync *sync, const gw_tensor *tensor, uint64_t step)
 {
     const gw_bucket *bucket = &sync->buckets.at[tensor->bucket];
-    return gw_stretch_walk(bucket->plan, bucket->buffers.out, step, tensor->first, tensor->count);
+    return gw_stretch_walk(bucket->plan, bucket->results, step, tensor->first, tensor->count);
 }
 
 static inline gw_ledger gw_tensor_ledger(const gw_sync *sync, const gw_tensor *tensor)
@@ -185,7 +195,7 @@ void gw_sync_open_marking(gw_sync *sync);
 
 /* sync_delivery.c */
 
-/* Collects the finished steps. Returns false at one that the team's failure cut short. */
+/* Collects the finished steps. Returns false at one that a failure cut short. */
 bool gw_sync_collect(gw_sync *sync);
 
 /* Leaves in the tensors the sum of the undelivered steps before `end`, which are collected. */

@@ -2,6 +2,7 @@
 #include "api/sync.h"
 #include "base/dtype.h"
 #include "base/hash.h"
+#include "codelets/codec.h"
 #include "runtime/session.h"
 
 #include <stdlib.h>
@@ -60,6 +61,7 @@ static gw_motion tensor_motion(const gw_sync *sync, size_t index)
     gw_text lines = {0};
     gw_text_add(&lines, "count=%zu\ntype=%s\n", tensor->count, gw_dtype_name(tensor->type));
     gw_options_describe(&sync->buckets.at[tensor->bucket].options, GW_SCOPE_TENSOR, &lines);
+    gw_codec_describe(&sync->buckets.at[tensor->bucket].options, &lines);
     gw_motion_add(&motion, lines.chars);
     return motion;
 }
@@ -106,15 +108,10 @@ static gw_status open_bucket(gw_sync *sync, gw_bucket *bucket)
     if (status != GW_OK)
         return status;
 
-    const gw_program *program = &bucket->plan->program;
     bucket->unmarked = bucket->ends.count;
-    bucket->bytes_sent = 0;
-    sync->undoable |= bucket->buffers.value_backup.id != 0;
-    for (size_t j = 0; j < program->jobs.count; j++) {
-        const gw_use *use = &program->uses.at[program->jobs.at[j].first];
-        if (program->jobs.at[j].kind == GW_JOB_SEND)
-            bucket->bytes_sent += use->count * gw_dtype_size(use->type);
-    }
+    /* Even a codec without residuals counts its steps, for its warm-up and its random numbers. */
+    sync->undoable |= sync->options.nonfinite == GW_NONFINITE_SKIP &&
+                      (bucket->buffers.coded || bucket->buffers.momentum.id != 0);
     return GW_OK;
 }
 

@@ -19,18 +19,34 @@ static gw_launch *launch_at(const gw_sync *sync, uint64_t place)
     return &sync->launches[place % (sync->depth * sync->buckets.count)];
 }
 
+/* Whether a step that does not stand changes what the next one starts from. */
+static bool runs_alone(const gw_sync *sync, uint64_t step)
+{
+    return sync->undoable || gw_sync_step_at(sync, step)->weight == 0;
+}
+
 static bool may_launch(const gw_sync *sync, uint64_t step)
 {
-    /* Residuals have one backup, so a step waits until the last is known to stand. */
-    return gw_sync_step_at(sync, step)->weighed && (!sync->undoable || sync->finished == step);
+    return gw_sync_step_at(sync, step)->weighed &&
+           (!runs_alone(sync, step) || sync->finished == step);
+}
+
+/* The codecs go on as if there had been no such step. None may be running. */
+static void discount_step(const gw_sync *sync)
+{
+    for (size_t i = 0; i < sync->buckets.count; i++)
+        sync->buckets.at[i].plan->program.undone++;
 }
 
 /* Steps may end out of order, but finish in it. */
 static void end_one(gw_sync *sync, uint64_t step)
 {
     gw_sync_step_at(sync, step)->running--;
-    while (sync->finished < sync->begun && gw_sync_step_at(sync, sync->finished)->running == 0)
+    while (sync->finished < sync->begun && gw_sync_step_at(sync, sync->finished)->running == 0) {
+        if (runs_alone(sync, sync->finished) && !gw_sync_stands(sync, sync->finished))
+            discount_step(sync);
         sync->finished++;
+    }
 }
 
 /* Called with the lock, which it gives up meanwhile. */
@@ -93,9 +109,9 @@ void gw_sync_fill(gw_sync *sync, gw_bucket *bucket, uint64_t step)
     launch_and_unlock(sync);
 }
 
-static void restore(const gw_bucket *bucket, gw_buffer residual, gw_buffer backup)
+static void restore(const gw_bucket *bucket, gw_buffer state, gw_buffer backup)
 {
-    gw_stretch to = gw_stretch_walk(bucket->plan, residual, 0, 0, bucket->count);
+    gw_stretch to = gw_stretch_walk(bucket->plan, state, 0, 0, bucket->count);
     gw_stretch from = gw_stretch_walk(bucket->plan, backup, 0, 0, bucket->count);
 
     while (gw_stretch_next(&to) && gw_stretch_next(&from))
@@ -107,6 +123,7 @@ static void undo_step(const gw_sync *sync)
     for (const gw_bucket *b = sync->buckets.at; b < sync->buckets.at + sync->buckets.count; b++) {
         restore(b, b->buffers.value_residual, b->buffers.value_backup);
         restore(b, b->buffers.total_residual, b->buffers.total_backup);
+        restore(b, b->buffers.momentum, b->buffers.momentum_backup);
     }
 }
 
@@ -115,8 +132,10 @@ void gw_sync_condemn(gw_sync *sync)
     const bool stood = gw_sync_stands(sync, sync->step);
 
     gw_sync_step_at(sync, sync->step)->nonfinite = true;
-    if (stood && !gw_sync_stands(sync, sync->step))
+    if (stood && sync->undoable) {
         undo_step(sync);
+        discount_step(sync);
+    }
 }
 
 void gw_sync_roll_call_ended(void *context, uint64_t step)

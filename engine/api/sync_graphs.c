@@ -1,8 +1,11 @@
 /* The graphs of a sync's buckets and of its roll call, with the kernels that they add. */
 #include "api/sync.h"
+#include "base/dtype.h"
 #include "codelets/values.h"
+#include "graphs/call.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 enum {
     /* Up to here every rank hears every other directly, so a timeout names the very one missing. */
@@ -40,15 +43,14 @@ static int weigh(gw_call *call, void *context)
 {
     const gw_bucket *bucket = context;
     const gw_sync_step *step = gw_sync_step_at(bucket->sync, gw_call_step(call));
-    const size_t count = gw_call_count(call, 0);
-    void *values = gw_call_data(call, 0);
+    const gw_view *v = &call->views[0];
 
     if (step->own_weight == 0)
-        gw_values_fill(bucket->type, count, values, neutral_of(bucket));
+        gw_values_fill(v->type, v->count, v->data, neutral_of(bucket));
     else if (!selects(bucket))
-        gw_values_scale(bucket->type, count, values, factor_of(bucket, step));
-    else if (!gw_values_finite(bucket->type, count, values))
-        gw_values_fill(bucket->type, count, values, NAN); /* a maximum would hide -infinity */
+        gw_values_scale(v->type, v->count, v->data, factor_of(bucket, step));
+    else if (!gw_values_finite(v->type, v->count, v->data))
+        gw_values_fill(v->type, v->count, v->data, NAN); /* a maximum would hide -infinity */
     return 0;
 }
 
@@ -56,22 +58,44 @@ static int weigh(gw_call *call, void *context)
 static int inspect(gw_call *call, void *context)
 {
     const gw_bucket *bucket = context;
-    const void *data = gw_call_data(call, 0);
+    const gw_view *v = &call->views[0];
     bool finite;
 
-    if (bucket->buffers.total_residual.id == 0) {
-        finite = gw_values_finite(bucket->type, gw_call_count(call, 0), data);
+    if (v->type != GW_BYTE) {
+        finite = gw_values_finite(v->type, v->count, v->data);
     } else {
         const gw_program_buffer *out =
             &bucket->plan->program.buffers.at[bucket->buffers.out.id - 1];
         const size_t *bounds = &out->starts[gw_call_argument(call)];
         const gw_codec codec = gw_codec_at(gw_codec_make(&bucket->options, bucket->type),
                                            bucket->ends.at, bucket->ends.count, bounds[0]);
-        finite = gw_codec_is_finite(&codec, bounds[1] - bounds[0], data);
+        finite = gw_codec_is_finite(&codec, bounds[1] - bounds[0], v->data);
     }
     if (!finite)
         gw_sync_step_at(bucket->sync, gw_call_step(call))->nonfinite = true;
     return 0;
+}
+
+/* A result that waits may be rescaled and added to others, which halves would not survive. */
+static gw_buffer widen_results(gw_graph *graph, gw_buffer out)
+{
+    const gw_buffer_info *halves = gw_graph_find_buffer(graph, out.id);
+    const int tiles = halves->tiles;
+    size_t *lengths = gw_zeroed((size_t)tiles, sizeof *lengths);
+    if (lengths == NULL) {
+        gw_graph_accept(graph, gw_fail_memory("a bucket's results"));
+        return out;
+    }
+
+    for (int tile = 0; tile < tiles; tile++)
+        lengths[tile] = halves->starts[tile + 1] - halves->starts[tile];
+    const gw_buffer wide =
+        gw_graph_buffer_tiled(graph, "results", GW_SCRATCH, GW_F32, lengths, tiles);
+    free(lengths);
+    for (int tile = 0; tile < tiles; tile++)
+        for (int rank = 0; rank < graph->ranks; rank++)
+            gw_graph_convert(graph, gw_tile(wide, rank, tile), gw_tile(out, rank, tile));
+    return wide;
 }
 
 gw_status gw_bucket_graph(gw_bucket *bucket, gw_graph **graph)
@@ -98,9 +122,15 @@ gw_status gw_bucket_graph(gw_bucket *bucket, gw_graph **graph)
                                      .bucket = &bucketing};
     status =
         gw_build_collective(*graph, team->topology, &allreduce, &bucket->options, &bucket->buffers);
+    if (status != GW_OK)
+        return status;
+
     /* These two cannot fail, so a step needs no verdict. */
     (*graph)->has_user_kernels = false;
-    return status;
+    bucket->results = bucket->buffers.out;
+    if (bucket->options.staleness > 0 && gw_dtype_working(bucket->type) != bucket->type)
+        bucket->results = widen_results(*graph, bucket->buffers.out);
+    return gw_graph_status(*graph);
 }
 
 /* Tile 0 holds a rank's weight, and tile 1 gets the total. */

@@ -31,7 +31,7 @@ static void take(gw_sync *sync, gw_tensor *tensor)
         return;
     gw_sync_begin(sync);
     if (bucket->staged && sync->next_weight > 0)
-        for (gw_stretch s = gw_tensor_walk(sync, tensor, step); gw_stretch_next(&s);)
+        for (gw_stretch s = gw_tensor_stage(sync, tensor, step); gw_stretch_next(&s);)
             memcpy(s.data, (const char *)tensor->data + s.offset, s.bytes);
     if (--bucket->unmarked == 0) {
         gw_sync_fill(sync, bucket, step);

@@ -15,6 +15,8 @@ gw_status gw_sync_check_committed(const gw_sync *sync)
         return gw_fail(GW_ERR_ARGUMENT, "sync is NULL");
     if (!sync->committed)
         return gw_fail(GW_ERR_STATE, "the sync has not been committed; call gw_sync_commit first");
+    if (sync->error.status != GW_OK)
+        return gw_fail(GW_ERR_STATE, "the sync can only be destroyed: %s", sync->error.text);
     return sync->team->failed ? gw_team_check(sync->team) : GW_OK;
 }
 
@@ -35,9 +37,9 @@ static bool is_reached(void *context)
     const goal *g = context;
     const bool whole = gw_sync_collect(g->sync);
 
-    if (g->sync->team->failed)
-        return !whole || g->sync->collected >= g->steps;
-    return g->sync->collected >= g->steps && (!g->ends_current || gw_sync_is_filled(g->sync));
+    /* A step that has failed is reported once it is due, so all ranks meet it in the same call. */
+    return (!whole || g->sync->collected >= g->steps) &&
+           (!g->ends_current || g->sync->team->failed || gw_sync_is_filled(g->sync));
 }
 
 static void describe_goal(void *context, gw_text *text)
@@ -57,9 +59,17 @@ static bool was_cut_short(const gw_sync *sync, const gw_tensor *tensor)
     return plan->error.status != GW_OK && plan->error_step <= sync->collected;
 }
 
-static gw_status report_failure(const gw_sync *sync)
+static const gw_error *codec_failure(const gw_sync *sync)
 {
-    const gw_error *failure = &sync->team->failure;
+    const gw_bucket *bucket = sync->buckets.at;
+
+    while (bucket->plan->error.status == GW_OK)
+        bucket++;
+    return &bucket->plan->error;
+}
+
+static gw_status report(const gw_sync *sync, const gw_error *failure)
+{
     gw_text names = {0};
     gw_text text = {0};
 
@@ -87,7 +97,11 @@ static gw_status reach(goal g)
     gw_wait(&waiting);
     g.sync->watch = (gw_watch){0};
     count_wait(g.sync, start);
-    return g.sync->team->failed ? report_failure(g.sync) : GW_OK;
+    if (g.sync->team->failed)
+        return report(g.sync, &g.sync->team->failure);
+    if (g.sync->collected < g.steps)
+        gw_error_keep(&g.sync->error, report(g.sync, codec_failure(g.sync)));
+    return gw_error_raise(&g.sync->error);
 }
 
 static goal end_of_step(gw_sync *sync)

@@ -10,6 +10,7 @@ gw_stretch gw_stretch_walk(const gw_plan *plan, gw_buffer buffer, uint64_t step,
 
     const gw_program_buffer *declared = &plan->program.buffers.at[buffer.id - 1];
     return (gw_stretch){.plan = plan,
+                        .type = declared->type,
                         .buffer = declared,
                         .scratch = plan->slots[step % plan->depth].scratch,
                         .first = first,
@@ -27,7 +28,7 @@ bool gw_stretch_next(gw_stretch *stretch)
         if (cell == GW_NO_CELL)
             continue;
 
-        const size_t size = gw_dtype_size(s->buffer->type);
+        const size_t size = gw_dtype_size(s->type);
         const size_t from = GW_MAX(bounds[0], s->first);
         char *tile = gw_binding_address(&s->plan->program, &s->plan->binding, cell, s->scratch,
                                         s->plan->state);

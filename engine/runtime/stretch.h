@@ -6,6 +6,7 @@
 
 typedef struct gw_stretch {
     void *data;
+    gw_dtype type;
     size_t count, bytes;
     size_t offset; /* in bytes, from the start of the walk */
 

@@ -1,9 +1,10 @@
 /*
  * What a lossy codec still owes: the part of all inputs so far that no output has carried yet.
  *
- * It lies spread over the ranks. These calls deal in its total, in the output's type and units,
- * which does not depend on the algorithm or the number of ranks. All are collective. `count` must
- * be the tensor's, and the values that are set must be finite and the same on all ranks.
+ * It lies spread over the ranks. These calls deal in its total, in the output's units, which does
+ * not depend on the algorithm or the number of ranks. `values` are doubles for a GW_F64 tensor, and
+ * floats for all others. All are collective. `count` must be the tensor's, and the values that are
+ * set must be finite and the same on all ranks.
  */
 #ifndef GRADWEAVE_RESIDUALS_H
 #define GRADWEAVE_RESIDUALS_H
@@ -18,7 +19,7 @@ extern "C" {
 
 GW_API gw_status gw_residual_get(gw_engine *engine, const char *name, void *values, size_t count);
 
-/** @retval GW_ERR_STATE  The values are not all zero, and the plan codes no total to hold them. */
+/** @retval GW_ERR_STATE  The values are not all zero, and the plan has no place for them. */
 GW_API gw_status gw_residual_set(gw_engine *engine, const char *name, const void *values,
                                  size_t count);
 GW_API gw_status gw_residual_reset(gw_engine *engine, const char *name);
@@ -27,7 +28,7 @@ GW_API gw_status gw_residual_reset(gw_engine *engine, const char *name);
 
 GW_API gw_status gw_sync_residual_get(gw_sync *sync, const char *name, void *values, size_t count);
 
-/** A tensor without a codec gets all of the values with the result of the next step. */
+/** A tensor without error feedback gets all of the values with the next step's result. */
 GW_API gw_status gw_sync_residual_set(gw_sync *sync, const char *name, const void *values,
                                       size_t count);
 GW_API gw_status gw_sync_residual_reset(gw_sync *sync, const char *name);

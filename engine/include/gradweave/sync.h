@@ -85,6 +85,7 @@ GW_API gw_status gw_sync_test(gw_sync *sync, int *done);
  * arrived; zeros if there is none. Every step is delivered once, in order.
  *
  * @retval GW_ERR_STATE    A tensor was not marked. The step stays open.
+ * @retval GW_ERR_KERNEL   A codec failed. The sync can only be destroyed.
  * @retval GW_ERR_TIMEOUT  MPI may still hold the tensors: keep them allocated.
  */
 GW_API gw_status gw_sync_wait(gw_sync *sync);
@@ -96,7 +97,7 @@ GW_API gw_status gw_sync_drain(gw_sync *sync);
  * Say by what the gradients are multiplied from now on; 1 at first.
  *
  * Between steps. A change is collective: it waits for the steps in flight, and rescales their
- * results and the residuals.
+ * results, the residuals and the momentum.
  */
 GW_API gw_status gw_sync_loss_scale(gw_sync *sync, double scale);
 
