@@ -36,7 +36,8 @@ typedef struct gw_bucket {
     gw_dtype type;
     uint64_t kind; /* a hash of those two; tensors share a bucket only with their kind */
     bool closed;   /* takes no more tensors */
-    bool staged;   /* works on a copy for each step in flight, not on its one tensor */
+    bool staged;   /* works on a copy for each step in flight, not on its tensors */
+    char *data;    /* of its first tensor that has values */
     GW_ARRAY(size_t) ends;
     size_t count;
 

@@ -87,6 +87,22 @@ static gw_status agree_on_tensors(const gw_sync *sync)
     return status;
 }
 
+/* Ranks share one graph, so all copy a bucket whose tensors lie apart on any of them. */
+static gw_status agree_on_staging(gw_sync *sync)
+{
+    const gw_motion motion = gw_motion_make("gw_sync_commit", NULL);
+    gw_status status = GW_OK;
+
+    for (size_t i = 0; status == GW_OK && i < sync->buckets.count; i++) {
+        gw_bucket *bucket = &sync->buckets.at[i];
+        uint64_t staged = bucket->staged;
+        if (bucket->ends.count > 1)
+            status = gw_vote(sync->team, GW_OK, &motion, sync->options.timeout, &staged);
+        bucket->staged |= status == GW_OK && staged;
+    }
+    return status;
+}
+
 static gw_status open_plan(gw_sync *sync, gw_status status, gw_graph *graph,
                            void (*on_end)(void *, uint64_t), gw_plan **plan)
 {
@@ -118,10 +134,10 @@ static gw_status open_bucket(gw_sync *sync, gw_bucket *bucket)
 /* Binding cannot fail: each tensor was checked as it was added. */
 static void bind_plans(gw_sync *sync)
 {
-    for (size_t i = 0; i < sync->tensors.count; i++) {
-        const gw_bucket *bucket = &sync->buckets.at[sync->tensors.at[i].bucket];
+    for (size_t i = 0; i < sync->buckets.count; i++) {
+        const gw_bucket *bucket = &sync->buckets.at[i];
         if (!bucket->staged)
-            gw_plan_bind(bucket->plan, bucket->buffers.out, sync->tensors.at[i].data);
+            gw_plan_bind(bucket->plan, bucket->buffers.out, bucket->data);
         gw_cells_rebind(bucket->plan);
     }
     gw_cells_rebind(sync->roll_call);
@@ -177,6 +193,8 @@ gw_status gw_sync_commit(gw_sync *sync)
     status = gw_vote(sync->team, status, &motion, sync->options.timeout, NULL);
     if (status == GW_OK)
         status = agree_on_tensors(sync);
+    if (status == GW_OK)
+        status = agree_on_staging(sync);
     if (status == GW_OK)
         status = open_plans(sync);
     sync->committed |= status == GW_OK;

@@ -144,8 +144,14 @@ static gw_status append(gw_sync *sync, const char *name, gw_tensor tensor,
     tensor.first = bucket->count;
     bucket->count += tensor.count;
     bucket->ends.at[bucket->ends.count++] = bucket->count;
-    bucket->staged = bucket->ends.count > 1 || options->staleness > 0;
+    bucket->staged |= options->staleness > 0;
     if (tensor.count > 0) {
+        /* Tensors that lie end to end are their own bucket's memory. */
+        if (tensor.first == 0)
+            bucket->data = tensor.data;
+        bucket->staged |= (uintptr_t)tensor.data - (uintptr_t)bucket->data !=
+                          tensor.first * gw_dtype_size(tensor.type);
+
         size_t *at = &sync->addresses.at[place];
         memmove(at + 1, at, (sync->addresses.count++ - place) * sizeof *at);
         *at = sync->tensors.count;

@@ -121,10 +121,55 @@ static void a_large_tensor_is_copied_only_if_it_is_stale(void **state)
     }
 }
 
+enum {
+    PIECES = 5,
+    PIECE = 3001
+};
+
+/* Leaves the results of two steps end to end in `values`, and returns the memory that it took. */
+static uint64_t exchange_pieces(gw_engine *engine, size_t gap, float values[PIECES * (PIECE + 1)])
+{
+    const uint64_t held = counter_of(engine, GW_COUNTER_PLAN_BYTES);
+    gw_sync *sync = NULL;
+
+    assert_ok(gw_sync_create(engine, "codec=4bit", &sync));
+    assert_ok(gw_sync_add(sync, "empty", NULL, 0, GW_F32, NULL, NULL));
+    for (int i = 0; i < PIECES; i++)
+        assert_ok(gw_sync_add(sync, tensor_name(i), values + i * (PIECE + gap), PIECE, GW_F32, NULL,
+                              NULL));
+    assert_ok(gw_sync_commit(sync));
+    const uint64_t taken = counter_of(engine, GW_COUNTER_PLAN_BYTES) - held;
+
+    for (int step = 0; step < 2; step++) {
+        for (int i = 0; i < PIECES * PIECE; i++)
+            values[i + i / PIECE * gap] = sinf((float)(i + step + 7 * world_rank));
+        for (int i = PIECES; i >= 0; i--)
+            assert_ok(gw_sync_ready(sync, i));
+        assert_ok(gw_sync_wait(sync));
+    }
+    assert_ok(gw_sync_destroy(sync));
+    for (int i = 0; i < PIECES * PIECE; i++)
+        values[i] = values[i + i / PIECE * gap];
+    return taken;
+}
+
+static void tensors_that_lie_end_to_end_on_all_ranks_are_not_copied(void **state)
+{
+    static float apart[PIECES * (PIECE + 1)], other[PIECES * (PIECE + 1)];
+    const size_t size = sizeof(float) * PIECES * PIECE;
+    const uint64_t copying = exchange_pieces(*state, 1, apart);
+
+    assert_true(exchange_pieces(*state, 0, other) + size / 2 < copying);
+    assert_memory_equal(other, apart, size);
+    assert_int_equal(exchange_pieces(*state, is_last_rank() ? 1 : 0, other), copying);
+    assert_memory_equal(other, apart, size);
+}
+
 int test_memory(void)
 {
     const struct CMUnitTest memory[] = {
         cmocka_unit_test(memory_is_known_before_the_commit_and_steps_add_none),
+        cmocka_unit_test(tensors_that_lie_end_to_end_on_all_ranks_are_not_copied),
         cmocka_unit_test(a_large_tensor_is_copied_only_if_it_is_stale),
     };
     return cmocka_run_group_tests(memory, open_engine, close_engine);
