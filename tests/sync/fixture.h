@@ -10,6 +10,29 @@ enum {
     MOST_TENSORS = 12
 };
 
+/* Options that leave state behind. */
+typedef struct coding {
+    const char *options;
+    bool conserves; /* it keeps what it loses */
+    double momentum;
+} coding;
+
+static const coding CODINGS[] = {
+    {"codec=1bit", true},
+    {"codec=1bit, threshold=mean, momentum=0.5", true, 0.5},
+    {"codec=2bit, warmup=3", true},
+    {"codec=4bit, self=on, audit=on", true},
+    {"codec=16bit", true},
+    {"codec=drive"},
+    {"codec=drive, warmup=3"},
+    {"codec=topk, ratio=0.1", true},
+    {"codec=topk, ratio=0.3, momentum=0.75, warmup=1", true, 0.75},
+    {"codec=randk, ratio=0.2", true},
+    {"codec=randk, ratio=0.2, feedback=off"},
+    {"codec=fp16"},
+    {"codec=bf16, feedback=on", true},
+};
+
 typedef struct model {
     gw_sync *sync;
     int count;
@@ -47,6 +70,7 @@ int test_staleness(void);
 int test_residuals(void);
 int test_refusals(void);
 int test_stalls(void);
+int test_codecs(void);
 int test_properties(void);
 int test_memory(void);
 

@@ -73,8 +73,12 @@ int posix_memalign(void **memory, size_t alignment, size_t bytes)
 
 static void memory_is_known_before_the_commit_and_steps_add_none(void **state)
 {
-    const char *const kinds[] = {NULL, "codec=1bit, nonfinite=skip",
-                                 "codec=4bit, staleness=2, lag=bounded"};
+    const char *const kinds[] = {NULL,
+                                 "codec=1bit, nonfinite=skip",
+                                 "codec=4bit, staleness=2, lag=bounded",
+                                 "codec=drive, warmup=6, audit=on",
+                                 "codec=topk, momentum=0.9, nonfinite=skip",
+                                 "codec=randk"};
 
     for (size_t k = 0; k < LENGTH(kinds); k++) {
         const uint64_t held = counter_of(*state, GW_COUNTER_PLAN_BYTES);

@@ -11,7 +11,7 @@
 #include <stdio.h>
 
 enum {
-    MODELS = 24,
+    MODELS = 32,
     STEPS = 10,
     MARKERS = 3
 };
@@ -22,8 +22,9 @@ typedef struct tensor_recipe {
     gw_dtype type;
     size_t count;
     const char *op;
-    char options[128];
+    char options[160];
     bool exact;
+    coding coding;
 } tensor_recipe;
 
 typedef struct recipe {
@@ -43,16 +44,16 @@ static tensor_recipe draw_kind(rng *r, bool may_select)
     static const char *const ops[] = {"sum", "mean", "sum", "mean", "max", "min"};
     static const char *const algos[] = {"auto", "striped", "ring",
                                         "tree", "halving", "hierarchical"};
-    static const char *const shapes[] = {"block=7, chunk=1KiB", "block=64, chunk=4KiB",
+    static const char *const shapes[] = {"block=32, chunk=1KiB", "block=128, chunk=4KiB",
                                          "block=1024"};
     static const gw_dtype types[] = {GW_F32, GW_F32, GW_F64};
     const size_t op = rng_below(r, may_select ? 6 : 4);
     tensor_recipe t = {.type = PICK(r, types), .op = ops[op]};
 
     t.exact = op >= 4 || rng_below(r, 3) == 0;
-    const char *codec = t.exact ? "codec=none" : PICK(r, LOSSY);
+    t.coding = t.exact ? (coding){"codec=none", true} : PICK(r, CODINGS);
     const char *algo = PICK(r, algos);
-    snprintf(t.options, sizeof t.options, "op=%s, %s, algo=%s, %s", t.op, codec, algo,
+    snprintf(t.options, sizeof t.options, "op=%s, %s, algo=%s, %s", t.op, t.coding.options, algo,
              PICK(r, shapes));
     return t;
 }
@@ -122,6 +123,11 @@ static void fill_inputs(const recipe *p, const model *m, int step, double scale)
 
 /* The plain run */
 
+static bool stands(const recipe *p, int step)
+{
+    return !p->spoilt[step] && total_weight(p, step) > 0;
+}
+
 static double serial_result(const recipe *p, int step, int index, size_t i)
 {
     const char *op = p->tensors[index].op;
@@ -129,8 +135,6 @@ static double serial_result(const recipe *p, int step, int index, size_t i)
     double most = -INFINITY;
     double least = INFINITY;
 
-    if (p->spoilt[step] || total_weight(p, step) == 0)
-        return 0;
     for (int rank = 0; rank < world_size; rank++) {
         const double value = input(p, step, rank, index, i);
         sum += weight(p, step, rank) * value;
@@ -148,10 +152,13 @@ static void assert_conserved(const recipe *p, int index)
     const tensor_recipe *t = &p->tensors[index];
     const double tolerance = t->type == GW_F64 ? 1e-11 : 1e-3;
 
-    for (size_t i = 0; i < t->count; i++) {
+    for (size_t i = 0; t->coding.conserves && i < t->count; i++) {
         double owed = 0;
+        double velocity = 0;
         for (int step = 0; step < STEPS; step++) {
-            owed += serial_result(p, step, index, i) - tensor_get(p->results[step][index], i);
+            if (stands(p, step))
+                owed += velocity = t->coding.momentum * velocity + serial_result(p, step, index, i);
+            owed -= tensor_get(p->results[step][index], i);
             if (t->exact && !(fabs(owed) < tolerance))
                 fail_msg("model %u, step %d: %s is off by %g", p->seed, step, t->options, owed);
         }

@@ -24,7 +24,12 @@ static void add_to(tensor sum, tensor t)
 
 static void a_residual_that_is_set_is_read_and_then_delivered(void **state)
 {
-    const char *const kinds[] = {"codec=none", "codec=8bit", "codec=8bit, op=mean, algo=ring"};
+    const char *const kinds[] = {"codec=none",
+                                 "codec=8bit",
+                                 "codec=8bit, op=mean, algo=ring",
+                                 "codec=drive",
+                                 "codec=topk, ratio=0.5, op=mean",
+                                 "codec=randk, ratio=1"};
 
     for (size_t k = 0; k < LENGTH(kinds); k++) {
         char options[100];
@@ -111,6 +116,26 @@ static void an_allreduce_shows_and_takes_its_residual(void **state)
     free(t.data);
 }
 
+static void a_sparsifier_takes_a_residual_without_coding_a_total(void **state)
+{
+    const tensor t = tensor_make(GW_F32, COUNT);
+
+    for (int by_host = 0; world_size > 1 && by_host <= 1; by_host++) {
+        gw_engine *engine = by_host ? world_engine("hosts=2") : *state;
+        const char *options =
+            by_host ? "codec=topk, ratio=1, algo=hierarchical" : "codec=randk, ratio=1";
+
+        assert_ok(reduce(engine, "w", t, t, options));
+        fill_pattern(t, 0, 0);
+        assert_ok(gw_residual_set(engine, "w", t.data, COUNT));
+        tensor_fill(t, 0);
+        assert_ok(reduce(engine, "w", t, t, options));
+        assert_near_pattern(t, 1, 1e-4);
+        assert_ok(by_host ? gw_engine_destroy(engine) : gw_forget(engine, "w"));
+    }
+    free(t.data);
+}
+
 static void a_reduce_scatter_shows_the_residual_of_the_whole_tensor(void **state)
 {
     const tensor t = tensor_make(GW_F32, COUNT);
@@ -186,6 +211,7 @@ int test_residuals(void)
         cmocka_unit_test(a_residual_that_is_set_is_read_and_then_delivered),
         cmocka_unit_test(a_residual_outlasts_skips_and_follows_the_loss_scale),
         cmocka_unit_test(an_allreduce_shows_and_takes_its_residual),
+        cmocka_unit_test(a_sparsifier_takes_a_residual_without_coding_a_total),
         cmocka_unit_test(a_reduce_scatter_shows_the_residual_of_the_whole_tensor),
         cmocka_unit_test(one_ranks_bad_call_on_a_tensor_fails_on_all),
         cmocka_unit_test(one_ranks_bad_call_on_a_name_fails_on_all),

@@ -176,12 +176,13 @@ static void a_step_without_weight_keeps_the_residuals(void **state)
 
 static void every_rank_hears_of_a_nonfinite_value(void **state)
 {
-    const char *const kinds[] = {"op=sum", "codec=1bit", "codec=32bit", "op=max", "op=min"};
+    const char *const kinds[] = {"op=sum",     "codec=1bit", "codec=32bit", "codec=drive",
+                                 "codec=fp16", "op=max",     "op=min"};
     const double bad[] = {NAN, INFINITY, -INFINITY};
 
     for (size_t k = 0; k < 2 * LENGTH(kinds); k++) {
         const bool skips = k < LENGTH(kinds);
-        model m = model_create(*state, skips ? "nonfinite=skip, block=16" : "block=16");
+        model m = model_create(*state, skips ? "nonfinite=skip, block=32" : "block=32");
         model_add(&m, GW_F64, 50, NULL);
         model_add(&m, GW_F32, 50, kinds[k % LENGTH(kinds)]);
         assert_ok(gw_sync_commit(m.sync));
@@ -214,9 +215,9 @@ static void scale_model(const model *m, double factor)
 
 static void a_skipped_step_and_a_halved_loss_scale_leave_no_trace(void **state)
 {
-    for (size_t i = 0; i < LENGTH(LOSSY); i++) {
+    for (size_t i = 0; i < LENGTH(CODINGS); i++) {
         char options[100];
-        snprintf(options, sizeof options, "%s, block=64, nonfinite=skip", LOSSY[i]);
+        snprintf(options, sizeof options, "%s, block=64, nonfinite=skip", CODINGS[i].options);
         model m = model_open(*state, options, 2, 300);
         model untroubled = model_open(*state, options, 2, 300);
         double scale = 1;
