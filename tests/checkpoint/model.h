@@ -35,7 +35,7 @@ gw_engine *engine_of(int ranks);
 
 /* A file in that folder. The result is valid until the next call. */
 const char *in_folder(const char *name);
-int files_in(const char *folder);
+int files_in(const char *path);
 
 /* On the first `ranks` ranks. The longest tensor has `longest` values. */
 model model_open(int ranks, const char *options, size_t longest);
