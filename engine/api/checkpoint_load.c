@@ -39,7 +39,7 @@ static gw_status prepare_tensor(loader *l, staged *t, gw_tensor *tensor)
 {
     bool any = false;
 
-    *t = (staged){tensor, gw_state_type(tensor), tensor->count, gw_state_bytes(tensor)};
+    *t = (staged){tensor, gw_dtype_working(tensor->type), tensor->count, gw_state_bytes(tensor)};
     for (gw_kind kind = 0; kind < GW_KINDS; kind++) {
         const gw_entry *entry = gw_catalog_find(&l->c.catalog, tensor->name, gw_kinds[kind].name);
         if (entry != NULL ? !gw_same_shape(entry->shape, gw_state_shape(&l->m, tensor, kind))
@@ -191,13 +191,26 @@ static void rescue_strays(loader *l, const staged *t)
                       is_mean(l, t) ? 1 / (double)l->ranks : 1);
 }
 
+/* Every rank has the whole of a total residual for which the plan has no place. */
+static void rehouse_total(const loader *l, const staged *t)
+{
+    const gw_collective_buffers *buffers = &l->sync->buckets.at[t->tensor->bucket].buffers;
+    const char *total = t->values[GW_KIND_TOTAL_RESIDUAL];
+
+    /* A sparsifier owes many steps' worth, which as a carry would come all at once. */
+    if (buffers->value_residual.id != 0)
+        gw_values_add(t->type, t->count, t->values[GW_KIND_VALUE_RESIDUAL], total,
+                      (is_mean(l, t) ? (double)l->ranks : 1) / buffers->contributors);
+    else
+        gw_values_add(t->type, t->count, t->values[GW_KIND_CARRY], total, 1);
+}
+
 static void place(loader *l, staged *t)
 {
     if (t->entries[GW_KIND_VALUE_RESIDUAL] != NULL)
         rescue_strays(l, t);
     if (t->spare != NULL && gw_state_buffer(l->sync, t->tensor, GW_KIND_TOTAL_RESIDUAL).id == 0)
-        gw_values_add(t->type, t->count, t->values[GW_KIND_CARRY],
-                      t->values[GW_KIND_TOTAL_RESIDUAL], 1);
+        rehouse_total(l, t);
     free(t->spare);
     t->spare = NULL;
 }
@@ -220,6 +233,7 @@ static gw_status stage(loader *l)
 
 /* Installing, which cannot fail */
 
+/* NULL stands for zeros. */
 static void overwrite(gw_stretch s, const char *values)
 {
     while (gw_stretch_next(&s))
@@ -258,6 +272,8 @@ static void install(const loader *l)
         gw_sync_step_at(sync, step)->weight = info->weight;
         gw_sync_step_at(sync, step)->nonfinite = info->nonfinite;
     }
+    for (size_t i = 0; i < sync->buckets.count; i++)
+        sync->buckets.at[i].plan->program.undone = l->m.undone;
     sync->loss_scale = l->m.loss_scale;
     gw_sync_resume_at(sync, l->m.step, GW_MAX(l->m.delivered[l->model], l->kept));
 }

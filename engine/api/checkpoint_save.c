@@ -18,6 +18,8 @@ static gw_status take_stock(gw_checkpoint *c, const gw_sync *sync, gw_manifest *
         return GW_ERR_MEMORY;
     }
 
+    if (sync->buckets.count > 0)
+        m->undone = sync->buckets.at[0].plan->program.undone;
     gw_status status = gw_checkpoint_vote(c, GW_OK, NULL);
     if (status == GW_OK)
         status = gw_allgather(sync->engine, &sync->delivered, m->delivered, sizeof *m->delivered,

@@ -13,23 +13,19 @@ static const uint64_t LAST_STEP = UINT64_C(1) << 62;
 const gw_kind_info gw_kinds[GW_KINDS] = {
     [GW_KIND_VALUE_RESIDUAL] = {"value_residual", GW_ROWS_BY_RANK, IN_PLAN(value_residual)},
     [GW_KIND_TOTAL_RESIDUAL] = {"total_residual", GW_ROWS_ONE, IN_PLAN(total_residual)},
+    [GW_KIND_MOMENTUM] = {"momentum", GW_ROWS_BY_RANK, IN_PLAN(momentum)},
     [GW_KIND_CARRY] = {"carry", GW_ROWS_ONE},
     [GW_KIND_RESULTS] = {"results", GW_ROWS_BY_STEP},
 };
 
-gw_dtype gw_state_type(const gw_tensor *tensor)
-{
-    return tensor->type == GW_F64 ? GW_F64 : GW_F32;
-}
-
 size_t gw_state_bytes(const gw_tensor *tensor)
 {
-    return tensor->count * gw_dtype_size(gw_state_type(tensor));
+    return tensor->count * gw_dtype_size(gw_dtype_working(tensor->type));
 }
 
 gw_shape gw_state_shape(const gw_manifest *manifest, const gw_tensor *tensor, gw_kind kind)
 {
-    const gw_element element = (gw_element)gw_state_type(tensor);
+    const gw_element element = (gw_element)gw_dtype_working(tensor->type);
 
     if (gw_kinds[kind].rows == GW_ROWS_BY_RANK)
         return gw_matrix(element, manifest->ranks, tensor->count);

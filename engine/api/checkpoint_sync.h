@@ -18,6 +18,7 @@ typedef struct gw_manifest {
 typedef enum gw_kind {
     GW_KIND_VALUE_RESIDUAL,
     GW_KIND_TOTAL_RESIDUAL,
+    GW_KIND_MOMENTUM,
     GW_KIND_CARRY,
     GW_KIND_RESULTS,
     GW_KINDS
@@ -38,8 +39,7 @@ typedef struct gw_kind_info {
 
 extern const gw_kind_info gw_kinds[GW_KINDS];
 
-/* The type of all of a tensor's state. */
-gw_dtype gw_state_type(const gw_tensor *tensor);
+/* All of a tensor's state is stored in its working type. */
 size_t gw_state_bytes(const gw_tensor *tensor);
 gw_shape gw_state_shape(const gw_manifest *manifest, const gw_tensor *tensor, gw_kind kind);
 

@@ -1,4 +1,5 @@
 /* What a load gives back: the same bits on the same ranks, and all that is owed on any others. */
+#include "codelets/values.h"
 #include "tests/checkpoint/model.h"
 
 #include <stdio.h>
@@ -60,6 +61,9 @@ static void five_and_five_steps_have_the_bits_of_ten(void **state)
         {3, "codec=4bit, block=8, algo=ring, chunk=128B, staleness=2"},
         {3, "codec=none, op=mean, staleness=7"},
         {4, "codec=1bit, block=32, algo=hierarchical, staleness=1"},
+        {3, "codec=topk, ratio=0.1, momentum=0.9, warmup=7, staleness=1"},
+        {2, "codec=randk, ratio=0.1, op=mean"},
+        {2, "codec=drive, seed=3, momentum=0.5"},
     };
 
     (void)state;
@@ -120,7 +124,7 @@ static void a_thousand_tensors_resume_in_another_order(void **state)
 
 static void a_skipped_step_weights_and_the_loss_scale_are_kept(void **state)
 {
-    const char *options = "codec=4bit, block=16, staleness=3, nonfinite=skip";
+    const char *options = "codec=randk, ratio=0.2, momentum=0.5, staleness=3, nonfinite=skip";
     model saved = model_open(2, options, SMALL);
     model loaded = model_open(2, options, SMALL);
 
@@ -182,6 +186,9 @@ static void other_ranks_and_options_deliver_all_that_was_owed(void **state)
         {4, "codec=4bit, block=16, algo=halving, staleness=2, lag=bounded"},
         {2, "codec=none, staleness=5"},
         {3, "codec=8bit, algo=striped"},
+        {4, "codec=topk, ratio=0.3, algo=hierarchical"},
+        {3, "codec=randk, ratio=0.3, staleness=1"},
+        {2, "codec=4bit, block=16"},
     };
     static const char *const ops[] = {"op=sum", "op=mean"};
     char options[200];
@@ -206,6 +213,66 @@ static void other_ranks_and_options_deliver_all_that_was_owed(void **state)
             before = m;
         }
         model_close(&before);
+    }
+}
+
+static void momentum_carries_on_at_another_rank_count(void **state)
+{
+    model saved = model_open(3, "momentum=0.5, op=mean", SMALL);
+    model loaded = model_open(2, "momentum=0.5, op=mean", SMALL);
+
+    (void)state;
+    model_step(&saved, 1);
+    save(&saved, "a");
+    load(&loaded, "a");
+    model_step(&saved, 0);
+    model_step(&loaded, 0);
+    const float *expected = saved.tensors[0].data;
+    const float *got = loaded.tensors[0].data;
+    for (size_t i = 0; loaded.sync != NULL && i < SMALL; i++)
+        assert_float_equal(got[i], expected[i], 1e-6);
+    assert_true(loaded.sync == NULL || !gw_values_zero(GW_F32, SMALL, got));
+    model_close(&saved);
+    model_close(&loaded);
+}
+
+static void step_halves(gw_sync *sync, gw_dtype type, uint16_t *data, size_t count, uint32_t step)
+{
+    rng r = rng_seeded(2 * step + (uint32_t)world_rank);
+
+    for (size_t i = 0; i < count; i++)
+        gw_values_fill(type, 1, &data[i], rng_normal(&r));
+    assert_ok(gw_sync_ready(sync, 0));
+    assert_ok(gw_sync_wait(sync));
+}
+
+static void halves_resume(void **state)
+{
+    static const char *const options[] = {"staleness=2", "codec=2bit, staleness=2, chunk=6KiB"};
+    static uint16_t data[2][5001];
+
+    (void)state;
+    for (size_t i = 0; world_rank < 2 && i < 2 * LENGTH(options); i++) {
+        const gw_dtype type = i % 2 == 0 ? GW_F16 : GW_BF16;
+        gw_sync *syncs[2];
+        for (int s = 0; s < 2; s++) {
+            assert_ok(gw_sync_create(engine_of(2), options[i / 2], &syncs[s]));
+            assert_ok(gw_sync_add(syncs[s], "w", data[s], LENGTH(data[s]), type, NULL, NULL));
+            assert_ok(gw_sync_commit(syncs[s]));
+        }
+        for (uint32_t step = 0; step < 3; step++)
+            step_halves(syncs[0], type, data[0], LENGTH(data[0]), step);
+        assert_ok(gw_sync_save(syncs[0], in_folder("a")));
+        assert_ok(gw_sync_load(syncs[1], in_folder("a")));
+        for (uint32_t step = 3; step < 6; step++) {
+            for (int s = 0; s < 2; s++)
+                step_halves(syncs[s], type, data[s], LENGTH(data[s]), step);
+            assert_memory_equal(data[0], data[1], sizeof data[0]);
+        }
+        for (int s = 0; s < 2; s++) {
+            assert_ok(gw_sync_drain(syncs[s]));
+            assert_ok(gw_sync_destroy(syncs[s]));
+        }
     }
 }
 
@@ -298,6 +365,8 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_skipped_step_weights_and_the_loss_scale_are_kept),
         cmocka_unit_test(other_ranks_and_options_deliver_all_that_was_owed),
         cmocka_unit_test(steps_that_do_not_stand_add_nothing_under_other_options),
+        cmocka_unit_test(momentum_carries_on_at_another_rank_count),
+        cmocka_unit_test(halves_resume),
         cmocka_unit_test(each_rank_keeps_its_own_deliveries),
         cmocka_unit_test(a_file_of_version_1_loads),
     };
