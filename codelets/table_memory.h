@@ -1,0 +1,51 @@
+/* A table's memory, which is read at random and so lies on huge pages. */
+#ifndef GW_CODELETS_TABLE_MEMORY_H
+#define GW_CODELETS_TABLE_MEMORY_H
+
+#include "base/array.h"
+
+enum {
+    GW_CACHE_LINE = 64,
+    GW_HUGE_PAGE = 2 << 20,
+    /* How many rows a loop fetches ahead of the one that it works on. */
+    GW_AHEAD = 16
+};
+
+/* Blocks of one size, which never move. Set `page_bytes` and zero the rest. */
+typedef struct gw_pages {
+    size_t page_bytes;
+    GW_ARRAY(char *) list;
+} gw_pages;
+
+/* New pages are undefined. False, with the pages as they were, if memory runs out. */
+bool gw_pages_resize(gw_pages *pages, size_t count);
+
+/* Of `count` pages, with their entries in a list that doubles. */
+static inline size_t gw_pages_bytes(const gw_pages *pages, size_t count)
+{
+    return count * (pages->page_bytes + 2 * sizeof(char *));
+}
+
+/* Working space that follows the size of the batches. Zeroed, it is empty. */
+typedef struct gw_room {
+    char *data;
+    size_t bytes, used;
+} gw_room;
+
+/* Empties the room, and makes it hold `arrays` arrays of `bytes` in all. */
+bool gw_room_reset(gw_room *room, size_t arrays, size_t bytes);
+void *gw_room_take(gw_room *room, size_t bytes);
+void gw_room_free(gw_room *room);
+
+/* Only the start of a long row: the processor follows a stream by itself. */
+static inline void gw_prefetch_row(const float *row, size_t dim)
+{
+    const size_t bytes = GW_MIN(dim * sizeof *row, (size_t)4 * GW_CACHE_LINE);
+
+    for (size_t at = 0; at < bytes; at += GW_CACHE_LINE)
+        __builtin_prefetch((const char *)row + at);
+    if (bytes > 0)
+        __builtin_prefetch((const char *)row + bytes - 1);
+}
+
+#endif

@@ -1,0 +1,89 @@
+/*
+ * One rank's part of a table.
+ *
+ * A change has two phases. Preparing it does all that can fail, on copies: it sums, runs the
+ * optimizer, checks the results and reserves the memory. Committing only stores them, once every
+ * rank is known to be prepared. One change is under way at a time, and lookups may run beside it.
+ */
+#ifndef GW_CODELETS_TABLE_SHARD_H
+#define GW_CODELETS_TABLE_SHARD_H
+
+#include "codelets/table_batch.h"
+#include "codelets/table_optimizers.h"
+#include "codelets/table_store.h"
+
+#include <pthread.h>
+
+typedef enum gw_change_kind {
+    GW_CHANGE_PUSH,
+    GW_CHANGE_INSERT,        /* a value is a row, with or without its state */
+    GW_CHANGE_INSERT_COUNTS, /* of candidates */
+    GW_CHANGE_ERASE
+} gw_change_kind;
+
+/* Some keys and their places in a store. */
+typedef struct gw_claims {
+    size_t count, missing;
+    uint64_t *keys;
+    uint32_t *slots;
+} gw_claims;
+
+typedef struct gw_change {
+    gw_change_kind kind;
+    size_t width; /* floats for each key */
+
+    /* What the ranks sent, in rank order. Preparing turns the values into the new rows. */
+    size_t count;
+    uint64_t *keys;
+    float *values;
+
+    gw_batch merged;
+    gw_claims stored;  /* the keys that get those rows */
+    gw_claims counted; /* those that stay candidates */
+    float *state;      /* of the stored, after a push */
+    float *sums;       /* of one block of gradients */
+    gw_room room;
+} gw_change;
+
+typedef struct gw_shard {
+    const gw_options *options;
+    gw_optimizer optimizer;
+    size_t limit;
+
+    pthread_mutex_t lock; /* held to change these, or to read them beside a change */
+    gw_store rows;
+    gw_store candidates; /* a key's one float of state counts the pushes that named it */
+    uint64_t pushes;
+    size_t peak_bytes;
+
+    gw_change change;
+} gw_shard;
+
+/* `options` must outlive the shard, which holds no memory at first. */
+void gw_shard_init(gw_shard *shard, size_t dim, const gw_options *options, gw_optimizer optimizer);
+void gw_shard_free(gw_shard *shard);
+
+/* It must have no rows. */
+void gw_shard_set_optimizer(gw_shard *shard, gw_optimizer optimizer);
+
+size_t gw_shard_bytes(const gw_shard *shard);
+
+void gw_shard_look_up(gw_shard *shard, const uint64_t *keys, size_t count, float *rows);
+
+/* Makes room for the change's `keys` and `values`, which the caller then fills. */
+gw_status gw_shard_begin(gw_shard *shard, gw_change_kind kind, size_t width, size_t count);
+
+/* Rank r sent the keys from senders[r] up to senders[r + 1]; an error may name it. */
+gw_status gw_shard_prepare(gw_shard *shard, const size_t *senders, size_t ranks, double lr);
+
+/* Commits the change, or drops it, however far it has come. */
+void gw_shard_end(gw_shard *shard, bool commit);
+
+/* For the two phases. */
+
+void gw_shard_initial_row(const gw_shard *shard, uint64_t key, float *row);
+
+/* Takes or frees memory, so that the stores can hold this many more keys within the limit. */
+gw_status gw_shard_fit(gw_shard *shard, size_t more_rows, size_t more_candidates);
+
+#endif

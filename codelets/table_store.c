@@ -1,0 +1,290 @@
+#include "codelets/table_store.h"
+
+#include "codelets/table_key.h"
+
+#include <string.h>
+
+enum {
+    ENTRIES = 12,
+    /* Beside records this large, an index that has just doubled is under a third of them. */
+    LARGE_RECORD_BYTES = 40
+};
+
+static const double MOST_KEYS_A_BUCKET = ENTRIES * 0.875;
+
+/* One cache line. A key goes to the first bucket from its home on that has room. */
+typedef struct bucket {
+    uint8_t tags[ENTRIES]; /* 0 where there is room */
+    uint32_t passed;       /* keys that found it full; a search ends where there are none */
+    uint32_t slots[ENTRIES];
+} bucket;
+
+_Static_assert(sizeof(bucket) == GW_CACHE_LINE, "a bucket is a cache line");
+
+typedef struct entry {
+    bucket *bucket; /* NULL for none */
+    int place;
+} entry;
+
+/* The index */
+
+static bucket *bucket_at(const gw_store *store, size_t number)
+{
+    const size_t page = number >> store->page_shift;
+    return (bucket *)store->index.list.at[page] + (number - (page << store->page_shift));
+}
+
+static size_t home_of(const gw_store *store, uint64_t hash)
+{
+    return (uint32_t)hash * store->buckets >> 32;
+}
+
+static size_t next_of(const gw_store *store, size_t number)
+{
+    return number + 1 < store->buckets ? number + 1 : 0;
+}
+
+static uint8_t tag_of(uint64_t hash)
+{
+    const uint8_t tag = (uint8_t)(hash >> 32);
+    return tag != 0 ? tag : 1;
+}
+
+/* A bit for each of the eight bytes that is zero. */
+static unsigned zero_bytes(uint64_t word)
+{
+    const uint64_t low = 0x7f7f7f7f7f7f7f7fU;
+    return (unsigned)(~(((word & low) + low) | word | low) * 0x0002040810204081U >> 56);
+}
+
+/* A bit for each entry that has `tag`. */
+static unsigned match(const bucket *b, uint8_t tag)
+{
+    const uint64_t pattern = tag * 0x0101010101010101U;
+    uint64_t words[2];
+
+    memcpy(words, b, sizeof words);
+    return (zero_bytes(words[0] ^ pattern) | zero_bytes(words[1] ^ pattern) << 8) &
+           ((1U << ENTRIES) - 1);
+}
+
+static void prefetch_home(const gw_store *store, uint64_t key)
+{
+    __builtin_prefetch(bucket_at(store, home_of(store, gw_key_hash(key))));
+}
+
+static entry search(const gw_store *store, uint64_t key)
+{
+    const uint64_t hash = gw_key_hash(key);
+    size_t number = home_of(store, hash);
+
+    for (size_t tried = 0; tried < store->buckets; tried++, number = next_of(store, number)) {
+        bucket *b = bucket_at(store, number);
+        for (unsigned hits = match(b, tag_of(hash)); hits != 0; hits &= hits - 1)
+            if (*gw_store_at(store, b->slots[__builtin_ctz(hits)]).keys == key)
+                return (entry){b, __builtin_ctz(hits)};
+        if (b->passed == 0)
+            break;
+    }
+    return (entry){0};
+}
+
+static void enter(const gw_store *store, uint64_t key, uint32_t slot)
+{
+    const uint64_t hash = gw_key_hash(key);
+
+    for (size_t number = home_of(store, hash);; number = next_of(store, number)) {
+        bucket *b = bucket_at(store, number);
+        const unsigned vacant = match(b, 0);
+        if (vacant != 0) {
+            b->tags[__builtin_ctz(vacant)] = tag_of(hash);
+            b->slots[__builtin_ctz(vacant)] = slot;
+            return;
+        }
+        b->passed++;
+    }
+}
+
+static bool resize_index(gw_store *store, size_t pages)
+{
+    if (!gw_pages_resize(&store->index, pages))
+        return false;
+    store->buckets = pages << store->page_shift;
+    for (size_t i = 0; i < pages; i++)
+        memset(store->index.list.at[i], 0, store->index.page_bytes);
+
+    for (uint32_t slot = 0; slot < store->count;) {
+        const gw_records run = gw_store_at(store, slot);
+        for (size_t i = 0; i < run.count; i++) {
+            if (i + GW_AHEAD < run.count)
+                prefetch_home(store, run.keys[i + GW_AHEAD]);
+            enter(store, run.keys[i], slot++);
+        }
+    }
+    return true;
+}
+
+/* Memory */
+
+static size_t record_bytes(const gw_store *store)
+{
+    return sizeof(uint64_t) + (store->dim + store->state_dim) * sizeof(float);
+}
+
+gw_store gw_store_make(size_t dim, size_t state_dim, size_t page_bytes)
+{
+    gw_store store = {.dim = dim,
+                      .state_dim = state_dim,
+                      .records = {page_bytes},
+                      .index = {page_bytes},
+                      .page_shift = __builtin_ctzll(page_bytes / sizeof(bucket))};
+
+    store.per_page = (uint32_t)GW_MAX(page_bytes / record_bytes(&store), 1);
+    /* Few records would leave much of a page empty. */
+    if (store.per_page < 32)
+        store.records.page_bytes = gw_round_up(store.per_page * record_bytes(&store), 8);
+    return store;
+}
+
+void gw_store_clear(gw_store *store)
+{
+    store->count = 0;
+    gw_store_trim(store, 0, 0);
+}
+
+static size_t index_pages(const gw_store *store, double keys)
+{
+    const size_t buckets = keys > 0 ? (size_t)(keys / MOST_KEYS_A_BUCKET) + 1 : 0;
+    return gw_divide_up(buckets, (size_t)1 << store->page_shift);
+}
+
+/* With room to grow, but so little of what is spare that it is seldom asked back. */
+static size_t roomy_index_pages(const gw_store *store, size_t count, size_t spare)
+{
+    const double growth = record_bytes(store) >= LARGE_RECORD_BYTES ? 2 : 1.2;
+    return GW_MIN(index_pages(store, (double)count * growth),
+                  index_pages(store, (double)count) + spare / 2 / gw_pages_bytes(&store->index, 1));
+}
+
+size_t gw_store_bytes(const gw_store *store)
+{
+    return gw_pages_bytes(&store->records, store->records.list.count) +
+           gw_pages_bytes(&store->index, store->index.list.count);
+}
+
+size_t gw_store_least_bytes(const gw_store *store, size_t count)
+{
+    return gw_pages_bytes(&store->records, gw_divide_up(count, store->per_page)) +
+           gw_pages_bytes(&store->index, index_pages(store, (double)count));
+}
+
+void gw_store_trim(gw_store *store, size_t count, size_t spare)
+{
+    const size_t records = gw_divide_up(count, store->per_page);
+    const size_t allowed =
+        index_pages(store, (double)count) + spare / gw_pages_bytes(&store->index, 1);
+
+    if (store->records.list.count > records)
+        gw_pages_resize(&store->records, records);
+    if (store->index.list.count > GW_MIN(allowed, 2 * roomy_index_pages(store, count, SIZE_MAX)))
+        resize_index(store, roomy_index_pages(store, count, spare));
+}
+
+bool gw_store_reserve(gw_store *store, size_t count, size_t spare)
+{
+    const size_t records = gw_divide_up(count, store->per_page);
+
+    return (store->records.list.count >= records || gw_pages_resize(&store->records, records)) &&
+           (store->index.list.count >= index_pages(store, (double)count) ||
+            resize_index(store, roomy_index_pages(store, count, spare)));
+}
+
+/* Batches. Each loop has the cache misses of many keys in flight. */
+
+/* The first slot in the key's home whose tag fits, which is nearly always the right one. */
+static uint32_t guess(const gw_store *store, uint64_t key)
+{
+    const uint64_t hash = gw_key_hash(key);
+    const size_t home = home_of(store, hash);
+    const bucket *b = bucket_at(store, home);
+    const unsigned hits = match(b, tag_of(hash));
+
+    if (hits == 0) {
+        if (b->passed != 0)
+            __builtin_prefetch(bucket_at(store, next_of(store, home)));
+        return GW_NO_SLOT;
+    }
+    __builtin_prefetch(gw_store_at(store, b->slots[__builtin_ctz(hits)]).keys);
+    return b->slots[__builtin_ctz(hits)];
+}
+
+static uint32_t confirm(const gw_store *store, uint64_t key, uint32_t guessed)
+{
+    if (guessed != GW_NO_SLOT && *gw_store_at(store, guessed).keys == key)
+        return guessed;
+    const entry found = search(store, key);
+    return found.bucket != NULL ? found.bucket->slots[found.place] : GW_NO_SLOT;
+}
+
+void gw_store_find(const gw_store *store, const uint64_t *keys, size_t count, uint32_t *slots)
+{
+    if (store->count == 0) {
+        memset(slots, 0xff, count * sizeof *slots);
+        return;
+    }
+    /* The later two wrap around at first, and so are not yet below the count. */
+    for (size_t i = 0; i < count + (size_t)2 * GW_AHEAD; i++) {
+        const size_t second = i - GW_AHEAD;
+        const size_t third = second - GW_AHEAD;
+        if (i < count)
+            prefetch_home(store, keys[i]);
+        if (second < count)
+            slots[second] = guess(store, keys[second]);
+        if (third < count)
+            slots[third] = confirm(store, keys[third], slots[third]);
+    }
+}
+
+void gw_store_add(gw_store *store, const uint64_t *keys, size_t count, uint32_t *slots)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (i + GW_AHEAD < count && slots[i + GW_AHEAD] == GW_NO_SLOT)
+            prefetch_home(store, keys[i + GW_AHEAD]);
+        if (slots[i] != GW_NO_SLOT)
+            continue;
+        slots[i] = (uint32_t)store->count++;
+        *gw_store_at(store, slots[i]).keys = keys[i];
+        enter(store, keys[i], slots[i]);
+    }
+}
+
+static void remove_entry(gw_store *store, uint64_t key, entry gone)
+{
+    const uint32_t gap = gone.bucket->slots[gone.place];
+    const gw_records to = gw_store_at(store, gap);
+    const gw_records last = gw_store_at(store, (uint32_t)store->count - 1);
+    const entry moved = search(store, *last.keys);
+
+    if (moved.bucket != NULL)
+        moved.bucket->slots[moved.place] = gap;
+    *to.keys = *last.keys;
+    memmove(to.rows, last.rows, store->dim * sizeof(float));
+    memmove(to.state, last.state, store->state_dim * sizeof(float));
+    store->count--;
+
+    gone.bucket->tags[gone.place] = 0;
+    for (size_t number = home_of(store, gw_key_hash(key)); bucket_at(store, number) != gone.bucket;
+         number = next_of(store, number))
+        bucket_at(store, number)->passed--;
+}
+
+void gw_store_remove(gw_store *store, const uint64_t *keys, size_t count)
+{
+    for (size_t i = 0; i < count && store->count > 0; i++) {
+        if (i + GW_AHEAD < count)
+            prefetch_home(store, keys[i + GW_AHEAD]);
+        const entry found = search(store, keys[i]);
+        if (found.bucket != NULL)
+            remove_entry(store, keys[i], found);
+    }
+}

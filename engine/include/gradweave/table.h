@@ -1,0 +1,156 @@
+/*
+ * Rows of floats under 64-bit keys, sharded over the ranks. Every key is valid, and one that has no
+ * row reads as its initial row.
+ *
+ * All ranks make a table's collective calls in the same order, one call at a time, each with a
+ * batch of its own: any keys, repeated or not, or none. Such a call succeeds on all ranks, or fails
+ * on all and changes nothing. Only create, save, load and destroy have to be ordered with the
+ * engine's other collective calls.
+ */
+#ifndef GRADWEAVE_TABLE_H
+#define GRADWEAVE_TABLE_H
+
+#include <gradweave/collectives.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct gw_table gw_table;
+
+/**
+ * Make an empty table whose rows have @p dim floats.
+ *
+ * Collective. The ranks must agree on @p name, @p dim and @p options.
+ *
+ * @param options     Such as "optimizer=adagrad, lr=0.1, memory=8GiB", or NULL.
+ * @param[out] table  NULL on failure.
+ */
+GW_API gw_status gw_table_create(gw_engine *engine, const char *name, size_t dim,
+                                 const char *options, gw_table **table);
+
+/**
+ * Finish the requests in flight and free @p table, before its engine. NULL is ignored.
+ *
+ * Collective. Frees whatever it returns.
+ *
+ * @retval GW_ERR_STATE  Some requests had not been completed. Each keeps its result.
+ */
+GW_API gw_status gw_table_destroy(gw_table *table);
+
+/* Training */
+
+/** Put the row of keys[i] at rows + i * dim. Collective; allocates no row. */
+GW_API gw_status gw_table_pull(gw_table *table, const uint64_t *keys, size_t count, float *rows);
+
+/**
+ * Sum each key's gradients over all ranks, and give its row one step of the optimizer. Collective.
+ *
+ * @retval GW_ERR_ARGUMENT  A gradient, its sum, its coding or the new row is not finite.
+ * @retval GW_ERR_MEMORY    The new rows would take a shard past `memory`.
+ */
+GW_API gw_status gw_table_push(gw_table *table, const uint64_t *keys, size_t count,
+                               const float *grads);
+
+/**
+ * Start a pull, and return at once. The arrays are the library's until @p request has completed.
+ *
+ * It sees every push that was started before it, except perhaps the last `staleness` of them, and
+ * none that is started after it. Any rank's mistake is reported when the request completes.
+ */
+GW_API gw_status gw_table_ipull(gw_table *table, const uint64_t *keys, size_t count, float *rows,
+                                gw_request **request);
+
+/** Start a push, likewise. Pushes take effect in the order in which they were started. */
+GW_API gw_status gw_table_ipush(gw_table *table, const uint64_t *keys, size_t count,
+                                const float *grads, gw_request **request);
+
+/** Set `lr` for the pushes that are started from now on. Local, but the ranks must agree. */
+GW_API gw_status gw_table_learning_rate(gw_table *table, double lr);
+
+/** Some distinct keys of one push. Later releases may add members. */
+typedef struct gw_table_update {
+    size_t count, dim;
+    const uint64_t *keys;
+    const float *grads; /**< count * dim, summed over all ranks. */
+    float *rows;        /**< count * dim, to be updated. */
+    float *state;       /**< count * state_dim, to be updated; zeros for a new row. */
+    size_t state_dim;
+    uint64_t step; /**< How many pushes have taken effect before this one. */
+    double lr;
+} gw_table_update;
+
+/**
+ * Works on copies, which replace the rows only if the whole push succeeds. It runs on any thread,
+ * and must not block or call the library. A result other than 0 refuses the push.
+ */
+typedef int (*gw_optimizer_fn)(const gw_table_update *update, void *context);
+
+/**
+ * Replace the optimizer with @p function, which keeps @p state_dim floats beside each row.
+ *
+ * Collective, while the table is empty. @p context must outlive the table.
+ */
+GW_API gw_status gw_table_optimizer(gw_table *table, gw_optimizer_fn function, size_t state_dim,
+                                    void *context);
+
+/* Contents */
+
+/**
+ * Store @p rows under @p keys, with fresh optimizer state. Load a large table in several calls.
+ *
+ * Collective, and refused as a push is. Of a repeated key, the highest rank's last row counts.
+ */
+GW_API gw_status gw_table_insert(gw_table *table, const uint64_t *keys, size_t count,
+                                 const float *rows);
+
+/** Forget @p keys, and free their memory. Collective. A key that has no row is not an error. */
+GW_API gw_status gw_table_erase(gw_table *table, const uint64_t *keys, size_t count);
+
+/** The number of rows over all ranks. Collective. */
+GW_API gw_status gw_table_size(gw_table *table, uint64_t *rows);
+
+/**
+ * Copy up to @p most rows of this rank's shard, skipping the @p first of them.
+ *
+ * Local; waits for the requests in flight. The order holds until the table next changes.
+ *
+ * @param keys,rows   Either may be NULL.
+ * @param[out] count  How many were copied; 0 past the end.
+ */
+GW_API gw_status gw_table_export(gw_table *table, uint64_t first, size_t most, uint64_t *keys,
+                                 float *rows, size_t *count);
+
+typedef enum gw_table_stat {
+    GW_TABLE_ROWS = 0,
+    GW_TABLE_CANDIDATES = 1, /**< Keys that have been pushed, but fewer than `admit` times. */
+    GW_TABLE_BYTES = 2,      /**< All that the shard holds, which is what `memory` limits. */
+    GW_TABLE_PEAK_BYTES = 3,
+    GW_TABLE_PUSHES = 4 /**< That have taken effect; a load sets it. */
+} gw_table_stat;
+
+/** Read a counter of this rank's shard. Local. */
+GW_API gw_status gw_table_counter(gw_table *table, gw_table_stat counter, uint64_t *value);
+
+/* Checkpoints */
+
+/**
+ * Write the rows, their optimizer state and the counts of candidates to one safetensors file.
+ *
+ * Collective; waits for the requests in flight, and only rank 0 touches the file. The file is
+ * replaced atomically, and is on stable storage when this returns.
+ */
+GW_API gw_status gw_table_save(gw_table *table, const char *path);
+
+/**
+ * Replace the contents with those of a checkpoint from any number of ranks.
+ *
+ * Collective. A failure changes nothing, so the old contents count against `memory` until the end.
+ */
+GW_API gw_status gw_table_load(gw_table *table, const char *path);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,15 @@
+include(CheckLanguage)
+check_language(CXX)
+pkg_check_modules(ABSEIL IMPORTED_TARGET absl_flat_hash_map)
+if(NOT CMAKE_CXX_COMPILER OR NOT ABSEIL_FOUND)
+  message(STATUS "The table's benchmark needs a C++ compiler and Abseil, so it is not built")
+  return()
+endif()
+
+enable_language(CXX)
+get_directory_property(options COMPILE_OPTIONS)
+list(REMOVE_ITEM options -Wstrict-prototypes)
+set_directory_properties(PROPERTIES COMPILE_OPTIONS "${options}")
+
+gw_benchmark(table SOURCES table.c peer.cpp LIBRARIES gradweave PkgConfig::ABSEIL)
+target_compile_features(bench_table PRIVATE cxx_std_17)

@@ -1,0 +1,22 @@
+# gw_table beside HeterComm's scheme, and as it grows.
+# shellcheck shell=bash disable=SC2154
+
+all_tables+=(table shard)
+
+table_table() {
+  heading "Pull plus push of 65536 keys a rank out of a million, dim 32, SGD (links are emulated)" \
+    Hosts Keys "HeterComm's scheme" Gradweave "Speed over it" "Over it with a hashed merge"
+  for place in 2x1@10 shared; do
+    if can_run_on $place; then
+      run_on $place "$build/tests/bench_table" race "$(label_of $place)"
+    fi
+  done
+}
+
+table_shard() {
+  heading "One shard growing to 10 million keys; memory over its keys, rows and state" \
+    "dim, optimizer" "Worst while growing" "Process at its peak" "Push of a new key" \
+    "Pull plus push of a key at 1 million" "At 10 million" "Time over that at 1 million"
+  mpirun -np 1 "$build/tests/bench_table" growth 32 sgd </dev/null
+  mpirun -np 1 "$build/tests/bench_table" growth 5 adagrad </dev/null
+}

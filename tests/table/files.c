@@ -1,0 +1,153 @@
+/* A table's checkpoints. tests/checkpoint has the container's own tests. */
+#include "tests/table/calls.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+static char folder[] = "/tmp/gradweave-table-XXXXXX";
+static char path[sizeof folder + 16];
+
+static const model_case rich = {5, "optimizer=adagrad, admit=2, memory=256KiB"};
+
+static int open_folder(void **state)
+{
+    if (world_rank == 0)
+        assert_non_null(mkdtemp(folder));
+    MPI_Bcast(folder, sizeof folder, MPI_CHAR, 0, MPI_COMM_WORLD);
+    snprintf(path, sizeof path, "%s/words", folder);
+    return open_engine(state);
+}
+
+static int close_folder(void **state)
+{
+    if (world_rank == 0)
+        assert_true(unlink(path) == 0 && rmdir(folder) == 0);
+    return close_engine(state);
+}
+
+/* The model never stops, so it shows rows, optimizer state and counts to be carried over. */
+static void training_resumes_on_any_number_of_ranks(void **state)
+{
+    const int crews[] = {4, 3, 1, 5};
+    model *m = model_make(rich, 4);
+    uint64_t pushes = 0;
+
+    (void)state;
+    for (size_t i = 0; i < LENGTH(crews); i++) {
+        crew c = open_crew(GW_MIN(crews[i], world_size));
+        if (c.engine != NULL) {
+            gw_table *table = open_table(c.engine, rich.dim, rich.options);
+            if (i > 0)
+                assert_ok(gw_table_load(table, path));
+            assert_int_equal(stat_of(table, GW_TABLE_PUSHES), pushes);
+            assert_table_is(table, m);
+            play(table, m, c.ranks, 20);
+            assert_table_is(table, m);
+            assert_ok(gw_table_save(table, path));
+            pushes = stat_of(table, GW_TABLE_PUSHES);
+            assert_ok(gw_table_destroy(table));
+        }
+        for (int call = 0; c.engine == NULL && call < 20; call++)
+            model_step(m, c.ranks);
+        close_crew(&c);
+        MPI_Bcast(&pushes, 1, MPI_UINT64_T, 0, MPI_COMM_WORLD);
+    }
+    assert_true(pushes > 0 && model_candidates(m) > 0);
+    free(m);
+}
+
+static void a_load_replaces_everything(void **state)
+{
+    enum {
+        KEYS = 20000,
+        DIM = 128
+    };
+    static uint64_t keys[KEYS];
+    static float values[KEYS * DIM], rows[KEYS * DIM];
+    const size_t count = world_rank == 0 ? KEYS : 0;
+    gw_table *table = open_table(*state, DIM, NULL);
+    gw_table *other = open_table(*state, DIM, "optimizer=adagrad");
+
+    for (size_t i = 0; i < count * DIM; i++) {
+        keys[i / DIM] = i / DIM;
+        values[i] = (float)i;
+    }
+    assert_ok(gw_table_save(table, path));
+    assert_ok(gw_table_insert(table, keys, count, values));
+    assert_ok(gw_table_load(table, path));
+    assert_int_equal(size_of(table), 0);
+    assert_int_equal(stat_of(table, GW_TABLE_BYTES), 0);
+
+    /* Several slices; and a file without state suits any optimizer. */
+    assert_ok(gw_table_insert(table, keys, count, values));
+    assert_ok(gw_table_save(table, path));
+    assert_ok(gw_table_load(other, path));
+    assert_ok(gw_table_pull(other, keys, count, rows));
+    assert_true(memcmp((const char *)rows, (const char *)values, sizeof rows) == 0);
+    assert_ok(gw_table_destroy(other));
+    assert_ok(gw_table_destroy(table));
+}
+
+static void assert_load_fails(gw_engine *engine, const char *name, model_case c, gw_status status,
+                              const char *words)
+{
+    gw_table *table = NULL;
+
+    assert_ok(gw_table_create(engine, name, c.dim, c.options, &table));
+    assert_fails(gw_table_load(table, path), status, words);
+    assert_int_equal(size_of(table), 0);
+    assert_ok(gw_table_destroy(table));
+}
+
+static void flip_last_byte(void)
+{
+    FILE *file = fopen(path, "r+b");
+
+    assert_non_null(file);
+    assert_int_equal(fseek(file, -1, SEEK_END), 0);
+    const int byte = fgetc(file);
+    assert_int_equal(fseek(file, -1, SEEK_END), 0);
+    fputc(byte ^ 1, file);
+    assert_int_equal(fclose(file), 0);
+}
+
+static void a_failed_load_changes_nothing(void **state)
+{
+    static uint64_t keys[2000];
+    static const float zeros[LENGTH(keys) * 5];
+    model *m = model_make(rich, 5);
+    gw_table *table = open_table(*state, rich.dim, rich.options);
+
+    for (size_t i = 0; i < LENGTH(keys); i++)
+        keys[i] = 1000000 + i * (size_t)world_size + (size_t)world_rank;
+    assert_ok(gw_table_insert(table, keys, LENGTH(keys), zeros));
+    assert_ok(gw_table_save(table, path));
+    assert_ok(gw_table_erase(table, keys, LENGTH(keys)));
+    play(table, m, world_size, 10);
+
+    assert_load_fails(*state, "other", rich, GW_ERR_MISMATCH, "no table \"other\"");
+    assert_load_fails(*state, "words", (model_case){4, rich.options}, GW_ERR_MISMATCH, "dim 5");
+    assert_load_fails(*state, "words", (model_case){5, ""}, GW_ERR_MISMATCH, "optimizer adagrad");
+    assert_load_fails(*state, "words", (model_case){5, "optimizer=adagrad, memory=32KiB"},
+                      GW_ERR_MEMORY, "memory limit");
+    assert_fails(gw_table_load(table, folder), GW_ERR_IO, folder);
+    assert_fails(gw_table_save(table, "/dev/null/words"), GW_ERR_IO, "/dev/null/words");
+    assert_fails(gw_table_load(table, world_rank == 1 ? NULL : path), GW_ERR_ARGUMENT, "NULL");
+    if (world_rank == 0)
+        flip_last_byte();
+    assert_fails(gw_table_load(table, path), GW_ERR_FORMAT, "damaged");
+
+    assert_table_is(table, m);
+    assert_ok(gw_table_destroy(table));
+    free(m);
+}
+
+int test_files(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(training_resumes_on_any_number_of_ranks),
+        cmocka_unit_test(a_load_replaces_everything),
+        cmocka_unit_test(a_failed_load_changes_nothing),
+    };
+    return cmocka_run_group_tests(tests, open_folder, close_folder);
+}

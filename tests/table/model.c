@@ -1,0 +1,151 @@
+#include "tests/table/model.h"
+
+#include "codelets/table_key.h"
+#include "codelets/table_wire.h"
+
+/* A limit makes the pages small, so that these few keys fill many of them. */
+const model_case model_cases[] = {
+    {8, ""},
+    {1, "chunk=256B, memory=64KiB, init=zero"},
+    {5, "optimizer=adagrad, lr=0.5, bound=0.6, g0=2, chunk=1KiB, memory=128KiB, seed=7"},
+    {17, "admit=3, chunk=2KiB, memory=256KiB, staleness=2"},
+    {3, "optimizer=adagrad, admit=2, codec=8bit, chunk=512B"},
+    {7, "codec=fp16"},
+    {4, "codec=bf16, chunk=1KiB"},
+};
+const size_t model_case_count = LENGTH(model_cases);
+
+model *model_make(model_case c, uint32_t seed)
+{
+    model *m = calloc(1, sizeof *m);
+
+    assert_non_null(m);
+    m->dim = c.dim;
+    m->options = gw_options_default();
+    m->random = rng_seeded(seed);
+    assert_ok(gw_options_parse(&m->options, c.options, GW_SCOPE_TABLE));
+    return m;
+}
+
+/* Small keys, huge keys, and keys that differ only in their high bits. */
+uint64_t model_key(size_t id)
+{
+    const uint64_t n = id / 3;
+    const uint64_t keys[] = {n, UINT64_MAX - n, (n + 1) << 40};
+    return keys[id % 3];
+}
+
+uint64_t model_rows(const model *m)
+{
+    uint64_t count = 0;
+    for (size_t id = 0; id < MODEL_KEYS; id++)
+        count += m->entries[id].has_row;
+    return count;
+}
+
+uint64_t model_candidates(const model *m)
+{
+    uint64_t count = 0;
+    for (size_t id = 0; id < MODEL_KEYS; id++)
+        count += !m->entries[id].has_row && m->entries[id].named > 0;
+    return count;
+}
+
+void model_read(const model *m, size_t id, float *row)
+{
+    if (m->entries[id].has_row)
+        memmove(row, m->entries[id].row, m->dim * sizeof *row);
+    else if (m->options.init == GW_INIT_ZERO)
+        memset(row, 0, m->dim * sizeof *row);
+    else
+        gw_key_random_row(model_key(id), m->options.seed, m->dim, row);
+}
+
+static void optimize(model *m, size_t id, const float *grad)
+{
+    const gw_options *o = &m->options;
+    const bool adagrad = o->optimizer == GW_OPTIMIZER_ADAGRAD;
+    model_entry *e = &m->entries[id];
+    const float rate = (float)(adagrad ? o->lr * sqrt(o->g0 / (o->g0 + e->squares)) : o->lr);
+    double squares = 0;
+
+    if (!e->has_row && ++e->named < o->admit)
+        return;
+    model_read(m, id, e->row);
+    e->has_row = true;
+    for (size_t i = 0; i < m->dim; i++) {
+        const volatile float step = rate * grad[i]; /* rounded, even where it could be fused */
+        e->row[i] -= step;
+        if (adagrad)
+            e->row[i] = fmaxf(fminf(e->row[i], (float)o->bound), -(float)o->bound);
+        squares += (double)grad[i] * grad[i];
+    }
+    e->squares = (float)(e->squares + squares / (double)m->dim);
+}
+
+static void add_to(float *sum, bool *any, const float *row, size_t dim)
+{
+    for (size_t i = 0; i < dim; i++)
+        sum[i] = *any ? sum[i] + row[i] : row[i];
+    *any = true;
+}
+
+/* Each rank sums in the order of its batch, and those sums are coded and added in rank order. */
+static void push(model *m, int ranks)
+{
+    static float totals[MODEL_KEYS][MODEL_DIM], sums[MODEL_KEYS][MODEL_DIM];
+    bool pushed[MODEL_KEYS] = {false};
+
+    for (const model_batch *b = m->batches; b < m->batches + ranks; b++) {
+        bool named[MODEL_KEYS] = {false};
+        float code[MODEL_DIM + 1];
+        for (size_t i = 0; i < b->count; i++)
+            add_to(sums[b->ids[i]], &named[b->ids[i]], b->values + i * m->dim, m->dim);
+        for (size_t id = 0; id < MODEL_KEYS; id++) {
+            if (!named[id])
+                continue;
+            gw_wire_encode(m->options.codec, 1, m->dim, sums[id], code);
+            gw_wire_decode(m->options.codec, 1, m->dim, code, sums[id]);
+            add_to(totals[id], &pushed[id], sums[id], m->dim);
+        }
+    }
+    for (size_t id = 0; id < MODEL_KEYS; id++)
+        if (pushed[id])
+            optimize(m, id, totals[id]);
+}
+
+static void draw(model *m, model_batch *b)
+{
+    const size_t sizes[] = {0, 4, 60, MODEL_BATCH};
+    const size_t spread = rng_below(&m->random, 3) == 0 ? 12 : MODEL_KEYS;
+
+    b->count = rng_below(&m->random, sizes[rng_below(&m->random, LENGTH(sizes))] + 1);
+    for (size_t i = 0; i < b->count; i++) {
+        b->ids[i] = rng_below(&m->random, spread);
+        b->keys[i] = model_key(b->ids[i]);
+    }
+    for (size_t i = 0; i < b->count * m->dim; i++)
+        b->values[i] = (float)(2 * rng_uniform(&m->random) - 1);
+}
+
+void model_step(model *m, int ranks)
+{
+    static const gw_verb verbs[] = {GW_VERB_PULL, GW_VERB_PULL,   GW_VERB_PUSH, GW_VERB_PUSH,
+                                    GW_VERB_PUSH, GW_VERB_INSERT, GW_VERB_ERASE};
+
+    m->verb = verbs[rng_below(&m->random, LENGTH(verbs))];
+    for (model_batch *b = m->batches; b < m->batches + ranks; b++) {
+        draw(m, b);
+        for (size_t i = 0; m->verb != GW_VERB_PUSH && i < b->count; i++) {
+            model_entry *e = &m->entries[b->ids[i]];
+            if (m->verb == GW_VERB_PULL)
+                model_read(m, b->ids[i], b->values + i * m->dim);
+            else
+                *e = (model_entry){.has_row = m->verb == GW_VERB_INSERT};
+            if (m->verb == GW_VERB_INSERT)
+                memcpy(e->row, b->values + i * m->dim, m->dim * sizeof(float));
+        }
+    }
+    if (m->verb == GW_VERB_PUSH)
+        push(m, ranks);
+}
