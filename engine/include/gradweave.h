@@ -14,6 +14,7 @@
 #include <gradweave/core.h>
 #include <gradweave/counters.h>
 #include <gradweave/sync.h>
+#include <gradweave/table.h>
 
 #ifdef __cplusplus
 extern "C" {
