@@ -100,6 +100,9 @@ gw_status gw_method_choose(const gw_topology *topology, const gw_collective *c,
     const size_t largest = options->chunk > 0 || selects(options)
                                ? smallest
                                : GW_MAX(gw_cost_largest_chunk(topology, c, options), smallest);
+    /* Buckets keep the link busy for one another, so finer chunks only cost the caller time. */
+    while (c->bucket != NULL && 2 * smallest <= largest && smallest * ranks < bytes)
+        smallest *= 2;
 
     double least = INFINITY;
     for (gw_algorithm algo = GW_ALGO_STRIPED; algo <= GW_ALGO_HIERARCHICAL; algo++) {
