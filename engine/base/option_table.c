@@ -88,7 +88,7 @@ gw_options gw_options_default(void)
 {
     return (gw_options){.block = 1024,
                         .ratio = 0.01,
-                        .bucket = 1 << 20,
+                        .bucket = 4 << 20,
                         .lr = 0.05,
                         .g0 = 3,
                         .bound = 10,
