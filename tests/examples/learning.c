@@ -189,7 +189,8 @@ static void a_record_is_whole_or_refused(void **state)
     problem why;
 
     assert_true(record_write("record", pieces, &why));
-    number = text[0] = 0;
+    number = 0;
+    text[0] = 0;
 
     /* A write that fails leaves the earlier record. */
     assert_int_equal(mkdir("record.new", 0777), 0);
