@@ -23,24 +23,19 @@ enum {
     OPERANDS
 };
 
-/* One tile travels while the next is filled. */
-enum {
-    OUTBOX_TILES = 2
-};
-
 static const double RANGE_AT_8_BITS = 8;
 
 /* One direction of a boundary. */
 typedef struct channel {
     int from, to; /* stages */
     gw_coding coding;
-    gw_buffer inbox;
-    gw_ref outbox[OUTBOX_TILES]; /* temporaries, whose encoding goes before the next pass */
+    gw_buffer outbox, inbox;
 } channel;
 
 typedef struct builder {
     gw_graph *graph;
     const gw_layout *layout;
+    gw_pass_kind last_kind;
     gw_kernel kernels[GW_PASS_KINDS];
     gw_buffer baton;
     channel *activations, *gradients; /* by boundary */
@@ -69,76 +64,92 @@ static gw_coding coding_for(gw_graph *graph, const gw_options *options, const gw
     return pays ? coding : (gw_coding){0};
 }
 
+static gw_buffer add_ring(const builder *b, const gw_layer *boundary, int stage, const char *what,
+                          int tiles)
+{
+    gw_text name = {0};
+
+    gw_text_add(&name, "stage %d's %s", stage, what);
+    return gw_graph_buffer(b->graph, name.chars, GW_SCRATCH, boundary->type,
+                           (size_t)tiles * boundary->count, boundary->count);
+}
+
 static channel open_channel(const builder *b, gw_station from, int to, gw_coding coding)
 {
     const gw_layer *boundary = &b->layout->boundaries[GW_MIN(from.stage, to)];
-    const size_t tiles = (size_t)gw_schedule_in_flight(&b->layout->schedule, from, to);
-    gw_text name = {0};
+    const bool forward = from.kind == GW_PASS_FORWARD;
+    channel c = {from.stage, to, coding};
 
-    gw_text_add(&name, "stage %d's %s", to, to > from.stage ? "inputs" : "output gradients");
-    return (channel){from.stage, to, coding,
-                     gw_graph_buffer(b->graph, name.chars, GW_SCRATCH, boundary->type,
-                                     tiles * boundary->count, boundary->count)};
+    /* One tile travels while the next is filled. With a codec it is the code that travels. */
+    c.outbox = add_ring(b, boundary, from.stage, forward ? "outputs" : "input gradients",
+                        coding.id != 0 ? 1 : 2);
+    c.inbox = add_ring(b, boundary, to, forward ? "inputs" : "output gradients",
+                       gw_schedule_in_flight(&b->layout->schedule, from, to));
+    return c;
 }
 
-static gw_ref inbox_tile(const builder *b, const channel *c, int microbatch)
+static gw_ref ring_tile(const builder *b, gw_buffer ring, int stage, int microbatch)
 {
-    const int tiles = GW_MAX(gw_graph_tiles(b->graph, c->inbox), 1);
-    return gw_tile(c->inbox, rank_of(b, c->to), microbatch % tiles);
+    const int tiles = GW_MAX(gw_graph_tiles(b->graph, ring), 1); /* 0 if the graph has failed */
+    return gw_tile(ring, rank_of(b, stage), microbatch % tiles);
 }
 
-static gw_ref outbox_tile(const builder *b, channel *c, int microbatch)
+static void deliver(const builder *b, const channel *c, int microbatch)
 {
-    /* With a codec it is the code that travels. */
-    const int tiles = c->coding.id != 0 ? 1 : OUTBOX_TILES;
+    const gw_ref src = ring_tile(b, c->outbox, c->from, microbatch);
+    const gw_ref dst = ring_tile(b, c->inbox, c->to, microbatch);
 
-    if (microbatch < tiles)
-        c->outbox[microbatch] =
-            gw_graph_temporary_like(b->graph, rank_of(b, c->from), inbox_tile(b, c, 0));
-    return c->outbox[microbatch % tiles];
-}
-
-static void deliver(gw_graph *graph, gw_coding coding, gw_ref dst, gw_ref src)
-{
-    if (coding.id == 0) {
-        gw_graph_transfer(graph, dst, src);
+    if (c->coding.id == 0) {
+        gw_graph_transfer(b->graph, dst, src);
         return;
     }
-    const gw_ref code = gw_graph_encode(graph, coding, src, gw_no_tile());
-    gw_graph_decode(graph, coding, dst,
-                    dst.rank != src.rank ? gw_graph_send(graph, dst.rank, code) : code);
+    /* A neighbour waits for it, so the encoding goes before the next pass. */
+    const gw_ref code =
+        gw_graph_encode_as(b->graph, (gw_encoding){c->coding, src, .forwards = true});
+    gw_graph_decode(b->graph, c->coding, dst,
+                    dst.rank != src.rank ? gw_graph_send(b->graph, dst.rank, code) : code);
 }
 
-static void add_pass(const builder *b, size_t index)
+static void add_pass(const builder *b, size_t index, gw_pass_kind kind)
 {
-    const gw_turn *turn = &b->layout->schedule.turns[index];
-    const int stage = turn->station.stage;
-    const gw_pass_kind kind = turn->station.kind;
+    const int stage = b->layout->schedule.turns[index].station.stage;
+    const int m = b->layout->schedule.turns[index].microbatch;
     const bool has_input = stage > 0;
     const bool has_output = stage < b->layout->schedule.stages - 1;
     const gw_operand baton = gw_update(gw_tile(b->baton, rank_of(b, stage), 0));
     gw_operand operands[OPERANDS] = {baton, baton, baton, baton};
-    const int made = kind == GW_PASS_FORWARD ? OUTPUT : INPUT_GRADIENT;
-    channel *out = NULL;
+    const channel *out = NULL;
 
     if (has_input)
-        operands[INPUT] = gw_read(inbox_tile(b, &b->activations[stage - 1], turn->microbatch));
+        operands[INPUT] = gw_read(ring_tile(b, b->activations[stage - 1].inbox, stage, m));
     if (has_output && kind != GW_PASS_FORWARD)
-        operands[OUTPUT] = gw_read(inbox_tile(b, &b->gradients[stage], turn->microbatch));
-    if (has_output && kind == GW_PASS_FORWARD)
+        operands[OUTPUT] = gw_read(ring_tile(b, b->gradients[stage].inbox, stage, m));
+    if (has_output && kind == GW_PASS_FORWARD) {
         out = &b->activations[stage];
-    if (has_input && kind == GW_PASS_BACKWARD)
+        operands[OUTPUT] = gw_write(ring_tile(b, out->outbox, stage, m));
+    }
+    if (has_input && kind == GW_PASS_BACKWARD) {
         out = &b->gradients[stage - 1];
+        operands[INPUT_GRADIENT] = gw_write(ring_tile(b, out->outbox, stage, m));
+    }
+    gw_graph_compute(b->graph, b->kernels[kind], (int64_t)(index * GW_PASS_KINDS + kind), operands,
+                     OPERANDS);
     if (out != NULL)
-        operands[made] = gw_write(outbox_tile(b, out, turn->microbatch));
+        deliver(b, out, m);
+}
 
-    gw_graph_compute(b->graph, b->kernels[kind], (int64_t)index, operands, OPERANDS);
-    if (out != NULL)
-        deliver(b->graph, out->coding, inbox_tile(b, out, turn->microbatch), operands[made].tile);
+static void add_turn(const builder *b, size_t index)
+{
+    const gw_pass_kind kind = b->layout->schedule.turns[index].station.kind;
+
+    add_pass(b, index, kind);
+    /* A weight pass that the schedule does not place runs while the gradient travels. */
+    if (kind == b->layout->schedule.last_kind && kind != b->last_kind)
+        add_pass(b, index, GW_PASS_WEIGHT);
 }
 
 gw_status gw_build_pipeline(gw_graph *graph, const gw_layout *layout, const gw_options *options,
-                            gw_kernel_fn kernel, void *context)
+                            gw_pass_kind last_kind, gw_kernel_fn kernel, void *context)
 {
     const gw_schedule *schedule = &layout->schedule;
     const int boundaries = schedule->stages - 1;
@@ -148,10 +159,11 @@ gw_status gw_build_pipeline(gw_graph *graph, const gw_layout *layout, const gw_o
 
     builder b = {.graph = graph,
                  .layout = layout,
+                 .last_kind = last_kind,
                  .baton = gw_graph_buffer(graph, "baton", GW_STATE, GW_BYTE, 1, 0),
                  .activations = channels,
                  .gradients = channels + boundaries};
-    for (gw_pass_kind kind = GW_PASS_FORWARD; kind <= schedule->last_kind; kind++)
+    for (gw_pass_kind kind = GW_PASS_FORWARD; kind <= last_kind; kind++)
         b.kernels[kind] = gw_graph_kernel(graph, gw_pass_name(kind), kernel, context);
     for (int i = 0; i < boundaries; i++) {
         const gw_coding coding = coding_for(graph, options, &layout->boundaries[i]);
@@ -160,7 +172,7 @@ gw_status gw_build_pipeline(gw_graph *graph, const gw_layout *layout, const gw_o
     }
     for (; b.replica < layout->replicas && gw_graph_ok(graph); b.replica++)
         for (size_t i = 0; i < schedule->count; i++)
-            add_pass(&b, i);
+            add_turn(&b, i);
     free(channels);
     return gw_graph_status(graph);
 }
@@ -171,13 +183,14 @@ static void *buffer_of(const gw_call *call, int operand)
     return data != gw_call_data(call, BATON) ? data : NULL;
 }
 
-const gw_turn *gw_pipeline_turn(const gw_layout *layout, const gw_call *call, gw_pass *pass)
+gw_turn gw_pipeline_turn(const gw_layout *layout, const gw_call *call, gw_pass *pass)
 {
-    const gw_turn *turn = &layout->schedule.turns[gw_call_argument(call)];
-    const bool forward = turn->station.kind == GW_PASS_FORWARD;
+    gw_turn turn = layout->schedule.turns[gw_call_argument(call) / GW_PASS_KINDS];
+    const bool forward = turn.station.kind == GW_PASS_FORWARD;
 
+    turn.station.kind = (gw_pass_kind)(gw_call_argument(call) % GW_PASS_KINDS);
     *pass = (gw_pass){.step = gw_call_step(call),
-                      .microbatch = turn->microbatch,
+                      .microbatch = turn.microbatch,
                       .input = buffer_of(call, INPUT),
                       .output = forward ? buffer_of(call, OUTPUT) : NULL,
                       .output_gradient = forward ? NULL : buffer_of(call, OUTPUT),

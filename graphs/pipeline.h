@@ -52,11 +52,14 @@ gw_status gw_place_lanes(const gw_topology *topology, int lanes, const uint64_t 
 
 /* pipeline.c */
 
-/* Declares a step of all replicas. Every pass is a node of `kernel`. */
+/*
+ * Declares a step of all replicas, in which every pass is a node of `kernel`. `last_kind` is the
+ * schedule's, or GW_PASS_WEIGHT to split the backward passes of any schedule.
+ */
 gw_status gw_build_pipeline(gw_graph *graph, const gw_layout *layout, const gw_options *options,
-                            gw_kernel_fn kernel, void *context);
+                            gw_pass_kind last_kind, gw_kernel_fn kernel, void *context);
 
 /* For that kernel: says which pass a call is, and fills in all of `pass` but its stage and slot. */
-const gw_turn *gw_pipeline_turn(const gw_layout *layout, const gw_call *call, gw_pass *pass);
+gw_turn gw_pipeline_turn(const gw_layout *layout, const gw_call *call, gw_pass *pass);
 
 #endif

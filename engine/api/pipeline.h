@@ -26,8 +26,8 @@ struct gw_pipeline {
 
     /* Written by the passes, and read by the caller's thread while it waits. */
     pthread_mutex_t lock;
-    gw_incident failure, running;
-    double since; /* the running pass began, or the last one ended */
+    gw_incident running, ended; /* no pass follows one that failed */
+    double since;               /* the running pass began, or the last one ended */
 };
 
 /* This rank's stage after `stage`, or its first after NULL; NULL after its last. */
@@ -36,6 +36,11 @@ static inline gw_stage *gw_pipeline_next(const gw_pipeline *pipeline, const gw_s
     const gw_schedule *schedule = &pipeline->layout.schedule;
     const int index = stage != NULL ? stage->index + schedule->lanes : pipeline->lane;
     return index < schedule->stages ? &pipeline->stages[index] : NULL;
+}
+
+static inline gw_pass_kind gw_model_last_kind(const gw_model *model)
+{
+    return model->weight != NULL ? GW_PASS_WEIGHT : GW_PASS_BACKWARD;
 }
 
 /* pipeline_step.c */

@@ -119,7 +119,9 @@ static gw_status agree_on_options(gw_team *team, gw_status status, request *r)
     uint64_t inverted_microseconds = ~(uint64_t)(1e6 * r->options.timeout);
 
     gw_options_describe(&r->options, GW_SCOPE_PIPELINE, &lines);
-    gw_text_add(&lines, "the number of layers=%d\n", r->model != NULL ? r->model->layer_count : 0);
+    if (r->model != NULL)
+        gw_text_add(&lines, "the number of layers=%d\nthe weight callback=%s\n",
+                    r->model->layer_count, r->model->weight != NULL ? "one" : "none");
     gw_motion_add(&motion, lines.chars);
     status = gw_vote(team, status, &motion, r->options.timeout, &inverted_microseconds);
     r->shortest_timeout = 1e-6 * (double)~inverted_microseconds;
@@ -164,7 +166,8 @@ static gw_status open_plan(gw_pipeline *p, gw_status status)
     if (status == GW_OK)
         status = gw_graph_create_for(p->team->size, p->team->rank, &graph);
     if (status == GW_OK)
-        status = gw_build_pipeline(graph, &p->layout, &p->options, gw_pipeline_run_pass, p);
+        status = gw_build_pipeline(graph, &p->layout, &p->options, gw_model_last_kind(&p->model),
+                                   gw_pipeline_run_pass, p);
     /* The muster carries a pass's failure, so the plan needs no verdict of its own. */
     if (status == GW_OK)
         graph->has_user_kernels = false;

@@ -6,49 +6,32 @@
 
 /* Passes */
 
-static void note_running(gw_pipeline *p, gw_incident running)
+static void note(gw_pipeline *p, gw_incident running, gw_incident ended)
 {
     pthread_mutex_lock(&p->lock);
     p->running = running;
+    p->ended = ended;
     p->since = gw_now();
     pthread_mutex_unlock(&p->lock);
-}
-
-static int call_back(gw_pipeline *p, gw_turn turn, const gw_pass *pass)
-{
-    const gw_pass_fn callbacks[] = {p->model.forward, p->model.backward, p->model.weight};
-    gw_incident incident = {turn, p->team->rank};
-
-    note_running(p, incident);
-    incident.result = callbacks[turn.station.kind](pass, p->model.context);
-    note_running(p, (gw_incident){0});
-
-    pthread_mutex_lock(&p->lock);
-    if (incident.result != 0)
-        p->failure = incident;
-    pthread_mutex_unlock(&p->lock);
-    return incident.result;
 }
 
 int gw_pipeline_run_pass(gw_call *call, void *context)
 {
     gw_pipeline *p = context;
+    const gw_pass_fn callbacks[] = {p->model.forward, p->model.backward, p->model.weight};
     gw_pass pass;
-    gw_turn turn = *gw_pipeline_turn(&p->layout, call, &pass);
-    const bool ends_stay = turn.station.kind == p->layout.schedule.last_kind;
+    gw_incident incident = {gw_pipeline_turn(&p->layout, call, &pass), p->team->rank};
+    const gw_station at = incident.turn.station;
 
-    pass.stage = &p->stages[turn.station.stage];
+    pass.stage = &p->stages[at.stage];
     pass.slot = pass.microbatch % pass.stage->slots;
-    int result = call_back(p, turn, &pass);
-    if (result == 0 && ends_stay && turn.station.kind == GW_PASS_BACKWARD &&
-        p->model.weight != NULL) {
-        turn.station.kind = GW_PASS_WEIGHT;
-        pass.input_gradient = NULL;
-        result = call_back(p, turn, &pass);
-    }
-    if (ends_stay && pass.microbatch == pass.stage->microbatches - 1)
+    note(p, incident, (gw_incident){0});
+    incident.result = callbacks[at.kind](&pass, p->model.context);
+    note(p, (gw_incident){0}, incident);
+
+    if (at.kind == gw_model_last_kind(&p->model) && pass.microbatch == pass.stage->microbatches - 1)
         gw_sync_mark_rest(pass.stage->sync);
-    return result;
+    return incident.result;
 }
 
 /* Waiting */
@@ -94,7 +77,7 @@ static void attend(vigil *v, gw_report own)
     pthread_mutex_lock(&p->lock);
     const bool in_pass = p->running.turn.end > 0;
     const double seconds = gw_now() - p->since;
-    own.failure = p->failure;
+    own.failure = p->ended;
     own.longest = p->running;
     own.longest.seconds = in_pass ? seconds : 0;
     pthread_mutex_unlock(&p->lock);
@@ -189,9 +172,10 @@ static gw_status run_step(gw_pipeline *p, int *nonfinite)
     vigil v = {.pipeline = p, .all = {.busy = true}};
     gw_status status = check_steppable(p);
 
-    note_running(p, (gw_incident){0});
-    if (status == GW_OK)
-        status = gw_plan_start(p->plan, &v.step);
+    if (status != GW_OK)
+        return status;
+    note(p, (gw_incident){0}, (gw_incident){0});
+    status = gw_plan_start(p->plan, &v.step);
     if (status != GW_OK)
         return status;
 

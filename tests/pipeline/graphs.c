@@ -40,7 +40,7 @@ static int run_pass(gw_call *call, void *context)
     fixture *f = context;
     const gw_model *model = &f->toy->model;
     gw_pass pass;
-    const gw_station at = gw_pipeline_turn(&f->layout, call, &pass)->station;
+    const gw_station at = gw_pipeline_turn(&f->layout, call, &pass).station;
 
     assert_int_equal(gw_call_rank(call), gw_layout_rank(&f->layout, 0, at.stage));
     pass.stage = &f->stages[at.stage];
@@ -68,7 +68,9 @@ static void build(fixture *f, toy *t, const char *schedule, int stages, int micr
                                   .end_layer = f->layout.first_layers[i + 1],
                                   .slots = gw_schedule_held(&f->layout.schedule, i)};
     assert_ok(gw_graph_create(ranks, &f->graph));
-    assert_ok(gw_build_pipeline(f->graph, &f->layout, &options, run_pass, f));
+    assert_ok(gw_build_pipeline(f->graph, &f->layout, &options,
+                                t->model.weight != NULL ? GW_PASS_WEIGHT : GW_PASS_BACKWARD,
+                                run_pass, f));
     assert_ok(gw_graph_check(f->graph));
 }
 
@@ -86,10 +88,10 @@ static bool is(const char *schedule, const char *name)
 static void every_graph_passes_the_checker(void **state)
 {
     (void)state;
-    toy *t = toy_create(STAGES, 3, true);
     fixture f;
 
     for (size_t i = 0; i < LENGTH(schedules); i++) {
+        toy *t = toy_create(STAGES, 3, is(schedules[i], "zero-bubble"));
         for (int stages = 1; stages <= STAGES; stages++) {
             for (int m = 1; m <= MICROBATCHES; m++) {
                 const int ranks = is(schedules[i], "interleaved") ? 1 + m % stages : stages;
@@ -97,8 +99,8 @@ static void every_graph_passes_the_checker(void **state)
                 finish(&f);
             }
         }
+        toy_destroy(t);
     }
-    toy_destroy(t);
 }
 
 static void check_theory(gw_schedule_id id, int stages, int m, int lanes)
@@ -141,7 +143,7 @@ static void idle_time_and_activations_are_those_of_theory(void **state)
 static double interpret(const char *schedule, int stages, int m, int ranks, const char *more,
                         uint64_t seed)
 {
-    toy *t = toy_create(stages + (int)(seed % 4), 40, is(schedule, "zero-bubble"));
+    toy *t = toy_create(stages + (int)(seed % 4), 40, seed % 3 == 0 || is(schedule, "zero-bubble"));
     gw_interpreter *interpreter;
     fixture f;
     double worst = 0;

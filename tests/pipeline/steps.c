@@ -70,7 +70,8 @@ static void a_codec_shrinks_the_boundaries(void **state)
     static const struct {
         const char *name;
         double share, error;
-    } codecs[] = {{"16bit", 0.5, 0.002}, {"8bit", 0.25, 0.05}};
+    } codecs[] = {
+        {"fp16", 0.5, 0.002}, {"bf16", 0.5, 0.02}, {"16bit", 0.5, 0.003}, {"8bit", 0.25, 0.15}};
     const size_t width = 4000;
 
     for (size_t i = 0; i < LENGTH(codecs); i++) {

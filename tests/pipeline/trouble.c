@@ -93,6 +93,8 @@ static void bad_models_fail_on_every_rank(void **state)
                    "layers, not 0");
     assert_refused(*state, &(gw_model){t->layers, 3, any, any}, NULL, NULL, GW_ERR_ARGUMENT,
                    "4 stages are more than the model's 3 layers");
+    assert_refused(*state, &t->model, NULL, NULL, GW_ERR_MISMATCH, "the weight callback");
+    t->model.weight = any;
     assert_refused(*state, &(gw_model){t->layers, 7, any, any}, NULL, NULL, GW_ERR_MISMATCH,
                    "the number of layers");
     assert_fails(gw_pipeline_create(*state, &t->model, NULL, NULL, NULL), GW_ERR_ARGUMENT, "NULL");

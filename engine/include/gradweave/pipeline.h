@@ -67,7 +67,7 @@ typedef struct gw_model {
     gw_pass_fn backward;
     /**
      * The weights' gradients, if `backward` leaves them out; else NULL. `zero-bubble` needs it and
-     * defers it. The other schedules call it right after `backward`.
+     * defers it. The others call it right after `backward`, while the input gradient travels.
      */
     gw_pass_fn weight;
     void *context;

@@ -5,7 +5,9 @@
 #include "engine/base/clock.h"
 #include "tests/bench/pipeline/timing.h"
 
+#include <stdbool.h>
 #include <stdio.h>
+#include <string.h>
 
 /* Of a rank's share of the model: forward, backward and weight alike. */
 static const double PASS_SECONDS = 0.02;
@@ -42,13 +44,21 @@ static int weight(const gw_pass *pass, void *context)
     return backward(pass, context);
 }
 
+static int whole_backward(const gw_pass *pass, void *context)
+{
+    backward(pass, context);
+    return weight(pass, context);
+}
+
 /* In theory, a rank idles for `idle_passes`, and works for three a micro-batch. */
 static void measure(const char *schedule, int laps, double idle_passes)
 {
     const int stages = laps * ranks;
     tally t = {PASS_SECONDS / laps};
-    gw_pipeline *pipeline = warm_pipeline(schedule, stages, BOUNDARY,
-                                          (gw_model){NULL, 0, forward, backward, weight, &t});
+    const bool split = strcmp(schedule, "zero-bubble") == 0;
+    gw_pipeline *pipeline = warm_pipeline(
+        schedule, stages, BOUNDARY,
+        (gw_model){NULL, 0, forward, split ? backward : whole_backward, split ? weight : NULL, &t});
     double shares[ROUNDS];
     double idle[ROUNDS];
 
