@@ -25,6 +25,7 @@ typedef struct gw_codec_class {
     gw_scheme scheme;
     bool feedback;       /* it keeps residuals unless told not to */
     bool never_feedback; /* it cannot keep them */
+    bool unbiased;       /* without residuals, it is right on average or but for rounding */
     bool random;         /* `encode` draws from the key */
     bool keyed;          /* `decode` needs the key, so a message starts with it */
     bool fallible;       /* `encode` or `decode` can fail */

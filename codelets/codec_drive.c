@@ -50,6 +50,7 @@ static bool is_finite(const gw_codec *codec, size_t count, const void *code)
 
 /* Each coding adds 57% to the energy of what it codes, and a ring compounds that. */
 const gw_codec_class gw_drive_class = {.never_feedback = true,
+                                       .unbiased = true,
                                        .random = true,
                                        .keyed = true,
                                        .longest_ring = 4,

@@ -58,4 +58,4 @@ static int decode(const gw_codec *codec, gw_key key, size_t count, const void *c
 }
 
 const gw_codec_class gw_half_class = {
-    .grain = GW_HALF_GROUP, .bytes = bytes, .encode = encode, .decode = decode};
+    .unbiased = true, .grain = GW_HALF_GROUP, .bytes = bytes, .encode = encode, .decode = decode};

@@ -75,6 +75,7 @@ static int randk_decode(const gw_codec *codec, gw_key key, size_t count, const v
 
 const gw_codec_class gw_randk_class = {.scheme = GW_MERGED,
                                        .feedback = true,
+                                       .unbiased = true,
                                        .random = true,
                                        .keyed = true,
                                        .grain = 1,

@@ -105,6 +105,10 @@ static gw_status read_contenders(const cli_arguments *arguments, cli_sweep *swee
     if (status != GW_OK)
         return gw_fail(status, "--options: %s", gw_last_error());
 
+    if (options.momentum > 0 || options.warmup > 0)
+        return gw_fail(
+            GW_ERR_ARGUMENT,
+            "--options: with momentum or warmup, calls are not alike, so they cannot be compared");
     sweep->op = options.op;
     status = read_choices(arguments, "codecs", "codec", options.codec, &sweep->codecs);
     if (status == GW_OK)
@@ -211,7 +215,7 @@ const cli_command cli_bench = {
         {
             {"sizes", "LIST", "tensor sizes", "4KiB,32KiB,256KiB,2MiB,16MiB,64MiB"},
             {"counts", "LIST", "tensor sizes in values, instead of --sizes"},
-            {"codecs", "LIST", "codecs, or all", "none,1bit,4bit,8bit"},
+            {"codecs", "LIST", "codecs, or all", "none,1bit,8bit,drive,bf16"},
             {"algos", "LIST", "algorithms, or all", "auto"},
             {"type", "TYPE", "f32 or f64", "f32"},
             {"options", "TEXT", "options for every call, such as \"block=512\"", ""},

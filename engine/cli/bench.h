@@ -28,7 +28,8 @@ typedef struct cli_result {
     /* Not for MPI. */
     uint64_t sent_bytes, plan_bytes; /* the most of any rank */
     gw_method method;
-    bool coded; /* a codec was asked for, and some hop uses it */
+    bool refused; /* the algorithm does not take the codec, so nothing ran */
+    bool coded;   /* a codec was asked for, and some hop uses it */
 } cli_result;
 
 typedef struct cli_sweep {

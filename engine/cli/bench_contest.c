@@ -6,6 +6,7 @@
 #include "cli/bench.h"
 #include "cli/job.h"
 #include "cli/workload.h"
+#include "codelets/codec.h"
 
 #include <gradweave/topology.h>
 
@@ -25,6 +26,7 @@ static const double running_error_limit = 0.05;
 typedef struct contender {
     cli_result *result;
     gw_text options; /* also the name of its plan */
+    gw_options parsed;
     double divisor;
     double *times;
     double spent;
@@ -96,18 +98,20 @@ static uint64_t counter(const contest *c, gw_counter which)
     return value;
 }
 
-static gw_status note_method(const contest *c, const contender *who)
+static gw_status note_method(const contest *c, contender *who)
 {
     const gw_topology *topology = gw_engine_topology(c->sweep->engine);
     const gw_collective allreduce = {GW_ALLREDUCE, c->workload.type, c->workload.count};
-    gw_options options = gw_options_default();
-    gw_status status = gw_options_parse(&options, who->options.chars, GW_SCOPE_ALLREDUCE);
 
+    who->parsed = gw_options_default();
+    gw_status status = gw_options_parse(&who->parsed, who->options.chars, GW_SCOPE_ALLREDUCE);
     if (status == GW_OK)
-        status = gw_method_choose(topology, &allreduce, &options, &who->result->method);
+        status = gw_method_choose(topology, &allreduce, &who->parsed, &who->result->method);
     if (status == GW_OK)
-        who->result->coded = gw_method_codes(who->result->method, topology, &options);
-    return status;
+        who->result->coded = gw_method_codes(who->result->method, topology, &who->parsed);
+    /* One pair that does not go together should not end a sweep over algorithms. */
+    who->result->refused = status == GW_ERR_OPTION && c->sweep->algos.count > 1;
+    return who->result->refused ? GW_OK : status;
 }
 
 /* The first call makes the plan, opens connections and touches memory, so its time is dropped. */
@@ -118,6 +122,8 @@ static gw_status warm_up(contest *c, contender *who)
     double seconds;
     gw_status status = who->result->is_mpi ? GW_OK : cli_agree(note_method(c, who));
 
+    if (who->result->refused)
+        return status;
     if (status == GW_OK)
         status = take_turn(c, who, &seconds);
     if (status != GW_OK || who->result->is_mpi)
@@ -135,6 +141,8 @@ static double progress(const cli_sweep *sweep, const contender *who)
 {
     const double repeats = (double)who->result->repeats;
 
+    if (who->result->refused)
+        return 1;
     if (sweep->repeats > 0)
         return repeats / (double)sweep->repeats;
     return fmin(repeats / LEAST_REPEATS, fmax(repeats / MOST_REPEATS, who->spent / sweep->seconds));
@@ -161,6 +169,13 @@ static contender *next_in_turn(contest *c)
     return next;
 }
 
+/* A sparsifier pays back only its share in each call. */
+static size_t most_repayments(const contest *c, const contender *who)
+{
+    const double round = fmin(1 / who->parsed.ratio, (double)c->workload.count);
+    return MOST_REPAYMENTS + (gw_codec_scheme(&who->parsed) != GW_RECODED ? 2 * (size_t)round : 0);
+}
+
 /*
  * One lossy result may be as far off as a wrong one. But error feedback only delays what it
  * withholds, so further calls on zeros must bring the sum of all results close to the right one.
@@ -170,7 +185,7 @@ static gw_status settle(contest *c, contender *who)
     const cli_workload *w = &c->workload;
 
     memset(w->in, 0, w->count * gw_dtype_size(w->type));
-    for (int i = 0; i < MOST_REPAYMENTS; i++) {
+    for (size_t i = 0; i < most_repayments(c, who); i++) {
         const bool close = cli_ledger_running_error(&who->ledger, w) <= running_error_limit;
         uint64_t owing = !close;
         take_most(&owing, 1);
@@ -185,6 +200,22 @@ static gw_status settle(contest *c, contender *who)
     return GW_OK;
 }
 
+/* Without feedback nothing is paid back, but an unbiased codec's results have the right size. */
+static void check_gain(const contest *c, const contender *who)
+{
+    const double gain = cli_ledger_gain(&who->ledger);
+    /* So few of a small tensor's values may have been sent that the measured noise is too low. */
+    const double sent = (double)GW_MIN(c->workload.count, (size_t)CLI_SAMPLES) *
+                        (double)who->ledger.calls *
+                        (who->parsed.codec == GW_CODEC_RANDK ? who->parsed.ratio : 1);
+    const double noise = fmax(cli_ledger_gain_error(&who->ledger, &c->workload), 1 / sqrt(sent));
+    const double slack = running_error_limit + 8 * noise;
+    const double least = gw_codec_class_of(who->parsed.codec)->unbiased ? 1 : 0;
+
+    if (!(gain >= least - slack && gain <= 1 + slack))
+        who->result->failure = "the results do not add up to the inputs";
+}
+
 static int by_value(const void *a, const void *b)
 {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
@@ -195,11 +226,17 @@ static gw_status conclude(contest *c, contender *who)
     cli_result *result = who->result;
     gw_status status = GW_OK;
 
+    if (result->refused)
+        return GW_OK;
     qsort(who->times, result->repeats, sizeof *who->times, by_value);
     result->seconds = (who->times[(result->repeats - 1) / 2] + who->times[result->repeats / 2]) / 2;
     result->error = cli_ledger_call_error(&who->ledger, &c->workload);
-    if (result->coded && result->failure == NULL)
-        status = settle(c, who);
+    if (result->coded && result->failure == NULL) {
+        if (gw_codec_keeps_residuals(&who->parsed))
+            status = settle(c, who);
+        else
+            check_gain(c, who);
+    }
     if (status == GW_OK && !result->is_mpi)
         status = gw_forget(c->sweep->engine, who->options.chars);
     return status;

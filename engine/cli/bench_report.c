@@ -105,6 +105,11 @@ static void print_row(const cli_sweep *sweep, size_t size, const cli_result *r)
     gw_text error = {0};
     gw_text calls = {0};
 
+    if (r->refused) {
+        printf("%8s  %-5s  %-17s  (does not take this codec on so many ranks)\n",
+               cli_bytes(bytes).chars, codec_name(r->codec), algo_name(r->algo));
+        return;
+    }
     if (r->is_mpi) {
         gw_text_add(&algo, MPI_NAME);
     } else {
@@ -187,7 +192,8 @@ static json_t *size_json(const cli_sweep *sweep, size_t size)
     json_t *results = json_array();
 
     for (size_t i = 1; i < cli_contenders(sweep); i++)
-        json_array_append_new(results, result_json(mpi + i, mpi->seconds));
+        if (!mpi[i].refused)
+            json_array_append_new(results, result_json(mpi + i, mpi->seconds));
     return json_pack("{sI sI so so}", "count", (json_int_t)sweep->counts.at[size], "bytes",
                      (json_int_t)bytes_of(sweep, size), "mpi", result_json(mpi, mpi->seconds),
                      "results", results);

@@ -115,8 +115,10 @@ void cli_ledger_book(cli_ledger *ledger, const cli_workload *workload, double di
 {
     for (size_t sample = 0; sample < samples(workload); sample++) {
         const size_t i = position(workload, sample);
-        const double error = workload->exact[(workload->place + i) % CLI_POOL] -
-                             value_at(workload->out, workload->type, i) * divisor;
+        const double right = workload->exact[(workload->place + i) % CLI_POOL];
+        const double error = right - value_at(workload->out, workload->type, i) * divisor;
+        ledger->overlap += (right - error) * right;
+        ledger->signal += right * right;
         ledger->owed[sample] += error;
         ledger->squares += error * error;
     }
@@ -148,4 +150,14 @@ double cli_ledger_running_error(const cli_ledger *ledger, const cli_workload *wo
     for (size_t sample = 0; sample < samples(workload); sample++)
         squares += ledger->owed[sample] * ledger->owed[sample];
     return relative(squares, ledger, workload);
+}
+
+double cli_ledger_gain(const cli_ledger *ledger)
+{
+    return ledger->overlap / ledger->signal;
+}
+
+double cli_ledger_gain_error(const cli_ledger *ledger, const cli_workload *workload)
+{
+    return sqrt(ledger->squares / ledger->signal / (double)(samples(workload) * ledger->calls));
 }

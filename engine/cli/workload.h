@@ -31,6 +31,7 @@ typedef struct cli_workload {
 typedef struct cli_ledger {
     double owed[CLI_SAMPLES]; /* all right results less all results */
     double squares;           /* of each call's error */
+    double overlap, signal;   /* the sums of result times right one, and of right one squared */
     size_t calls;
 } cli_ledger;
 
@@ -55,5 +56,9 @@ void cli_ledger_repay(cli_ledger *ledger, const cli_workload *workload, double d
 /* The RMS error of one call, and of the sum of all calls, relative to the RMS of the right one. */
 double cli_ledger_call_error(const cli_ledger *ledger, const cli_workload *workload);
 double cli_ledger_running_error(const cli_ledger *ledger, const cli_workload *workload);
+
+/* The multiple of the right results that fits the results best, and its standard error. */
+double cli_ledger_gain(const cli_ledger *ledger);
+double cli_ledger_gain_error(const cli_ledger *ledger, const cli_workload *workload);
 
 #endif
