@@ -93,32 +93,51 @@ static int decode_block(const gw_codec *codec, const gw_block *block, const uint
     return result;
 }
 
-static int encode_block(const gw_codec *codec, const gw_block *block, const void *in,
-                        void *residual, uint32_t *code, room r)
+/* NULL unless all are finite as floats. */
+static const float *as_floats(const gw_codec *codec, size_t count, const void *values, room r)
 {
-    const size_t count = block->count;
-    const void *values = in;
-
-    if (own_bytes(codec, count) == 0)
-        return GW_ERR_ARGUMENT;
-    if (residual != NULL) {
-        gw_codec_kernels(codec)->reduce(GW_OP_SUM, count, in, residual, 1, r.values);
-        values = r.values;
-    }
     for (size_t i = 0; codec->type == GW_F64 && i < count; i++)
         r.floats[i] = (float)((const double *)values)[i];
     const float *floats = codec->type == GW_F64 ? r.floats : values;
+    return gw_values_finite(GW_F32, count, floats) ? floats : NULL;
+}
 
-    code[0] = gw_values_finite(GW_F32, count, floats) ? CODED : NONFINITE;
-    if (code[0] == NONFINITE)
+/* residual += in - decoded, unless that is not finite. */
+static void keep_loss(const gw_codec *codec, size_t count, const void *in, void *decoded,
+                      void *residual)
+{
+    const gw_kernels *kernels = gw_codec_kernels(codec);
+
+    kernels->divide(count, -1, decoded);
+    kernels->reduce(GW_OP_SUM, count, decoded, in, 1, decoded);
+    kernels->reduce(GW_OP_SUM, count, decoded, residual, 1, decoded);
+    if (gw_values_finite(codec->type, count, decoded))
+        memcpy(residual, decoded, count * gw_dtype_size(codec->type));
+}
+
+static int encode_block(const gw_codec *codec, const gw_block *block, const void *in,
+                        void *residual, uint32_t *code, room r)
+{
+    const float *floats = NULL;
+
+    if (own_bytes(codec, block->count) == 0)
+        return GW_ERR_ARGUMENT;
+    if (residual != NULL) {
+        gw_codec_kernels(codec)->reduce(GW_OP_SUM, block->count, in, residual, 1, r.values);
+        floats = as_floats(codec, block->count, r.values, r);
+    }
+    /* A residual that would make the values overflow waits for another step. */
+    if (floats == NULL)
+        floats = as_floats(codec, block->count, in, r);
+    code[0] = floats != NULL ? CODED : NONFINITE;
+    if (floats == NULL)
         return 0;
+
     int result = definition_of(codec)->encode(block, floats, code + 1);
     if (result == 0 && residual != NULL)
         result = decode_block(codec, block, code, r);
-    if (result == 0 && residual != NULL && gw_values_finite(codec->type, count, r.values)) {
-        gw_values_add(codec->type, count, residual, in, 1);
-        gw_values_add(codec->type, count, residual, r.values, -1);
-    }
+    if (result == 0 && residual != NULL)
+        keep_loss(codec, block->count, in, r.values, residual);
     return result;
 }
 

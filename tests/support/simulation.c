@@ -1,5 +1,6 @@
 #include "tests/support/simulation.h"
 
+#include "base/dtype.h"
 #include "graphs/graph.h"
 #include "tests/support/testing.h"
 #include "tests/support/values.h"
@@ -26,6 +27,18 @@ gw_graph *simulation_graph(simulation_setup setup, gw_allreduce_buffers *buffers
                                  buffers != NULL ? buffers : &unwanted));
     gw_topology_destroy(topology);
     return graph;
+}
+
+size_t graph_bytes_moved(const gw_graph *graph)
+{
+    size_t bytes = 0;
+
+    for (const gw_node *node = graph->nodes.at; node < graph->nodes.at + graph->nodes.count;
+         node++) {
+        const gw_tile_info tile = gw_graph_tile_info(graph, gw_graph_operands(graph, node)->tile);
+        bytes += node->kind == GW_NODE_TRANSFER ? tile.count * gw_dtype_size(tile.type) : 0;
+    }
+    return bytes;
 }
 
 simulation simulation_open(simulation_setup setup)
@@ -85,7 +98,7 @@ static void add_residual(const simulation *s, gw_buffer residual, double divisor
                 gw_interpreter_state(s->interpreter, gw_tile(residual, rank, tile));
             const size_t first = buffer->starts[tile];
             for (size_t i = first; values != NULL && i < buffer->starts[tile + 1]; i++)
-                held[i] += value_at(s->setup.type, values, i - first) / divisor;
+                held[i] += value_at(buffer->type, values, i - first) / divisor;
         }
     }
 }

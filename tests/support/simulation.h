@@ -26,6 +26,9 @@ typedef struct simulation {
 /* The graph alone, for gw_graph_destroy(). `buffers` may be NULL. */
 gw_graph *simulation_graph(simulation_setup setup, gw_allreduce_buffers *buffers);
 
+/* Between ranks, in a step. */
+size_t graph_bytes_moved(const gw_graph *graph);
+
 /* The inputs start as zeros. */
 simulation simulation_open(simulation_setup setup);
 void simulation_close(simulation *s);

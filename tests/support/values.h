@@ -1,6 +1,8 @@
-/* Arrays of f32 or f64, seen as doubles, so that one test serves both types. */
+/* Arrays of any arithmetic type, seen as doubles, so that one test serves them all. */
 #ifndef GW_TESTS_VALUES_H
 #define GW_TESTS_VALUES_H
+
+#include "codelets/half_scalar.h"
 
 #include <gradweave/core.h>
 
@@ -9,6 +11,8 @@
 
 static inline size_t value_size(gw_dtype type)
 {
+    if (type == GW_F16 || type == GW_BF16)
+        return sizeof(uint16_t);
     return type == GW_F32 ? sizeof(float) : sizeof(double);
 }
 
@@ -28,12 +32,16 @@ static inline void *values_new(gw_dtype type, size_t count)
 
 static inline double value_at(gw_dtype type, const void *values, size_t i)
 {
+    if (type == GW_F16 || type == GW_BF16)
+        return (type == GW_F16 ? gw_f16_widen : gw_bf16_widen)(((const uint16_t *)values)[i]);
     return type == GW_F32 ? ((const float *)values)[i] : ((const double *)values)[i];
 }
 
 static inline void value_set(gw_dtype type, void *values, size_t i, double value)
 {
-    if (type == GW_F32)
+    if (type == GW_F16 || type == GW_BF16)
+        ((uint16_t *)values)[i] = (type == GW_F16 ? gw_f16_narrow : gw_bf16_narrow)((float)value);
+    else if (type == GW_F32)
         ((float *)values)[i] = (float)value;
     else
         ((double *)values)[i] = value;
