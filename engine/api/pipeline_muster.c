@@ -28,6 +28,7 @@ static void merge_reports(void *into, const void *from)
 
     a->busy |= b->busy;
     a->nonfinite |= b->nonfinite;
+    a->stillness = GW_MIN(a->stillness, b->stillness);
     if (failed_sooner(&b->failure, &a->failure))
         a->failure = b->failure;
     if (has_run_longer(&b->longest, &a->longest))

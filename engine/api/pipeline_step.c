@@ -40,6 +40,8 @@ typedef struct vigil {
     gw_pipeline *pipeline;
     uint64_t step;
     gw_report all; /* of the last round */
+    uint64_t traffic;
+    double last_traffic;
 } vigil;
 
 static gw_text name_pass(const gw_incident *incident)
@@ -68,31 +70,53 @@ void gw_pipeline_share_failure(const gw_pipeline *pipeline)
                      gw_mpi_check() == GW_OK);
 }
 
-/* Reports to the muster. Live peers keep the wait alive, so a pass that hangs is caught here. */
+/* For how long nothing has got done on this rank. The muster's own messages do not count. */
+static double stillness(vigil *v, double last_pass)
+{
+    const gw_pipeline *p = v->pipeline;
+    const uint64_t traffic =
+        p->team->counters[GW_COUNTER_BYTES_RECEIVED] + p->replicas->team->activity;
+    const double now = gw_now();
+
+    if (traffic != v->traffic)
+        v->last_traffic = now;
+    v->traffic = traffic;
+    return now - GW_MAX(last_pass, v->last_traffic);
+}
+
+static void time_out(vigil *v)
+{
+    const gw_pipeline *p = v->pipeline;
+    gw_text text = {0};
+
+    gw_text_add(&text, "timed out after %g s in ", p->options.timeout);
+    describe_step(v, &text);
+    if (v->all.longest.seconds > 0)
+        gw_text_add(&text, ", waiting for %s on rank %d", name_pass(&v->all.longest).chars,
+                    v->all.longest.rank);
+    else
+        gw_text_add(&text, ": every rank answers, but none gets any further");
+    gw_team_fail(p->team, gw_fail(GW_ERR_TIMEOUT, "%s", text.chars), true);
+}
+
+/* Reports to the muster. Live peers keep the wait alive, so a step that is stuck is caught here. */
 static void attend(vigil *v, gw_report own)
 {
     gw_pipeline *p = v->pipeline;
-    const double timeout = p->options.timeout;
 
     pthread_mutex_lock(&p->lock);
-    const bool in_pass = p->running.turn.end > 0;
-    const double seconds = gw_now() - p->since;
     own.failure = p->ended;
     own.longest = p->running;
-    own.longest.seconds = in_pass ? seconds : 0;
+    own.longest.seconds = p->running.turn.end > 0 ? gw_now() - p->since : 0;
+    own.stillness = stillness(v, p->since);
     pthread_mutex_unlock(&p->lock);
 
     if (!p->team->failed)
         gw_muster_offer(p->muster, &own);
-    if (gw_muster_take(p->muster, &v->all) && !in_pass && seconds > timeout &&
-        v->all.longest.seconds > timeout)
-        gw_team_fail(p->team,
-                     gw_fail(GW_ERR_TIMEOUT,
-                             "timed out after %g s in step %" PRIu64
-                             " of a pipeline, waiting for %s on rank %d",
-                             timeout, v->step, name_pass(&v->all.longest).chars,
-                             v->all.longest.rank),
-                     true);
+    /* A rank that runs a kernel is not waiting for anyone. */
+    if (gw_muster_take(p->muster, &v->all) && v->all.busy && p->team->running == 0 &&
+        GW_MIN(own.stillness, v->all.stillness) > p->options.timeout)
+        time_out(v);
     gw_pipeline_share_failure(p);
 }
 

@@ -101,7 +101,7 @@ GW_API gw_status gw_pipeline_commit(gw_pipeline *pipeline);
  * @param[out] nonfinite   Whether any stage's tensors had a NaN or an infinity. With
  *                         `nonfinite=skip` all stages then undid the step. May be NULL.
  * @retval GW_ERR_KERNEL   A callback failed on some rank. The engine stays usable.
- * @retval GW_ERR_TIMEOUT  A rank was silent, or in one pass, for longer than `timeout`.
+ * @retval GW_ERR_TIMEOUT  For `timeout`, a rank was silent, or no rank got any further.
  *                         MPI may still hold the tensors: keep them allocated.
  */
 GW_API gw_status gw_pipeline_step(gw_pipeline *pipeline, int *nonfinite);
