@@ -1,0 +1,12 @@
+# The project's options are the C compiler's.
+set_property(DIRECTORY PROPERTY COMPILE_OPTIONS "")
+
+file(GLOB sources CONFIGURE_DEPENDS *.cu)
+add_library(gw_codelets_cuda STATIC ${sources})
+target_link_libraries(gw_codelets_cuda PUBLIC gw_codelets CUDA::cudart)
+set_target_properties(gw_codelets_cuda PROPERTIES CUDA_STANDARD 17 CUDA_STANDARD_REQUIRED ON)
+
+# A fused multiply-add rounds differently from the CPU's kernels, and a spill is a slow kernel.
+target_compile_options(gw_codelets_cuda PRIVATE
+  --fmad=false -Xptxas=--warn-on-spills,--warning-as-error -Xcompiler=-Wall,-Wextra
+  $<$<BOOL:${GRADWEAVE_WERROR}>:--Werror=all-warnings>)

@@ -1,0 +1,77 @@
+/*
+ * The kernels for a GPU, as the runtime sees them. Each does what its namesake in codelets/ does,
+ * with the same bits and the same wire format.
+ *
+ * A launcher takes device pointers, queues its work on the current GPU, and returns a cudaError_t
+ * without waiting. It allocates nothing, keeps no pointer to its arguments, and leaves the
+ * thread's last CUDA error alone unless it fails. A count may be 0, and values are aligned only
+ * for their type.
+ */
+#ifndef GW_CODELETS_CUDA_LAUNCHERS_H
+#define GW_CODELETS_CUDA_LAUNCHERS_H
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#include "codelets/codec.h"
+#include "codelets/half.h"
+#include "codelets/values.h"
+
+typedef struct gw_cuda_queue {
+    struct CUstream_st *stream;
+    void
+        *workspace; /* for encode and decode: as large as workspace() asks; its contents are junk */
+    int *report;    /* in pinned host memory; a kernel writes it only to report a finding */
+} gw_cuda_queue;
+
+typedef struct gw_launchers {
+    /* Whether the codec has kernels. The raw class, which serves its warm-up, comes with it. */
+    bool (*takes)(const gw_codec *codec);
+    /* The bytes that coding a message of `count` values needs, either way. */
+    size_t (*workspace)(const gw_codec *codec, size_t count);
+
+    /* Of whole messages, as gw_codec_*(). A code that cannot be decoded reports GW_ERR_FORMAT. */
+    int (*encode)(const gw_cuda_queue *on, const gw_codec *codec, gw_key key, size_t count,
+                  const void *in, void *residual, void *code);
+    int (*decode)(const gw_cuda_queue *on, const gw_codec *codec, size_t count, const void *code,
+                  const gw_sink *sink);
+    int (*merge)(const gw_cuda_queue *on, const gw_codec *codec, size_t bytes, const void *a,
+                 const void *b, double divisor, void *out);
+    /* Reports 1 unless gw_codec_is_finite(). */
+    int (*inspect_code)(const gw_cuda_queue *on, const gw_codec *codec, size_t count,
+                        const void *code);
+
+    int (*copy)(const gw_cuda_queue *on, void *to, const void *from, size_t bytes);
+    int (*convert)(const gw_cuda_queue *on, size_t count, gw_floats out, gw_floats in);
+    /* As gw_half_reduce(), or with all three of f64. */
+    int (*reduce)(const gw_cuda_queue *on, gw_op op, size_t count, gw_floats a, gw_floats b,
+                  double divisor, gw_floats out);
+    int (*divide)(const gw_cuda_queue *on, gw_dtype type, size_t count, void *values,
+                  double divisor);
+
+    /* As gw_values_*(). */
+    int (*fill)(const gw_cuda_queue *on, gw_dtype type, size_t count, void *values, double value);
+    int (*scale)(const gw_cuda_queue *on, gw_dtype type, size_t count, void *values, double factor);
+    int (*add)(const gw_cuda_queue *on, gw_dtype type, size_t count, void *values,
+               const void *addends, double factor);
+    int (*momentum)(const gw_cuda_queue *on, gw_dtype type, size_t count, void *out, void *velocity,
+                    const void *in, double factor);
+    /* Sums in any fixed order, so these bits may differ. */
+    int (*squares)(const gw_cuda_queue *on, gw_dtype type, size_t count, const void *in,
+                   const void *decoded, const void *residual, gw_squares *sums);
+    /* Reports 1 unless gw_values_finite(). */
+    int (*inspect)(const gw_cuda_queue *on, gw_dtype type, size_t count, const void *values);
+    /* Turns infinities into NaN, which no maximum or minimum hides. */
+    int (*spoil)(const gw_cuda_queue *on, gw_dtype type, size_t count, void *values);
+    /* Brings finite values into [-largest, largest]. */
+    int (*saturate)(const gw_cuda_queue *on, size_t count, float *values, float largest);
+} gw_launchers;
+
+extern const gw_launchers gw_cuda_launchers;
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
