@@ -20,6 +20,13 @@ has_module() {
   pkg-config --exists "$1" 2>/dev/null
 }
 
+# Prints the folder of the CUDA toolkit, if there is one.
+cuda_toolkit() {
+  local nvcc
+  nvcc=$(PATH=$PATH:/usr/local/cuda/bin command -v "${CUDACXX:-nvcc}") || return 0
+  dirname "$(dirname "$nvcc")"
+}
+
 # Whether the machine has what PACKAGE brings, from wherever: a cluster's own MPI will do.
 has_contents_of() {
   case $1 in
