@@ -35,7 +35,7 @@ typedef struct cli_command {
     gw_status (*run)(const cli_arguments *arguments);
 } cli_command;
 
-extern const cli_command cli_bench, cli_plan_allreduce, cli_topo;
+extern const cli_command cli_bench, cli_plan_allreduce, cli_plan_pipeline, cli_topo;
 
 /* argv[0] is the last word of the command's name. */
 gw_status cli_parse(const cli_command *command, int argc, char **argv, cli_arguments *arguments);

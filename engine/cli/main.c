@@ -11,8 +11,6 @@ enum {
     EXIT_USAGE = 2
 };
 
-extern const cli_command cli_plan_pipeline;
-
 static const cli_command *const commands[] = {
     &cli_bench, &cli_plan_allreduce, &cli_plan_pipeline, &cli_topo, NULL,
 };

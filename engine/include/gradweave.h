@@ -13,6 +13,7 @@
 
 #include <gradweave/core.h>
 #include <gradweave/counters.h>
+#include <gradweave/pipeline.h>
 #include <gradweave/sync.h>
 #include <gradweave/table.h>
 
