@@ -1,17 +1,14 @@
 /*
  * A 1F1B step beside the same order with blocking MPI calls, as rows of a table.
  *
- *   bench_pipeline_overlap LABEL [sleep]
- *
  * A stage is a rank. Every pass takes twice as long as a transfer between the two middle ranks. It
- * is a fixed amount of arithmetic, or with `sleep` a nap, for ranks that have no core each.
+ * is a fixed amount of arithmetic, or else a nap, as for a host that waits for an accelerator.
  */
 #include "engine/base/clock.h"
 #include "tests/bench/pipeline/timing.h"
 
 #include <stdbool.h>
 #include <stdio.h>
-#include <string.h>
 
 enum {
     BOUNDARY = 1 << 19,
@@ -20,7 +17,8 @@ enum {
 
 static float incoming[BOUNDARY], outgoing[BOUNDARY];
 static double pass_seconds;
-static long pass_turns; /* 0 if passes sleep */
+static long pass_turns;
+static bool passes_sleep, has_weight_pass;
 
 static void churn(long turns)
 {
@@ -36,10 +34,10 @@ static int run_pass(const gw_pass *pass, void *context)
 {
     (void)pass;
     (void)context;
-    if (pass_turns > 0)
-        churn(pass_turns);
-    else
+    if (passes_sleep)
         nap(pass_seconds);
+    else
+        churn(pass_turns);
     return 0;
 }
 
@@ -76,10 +74,16 @@ static void swap_at_once(int peer)
                  MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 }
 
+static void run_any_weight_pass(void)
+{
+    if (has_weight_pass)
+        run_pass(NULL, NULL);
+}
+
 static void blocking_step(void *at_once)
 {
     void (*swap)(int) = *(const bool *)at_once ? swap_at_once : swap_in_turn;
-    const int warm_up = ranks - 1 - rank < MICROBATCHES ? ranks - 1 - rank : MICROBATCHES - 1;
+    const int warm_up = ranks - 1 - rank;
 
     for (int i = 0; i < warm_up; i++) {
         receive_from(neighbour(-1));
@@ -92,11 +96,13 @@ static void blocking_step(void *at_once)
         swap(neighbour(+1));
         run_pass(NULL, NULL);
         (i + 1 < MICROBATCHES ? swap : send_to)(neighbour(-1));
+        run_any_weight_pass();
     }
     for (int i = 0; i < warm_up; i++) {
         receive_from(neighbour(+1));
         run_pass(NULL, NULL);
         send_to(neighbour(-1));
+        run_any_weight_pass();
     }
 }
 
@@ -111,7 +117,7 @@ static void play_ping_pong(void *unused)
         swap_in_turn(2 * left + 1 - rank);
 }
 
-static void size_the_pass(bool sleeps)
+static void size_the_pass(void)
 {
     const long trial = 10000000;
     double transfers[ROUNDS];
@@ -124,44 +130,44 @@ static void size_the_pass(bool sleeps)
         trials[round] = gw_now() - start;
     }
     pass_seconds = 2 * median(transfers);
-    pass_turns = sleeps ? 0 : (long)((double)trial * pass_seconds / median(trials));
+    pass_turns = (long)((double)trial * pass_seconds / median(trials));
     MPI_Bcast(&pass_turns, 1, MPI_LONG, 0, MPI_COMM_WORLD);
 }
 
-int main(int argc, char **argv)
+static void compare(const char *passes, bool sleep, bool weight)
+{
+    const gw_model model = {NULL, 0, run_pass, run_pass, weight ? run_pass : NULL};
+    double in_turn[ROUNDS];
+    double at_once[ROUNDS];
+    double ours[ROUNDS];
+
+    passes_sleep = sleep;
+    has_weight_pass = weight;
+    gw_pipeline *pipeline = warm_pipeline("1f1b", ranks, BOUNDARY, model);
+    /* They take turns, so that noise hits them alike. */
+    for (int round = 0; round < ROUNDS; round++) {
+        in_turn[round] = time_job(blocking_step, &(bool){false});
+        at_once[round] = time_job(blocking_step, &(bool){true});
+        ours[round] = time_job(take_step, pipeline);
+    }
+    close_pipeline(pipeline);
+    if (rank == 0)
+        printf("| %s | %.1f ms | %.0f ms | %.0f ms, %.2fx | %.0f ms, %.2fx |\n", passes,
+               1e3 * pass_seconds, 1e3 * median(ours), 1e3 * median(in_turn),
+               median(in_turn) / median(ours), 1e3 * median(at_once),
+               median(at_once) / median(ours));
+}
+
+int main(void)
 {
     start_job();
-    if (argc < 2 || ranks < 2 || ranks > MICROBATCHES) {
-        fputs("Usage: mpirun -np 2..16 bench_pipeline_overlap LABEL [sleep]\n", stderr);
+    if (ranks < 2 || ranks > MICROBATCHES) {
+        fprintf(stderr, "This benchmark takes 2 to %d ranks.\n", MICROBATCHES);
         MPI_Abort(MPI_COMM_WORLD, 2);
     }
-    size_the_pass(argc > 2 && strcmp(argv[2], "sleep") == 0);
-
-    const gw_model callbacks = {.forward = run_pass, .backward = run_pass};
-    struct {
-        const char *name;
-        void (*step)(void *context);
-        void *context;
-        double seconds[ROUNDS];
-    } rows[] = {
-        {"`MPI_Send` and `MPI_Recv`", blocking_step, &(bool){false}},
-        {"`MPI_Sendrecv`", blocking_step, &(bool){true}},
-        {"`1f1b`", take_step, warm_pipeline("1f1b", ranks, BOUNDARY, callbacks)},
-        {"`interleaved`, a stage a rank", take_step,
-         warm_pipeline("interleaved", ranks, BOUNDARY, callbacks)},
-    };
-    const size_t count = sizeof rows / sizeof *rows;
-
-    /* The rows take turns, so that noise hits them alike. */
-    for (int round = 0; round < ROUNDS; round++)
-        for (size_t i = 0; i < count; i++)
-            rows[i].seconds[round] = time_job(rows[i].step, rows[i].context);
-    for (size_t i = 0; rank == 0 && i < count; i++)
-        printf("| %s | %.1f ms | %s | %.0f ms | %.2fx | %.2fx |\n", argv[1], 1e3 * pass_seconds,
-               rows[i].name, 1e3 * median(rows[i].seconds),
-               median(rows[0].seconds) / median(rows[i].seconds),
-               median(rows[1].seconds) / median(rows[i].seconds));
-    close_pipeline(rows[2].context);
-    close_pipeline(rows[3].context);
+    size_the_pass();
+    compare("forward and backward, asleep", true, false);
+    compare("forward and backward, computing", false, false);
+    compare("forward, backward and weight, computing", false, true);
     return finish_job();
 }

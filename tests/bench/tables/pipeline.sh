@@ -10,9 +10,9 @@ table_pipeline_idle() {
 }
 
 table_pipeline_overlap() {
-  heading "A 1F1B step when a transfer takes half a pass (links are emulated)" \
-    Hosts Pass "Transfers by" Step "Speed over Send and Recv" "Speed over Sendrecv"
+  heading "1F1B on $(label_of 2x1@1), where a transfer takes half a pass (links are emulated)" \
+    Passes "One pass" Gradweave "MPI_Send and MPI_Recv" MPI_Sendrecv
   if can_run_on 2x1@1; then
-    run_on 2x1@1 "$build/tests/bench_pipeline_overlap" "$(label_of 2x1@1)"
+    run_on 2x1@1 "$build/tests/bench_pipeline_overlap"
   fi
 }
