@@ -101,17 +101,15 @@ gw_ref gw_graph_encode_as(gw_graph *graph, gw_encoding e)
     const gw_codec *codec = &graph->codings.at[e.coding.id - 1];
     if (codec->feedback == GW_FEEDBACK_OFF || codec->kind->never_feedback)
         e.residual = gw_no_tile();
-    e.src = gw_graph_widen(graph, e.src);
+    const gw_priority priority = e.forwards ? GW_PRIORITY_FORWARD : GW_PRIORITY_NORMAL;
+    e.src = gw_graph_widen(graph, e.src, priority);
 
     const gw_ref code = tile.variable
                             ? gw_graph_message(graph, e.src.rank, tile.type, tile.count)
                             : gw_graph_temporary(graph, e.src.rank, tile.type, tile.count);
     const gw_operand operands[] = {gw_write(code), gw_read(e.src), gw_update(e.residual)};
-    const gw_kernel_info kernel = {.role = GW_ROLE_ENCODE,
-                                   .priority =
-                                       e.forwards ? GW_PRIORITY_FORWARD : GW_PRIORITY_NORMAL,
-                                   .stage = e.stage,
-                                   .coding = e.coding};
+    const gw_kernel_info kernel = {
+        .role = GW_ROLE_ENCODE, .priority = priority, .stage = e.stage, .coding = e.coding};
     gw_graph_append_built_in(graph, kernel, (int64_t)e.position, operands,
                              e.residual.buffer != 0 ? 3 : 2);
     if (e.squares.buffer != 0)
@@ -166,7 +164,7 @@ static void add_decoder(gw_graph *graph, gw_kernel_info kernel, gw_operand *oper
         !gw_graph_expect(graph, name, operands[count - 1].tile, code))
         return;
     if (kernel.role == GW_ROLE_ACCUMULATE)
-        operands[1].tile = gw_graph_widen(graph, operands[1].tile);
+        operands[1].tile = gw_graph_widen(graph, operands[1].tile, kernel.priority);
     if (gw_graph_is_half(graph, dst))
         operands[0].tile = gw_graph_working_like(graph, dst);
     gw_graph_append_built_in(graph, kernel, 0, operands, count);

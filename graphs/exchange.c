@@ -72,7 +72,7 @@ gw_partial gw_exchange_own(const gw_exchange *x, int rank, int tile)
 
     /* A weight could make a half overflow, so it is applied to a copy if one is needed anyway. */
     if (x->bucket != NULL && (is_coded(x) || b->momentum.id != 0))
-        own.values = gw_graph_widen(x->graph, own.values);
+        own.values = gw_graph_widen(x->graph, own.values, GW_PRIORITY_NORMAL);
     if (x->bucket != NULL)
         gw_graph_compute(x->graph, x->bucket->prepare, tile, (gw_operand[]){gw_update(own.values)},
                          1);

@@ -139,21 +139,18 @@ gw_ref gw_graph_working_like(gw_graph *graph, gw_ref model)
     return gw_graph_temporary(graph, model.rank, GW_F32, gw_graph_tile_info(graph, model).count);
 }
 
-static void add_conversion(gw_graph *graph, gw_ref dst, gw_ref src)
+static void add_conversion(gw_graph *graph, gw_ref dst, gw_ref src, gw_priority priority)
 {
-    /* Narrowing ends a sum, and frees its temporary. */
-    const gw_kernel_info kernel = {.role = GW_ROLE_CONVERT,
-                                   .priority = gw_graph_is_half(graph, dst) ? GW_PRIORITY_SUM
-                                                                            : GW_PRIORITY_NORMAL};
+    const gw_kernel_info kernel = {.role = GW_ROLE_CONVERT, .priority = priority};
     gw_graph_append_built_in(graph, kernel, 0, (gw_operand[]){gw_write(dst), gw_read(src)}, 2);
 }
 
-gw_ref gw_graph_widen(gw_graph *graph, gw_ref src)
+gw_ref gw_graph_widen(gw_graph *graph, gw_ref src, gw_priority priority)
 {
     if (!gw_graph_is_half(graph, src))
         return src;
     const gw_ref wide = gw_graph_working_like(graph, src);
-    add_conversion(graph, wide, src);
+    add_conversion(graph, wide, src, priority);
     return wide;
 }
 
@@ -167,9 +164,9 @@ void gw_graph_convert(gw_graph *graph, gw_ref dst, gw_ref src)
         gw_graph_transfer(graph, dst, src);
     } else if (gw_graph_is_half(graph, dst)) {
         /* From one 16-bit type to the other, the way is through f32. */
-        add_conversion(graph, dst, gw_graph_widen(graph, src));
+        add_conversion(graph, dst, gw_graph_widen(graph, src, GW_PRIORITY_SUM), GW_PRIORITY_SUM);
     } else {
-        add_conversion(graph, dst, src);
+        add_conversion(graph, dst, src, GW_PRIORITY_NORMAL);
     }
 }
 
@@ -188,7 +185,7 @@ void gw_graph_reduce(gw_graph *graph, gw_op op, gw_ref dst, gw_ref a, gw_ref b)
 
 static void add_division(gw_graph *graph, gw_ref tile, double divisor)
 {
-    const gw_operand wide = gw_update(gw_graph_widen(graph, tile));
+    const gw_operand wide = gw_update(gw_graph_widen(graph, tile, GW_PRIORITY_SUM));
     const gw_kernel_info kernel = {
         .role = GW_ROLE_DIVIDE, .priority = GW_PRIORITY_SUM, .divisor = divisor};
 
@@ -213,7 +210,7 @@ void gw_graph_divide(gw_graph *graph, gw_ref tile, double divisor)
 
 gw_ref gw_graph_momentum(gw_graph *graph, double momentum, gw_ref src, gw_ref velocity)
 {
-    const gw_ref wide = gw_graph_widen(graph, src);
+    const gw_ref wide = gw_graph_widen(graph, src, GW_PRIORITY_NORMAL);
     const gw_operand operands[] = {gw_write(gw_graph_working_like(graph, wide)), gw_read(wide),
                                    gw_update(velocity)};
     const gw_kernel_info kernel = {.role = GW_ROLE_MOMENTUM, .momentum = momentum};

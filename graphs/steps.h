@@ -25,7 +25,7 @@ gw_ref gw_graph_working_like(gw_graph *graph, gw_ref model);
 bool gw_graph_is_half(const gw_graph *graph, gw_ref ref);
 
 /* `src` itself, or for halves a new temporary that they are converted into. */
-gw_ref gw_graph_widen(gw_graph *graph, gw_ref src);
+gw_ref gw_graph_widen(gw_graph *graph, gw_ref src, gw_priority priority);
 
 /* Returns a new temporary with momentum * velocity + src, which is also the new velocity. */
 gw_ref gw_graph_momentum(gw_graph *graph, double momentum, gw_ref src, gw_ref velocity);

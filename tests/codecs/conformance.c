@@ -23,8 +23,8 @@ typedef struct trial {
 
 static void *guarded(size_t bytes)
 {
-    char *memory =
-        memset(must_allocate(bytes + 2 * GUARD + 8, 1), GUARD_BYTE, bytes + 2 * GUARD + 8);
+    const size_t all = GUARD + 8 + bytes + GUARD;
+    char *memory = memset(must_allocate(all, 1), GUARD_BYTE, all);
     return memset(memory + GUARD + 8, 0, bytes);
 }
 
