@@ -51,8 +51,8 @@ static void narrow_saturating(gw_dtype type, size_t count, void *halves, float *
 
     for (size_t i = 0; i < count; i++) {
         const float size = fabsf(values[i]);
-        values[i] =
-            (size > largest) & (size < INFINITY) ? copysignf(largest, values[i]) : values[i];
+        const bool beyond = (size > largest) & (size < INFINITY);
+        values[i] = beyond ? copysignf(largest, values[i]) : values[i];
     }
     gw_half_convert(count, (gw_floats){type, halves}, (gw_floats){GW_F32, values});
 }
