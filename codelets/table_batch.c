@@ -4,67 +4,81 @@
 
 #include <string.h>
 
-/* The distinct keys, numbered as they first appear. */
+enum {
+    CELLS_A_KEY = 3
+};
+
+/* What one pass learns of a batch. A key goes by its first place, which is called its head. */
 typedef struct census {
-    size_t count;
-    uint64_t *keys;
-    uint32_t *repeats; /* by number */
-    uint32_t *numbers; /* by place */
+    uint32_t *heads;   /* by place */
+    uint32_t *earlier; /* by place: how often its key has appeared before */
+    uint32_t *repeats; /* by head */
+    uint32_t *distinct;
+    size_t *places; /* by shard: how many, and later where the next go */
 } census;
 
-/* `cells` is a hash table of numbers plus one, whose size is a power of two. */
-static void take_census(census *c, const uint64_t *keys, size_t count, uint32_t *cells, size_t size)
+/*
+ * `cells` is a hash table of heads plus one. Whether a key is new is as good as random, so no
+ * branch depends on it.
+ */
+static size_t take_census(census c, const uint64_t *keys, size_t count, size_t shards,
+                          size_t *shard_keys, uint32_t *cells, size_t size)
 {
-    uint32_t distinct = 0;
+    size_t distinct = 0;
 
-    memset(cells, 0, size * sizeof *cells);
-    for (size_t i = 0; i < count; i++) {
+    for (uint32_t i = 0; i < count; i++) {
         if (i + GW_AHEAD < count)
-            __builtin_prefetch(&cells[gw_key_hash(keys[i + GW_AHEAD]) & (size - 1)]);
-        size_t at = gw_key_hash(keys[i]) & (size - 1);
-        while (cells[at] != 0 && c->keys[cells[at] - 1] != keys[i])
-            at = (at + 1) & (size - 1);
-        if (cells[at] == 0) {
-            c->keys[distinct] = keys[i];
-            c->repeats[distinct] = 0;
-            cells[at] = ++distinct;
-        }
-        c->numbers[i] = cells[at] - 1;
-        c->repeats[cells[at] - 1]++;
+            gw_prefetch(&cells[(uint32_t)gw_key_hash(keys[i + GW_AHEAD]) * size >> 32]);
+        size_t at = (uint32_t)gw_key_hash(keys[i]) * size >> 32;
+        const size_t shard = gw_key_owner(keys[i], shards);
+        uint32_t head;
+
+        /* An empty cell wraps around to more than any place. */
+        while (keys[head = GW_MIN(cells[at] - 1, i)] != keys[i])
+            at = at + 1 < size ? at + 1 : 0;
+        cells[at] = head + 1;
+        c.heads[i] = head;
+        c.repeats[i] = 0;
+        c.earlier[i] = c.repeats[head]++;
+        c.distinct[distinct] = i;
+        distinct += head == i;
+        shard_keys[shard] += head == i;
+        c.places[shard]++;
     }
-    c->count = distinct;
+    return distinct;
 }
 
-/* Two counting sorts, each from the back: the keys by shard, and the places by key. */
-static void sort(gw_batch *batch, census *c, size_t count, size_t shards)
+/* A counting sort, from the back so that the shards' ends become their starts. */
+static void sort(gw_batch *batch, census c, const uint64_t *keys, size_t count, size_t shards)
 {
-    uint32_t *sorted = c->repeats; /* by number: where its key went */
+    uint32_t *starts = c.repeats; /* by head */
 
-    memset(batch->shards, 0, (shards + 1) * sizeof *batch->shards);
-    for (size_t n = 0; n < c->count; n++)
-        batch->shards[gw_key_owner(c->keys[n], shards)]++;
-    for (size_t s = 1; s <= shards; s++)
+    for (size_t s = 1; s <= shards; s++) {
         batch->shards[s] += batch->shards[s - 1];
-    for (size_t n = c->count; n-- > 0;) {
-        const size_t k = --batch->shards[gw_key_owner(c->keys[n], shards)];
-        batch->keys[k] = c->keys[n];
-        batch->starts[k] = c->repeats[n];
-        sorted[n] = (uint32_t)k;
+        c.places[s] += c.places[s - 1];
     }
+    for (size_t n = batch->count; n-- > 0;) {
+        const uint32_t head = c.distinct[n];
+        const size_t shard = gw_key_owner(keys[head], shards);
+        const size_t k = --batch->shards[shard];
+        batch->keys[k] = keys[head];
+        batch->starts[k] = starts[head] = (uint32_t)(c.places[shard] -= c.repeats[head]);
+    }
+    batch->starts[batch->count] = (uint32_t)count;
+    for (uint32_t i = 0; i < count; i++)
+        batch->places[starts[c.heads[i]] + c.earlier[i]] = i;
+    /* So that the passes can look ahead without looking for the end. */
+    memset(batch->places + count, 0, GW_AHEAD * sizeof *batch->places);
+}
 
-    batch->starts[c->count] = 0;
-    for (size_t k = 1; k <= c->count; k++)
-        batch->starts[k] += batch->starts[k - 1];
-    for (size_t i = count; i-- > 0;)
-        batch->places[--batch->starts[sorted[c->numbers[i]]]] = (uint32_t)i;
-    batch->count = c->count;
+static void *take_zeroed(gw_room *room, size_t bytes)
+{
+    return memset(gw_room_take(room, bytes), 0, bytes);
 }
 
 bool gw_batch_split(gw_batch *batch, const uint64_t *keys, size_t count, size_t shards)
 {
-    size_t size = 1;
-    while (size < 3 * count)
-        size *= 2;
+    const size_t size = GW_MIN(CELLS_A_KEY * count, UINT32_MAX);
     const size_t key_bytes = count * sizeof(uint64_t);
     const size_t place_bytes = (count + GW_AHEAD) * sizeof(uint32_t);
     const size_t shard_bytes = (shards + 1) * sizeof(size_t);
@@ -72,21 +86,22 @@ bool gw_batch_split(gw_batch *batch, const uint64_t *keys, size_t count, size_t 
     census c;
 
     batch->count = 0;
-    if (!gw_room_reset(room, 8,
-                       2 * key_bytes + 4 * place_bytes + shard_bytes + size * sizeof(uint32_t)))
+    if (!gw_room_reset(room, 10,
+                       key_bytes + 6 * place_bytes + 2 * shard_bytes + size * sizeof(uint32_t)))
         return false;
     batch->keys = gw_room_take(room, key_bytes);
-    batch->shards = gw_room_take(room, shard_bytes);
+    batch->shards = take_zeroed(room, shard_bytes);
     batch->starts = gw_room_take(room, place_bytes);
     batch->places = gw_room_take(room, place_bytes);
-    c.keys = gw_room_take(room, key_bytes);
+    c.heads = gw_room_take(room, place_bytes);
+    c.earlier = gw_room_take(room, place_bytes);
     c.repeats = gw_room_take(room, place_bytes);
-    c.numbers = gw_room_take(room, place_bytes);
+    c.distinct = gw_room_take(room, place_bytes);
+    c.places = take_zeroed(room, shard_bytes);
 
-    take_census(&c, keys, count, gw_room_take(room, size * sizeof(uint32_t)), size);
-    sort(batch, &c, count, shards);
-    /* So that the passes can look ahead without looking for the end. */
-    memset(batch->places + count, 0, GW_AHEAD * sizeof *batch->places);
+    batch->count = take_census(c, keys, count, shards, batch->shards,
+                               take_zeroed(room, size * sizeof(uint32_t)), size);
+    sort(batch, c, keys, count, shards);
     return true;
 }
 

@@ -7,8 +7,8 @@
 #include <string.h>
 
 enum {
-    /* The sums, the rows and the state of one block stay in the first-level cache. */
-    BLOCK_FLOATS = 2048,
+    /* So few that the next block arrives from memory while this one is worked on. */
+    BLOCK_FLOATS = 512,
     /* Unlike pushes, other changes are rare and may be huge, so they keep no more than this. */
     KEPT_BYTES = 32 << 20
 };

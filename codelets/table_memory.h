@@ -4,11 +4,13 @@
 
 #include "base/array.h"
 
+#include <stdint.h>
+
 enum {
     GW_CACHE_LINE = 64,
     GW_HUGE_PAGE = 2 << 20,
     /* How many rows a loop fetches ahead of the one that it works on. */
-    GW_AHEAD = 16
+    GW_AHEAD = 24
 };
 
 /* Blocks of one size, which never move. Set `page_bytes` and zero the rest. */
@@ -37,15 +39,22 @@ bool gw_room_reset(gw_room *room, size_t arrays, size_t bytes);
 void *gw_room_take(gw_room *room, size_t bytes);
 void gw_room_free(gw_room *room);
 
+static inline void gw_prefetch(const void *address)
+{
+    __builtin_prefetch(address);
+    /* GCC takes a function that only prefetches to do nothing, and drops the calls to it. */
+    __asm__ volatile("");
+}
+
 /* Only the start of a long row: the processor follows a stream by itself. */
 static inline void gw_prefetch_row(const float *row, size_t dim)
 {
     const size_t bytes = GW_MIN(dim * sizeof *row, (size_t)4 * GW_CACHE_LINE);
 
     for (size_t at = 0; at < bytes; at += GW_CACHE_LINE)
-        __builtin_prefetch((const char *)row + at);
-    if (bytes > 0)
-        __builtin_prefetch((const char *)row + bytes - 1);
+        gw_prefetch((const char *)row + at);
+    if (bytes > 0 && ((uintptr_t)row | bytes) % GW_CACHE_LINE != 0)
+        gw_prefetch((const char *)row + bytes - 1);
 }
 
 #endif

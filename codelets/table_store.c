@@ -6,11 +6,16 @@
 
 enum {
     ENTRIES = 12,
-    /* Beside records this large, an index that has just doubled is under a third of them. */
     LARGE_RECORD_BYTES = 40
 };
 
-static const double MOST_KEYS_A_BUCKET = ENTRIES * 0.875;
+/* An index stays under half of the records. Beside large ones it can afford to be faster. */
+typedef struct thrift {
+    double keys_a_bucket; /* the most */
+    double growth;
+} thrift;
+
+static const thrift TIGHT = {10.5, 1.2}, AMPLE = {8, 2};
 
 /* One cache line. A key goes to the first bucket from its home on that has room. */
 typedef struct bucket {
@@ -70,7 +75,7 @@ static unsigned match(const bucket *b, uint8_t tag)
 
 static void prefetch_home(const gw_store *store, uint64_t key)
 {
-    __builtin_prefetch(bucket_at(store, home_of(store, gw_key_hash(key))));
+    gw_prefetch(bucket_at(store, home_of(store, gw_key_hash(key))));
 }
 
 static entry search(const gw_store *store, uint64_t key)
@@ -152,17 +157,21 @@ void gw_store_clear(gw_store *store)
     gw_store_trim(store, 0, 0);
 }
 
+static thrift thrift_of(const gw_store *store)
+{
+    return record_bytes(store) >= LARGE_RECORD_BYTES ? AMPLE : TIGHT;
+}
+
 static size_t index_pages(const gw_store *store, double keys)
 {
-    const size_t buckets = keys > 0 ? (size_t)(keys / MOST_KEYS_A_BUCKET) + 1 : 0;
+    const size_t buckets = keys > 0 ? (size_t)(keys / thrift_of(store).keys_a_bucket) + 1 : 0;
     return gw_divide_up(buckets, (size_t)1 << store->page_shift);
 }
 
 /* With room to grow, but so little of what is spare that it is seldom asked back. */
 static size_t roomy_index_pages(const gw_store *store, size_t count, size_t spare)
 {
-    const double growth = record_bytes(store) >= LARGE_RECORD_BYTES ? 2 : 1.2;
-    return GW_MIN(index_pages(store, (double)count * growth),
+    return GW_MIN(index_pages(store, (double)count * thrift_of(store).growth),
                   index_pages(store, (double)count) + spare / 2 / gw_pages_bytes(&store->index, 1));
 }
 
@@ -211,10 +220,10 @@ static uint32_t guess(const gw_store *store, uint64_t key)
 
     if (hits == 0) {
         if (b->passed != 0)
-            __builtin_prefetch(bucket_at(store, next_of(store, home)));
+            gw_prefetch(bucket_at(store, next_of(store, home)));
         return GW_NO_SLOT;
     }
-    __builtin_prefetch(gw_store_at(store, b->slots[__builtin_ctz(hits)]).keys);
+    gw_prefetch(gw_store_at(store, b->slots[__builtin_ctz(hits)]).keys);
     return b->slots[__builtin_ctz(hits)];
 }
 
