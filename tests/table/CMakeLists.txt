@@ -14,3 +14,16 @@ foreach(job 5:plain:1 2:multiple:3)
   set_property(TEST table_calls_${ranks} APPEND PROPERTY ENVIRONMENT
                GRADWEAVE_OPTIONS=threads=${threads})
 endforeach()
+
+if(NOT TARGET example_words)
+  return()
+endif()
+gw_test(table_words_reader SOURCES words.c LIBRARIES example_corpus gw_base)
+
+# Half of the text is colours and half is animals. Only the first rank prints.
+set(expect ${PROJECT_SOURCE_DIR}/tests/examples/expect 0)
+set(skipgram $<TARGET_FILE:example_words> --steps 20 --near Horse
+             ${CMAKE_CURRENT_SOURCE_DIR}/two_topics.txt)
+gw_mpi_test(table_words 1
+            ${expect} "step 2: loss 4.*step 20: loss [0-2].*horse:( (sheep|goat|cow|pig|hen|duck)){6}$"
+            ${skipgram} : ${MPIEXEC_NUMPROC_FLAG} 1 ${expect} ".*" ${skipgram})
