@@ -4,8 +4,8 @@
 library_packages=(gcc libc6-dev make cmake pkg-config libstarpu-dev libopenmpi-dev openmpi-bin
   libhwloc-dev libxxhash-dev libjansson-dev librandom123-dev)
 trainer_packages=(libopenblas-dev zlib1g-dev)
-test_packages=(libcmocka-dev g++ hwloc-nox graphviz jq locales)
-lint_packages=(libcmocka-dev g++ clang-format clang-tidy shellcheck libabsl-dev)
+test_packages=(libcmocka-dev g++ hwloc-nox graphviz jq locales libutf8proc-dev)
+lint_packages=(libcmocka-dev g++ clang-format clang-tidy shellcheck libabsl-dev libutf8proc-dev)
 bench_packages=(libcmocka-dev iproute2 util-linux hostname jq g++ libabsl-dev)
 if [[ $(uname -m) == x86_64 ]]; then
   test_packages+=(qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross libsimde-dev)
@@ -40,6 +40,7 @@ has_contents_of() {
     librandom123-dev) [[ -e /usr/include/Random123/philox.h ]] ;;
     libsimde-dev) [[ -e /usr/include/simde/x86/avx512.h ]] ;;
     libabsl-dev) has_module absl_flat_hash_map ;;
+    libutf8proc-dev) has_module libutf8proc ;;
     zlib1g-dev) has_module zlib ;;
     libc6-dev-arm64-cross) [[ -e /usr/aarch64-linux-gnu/include/stdio.h ]] ;;
     lib*-dev) has_module "${1:3:-4}" ;;
