@@ -2,6 +2,7 @@
 
 #include "base/dtype.h"
 #include "base/hash.h"
+#include "runtime/tuning.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -42,7 +43,8 @@ static gw_status add_up_parts(gw_collective *c, const gw_team *team)
     return GW_OK;
 }
 
-static gw_status check_pointer(const char *name, const void *pointer, size_t count, gw_dtype type)
+static gw_status check_pointer(const char *name, const void *pointer, size_t count, gw_dtype type,
+                               gw_residence *residence)
 {
     if (count > 0 && pointer == NULL)
         return gw_fail(GW_ERR_ARGUMENT, "%s is NULL", name);
@@ -50,15 +52,15 @@ static gw_status check_pointer(const char *name, const void *pointer, size_t cou
         return gw_fail(GW_ERR_ARGUMENT, "%s is MPI_IN_PLACE; pass the address itself", name);
     if (count > 0 && (uintptr_t)pointer % gw_dtype_size(type) != 0)
         return gw_fail(GW_ERR_ARGUMENT, "%s is not aligned for %s", name, gw_dtype_name(type));
-    return GW_OK;
+    return count > 0 ? gw_residence_add(residence, name, pointer) : GW_OK;
 }
 
-static gw_status check_buffers(const gw_invocation *call)
+static gw_status check_buffers(const gw_invocation *call, gw_residence *residence)
 {
     const gw_collective *c = &call->c;
     const gw_team *team = call->engine->team;
     if (c->kind == GW_BROADCAST)
-        return check_pointer("data", call->out, c->count, c->type);
+        return check_pointer("data", call->out, c->count, c->type, residence);
 
     size_t part = c->count;
     size_t before = 0;
@@ -69,9 +71,9 @@ static gw_status check_buffers(const gw_invocation *call)
     }
     const size_t whole = c->kind == GW_GATHER && team->rank != c->root ? 0 : c->count;
     const bool scatters = c->kind == GW_REDUCE_SCATTER;
-    gw_status status = check_pointer("in", call->in, scatters ? whole : part, c->type);
+    gw_status status = check_pointer("in", call->in, scatters ? whole : part, c->type, residence);
     if (status == GW_OK)
-        status = check_pointer("out", call->out, scatters ? part : whole, c->type);
+        status = check_pointer("out", call->out, scatters ? part : whole, c->type, residence);
 
     const size_t size = gw_dtype_size(c->type);
     const uintptr_t part_at = (uintptr_t)(scatters ? call->out : call->in);
@@ -150,6 +152,7 @@ gw_status gw_named_check_idle(const gw_named *named)
 
 gw_status gw_invocation_read(gw_invocation *call, gw_reading *reading)
 {
+    gw_residence residence = {0};
     gw_status status = GW_OK;
 
     if (call->text == NULL)
@@ -163,9 +166,14 @@ gw_status gw_invocation_read(gw_invocation *call, gw_reading *reading)
         status = read_afresh(call, reading);
     }
     if (status == GW_OK)
-        status = check_buffers(call);
+        status = check_buffers(call, &residence);
     if (status == GW_OK)
         status = gw_named_check_idle(reading->named);
+    reading->device = residence.device;
+    if (status == GW_OK)
+        status = gw_device_check_stream(reading->device);
+    if (status == GW_OK && reading->named != NULL)
+        status = gw_cells_move(reading->named->plan, reading->device);
     if (status == GW_OK)
         return GW_OK;
 
@@ -198,7 +206,8 @@ static gw_status make_plan(const gw_invocation *call, gw_reading *reading)
     if (status == GW_OK)
         status = gw_build_collective(graph, team->topology, &call->c, &reading->options,
                                      &named->buffers);
-    status = gw_plan_open(team, status, graph, title.chars, &reading->options, &named->plan);
+    status = gw_plan_open_on(team, status, graph, title.chars, &reading->options, reading->device,
+                             &named->plan);
     gw_graph_destroy(graph);
     if (status == GW_OK)
         reading->named = named;
@@ -209,8 +218,18 @@ static gw_status make_plan(const gw_invocation *call, gw_reading *reading)
 
 gw_status gw_invocation_agree(const gw_invocation *call, gw_reading *reading, gw_status status)
 {
-    status = gw_vote(call->engine->team, status, reading->motion, reading->options.timeout, NULL);
-    return status == GW_OK && reading->named == NULL ? make_plan(call, reading) : status;
+    gw_team *team = call->engine->team;
+    uint64_t any_gpu = reading->device != NULL;
+
+    status = gw_vote(team, status, reading->motion, reading->options.timeout, &any_gpu);
+    if (status != GW_OK || reading->named != NULL)
+        return status;
+    if (any_gpu) {
+        bool linked = false;
+        status = gw_agree_on_links(team, reading->device, reading->options.timeout, &linked);
+        gw_tune_for_gpus(&reading->options, linked);
+    }
+    return status == GW_OK ? make_plan(call, reading) : status;
 }
 
 void gw_invocation_bind(const gw_invocation *call, const gw_reading *reading)
@@ -229,6 +248,7 @@ void gw_invocation_bind(const gw_invocation *call, const gw_reading *reading)
     if (call->c.kind != GW_BROADCAST)
         gw_plan_bind(named->plan, buffers->in.id != 0 ? buffers->in : part, (void *)call->in);
     gw_plan_bind(named->plan, buffers->out.id != 0 ? buffers->out : part, call->out);
+    gw_plan_follow_caller(named->plan);
 }
 
 gw_status gw_invocation_run(gw_invocation call)

@@ -21,7 +21,8 @@ typedef struct gw_reading {
     gw_named *named;         /* NULL while there is no plan */
     const gw_motion *motion; /* the plan's, or `fresh` */
     gw_motion fresh;
-    char key[20]; /* of an unnamed plan */
+    gw_device *device; /* of the buffers */
+    char key[20];      /* of an unnamed plan */
 } gw_reading;
 
 /* Local. Whatever this returns, the rank must go on to vote for `reading->motion`. */
@@ -30,7 +31,7 @@ gw_status gw_invocation_read(gw_invocation *call, gw_reading *reading);
 /* Collective. Votes with `status`, and makes the plan if there is none. */
 gw_status gw_invocation_agree(const gw_invocation *call, gw_reading *reading, gw_status status);
 
-/* Local. Ties the plan to this call's buffers and timeout. */
+/* Local. Ties the plan to this call's buffers, stream and timeout. */
 void gw_invocation_bind(const gw_invocation *call, const gw_reading *reading);
 
 /* All three, and then a step. */

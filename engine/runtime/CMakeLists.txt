@@ -1,2 +1,13 @@
 gw_add_layer(gw_runtime)
-target_link_libraries(gw_runtime PUBLIC gw_graphs MPI::MPI_C PRIVATE PkgConfig::STARPU)
+target_link_libraries(gw_runtime
+  PUBLIC gw_graphs MPI::MPI_C PRIVATE PkgConfig::STARPU ${CMAKE_DL_LIBS})
+
+if(GW_HAVE_CUDA)
+  target_sources(gw_runtime PRIVATE cuda/calls.c)
+  target_link_libraries(gw_runtime PRIVATE gw_codelets_cuda)
+else()
+  target_sources(gw_runtime PRIVATE cuda/absent.c)
+endif()
+if(GW_STARPU_HAS_CUDA)
+  target_link_libraries(gw_runtime PRIVATE CUDA::cudart)
+endif()

@@ -1,5 +1,11 @@
-/* A plan's memory, and the StarPU handle of each of its cells. */
-#include "runtime/plan.h"
+/*
+ * A plan's memory, and the StarPU handle of each of its cells.
+ *
+ * A handle only orders the jobs that use its cell, and holds no address. So a buffer moves for
+ * free, and StarPU has nothing to copy or to allocate on a GPU.
+ */
+#include "graphs/call_cuda.h"
+#include "runtime/lane.h"
 
 #include <starpu.h>
 #include <stdlib.h>
@@ -11,94 +17,203 @@ enum {
     HUGE_PAGE = 2 << 20
 };
 
+/* Arenas: the state, and then the scratch of each slot. */
+
+static size_t arena_bytes(const gw_plan *plan)
+{
+    return plan->program.state_bytes + plan->depth * plan->program.scratch_bytes;
+}
+
+static void point_at(gw_plan *plan, char *arena)
+{
+    plan->state = arena;
+    for (size_t i = 0; i < plan->depth; i++)
+        plan->slots[i].scratch =
+            arena + plan->program.state_bytes + i * plan->program.scratch_bytes;
+}
+
 /* Kernels stream through residuals, and run markedly faster on huge pages. */
-static void *allocate_arena(size_t bytes)
+static gw_status allocate_on_host(const gw_plan *plan, void **arena)
 {
-    void *arena = NULL;
-    if (posix_memalign(&arena, bytes >= HUGE_PAGE ? HUGE_PAGE : CACHE_LINE, GW_MAX(bytes, 1)) != 0)
-        return NULL;
+    const size_t bytes = arena_bytes(plan);
+
+    if (posix_memalign(arena, bytes >= HUGE_PAGE ? HUGE_PAGE : CACHE_LINE, GW_MAX(bytes, 1)) != 0)
+        return gw_fail(GW_ERR_MEMORY, "out of memory for %s, which needs %zu bytes", plan->name,
+                       bytes);
     if (bytes >= HUGE_PAGE)
-        madvise(arena, bytes - bytes % HUGE_PAGE, MADV_HUGEPAGE);
-    return memset(arena, 0, bytes);
+        madvise(*arena, bytes - bytes % HUGE_PAGE, MADV_HUGEPAGE);
+    memset(*arena, 0, bytes);
+    return GW_OK;
 }
 
-static starpu_data_handle_t register_cell(const gw_cell *cell, void *address)
+static gw_status allocate_on_gpu(const gw_plan *plan, gw_device *device, gw_lane **lane,
+                                 void **arena)
 {
-    starpu_data_handle_t handle;
-    starpu_vector_data_register(&handle, STARPU_MAIN_RAM, (uintptr_t)address,
-                                (uint32_t)GW_MAX(cell->bytes, 1), 1);
-    /* The application may have turned the default off for its own data. */
-    starpu_data_set_sequential_consistency_flag(handle, 1);
-    return handle;
+    const size_t bytes = GW_MAX(arena_bytes(plan), 1);
+    gw_status status = gw_lane_open(plan, device, lane);
+
+    if (status == GW_OK)
+        status = gw_cuda.allocate(device->ordinal, bytes, arena);
+    if (status == GW_OK)
+        status = gw_cuda.zero(device->ordinal, (*lane)->stream, *arena, bytes);
+    if (status == GW_OK)
+        status = gw_cuda.finish(device->ordinal, (*lane)->stream);
+    if (status == GW_ERR_MEMORY)
+        return gw_fail(status, "out of memory for %s, which needs %zu bytes on GPU %d: %s",
+                       plan->name, bytes, device->ordinal, gw_last_error());
+    return status;
 }
 
-/* A handle follows its buffer. A new one would cost time, and in StarPU 1.3 a little memory. */
-static void point_at(starpu_data_handle_t handle, void *address)
+static void free_arena(const gw_team *team, gw_lane *lane, void *arena)
 {
-    struct starpu_vector_interface *vector =
-        starpu_data_get_interface_on_node(handle, STARPU_MAIN_RAM);
-    vector->ptr = vector->dev_handle = (uintptr_t)address;
+    if (lane == NULL)
+        gw_team_dispose(team, arena);
+    else if (!lane->direct || !team->pinned)
+        gw_cuda.release(lane->device->ordinal, arena);
+    gw_lane_close(team, lane);
 }
 
-static void register_all(gw_plan *plan, gw_storage storage, void *arena,
-                         starpu_data_handle_t *handles)
+/* Blocks. One of the two may be on the host. */
+static gw_status copy_through(const gw_lane *lane, void *to, const void *from, size_t bytes)
 {
-    for (uint32_t i = 0; i < plan->program.cells.count; i++) {
-        const gw_cell *cell = &plan->program.cells.at[i];
-        if (cell->storage == storage)
-            handles[i] = register_cell(
-                cell, gw_binding_address(&plan->program, &plan->binding, i, arena, arena));
+    const int gpu = lane->device->ordinal;
+    const gw_status status = bytes > 0 ? gw_cuda.copy(gpu, lane->stream, to, from, bytes) : GW_OK;
+    return status == GW_OK ? gw_cuda.finish(gpu, lane->stream) : status;
+}
+
+gw_status gw_cells_move(gw_plan *plan, gw_device *device)
+{
+    if (plan->state != NULL && device == plan->device)
+        return GW_OK;
+    gw_lane *lane = NULL;
+    void *arena = NULL;
+    gw_status status = device != NULL ? allocate_on_gpu(plan, device, &lane, &arena)
+                                      : allocate_on_host(plan, &arena);
+
+    if (status == GW_OK && plan->state != NULL)
+        status = copy_through(lane != NULL ? lane : plan->lane, arena, plan->state,
+                              plan->program.state_bytes);
+    if (status != GW_OK) {
+        free_arena(plan->team, lane, arena);
+        return status;
     }
+    free_arena(plan->team, plan->lane, plan->state);
+    plan->device = device;
+    plan->lane = lane;
+    point_at(plan, arena);
+    return GW_OK;
 }
 
-static void unregister_all(const gw_plan *plan, starpu_data_handle_t *handles)
+/* For a failure that no vote follows, at which the peers could hear of it. */
+static gw_status fail_team(const gw_plan *plan, gw_status status)
 {
-    for (size_t i = 0; handles != NULL && i < plan->program.cells.count; i++)
+    if (status == GW_OK)
+        return GW_OK;
+    gw_team_fail(plan->team, status, true);
+    return gw_error_raise(&plan->team->failure);
+}
+
+gw_status gw_cells_borrow(gw_plan *plan)
+{
+    if (plan->lane == NULL || plan->lent != NULL)
+        return GW_OK;
+    void *mirror = NULL;
+    gw_status status = allocate_on_host(plan, &mirror);
+
+    if (status == GW_OK)
+        status = copy_through(plan->lane, mirror, plan->state, arena_bytes(plan));
+    if (status != GW_OK) {
+        free(mirror);
+        return fail_team(plan, status);
+    }
+    plan->lent = plan->state;
+    point_at(plan, mirror);
+    return GW_OK;
+}
+
+gw_status gw_cells_give_back(gw_plan *plan, gw_status status, bool changed)
+{
+    if (plan->lent == NULL)
+        return status;
+    if (status == GW_OK && changed)
+        status =
+            fail_team(plan, copy_through(plan->lane, plan->lent, plan->state, arena_bytes(plan)));
+
+    free(plan->state);
+    point_at(plan, plan->lent);
+    plan->lent = NULL;
+    return status;
+}
+
+/* Handles */
+
+static starpu_data_handle_t *register_cells(const gw_program *program, bool scratch)
+{
+    starpu_data_handle_t *handles = gw_zeroed(program->cells.count, sizeof(starpu_data_handle_t));
+
+    for (size_t i = 0; handles != NULL && i < program->cells.count; i++) {
+        if ((program->cells.at[i].storage == GW_SCRATCH) != scratch)
+            continue;
+        starpu_void_data_register(&handles[i]);
+        /* The application may have turned the default off for its own data. */
+        starpu_data_set_sequential_consistency_flag(handles[i], 1);
+    }
+    return handles;
+}
+
+static void unregister_cells(const gw_program *program, starpu_data_handle_t *handles)
+{
+    for (size_t i = 0; handles != NULL && i < program->cells.count; i++)
         if (handles[i] != NULL)
             starpu_data_unregister_no_coherency(handles[i]);
     free(handles);
 }
 
-gw_status gw_cells_allocate(gw_plan *plan)
+gw_status gw_cells_allocate(gw_plan *plan, gw_device *device)
 {
-    const gw_program *program = &plan->program;
-    const uint64_t bytes = program->state_bytes + plan->depth * program->scratch_bytes;
-
-    plan->handles = gw_zeroed(program->cells.count, sizeof(starpu_data_handle_t));
-    plan->registered = gw_zeroed(program->cells.count, sizeof *plan->registered);
-    plan->state = allocate_arena(program->state_bytes);
-    bool ok = plan->handles != NULL && plan->registered != NULL && plan->state != NULL;
+    plan->handles = register_cells(&plan->program, false);
+    bool ok = plan->handles != NULL;
     for (gw_slot *slot = plan->slots; ok && slot < plan->slots + plan->depth; slot++) {
-        slot->handles = gw_zeroed(program->cells.count, sizeof(starpu_data_handle_t));
-        slot->scratch = allocate_arena(program->scratch_bytes);
-        ok = slot->handles != NULL && slot->scratch != NULL;
+        slot->handles = register_cells(&plan->program, true);
+        ok = slot->handles != NULL;
     }
-    if (!ok)
-        return gw_fail(GW_ERR_MEMORY, "out of memory for %s, which needs %ju bytes", plan->name,
-                       (uintmax_t)bytes);
 
-    register_all(plan, GW_STATE, plan->state, plan->handles);
-    for (gw_slot *slot = plan->slots; slot < plan->slots + plan->depth; slot++)
-        register_all(plan, GW_SCRATCH, slot->scratch, slot->handles);
-    plan->held_bytes = bytes;
-    plan->team->counters[GW_COUNTER_PLAN_BYTES] += bytes;
-    return GW_OK;
+    const gw_status status = ok ? gw_cells_move(plan, device) : gw_fail_memory("a plan's cells");
+    if (status == GW_OK)
+        plan->team->counters[GW_COUNTER_PLAN_BYTES] += arena_bytes(plan);
+    return status;
 }
 
 void gw_cells_free(gw_plan *plan)
 {
-    /* StarPU files a handle under the address that it was registered with. */
-    for (size_t i = 0; plan->registered != NULL && i < plan->program.cells.count; i++)
-        if (plan->registered[i] != NULL)
-            point_at(plan->handles[i], plan->registered[i]);
-    unregister_all(plan, plan->handles);
-    gw_team_dispose(plan->team, plan->state);
-    for (size_t i = 0; i < plan->depth; i++) {
-        unregister_all(plan, plan->slots[i].handles);
-        gw_team_dispose(plan->team, plan->slots[i].scratch);
+    unregister_cells(&plan->program, plan->handles);
+    for (size_t i = 0; i < plan->depth; i++)
+        unregister_cells(&plan->program, plan->slots[i].handles);
+    if (plan->state != NULL)
+        plan->team->counters[GW_COUNTER_PLAN_BYTES] -= arena_bytes(plan);
+    free_arena(plan->team, plan->lane, plan->state);
+}
+
+/* Binding */
+
+static gw_status follow_buffers(gw_plan *plan)
+{
+    const gw_program *program = &plan->program;
+    gw_residence residence = {0};
+    gw_status status = GW_OK;
+    int32_t last = 0;
+
+    for (size_t i = 0; status == GW_OK && i < program->cells.count; i++) {
+        const gw_cell *cell = &program->cells.at[i];
+        if (cell->storage != GW_CALLER || cell->bytes == 0 || cell->buffer == last)
+            continue;
+        last = cell->buffer;
+        status = gw_residence_add(&residence, program->buffers.at[last - 1].name,
+                                  plan->binding.addresses[last - 1]);
     }
-    free(plan->registered);
-    plan->team->counters[GW_COUNTER_PLAN_BYTES] -= plan->held_bytes;
+    if (status == GW_OK && residence.witness != NULL)
+        status = gw_cells_move(plan, residence.device);
+    return status == GW_OK && plan->device == NULL ? gw_program_check_host(program) : status;
 }
 
 gw_status gw_cells_rebind(gw_plan *plan)
@@ -106,17 +221,5 @@ gw_status gw_cells_rebind(gw_plan *plan)
     if (!plan->binding.stale)
         return GW_OK;
     const gw_status status = gw_binding_resolve(&plan->program, &plan->binding);
-
-    for (uint32_t i = 0; status == GW_OK && i < plan->program.cells.count; i++) {
-        const gw_cell *cell = &plan->program.cells.at[i];
-        if (cell->storage != GW_CALLER || plan->binding.merged[i] != i)
-            continue;
-        void *address = gw_binding_address(&plan->program, &plan->binding, i, NULL, NULL);
-        if (plan->handles[i] == NULL) {
-            plan->handles[i] = register_cell(cell, address);
-            plan->registered[i] = address;
-        }
-        point_at(plan->handles[i], address);
-    }
-    return status;
+    return status == GW_OK ? fail_team(plan, follow_buffers(plan)) : status;
 }

@@ -61,22 +61,52 @@ static void send_notices(gw_team *team)
 }
 /* NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker) */
 
-void gw_team_fail(gw_team *team, gw_status status, bool tell_peers)
+/* Returns whether this is its first failure. */
+static bool mark_failed(gw_team *team, gw_status status, bool untold)
 {
     pthread_mutex_lock(&team->failure_lock);
     const bool first = !team->failed;
     if (first) {
         gw_error_keep(&team->failure, status);
+        team->untold = untold;
         team->failed = true;
     }
     pthread_mutex_unlock(&team->failure_lock);
-    if (!first)
-        return;
+    return first;
+}
 
+static void unwind(gw_team *team, bool tell_peers)
+{
     if (tell_peers && team->comm != MPI_COMM_NULL)
         send_notices(team);
     gw_transport_abandon(team);
     gw_bell_ring(&gw_callers_bell);
+}
+
+void gw_team_fail(gw_team *team, gw_status status, bool tell_peers)
+{
+    if (mark_failed(team, status, false))
+        unwind(team, tell_peers);
+}
+
+void gw_team_fail_anywhere(gw_team *team, gw_status status)
+{
+    int level = MPI_THREAD_SINGLE;
+    int finalized = 0;
+
+    MPI_Finalized(&finalized);
+    if (!finalized)
+        MPI_Query_thread(&level);
+    if (level == MPI_THREAD_MULTIPLE)
+        gw_team_fail(team, status, true);
+    else if (mark_failed(team, status, true))
+        gw_bell_ring(&gw_callers_bell);
+}
+
+void gw_team_announce(gw_team *team)
+{
+    if (team->failed && atomic_exchange(&team->untold, false))
+        unwind(team, true);
 }
 
 void gw_team_hear_notices(gw_team *team)

@@ -26,7 +26,7 @@ static gw_status make_slot(gw_plan *plan, gw_slot *slot)
     return GW_OK;
 }
 
-static gw_status prepare(gw_plan *plan, const gw_graph *graph, size_t depth)
+static gw_status prepare(gw_plan *plan, const gw_graph *graph, size_t depth, gw_device *device)
 {
     gw_program *program = &plan->program;
     gw_status status = gw_program_make(graph, plan->team->rank, gw_session_threads(), program);
@@ -50,7 +50,7 @@ static gw_status prepare(gw_plan *plan, const gw_graph *graph, size_t depth)
     /* So that taking tags, after the vote, cannot fail on one rank alone. */
     if (status == GW_OK && !gw_array_reserve(&plan->team->tags, 1))
         status = gw_fail_memory("a plan's tags");
-    return status == GW_OK ? gw_cells_allocate(plan) : status;
+    return status == GW_OK ? gw_cells_allocate(plan, device) : status;
 }
 
 static gw_motion motion_for(const gw_graph *graph, const gw_options *options)
@@ -82,6 +82,12 @@ static gw_status take_tags(gw_plan *plan, uint64_t sequences)
 gw_status gw_plan_open(gw_team *team, gw_status status, const gw_graph *graph, const char *name,
                        const gw_options *options, gw_plan **plan)
 {
+    return gw_plan_open_on(team, status, graph, name, options, NULL, plan);
+}
+
+gw_status gw_plan_open_on(gw_team *team, gw_status status, const gw_graph *graph, const char *name,
+                          const gw_options *options, gw_device *device, gw_plan **plan)
+{
     gw_plan *made = status == GW_OK ? malloc(sizeof *made) : NULL;
     gw_motion motion = gw_motion_make("gw_plan_create", NULL);
     uint64_t sequences = 0;
@@ -90,7 +96,7 @@ gw_status gw_plan_open(gw_team *team, gw_status status, const gw_graph *graph, c
         *made = (gw_plan){
             .team = gw_team_retain(team), .timeout = options->timeout, .void_from = UINT64_MAX};
         snprintf(made->name, sizeof made->name, "%s", name);
-        status = prepare(made, graph, options->depth);
+        status = prepare(made, graph, options->depth, device);
         motion = motion_for(graph, options);
         sequences = made->program.sequences;
     } else if (status == GW_OK) {

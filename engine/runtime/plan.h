@@ -3,6 +3,7 @@
 #define GW_RUNTIME_PLAN_H
 
 #include "graphs/binding.h"
+#include "runtime/device.h"
 #include "runtime/gossip.h"
 #include "runtime/progress.h"
 #include "runtime/vote.h"
@@ -10,17 +11,27 @@
 #include <gradweave/plan.h>
 
 typedef struct gw_slot gw_slot;
+typedef struct gw_lane gw_lane;
 
 /* A job in one step. */
 typedef struct gw_task {
     gw_slot *slot;
     const gw_job *job;
+    gw_fence fence; /* of a transfer or a port on a GPU */
     union {
-        gw_transfer transfer;
+        struct {
+            gw_transfer transfer;
+            union {
+                struct gw_task *next;                /* send that waits for the same copy */
+                void (*done)(gw_transfer *transfer); /* of a receive, once it is on the GPU */
+            } staging;
+        };
         struct {
             atomic_int missing; /* tiles that have not reached the port */
             atomic_int blocks;  /* those, and the caller until it releases */
             atomic_bool released;
+            atomic_int unacquired; /* tiles; on a GPU, the last goes on to the fence */
+            gw_fence release;      /* in the caller's stream */
         } port;
     };
 } gw_task;
@@ -51,6 +62,7 @@ struct gw_slot {
     pthread_mutex_t verdict_lock;
     gw_verdict verdicts[1 + GW_GOSSIP_PEERS];
     gw_gossip gossip;
+    gw_fence fence;
 };
 
 struct gw_plan {
@@ -61,10 +73,12 @@ struct gw_plan {
     gw_binding binding;
     uint32_t *port_jobs; /* by port id; UINT32_MAX for other ranks' ports */
 
+    gw_device *device; /* where all its memory is */
+    gw_lane *lane;     /* if that is a GPU */
+    bool follows;      /* the next step has been ordered after the caller's stream */
     void *state;
+    void *lent;                          /* the memory on the GPU, while `state` is its mirror */
     struct _starpu_data_state **handles; /* by cell; state and caller cells */
-    void **registered; /* by cell: the address that a caller cell's handle began with */
-    uint64_t held_bytes;
     int first_tag, tags_per_step;
 
     size_t depth;
@@ -93,16 +107,37 @@ struct gw_plan {
 gw_status gw_plan_open(gw_team *team, gw_status status, const gw_graph *graph, const char *name,
                        const gw_options *options, gw_plan **plan);
 
+/* The same for a plan that starts out on `device`, so that all ranks hear if it has no room. */
+gw_status gw_plan_open_on(gw_team *team, gw_status status, const gw_graph *graph, const char *name,
+                          const gw_options *options, gw_device *device, gw_plan **plan);
+
 /* Local. No step may be in flight. */
 void gw_plan_free(gw_plan *plan);
 
 /* cells.c */
 
-gw_status gw_cells_allocate(gw_plan *plan);
+gw_status gw_cells_allocate(gw_plan *plan, gw_device *device);
 void gw_cells_free(gw_plan *plan);
 
-/* Checks the bound addresses, and points the handles at them. */
+/* Local, between steps. Takes the state along. A failure leaves the plan where it was. */
+gw_status gw_cells_move(gw_plan *plan, gw_device *device);
+
+/* Checks the bound addresses, and moves the plan to their device; if it cannot, the team fails. */
 gw_status gw_cells_rebind(gw_plan *plan);
+
+/*
+ * Between these two, which block and come between steps, the host can reach state and scratch.
+ * If either fails, so does the team. The second passes on `status`, and keeps changes if it is
+ * GW_OK.
+ */
+gw_status gw_cells_borrow(gw_plan *plan);
+gw_status gw_cells_give_back(gw_plan *plan, gw_status status, bool changed);
+
+static inline void *gw_cell_address(const gw_slot *slot, uint32_t cell)
+{
+    const gw_plan *plan = slot->plan;
+    return gw_binding_address(&plan->program, &plan->binding, cell, slot->scratch, plan->state);
+}
 
 static inline struct _starpu_data_state *gw_cell_handle(const gw_slot *slot, uint32_t cell)
 {
@@ -113,6 +148,16 @@ static inline struct _starpu_data_state *gw_cell_handle(const gw_slot *slot, uin
 
 /* tasks.c */
 
+static inline const gw_hold *gw_task_holds(const gw_task *task, uint32_t *count)
+{
+    const gw_plan *plan = task->slot->plan;
+    *count = plan->binding.counts[task->job - plan->program.jobs.at];
+    return &plan->binding.holds[task->job->first];
+}
+
+/* Fails the step with a kernel's result. */
+void gw_task_blame(const gw_task *task, int result);
+
 /* Hands a job to StarPU, which runs it when its cells are ready. */
 void gw_task_submit(gw_task *task);
 
@@ -122,7 +167,13 @@ void gw_slot_make_void(const gw_slot *slot);
 /* Lets a step pass a port. False if it had been released before. */
 bool gw_task_release_port(gw_task *task);
 
+/* The same for the caller, whose stream may still be using the tiles. */
+void gw_task_return_port(gw_task *task);
+
 /* steps.c */
+
+/* Orders the next step after what this thread's stream holds now, whoever starts it. */
+void gw_plan_follow_caller(gw_plan *plan);
 
 /*
  * Starts the next step, without the nodes of one kernel, from any thread or callback. The plan

@@ -1,12 +1,11 @@
 #include "runtime/progress.h"
 
 #include "base/clock.h"
-#include "runtime/bell.h"
 #include "runtime/scheduler.h"
+#include "runtime/session.h"
 #include "runtime/transport.h"
 
 #include <sched.h>
-#include <string.h>
 
 /* A waiter polls for a while, then naps for a share of the time it has waited. */
 static const double SPIN_SECONDS = 500e-6;
@@ -62,9 +61,9 @@ gw_status gw_progress_start(void)
     if (level < MPI_THREAD_MULTIPLE)
         return GW_OK;
     stopping = false;
-    const int error = pthread_create(&background, NULL, run_in_background, NULL);
-    has_background = error == 0;
-    return error == 0 ? GW_OK : gw_fail(GW_ERR_SYSTEM, "no thread can start: %s", strerror(error));
+    const gw_status status = gw_session_spawn(&background, run_in_background, NULL);
+    has_background = status == GW_OK;
+    return status;
 }
 
 void gw_progress_stop(void)
@@ -84,6 +83,8 @@ static void time_out(const gw_waiting *w)
     gw_text_add(&text, "timed out after %g s in ", w->timeout);
     w->describe(w->context, &text);
     gw_transport_name_peers(w->team, &text);
+    if (w->team->fences > 0)
+        gw_text_add(&text, ", with work still queued on the GPU or on the caller's stream");
     gw_team_fail(w->team, gw_fail(GW_ERR_TIMEOUT, "%s", text.chars), true);
 }
 
@@ -93,6 +94,7 @@ static double keep_watch(const gw_waiting *w, gw_watch *watch)
     const uint64_t activity = w->team->activity;
     const double now = gw_now();
 
+    gw_team_announce(w->team);
     if (watch->since == 0 || activity != watch->activity)
         *watch = (gw_watch){activity, now, now};
     /* Time in which nobody looked is not silence: several empty polls precede any timeout. */
@@ -115,7 +117,17 @@ bool gw_wait_once(const gw_waiting *waiting, gw_watch *watch)
             return false;
         }
     }
+    gw_team_announce(waiting->team);
     return true;
+}
+
+void gw_pause(gw_bell *bell, unsigned rings, double silence, bool may_spin)
+{
+    if (may_spin && silence < SPIN_SECONDS)
+        sched_yield();
+    else
+        gw_bell_sleep(bell, rings,
+                      GW_MIN(GW_MAX(silence, SPIN_SECONDS) * NAP_SHARE, LONGEST_NAP_SECONDS));
 }
 
 void gw_wait(const gw_waiting *waiting)
@@ -135,12 +147,9 @@ void gw_wait(const gw_waiting *waiting)
         if (moved || ran || rings != gw_bell_rings(&gw_callers_bell))
             continue;
         /* Without the seat, spinning would take the core from the worker that has the kernel. */
-        if (silence < SPIN_SECONDS && (seated || waiting->team->running == 0))
-            sched_yield();
-        else
-            gw_bell_sleep(&gw_callers_bell, rings,
-                          GW_MIN(GW_MAX(silence, SPIN_SECONDS) * NAP_SHARE, LONGEST_NAP_SECONDS));
+        gw_pause(&gw_callers_bell, rings, silence, seated || waiting->team->running == 0);
     }
+    gw_team_announce(waiting->team);
     if (--waiters == 0 && gw_transport_pending())
         gw_bell_ring(&background_bell);
     if (seated)

@@ -6,6 +6,7 @@
 #define GW_RUNTIME_PROGRESS_H
 
 #include "base/text.h"
+#include "runtime/bell.h"
 #include "runtime/team.h"
 
 typedef struct gw_waiting {
@@ -30,6 +31,9 @@ void gw_wait(const gw_waiting *waiting);
 
 /* One turn of that, without running kernels or sleeping. Returns whether the wait is over. */
 bool gw_wait_once(const gw_waiting *waiting, gw_watch *watch);
+
+/* Between two polls that found nothing: yields at first, then naps for a share of the `silence`. */
+void gw_pause(gw_bell *bell, unsigned rings, double silence, bool may_spin);
 
 /* From any thread: makes progress here if no other thread will, and this one may. */
 void gw_progress_nudge(void);

@@ -1,7 +1,8 @@
 #include "runtime/scheduler.h"
 
 #include "graphs/graph.h"
-#include "runtime/bell.h"
+
+#include <starpu.h>
 
 /* Less work than this is done by the seat before another thread could wake up. */
 static const double WORTH_A_WAKE_BYTES = 256 << 10;
@@ -10,37 +11,63 @@ static const double WORTH_A_WAKE_BYTES = 256 << 10;
 static const double DOZE_SECONDS = 0.5;
 static const double CLOSING_DOZE_SECONDS = 1e-4;
 
+enum {
+    MOST_GPUS = 32
+};
+
+typedef struct queue {
+    struct starpu_task_list ready[GW_PRIORITIES];
+    atomic_int count;
+    double bytes;
+    gw_bell *bell; /* of the worker that has it to itself, or of the seat */
+} queue;
+
+/* A worker that a thread of ours drives, one turn at a time. */
+typedef struct post {
+    struct starpu_driver driver;
+    queue *queue;
+    bool wants_task, holds_task;
+} post;
+
 static struct {
     pthread_mutex_t lock;
     pthread_cond_t work;
-    struct starpu_task_list ready[GW_PRIORITIES];
-    atomic_int queued;
-    double queued_bytes;
+    queue cpu;
+    queue gpus[MOST_GPUS];
+    int gpu_count;
 
     int threads; /* tasks that may run at once */
     int active;  /* background workers that hold a task */
     bool holds_task[STARPU_NMAXWORKERS];
 
     bool open, closing;
-    struct starpu_driver seat;
+    post seat;
     unsigned generation; /* counts the starts of StarPU */
     bool seat_has_owner, seated;
-    bool seat_holds_task; /* touched only from the seat */
 } s = {.lock = PTHREAD_MUTEX_INITIALIZER, .work = PTHREAD_COND_INITIALIZER};
 
 static _Thread_local unsigned seat_generation; /* in which this thread owns the seat */
 static _Thread_local bool named;
+static _Thread_local post gpu_post;
 
 static bool owns_seat(void)
 {
     return seat_generation == s.generation;
 }
 
+/* NULL for a background worker. */
+static post *own_post(void)
+{
+    if (gpu_post.queue != NULL)
+        return &gpu_post;
+    return owns_seat() ? &s.seat : NULL;
+}
+
 static bool background_may_take(void)
 {
-    if (s.queued == 0 || s.active >= s.threads - s.seated)
+    if (s.cpu.count == 0 || s.active >= s.threads - s.seated)
         return false;
-    return !s.seated || s.queued_bytes >= WORTH_A_WAKE_BYTES;
+    return !s.seated || s.cpu.bytes >= WORTH_A_WAKE_BYTES;
 }
 
 static void unlock_and_wake(void)
@@ -52,30 +79,38 @@ static void unlock_and_wake(void)
 }
 
 /* A task's `flops` field carries the bytes that it touches. */
-static struct starpu_task *dequeue(void)
+static struct starpu_task *dequeue(queue *q)
 {
     for (int priority = GW_PRIORITIES - 1; priority >= 0; priority--) {
-        if (!starpu_task_list_empty(&s.ready[priority])) {
-            struct starpu_task *task = starpu_task_list_pop_front(&s.ready[priority]);
-            s.queued--;
-            s.queued_bytes -= task->flops;
+        if (!starpu_task_list_empty(&q->ready[priority])) {
+            struct starpu_task *task = starpu_task_list_pop_front(&q->ready[priority]);
+            q->count--;
+            q->bytes -= task->flops;
             return task;
         }
     }
     return NULL;
 }
 
+/* StarPU itself reads `workerid` only for tasks that bypass the policy. */
+void gw_scheduler_assign(struct starpu_task *task, int gpu)
+{
+    task->where = gpu >= 0 ? STARPU_CUDA : STARPU_CPU;
+    task->workerid = (unsigned)GW_MAX(gpu, 0);
+}
+
 static int push_task(struct starpu_task *task)
 {
     const int priority = GW_MIN(GW_MAX(task->priority, 0), GW_PRIORITIES - 1);
+    queue *q = task->where == STARPU_CUDA ? &s.gpus[task->workerid] : &s.cpu;
 
     pthread_mutex_lock(&s.lock);
-    starpu_task_list_push_back(&s.ready[priority], task);
-    s.queued++;
-    s.queued_bytes += task->flops;
+    starpu_task_list_push_back(&q->ready[priority], task);
+    q->count++;
+    q->bytes += task->flops;
     starpu_push_task_end(task);
     unlock_and_wake();
-    gw_bell_ring(&gw_callers_bell);
+    gw_bell_ring(q->bell);
     return 0;
 }
 
@@ -90,20 +125,23 @@ static struct starpu_task *pop_in_background(void)
         gw_cond_wait_for(&s.work, &s.lock, s.closing ? CLOSING_DOZE_SECONDS : DOZE_SECONDS);
     *holds_task = background_may_take();
     s.active += *holds_task;
-    return *holds_task ? dequeue() : NULL;
+    return *holds_task ? dequeue(&s.cpu) : NULL;
 }
 
 static struct starpu_task *pop_task(unsigned context)
 {
     (void)context;
+    post *own = own_post();
     struct starpu_task *task;
 
     /* Lets other threads change this worker's state while it sleeps here. */
     starpu_worker_relax_on();
     pthread_mutex_lock(&s.lock);
-    if (owns_seat()) {
-        task = dequeue();
-        s.seat_holds_task = task != NULL;
+    if (own != NULL) {
+        /* A GPU's driver asks for the next task in the turn in which it ends the last. */
+        task = own->wants_task ? dequeue(own->queue) : NULL;
+        own->holds_task |= task != NULL;
+        own->wants_task = false;
     } else {
         task = pop_in_background();
     }
@@ -116,14 +154,17 @@ static void after_task(struct starpu_task *task, unsigned context)
 {
     (void)task;
     (void)context;
-    if (owns_seat())
-        s.seat_holds_task = false;
+    if (own_post() != NULL)
+        own_post()->holds_task = false;
 }
 
 static void init_policy(unsigned context)
 {
-    for (int priority = 0; priority < GW_PRIORITIES; priority++)
-        starpu_task_list_init(&s.ready[priority]);
+    for (int priority = 0; priority < GW_PRIORITIES; priority++) {
+        starpu_task_list_init(&s.cpu.ready[priority]);
+        for (int gpu = 0; gpu < s.gpu_count; gpu++)
+            starpu_task_list_init(&s.gpus[gpu].ready[priority]);
+    }
     starpu_sched_ctx_set_min_priority(context, 0);
     starpu_sched_ctx_set_max_priority(context, GW_PRIORITIES - 1);
 }
@@ -138,8 +179,14 @@ static struct starpu_sched_policy policy = {
     .worker_type = STARPU_WORKER_LIST,
 };
 
-void gw_scheduler_configure(struct starpu_conf *conf, int threads)
+static struct starpu_driver driver_of(int gpu)
 {
+    return (struct starpu_driver){.type = STARPU_CUDA_WORKER, .id.cuda_id = (unsigned)gpu};
+}
+
+void gw_scheduler_configure(struct starpu_conf *conf, int threads, int gpus)
+{
+    static struct starpu_driver threadless[1 + MOST_GPUS];
     const int background = GW_MAX(GW_MIN(threads, STARPU_MAXCPUS - 1), 1);
 
     pthread_mutex_lock(&s.lock);
@@ -148,12 +195,18 @@ void gw_scheduler_configure(struct starpu_conf *conf, int threads)
     s.closing = s.seat_has_owner = false;
     /* The seat comes last: StarPU 1.3 stops waiting for its workers at the first without a thread.
      */
-    s.seat = (struct starpu_driver){.type = STARPU_CPU_WORKER, .id.cpu_id = (unsigned)background};
+    s.seat = (post){{.type = STARPU_CPU_WORKER, .id.cpu_id = (unsigned)background}, &s.cpu};
+    s.cpu.bell = &gw_callers_bell;
+    s.gpu_count = GW_MIN(gpus, MOST_GPUS);
     pthread_mutex_unlock(&s.lock);
 
+    threadless[0] = s.seat.driver;
+    for (int gpu = 0; gpu < s.gpu_count; gpu++)
+        threadless[1 + gpu] = driver_of(gpu);
+    conf->ncuda = s.gpu_count;
     conf->ncpus = background + 1;
-    conf->not_launched_drivers = &s.seat;
-    conf->n_not_launched_drivers = 1;
+    conf->not_launched_drivers = threadless;
+    conf->n_not_launched_drivers = 1 + (unsigned)s.gpu_count;
     conf->sched_policy = &policy;
     conf->sched_policy_name = NULL;
 }
@@ -174,7 +227,7 @@ void gw_scheduler_close(void)
     pthread_mutex_unlock(&s.lock);
     pthread_cond_broadcast(&s.work);
     if (was_used)
-        starpu_driver_deinit(&s.seat);
+        starpu_driver_deinit(&s.seat.driver);
 }
 
 /* StarPU renames a thread that becomes a worker. */
@@ -183,7 +236,7 @@ static void become_worker(void)
     char name[16];
     const bool has_name = pthread_getname_np(pthread_self(), name, sizeof name) == 0;
 
-    starpu_driver_init(&s.seat);
+    starpu_driver_init(&s.seat.driver);
     if (has_name)
         pthread_setname_np(pthread_self(), name);
 }
@@ -212,13 +265,41 @@ void gw_scheduler_stand(void)
     unlock_and_wake();
 }
 
-bool gw_scheduler_run_one(void)
+static bool run_one(post *own)
 {
-    if (s.queued == 0)
+    if (own->queue == NULL || own->queue->count == 0)
         return false;
     /* One turn of the driver takes the task and fetches its data; a later one runs it. */
+    own->wants_task = true;
     do
-        starpu_driver_run_once(&s.seat);
-    while (s.seat_holds_task);
+        starpu_driver_run_once(&own->driver);
+    while (own->holds_task);
     return true;
+}
+
+bool gw_scheduler_run_one(void)
+{
+    return run_one(&s.seat);
+}
+
+bool gw_scheduler_has_gpu(int gpu)
+{
+    return s.open && gpu < s.gpu_count;
+}
+
+void gw_scheduler_adopt_gpu(int gpu, gw_bell *bell)
+{
+    s.gpus[gpu].bell = bell;
+    gpu_post = (post){driver_of(gpu), &s.gpus[gpu]};
+    starpu_driver_init(&gpu_post.driver);
+}
+
+void gw_scheduler_leave_gpu(void)
+{
+    starpu_driver_deinit(&gpu_post.driver);
+}
+
+bool gw_scheduler_launch_one(void)
+{
+    return run_one(&gpu_post);
 }

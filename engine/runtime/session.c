@@ -1,13 +1,17 @@
 #include "runtime/session.h"
 
 #include "base/array.h"
+#include "runtime/calibration.h"
+#include "runtime/device.h"
 #include "runtime/environment.h"
 #include "runtime/progress.h"
 #include "runtime/scheduler.h"
 
 #include <signal.h>
+#include <starpu.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int members;
@@ -15,25 +19,28 @@ static int session_threads;
 static bool owns_starpu;
 static int finalize_key = MPI_KEYVAL_INVALID;
 
+static bool starts_with(const char *text, const char *start)
+{
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
 /*
  * A job's STARPU_* variables are meant for its other programs. They could make this StarPU print,
- * abort, pin threads or skip kernels, so it sees only those that place its files and traces.
+ * abort, pin threads or skip kernels, so it sees only those of its traces. Nor does it see those
+ * that would show it another machine than the one it has been calibrated for.
  */
 static bool is_hidden_from_starpu(const char *entry)
 {
-    static const char *const kept[] = {
-        "STARPU_HOME=", "STARPU_HOSTNAME=", "STARPU_PERF_MODEL_DIR=", "STARPU_FXT_"};
-
-    for (size_t i = 0; i < GW_LENGTH(kept); i++)
-        if (strncmp(entry, kept[i], strlen(kept[i])) == 0)
-            return false;
-    return strncmp(entry, "STARPU_", strlen("STARPU_")) == 0;
+    return (starts_with(entry, "STARPU_") && !starts_with(entry, "STARPU_FXT_")) ||
+           (starts_with(entry, "HWLOC_") && !starts_with(entry, "HWLOC_HIDE_ERRORS="));
 }
 
-static bool cover_environment(const char *folder)
+static bool cover_environment(const char *folder, long cores)
 {
     static char vendors[GW_PATH_SIZE + sizeof "OCL_ICD_VENDORS="];
     static char models[GW_PATH_SIZE + sizeof "STARPU_PERF_MODEL_DIR="];
+    static char machine[64];
+    static char host[] = "STARPU_HOSTNAME=" GW_CALIBRATED_HOST;
     /* StarPU takes these from the environment alone. STARPU_WORKERS_GETBIND keeps its default:
      * 1.4 frees memory twice if it is off after a start at which it was on. */
     static char *const settings[] = {
@@ -42,41 +49,66 @@ static bool cover_environment(const char *folder)
         "STARPU_USE_NUMA=0",
         /* OpenCL drivers replace signal handlers when they are merely listed. */
         vendors,
-#ifndef STARPU_USE_CUDA
-        /* Ranks race for a shared folder, and a read-only home aborts. With CUDA the shared one
-         * stays, since a fresh calibration resets every GPU. */
+        /* If the application has listed them already, this still leaves its GPUs out. */
+        "STARPU_OPENCL_ONLY_ON_CPUS=1",
+        /* Ranks race for a shared folder, and a read-only home aborts. */
         models,
-#endif
+        host,
+        machine,
     };
 
     snprintf(vendors, sizeof vendors, "OCL_ICD_VENDORS=%s", folder);
     snprintf(models, sizeof models, "STARPU_PERF_MODEL_DIR=%s", folder);
+    snprintf(machine, sizeof machine, "HWLOC_SYNTHETIC=core:%ld pu:1", cores);
     return gw_environment_cover(settings, GW_LENGTH(settings), is_hidden_from_starpu);
+}
+
+/* As StarPU counts them, whether or not it is asked to use them. */
+static int count_gpus(void)
+{
+#ifdef STARPU_USE_CUDA
+    int gpus = 0;
+    return cudaGetDeviceCount(&gpus) == cudaSuccess ? GW_MIN(gpus, STARPU_MAXCUDADEVS) : 0;
+#else
+    return 0;
+#endif
+}
+
+static gw_status start_in(const char *folder, int threads)
+{
+    const long cores = sysconf(_SC_NPROCESSORS_ONLN);
+    const int gpus = count_gpus();
+    /* StarPU 1.3 would not wait for the CPU workers, which come after those without a thread. */
+    const bool has_gpu_workers = gw_cuda.launchers != NULL && STARPU_MINOR_VERSION > 3;
+    struct starpu_conf conf;
+    const gw_status status = gw_calibration_write(folder, cores, gpus);
+
+    if (status != GW_OK)
+        return status;
+    if (!cover_environment(folder, cores))
+        return gw_fail_memory("StarPU's settings");
+    starpu_conf_init(&conf);
+    conf.precedence_over_environment_variables = 1;
+    conf.catch_signals = 0;
+    conf.nopencl = 0;
+    gw_scheduler_configure(&conf, threads, has_gpu_workers ? gpus : 0);
+    const int result = starpu_init(&conf);
+    gw_environment_uncover();
+    return result == 0 ? GW_OK
+                       : gw_fail(GW_ERR_SYSTEM, "StarPU cannot start: %s", strerror(-result));
 }
 
 static gw_status start_own_starpu(int threads)
 {
     char folder[GW_PATH_SIZE];
-    struct starpu_conf conf;
-    const gw_status status = gw_private_folder_make(folder);
+    gw_status status = gw_private_folder_make(folder);
 
     if (status != GW_OK)
         return status;
-    if (!cover_environment(folder)) {
-        gw_private_folder_remove(folder);
-        return gw_fail_memory("StarPU's settings");
-    }
-    starpu_conf_init(&conf);
-    conf.precedence_over_environment_variables = 1;
-    conf.catch_signals = 0;
-    conf.ncuda = conf.nopencl = 0;
-    gw_scheduler_configure(&conf, threads);
-    const int result = starpu_init(&conf);
-    gw_environment_uncover();
+    status = start_in(folder, threads);
     gw_private_folder_remove(folder);
-
-    if (result != 0)
-        return gw_fail(GW_ERR_SYSTEM, "StarPU cannot start: %s", strerror(-result));
+    if (status != GW_OK)
+        return status;
     gw_scheduler_open();
     session_threads = GW_MIN(threads, (int)starpu_cpu_worker_get_count());
     return GW_OK;
@@ -126,6 +158,7 @@ static void stop(void)
         MPI_Comm_delete_attr(MPI_COMM_SELF, key);
         MPI_Comm_free_keyval(&key);
     }
+    gw_devices_close();
     gw_scheduler_close();
 
     /* StarPU reads more variables as it ends, to print statistics. */
@@ -135,18 +168,33 @@ static void stop(void)
         gw_environment_uncover();
 }
 
-static gw_status start(int threads)
+/* New threads inherit this mask, so the application's signals never land on them. */
+static void block_signals(sigset_t *callers)
 {
     static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGABRT};
     sigset_t blocked;
-    sigset_t callers;
 
-    /* New threads inherit this mask, so the application's signals never land on them. */
     sigfillset(&blocked);
     for (size_t i = 0; i < GW_LENGTH(faults); i++)
         sigdelset(&blocked, faults[i]);
-    pthread_sigmask(SIG_BLOCK, &blocked, &callers);
+    pthread_sigmask(SIG_BLOCK, &blocked, callers);
+}
 
+gw_status gw_session_spawn(pthread_t *thread, void *(*run)(void *), void *context)
+{
+    sigset_t callers;
+
+    block_signals(&callers);
+    const int error = pthread_create(thread, NULL, run, context);
+    pthread_sigmask(SIG_SETMASK, &callers, NULL);
+    return error == 0 ? GW_OK : gw_fail(GW_ERR_SYSTEM, "no thread can start: %s", strerror(error));
+}
+
+static gw_status start(int threads)
+{
+    sigset_t callers;
+
+    block_signals(&callers);
     owns_starpu = !starpu_is_initialized();
     gw_status status = owns_starpu ? start_own_starpu(threads) : share_applications_starpu();
     if (status == GW_OK) {
@@ -173,6 +221,22 @@ void gw_session_leave(void)
     if (--members == 0)
         stop();
     pthread_mutex_unlock(&lock);
+}
+
+bool gw_session_adopt_gpu(int gpu, gw_bell *bell)
+{
+    /* With a pipeline, the worker records and polls events of its own, and aborts at an error. */
+    static char *const settings[] = {"STARPU_CUDA_PIPELINE=0"};
+
+    pthread_mutex_lock(&lock);
+    const bool adopts = gw_scheduler_has_gpu(gpu) &&
+                        gw_environment_cover(settings, GW_LENGTH(settings), is_hidden_from_starpu);
+    if (adopts) {
+        gw_scheduler_adopt_gpu(gpu, bell);
+        gw_environment_uncover();
+    }
+    pthread_mutex_unlock(&lock);
+    return adopts;
 }
 
 int gw_session_threads(void)

@@ -1,6 +1,6 @@
 /* Starting steps, and waiting for them and their ports. */
 #include "runtime/bell.h"
-#include "runtime/plan.h"
+#include "runtime/lane.h"
 
 #include <inttypes.h>
 
@@ -47,10 +47,8 @@ static void merge_verdicts(void *into, const void *from)
         *(gw_verdict *)into = *(const gw_verdict *)from;
 }
 
-void gw_slot_finish_one(gw_slot *slot)
+static void reach_verdict(gw_slot *slot)
 {
-    if (--slot->remaining > 0)
-        return;
     const gw_plan *plan = slot->plan;
     if (!plan->program.fallible) {
         end_step(slot);
@@ -64,6 +62,26 @@ void gw_slot_finish_one(gw_slot *slot)
                                .done = end_step,
                                .context = slot};
     gw_gossip_start(&slot->gossip);
+}
+
+static void leave_gpu(void *context)
+{
+    gw_slot *slot = context;
+
+    for (size_t job = 0; job < slot->plan->program.jobs.count; job++)
+        if (gw_lane_result(&slot->tasks[job]) != 0)
+            gw_task_blame(&slot->tasks[job], gw_lane_result(&slot->tasks[job]));
+    reach_verdict(slot);
+}
+
+void gw_slot_finish_one(gw_slot *slot)
+{
+    if (--slot->remaining > 0)
+        return;
+    if (slot->plan->lane != NULL)
+        gw_lane_fence(slot->plan, &slot->fence, leave_gpu, slot);
+    else
+        reach_verdict(slot);
 }
 
 static gw_slot *open_step(gw_plan *plan, gw_kernel omitted)
@@ -81,9 +99,12 @@ static gw_slot *open_step(gw_plan *plan, gw_kernel omitted)
         if (task == NULL)
             continue;
         task->port.missing = (int)plan->binding.counts[plan->port_jobs[id]];
+        task->port.unacquired = task->port.missing;
         task->port.blocks = task->port.missing + 1;
         task->port.released = false;
     }
+    if (plan->lane != NULL)
+        gw_lane_open_step(slot);
     plan->started++;
     return slot;
 }
@@ -258,6 +279,17 @@ static gw_status find_port(const gw_plan *plan, uint64_t step, gw_port port, gw_
     return GW_OK;
 }
 
+void gw_plan_follow_caller(gw_plan *plan)
+{
+    plan->follows = true;
+    if (plan->lane == NULL)
+        return;
+    const gw_status status =
+        gw_device_follow(plan->device, plan->lane->stream, gw_callers_stream());
+    if (status != GW_OK)
+        gw_team_fail(plan->team, status, true);
+}
+
 static gw_status prepare_step(gw_plan *plan)
 {
     if (plan == NULL)
@@ -267,7 +299,12 @@ static gw_status prepare_step(gw_plan *plan)
         status = gw_fail(GW_ERR_STATE, "the plan can only be destroyed: %s", plan->error.text);
     if (status == GW_OK && plan->started >= plan->depth)
         status = reach((goal){plan, plan->started - plan->depth});
-    return status == GW_OK ? gw_cells_rebind(plan) : status;
+    if (status == GW_OK)
+        status = gw_cells_rebind(plan);
+    if (status == GW_OK && !plan->follows)
+        gw_plan_follow_caller(plan);
+    plan->follows = false;
+    return status;
 }
 
 gw_status gw_plan_start(gw_plan *plan, uint64_t *step)
@@ -327,6 +364,6 @@ gw_status gw_plan_release(gw_plan *plan, uint64_t step, gw_port port)
     if (status == GW_OK)
         status = find_port(plan, step, port, &task);
     if (status == GW_OK)
-        gw_task_release_port(task);
+        gw_task_return_port(task);
     return status;
 }

@@ -7,7 +7,8 @@
  */
 #include "base/dtype.h"
 #include "runtime/bell.h"
-#include "runtime/plan.h"
+#include "runtime/lane.h"
+#include "runtime/scheduler.h"
 
 #include <starpu.h>
 #include <stdlib.h>
@@ -17,13 +18,6 @@ static enum starpu_data_access_mode mode_of(gw_access access)
     if (access == GW_UPDATE)
         return STARPU_RW;
     return access == GW_READ ? STARPU_R : STARPU_W;
-}
-
-static const gw_hold *holds_of(const gw_task *task, uint32_t *count)
-{
-    const gw_plan *plan = task->slot->plan;
-    *count = plan->binding.counts[task->job - plan->program.jobs.at];
-    return &plan->binding.holds[task->job->first];
 }
 
 static const gw_use *uses_of(const gw_task *task)
@@ -41,7 +35,7 @@ void gw_slot_make_void(const gw_slot *slot)
 
 /* Kernels */
 
-static void record_failure(const gw_task *task, int result)
+void gw_task_blame(const gw_task *task, int result)
 {
     gw_slot *slot = task->slot;
 
@@ -53,8 +47,9 @@ static void record_failure(const gw_task *task, int result)
     pthread_mutex_unlock(&slot->verdict_lock);
 }
 
-static void run_on_cpu(void *buffers[], void *argument)
+static void run_kernel(void *buffers[], void *argument)
 {
+    (void)buffers;
     const gw_task *task = argument;
     const gw_job *job = task->job;
     gw_slot *slot = task->slot;
@@ -64,16 +59,16 @@ static void run_on_cpu(void *buffers[], void *argument)
     if (gw_slot_is_void(slot))
         return;
     for (uint32_t i = 0; i < job->count; i++)
-        views[i].data =
-            /* NOLINTNEXTLINE(performance-no-int-to-ptr): StarPU keeps addresses as integers. */
-            (void *)STARPU_VECTOR_GET_PTR(buffers[plan->binding.places[job->first + i]]);
+        views[i].data = gw_cell_address(slot, uses_of(task)[i].cell);
 
     plan->team->running++;
-    const int result = gw_program_call(&plan->program, job, slot->step, views, slot->lengths);
+    const int result = plan->lane != NULL
+                           ? gw_lane_launch(task, views)
+                           : gw_program_call(&plan->program, job, slot->step, views, slot->lengths);
     plan->team->activity++;
     plan->team->running--;
     if (result != 0)
-        record_failure(task, result);
+        gw_task_blame(task, result);
 }
 
 static void kernel_done(void *argument)
@@ -81,11 +76,18 @@ static void kernel_done(void *argument)
     gw_slot_finish_one(((const gw_task *)argument)->slot);
 }
 
-/* One codelet serves every kernel. */
+/* All STARPU_MAIN_RAM: wherever a task runs, its handles stay at home. */
+static int home_nodes[GW_MAX_OPERANDS];
+
+/* One codelet serves every kernel; each task says where it runs. */
 static struct starpu_codelet codelet = {
-    .where = STARPU_CPU,
-    .cpu_funcs = {run_on_cpu},
+    .where = STARPU_CPU | STARPU_CUDA,
+    .cpu_funcs = {run_kernel},
+    .cuda_funcs = {run_kernel},
+    .cuda_flags = {STARPU_CUDA_ASYNC},
     .nbuffers = STARPU_VARIABLE_NBUFFERS,
+    .specific_nodes = 1,
+    .dyn_nodes = home_nodes,
     .name = "gradweave",
 };
 
@@ -103,15 +105,18 @@ static void submit_kernel(gw_task *task)
 {
     const gw_program *program = &task->slot->plan->program;
     const gw_kernel_info *kernel = &program->kernels.at[task->job->id - 1];
+    const gw_device *device = task->slot->plan->device;
     struct starpu_task *st = starpu_task_create();
     uint32_t count;
-    const gw_hold *holds = holds_of(task, &count);
+    const gw_hold *holds = gw_task_holds(task, &count);
     const bool has_room = make_room(st, count);
 
     st->cl = &codelet;
     st->cl_arg = st->callback_arg = task;
     st->callback_func = kernel_done;
     st->priority = (int)kernel->priority;
+    /* Where StarPU has no worker for the GPU, any other can queue the kernel as well. */
+    gw_scheduler_assign(st, device != NULL && device->has_worker ? device->ordinal : -1);
     /* Nothing is known of the caller's kernels, so each counts as worth a thread. */
     st->flops = kernel->role == GW_ROLE_USER ? GW_MAX_TILE_BYTES : 0;
     for (uint32_t i = 0; has_room && i < count; i++) {
@@ -124,9 +129,9 @@ static void submit_kernel(gw_task *task)
 
     st->destroy = 0;
     starpu_task_destroy(st);
-    gw_team_fail(task->slot->plan->team,
-                 gw_fail(GW_ERR_SYSTEM, "StarPU refused the task of kernel \"%s\"", kernel->name),
-                 true);
+    gw_team_fail_anywhere(
+        task->slot->plan->team,
+        gw_fail(GW_ERR_SYSTEM, "StarPU refused the task of kernel \"%s\"", kernel->name));
     gw_slot_finish_one(task->slot);
 }
 
@@ -135,7 +140,7 @@ static void submit_kernel(gw_task *task)
 static void acquire_cells(gw_task *task, void (*acquired)(void *))
 {
     uint32_t count;
-    const gw_hold *holds = holds_of(task, &count);
+    const gw_hold *holds = gw_task_holds(task, &count);
 
     for (uint32_t i = 0; i < count; i++)
         starpu_data_acquire_cb(gw_cell_handle(task->slot, holds[i].cell), mode_of(holds[i].access),
@@ -145,7 +150,7 @@ static void acquire_cells(gw_task *task, void (*acquired)(void *))
 static void release_cells(gw_task *task)
 {
     uint32_t count;
-    const gw_hold *holds = holds_of(task, &count);
+    const gw_hold *holds = gw_task_holds(task, &count);
 
     for (uint32_t i = 0; i < count; i++)
         starpu_data_release(gw_cell_handle(task->slot, holds[i].cell));
@@ -195,17 +200,21 @@ static void start_transfer(void *argument)
         .is_send = is_send,
         .peer = task->job->peer,
         .tag = slot->first_tag + (int)task->job->sequence,
-        .data = gw_binding_address(&plan->program, &plan->binding, use->cell, slot->scratch,
-                                   plan->state),
+        .data = gw_cell_address(slot, use->cell),
         .bytes = is_send && gw_slot_is_void(slot) ? 0 : bytes,
         .done = transfer_done,
         .context = task,
     };
-    gw_transport_submit(&task->transfer);
+    if (plan->lane != NULL)
+        gw_staging_start(task);
+    else
+        gw_transport_submit(&task->transfer);
 }
 
-static void unblock_port(gw_task *task)
+static void unblock_port(void *argument)
 {
+    gw_task *task = argument;
+
     if (--task->port.blocks == 0)
         release_cells(task);
 }
@@ -220,6 +229,19 @@ static void reach_port(void *argument)
     gw_bell_ring(&gw_callers_bell);
 }
 
+static void acquire_for_port(void *argument)
+{
+    gw_task *task = argument;
+    const gw_plan *plan = task->slot->plan;
+
+    if (plan->lane == NULL || --task->port.unacquired > 0) {
+        reach_port(task);
+        return;
+    }
+    gw_staging_outdate(task);
+    gw_lane_fence(plan, &task->fence, reach_port, task);
+}
+
 bool gw_task_release_port(gw_task *task)
 {
     if (atomic_exchange(&task->port.released, true))
@@ -229,10 +251,22 @@ bool gw_task_release_port(gw_task *task)
     return true;
 }
 
+void gw_task_return_port(gw_task *task)
+{
+    const gw_plan *plan = task->slot->plan;
+
+    if (plan->device == NULL) {
+        gw_task_release_port(task);
+    } else if (!atomic_exchange(&task->port.released, true)) {
+        task->port.release = (gw_fence){plan->team, unblock_port, task};
+        gw_fence_raise(&task->port.release, plan->device, gw_callers_stream());
+    }
+}
+
 void gw_task_submit(gw_task *task)
 {
     if (task->job->kind == GW_JOB_COMPUTE)
         submit_kernel(task);
     else
-        acquire_cells(task, task->job->kind == GW_JOB_PORT ? reach_port : start_transfer);
+        acquire_cells(task, task->job->kind == GW_JOB_PORT ? acquire_for_port : start_transfer);
 }

@@ -74,6 +74,7 @@ void gw_team_release(gw_team *team)
 
     if (--team->references > 0)
         return;
+    gw_team_announce(team);
     if (team->in_session)
         gw_session_leave();
 

@@ -37,10 +37,12 @@ typedef struct gw_team {
     pthread_mutex_t failure_lock;
     atomic_bool failed;
     gw_error failure;   /* fixed once `failed` is set */
+    atomic_bool untold; /* of the failure, the peers and the transport have yet to hear */
     atomic_bool pinned; /* MPI may still use memory that belongs to the team or its plans */
 
     atomic_uint_fast64_t activity; /* grows while anything is getting done */
     atomic_int running;            /* kernels */
+    atomic_int fences;             /* that a GPU has not passed */
     atomic_uint_fast64_t counters[GW_COUNTERS];
 } gw_team;
 
@@ -70,6 +72,12 @@ gw_status gw_team_check(const gw_team *team);
  * at once, undone. With `tell_peers`, the others are asked to give up too.
  */
 void gw_team_fail(gw_team *team, gw_status status, bool tell_peers);
+
+/* The same, telling the peers, from a thread that may not be allowed to call MPI. */
+void gw_team_fail_anywhere(gw_team *team, gw_status status);
+
+/* From a thread that is: does what that had to leave undone. */
+void gw_team_announce(gw_team *team);
 
 /* Fails the team if a peer has said that it gave up. */
 void gw_team_hear_notices(gw_team *team);

@@ -1,5 +1,7 @@
 #include "runtime/transport.h"
 
+#include "runtime/device.h"
+#include "runtime/driver.h"
 #include "runtime/progress.h"
 
 #include <stdlib.h>
@@ -95,11 +97,21 @@ static gw_status post(gw_transfer *t)
         !gw_array_reserve(&posted.statuses, count + 1))
         return gw_fail_memory("the list of transfers");
 
+    /* A CUDA-aware MPI works in the thread's context, and the progress thread starts with none. */
+    void *previous = NULL;
+    const gw_status status =
+        t->device != NULL ? gw_cuda.enter(t->device->ordinal, &previous) : GW_OK;
+    if (status != GW_OK) {
+        gw_driver_restore(previous);
+        return status;
+    }
+
     MPI_Request *request = &posted.requests.at[count];
     const int bytes = (int)t->bytes;
     const int result =
         t->is_send ? MPI_Isend(t->data, bytes, MPI_BYTE, t->peer, t->tag, t->team->comm, request)
                    : MPI_Irecv(t->data, bytes, MPI_BYTE, t->peer, t->tag, t->team->comm, request);
+    gw_driver_restore(previous);
     if (result == MPI_SUCCESS) {
         posted.transfers.at[count] = t;
         posted.transfers.count = posted.requests.count = count + 1;

@@ -15,7 +15,8 @@ typedef struct gw_transfer {
     bool is_send;
     int peer, tag;
     void *data;
-    size_t bytes; /* a receive's room, and afterwards what arrived */
+    const struct gw_device *device; /* that holds the data, or NULL */
+    size_t bytes;                   /* a receive's room, and afterwards what arrived */
 
     /* Called once, from any thread; also when the team has failed and nothing moved. */
     void (*done)(struct gw_transfer *transfer);

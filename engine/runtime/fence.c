@@ -1,0 +1,138 @@
+/* Order between streams, and between a stream and the host, by events alone. */
+#include "base/clock.h"
+#include "runtime/device.h"
+
+#include <gradweave/cuda.h>
+
+static _Thread_local gw_stream callers_stream;
+
+void gw_cuda_set_stream(struct CUstream_st *stream)
+{
+    callers_stream = stream;
+}
+
+gw_stream gw_callers_stream(void)
+{
+    return callers_stream;
+}
+
+/* NULL if there is none to spare. */
+static gw_event take_event(gw_device *device)
+{
+    pthread_mutex_lock(&device->lock);
+    gw_event event = device->spare_events.count > 0
+                         ? device->spare_events.at[--device->spare_events.count]
+                         : NULL;
+    pthread_mutex_unlock(&device->lock);
+    return event;
+}
+
+static void return_event(gw_device *device, gw_event event)
+{
+    pthread_mutex_lock(&device->lock);
+    const bool kept = event == NULL || gw_array_push(&device->spare_events, event);
+    pthread_mutex_unlock(&device->lock);
+    if (!kept)
+        gw_cuda.close_event(device->ordinal, event);
+}
+
+gw_status gw_device_check_stream(gw_device *device)
+{
+    if (device == NULL)
+        return GW_OK;
+    gw_event event = take_event(device);
+    const gw_status status = gw_cuda.record(device->ordinal, callers_stream, &event);
+
+    return_event(device, event);
+    if (status == GW_OK)
+        return GW_OK;
+    return gw_fail(status, "the caller's stream cannot be followed: %s", gw_last_error());
+}
+
+gw_status gw_device_follow(gw_device *device, gw_stream stream, gw_stream leader)
+{
+    gw_event event = take_event(device);
+    gw_status status = gw_cuda.record(device->ordinal, leader, &event);
+
+    /* The wait is for this recording, whatever the event is used for next. */
+    if (status == GW_OK)
+        status = gw_cuda.follow(device->ordinal, stream, event);
+    return_event(device, event);
+    return status;
+}
+
+void gw_fence_raise(gw_fence *fence, gw_device *device, gw_stream stream)
+{
+    fence->stream = stream;
+    fence->event = take_event(device);
+    fence->since = gw_now();
+    fence->next = NULL;
+    const gw_status status = gw_cuda.record(device->ordinal, stream, &fence->event);
+    if (status != GW_OK) {
+        gw_team_fail_anywhere(fence->team, status);
+        return_event(device, fence->event);
+        fence->event = NULL;
+    }
+
+    fence->team->fences++;
+    pthread_mutex_lock(&device->lock);
+    *device->fresh_end = fence;
+    device->fresh_end = &fence->next;
+    pthread_mutex_unlock(&device->lock);
+    gw_bell_ring(&device->bell);
+}
+
+/* A failed team still waits for its kernels, which write the caller's buffers, but not for ever. */
+static bool is_given_up(const gw_fence *fence)
+{
+    const gw_team *team = fence->team;
+    return team->failed &&
+           (team->failure.status == GW_ERR_TIMEOUT || gw_now() - fence->since > team->timeout);
+}
+
+static bool has_passed(const gw_device *device, const gw_fence *fence)
+{
+    bool passed = true;
+    const gw_status status =
+        fence->event != NULL ? gw_cuda.query(device->ordinal, fence->event, &passed) : GW_OK;
+
+    if (status != GW_OK)
+        gw_team_fail_anywhere(fence->team, status);
+    return passed;
+}
+
+static void watch_fresh(gw_device *device)
+{
+    gw_fence **end = &device->watched;
+
+    while (*end != NULL)
+        end = &(*end)->next;
+    pthread_mutex_lock(&device->lock);
+    *end = device->fresh;
+    device->fresh = NULL;
+    device->fresh_end = &device->fresh;
+    pthread_mutex_unlock(&device->lock);
+}
+
+bool gw_fences_poll(gw_device *device)
+{
+    const gw_fence *blocked = NULL; /* so are those behind it in its stream */
+    bool any = false;
+
+    watch_fresh(device);
+    for (gw_fence **link = &device->watched, *fence; (fence = *link) != NULL;) {
+        const bool is_behind = blocked != NULL && blocked->stream == fence->stream;
+        if ((is_behind || !has_passed(device, fence)) && !is_given_up(fence)) {
+            blocked = fence;
+            link = &fence->next;
+            continue;
+        }
+        *link = fence->next;
+        return_event(device, fence->event);
+        fence->team->fences--;
+        fence->team->activity++;
+        fence->passed(fence->context);
+        any = true;
+    }
+    return any;
+}

@@ -1,0 +1,48 @@
+/*
+ * All that the runtime asks of CUDA. A build without CUDA has an empty table, and no gw_device.
+ *
+ * A call takes the GPU's ordinal and leaves the thread's current one as it was. Only finish() and
+ * the two that free memory wait for the GPU.
+ */
+#ifndef GW_RUNTIME_GPU_H
+#define GW_RUNTIME_GPU_H
+
+#include "base/error.h"
+#include "graphs/call.h"
+
+typedef struct CUstream_st *gw_stream;
+typedef struct CUevent_st *gw_event;
+
+typedef struct gw_gpu_calls {
+    /* Whether the GPU has this PCI address. */
+    bool (*is_at)(int gpu, const char *bus);
+
+    /* Makes the GPU current. `*previous` is for gw_driver_restore(), whatever this returns. */
+    gw_status (*enter)(int gpu, void **previous);
+
+    gw_status (*allocate)(int gpu, size_t bytes, void **memory);
+    void (*release)(int gpu, void *memory);
+    /* Host memory that copies and kernels can reach. */
+    gw_status (*allocate_pinned)(int gpu, size_t bytes, void **memory);
+    void (*release_pinned)(int gpu, void *memory);
+
+    gw_status (*open_stream)(int gpu, gw_stream *stream);
+    void (*close_stream)(int gpu, gw_stream stream);
+    gw_status (*copy)(int gpu, gw_stream stream, void *to, const void *from, size_t bytes);
+    gw_status (*zero)(int gpu, gw_stream stream, void *memory, size_t bytes);
+    gw_status (*finish)(int gpu, gw_stream stream);
+
+    /* Makes the event if it is NULL. */
+    gw_status (*record)(int gpu, gw_stream stream, gw_event *event);
+    gw_status (*follow)(int gpu, gw_stream stream, gw_event event);
+    gw_status (*query)(int gpu, gw_event event, bool *passed);
+    void (*close_event)(int gpu, gw_event event);
+
+    /* The status for a launcher's result. */
+    gw_status (*check)(int gpu, int result, const char *what);
+    const struct gw_launchers *launchers;
+} gw_gpu_calls;
+
+extern const gw_gpu_calls gw_cuda;
+
+#endif

@@ -1,0 +1,117 @@
+#include "runtime/memory.h"
+
+#include "codelets/cuda/launchers.h"
+#include "runtime/driver.h"
+#include "runtime/lane.h"
+
+#include <math.h>
+#include <string.h>
+
+#define LAUNCH(in, found, launcher, ...)                                                         \
+    do {                                                                                         \
+        const int gpu = (in).device->ordinal;                                                    \
+        const gw_cuda_queue queue = {(in).stream, NULL, (int *)(found)};                         \
+        void *previous;                                                                          \
+        gw_status status = gw_cuda.enter(gpu, &previous);                                        \
+        if (status == GW_OK)                                                                     \
+            status =                                                                             \
+                gw_cuda.check(gpu, gw_cuda.launchers->launcher(&queue, __VA_ARGS__), #launcher); \
+        gw_driver_restore(previous);                                                             \
+        gw_memory_accept(in, status);                                                            \
+    } while (0)
+
+void gw_memory_accept(gw_memory in, gw_status status)
+{
+    if (status != GW_OK)
+        gw_team_fail_anywhere(in.team, status);
+}
+
+gw_memory gw_plan_memory(const gw_plan *plan)
+{
+    if (plan->lane == NULL || plan->lent != NULL)
+        return (gw_memory){0};
+    return (gw_memory){plan->team, plan->device, plan->lane->stream};
+}
+
+void gw_memory_copy(gw_memory in, void *to, const void *from, size_t bytes)
+{
+    if (in.device == NULL)
+        memcpy(to, from, bytes);
+    else
+        gw_memory_accept(in, gw_cuda.copy(in.device->ordinal, in.stream, to, from, bytes));
+}
+
+void gw_memory_finish(gw_memory in)
+{
+    if (in.device != NULL)
+        gw_memory_accept(in, gw_cuda.finish(in.device->ordinal, in.stream));
+}
+
+void gw_memory_fill(gw_memory in, gw_dtype type, size_t count, void *values, double value)
+{
+    if (in.device == NULL)
+        gw_values_fill(type, count, values, value);
+    else
+        LAUNCH(in, NULL, fill, type, count, values, value);
+}
+
+void gw_memory_scale(gw_memory in, gw_dtype type, size_t count, void *values, double factor)
+{
+    if (in.device == NULL)
+        gw_values_scale(type, count, values, factor);
+    else
+        LAUNCH(in, NULL, scale, type, count, values, factor);
+}
+
+void gw_memory_add(gw_memory in, gw_dtype type, size_t count, void *values, const void *addends)
+{
+    if (in.device == NULL)
+        gw_values_add(type, count, values, addends, 1);
+    else
+        LAUNCH(in, NULL, add, type, count, values, addends, 1);
+}
+
+void gw_memory_narrow(gw_memory in, gw_dtype type, size_t count, void *halves, float *values)
+{
+    const float largest = type == GW_F16 ? 0x1.ffcp15F : 0x1.fep127F;
+    const gw_floats to = {type, halves};
+    const gw_floats from = {GW_F32, values};
+
+    if (in.device != NULL) {
+        LAUNCH(in, NULL, saturate, count, values, largest);
+        LAUNCH(in, NULL, convert, count, to, from);
+        return;
+    }
+    for (size_t i = 0; i < count; i++) {
+        const float size = fabsf(values[i]);
+        const bool beyond = (size > largest) & (size < INFINITY);
+        values[i] = beyond ? copysignf(largest, values[i]) : values[i];
+    }
+    gw_half_convert(count, to, from);
+}
+
+void gw_memory_spoil(gw_memory in, gw_dtype type, size_t count, void *values)
+{
+    if (in.device != NULL)
+        LAUNCH(in, NULL, spoil, type, count, values);
+    else if (!gw_values_finite(type, count, values))
+        gw_values_fill(type, count, values, NAN);
+}
+
+void gw_memory_inspect(gw_memory in, gw_dtype type, size_t count, const void *values,
+                       atomic_int *found)
+{
+    if (in.device != NULL)
+        LAUNCH(in, found, inspect, type, count, values);
+    else if (!gw_values_finite(type, count, values))
+        *found = 1;
+}
+
+void gw_memory_inspect_code(gw_memory in, const gw_codec *codec, size_t count, const void *code,
+                            atomic_int *found)
+{
+    if (in.device != NULL)
+        LAUNCH(in, found, inspect_code, codec, count, code);
+    else if (!gw_codec_is_finite(codec, count, code))
+        *found = 1;
+}

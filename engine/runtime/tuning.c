@@ -1,0 +1,42 @@
+#include "runtime/tuning.h"
+
+#include "runtime/vote.h"
+#include "topology/topology.h"
+
+/*
+ * Estimates: a chunk costs the host some tens of microseconds in launches and fences. That is a
+ * small part of the time that 4 MiB take over PCIe, or that 16 MiB take to be coded and sent.
+ */
+enum {
+    RAW_CHUNK = 4 << 20,
+    CODED_CHUNK = 16 << 20
+};
+
+static bool has_direct_paths(const gw_team *team, const gw_device *device)
+{
+    const gw_topology *topology = team->topology;
+    const gw_machine *machine = topology->host_info[topology->host_of[team->rank]].machine;
+    const int gpu = topology->places[team->rank].gpu;
+
+    return device != NULL && gpu >= 0 && gw_mpi_reaches_devices() &&
+           (machine->stands_in || gw_cuda.is_at(device->ordinal, machine->gpus[gpu].bus));
+}
+
+gw_status gw_agree_on_links(gw_team *team, const gw_device *device, double timeout, bool *linked)
+{
+    const gw_motion motion = gw_motion_make("the choice of routes between GPUs", NULL);
+    uint64_t any_indirect = !has_direct_paths(team, device);
+    const gw_status status = gw_vote(team, GW_OK, &motion, timeout, &any_indirect);
+
+    *linked = !any_indirect;
+    return status;
+}
+
+void gw_tune_for_gpus(gw_options *options, bool linked)
+{
+    if (options->relay != GW_RELAY_OFF)
+        options->relay = linked ? GW_RELAY_ON : GW_RELAY_OFF;
+    /* A sparsifier selects within each chunk, so its results would change. */
+    if (options->chunk == 0 && gw_codec_scheme(options) == GW_RECODED)
+        options->chunk = options->codec == GW_CODEC_NONE ? RAW_CHUNK : CODED_CHUNK;
+}
