@@ -2,6 +2,7 @@
 
 #include "base/dtype.h"
 #include "codelets/values.h"
+#include "runtime/memory.h"
 #include "runtime/stretch.h"
 
 #include <string.h>
@@ -55,5 +56,5 @@ void gw_ledger_scale(const gw_ledger *ledger, double factor)
     const gw_buffer parts[] = {ledger->value, ledger->total, ledger->momentum};
     for (size_t i = 0; i < GW_LENGTH(parts); i++)
         for (gw_stretch s = walk(ledger, parts[i]); gw_stretch_next(&s);)
-            gw_values_scale(s.type, s.count, s.data, factor);
+            gw_memory_scale(gw_plan_memory(ledger->plan), s.type, s.count, s.data, factor);
 }

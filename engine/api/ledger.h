@@ -20,7 +20,8 @@ typedef struct gw_ledger {
 gw_ledger gw_ledger_make(const gw_plan *plan, const gw_collective_buffers *buffers, gw_reduction op,
                          gw_dtype type, size_t first, size_t count);
 
-/* In these, `values` has the tensor's length and the ledger's type. */
+/* In these two, the host must reach the plan (see gw_cells_borrow()), and `values` has the tensor's
+ * length and the ledger's type. */
 
 /* Sets `values` to this rank's share of the total residual. */
 void gw_ledger_share(const gw_ledger *ledger, void *values);

@@ -37,8 +37,9 @@ static gw_status check_values(const residual_call *a, const gw_ledger *ledger, g
         return GW_OK;
     if (a->values == NULL || (uintptr_t)a->values % gw_dtype_size(ledger->type) != 0)
         return gw_fail(GW_ERR_ARGUMENT, "values is %s", a->values == NULL ? "NULL" : "not aligned");
-    if (a->action == GET)
-        return GW_OK;
+    const gw_status status = gw_device_refuse("values", a->values);
+    if (status != GW_OK || a->action == GET)
+        return status;
     if (!gw_values_finite(ledger->type, a->count, a->values))
         return gw_fail(GW_ERR_ARGUMENT, "a residual cannot hold NaN or infinity");
     gw_motion_add_number(motion, "the hash of the values",
@@ -61,16 +62,24 @@ static gw_status in_context(const gw_motion *motion, gw_status status)
     return gw_fail(status, "%s: %s", call.chars, gw_last_error());
 }
 
-static gw_status perform(gw_engine *engine, const residual_call *a, const gw_ledger *ledger)
+static gw_status perform(gw_engine *engine, gw_plan *plan, const residual_call *a,
+                         const gw_ledger *ledger)
 {
-    if (a->action == GET) {
-        const gw_collective sum = {GW_ALLREDUCE, ledger->type, ledger->count};
+    gw_status status = gw_cells_borrow(plan);
+    if (status != GW_OK)
+        return status;
+
+    if (a->action == GET)
         gw_ledger_share(ledger, a->values);
-        return gw_invocation_run(
-            (gw_invocation){engine, sum, .in = a->values, .out = a->values, .internal = true});
-    }
-    gw_ledger_set(ledger, a->values);
-    return GW_OK;
+    else
+        gw_ledger_set(ledger, a->values);
+    status = gw_cells_give_back(plan, GW_OK, a->action != GET);
+    if (status != GW_OK || a->action != GET)
+        return status;
+
+    const gw_collective sum = {GW_ALLREDUCE, ledger->type, ledger->count};
+    return gw_invocation_run(
+        (gw_invocation){engine, sum, .in = a->values, .out = a->values, .internal = true});
 }
 
 /* Named plans */
@@ -105,7 +114,7 @@ static gw_status access_named(gw_engine *engine, residual_call a)
 
     status = in_context(&motion, check_named(&a, named, &ledger, &motion));
     status = gw_vote(engine->team, status, &motion, engine->team->timeout, NULL);
-    return status == GW_OK ? perform(engine, &a, &ledger) : status;
+    return status == GW_OK && named != NULL ? perform(engine, named->plan, &a, &ledger) : status;
 }
 
 gw_status gw_residual_get(gw_engine *engine, const char *name, void *values, size_t count)
@@ -166,7 +175,7 @@ static gw_status access_tensor(gw_sync *sync, residual_call a)
     }
 
     const gw_ledger ledger = gw_tensor_ledger(sync, tensor);
-    status = perform(sync->engine, &a, &ledger);
+    status = perform(sync->engine, sync->buckets.at[tensor->bucket].plan, &a, &ledger);
     if (a.action != GET) {
         free(tensor->carry);
         tensor->carry = carry;
@@ -202,7 +211,7 @@ static void rescale(const gw_sync *sync, const gw_tensor *tensor, double factor)
     for (uint64_t step = sync->step - GW_MIN(sync->step, sync->options.staleness);
          step < sync->step; step++)
         for (gw_stretch s = gw_tensor_walk(sync, tensor, step); gw_stretch_next(&s);)
-            gw_values_scale(s.type, s.count, s.data, factor);
+            gw_memory_scale(gw_plan_memory(ledger.plan), s.type, s.count, s.data, factor);
 }
 
 gw_status gw_sync_loss_scale(gw_sync *sync, double scale)
@@ -224,5 +233,11 @@ gw_status gw_sync_loss_scale(gw_sync *sync, double scale)
     for (size_t i = 0; i < sync->tensors.count; i++)
         rescale(sync, &sync->tensors.at[i], scale / sync->loss_scale);
     sync->loss_scale = scale;
-    return GW_OK;
+    if (sync->residence.device == NULL)
+        return GW_OK;
+
+    /* The next marks and deliveries go to another stream. */
+    for (size_t i = 0; i < sync->buckets.count; i++)
+        gw_memory_finish(gw_plan_memory(sync->buckets.at[i].plan));
+    return gw_sync_check(sync);
 }

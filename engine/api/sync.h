@@ -11,6 +11,7 @@
 #include "api/engine.h"
 #include "api/ledger.h"
 #include "graphs/map.h"
+#include "runtime/memory.h"
 #include "runtime/stretch.h"
 
 #include <gradweave/sync.h>
@@ -63,6 +64,16 @@ typedef struct gw_launch {
     uint64_t step;
 } gw_launch;
 
+/* See sync_device.c. */
+typedef struct gw_sync_gpu {
+    struct gw_mark *marks; /* by tensor and slot */
+    size_t *unready;       /* by bucket and slot: marks whose fences have not passed */
+    size_t fences;         /* the total of those; both are under the sync's lock */
+    gw_event delivery;     /* after the last, in the stream that it went to */
+    float *slab;           /* in which stale halves are added up */
+    size_t slab_count;
+} gw_sync_gpu;
+
 struct gw_sync {
     gw_engine *engine; /* valid while the team has not failed */
     gw_team *team;
@@ -73,6 +84,8 @@ struct gw_sync {
     GW_ARRAY(gw_bucket) buckets;
     gw_map names;               /* from a hash to an index plus 1 */
     GW_ARRAY(size_t) addresses; /* the indices of the tensors that have values, by address */
+    gw_residence residence;     /* of those */
+    gw_sync_gpu gpu;
     bool committed;
     bool undoable;  /* some bucket has state that a skipped step must put back */
     gw_error error; /* a codec's, which ends the sync but not its team */
@@ -80,7 +93,8 @@ struct gw_sync {
     size_t depth;
     gw_plan *roll_call;
     gw_buffer weights;
-    gw_sync_step *steps; /* a ring of `depth` */
+    gw_sync_step *steps;  /* a ring of `depth` */
+    atomic_int *findings; /* another: whether a kernel has met a NaN or an infinity */
 
     /* delivered <= collected <= finished <= begun, and step <= begun <= step + 1. */
     uint64_t step;      /* the current one; those before have been ended by the caller */
@@ -111,6 +125,12 @@ static inline bool gw_sync_stands(const gw_sync *sync, uint64_t step)
 {
     const gw_sync_step *its = gw_sync_step_at(sync, step);
     return its->weight > 0 && !(its->nonfinite && sync->options.nonfinite == GW_NONFINITE_SKIP);
+}
+
+/* That of the tensors, in the order of this thread's stream. */
+static inline gw_memory gw_sync_callers_memory(const gw_sync *sync)
+{
+    return (gw_memory){sync->team, sync->residence.device, gw_callers_stream()};
 }
 
 /* Where a staged tensor's values go in a step. */
@@ -150,6 +170,26 @@ size_t gw_sync_name_tensors(const gw_sync *sync, gw_tensor_test holds, gw_text *
 /* Frees what the commit made. The sync must be quiet. */
 void gw_sync_close_plans(gw_sync *sync);
 
+/* sync_device.c. For a sync on the host, these do next to nothing. */
+
+/* Make and free `findings` and `gpu`. */
+gw_status gw_sync_equip(gw_sync *sync);
+void gw_sync_unequip(gw_sync *sync);
+
+/* Keeps the tensor's bucket back until this thread's stream has done what it holds now. */
+void gw_sync_fence_mark(gw_sync *sync, const gw_tensor *tensor, uint64_t step);
+
+/* With the lock: whether nothing keeps it back. */
+bool gw_bucket_is_ready(const gw_bucket *bucket, uint64_t step);
+
+/* A delivery may be still queued when its call returns. Whoever needs it done follows it. */
+void gw_sync_note_delivery(gw_sync *sync, gw_memory in);
+void gw_sync_follow_delivery(const gw_sync *sync, gw_memory in);
+
+/* gw_cells_borrow() and gw_cells_give_back() for all the buckets of a settled sync. */
+gw_status gw_sync_borrow(gw_sync *sync);
+gw_status gw_sync_give_back(gw_sync *sync, gw_status status, bool changed);
+
 /* sync_graphs.c */
 
 /* Whether the bucket's `weigh` kernel has work in a step whose roll call has ended. */
@@ -160,6 +200,9 @@ gw_status gw_bucket_graph(gw_bucket *bucket, gw_graph **graph);
 gw_status gw_roll_call_graph(const gw_team *team, gw_graph **graph, gw_buffer *weights);
 
 /* sync_flow.c: what goes on behind the caller's back. */
+
+/* Launches the buckets that may be. */
+void gw_sync_launch_and_unlock(gw_sync *sync);
 
 /* Begins the current step, unless it has begun. From any thread. */
 void gw_sync_begin(gw_sync *sync);
@@ -200,7 +243,7 @@ void gw_sync_open_marking(gw_sync *sync);
 bool gw_sync_collect(gw_sync *sync);
 
 /* Leaves in the tensors the sum of the undelivered steps before `end`, which are collected. */
-void gw_sync_deliver(gw_sync *sync, uint64_t end);
+gw_status gw_sync_deliver(gw_sync *sync, uint64_t end);
 
 /* sync_waiting.c */
 

@@ -4,6 +4,7 @@
 #include "base/hash.h"
 #include "codelets/codec.h"
 #include "runtime/session.h"
+#include "runtime/tuning.h"
 
 #include <stdlib.h>
 
@@ -103,10 +104,21 @@ static gw_status agree_on_staging(gw_sync *sync)
     return status;
 }
 
-static gw_status open_plan(gw_sync *sync, gw_status status, gw_graph *graph,
+static gw_status tune_for_gpus(gw_sync *sync)
+{
+    bool linked = false;
+    const gw_status status =
+        gw_agree_on_links(sync->team, sync->residence.device, sync->options.timeout, &linked);
+
+    for (size_t i = 0; status == GW_OK && i < sync->buckets.count; i++)
+        gw_tune_for_gpus(&sync->buckets.at[i].options, linked);
+    return status;
+}
+
+static gw_status open_plan(gw_sync *sync, gw_status status, gw_graph *graph, gw_device *device,
                            void (*on_end)(void *, uint64_t), gw_plan **plan)
 {
-    status = gw_plan_open(sync->team, status, graph, "a sync", &sync->options, plan);
+    status = gw_plan_open_on(sync->team, status, graph, "a sync", &sync->options, device, plan);
     gw_graph_destroy(graph);
     if (status == GW_OK) {
         (*plan)->on_end = on_end;
@@ -120,7 +132,8 @@ static gw_status open_bucket(gw_sync *sync, gw_bucket *bucket)
     gw_graph *graph = NULL;
     gw_status status = gw_bucket_graph(bucket, &graph);
 
-    status = open_plan(sync, status, graph, gw_sync_bucket_ended, &bucket->plan);
+    status =
+        open_plan(sync, status, graph, sync->residence.device, gw_sync_bucket_ended, &bucket->plan);
     if (status != GW_OK)
         return status;
 
@@ -150,6 +163,7 @@ void gw_sync_close_plans(gw_sync *sync)
         sync->buckets.at[i].plan = NULL;
     }
     gw_plan_free(sync->roll_call);
+    gw_sync_unequip(sync);
     free(sync->steps);
     free(sync->infos);
     free(sync->launches);
@@ -169,7 +183,9 @@ static gw_status open_plans(gw_sync *sync)
     sync->launches = gw_zeroed(sync->depth * sync->buckets.count, sizeof *sync->launches);
     if (sync->steps == NULL || sync->infos == NULL || sync->launches == NULL)
         status = gw_fail_memory("a sync's steps");
-    status = open_plan(sync, status, graph, gw_sync_roll_call_ended, &sync->roll_call);
+    if (status == GW_OK)
+        status = gw_sync_equip(sync);
+    status = open_plan(sync, status, graph, NULL, gw_sync_roll_call_ended, &sync->roll_call);
     for (size_t i = 0; status == GW_OK && i < sync->buckets.count; i++)
         status = open_bucket(sync, &sync->buckets.at[i]);
 
@@ -188,13 +204,16 @@ gw_status gw_sync_commit(gw_sync *sync)
         return status;
 
     const gw_motion motion = gw_sync_motion(sync, "gw_sync_commit", NULL);
+    uint64_t any_gpu = sync->residence.device != NULL;
     if (sync->committed)
         status = gw_fail(GW_ERR_STATE, "gw_sync_commit: the sync has been committed already");
-    status = gw_vote(sync->team, status, &motion, sync->options.timeout, NULL);
+    status = gw_vote(sync->team, status, &motion, sync->options.timeout, &any_gpu);
     if (status == GW_OK)
         status = agree_on_tensors(sync);
     if (status == GW_OK)
         status = agree_on_staging(sync);
+    if (status == GW_OK && any_gpu)
+        status = tune_for_gpus(sync);
     if (status == GW_OK)
         status = open_plans(sync);
     sync->committed |= status == GW_OK;

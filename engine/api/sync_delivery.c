@@ -4,9 +4,7 @@
 #include "codelets/half.h"
 #include "codelets/values.h"
 
-#include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum {
     SLAB = 4096 /* values of a half tensor that are held as floats at a time */
@@ -44,20 +42,7 @@ static void count_bytes(gw_sync *sync, uint64_t step)
     }
 }
 
-/* The step has been reported as finite, so a finite value must stay so. */
-static void narrow_saturating(gw_dtype type, size_t count, void *halves, float *values)
-{
-    const float largest = type == GW_F16 ? 0x1.ffcp15F : 0x1.fep127F;
-
-    for (size_t i = 0; i < count; i++) {
-        const float size = fabsf(values[i]);
-        const bool beyond = (size > largest) & (size < INFINITY);
-        values[i] = beyond ? copysignf(largest, values[i]) : values[i];
-    }
-    gw_half_convert(count, (gw_floats){type, halves}, (gw_floats){GW_F32, values});
-}
-
-/* Spends the carry, which is of the working type. */
+/* Spends the carry, which is of the working type. The step is known as finite, and stays so. */
 static void add_carry(const gw_stretch *result, void *carry)
 {
     const gw_stretch *s = result;
@@ -69,8 +54,28 @@ static void add_carry(const gw_stretch *result, void *carry)
     } else {
         const gw_floats sum = {type, part};
         gw_half_reduce(GW_OP_SUM, s->count, sum, (gw_floats){s->type, s->data}, 1, sum);
-        narrow_saturating(s->type, s->count, s->data, sum.data);
+        gw_memory_narrow((gw_memory){0}, s->type, s->count, s->data, sum.data);
     }
+}
+
+/* Carries are rare, and on the host. The step has ended, so its slot is in no stream's use. */
+static void add_carry_on_gpu(const gw_sync *sync, gw_stretch result, void *carry)
+{
+    gw_device *device = sync->residence.device;
+    const gw_memory in = {sync->team, device, device->to_host};
+    void *on_gpu = result.data;
+
+    result.data = malloc(result.bytes);
+    if (result.data == NULL) {
+        gw_memory_accept(in, gw_fail_memory("a residual"));
+        return;
+    }
+    gw_memory_copy(in, result.data, on_gpu, result.bytes);
+    gw_memory_finish(in);
+    add_carry(&result, carry);
+    gw_memory_copy(in, on_gpu, result.data, result.bytes);
+    gw_memory_finish(in);
+    free(result.data);
 }
 
 /* A carry joins a step, not a delivery: with lag=bounded those differ from rank to rank. */
@@ -80,8 +85,12 @@ static void add_carries(gw_sync *sync, uint64_t step)
         gw_tensor *tensor = &sync->tensors.at[i];
         if (tensor->carry == NULL)
             continue;
-        for (gw_stretch s = gw_tensor_walk(sync, tensor, step); gw_stretch_next(&s);)
-            add_carry(&s, tensor->carry);
+        for (gw_stretch s = gw_tensor_walk(sync, tensor, step); gw_stretch_next(&s);) {
+            if (sync->residence.device != NULL)
+                add_carry_on_gpu(sync, s, tensor->carry);
+            else
+                add_carry(&s, tensor->carry);
+        }
         free(tensor->carry);
         tensor->carry = NULL;
     }
@@ -107,6 +116,7 @@ bool gw_sync_collect(gw_sync *sync)
 static bool sum_results(const gw_sync *sync, const gw_bucket *bucket, uint64_t end, size_t first,
                         size_t count, char *sum)
 {
+    const gw_memory in = gw_sync_callers_memory(sync);
     bool any = false;
 
     for (uint64_t step = sync->delivered; step < end; step++) {
@@ -115,9 +125,9 @@ static bool sum_results(const gw_sync *sync, const gw_bucket *bucket, uint64_t e
         gw_stretch s = gw_stretch_walk(bucket->plan, bucket->results, step, first, count);
         while (bucket->staged && gw_stretch_next(&s)) {
             if (any)
-                gw_values_add(s.type, s.count, sum + s.offset, s.data, 1);
+                gw_memory_add(in, s.type, s.count, sum + s.offset, s.data);
             else
-                memcpy(sum + s.offset, s.data, s.bytes);
+                gw_memory_copy(in, sum + s.offset, s.data, s.bytes);
         }
         any = true;
     }
@@ -127,13 +137,16 @@ static bool sum_results(const gw_sync *sync, const gw_bucket *bucket, uint64_t e
 static bool sum_and_narrow(const gw_sync *sync, const gw_tensor *tensor, uint64_t end)
 {
     const gw_bucket *bucket = &sync->buckets.at[tensor->bucket];
-    float sum[SLAB];
+    const gw_memory in = gw_sync_callers_memory(sync);
+    float on_host[SLAB];
+    float *sum = in.device != NULL ? sync->gpu.slab : on_host;
+    const size_t slab = in.device != NULL ? sync->gpu.slab_count : SLAB;
 
-    for (size_t done = 0; done < tensor->count; done += SLAB) {
-        const size_t count = GW_MIN(tensor->count - done, (size_t)SLAB);
+    for (size_t done = 0; done < tensor->count; done += slab) {
+        const size_t count = GW_MIN(tensor->count - done, slab);
         if (!sum_results(sync, bucket, end, tensor->first + done, count, (char *)sum))
             return false;
-        narrow_saturating(tensor->type, count, (uint16_t *)tensor->data + done, sum);
+        gw_memory_narrow(in, tensor->type, count, (uint16_t *)tensor->data + done, sum);
     }
     return true;
 }
@@ -145,14 +158,22 @@ static void deliver_tensor(const gw_sync *sync, const gw_tensor *tensor, uint64_
         bucket->results.id == bucket->buffers.out.id
             ? sum_results(sync, bucket, end, tensor->first, tensor->count, tensor->data)
             : sum_and_narrow(sync, tensor, end);
-    if (!any)
-        gw_values_fill(tensor->type, tensor->count, tensor->data, 0);
+    if (!any && tensor->count > 0)
+        gw_memory_fill(gw_sync_callers_memory(sync), tensor->type, tensor->count, tensor->data, 0);
 }
 
-void gw_sync_deliver(gw_sync *sync, uint64_t end)
+gw_status gw_sync_deliver(gw_sync *sync, uint64_t end)
 {
+    const gw_memory in = gw_sync_callers_memory(sync);
+
+    gw_sync_follow_delivery(sync, in);
     for (size_t i = 0; i < sync->tensors.count; i++)
         deliver_tensor(sync, &sync->tensors.at[i], end);
+    gw_sync_note_delivery(sync, in);
+    if (in.device != NULL && sync->team->failed) {
+        gw_team_announce(sync->team);
+        return gw_error_raise(&sync->team->failure);
+    }
 
     sync->first_delivered = sync->delivered;
     for (gw_step_info *info = sync->infos; sync->delivered < end; info++) {
@@ -160,4 +181,5 @@ void gw_sync_deliver(gw_sync *sync, uint64_t end)
         *info = (gw_step_info){step->weight, step->nonfinite};
         sync->counters[GW_SYNC_NONFINITE_STEPS] += (uint64_t)info->nonfinite;
     }
+    return GW_OK;
 }

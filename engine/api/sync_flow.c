@@ -5,8 +5,6 @@
 #include "api/sync.h"
 #include "runtime/numbering.h"
 
-#include <string.h>
-
 static double *weight_at(const gw_sync *sync, uint64_t step, size_t tile)
 {
     gw_stretch s = gw_stretch_walk(sync->roll_call, sync->weights, step, tile, 1);
@@ -25,9 +23,10 @@ static bool runs_alone(const gw_sync *sync, uint64_t step)
     return sync->undoable || gw_sync_step_at(sync, step)->weight == 0;
 }
 
-static bool may_launch(const gw_sync *sync, uint64_t step)
+static bool may_launch(const gw_sync *sync, const gw_launch *next)
 {
-    return gw_sync_step_at(sync, step)->weighed &&
+    const uint64_t step = next->step;
+    return gw_bucket_is_ready(next->bucket, step) && gw_sync_step_at(sync, step)->weighed &&
            (!runs_alone(sync, step) || sync->finished == step);
 }
 
@@ -68,12 +67,11 @@ static void launch(gw_sync *sync, gw_launch next)
 }
 
 /* One thread launches at a time, since a launch may end a step and come back here. */
-static void launch_and_unlock(gw_sync *sync)
+void gw_sync_launch_and_unlock(gw_sync *sync)
 {
     if (!sync->launching) {
         sync->launching = true;
-        while (sync->launched < sync->queued &&
-               may_launch(sync, launch_at(sync, sync->launched)->step))
+        while (sync->launched < sync->queued && may_launch(sync, launch_at(sync, sync->launched)))
             launch(sync, *launch_at(sync, sync->launched++));
         sync->launching = false;
     }
@@ -91,6 +89,7 @@ void gw_sync_begin(gw_sync *sync)
         gw_sync_step *step = gw_sync_step_at(sync, sync->step);
         step->own_weight = *weight_at(sync, sync->step, 0) = sync->next_weight;
         step->nonfinite = false;
+        sync->findings[sync->step % sync->depth] = 0;
         step->weighed = false;
         step->unfilled = sync->buckets.count;
         step->running = sync->buckets.count + 1;
@@ -106,7 +105,7 @@ void gw_sync_fill(gw_sync *sync, gw_bucket *bucket, uint64_t step)
     pthread_mutex_lock(&sync->lock);
     *launch_at(sync, sync->queued++) = (gw_launch){bucket, step};
     gw_sync_step_at(sync, step)->unfilled--;
-    launch_and_unlock(sync);
+    gw_sync_launch_and_unlock(sync);
 }
 
 static void restore(const gw_bucket *bucket, gw_buffer state, gw_buffer backup)
@@ -115,7 +114,7 @@ static void restore(const gw_bucket *bucket, gw_buffer state, gw_buffer backup)
     gw_stretch from = gw_stretch_walk(bucket->plan, backup, 0, 0, bucket->count);
 
     while (gw_stretch_next(&to) && gw_stretch_next(&from))
-        memcpy(to.data, from.data, to.bytes);
+        gw_memory_copy(gw_plan_memory(bucket->plan), to.data, from.data, to.bytes);
 }
 
 static void undo_step(const gw_sync *sync)
@@ -147,7 +146,7 @@ void gw_sync_roll_call_ended(void *context, uint64_t step)
     gw_sync_step_at(sync, step)->weight = sync->team->failed ? 1 : *weight_at(sync, step, 1);
     gw_sync_step_at(sync, step)->weighed = true;
     end_one(sync, step);
-    launch_and_unlock(sync);
+    gw_sync_launch_and_unlock(sync);
 }
 
 void gw_sync_bucket_ended(void *context, uint64_t step)
@@ -155,6 +154,8 @@ void gw_sync_bucket_ended(void *context, uint64_t step)
     gw_sync *sync = context;
 
     pthread_mutex_lock(&sync->lock);
+    if (sync->findings[step % sync->depth])
+        gw_sync_step_at(sync, step)->nonfinite = true;
     /* The last to end has the state to itself, and must not keep the marking threads waiting. */
     if (sync->undoable && gw_sync_step_at(sync, step)->running == 1 &&
         !gw_sync_stands(sync, step)) {
@@ -163,7 +164,7 @@ void gw_sync_bucket_ended(void *context, uint64_t step)
         pthread_mutex_lock(&sync->lock);
     }
     end_one(sync, step);
-    launch_and_unlock(sync);
+    gw_sync_launch_and_unlock(sync);
 }
 
 bool gw_sync_is_filled(gw_sync *sync)
@@ -185,7 +186,7 @@ bool gw_sync_is_quiet(void *context)
     gw_sync *sync = context;
 
     pthread_mutex_lock(&sync->lock);
-    bool quiet = sync->launched == sync->queued && !sync->launching;
+    bool quiet = sync->launched == sync->queued && !sync->launching && sync->gpu.fences == 0;
     pthread_mutex_unlock(&sync->lock);
     for (size_t i = 0; quiet && i < sync->buckets.count; i++)
         quiet = has_ended(sync->buckets.at[i].plan);

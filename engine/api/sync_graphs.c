@@ -1,8 +1,9 @@
 /* The graphs of a sync's buckets and of its roll call, with the kernels that they add. */
 #include "api/sync.h"
 #include "base/dtype.h"
-#include "codelets/values.h"
 #include "graphs/call.h"
+
+#include <gradweave/cuda.h>
 
 #include <math.h>
 #include <stdlib.h>
@@ -43,14 +44,15 @@ static int weigh(gw_call *call, void *context)
 {
     const gw_bucket *bucket = context;
     const gw_sync_step *step = gw_sync_step_at(bucket->sync, gw_call_step(call));
+    const gw_memory in = gw_plan_memory(bucket->plan);
     const gw_view *v = &call->views[0];
 
     if (step->own_weight == 0)
-        gw_values_fill(v->type, v->count, v->data, neutral_of(bucket));
+        gw_memory_fill(in, v->type, v->count, v->data, neutral_of(bucket));
     else if (!selects(bucket))
-        gw_values_scale(v->type, v->count, v->data, factor_of(bucket, step));
-    else if (!gw_values_finite(v->type, v->count, v->data))
-        gw_values_fill(v->type, v->count, v->data, NAN); /* a maximum would hide -infinity */
+        gw_memory_scale(in, v->type, v->count, v->data, factor_of(bucket, step));
+    else
+        gw_memory_spoil(in, v->type, v->count, v->data);
     return 0;
 }
 
@@ -59,21 +61,27 @@ static int inspect(gw_call *call, void *context)
 {
     const gw_bucket *bucket = context;
     const gw_view *v = &call->views[0];
-    bool finite;
+    const gw_memory in = gw_plan_memory(bucket->plan);
+    atomic_int *found = &bucket->sync->findings[gw_call_step(call) % bucket->sync->depth];
 
     if (v->type != GW_BYTE) {
-        finite = gw_values_finite(v->type, v->count, v->data);
+        gw_memory_inspect(in, v->type, v->count, v->data, found);
     } else {
         const gw_program_buffer *out =
             &bucket->plan->program.buffers.at[bucket->buffers.out.id - 1];
         const size_t *bounds = &out->starts[gw_call_argument(call)];
         const gw_codec codec = gw_codec_at(gw_codec_make(&bucket->options, bucket->type),
                                            bucket->ends.at, bucket->ends.count, bounds[0]);
-        finite = gw_codec_is_finite(&codec, bounds[1] - bounds[0], v->data);
+        gw_memory_inspect_code(in, &codec, bounds[1] - bounds[0], v->data, found);
     }
-    if (!finite)
-        gw_sync_step_at(bucket->sync, gw_call_step(call))->nonfinite = true;
     return 0;
+}
+
+/* The plan's memory knows its stream, so each of the two serves a GPU as it is. */
+static int on_gpu(gw_call *call, gw_stream stream, void *context)
+{
+    (void)stream;
+    return call->kernel->function(call, context);
 }
 
 /* A result that waits may be rescaled and added to others, which halves would not survive. */
@@ -105,14 +113,14 @@ gw_status gw_bucket_graph(gw_bucket *bucket, gw_graph **graph)
     if (status != GW_OK)
         return status;
 
-    bucket->weigh = gw_graph_kernel(*graph, "weigh", weigh, bucket);
+    bucket->weigh = gw_graph_cuda_kernel(*graph, "weigh", weigh, on_gpu, bucket);
     const gw_bucketing bucketing = {
         .ends = bucket->ends.at,
         .tensors = bucket->ends.count,
         .storage = bucket->staged ? GW_SCRATCH : GW_CALLER,
         .undoable = bucket->options.nonfinite == GW_NONFINITE_SKIP,
         .prepare = bucket->weigh,
-        .inspect = gw_graph_kernel(*graph, "inspect", inspect, bucket),
+        .inspect = gw_graph_cuda_kernel(*graph, "inspect", inspect, on_gpu, bucket),
     };
     /* Buckets start their stripes at different ranks, or rank 0 would own every small one. */
     const gw_collective allreduce = {.kind = GW_ALLREDUCE,

@@ -2,7 +2,6 @@
 #include "api/sync.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 /* The total over the most ranks, and a weight times their number, are still finite. */
 static const double GREATEST_WEIGHT = 1e300;
@@ -32,7 +31,9 @@ static void take(gw_sync *sync, gw_tensor *tensor)
     gw_sync_begin(sync);
     if (bucket->staged && sync->next_weight > 0)
         for (gw_stretch s = gw_tensor_stage(sync, tensor, step); gw_stretch_next(&s);)
-            memcpy(s.data, (const char *)tensor->data + s.offset, s.bytes);
+            gw_memory_copy(gw_sync_callers_memory(sync), s.data,
+                           (const char *)tensor->data + s.offset, s.bytes);
+    gw_sync_fence_mark(sync, tensor, step);
     if (--bucket->unmarked == 0) {
         gw_sync_fill(sync, bucket, step);
         gw_progress_nudge();

@@ -2,6 +2,7 @@
 #include "api/sync.h"
 #include "base/dtype.h"
 #include "base/hash.h"
+#include "runtime/driver.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -149,8 +150,10 @@ static gw_status append(gw_sync *sync, const char *name, gw_tensor tensor,
         /* Tensors that lie end to end are their own bucket's memory. */
         if (tensor.first == 0)
             bucket->data = tensor.data;
-        bucket->staged |= (uintptr_t)tensor.data - (uintptr_t)bucket->data !=
-                          tensor.first * gw_dtype_size(tensor.type);
+        bucket->staged |=
+            (uintptr_t)tensor.data - (uintptr_t)bucket->data !=
+                tensor.first * gw_dtype_size(tensor.type) ||
+            gw_driver_locate(tensor.data).allocation != gw_driver_locate(bucket->data).allocation;
 
         size_t *at = &sync->addresses.at[place];
         memmove(at + 1, at, (sync->addresses.count++ - place) * sizeof *at);
@@ -169,6 +172,7 @@ gw_status gw_sync_add(gw_sync *sync, const char *name, void *data, size_t count,
 
     const gw_tensor tensor = {.data = data, .count = count, .type = type};
     gw_options parsed = sync->options;
+    gw_residence residence = sync->residence;
     size_t place = 0;
 
     gw_status status = gw_options_parse(&parsed, options, GW_SCOPE_TENSOR);
@@ -176,10 +180,14 @@ gw_status gw_sync_add(gw_sync *sync, const char *name, void *data, size_t count,
         status = check_tensor(sync, name, &tensor, &parsed);
     if (status == GW_OK)
         status = find_gap(sync, &tensor, &place);
+    if (status == GW_OK && count > 0)
+        status = gw_residence_add(&residence, name, data);
     if (status == GW_OK)
         status = append(sync, name, tensor, &parsed, place);
     if (status != GW_OK)
         return gw_fail(status, "gw_sync_add \"%.200s\": %s", name, gw_last_error());
+    if (count > 0 && sync->residence.witness == NULL)
+        sync->residence = (gw_residence){residence.device, gw_sync_find(sync, name)->name};
     if (index != NULL)
         *index = (int)sync->tensors.count - 1;
     return GW_OK;

@@ -122,10 +122,12 @@ gw_status gw_sync_wait(gw_sync *sync)
 
     const goal g = end_of_step(sync);
     status = reach(g);
+    if (status == GW_OK)
+        status = gw_sync_deliver(sync, sync->options.lag == GW_LAG_BOUNDED
+                                           ? sync->collected
+                                           : GW_MAX(g.steps, sync->delivered));
     if (status != GW_OK)
         return status;
-    gw_sync_deliver(sync, sync->options.lag == GW_LAG_BOUNDED ? sync->collected
-                                                              : GW_MAX(g.steps, sync->delivered));
     sync->step++;
     sync->counters[GW_SYNC_GREATEST_LAG] =
         GW_MAX(sync->counters[GW_SYNC_GREATEST_LAG], sync->step - sync->delivered);
@@ -186,7 +188,9 @@ gw_status gw_sync_settle(gw_sync *sync, gw_status status, const gw_motion *motio
     count_wait(sync, start);
     /* A peer that is missing from the vote may have stalled in a step, which is then named. */
     if (status == GW_OK || sync->team->failed)
-        return reach((goal){sync, sync->step, false});
+        status = reach((goal){sync, sync->step, false});
+    for (size_t i = 0; status == GW_OK && i < sync->buckets.count; i++)
+        gw_sync_follow_delivery(sync, gw_plan_memory(sync->buckets.at[i].plan));
     return status;
 }
 
@@ -198,9 +202,7 @@ gw_status gw_sync_drain(gw_sync *sync)
 
     const gw_motion motion = gw_sync_motion(sync, "gw_sync_drain", NULL);
     status = gw_sync_settle(sync, GW_OK, &motion);
-    if (status == GW_OK)
-        gw_sync_deliver(sync, sync->step);
-    return status;
+    return status == GW_OK ? gw_sync_deliver(sync, sync->step) : status;
 }
 
 void gw_sync_resume_at(gw_sync *sync, uint64_t step, uint64_t delivered)
