@@ -1,0 +1,2 @@
+add_library(gw_cuda_emulated OBJECT deferred.c)
+target_link_libraries(gw_cuda_emulated PUBLIC gw_codelets gw_cuda_standin)

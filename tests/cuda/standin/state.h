@@ -1,0 +1,45 @@
+/* What the files of the stand-in share. One lock covers all of it. */
+#ifndef GW_TESTS_STANDIN_STATE_H
+#define GW_TESTS_STANDIN_STATE_H
+
+#include "tests/cuda/standin/standin.h"
+
+#pragma GCC visibility push(default)
+#include <cuda.h>
+#include <cuda_runtime_api.h>
+#pragma GCC visibility pop
+
+extern standin_settings settings;
+extern standin_counts counts;
+extern cudaError_t faults[STANDIN_GPUS];
+
+/* Takes the lock, and returns the thread's GPU, which gets a context. */
+int enter(void);
+
+/* Releases the lock, and returns `result`, or the GPU's fault if it has one. */
+cudaError_t leave(int gpu, cudaError_t result);
+
+void lock(void);
+void unlock(void);
+_Noreturn void die(const char *why);
+void *allocate(size_t bytes);
+
+/* memory.c */
+
+typedef enum place {
+    PAGEABLE = -3,
+    PINNED = -2,
+    STRAY = -1 /* in a GPU's range, but not inside one allocation; from 0 on, the GPU */
+} place;
+
+int place_of(const void *pointer, size_t bytes);
+void *reachable(const void *pointer);
+void expose(int gpu, bool exposed);
+void destroy_buffers(int gpu);
+
+/* streams.c */
+
+/* Runs all that the GPU has queued. */
+void drain(int gpu);
+
+#endif
