@@ -305,5 +305,5 @@ gw_status gw_sync_load(gw_sync *sync, const char *path)
     if (status == GW_OK)
         install(&l);
     release(&l);
-    return gw_checkpoint_close(&l.c, status);
+    return gw_sync_give_back(sync, gw_checkpoint_close(&l.c, status), true);
 }

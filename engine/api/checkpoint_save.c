@@ -103,5 +103,5 @@ gw_status gw_sync_save(gw_sync *sync, const char *path)
         status = save(&c, sync, &manifest);
     free(manifest.delivered);
     free(manifest.undelivered);
-    return gw_checkpoint_close(&c, status);
+    return gw_sync_give_back(sync, gw_checkpoint_close(&c, status), false);
 }

@@ -52,13 +52,14 @@ gw_stretch gw_state_walk(const gw_sync *sync, const gw_tensor *tensor, gw_kind k
 
 gw_status gw_checkpoint_of(gw_sync *sync, const char *call, const char *path, gw_checkpoint *c)
 {
-    const gw_status status = gw_sync_check(sync);
+    gw_status status = gw_sync_check(sync);
     if (status != GW_OK)
         return status;
 
     const gw_motion motion = gw_sync_motion(sync, call, path);
     *c = (gw_checkpoint){sync->team, sync->options.timeout, call, path, {"gradweave.sync", 1}};
-    return gw_sync_settle(sync, GW_OK, &motion);
+    status = gw_sync_settle(sync, GW_OK, &motion);
+    return status == GW_OK ? gw_sync_borrow(sync) : status;
 }
 
 /* The manifest */

@@ -118,6 +118,33 @@ static void a_sync_on_gpus_gives_the_hosts_bits(void **state)
     }
 }
 
+static void checkpoints_pass_between_gpus_and_hosts(void **state)
+{
+    static const char *const options = "nonfinite=skip, codec=2bit, staleness=1";
+    const model first = model_open(*state, options, true);
+    const model m = model_open(*state, options, true);
+    const model reference = model_open(*state, options, false);
+    const model last = model_open(*state, options, false);
+    int job = getpid();
+    char path[64];
+
+    MPI_Bcast(&job, 1, MPI_INT, 0, MPI_COMM_WORLD);
+    snprintf(path, sizeof path, "cuda-%d.safetensors", job);
+    take_steps(&first, &reference, 0, 2);
+    assert_ok(gw_sync_save(first.sync, path));
+    assert_ok(gw_sync_load(last.sync, path));
+    assert_ok(gw_sync_save(reference.sync, path));
+    assert_ok(gw_sync_load(m.sync, path));
+    if (world_rank == 0)
+        unlink(path);
+
+    take_steps(&first, &last, 2, 6);
+    take_steps(&m, &reference, 2, 6);
+    assert_alike(&first, &reference);
+    finish(&first, &last);
+    finish(&m, &reference);
+}
+
 static void a_syncs_residuals_on_a_gpu_can_be_read_and_set(void **state)
 {
     const model both[] = {model_open(*state, "codec=1bit", true),
@@ -156,6 +183,7 @@ int test_syncs(void)
 {
     const struct CMUnitTest syncs[] = {
         engine_test(a_sync_on_gpus_gives_the_hosts_bits),
+        engine_test(checkpoints_pass_between_gpus_and_hosts),
         engine_test(a_syncs_residuals_on_a_gpu_can_be_read_and_set),
         engine_test(a_sync_in_two_memories_is_refused),
     };
