@@ -87,9 +87,9 @@ static void append_lane(gw_schedule *s, int lane)
     const int delays[] = {0, warm_up(s, lane), warm_up(s, lane) + lane};
     walk walks[] = {{GW_PASS_FORWARD}, {GW_PASS_BACKWARD}, {GW_PASS_WEIGHT}};
 
-    for (int round = 0; round < visits + delays[s->last_kind]; round++)
-        for (gw_pass_kind kind = GW_PASS_FORWARD; kind <= s->last_kind; kind++)
-            if (round >= delays[kind] && round - delays[kind] < visits)
+    for (int round = 0; round < visits + delays[GW_PASS_WEIGHT]; round++)
+        for (gw_pass_kind kind = GW_PASS_FORWARD; kind < GW_PASS_KINDS; kind++)
+            if (kind <= s->last_kind && round >= delays[kind] && round - delays[kind] < visits)
                 advance(s, lane, &walks[kind]);
 }
 

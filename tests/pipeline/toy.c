@@ -32,7 +32,8 @@ static float input_of(const toy *t, const gw_pass *pass, int layer, size_t j)
     if (layer == 0)
         return sample(t->batch, stage->replica * stage->microbatches + pass->microbatch, j);
     const float *x = layer == stage->first_layer ? pass->input : t->outputs[layer - 1][pass->slot];
-    return x[j % t->layers[layer - 1].count];
+    const size_t inputs = t->layers[layer - 1].count;
+    return inputs > 0 ? x[j % inputs] : 0;
 }
 
 /* The loss's derivative by w[j] x. */
