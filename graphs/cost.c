@@ -43,6 +43,7 @@ typedef struct walk {
     double raw, coded; /* bytes of a chunk; `coded` is 0 without a codec */
     double sum;        /* of a partial sum of it, which for halves is twice `raw` */
     gw_scheme scheme;
+    double encode_byte;
     double threads;
 
     double *work;            /* by rank */
@@ -50,6 +51,14 @@ typedef struct walk {
     double *clock;           /* by rank, for the stripe being walked */
     double *link_clock;      /* by host: outward, then inward */
 } walk;
+
+/* Against the quantizer's. */
+static double encoding_effort(gw_codec_id codec)
+{
+    if (codec == GW_CODEC_TOPK)
+        return 2.5;
+    return codec == GW_CODEC_DRIVE ? 1.6 : 1;
+}
 
 static void compute(const walk *w, int rank, double byte_seconds)
 {
@@ -93,7 +102,7 @@ static void add_exactly(const walk *w, gw_hop hop)
 static void walk_up(const walk *w, const gw_hop *hops)
 {
     for (int rank = 0; w->scheme == GW_MERGED && rank < w->topology->ranks; rank++)
-        compute(w, rank, ENCODE_BYTE);
+        compute(w, rank, w->encode_byte);
     for (const gw_hop *hop = hops; hop < hops + w->topology->ranks - 1; hop++) {
         if (w->scheme == GW_MERGED) {
             transfer(w, *hop, w->coded);
@@ -101,7 +110,7 @@ static void walk_up(const walk *w, const gw_hop *hops)
         } else if (w->coded == 0 || hop->exact) {
             add_exactly(w, *hop);
         } else if (w->scheme == GW_RECODED) {
-            compute(w, hop->from, ENCODE_BYTE);
+            compute(w, hop->from, w->encode_byte);
             transfer(w, *hop, w->coded);
             compute(w, hop->to, DECODE_BYTE);
         }
@@ -111,7 +120,7 @@ static void walk_up(const walk *w, const gw_hop *hops)
 static void walk_down(const walk *w, int root, const gw_hop *hops)
 {
     if (w->coded > 0 && w->scheme == GW_RECODED)
-        compute(w, root, ENCODE_BYTE);
+        compute(w, root, w->encode_byte);
     for (const gw_hop *hop = hops; hop < hops + w->topology->ranks - 1; hop++)
         transfer(w, *hop, w->coded > 0 ? w->coded : w->raw);
     for (int rank = 0; w->coded > 0 && rank < w->topology->ranks; rank++)
@@ -129,7 +138,7 @@ static void walk_gathering(const walk *w, const gw_collective *c, gw_algorithm a
     for (int i = 0; i < (by_host ? t->hosts : t->ranks); i++) {
         const int on_host = by_host ? t->host_start[i + 1] - t->host_start[i] : 0;
         const int source = by_host ? t->ring[t->host_start[i] + root % on_host] : i;
-        compute(w, source, ENCODE_BYTE);
+        compute(w, source, w->encode_byte);
         if (to_all)
             gw_algorithm_trees(algo, t, source, trees);
         else if (source != root)
@@ -240,6 +249,7 @@ gw_status gw_cost_predict(const gw_topology *topology, const gw_collective *c,
     if (gw_method_codes(method, topology, options)) {
         const gw_codec codec = gw_codec_make(options, c->type);
         w.coded = (double)gw_codec_bytes(&codec, values);
+        w.encode_byte = ENCODE_BYTE * encoding_effort(codec.id);
         w.scheme = w.coded > 0 ? codec.kind->scheme : GW_RECODED;
     }
 
@@ -268,5 +278,7 @@ size_t gw_cost_largest_chunk(const gw_topology *topology, const gw_collective *c
         const size_t values = gw_round_up(1 << 16, codec.block);
         bytes *= (double)(values * gw_dtype_size(c->type)) / (double)gw_codec_bytes(&codec, values);
     }
-    return (size_t)fmin(bytes, (double)CACHED_CHUNK);
+    /* Without a residual, twice the chunk fits, and half as many messages cost less. */
+    const bool is_alone = options->codec != GW_CODEC_NONE && !gw_codec_keeps_residuals(options);
+    return (size_t)fmin(bytes, (double)CACHED_CHUNK * (is_alone ? 2 : 1));
 }
