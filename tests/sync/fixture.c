@@ -16,13 +16,12 @@ model model_create(gw_engine *engine, const char *options)
 
 void model_add(model *m, gw_dtype type, size_t count, const char *options)
 {
-    const tensor t = tensor_make(type, count);
+    tensor *t = &m->tensors[m->count];
     int index = -1;
 
-    assert_ok(gw_sync_add(m->sync, tensor_name(m->count), count > 0 ? t.data : NULL, count, type,
-                          options, &index));
-    assert_int_equal(index, m->count);
-    m->tensors[m->count++] = t;
+    *t = tensor_make(type, count);
+    assert_ok(gw_sync_add(m->sync, tensor_name(m->count), t->data, count, type, options, &index));
+    assert_int_equal(index, m->count++);
 }
 
 model model_open(gw_engine *engine, const char *options, int tensors, size_t count)
