@@ -22,7 +22,7 @@ typedef struct gw_incident {
 typedef struct gw_report {
     int32_t busy;
     int32_t nonfinite;
-    double stillness; /* seconds in which nothing has got done */
+    double stillness;    /* seconds in which nothing has got done */
     gw_incident failure; /* the earliest in the schedule */
     gw_incident longest;
 } gw_report;

@@ -7,12 +7,14 @@
 #include "engine/base/clock.h"
 #include "tests/bench/pipeline/timing.h"
 
+#include <math.h>
 #include <stdbool.h>
 #include <stdio.h>
 
 enum {
     BOUNDARY = 1 << 19,
-    TRIPS = 4
+    TRIPS = 4,
+    TRIALS = 8
 };
 
 static float incoming[BOUNDARY], outgoing[BOUNDARY];
@@ -117,20 +119,21 @@ static void play_ping_pong(void *unused)
         swap_in_turn(2 * left + 1 - rank);
 }
 
+/* Noise only ever adds time, so the least of several trials is the truest. */
 static void size_the_pass(void)
 {
-    const long trial = 10000000;
-    double transfers[ROUNDS];
-    double trials[ROUNDS];
+    const long turns = 10000000;
+    double transfer = INFINITY;
+    double trial = INFINITY;
 
-    for (int round = 0; round < ROUNDS; round++) {
-        transfers[round] = time_job(play_ping_pong, NULL) / (2 * TRIPS);
+    for (int i = 0; i < TRIALS; i++) {
+        transfer = fmin(transfer, time_job(play_ping_pong, NULL) / (2 * TRIPS));
         const double start = gw_now();
-        churn(trial);
-        trials[round] = gw_now() - start;
+        churn(turns);
+        trial = fmin(trial, gw_now() - start);
     }
-    pass_seconds = 2 * median(transfers);
-    pass_turns = (long)((double)trial * pass_seconds / median(trials));
+    pass_seconds = 2 * transfer;
+    pass_turns = (long)((double)turns * pass_seconds / trial);
     MPI_Bcast(&pass_turns, 1, MPI_LONG, 0, MPI_COMM_WORLD);
 }
 
@@ -152,7 +155,7 @@ static void compare(const char *passes, bool sleep, bool weight)
     }
     close_pipeline(pipeline);
     if (rank == 0)
-        printf("| %s | %.1f ms | %.0f ms | %.0f ms, %.2fx | %.0f ms, %.2fx |\n", passes,
+        printf("| %s | %.1f ms | %.0f ms | %.0f ms, %.3fx | %.0f ms, %.3fx |\n", passes,
                1e3 * pass_seconds, 1e3 * median(ours), 1e3 * median(in_turn),
                median(in_turn) / median(ours), 1e3 * median(at_once),
                median(at_once) / median(ours));
