@@ -148,8 +148,14 @@ static void add_turn(const builder *b, size_t index)
         add_pass(b, index, GW_PASS_WEIGHT);
 }
 
+static gw_kernel add_kernel(gw_graph *graph, const char *name, const gw_pass_kernel *k)
+{
+    return k->on_gpu != NULL ? gw_graph_cuda_kernel(graph, name, k->on_host, k->on_gpu, k->context)
+                             : gw_graph_kernel(graph, name, k->on_host, k->context);
+}
+
 gw_status gw_build_pipeline(gw_graph *graph, const gw_layout *layout, const gw_options *options,
-                            gw_pass_kind last_kind, gw_kernel_fn kernel, void *context)
+                            const gw_pass_kernel *kernel)
 {
     const gw_schedule *schedule = &layout->schedule;
     const int boundaries = schedule->stages - 1;
@@ -159,12 +165,12 @@ gw_status gw_build_pipeline(gw_graph *graph, const gw_layout *layout, const gw_o
 
     builder b = {.graph = graph,
                  .layout = layout,
-                 .last_kind = last_kind,
+                 .last_kind = kernel->last_kind,
                  .baton = gw_graph_buffer(graph, "baton", GW_STATE, GW_BYTE, 1, 0),
                  .activations = channels,
                  .gradients = channels + boundaries};
-    for (gw_pass_kind kind = GW_PASS_FORWARD; kind <= last_kind; kind++)
-        b.kernels[kind] = gw_graph_kernel(graph, gw_pass_name(kind), kernel, context);
+    for (gw_pass_kind kind = GW_PASS_FORWARD; kind <= b.last_kind; kind++)
+        b.kernels[kind] = add_kernel(graph, gw_pass_name(kind), kernel);
     for (int i = 0; i < boundaries; i++) {
         const gw_coding coding = coding_for(graph, options, &layout->boundaries[i]);
         b.activations[i] = open_channel(&b, (gw_station){i, GW_PASS_FORWARD}, i + 1, coding);

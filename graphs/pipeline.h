@@ -4,6 +4,7 @@
 
 #include "graphs/schedule.h"
 
+#include <gradweave/cuda.h>
 #include <gradweave/pipeline.h>
 #include <gradweave/topology.h>
 
@@ -52,12 +53,17 @@ gw_status gw_place_lanes(const gw_topology *topology, int lanes, const uint64_t 
 
 /* pipeline.c */
 
-/*
- * Declares a step of all replicas, in which every pass is a node of `kernel`. `last_kind` is the
- * schedule's, or GW_PASS_WEIGHT to split the backward passes of any schedule.
- */
+/* What runs the passes. */
+typedef struct gw_pass_kernel {
+    gw_pass_kind last_kind; /* the schedule's, or GW_PASS_WEIGHT to split any backward pass */
+    gw_kernel_fn on_host;
+    gw_cuda_kernel_fn on_gpu; /* may be NULL */
+    void *context;
+} gw_pass_kernel;
+
+/* Declares a step of all replicas. */
 gw_status gw_build_pipeline(gw_graph *graph, const gw_layout *layout, const gw_options *options,
-                            gw_pass_kind last_kind, gw_kernel_fn kernel, void *context);
+                            const gw_pass_kernel *kernel);
 
 /* For that kernel: says which pass a call is, and fills in all of `pass` but its stage and slot. */
 gw_turn gw_pipeline_turn(const gw_layout *layout, const gw_call *call, gw_pass *pass);

@@ -17,6 +17,7 @@ struct gw_pipeline {
     gw_stage *stages;
     int lane, replica;
 
+    gw_device *device; /* of the boundaries */
     gw_engine *replicas;
     gw_plan *plan;
     gw_muster *muster;
@@ -38,15 +39,9 @@ static inline gw_stage *gw_pipeline_next(const gw_pipeline *pipeline, const gw_s
     return index < schedule->stages ? &pipeline->stages[index] : NULL;
 }
 
-static inline gw_pass_kind gw_model_last_kind(const gw_model *model)
-{
-    return model->weight != NULL ? GW_PASS_WEIGHT : GW_PASS_BACKWARD;
-}
-
 /* pipeline_step.c */
 
-/* The kernel of every pass; the context is the pipeline. */
-int gw_pipeline_run_pass(gw_call *call, void *context);
+gw_pass_kernel gw_pipeline_kernel(gw_pipeline *pipeline);
 
 /* If one of the pipeline's two teams has failed, fails the other, so that nobody waits in it. */
 void gw_pipeline_share_failure(const gw_pipeline *pipeline);

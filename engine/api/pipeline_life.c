@@ -161,17 +161,18 @@ static gw_status open_syncs(gw_pipeline *p, const request *r)
 
 static gw_status open_plan(gw_pipeline *p, gw_status status)
 {
+    const gw_pass_kernel kernel = gw_pipeline_kernel(p);
     gw_graph *graph = NULL;
 
     if (status == GW_OK)
         status = gw_graph_create_for(p->team->size, p->team->rank, &graph);
     if (status == GW_OK)
-        status = gw_build_pipeline(graph, &p->layout, &p->options, gw_model_last_kind(&p->model),
-                                   gw_pipeline_run_pass, p);
+        status = gw_build_pipeline(graph, &p->layout, &p->options, &kernel);
     /* The muster carries a pass's failure, so the plan needs no verdict of its own. */
     if (status == GW_OK)
         graph->has_user_kernels = false;
-    status = gw_plan_open(p->team, status, graph, "a pipeline", &p->options, &p->plan);
+    status =
+        gw_plan_open_on(p->team, status, graph, "a pipeline", &p->options, p->device, &p->plan);
     gw_graph_destroy(graph);
     return status;
 }
@@ -234,6 +235,8 @@ gw_status gw_pipeline_create(gw_engine *engine, const gw_model *model, const cha
                               .lock = PTHREAD_MUTEX_INITIALIZER};
         status = lay_out(made, &r);
     }
+    if (status == GW_OK && model->memory != NULL)
+        status = gw_device_locate(model->memory, &made->device);
     status = agree_on_options(engine->team, status, &r);
     if (status == GW_OK && made != NULL && (status = open_all(made, &r)) == GW_OK) {
         *pipeline = made;

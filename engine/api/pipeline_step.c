@@ -15,23 +15,51 @@ static void note(gw_pipeline *p, gw_incident running, gw_incident ended)
     pthread_mutex_unlock(&p->lock);
 }
 
-int gw_pipeline_run_pass(gw_call *call, void *context)
+static gw_pass_kind last_kind(const gw_pipeline *p)
 {
-    gw_pipeline *p = context;
+    return p->model.weight != NULL ? GW_PASS_WEIGHT : GW_PASS_BACKWARD;
+}
+
+static int run_pass(gw_pipeline *p, gw_call *call, gw_stream stream)
+{
     const gw_pass_fn callbacks[] = {p->model.forward, p->model.backward, p->model.weight};
     gw_pass pass;
     gw_incident incident = {gw_pipeline_turn(&p->layout, call, &pass), p->team->rank};
     const gw_station at = incident.turn.station;
 
     pass.stage = &p->stages[at.stage];
+    pass.stream = stream;
     pass.slot = pass.microbatch % pass.stage->slots;
     note(p, incident, (gw_incident){0});
     incident.result = callbacks[at.kind](&pass, p->model.context);
     note(p, (gw_incident){0}, incident);
 
-    if (at.kind == gw_model_last_kind(&p->model) && pass.microbatch == pass.stage->microbatches - 1)
+    /* Marks on the host cannot wait for a stream, so those are left to the end of the passes. */
+    if (at.kind == last_kind(p) && pass.microbatch == pass.stage->microbatches - 1 &&
+        (stream == NULL || pass.stage->sync->residence.device == p->device))
         gw_sync_mark_rest(pass.stage->sync);
     return incident.result;
+}
+
+static int run_on_host(gw_call *call, void *pipeline)
+{
+    return run_pass(pipeline, call, NULL);
+}
+
+/* A tensor that is marked in a pass is exchanged after what the pass has queued. */
+static int run_on_gpu(gw_call *call, gw_stream stream, void *pipeline)
+{
+    gw_stream before = gw_callers_stream();
+
+    gw_cuda_set_stream(stream);
+    const int result = run_pass(pipeline, call, stream);
+    gw_cuda_set_stream(before);
+    return result;
+}
+
+gw_pass_kernel gw_pipeline_kernel(gw_pipeline *pipeline)
+{
+    return (gw_pass_kernel){last_kind(pipeline), run_on_host, run_on_gpu, pipeline};
 }
 
 /* Waiting */
@@ -151,7 +179,7 @@ static void await_step(vigil *v)
     /* This thread runs no pass, so that it can move transfers at any of MPI's thread levels. */
     gw_wait(&(gw_waiting){p->team, p->options.timeout, passes_have_ended, describe_step, v,
                           .polls_only = true});
-    /* After a failure, replicas that got further are waiting for these. */
+    /* Even after a failure: replicas that got further are waiting for these. */
     for (gw_stage *s = NULL; (s = gw_pipeline_next(p, s)) != NULL;)
         gw_sync_mark_rest(s->sync);
     gw_wait(&(gw_waiting){p->team, p->options.timeout, all_are_done, describe_step, v});

@@ -65,8 +65,8 @@ static gw_status build_and_check(plan *p)
     if (status == GW_OK)
         status = gw_graph_create(p->topology->ranks, &p->graph);
     if (status == GW_OK)
-        status = gw_build_pipeline(p->graph, &p->layout, &p->options, p->layout.schedule.last_kind,
-                                   no_pass, NULL);
+        status = gw_build_pipeline(p->graph, &p->layout, &p->options,
+                                   &(gw_pass_kernel){p->layout.schedule.last_kind, no_pass});
     return status == GW_OK ? gw_graph_check(p->graph) : status;
 }
 

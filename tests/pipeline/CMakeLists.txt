@@ -33,3 +33,10 @@ if(TARGET example_train_stages)
   set_tests_properties(pipeline_example_learns pipeline_example_refuses PROPERTIES
                        FIXTURES_REQUIRED samples)
 endif()
+
+if(TARGET gw_cuda_standin)
+  gw_test_program(test_pipeline_device SOURCES device.c toy.c ../mpi/harness.c
+                  LIBRARIES gw_cuda_standin gw_cuda_emulated gw_api)
+  gw_mpi_test(pipeline_device 4 $<TARGET_FILE:test_pipeline_device> funneled)
+  set_property(TEST pipeline_device APPEND PROPERTY LABELS cuda)
+endif()

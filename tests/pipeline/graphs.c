@@ -68,9 +68,10 @@ static void build(fixture *f, toy *t, const char *schedule, int stages, int micr
                                   .end_layer = f->layout.first_layers[i + 1],
                                   .slots = gw_schedule_held(&f->layout.schedule, i)};
     assert_ok(gw_graph_create(ranks, &f->graph));
-    assert_ok(gw_build_pipeline(f->graph, &f->layout, &options,
-                                t->model.weight != NULL ? GW_PASS_WEIGHT : GW_PASS_BACKWARD,
-                                run_pass, f));
+    assert_ok(gw_build_pipeline(
+        f->graph, &f->layout, &options,
+        &(gw_pass_kernel){t->model.weight != NULL ? GW_PASS_WEIGHT : GW_PASS_BACKWARD, run_pass,
+                          NULL, f}));
     assert_ok(gw_graph_check(f->graph));
 }
 

@@ -15,6 +15,7 @@ extern "C" {
 #endif
 
 typedef struct gw_pipeline gw_pipeline;
+struct CUstream_st;
 
 /** The smallest part of a model that a stage can hold. */
 typedef struct gw_layer {
@@ -50,6 +51,9 @@ typedef struct gw_pass {
     void *output;                /**< To fill in a forward pass; not at the last stage. */
     const void *output_gradient; /**< In backward and weight passes; not at the last stage. */
     void *input_gradient;        /**< To fill in a backward pass; not at the first stage. */
+
+    /** If the buffers are on a GPU, the cudaStream_t on which to queue the pass; else NULL. */
+    struct CUstream_st *stream;
 } gw_pass;
 
 /**
@@ -71,6 +75,9 @@ typedef struct gw_model {
      */
     gw_pass_fn weight;
     void *context;
+
+    /** Any address on the GPU that should hold this rank's boundaries; NULL for the host. */
+    const void *memory;
 } gw_model;
 
 /**
