@@ -15,7 +15,7 @@ enum {
 
 /* One tensor of a plan. */
 typedef struct subject {
-    const gw_plan *plan;
+    gw_plan *plan;
     const gw_collective_buffers *buffers;
     gw_reduction op;
     size_t tensor; /* its number in its bucket */
@@ -45,13 +45,17 @@ static gw_status pool(gw_engine *engine, const subject *s, gw_audit *audit)
         *audit = (gw_audit){0};
         return GW_OK;
     }
+    gw_status status = gw_cells_borrow(s->plan);
+    if (status != GW_OK)
+        return status;
     add_share(s, s->buffers->value_squares, s->op == GW_REDUCE_MEAN ? engine->team->size : 1,
               &sums);
     add_share(s, s->buffers->total_squares, 1, &sums);
+    gw_cells_give_back(s->plan, GW_OK, false);
 
     /* After a timeout MPI may still hold the buffer, so it must outlive this call. */
     gw_squares *shared = malloc(sizeof *shared);
-    const gw_status status = gw_invocation_run((gw_invocation){
+    status = gw_invocation_run((gw_invocation){
         engine, sum, .in = shared != NULL ? memcpy(shared, &sums, sizeof sums) : NULL,
         .out = shared, .internal = true});
     if (status == GW_OK && shared != NULL) {

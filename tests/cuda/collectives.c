@@ -177,6 +177,23 @@ static void residuals_on_a_gpu_can_be_read_and_set(void **state)
     twin_free(t);
 }
 
+static void an_audit_reads_the_gpus_squares(void **state)
+{
+    gw_audit audits[2];
+
+    for (int on_gpu = 0; on_gpu < 2; on_gpu++) {
+        const twin t = twin_make(GW_F32, COUNT, on_gpu);
+        rng r = rng_seeded((uint32_t)world_rank);
+        twin_draw(t, &r);
+        twin_push(t);
+        assert_ok(twin_reduce(*state, "audited", t, t, "codec=1bit, audit=on"));
+        assert_ok(gw_audit_get(*state, "audited", &audits[on_gpu]));
+        assert_ok(gw_forget(*state, "audited"));
+        twin_free(t);
+    }
+    assert_true(audits[0].error > 0.1 && fabs(audits[1].error - audits[0].error) < 1e-9);
+}
+
 static void buffers_in_two_memories_are_refused(void **state)
 {
     const twin in = twin_make(GW_F32, COUNT, true);
@@ -199,6 +216,7 @@ int test_collectives(void)
         engine_test(mixed_ranks_choose_one_graph),
         engine_test(the_other_collectives_take_device_pointers),
         engine_test(residuals_on_a_gpu_can_be_read_and_set),
+        engine_test(an_audit_reads_the_gpus_squares),
         engine_test(buffers_in_two_memories_are_refused),
     };
     return cmocka_run_group_tests(collectives, NULL, NULL);
