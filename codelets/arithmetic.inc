@@ -1,38 +1,10 @@
 /*
- * The arithmetic of one block, which every instruction set shares.
+ * The arithmetic of one block, which every instruction set and the GPU share.
  *
  * Sums have a fixed shape, so that vectors of any width give the same bits: whole groups of GROUP
  * values go to SUM_LANES running sums, those are folded in halves, and the rest is added last.
  */
-#ifndef GW_CODELETS_ARITHMETIC_INC
-#define GW_CODELETS_ARITHMETIC_INC
-
-#include "codelets/isa.h"
-
-#include <string.h>
-#include <tgmath.h>
-
-#define GROUP ((size_t)32)
-#define SUM_LANES (128 / sizeof(real))
-#define HEADER_BYTES (2 * sizeof(real))
-#define INLINE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 32")
-
-/* Each names the two sums that its bounds come from. */
-typedef enum block_rule {
-    RULE_ZERO, /* of the values below zero, and of the others */
-    RULE_MEAN, /* of the values, and of their distances from the mean */
-    RULE_RMS   /* of the squares */
-} block_rule;
-
-INLINE block_rule rule_of(const gw_quantizer *q)
-{
-    if (q->bits > 1)
-        return RULE_RMS;
-    return q->mean_threshold ? RULE_MEAN : RULE_ZERO;
-}
-
-#endif
+#include "codelets/arithmetic.h"
 
 typedef struct {
     real first, second;
@@ -153,7 +125,7 @@ INLINE void T(put_wire_value)(void *values, size_t i, real x)
 
 INLINE void T(deliver)(const gw_sink *sink, size_t i, real x)
 {
-    const real *base = sink->base;
+    const real *base = (const real *)sink->base;
     ((real *)sink->out)[i] = base != NULL ? (base[i] + x) / (real)sink->divisor : x;
 }
 

@@ -27,13 +27,13 @@ typedef struct gw_drive {
     uint64_t first_block;
 } gw_drive;
 
-static inline bool gw_drive_takes_block(size_t block)
+GW_ANYWHERE bool gw_drive_takes_block(size_t block)
 {
     return block >= GW_DRIVE_MIN_BLOCK && block <= GW_DRIVE_MAX_BLOCK && (block & (block - 1)) == 0;
 }
 
 /* The length of the transform for a block of `count` values; zeros pad the block to it. */
-static inline size_t gw_drive_width(size_t count)
+GW_ANYWHERE size_t gw_drive_width(size_t count)
 {
     size_t width = GW_DRIVE_MIN_BLOCK;
     while (width < count)
@@ -41,7 +41,7 @@ static inline size_t gw_drive_width(size_t count)
     return width;
 }
 
-static inline size_t gw_drive_block_bytes(gw_dtype type, size_t count)
+GW_ANYWHERE size_t gw_drive_block_bytes(gw_dtype type, size_t count)
 {
     const size_t size = type == GW_F32 ? 4 : 8;
     if (count < GW_DRIVE_MIN_BLOCK)
@@ -50,7 +50,7 @@ static inline size_t gw_drive_block_bytes(gw_dtype type, size_t count)
 }
 
 /* Does not grow steadily with `count`: a raw last block can be larger than a coded one. */
-static inline size_t gw_drive_bytes(const gw_drive *d, size_t count)
+GW_ANYWHERE size_t gw_drive_bytes(const gw_drive *d, size_t count)
 {
     return count / d->block * gw_drive_block_bytes(d->type, d->block) +
            gw_drive_block_bytes(d->type, count % d->block);

@@ -9,6 +9,7 @@
  * The includer defines drive_encode_block() and drive_decode_block(), for the block d->first_block.
  */
 #include "codelets/draws.h"
+#include "codelets/drive_scalar.inc"
 
 static void T(drive_encode_block)(const gw_drive *d, size_t n, const real *in, uint8_t *code);
 static void T(drive_decode_block)(const gw_drive *d, size_t n, const uint8_t *code, gw_sink sink);
@@ -19,28 +20,6 @@ INLINE real T(fold_columns)(real columns[GROUP])
     for (size_t i = SUM_LANES; i < GROUP; i++)
         columns[i - SUM_LANES] += columns[i];
     return T(fold)(columns);
-}
-
-/* Whether no square has overflowed, and those that vanished do not matter. False for NaN. */
-INLINE bool T(drive_is_ordinary)(real squares)
-{
-    return T(is_ordinary)(RULE_RMS, (T(sums)){.first = squares});
-}
-
-/* Whether a block decodes to its integers times `scale`, none of which overflows. */
-INLINE bool T(drive_is_plain)(real scale)
-{
-    return scale > 0 && scale <= REAL_MAX / GW_DRIVE_MAX_BLOCK;
-}
-
-/* A negative scale is that of a tiny block, which was coded scaled by UP. */
-INLINE real T(drive_value)(real scale, int level)
-{
-    if (scale == 0)
-        return 0;
-    if (!isfinite(scale))
-        return NAN;
-    return T(saturate)((real)level * fabs(scale)) * (scale < 0 ? DOWN : 1);
 }
 
 static void T(drive_encode)(const gw_drive *d, size_t count, const void *in, void *code)

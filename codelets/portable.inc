@@ -6,6 +6,7 @@
  */
 #include "codelets/arithmetic.inc"
 #include "codelets/levels.h"
+#include "codelets/quantizer_scalar.inc"
 
 typedef struct {
     const real *in;
@@ -22,33 +23,6 @@ static real T(value_at)(const T(block) * block, size_t i)
     if (block->scale < 1)
         return block->in[i] * block->scale + block->residual[i] * block->scale;
     return (block->in[i] + block->residual[i]) * block->scale;
-}
-
-#ifndef GW_CODELETS_TERMS
-#define GW_CODELETS_TERMS
-typedef enum sum_term {
-    TERM_VALUE,
-    TERM_NEGATIVE,
-    TERM_NOT_NEGATIVE,
-    TERM_DISTANCE,
-    TERM_SQUARE
-} sum_term;
-#endif
-
-INLINE real T(term_of)(sum_term term, real v, real mean)
-{
-    switch (term) {
-    case TERM_NEGATIVE:
-        return v < 0 ? v : 0;
-    case TERM_NOT_NEGATIVE:
-        return v < 0 ? 0 : v;
-    case TERM_DISTANCE:
-        return fabs(v - mean);
-    case TERM_SQUARE:
-        return v * v;
-    default:
-        return v;
-    }
 }
 
 INLINE real T(sum)(const T(block) * block, sum_term term, real mean)
@@ -90,39 +64,12 @@ static bool T(all_finite)(const real *values, size_t n)
     return true;
 }
 
-static T(bounds) T(scaled)(T(bounds) bounds, real scale)
-{
-    return (T(bounds)){bounds.lo * scale, bounds.hi * scale};
-}
-
-/* What a header says: a grid, and the power of two that turns its values into the tensor's. */
-typedef struct {
-    T(grid) grid;
-    real scale;
-} T(decoder);
-
-static T(decoder) T(decoder_of)(const gw_quantizer *q, T(bounds) header)
-{
-    if (header.lo > header.hi)
-        return (T(decoder)){T(grid_of)(q, q->bits, (T(bounds)){header.hi, header.lo}), UP};
-    if (T(is_tiny)(q->bits, header))
-        return (T(decoder)){T(grid_of)(q, q->bits, T(scaled)(header, UP)), DOWN};
-    return (T(decoder)){T(grid_of)(q, q->bits, header), 1};
-}
-
-static real T(decode)(const T(decoder) * decoder, uint32_t level)
-{
-    const real x = T(value_of)(&decoder->grid, level) * decoder->scale;
-    return decoder->scale > 1 ? T(saturate)(x) : x;
-}
-
 static void T(put_levels)(const gw_quantizer *q, const T(block) * block, T(bounds) header,
                           uint8_t *levels)
 {
     const bool huge = block->scale < 1;
     const T(decoder) decoder = T(decoder_of)(q, header);
-    const T(grid) grid =
-        huge ? decoder.grid : T(grid_of)(q, q->bits, T(scaled)(header, block->scale));
+    const T(grid) grid = T(encoder_of)(q, header, block->scale);
 
     for (size_t i = 0; i < block->n; i++) {
         const real v = T(value_at)(block, i);
@@ -161,16 +108,11 @@ static void T(quantize_block)(const gw_quantizer *q, T(block) block, uint8_t *co
             memcpy(code, &(T(bounds)){NAN, NAN}, HEADER_BYTES);
             return;
         }
-        block.scale = rule == RULE_RMS && sums.first < 1 ? UP : DOWN;
+        block.scale = T(rare_scale)(rule, sums);
         sums = T(measure)(&block, rule);
     }
 
-    T(bounds) bounds = T(bounds_of)(q, rule, sums, block.n);
-    if (block.scale > 1)
-        bounds = T(scaled)(bounds, DOWN);
-    if (block.scale < 1 && bounds.lo == bounds.hi) /* Equal bounds could not show the swap. */
-        bounds.lo = nextafter(bounds.lo, -REAL_MAX);
-    const T(bounds) header = block.scale < 1 ? (T(bounds)){bounds.hi, bounds.lo} : bounds;
+    const T(bounds) header = T(header_of)(q, rule, sums, block.n, block.scale);
     memcpy(code, &header, HEADER_BYTES);
 
     if (q->bits == 8 * sizeof(real))

@@ -68,9 +68,7 @@ static void T(drive_encode_block)(const gw_drive *d, size_t n, const real *in, u
     for (size_t i = 0; i < width; i++)
         gw_put_level(code + sizeof(real), 1, i, x[i] < 0);
 
-    /* A scale never exceeds the block's RMS, so that of a huge block fits the type. */
-    real scale = squares / T(sum_columns)(width, x, TERM_DISTANCE);
-    scale = factor > 1 ? -scale : T(saturate)(scale / factor);
+    const real scale = T(drive_scale)(squares, T(sum_columns)(width, x, TERM_DISTANCE), factor);
     memcpy(code, &scale, sizeof scale);
 }
 

@@ -21,13 +21,13 @@ typedef struct gw_quantizer {
 } gw_quantizer;
 
 /* The size of one block of `count` values. */
-static inline size_t gw_block_bytes(const gw_quantizer *q, size_t count)
+GW_ANYWHERE size_t gw_block_bytes(const gw_quantizer *q, size_t count)
 {
     const size_t size = q->type == GW_F32 ? 4 : 8;
     return (2 + gw_divide_up(count * (size_t)q->bits, 8 * size)) * size;
 }
 
-static inline size_t gw_quantized_bytes(const gw_quantizer *q, size_t count)
+GW_ANYWHERE size_t gw_quantized_bytes(const gw_quantizer *q, size_t count)
 {
     const size_t rest = count % q->block;
     return count / q->block * gw_block_bytes(q, q->block) + (rest ? gw_block_bytes(q, rest) : 0);

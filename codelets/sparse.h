@@ -25,13 +25,13 @@ typedef struct gw_sparsifier {
 } gw_sparsifier;
 
 /* ceil(count * ratio), where 100 * 0.07 is 7 although its product in binary is a little more. */
-static inline size_t gw_sparse_kept(const gw_sparsifier *s, size_t count)
+GW_ANYWHERE size_t gw_sparse_kept(const gw_sparsifier *s, size_t count)
 {
     const double share = (double)count * s->ratio * (1 - 0x1p-50);
     return GW_MIN((size_t)share + 1, count);
 }
 
-static inline size_t gw_randk_bytes(const gw_sparsifier *s, size_t count)
+GW_ANYWHERE size_t gw_randk_bytes(const gw_sparsifier *s, size_t count)
 {
     return gw_sparse_kept(s, count) * (s->type == GW_F32 ? 4 : 8);
 }
@@ -41,7 +41,7 @@ typedef struct gw_topk_layout {
     size_t low, high, end;
 } gw_topk_layout;
 
-static inline gw_topk_layout gw_topk_layout_of(const gw_sparsifier *s, size_t count)
+GW_ANYWHERE gw_topk_layout gw_topk_layout_of(const gw_sparsifier *s, size_t count)
 {
     const size_t kept = gw_sparse_kept(s, count);
     const size_t low = gw_randk_bytes(s, count);
@@ -49,7 +49,7 @@ static inline gw_topk_layout gw_topk_layout_of(const gw_sparsifier *s, size_t co
     return (gw_topk_layout){low, high, high + 8 * gw_divide_up(kept + count / 256, 64)};
 }
 
-static inline size_t gw_topk_bytes(const gw_sparsifier *s, size_t count)
+GW_ANYWHERE size_t gw_topk_bytes(const gw_sparsifier *s, size_t count)
 {
     return gw_topk_layout_of(s, count).end;
 }

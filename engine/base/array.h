@@ -5,6 +5,13 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+/* For the inline functions that a GPU's kernels call too. */
+#ifdef __CUDACC__
+#define GW_ANYWHERE static inline __host__ __device__
+#else
+#define GW_ANYWHERE static inline
+#endif
+
 #define GW_LENGTH(fixed_array) (sizeof(fixed_array) / sizeof((fixed_array)[0]))
 #define GW_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define GW_MAX(a, b) ((a) > (b) ? (a) : (b))
@@ -30,12 +37,12 @@ bool gw_array_grow(void *items_pointer, size_t *capacity, size_t needed, size_t 
 /* calloc() that returns NULL only on failure, even for no items. */
 void *gw_zeroed(size_t count, size_t item_size);
 
-static inline size_t gw_divide_up(size_t value, size_t unit)
+GW_ANYWHERE size_t gw_divide_up(size_t value, size_t unit)
 {
     return value / unit + (value % unit != 0);
 }
 
-static inline size_t gw_round_up(size_t value, size_t unit)
+GW_ANYWHERE size_t gw_round_up(size_t value, size_t unit)
 {
     return gw_divide_up(value, unit) * unit;
 }
