@@ -12,13 +12,11 @@ gw_status gw_binding_make(const gw_program *program, gw_binding *binding)
         .merged = gw_zeroed(program->cells.count, sizeof *binding->merged),
         .holds = gw_zeroed(program->uses.count, sizeof *binding->holds),
         .counts = gw_zeroed(program->jobs.count, sizeof *binding->counts),
-        .places = gw_zeroed(program->uses.count, sizeof *binding->places),
         .seen = gw_zeroed(program->cells.count, sizeof *binding->seen),
         .extents = gw_zeroed(program->cells.count, sizeof *binding->extents),
     };
     if (binding->addresses == NULL || binding->merged == NULL || binding->holds == NULL ||
-        binding->counts == NULL || binding->places == NULL || binding->seen == NULL ||
-        binding->extents == NULL)
+        binding->counts == NULL || binding->seen == NULL || binding->extents == NULL)
         return gw_fail_memory("a plan's bindings");
     return GW_OK;
 }
@@ -29,7 +27,6 @@ void gw_binding_free(gw_binding *binding)
     free(binding->merged);
     free(binding->holds);
     free(binding->counts);
-    free(binding->places);
     free(binding->seen);
     free(binding->extents);
     *binding = (gw_binding){0};
@@ -117,7 +114,6 @@ static void list_holds(const gw_program *program, gw_binding *binding, size_t in
             holds[place] = (gw_hold){cell, program->uses.at[u].access};
         }
         holds[place].access |= program->uses.at[u].access;
-        binding->places[u] = place;
     }
     binding->counts[index] = count;
 }

@@ -27,7 +27,6 @@ typedef struct gw_binding {
     uint32_t *merged; /* by cell: the cell that stands for it */
     gw_hold *holds;   /* each job's, from the index of its first use */
     uint32_t *counts; /* by job: how many holds */
-    uint32_t *places; /* by use: which of the job's holds */
 
     /* Working space, by cell. */
     uint32_t *seen;
