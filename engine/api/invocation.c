@@ -226,7 +226,7 @@ gw_status gw_invocation_agree(const gw_invocation *call, gw_reading *reading, gw
         return status;
     if (any_gpu) {
         bool linked = false;
-        status = gw_agree_on_links(team, reading->device, reading->options.timeout, &linked);
+        status = gw_agree_on_links(team, GW_OK, reading->device, reading->options.timeout, &linked);
         gw_tune_for_gpus(&reading->options, linked);
     }
     return status == GW_OK ? make_plan(call, reading) : status;

@@ -160,6 +160,14 @@ static inline gw_ledger gw_tensor_ledger(const gw_sync *sync, const gw_tensor *t
 /* NULL if there is none. */
 gw_tensor *gw_sync_find(const gw_sync *sync, const char *name);
 
+/*
+ * Before the commit: packs the tensors anew, with none alone that leaves room in a bucket. A GPU
+ * copies a tensor in less time than the launches of its own plan take. A failure changes nothing.
+ */
+gw_status gw_sync_pack_tightly(gw_sync *sync);
+
+void gw_sync_free_buckets(gw_sync *sync);
+
 typedef bool (*gw_tensor_test)(const gw_sync *sync, const gw_tensor *tensor);
 
 /* Lists the tensors that pass the test, as far as an error has room. Returns how many there are. */

@@ -108,7 +108,8 @@ static gw_status tune_for_gpus(gw_sync *sync)
 {
     bool linked = false;
     const gw_status status =
-        gw_agree_on_links(sync->team, sync->residence.device, sync->options.timeout, &linked);
+        gw_agree_on_links(sync->team, gw_sync_pack_tightly(sync), sync->residence.device,
+                          sync->options.timeout, &linked);
 
     for (size_t i = 0; status == GW_OK && i < sync->buckets.count; i++)
         gw_tune_for_gpus(&sync->buckets.at[i].options, linked);
@@ -210,10 +211,10 @@ gw_status gw_sync_commit(gw_sync *sync)
     status = gw_vote(sync->team, status, &motion, sync->options.timeout, &any_gpu);
     if (status == GW_OK)
         status = agree_on_tensors(sync);
-    if (status == GW_OK)
-        status = agree_on_staging(sync);
     if (status == GW_OK && any_gpu)
         status = tune_for_gpus(sync);
+    if (status == GW_OK)
+        status = agree_on_staging(sync);
     if (status == GW_OK)
         status = open_plans(sync);
     sync->committed |= status == GW_OK;

@@ -57,7 +57,7 @@ void gw_sync_unequip(gw_sync *sync)
 
     if (device == NULL) {
         free(sync->findings);
-    } else {
+    } else if (!sync->team->stranded) {
         gw_cuda.release_pinned(device->ordinal, sync->findings);
         gw_cuda.release(device->ordinal, sync->gpu.slab);
         gw_cuda.close_event(device->ordinal, sync->gpu.delivery);

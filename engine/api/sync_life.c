@@ -90,10 +90,8 @@ gw_status gw_sync_destroy(gw_sync *sync)
         free(sync->tensors.at[i].name);
         free(sync->tensors.at[i].carry);
     }
-    for (size_t i = 0; i < sync->buckets.count; i++)
-        free(sync->buckets.at[i].ends.at);
+    gw_sync_free_buckets(sync);
     free(sync->tensors.at);
-    free(sync->buckets.at);
     free(sync->addresses.at);
     free(sync->names.entries);
     gw_team_release(sync->team);

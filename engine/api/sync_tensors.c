@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* From here on, a tensor's own plan costs less than copying it would. */
+/* From here on, a tensor's own plan costs less than the host's copying it would. */
 static const size_t LARGE_BYTES = (size_t)256 << 10;
 
 /* A list of names ends here, which leaves room in an error for its cause. */
@@ -97,10 +97,11 @@ static gw_status check_tensor(const gw_sync *sync, const char *name, const gw_te
 }
 
 /* The bucket that takes the tensor, with room for it. NULL if memory runs out. */
-static gw_bucket *bucket_for(gw_sync *sync, const gw_tensor *tensor, const gw_options *options)
+static gw_bucket *bucket_for(gw_sync *sync, const gw_tensor *tensor, const gw_options *options,
+                             size_t large)
 {
     const size_t size = gw_dtype_size(tensor->type);
-    const bool alone = tensor->count * size >= GW_MIN(LARGE_BYTES, options->bucket);
+    const bool alone = tensor->count * size >= GW_MIN(large, options->bucket);
     gw_text text = {0};
 
     gw_options_describe(options, GW_SCOPE_TENSOR, &text);
@@ -126,6 +127,59 @@ static gw_bucket *bucket_for(gw_sync *sync, const gw_tensor *tensor, const gw_op
     return &sync->buckets.at[sync->buckets.count++];
 }
 
+static void put(const gw_sync *sync, gw_bucket *bucket, gw_tensor *tensor)
+{
+    tensor->bucket = (size_t)(bucket - sync->buckets.at);
+    tensor->first = bucket->count;
+    bucket->count += tensor->count;
+    bucket->ends.at[bucket->ends.count++] = bucket->count;
+    bucket->staged |= bucket->options.staleness > 0;
+    if (tensor->count == 0)
+        return;
+
+    /* Tensors that lie end to end in one allocation are their own bucket's memory. */
+    if (tensor->first == 0)
+        bucket->data = tensor->data;
+    bucket->staged |=
+        (uintptr_t)tensor->data - (uintptr_t)bucket->data !=
+            tensor->first * gw_dtype_size(tensor->type) ||
+        gw_driver_locate(tensor->data).allocation != gw_driver_locate(bucket->data).allocation;
+}
+
+void gw_sync_free_buckets(gw_sync *sync)
+{
+    for (size_t i = 0; i < sync->buckets.count; i++)
+        free(sync->buckets.at[i].ends.at);
+    free(sync->buckets.at);
+}
+
+gw_status gw_sync_pack_tightly(gw_sync *sync)
+{
+    gw_sync packed = {0};
+    gw_tensor *tensors = gw_zeroed(sync->tensors.capacity, sizeof *tensors);
+    size_t done = 0;
+
+    for (; tensors != NULL && done < sync->tensors.count; done++) {
+        gw_tensor *tensor = memcpy(&tensors[done], &sync->tensors.at[done], sizeof *tensor);
+        gw_bucket *bucket =
+            bucket_for(&packed, tensor, &sync->buckets.at[tensor->bucket].options, SIZE_MAX);
+        if (bucket == NULL)
+            break;
+        bucket->sync = sync;
+        put(&packed, bucket, tensor);
+    }
+    if (tensors == NULL || done < sync->tensors.count) {
+        gw_sync_free_buckets(&packed);
+        free(tensors);
+        return gw_fail_memory("a sync's buckets");
+    }
+    gw_sync_free_buckets(sync);
+    free(sync->tensors.at);
+    sync->buckets = packed.buckets;
+    sync->tensors.at = tensors;
+    return GW_OK;
+}
+
 static gw_status append(gw_sync *sync, const char *name, gw_tensor tensor,
                         const gw_options *options, size_t place)
 {
@@ -135,26 +189,14 @@ static gw_status append(gw_sync *sync, const char *name, gw_tensor tensor,
     tensor.name = strdup(name);
     if (entry != NULL && tensor.name != NULL && gw_array_reserve(&sync->tensors, 1) &&
         gw_array_reserve(&sync->addresses, 1))
-        bucket = bucket_for(sync, &tensor, options);
+        bucket = bucket_for(sync, &tensor, options, LARGE_BYTES);
     if (bucket == NULL) {
         free(tensor.name);
         return gw_fail_memory("a tensor");
     }
 
-    tensor.bucket = (size_t)(bucket - sync->buckets.at);
-    tensor.first = bucket->count;
-    bucket->count += tensor.count;
-    bucket->ends.at[bucket->ends.count++] = bucket->count;
-    bucket->staged |= options->staleness > 0;
+    put(sync, bucket, &tensor);
     if (tensor.count > 0) {
-        /* Tensors that lie end to end are their own bucket's memory. */
-        if (tensor.first == 0)
-            bucket->data = tensor.data;
-        bucket->staged |=
-            (uintptr_t)tensor.data - (uintptr_t)bucket->data !=
-                tensor.first * gw_dtype_size(tensor.type) ||
-            gw_driver_locate(tensor.data).allocation != gw_driver_locate(bucket->data).allocation;
-
         size_t *at = &sync->addresses.at[place];
         memmove(at + 1, at, (sync->addresses.count++ - place) * sizeof *at);
         *at = sync->tensors.count;

@@ -22,12 +22,13 @@ static bool has_direct_paths(const gw_team *team, const gw_device *device)
            (machine->stands_in || gw_cuda.is_at(device->ordinal, machine->gpus[gpu].bus));
 }
 
-gw_status gw_agree_on_links(gw_team *team, const gw_device *device, double timeout, bool *linked)
+gw_status gw_agree_on_links(gw_team *team, gw_status status, const gw_device *device,
+                            double timeout, bool *linked)
 {
     const gw_motion motion = gw_motion_make("the choice of routes between GPUs", NULL);
     uint64_t any_indirect = !has_direct_paths(team, device);
-    const gw_status status = gw_vote(team, GW_OK, &motion, timeout, &any_indirect);
 
+    status = gw_vote(team, status, &motion, timeout, &any_indirect);
     *linked = !any_indirect;
     return status;
 }

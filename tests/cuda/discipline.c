@@ -1,4 +1,6 @@
 /* What the library may do to a GPU, and that the stand-in would notice if it did otherwise. */
+#include "runtime/calibration.h"
+#include "runtime/environment.h"
 #include "tests/cuda/gpu.h"
 #include "tests/cuda/standin/standin.h"
 #include "tests/mpi/shift.h"
@@ -150,6 +152,33 @@ static void a_large_tensor_takes_few_launches(void **state)
     twin_free(t);
 }
 
+static void a_model_of_many_tensors_takes_few_messages(void **state)
+{
+    enum {
+        TENSORS = 8,
+        VALUES = 1 << 16
+    };
+    const twin all = twin_make(GW_F32, (size_t)TENSORS * VALUES, world_rank == 0);
+    gw_sync *sync = NULL;
+
+    assert_ok(gw_sync_create(*state, "algo=striped", &sync));
+    for (int i = TENSORS - 1; i >= 0; i--)
+        assert_ok(gw_sync_add(sync, (char[]){(char)('a' + i), 0},
+                              (float *)all.data + (size_t)i * VALUES, VALUES, GW_F32, NULL, NULL));
+    assert_ok(gw_sync_commit(sync));
+    fill_pattern(all.host, world_rank, 0);
+    twin_push(all);
+    for (int i = 0; i < TENSORS; i++)
+        assert_ok(gw_sync_ready(sync, i));
+    assert_ok(gw_sync_wait(sync));
+    twin_pull(all);
+    assert_pattern(all.host, pattern_sum(world_size), 0);
+    /* To each peer, the weight and the one bucket. */
+    assert_in_range(counter_of(*state, GW_COUNTER_MESSAGES_SENT), 1, 2 * ((size_t)world_size - 1));
+    assert_ok(gw_sync_destroy(sync));
+    twin_free(all);
+}
+
 static int note_worker(gw_call *call, cudaStream_t on, void *kind)
 {
     (void)call;
@@ -174,6 +203,38 @@ static int kind_of_launching_worker(gw_engine *engine)
     assert_ok(gw_plan_destroy(plan));
     twin_free(t);
     return kind;
+}
+
+static void the_applications_starpu_launches_from_any_worker(void **state)
+{
+    (void)state;
+    const twin t = twin_make(GW_F32, COUNT, true);
+    char folder[GW_PATH_SIZE];
+    struct starpu_conf conf;
+
+    assert_ok(gw_private_folder_make(folder));
+    assert_ok(gw_calibration_write(folder, 2, STARPU_HAS_CUDA ? STANDIN_GPUS : 0));
+    const char *const settings[][2] = {{"STARPU_PERF_MODEL_DIR", folder},
+                                       {"STARPU_HOSTNAME", GW_CALIBRATED_HOST},
+                                       {"STARPU_SILENT", "1"},
+                                       {"OCL_ICD_VENDORS", folder},
+                                       {"HWLOC_SYNTHETIC", "core:2 pu:1"}};
+    for (size_t i = 0; i < LENGTH(settings); i++)
+        setenv(settings[i][0], settings[i][1], 1);
+    starpu_conf_init(&conf);
+    conf.ncpus = conf.ncuda = 1;
+    conf.catch_signals = 0;
+    assert_int_equal(starpu_init(&conf), 0);
+    for (size_t i = 0; i < LENGTH(settings); i++)
+        unsetenv(settings[i][0]);
+
+    gw_engine *engine = world_engine(NULL);
+    assert_int_equal(kind_of_launching_worker(engine), STARPU_CPU_WORKER);
+    assert_true(sums_sevens(engine, t, "codec=1bit"));
+    assert_ok(gw_engine_destroy(engine));
+    starpu_shutdown();
+    gw_private_folder_remove(folder);
+    twin_free(t);
 }
 
 static double processor_seconds(void)
@@ -265,6 +326,8 @@ int test_discipline(void)
         engine_test(only_coded_bytes_leave_the_gpu),
         engine_test(a_value_for_many_peers_is_copied_out_once),
         engine_test(a_large_tensor_takes_few_launches),
+        engine_test(a_model_of_many_tensors_takes_few_messages),
+        cmocka_unit_test(the_applications_starpu_launches_from_any_worker),
         engine_test(starpus_cuda_worker_launches_and_then_sleeps),
         engine_test(each_call_uses_the_gpu_of_its_buffers),
         cmocka_unit_test(relays_take_only_direct_paths),
