@@ -68,7 +68,7 @@ static void free_arena(const gw_team *team, gw_lane *lane, void *arena)
 {
     if (lane == NULL)
         gw_team_dispose(team, arena);
-    else if (!lane->direct || !team->pinned)
+    else if (!team->stranded && !(lane->direct && team->pinned))
         gw_cuda.release(lane->device->ordinal, arena);
     gw_lane_close(team, lane);
 }

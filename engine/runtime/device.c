@@ -32,10 +32,9 @@ static void *serve(void *context)
 {
     gw_device *device = context;
     double last_work = gw_now();
-    void *none;
 
     /* StarPU aborts at a CUDA error, so it gets to start and end only on a GPU that works. */
-    device->has_worker = gw_cuda.enter(device->ordinal, &none) == GW_OK && is_healthy(device) &&
+    device->has_worker = gw_cuda.reside(device->ordinal) == GW_OK && is_healthy(device) &&
                          gw_session_adopt_gpu(device->ordinal, &device->bell);
     pthread_setname_np(pthread_self(), "gw-gpu");
     gw_bell_ring(&device->bell);

@@ -122,10 +122,13 @@ bool gw_fences_poll(gw_device *device)
     watch_fresh(device);
     for (gw_fence **link = &device->watched, *fence; (fence = *link) != NULL;) {
         const bool is_behind = blocked != NULL && blocked->stream == fence->stream;
-        if ((is_behind || !has_passed(device, fence)) && !is_given_up(fence)) {
-            blocked = fence;
-            link = &fence->next;
-            continue;
+        if (is_behind || !has_passed(device, fence)) {
+            if (!is_given_up(fence)) {
+                blocked = fence;
+                link = &fence->next;
+                continue;
+            }
+            fence->team->stranded = true;
         }
         *link = fence->next;
         return_event(device, fence->event);

@@ -20,6 +20,9 @@ typedef struct gw_gpu_calls {
     /* Makes the GPU current. `*previous` is for gw_driver_restore(), whatever this returns. */
     gw_status (*enter)(int gpu, void **previous);
 
+    /* Enters it for good, on a thread whose calls must not disturb the capture of a CUDA graph. */
+    gw_status (*reside)(int gpu);
+
     gw_status (*allocate)(int gpu, size_t bytes, void **memory);
     void (*release)(int gpu, void *memory);
     /* Host memory that copies and kernels can reach. */

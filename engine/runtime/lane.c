@@ -77,8 +77,9 @@ void gw_lane_close(const gw_team *team, gw_lane *lane)
     const int gpu = lane->device->ordinal;
 
     gw_cuda.close_stream(gpu, lane->stream);
-    gw_cuda.release(gpu, lane->workspace);
-    if (!team->pinned)
+    if (!team->stranded)
+        gw_cuda.release(gpu, lane->workspace);
+    if (!team->stranded && !team->pinned)
         gw_cuda.release_pinned(gpu, lane->pinned);
     free(lane->offsets);
     free(lane->stages);

@@ -114,7 +114,11 @@ static void a_stalled_stream_times_out(void **state)
     meet(MPI_COMM_WORLD);
     assert_fails(twin_reduce(engine, "t", t, t, is_last_rank() ? "timeout=200ms" : NULL),
                  GW_ERR_TIMEOUT, "queued on the GPU");
+
+    /* Freeing would wait for the stream. */
+    const size_t frees = standin_count().frees;
     gw_engine_destroy(engine);
+    assert_true(!is_last_rank() || standin_count().frees == frees);
     twin_free(t);
 }
 

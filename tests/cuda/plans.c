@@ -27,8 +27,9 @@ static int copy_on_host(gw_call *call, void *failure)
 static int copy_on_gpu(gw_call *call, cudaStream_t on, void *failure)
 {
     hold(on, 1e-3);
-    const cudaError_t error = cudaMemcpyAsync(gw_call_data(call, 0), gw_call_data(call, 1),
-                                              bytes_to_copy(call), cudaMemcpyDefault, on);
+    cudaMemcpyAsync(gw_call_data(call, 0), gw_call_data(call, 1), bytes_to_copy(call),
+                    cudaMemcpyDefault, on);
+    const cudaError_t error = cudaGetLastError();
     return error != cudaSuccess ? (int)error : *(int *)failure;
 }
 

@@ -29,6 +29,14 @@ static gw_status enter(int gpu, void **previous)
     return check(gpu, cudaSetDevice(gpu), "cudaSetDevice");
 }
 
+static gw_status reside(int gpu)
+{
+    enum cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+    const cudaError_t result = cudaSetDevice(gpu);
+    return check(gpu, result == cudaSuccess ? cudaThreadExchangeStreamCaptureMode(&mode) : result,
+                 "starting a thread");
+}
+
 /* Runs `call` with the GPU current, and gives its status. */
 #define ON_GPU(gpu, what, call)                \
     __extension__({                            \
@@ -131,12 +139,15 @@ static gw_status follow(int gpu, gw_stream stream, gw_event event)
     return ON_GPU(gpu, "cudaStreamWaitEvent", cudaStreamWaitEvent(stream, event, 0));
 }
 
-/* Only from the GPU's own thread, which has entered it for good. */
+/* Only from the GPU's own thread, which resides there. */
 static gw_status query(int gpu, gw_event event, bool *passed)
 {
     const cudaError_t result = cudaEventQuery(event);
 
     *passed = result != cudaErrorNotReady;
+    /* The callers' kernels run on this thread, and may ask for its last error. */
+    if (!*passed)
+        cudaGetLastError();
     return *passed ? check(gpu, result, "a kernel or a copy") : GW_OK;
 }
 
@@ -149,6 +160,7 @@ static void close_event(int gpu, gw_event event)
 const gw_gpu_calls gw_cuda = {
     .is_at = is_at,
     .enter = enter,
+    .reside = reside,
     .allocate = allocate,
     .release = release,
     .allocate_pinned = allocate_pinned,

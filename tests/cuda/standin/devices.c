@@ -57,7 +57,7 @@ cudaError_t leave(int gpu, cudaError_t result)
     if (faults[gpu] != cudaSuccess)
         result = faults[gpu];
     unlock();
-    if (result != cudaSuccess && result != cudaErrorNotReady)
+    if (result != cudaSuccess)
         last_error = result;
     return result;
 }
@@ -134,6 +134,12 @@ cudaError_t cudaDeviceCanAccessPeer(int *canAccessPeer, int device, int peerDevi
     (void)device;
     (void)peerDevice;
     *canAccessPeer = 0;
+    return cudaSuccess;
+}
+
+cudaError_t cudaThreadExchangeStreamCaptureMode(enum cudaStreamCaptureMode *mode)
+{
+    *mode = cudaStreamCaptureModeGlobal;
     return cudaSuccess;
 }
 
