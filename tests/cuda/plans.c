@@ -155,6 +155,50 @@ static void ports_are_ordered_with_the_callers_stream(void **state)
     twin_free(received);
 }
 
+static void assert_tile(twin t, int tile, int rank, int first_tile)
+{
+    twin_pull(t);
+    assert_true(tensor_get(t.host, (size_t)tile) == 10 * rank + first_tile);
+}
+
+/* Tiles of one value, at first 10 * rank + tile. Only ranks 0 and 1 take part. */
+static void transfers_and_ports_wait_for_queued_kernels(void **state)
+{
+    const twin t = twin_make(GW_F32, 5, true);
+    gw_graph *graph = world_graph();
+    const gw_buffer b = gw_graph_buffer(graph, "b", GW_CALLER, GW_F32, 5, 1);
+
+    /* A receive overwrites what a kernel has yet to read. */
+    gw_graph_transfer(graph, gw_tile(b, 1, 1), gw_tile(b, 1, 0));
+    gw_graph_transfer(graph, gw_tile(b, 1, 0), gw_tile(b, 0, 0));
+    /* A tile is sent, changed and sent again. */
+    gw_graph_transfer(graph, gw_tile(b, 0, 0), gw_tile(b, 0, 2));
+    gw_graph_transfer(graph, gw_tile(b, 1, 2), gw_tile(b, 0, 0));
+    /* A port lends what a kernel has yet to write. */
+    gw_graph_transfer(graph, gw_tile(b, 0, 3), gw_tile(b, 1, 2));
+    gw_graph_transfer(graph, gw_tile(b, 0, 4), gw_tile(b, 0, 3));
+    const gw_port port = gw_graph_port(graph, "end", &(gw_operand){gw_tile(b, 0, 4), GW_READ}, 1);
+
+    gw_plan *plan = plan_of(*state, graph, NULL);
+    for (size_t tile = 0; tile < t.host.count; tile++)
+        tensor_set(t.host, tile, 10 * world_rank + (int)tile);
+    twin_push(t);
+    assert_ok(gw_plan_bind(plan, b, t.data));
+    assert_ok(gw_plan_start(plan, NULL));
+    if (world_rank == 0) {
+        assert_ok(gw_plan_acquire(plan, 0, port));
+        assert_tile(t, 4, 0, 2);
+        assert_ok(gw_plan_release(plan, 0, port));
+    }
+    assert_ok(gw_plan_wait(plan, 0));
+    if (world_rank == 1) {
+        assert_tile(t, 0, 0, 0);
+        assert_tile(t, 1, 1, 0);
+    }
+    assert_ok(gw_plan_destroy(plan));
+    twin_free(t);
+}
+
 static void a_plan_in_two_memories_fails_all_ranks(void **state)
 {
     (void)state;
@@ -184,6 +228,7 @@ int test_plans(void)
         engine_test(callers_kernels_run_where_the_buffers_are),
         cmocka_unit_test(a_kernel_that_cannot_run_there_fails_all_ranks),
         engine_test(ports_are_ordered_with_the_callers_stream),
+        engine_test(transfers_and_ports_wait_for_queued_kernels),
         cmocka_unit_test(a_plan_in_two_memories_fails_all_ranks),
     };
     return cmocka_run_group_tests(plans, NULL, NULL);

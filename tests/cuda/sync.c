@@ -90,7 +90,10 @@ static void take_steps(const model *m, const model *reference, int first, int en
 
 static void finish(const model *m, const model *reference)
 {
+    hold(stream, A_WHILE / 3);
     assert_ok(gw_sync_drain(m->sync));
+    /* This rescales the slots, from which the delivery has yet to copy. */
+    assert_ok(gw_sync_loss_scale(m->sync, 8));
     assert_ok(gw_sync_drain(reference->sync));
     assert_alike(m, reference);
     model_close(m);
