@@ -1,5 +1,6 @@
 #include "tests/bench/pipeline/timing.h"
 
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
@@ -15,6 +16,21 @@ static void must(gw_status status)
     MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
 }
 
+/* Test hosts share this machine's cores. Real ones would not take time from each other. */
+static void keep_to_one_core(void)
+{
+    cpu_set_t allowed;
+    cpu_set_t own;
+
+    CPU_ZERO(&own);
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0 || CPU_COUNT(&allowed) < ranks)
+        return;
+    for (int cpu = 0, seen = 0; cpu < CPU_SETSIZE; cpu++)
+        if (CPU_ISSET(cpu, &allowed) && seen++ == rank)
+            CPU_SET(cpu, &own);
+    sched_setaffinity(0, sizeof own, &own);
+}
+
 void start_job(void)
 {
     int level;
@@ -22,6 +38,7 @@ void start_job(void)
     MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &level);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+    keep_to_one_core();
     must(2 * ranks <= MOST_STAGES ? gw_engine_create(MPI_COMM_WORLD, NULL, &engine)
                                   : GW_ERR_UNSUPPORTED);
 }
