@@ -4,9 +4,9 @@
 library_packages=(gcc libc6-dev make cmake pkg-config libstarpu-dev libopenmpi-dev openmpi-bin
   libhwloc-dev libxxhash-dev libjansson-dev librandom123-dev)
 trainer_packages=(libopenblas-dev zlib1g-dev)
-test_packages=(libcmocka-dev g++ hwloc-nox graphviz jq locales libutf8proc-dev)
+test_packages=(gfortran libcmocka-dev g++ hwloc-nox graphviz jq locales libutf8proc-dev)
 lint_packages=(libcmocka-dev g++ clang-format clang-tidy shellcheck libabsl-dev libutf8proc-dev)
-bench_packages=(libcmocka-dev iproute2 util-linux hostname jq g++ libabsl-dev)
+bench_packages=(gnuplot-nox libcmocka-dev iproute2 util-linux hostname jq g++ libabsl-dev)
 if [[ $(uname -m) == x86_64 ]]; then
   test_packages+=(qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross libsimde-dev)
   lint_packages+=(libc6-dev-arm64-cross)
@@ -46,6 +46,8 @@ has_contents_of() {
     lib*-dev) has_module "${1:3:-4}" ;;
     dataset-fashion-mnist) [[ -d /usr/share/datasets/fashion-mnist ]] ;;
     hwloc-nox) has_command lstopo-no-graphics ;;
+    gfortran) has_command "${FC:-gfortran}" ;;
+    gnuplot-nox) has_command gnuplot ;;
     graphviz) has_command dot ;;
     locales) [[ -e /usr/share/i18n/locales/de_DE ]] ;;
     qemu-user) has_command qemu-aarch64 ;;

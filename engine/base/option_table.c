@@ -81,6 +81,9 @@ const gw_option gw_option_table[] = {
      .automatic = true, .local = true},
     {FIELD(threads), .scopes = PLACED, .kind = GW_OPTION_WHOLE, .least = 1, .most = 1024,
      .expected = "a whole number from 1 to 1024", .automatic = true, .local = true},
+    {FIELD(trace), .scopes = GW_SCOPE_ENGINE, .kind = GW_OPTION_TEXT},
+    {FIELD(trace_memory), .scopes = GW_SCOPE_ENGINE, .kind = GW_OPTION_WHOLE, .dimension = GW_BYTES,
+     .least = 0x1p16, .most = 0x1p40, .expected = "a size from 64KiB to 1TiB", .local = true},
     {.key = NULL},
 };
 
@@ -96,5 +99,6 @@ gw_options gw_options_default(void)
                         .microbatches = 1,
                         .replicas = 1,
                         .depth = 1,
+                        .trace_memory = 64 << 20,
                         .timeout = 600};
 }

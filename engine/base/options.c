@@ -272,6 +272,15 @@ double gw_options_range(const gw_options *options)
     return options->range > 0 ? options->range : standard;
 }
 
+const char *gw_options_trace(const gw_options *options)
+{
+    const char *value = plain_switch(options->trace);
+
+    if (value[0] == '\0' || strcmp(value, "off") == 0)
+        return NULL;
+    return strcmp(value, "on") == 0 ? "gradweave-trace.json" : value;
+}
+
 const char *gw_options_choice(const char *key, int choice)
 {
     return choice_of(find_option(key), choice);
@@ -291,6 +300,8 @@ void gw_options_describe(const gw_options *options, gw_scope scope, gw_text *tex
             gw_text_add(text, "%s\n", choice_of(option, *(const int *)field));
         else if (option->kind == GW_OPTION_SWITCH)
             gw_text_add(text, "%s\n", *(const bool *)field ? "on" : "off");
+        else if (option->offset == offsetof(gw_options, trace)) /* Paths may differ. */
+            gw_text_add(text, "%s\n", gw_options_trace(options) != NULL ? "on" : "off");
         else if (option->kind == GW_OPTION_REAL)
             gw_text_add(text, "%.15g\n", *(const double *)field);
         else if (option->automatic && *(const size_t *)field == 0)

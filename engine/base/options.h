@@ -134,6 +134,8 @@ typedef struct gw_options {
     size_t hosts;
     double link; /* bytes a second */
     char topology[GW_OPTION_TEXT_SIZE];
+    char trace[GW_OPTION_TEXT_SIZE];
+    size_t trace_memory;
 } gw_options;
 
 gw_options gw_options_default(void);
@@ -149,6 +151,9 @@ const char *gw_options_choice(const char *key, int choice);
 
 /* Makes `name`, which must last, the spelling of the first codec that has none. One at a time. */
 void gw_options_name_codec(gw_codec_id codec, const char *name);
+
+/* The path that `trace` stands for; NULL if it is off. */
+const char *gw_options_trace(const gw_options *options);
 
 /* `range`, or the codec's default for it. */
 double gw_options_range(const gw_options *options);
