@@ -1,17 +1,6 @@
 /* The coding of one group, for one type. The file that includes it has widen() and narrow(). */
-
-#ifndef GW_CODELETS_HALF_INC
-#define GW_CODELETS_HALF_INC
-
-#include <tgmath.h>
-
-enum {
-    TOP_BINADE = 15 /* of f16; a group is scaled to put its largest value there */
-};
-
-static const float F16_MAX = 65504;
-
-#endif
+#include "codelets/arithmetic.h"
+#include "codelets/half_group.inc"
 
 /* On the bits, as all tests here are, so that the loops are vectorised. */
 static inline real_mask T(size_bits)(real value)
@@ -48,15 +37,6 @@ static real T(largest_finite)(size_t count, const real *values)
     return largest;
 }
 
-static int T(exponent_of)(real largest)
-{
-    if (largest == 0)
-        return 0;
-    const int exponent = GW_MAX(ilogb(largest) - TOP_BINADE, ilogb(REAL_MIN));
-    /* One more keeps the largest from rounding to infinity, unless its decoding would then. */
-    return exponent + (ldexp(largest, -exponent) > F16_MAX && largest <= REAL_MAX / 2);
-}
-
 static void T(encode)(gw_dtype wire, size_t count, const void *in, void *residual, uint16_t *code)
 {
     const bool is_scaled = gw_half_is_scaled(wire, sizeof(real) == 4 ? GW_F32 : GW_F64);
@@ -71,19 +51,15 @@ static void T(encode)(gw_dtype wire, size_t count, const void *in, void *residua
         values = sums;
     }
     const real largest = T(largest_finite)(count, values);
-    const int exponent = is_scaled ? T(exponent_of)(largest) : 0;
+    const int exponent = is_scaled ? T(half_exponent)(largest) : 0;
     const real down = ldexp((real)1, exponent);
     const real up = 1 / down;
 
     for (size_t i = 0; i < count; i++)
         scaled[i] = (float)(values[i] * up);
-    if (largest > REAL_MAX / 2) {
-        /* Rounding up could leave the range of the wire or of the decoding. */
-        const float limit = wire == GW_F16 ? F16_MAX : gw_bf16_widen(is_scaled ? 0x477f : 0x7f7f);
+    if (largest > REAL_MAX / 2)
         for (size_t i = 0; i < count; i++)
-            if (isfinite(scaled[i]) && fabsf(scaled[i]) > limit)
-                scaled[i] = copysignf(limit, scaled[i]);
-    }
+            scaled[i] = T(half_limited)(wire, scaled[i]);
     if (is_scaled)
         *code++ = (uint16_t)exponent;
     narrow(wire, count, scaled, code);
