@@ -1,0 +1,18 @@
+# The extension module of the Python package, with the library linked into it. pip builds this.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+
+file(GLOB_RECURSE headers ${PROJECT_SOURCE_DIR}/engine/include/*.h)
+set(generator ${CMAKE_CURRENT_SOURCE_DIR}/native/generate.py)
+add_custom_command(OUTPUT _native.c
+  COMMAND Python::Interpreter ${generator} _native.c
+  DEPENDS ${generator} native/bridge.h ${headers})
+set_source_files_properties(_native.c PROPERTIES COMPILE_OPTIONS -w)
+
+Python_add_library(gw_python MODULE _native.c native/bridge.c)
+set_target_properties(gw_python PROPERTIES OUTPUT_NAME _native.abi3)
+target_compile_definitions(gw_python PRIVATE GW_PY_CUDA=$<BOOL:${GW_HAVE_CUDA}>)
+target_link_libraries(gw_python PRIVATE gw_api)
+# Another extension of the process may link a libgradweave of its own.
+target_link_options(gw_python PRIVATE LINKER:--exclude-libs,ALL)
+
+install(TARGETS gw_python LIBRARY DESTINATION gradweave COMPONENT python EXCLUDE_FROM_ALL)

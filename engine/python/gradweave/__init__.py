@@ -1,0 +1,60 @@
+"""Exact or compressed gradient exchange over MPI, on NumPy arrays and torch tensors.
+
+Options are the library's strings, such as "codec=4bit, op=mean". `gradweave.torch` has the hook
+for DistributedDataParallel.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from ._collectives import Request, allreduce, broadcast, forget, iallreduce
+from ._engine import Engine, world
+from ._errors import (
+    ArgumentError,
+    Error,
+    FileError,
+    FormatError,
+    MismatchError,
+    OptionError,
+    OutOfMemoryError,
+    PeerTimeoutError,
+    StateError,
+)
+from ._native import ffi as _ffi
+from ._native import lib as _lib
+from ._sync import Step, Sync
+from ._table import Table
+
+__version__: str = _ffi.string(_lib.gw_version()).decode()
+
+__all__ = [
+    "ArgumentError",
+    "Engine",
+    "Error",
+    "FileError",
+    "FormatError",
+    "MismatchError",
+    "OptionError",
+    "OutOfMemoryError",
+    "PeerTimeoutError",
+    "Request",
+    "StateError",
+    "Step",
+    "Sync",
+    "Table",
+    "allreduce",
+    "broadcast",
+    "forget",
+    "iallreduce",
+    "world",
+]
+
+if TYPE_CHECKING:
+    from . import torch as torch
+else:
+
+    def __getattr__(name: str) -> object:
+        # PyTorch is optional, and takes seconds to import.
+        if name == "torch":
+            return importlib.import_module(".torch", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

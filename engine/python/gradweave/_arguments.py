@@ -1,0 +1,114 @@
+"""Arrays, tensors and strings as the library takes them."""
+
+import os
+import sys
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar, Union
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._native import ffi, lib
+
+if TYPE_CHECKING:
+    import torch
+
+Array: TypeAlias = Union[NDArray[Any], "torch.Tensor"]
+ArrayT = TypeVar("ArrayT", bound=Array)
+FilePath: TypeAlias = str | os.PathLike[str]
+
+FLOATS: dict[str, int] = {
+    "float32": lib.GW_F32,
+    "float64": lib.GW_F64,
+    "float16": lib.GW_F16,
+    "bfloat16": lib.GW_BF16,
+}
+HAS_CUDA: bool = lib.gw_py_has_cuda()
+
+
+class Buffer(NamedTuple):
+    """The memory of an array, which stays allocated for as long as this lives."""
+
+    owner: Any
+    pointer: Any
+    size: int
+    itemsize: int
+    dtype: str
+    gpu: Any = None
+
+
+def text(value: str) -> bytes:
+    if not isinstance(value, str):
+        raise TypeError(f"names and options are strings, not {type(value).__name__}")
+    if "\0" in value:
+        raise ValueError(f"{value!r} has a null character")
+    return value.encode()
+
+
+def file_path(path: FilePath) -> bytes:
+    encoded = os.fsencode(path)
+    if b"\0" in encoded:
+        raise ValueError(f"{path!r} has a null character")
+    return encoded
+
+
+def buffer(
+    array: Array, what: str, *, writes: bool, dtypes: tuple[str, ...] | None = tuple(FLOATS)
+) -> Buffer:
+    """Checks an array without copying it. `dtypes=None` takes any plain values."""
+    torch = sys.modules.get("torch")
+    if isinstance(array, np.ndarray):
+        found = _of_array(array, what, writes)
+    elif torch is not None and isinstance(array, torch.Tensor):
+        found = _of_tensor(array, what)
+    else:
+        raise TypeError(f"{what} is a {type(array).__name__}, not a NumPy array or a torch tensor")
+    if dtypes is not None and found.dtype not in dtypes:
+        raise TypeError(f"{what} has type {found.dtype}; it must be {' or '.join(dtypes)}")
+    return found
+
+
+def _of_array(array: NDArray[Any], what: str, writes: bool) -> Buffer:
+    dtype = array.dtype
+    if dtype.hasobject or not dtype.isnative:
+        raise TypeError(f"{what} has type {dtype}, not plain values in this machine's byte order")
+    if not array.flags.c_contiguous:
+        raise ValueError(
+            f"{what} is not contiguous; numpy.ascontiguousarray() makes a copy that is"
+        )
+    if writes and not array.flags.writeable:
+        raise ValueError(f"{what} is read-only")
+    return Buffer(
+        array, ffi.cast("void *", array.ctypes.data), array.size, dtype.itemsize, dtype.name
+    )
+
+
+def _of_tensor(tensor: Any, what: str) -> Buffer:
+    if tensor.layout != sys.modules["torch"].strided or tensor.is_nested:
+        raise TypeError(f"{what} is sparse or nested; it must be a dense tensor")
+    if not tensor.is_contiguous() or tensor.is_neg() or tensor.is_conj():
+        raise ValueError(f"{what} is not contiguous, or is a lazy view; pass a contiguous copy")
+    if tensor.is_cuda and not HAS_CUDA:
+        raise ValueError(f"{what} is on a GPU, and this build of gradweave has no CUDA")
+    if tensor.device.type not in ("cpu", "cuda") or (tensor.data_ptr() == 0 and tensor.numel() > 0):
+        raise ValueError(f"{what} has no memory on the CPU or on a CUDA device")
+    return Buffer(
+        tensor.detach(),  # keeps the storage even if the caller assigns to `data`
+        ffi.cast("void *", tensor.data_ptr()),
+        tensor.numel(),
+        tensor.element_size(),
+        str(tensor.dtype).removeprefix("torch."),
+        tensor.device if tensor.is_cuda else None,
+    )
+
+
+def forbid_resizing(found: Buffer) -> None:
+    """Makes resize_() raise rather than free the memory, as NumPy's resize() does by itself."""
+    if not isinstance(found.owner, np.ndarray) and found.gpu is None and found.size > 0:
+        found.owner.as_strided((1,), (1,)).view(sys.modules["torch"].uint8).numpy()
+
+
+def follow_stream(gpu: Any) -> None:
+    """Orders this thread's next calls against PyTorch's current stream on `gpu`, if it is one."""
+    if gpu is not None:
+        stream = sys.modules["torch"].cuda.current_stream(gpu).cuda_stream
+        lib.gw_cuda_set_stream(ffi.cast("struct CUstream_st *", stream))

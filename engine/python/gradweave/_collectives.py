@@ -1,0 +1,123 @@
+"""Allreduce and broadcast."""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar, overload
+
+from ._arguments import FLOATS, Array, ArrayT, Buffer, buffer, follow_stream, text
+from ._engine import Engine, Member, world
+from ._errors import Error
+from ._native import ffi, lib
+
+_ResultT = TypeVar("_ResultT")
+
+_NO_ALLREDUCE = (b"refused", ffi.NULL, ffi.NULL, 1, lib.GW_F32, ffi.NULL)
+
+
+class Request(Generic[_ResultT]):
+    """A call in flight. Its arrays are the library's until wait() returns or done() is true."""
+
+    def __init__(
+        self,
+        owner: Engine | Member,
+        function: Callable[..., int],
+        *arguments: object,
+        holds: object,
+        result: _ResultT,
+    ) -> None:
+        self._owner, self._result = owner, result
+        self._error: Error | None = None
+        self._slot = ffi.new("gw_request **")
+        owner._arrays[self] = holds
+        self._advance(owner._call, function, *arguments, self._slot)
+
+    def _advance(self, call: Callable[..., None], *arguments: object) -> None:
+        with self._owner._lock:
+            if self._error is not None:
+                raise self._error
+            try:
+                call(*arguments, holds=self._owner._arrays.get(self))
+            except Error as error:
+                self._error = error if self._slot[0] == ffi.NULL else None
+                raise
+            finally:
+                if self._slot[0] == ffi.NULL:
+                    self._owner._arrays.pop(self, None)
+
+    def wait(self) -> _ResultT:
+        """Returns what the blocking call would have, or raises as it would."""
+        self._advance(self._owner._engine._run, lib.gw_request_wait, self._slot)
+        return self._result
+
+    def done(self) -> bool:
+        """Completes the request if that needs no waiting, and says whether it has."""
+        done = ffi.new("int *")
+        self._advance(self._owner._engine._run, lib.gw_request_test, self._slot, done)
+        return bool(done[0])
+
+
+def _operands(
+    name: str, array: Array, options: str, out: Array | None
+) -> tuple[tuple[Any, ...], tuple[Buffer, Buffer]]:
+    source = buffer(array, "the array", writes=out is None)
+    target = source if out is None else buffer(out, "out", writes=True, dtypes=(source.dtype,))
+    if target.size != source.size:
+        raise ValueError(f"out has {target.size} values, but the array has {source.size}")
+    follow_stream(source.gpu)
+    where = source.pointer, target.pointer, source.size, FLOATS[source.dtype]
+    return (text(name), *where, text(options)), (source, target)
+
+
+@overload
+def allreduce(
+    name: str, array: ArrayT, options: str = "", *, out: None = None, engine: Engine | None = None
+) -> ArrayT: ...
+@overload
+def allreduce(
+    name: str, array: Array, options: str = "", *, out: ArrayT, engine: Engine | None = None
+) -> ArrayT: ...
+def allreduce(
+    name: str,
+    array: Array,
+    options: str = "",
+    *,
+    out: Array | None = None,
+    engine: Engine | None = None,
+) -> Array:
+    """Reduces `array` over all ranks, in place or into `out`, and returns the result.
+
+    Collective. `name` keys the plan and its residuals: another size, type or options under it is
+    an error until forget().
+    """
+    engine = engine or world()
+    with engine._refusing(lib.gw_allreduce, *_NO_ALLREDUCE):
+        arguments, buffers = _operands(name, array, options, out)
+    engine._call(lib.gw_allreduce, *arguments, holds=buffers)
+    return array if out is None else out
+
+
+def iallreduce(
+    name: str, array: ArrayT, options: str = "", *, engine: Engine | None = None
+) -> Request[ArrayT]:
+    """Starts an allreduce() in place. Only the first call under a name waits for the peers."""
+    engine = engine or world()
+    with engine._refusing(lib.gw_allreduce, *_NO_ALLREDUCE):
+        arguments, buffers = _operands(name, array, options, None)
+    return Request(engine, lib.gw_iallreduce, *arguments, holds=buffers, result=array)
+
+
+def forget(name: str, *, engine: Engine | None = None) -> None:
+    """Frees the plan and the residuals kept under `name`. Collective."""
+    (engine or world())._call(lib.gw_forget, text(name))
+
+
+def broadcast(
+    array: ArrayT, root: int = 0, options: str = "", *, engine: Engine | None = None
+) -> ArrayT:
+    """Copies the root's `array`, of any plain type, into that of every rank. Collective."""
+    engine = engine or world()
+    with engine._refusing(lib.gw_broadcast, ffi.NULL, 1, lib.GW_BYTE, 0, ffi.NULL):
+        data = buffer(array, "the array", writes=True, dtypes=None)
+        arguments = data.pointer, data.size * data.itemsize, lib.GW_BYTE, root, text(options)
+    follow_stream(data.gpu)
+    engine._call(lib.gw_broadcast, *arguments, holds=data)
+    return array

@@ -1,0 +1,279 @@
+"""Engines, and the lifetime of everything that is made on them.
+
+Closing is collective, so the garbage collector never does it: an open object stays listed until
+its close() or the interpreter's exit.
+"""
+
+import atexit
+import contextlib
+import ctypes
+import functools
+import itertools
+import os
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from . import _process
+from ._arguments import text
+from ._errors import Error, StateError, check, failure
+from ._native import ffi, lib
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+_INTERRUPT_SECONDS = 1.0  # for a call to end by itself after Ctrl-C, and spare its engine
+_STRAY_SECONDS = 1.0  # for a message to find its receive at exit
+_FAILED_EXIT_SECONDS = 60  # for MPI to end after a failure, when a peer may be gone for good
+
+_ResourceT = TypeVar("_ResourceT", bound="Resource")
+
+_engines: list["Engine"] = []
+_any_failed = False
+# MPI may write to a failed engine's arrays until it ends, which can be after Python has.
+_abandoned: list[object] = []
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_abandoned))
+
+
+class Resource:
+    """A C object that takes one call at a time, and that all ranks close together."""
+
+    _engine: "Engine"
+    _kind = "engine"
+
+    def __init__(self, handle: Any) -> None:
+        self._open_handle = handle
+        self._lock = threading.RLock()
+
+    @property
+    def _handle(self) -> Any:
+        if self._open_handle is None:
+            raise failure(lib.GW_ERR_STATE, f"the {self._kind} is closed")
+        return self._open_handle
+
+    def _call(self, function: Callable[..., int], *arguments: object, holds: object = None) -> None:
+        with self._lock:
+            self._engine._run(function, self._handle, *arguments, holds=holds)
+
+    def _refusing(self, function: Callable[..., int], *invalid: object) -> "_Refusal":
+        """If the block rejects an argument, fails the peers by a call with `invalid` ones."""
+        return _Refusal(self, function, invalid)
+
+    def _destroy(self, handle: Any) -> None:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Frees it, even if this raises. Collective; closing again does nothing."""
+        with self._lock:
+            handle, self._open_handle = self._open_handle, None
+            if handle is not None:
+                self._destroy(handle)
+
+    def __enter__(self: _ResourceT) -> _ResourceT:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        # An exception may be this rank's alone, and then no peer would come to close.
+        if kind is None:
+            self.close()
+
+    def __reduce__(self) -> str:
+        raise TypeError(f"a gradweave {self._kind} cannot be copied or pickled")
+
+
+class _Refusal:
+    def __init__(self, target: Resource, function: Callable[..., int], invalid: tuple[object, ...]):
+        self._refuse = functools.partial(target._call, function, *invalid)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
+        if isinstance(error, TypeError | ValueError):
+            with contextlib.suppress(Error):
+                self._refuse()
+
+
+class Member(Resource):
+    """A sync or a table."""
+
+    def __init__(self, engine: "Engine | None", *arguments: object) -> None:
+        self._engine = engine or world()
+        self._destroyer = getattr(lib, f"gw_{self._kind}_destroy")
+        self._arrays: dict[object, object] = {}  # that the library holds between calls
+        made = ffi.new(f"gw_{self._kind} **")
+        self._engine._call(getattr(lib, f"gw_{self._kind}_create"), *arguments, made)
+        super().__init__(made[0])
+        self._number = next(self._engine._numbers)  # the same on all ranks
+        self._engine._members.append(self)
+
+    def _call_in_turn(self, function: Callable[..., int], *arguments: object) -> None:
+        """Makes a call that counts among the engine's own collective ones."""
+        with self._engine._lock:
+            self._call(function, *arguments)
+
+    def _counters(self, function: Callable[..., int], enum: str, prefix: str) -> dict[str, int]:
+        value = ffi.new("uint64_t *")
+        counters = {}
+        for name, counter in ffi.typeof(enum).relements.items():
+            self._call(function, counter, value)
+            counters[name.removeprefix(prefix).lower()] = value[0]
+        return counters
+
+    def close(self) -> None:
+        """Frees it, even if this raises. Collective; closing again does nothing."""
+        with self._engine._lock:
+            super().close()
+
+    def _destroy(self, handle: Any) -> None:
+        self._engine._members.remove(self)
+        arrays, self._arrays = self._arrays, {}
+        self._engine._run(self._destroyer, handle, holds=arrays)
+
+
+class Engine(Resource):
+    """This rank's membership of a group that exchanges data. Making one is collective.
+
+    `comm` is an mpi4py intra-communicator, or None for the world; MPI is then started if nobody
+    has. `options` are an engine's, such as "timeout=30s".
+    """
+
+    rank: int
+    size: int
+    local_rank: int
+    """Among the engine's ranks on this host."""
+
+    def __init__(self, comm: "MPI.Comm | None" = None, options: str = "") -> None:
+        _watch_process()
+        if comm is None:
+            _process.start_mpi()
+        fortran = ffi.NULL if comm is None else [_process.fortran_handle(comm)]
+        made = ffi.new("gw_engine **")
+        check(lib.gw_py_engine_create(fortran, text(options), made))
+        super().__init__(made[0])
+
+        place = lib.gw_py_engine_place(made[0])
+        self.rank, self.size, self.local_rank = place.rank, place.size, place.local_rank
+        self._hosts: int = place.hosts
+        self._engine = self
+        self._members: list[Member] = []
+        self._numbers = itertools.count()
+        self._arrays: dict[object, object] = {}  # of requests in flight
+        self._calls: dict[object, object] = {}  # in progress, with their arrays
+        self._failing = threading.Lock()  # keeps the handle valid for _fail()
+        _engines.append(self)
+
+    def _run(self, function: Callable[..., int], *arguments: object, holds: object = None) -> None:
+        """Makes a call that may wait, and that takes the arrays in `holds`."""
+        call = object()
+        self._calls[call] = holds
+        try:
+            check(function(*arguments))
+        except BaseException:
+            if self._has_failed():
+                _abandoned.append(holds)
+            raise
+        finally:
+            del self._calls[call]
+        if holds is not None and self._has_failed():
+            _abandoned.append(holds)
+
+    def _has_failed(self) -> bool:
+        handle = self._open_handle
+        return handle is not None and bool(lib.gw_py_engine_has_failed(handle))
+
+    def _fail(self, reason: str) -> None:
+        with self._failing:
+            if self._open_handle is not None:
+                lib.gw_py_engine_fail(self._open_handle, text(reason))
+
+    def close(self) -> None:
+        """Closes its syncs and tables, and then itself. Collective; closing again does nothing."""
+        with self._lock, contextlib.ExitStack() as closing:
+            closing.callback(super().close)
+            for member in self._members:
+                closing.callback(member.close)
+
+    def _destroy(self, handle: Any) -> None:
+        global _any_failed
+        with self._failing:
+            _engines.remove(self)
+        failed = lib.gw_py_engine_has_failed(handle)
+        status = lib.gw_engine_destroy(handle)
+        if failed or status != lib.GW_OK:
+            _abandoned.append(self._arrays)
+        _any_failed |= failed or status == lib.GW_ERR_TIMEOUT
+        self._arrays = {}
+        check(status)
+
+
+_world: Engine | None = None
+_world_lock = threading.Lock()
+
+
+def world() -> Engine:
+    """The engine of the calls that name none. The first use makes it, and is collective."""
+    global _world
+    with _world_lock:
+        if _world is None or _world._open_handle is None:
+            _world = Engine()
+        return _world
+
+
+@functools.cache
+def _watch_process() -> None:
+    _process.on_interrupt(_interrupt)
+    atexit.register(_leave, os.getpid())
+
+
+def _interrupt() -> None:
+    waiting = [(engine, set(engine._calls)) for engine in list(_engines)]
+    time.sleep(_INTERRUPT_SECONDS)
+    for engine, calls in waiting:
+        if any(call in engine._calls for call in calls):
+            engine._fail("the process was interrupted")
+
+
+def _farewell(engine: Engine) -> Iterator[None]:
+    """Waits for the peers to exit too, however long they work, unless they call for this rank."""
+    if engine._calls:
+        engine._fail("the process has exited while another of its threads was in a call")
+    farewell = ffi.new("gw_py_farewell **")
+    if lib.gw_py_farewell_start(engine._handle, farewell) != lib.GW_OK:
+        return
+    quiet_at = time.monotonic()
+    while (news := lib.gw_py_farewell_poll(farewell[0])) != lib.GW_PY_OVER:
+        if news == lib.GW_PY_NONE:
+            quiet_at = time.monotonic()
+        elif time.monotonic() - quiet_at > _STRAY_SECONDS:
+            engine._fail("the process has exited")
+        yield
+
+
+def _close_engines() -> None:
+    farewells = [_farewell(engine) for engine in _engines]
+    while farewells := [each for each in farewells if next(each, "over") is None]:
+        time.sleep(0.005)
+    for engine in _engines[::-1]:
+        # Steps that nobody waited for can no longer matter.
+        with contextlib.suppress(StateError):
+            engine.close()
+
+
+def _leave(pid: int) -> None:
+    if os.getpid() != pid:
+        return
+    if _process.is_crashing():
+        _process.abort_job()
+    try:
+        _close_engines()
+    except BaseException:
+        traceback.print_exc()
+        _process.abort_job()
+    if _any_failed:
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(_FAILED_EXIT_SECONDS)
+    _process.end_mpi()

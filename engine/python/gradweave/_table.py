@@ -1,0 +1,129 @@
+"""Rows of floats under 64-bit keys, sharded over the ranks."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._arguments import Array, ArrayT, Buffer, FilePath, buffer, file_path, text
+from ._collectives import Request
+from ._engine import Engine, Member
+from ._native import ffi, lib
+
+
+def _on_host(array: Array, what: str, dtypes: tuple[str, ...], writes: bool = False) -> Buffer:
+    data = buffer(array, what, writes=writes, dtypes=dtypes)
+    if data.gpu is not None:
+        raise ValueError(f"{what} is on a GPU, but a table takes host memory")
+    return data
+
+
+def _keys(keys: Array) -> Buffer:
+    return _on_host(keys, "keys", ("int64", "uint64"))
+
+
+class Table(Member):
+    """An embedding table whose rows have `dim` floats. Every key is valid.
+
+    Keys are int64 or uint64 of any shape, and rows are float32 with one more axis. Unless a method
+    says otherwise it is collective, and each rank brings a batch of its own, which may be empty.
+    """
+
+    _kind = "table"
+    dim: int
+
+    def __init__(
+        self, name: str, dim: int, options: str = "", *, engine: Engine | None = None
+    ) -> None:
+        if dim < 1:
+            raise ValueError(f"dim is {dim}, but a row has at least one value")
+        super().__init__(engine, text(name), dim, text(options))
+        self.dim = dim
+
+    def _batch(
+        self, blocking: Callable[..., int], keys: Any, rows: Any
+    ) -> tuple[tuple[Any, ...], tuple[Buffer, Buffer], Any]:
+        """Checks the arrays of a call. A pull without rows gets new ones of its keys' kind."""
+        pulls = blocking is lib.gw_table_pull
+        with self._refusing(blocking, ffi.NULL, 1, ffi.NULL):
+            found = _keys(keys)
+            if pulls and rows is None:
+                rows = np.empty((*keys.shape, self.dim), np.float32)
+                if not isinstance(keys, np.ndarray):
+                    rows = sys.modules["torch"].from_numpy(rows)
+            data = _on_host(rows, "the array of rows", ("float32",), writes=pulls)
+            if data.size != found.size * self.dim:
+                raise ValueError(
+                    f"{found.size} keys need {found.size} rows of {self.dim} values, "
+                    f"not an array of shape {tuple(rows.shape)}"
+                )
+        return (found.pointer, found.size, data.pointer), (found, data), rows
+
+    def pull(self, keys: ArrayT, *, out: ArrayT | None = None) -> ArrayT:
+        """The rows of `keys`, in `out` or in a new array. Allocates no row in the table."""
+        arguments, buffers, rows = self._batch(lib.gw_table_pull, keys, out)
+        self._call(lib.gw_table_pull, *arguments, holds=buffers)
+        result: ArrayT = rows
+        return result
+
+    def push(self, keys: Array, grads: Array) -> None:
+        """Sums each key's gradients over all ranks, and gives its row a step of the optimizer."""
+        arguments, buffers, _ = self._batch(lib.gw_table_push, keys, grads)
+        self._call(lib.gw_table_push, *arguments, holds=buffers)
+
+    def ipull(self, keys: ArrayT, *, out: ArrayT | None = None) -> Request[ArrayT]:
+        """Starts a pull(), which may overtake the last `staleness` pushes."""
+        arguments, buffers, rows = self._batch(lib.gw_table_pull, keys, out)
+        return Request(self, lib.gw_table_ipull, *arguments, holds=buffers, result=rows)
+
+    def ipush(self, keys: Array, grads: Array) -> Request[None]:
+        """Starts a push(). Pushes take effect in the order in which they were started."""
+        arguments, buffers, _ = self._batch(lib.gw_table_push, keys, grads)
+        return Request(self, lib.gw_table_ipush, *arguments, holds=buffers, result=None)
+
+    def insert(self, keys: Array, rows: Array) -> None:
+        """Stores `rows` under `keys`, with fresh optimizer state."""
+        arguments, buffers, _ = self._batch(lib.gw_table_insert, keys, rows)
+        self._call(lib.gw_table_insert, *arguments, holds=buffers)
+
+    def erase(self, keys: Array) -> None:
+        """Forgets `keys`. One that has no row is not an error."""
+        with self._refusing(lib.gw_table_erase, ffi.NULL, 1):
+            found = _keys(keys)
+        self._call(lib.gw_table_erase, found.pointer, found.size, holds=found)
+
+    def learning_rate(self, lr: float) -> None:
+        """Sets the rate of the pushes to come. Local, but the ranks must agree."""
+        self._call(lib.gw_table_learning_rate, lr)
+
+    def size(self) -> int:
+        """The number of rows over all ranks."""
+        rows = ffi.new("uint64_t *")
+        self._call(lib.gw_table_size, rows)
+        return int(rows[0])
+
+    def export(self) -> tuple[NDArray[np.uint64], NDArray[np.float32]]:
+        """A copy of the keys and rows of this rank's shard. Local."""
+        copied = ffi.new("size_t *")
+        with self._lock:
+            # An empty export waits for the requests in flight, which may add rows.
+            self._call(lib.gw_table_export, 0, 0, ffi.NULL, ffi.NULL, copied)
+            keys = np.empty(self.counters()["rows"], np.uint64)
+            rows = np.empty((keys.size, self.dim), np.float32)
+            pointers = ffi.from_buffer("uint64_t[]", keys), ffi.from_buffer("float[]", rows)
+            self._call(lib.gw_table_export, 0, keys.size, *pointers, copied)
+        return keys, rows
+
+    def counters(self) -> dict[str, int]:
+        """The counters of this rank's shard, such as "rows" and "bytes". Local."""
+        return self._counters(lib.gw_table_counter, "gw_table_stat", "GW_TABLE_")
+
+    def save(self, path: FilePath) -> None:
+        """Writes the rows and their optimizer state. Only rank 0 touches the file."""
+        self._call_in_turn(lib.gw_table_save, file_path(path))
+
+    def load(self, path: FilePath) -> None:
+        """Replaces the contents with those of a checkpoint. A failure changes nothing."""
+        self._call_in_turn(lib.gw_table_load, file_path(path))

@@ -1,0 +1,57 @@
+/* What the Python package needs beyond the public calls. cffi reads this file, so no MPI shows. */
+#ifndef GW_PYTHON_BRIDGE_H
+#define GW_PYTHON_BRIDGE_H
+
+#include <gradweave/sync.h>
+
+#include <stdbool.h>
+
+bool gw_py_has_cuda(void);
+
+/* MPI */
+
+/* Starts MPI, unless somebody has. */
+gw_status gw_py_mpi_start(bool *started);
+bool gw_py_mpi_is_running(void);
+void gw_py_mpi_end(void);
+void gw_py_mpi_abort(void);
+int gw_py_mpi_world_size(void);
+const char *gw_py_mpi_version(void);
+
+/* Engines */
+
+typedef struct gw_py_place {
+    int rank, size, local_rank, hosts;
+} gw_py_place;
+
+/* `comm` is a Fortran handle, or NULL for the world. */
+gw_status gw_py_engine_create(const int *comm, const char *options, gw_engine **engine);
+gw_py_place gw_py_engine_place(const gw_engine *engine);
+bool gw_py_engine_has_failed(const gw_engine *engine);
+
+/* Fails the engine on all ranks, which ends the calls that wait on it. From any thread. */
+void gw_py_engine_fail(gw_engine *engine, const char *reason);
+
+/* A rank's wait, with no call open, for the others to be done with an engine too. */
+typedef struct gw_py_farewell gw_py_farewell;
+
+typedef enum gw_py_news {
+    GW_PY_NONE,
+    GW_PY_OVER,  /* all have come, or the engine has failed; the farewell is freed */
+    GW_PY_CALLED /* a message has come that nothing here receives */
+} gw_py_news;
+
+gw_status gw_py_farewell_start(gw_engine *engine, gw_py_farewell **farewell);
+gw_py_news gw_py_farewell_poll(gw_py_farewell *farewell);
+
+/* Syncs */
+
+gw_status gw_py_sync_ready(gw_sync *sync, const int *indices, size_t count);
+
+/* Lets each tensor move apart from its neighbours. Before the commit. */
+void gw_py_sync_loosen(gw_sync *sync);
+
+/* Gives a loosened sync's unmarked tensor other memory on the same device. Its state stays. */
+gw_status gw_py_sync_move(gw_sync *sync, int index, void *data);
+
+#endif

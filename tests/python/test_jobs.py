@@ -1,0 +1,74 @@
+"""Starts MPI jobs of the installed package. What the ranks run is in ranks/."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+RANKS = Path(__file__).parent / "ranks"
+ENVIRONMENT = os.environ | {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "OMP_NUM_THREADS": "1",
+}
+
+
+def python(*arguments, ranks=None, seconds=40, **variables):
+    """Returns the exit status and the output. Fails the test if the job does not end by itself."""
+    launcher = [] if ranks is None else ["mpirun", "-np", str(ranks)]
+    with subprocess.Popen(
+        [*launcher, sys.executable, *map(str, arguments)],
+        env=ENVIRONMENT | variables,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    ) as job:
+        try:
+            output, _ = job.communicate(timeout=seconds)
+        except subprocess.TimeoutExpired:
+            job.terminate()  # unlike a kill, this lets mpirun end its ranks
+            pytest.fail(f"the job hung:\n{job.communicate()[0]}")
+    return job.returncode, output
+
+
+@pytest.mark.parametrize(("suite", "ranks"), [("arrays", 3), ("hook", 2)])
+def test_suite(suite, ranks, tmp_path):
+    flags = ["-qx", "--tb=short", "--color=no", "-p", "no:cacheprovider", RANKS / f"{suite}.py"]
+    status, output = python("-m", "pytest", *flags, ranks=ranks, seconds=180, FOLDER=str(tmp_path))
+    assert status == 0, output
+    assert output.count(" passed") == ranks, output
+
+
+@pytest.mark.parametrize(
+    ("ending", "succeeds", "says"),
+    [
+        ("one_rank_works_on", True, "rank 0 is done"),
+        ("mpi4py_ends_mpi_first", True, "finalized"),
+        ("exception", False, "ZeroDivisionError"),
+        ("exit_during_step", False, "rank 1 gave up: the process has exited"),
+        ("interrupt", True, "interrupted, and the peer was told"),
+        ("timeout", True, "the array outlived its engine"),
+        ("thread_in_a_call", True, "another of its threads was in a call"),
+    ],
+)
+def test_job_ends(ending, succeeds, says):
+    status, output = python(RANKS / "endings.py", ending, ranks=2)
+    assert (status == 0) == succeeds, output
+    assert says in output
+    assert "Signal:" not in output
+
+
+@pytest.mark.parametrize(
+    "variables", [{"WORLD_SIZE": "2", "TORCHELASTIC_RUN_ID": "1"}, {"WORLD_SIZE": "2"}]
+)
+def test_launcher_without_mpi_world_is_named(variables):
+    status, output = python("-c", "import gradweave; gradweave.world()", **variables)
+    assert status == 1
+    assert "this job has 2 processes, but MPI's world has 1" in output
+    assert "mpirun -np 2" in output
