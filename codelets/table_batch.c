@@ -19,33 +19,44 @@ typedef struct census {
 
 /*
  * `cells` is a hash table of heads plus one. Whether a key is new is as good as random, so no
- * branch depends on it.
+ * branch depends on it; and short loops let the processor see far ahead.
  */
-static size_t take_census(census c, const uint64_t *keys, size_t count, size_t shards,
-                          size_t *shard_keys, uint32_t *cells, size_t size)
+static void find_heads(const uint64_t *keys, size_t count, uint32_t *cells, size_t size,
+                       uint32_t *heads)
 {
-    size_t distinct = 0;
-
+    for (size_t i = 0; i < count; i++)
+        heads[i] = (uint32_t)((uint32_t)gw_key_hash(keys[i]) * size >> 32);
     for (uint32_t i = 0; i < count; i++) {
-        if (i + GW_AHEAD < count)
-            gw_prefetch(&cells[(uint32_t)gw_key_hash(keys[i + GW_AHEAD]) * size >> 32]);
-        size_t at = (uint32_t)gw_key_hash(keys[i]) * size >> 32;
-        const size_t shard = gw_key_owner(keys[i], shards);
+        size_t at = heads[i];
         uint32_t head;
 
+        if (i + GW_AHEAD < count)
+            gw_prefetch(&cells[heads[i + GW_AHEAD]]);
         /* An empty cell wraps around to more than any place. */
         while (keys[head = GW_MIN(cells[at] - 1, i)] != keys[i])
             at = at + 1 < size ? at + 1 : 0;
         cells[at] = head + 1;
-        c.heads[i] = head;
+        heads[i] = head;
+    }
+}
+
+static void tally(gw_batch *batch, census c, const uint64_t *keys, size_t count, size_t shards)
+{
+    size_t distinct = 0;
+
+    for (uint32_t i = 0; i < count; i++) {
+        const uint32_t head = c.heads[i];
         c.repeats[i] = 0;
         c.earlier[i] = c.repeats[head]++;
         c.distinct[distinct] = i;
         distinct += head == i;
-        shard_keys[shard] += head == i;
-        c.places[shard]++;
     }
-    return distinct;
+    for (size_t n = 0; n < distinct; n++) {
+        const size_t shard = gw_key_owner(keys[c.distinct[n]], shards);
+        batch->shards[shard]++;
+        c.places[shard] += c.repeats[c.distinct[n]];
+    }
+    batch->count = distinct;
 }
 
 /* A counting sort, from the back so that the shards' ends become their starts. */
@@ -85,7 +96,7 @@ bool gw_batch_split(gw_batch *batch, const uint64_t *keys, size_t count, size_t 
     gw_room *room = &batch->room;
     census c;
 
-    batch->count = 0;
+    batch->count = batch->remembered = 0;
     if (!gw_room_reset(room, 10,
                        key_bytes + 6 * place_bytes + 2 * shard_bytes + size * sizeof(uint32_t)))
         return false;
@@ -99,10 +110,32 @@ bool gw_batch_split(gw_batch *batch, const uint64_t *keys, size_t count, size_t 
     c.distinct = gw_room_take(room, place_bytes);
     c.places = take_zeroed(room, shard_bytes);
 
-    batch->count = take_census(c, keys, count, shards, batch->shards,
-                               take_zeroed(room, size * sizeof(uint32_t)), size);
+    find_heads(keys, count, take_zeroed(room, size * sizeof(uint32_t)), size, c.heads);
+    tally(batch, c, keys, count, shards);
     sort(batch, c, keys, count, shards);
     return true;
+}
+
+bool gw_batch_split_again(gw_batch *batch, const uint64_t *keys, size_t count, size_t shards)
+{
+    const size_t bytes = count * sizeof *keys;
+
+    if (count > 0 && count == batch->remembered && memcmp(keys, batch->memory.data, bytes) == 0)
+        return true;
+    if (!gw_batch_split(batch, keys, count, shards))
+        return false;
+    if (count > 0 && gw_room_reset(&batch->memory, 1, bytes)) {
+        memcpy(batch->memory.data, keys, bytes);
+        batch->remembered = count;
+    }
+    return true;
+}
+
+void gw_batch_free(gw_batch *batch)
+{
+    gw_room_free(&batch->room);
+    gw_room_free(&batch->memory);
+    *batch = (gw_batch){0};
 }
 
 /* The offset of the row at an entry of `places`. */

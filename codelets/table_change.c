@@ -295,6 +295,6 @@ void gw_shard_end(gw_shard *shard, bool commit)
     gw_shard_fit(shard, 0, 0);
     if (c->kind != GW_CHANGE_PUSH && c->room.bytes + c->merged.room.bytes > KEPT_BYTES) {
         gw_room_free(&c->room);
-        gw_room_free(&c->merged.room);
+        gw_batch_free(&c->merged);
     }
 }

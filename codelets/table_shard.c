@@ -31,7 +31,7 @@ void gw_shard_free(gw_shard *shard)
     gw_store_clear(&shard->rows);
     gw_store_clear(&shard->candidates);
     gw_room_free(&shard->change.room);
-    gw_room_free(&shard->change.merged.room);
+    gw_batch_free(&shard->change.merged);
 }
 
 void gw_shard_set_optimizer(gw_shard *shard, gw_optimizer optimizer)

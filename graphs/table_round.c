@@ -70,7 +70,7 @@ gw_status gw_party_make(gw_party *party, int rank, int ranks, size_t dim, const 
 
 void gw_party_free(gw_party *party)
 {
-    gw_room_free(&party->batch.room);
+    gw_batch_free(&party->batch);
     free(party->senders);
 }
 
@@ -153,7 +153,7 @@ int gw_table_split(gw_call *call, void *parties)
 
     if (round_of(call, p) > 0)
         return 0;
-    if (e->fault.status == GW_OK && !gw_batch_split(&p->batch, e->keys, e->count, p->ranks))
+    if (e->fault.status == GW_OK && !gw_batch_split_again(&p->batch, e->keys, e->count, p->ranks))
         gw_error_keep(&e->fault, gw_fail_memory("splitting a batch of keys"));
 
     p->own_rounds = 1;

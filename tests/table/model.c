@@ -118,9 +118,12 @@ static void draw(model *m, model_batch *b)
 {
     const size_t sizes[] = {0, 4, 60, MODEL_BATCH};
     const size_t spread = rng_below(&m->random, 3) == 0 ? 12 : MODEL_KEYS;
+    /* A rank often keeps its keys from the call before, or all but the last. */
+    const size_t kept = rng_below(&m->random, 3) == 0 ? b->count : 0;
 
-    b->count = rng_below(&m->random, sizes[rng_below(&m->random, LENGTH(sizes))] + 1);
-    for (size_t i = 0; i < b->count; i++) {
+    if (kept == 0)
+        b->count = rng_below(&m->random, sizes[rng_below(&m->random, LENGTH(sizes))] + 1);
+    for (size_t i = kept - (kept > 0 && rng_below(&m->random, 2) == 0); i < b->count; i++) {
         b->ids[i] = rng_below(&m->random, spread);
         b->keys[i] = model_key(b->ids[i]);
     }
