@@ -6,7 +6,7 @@ set_tests_properties(pipeline_graphs pipeline_layout PROPERTIES ENVIRONMENT HWLO
 gw_test_program(test_pipeline_steps SOURCES steps.c toy.c LIBRARIES gw_mpi_harness)
 gw_test_program(test_pipeline_trouble SOURCES trouble.c toy.c LIBRARIES gw_mpi_harness)
 
-# Each job is PROGRAM:RANKS:THREAD_LEVEL:ENGINE_OPTIONS.
+# Each job is PROGRAM:RANKS:THREAD_LEVEL:ENGINE_OPTIONS. A made-up host spares each pipeline a survey.
 foreach(job steps:1:plain:threads=1 steps:2:multiple:threads=3 steps:3:funneled:threads=1
             steps:4:plain:threads=1 trouble:4:multiple:threads=1)
   string(REPLACE ":" ";" parts ${job})
@@ -14,7 +14,7 @@ foreach(job steps:1:plain:threads=1 steps:2:multiple:threads=3 steps:3:funneled:
   set(test pipeline_${name}_${ranks}_${level})
   gw_mpi_test(${test} ${ranks} $<TARGET_FILE:test_pipeline_${name}> ${level})
   set_property(TEST ${test} APPEND PROPERTY ENVIRONMENT
-               GRADWEAVE_OPTIONS=${options} HWLOC_PLUGINS_PATH=)
+               GRADWEAVE_OPTIONS=${options},topology=pu:2 HWLOC_PLUGINS_PATH=)
 endforeach()
 
 gw_test(pipeline_command SOURCES command.c LIBRARIES cli_shell)
@@ -35,7 +35,7 @@ if(TARGET example_train_stages)
 endif()
 
 if(TARGET gw_cuda_standin)
-  gw_test_program(test_pipeline_device SOURCES device.c toy.c ../mpi/harness.c
+  gw_test_program(test_pipeline_device SOURCES cuda/device.c toy.c ../mpi/harness.c
                   LIBRARIES gw_cuda_standin gw_cuda_emulated gw_api)
   gw_mpi_test(pipeline_device 4 $<TARGET_FILE:test_pipeline_device> funneled)
   set_property(TEST pipeline_device APPEND PROPERTY LABELS cuda)

@@ -23,7 +23,7 @@ static int make_topologies(void **state)
 {
     (void)state;
     for (int ranks = 1; ranks <= STAGES; ranks++)
-        assert_ok(gw_topology_create(ranks, NULL, &topologies[ranks]));
+        assert_ok(gw_topology_create(ranks, "topology=pu:16", &topologies[ranks]));
     return 0;
 }
 

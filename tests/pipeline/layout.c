@@ -90,7 +90,7 @@ static gw_text hosts_of(int ranks, int hosts, const char *options, int count, co
     gw_layout layout;
     gw_text text = {0};
 
-    gw_text_add(&text, "hosts=%d", hosts);
+    gw_text_add(&text, "hosts=%d topology=pu:24", hosts);
     assert_ok(gw_topology_create(ranks, text.chars, &topology));
     assert_ok(gw_options_parse(&parsed, options, GW_SCOPE_PIPELINE));
     for (int i = 0; i < count; i++)
