@@ -267,7 +267,7 @@ gw_status gw_sync_check(const gw_sync *sync);
 bool gw_sync_has_arrived(gw_sync *sync, bool *nonfinite);
 
 /* A motion for one of the sync's collective calls, which says which sync and step it is in. */
-gw_motion gw_sync_motion(const gw_sync *sync, const char *call, const char *name);
+gw_motion gw_sync_motion(gw_sync *sync, const char *call, const char *name);
 
 /*
  * Collective, after gw_sync_check(). Votes with `status`, and fails if a step is open. Then waits

@@ -48,9 +48,24 @@ static void describe_goal(void *context, gw_text *text)
     gw_text_add(text, "step %" PRIu64 " of a sync", sync->collected);
 }
 
+static void check_peers(void *context)
+{
+    const goal *g = context;
+    const gw_sync *sync = g->sync;
+
+    if (sync->collected < g->steps)
+        gw_poll_check_halts(sync->team, (gw_halt){sync->roll_call->first_tag, sync->collected},
+                            "a sync");
+}
+
 static gw_waiting waiting_for(goal *g)
 {
-    return (gw_waiting){g->sync->team, g->sync->options.timeout, is_reached, describe_goal, g};
+    return (gw_waiting){g->sync->team,
+                        g->sync->options.timeout,
+                        is_reached,
+                        describe_goal,
+                        g,
+                        .on_silence = check_peers};
 }
 
 static bool was_cut_short(const gw_sync *sync, const gw_tensor *tensor)
@@ -167,11 +182,13 @@ bool gw_sync_has_arrived(gw_sync *sync, bool *nonfinite)
     return true;
 }
 
-gw_motion gw_sync_motion(const gw_sync *sync, const char *call, const char *name)
+gw_motion gw_sync_motion(gw_sync *sync, const char *call, const char *name)
 {
     gw_motion motion = gw_motion_make(call, name);
     gw_motion_add_number(&motion, "the sync's number", sync->number);
     gw_motion_add_number(&motion, "the step", sync->step);
+    if (sync->committed)
+        motion.halt = (gw_halt){sync->roll_call->first_tag, sync->step + gw_sync_is_filled(sync)};
     return motion;
 }
 

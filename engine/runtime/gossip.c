@@ -23,28 +23,31 @@ static void start_round(gw_gossip *g)
 {
     const int size = g->team->size;
     const int peers = (int)GW_MIN((size - 1) / g->stride, GW_GOSSIP_PEERS);
-    gw_transfer *transfers = g->transfers;
+    gw_transfer *const transfers = g->transfers;
+    int count = 0;
 
     if (peers == 0 || g->team->failed) {
         g->done(g->context);
         return;
     }
     g->peers = peers;
-    g->outstanding = 2 * peers;
     for (int i = 0; i < 2 * peers; i++) {
         const bool is_send = i < peers;
         const int nth = i % peers + 1;
         const int64_t distance = is_send ? nth * g->stride : size - nth * g->stride;
-        transfers[i] = (gw_transfer){.team = g->team,
-                                     .is_send = is_send,
-                                     .peer = (int)((g->team->rank + distance) % size),
-                                     .tag = g->tag,
-                                     .data = value_at(g, is_send ? 0 : nth),
-                                     .bytes = g->bytes,
-                                     .done = transfer_done,
-                                     .context = g};
+        if (!is_send && g->stride == 1 && (g->heard >> nth & 1))
+            continue;
+        transfers[count++] = (gw_transfer){.team = g->team,
+                                           .is_send = is_send,
+                                           .peer = (int)((g->team->rank + distance) % size),
+                                           .tag = g->tag,
+                                           .data = value_at(g, is_send ? 0 : nth),
+                                           .bytes = g->bytes,
+                                           .done = transfer_done,
+                                           .context = g};
     }
-    for (int i = 0; i < 2 * peers; i++)
+    g->outstanding = count;
+    for (int i = 0; i < count; i++)
         gw_transport_submit(&transfers[i]);
 }
 

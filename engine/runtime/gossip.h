@@ -23,6 +23,8 @@ typedef struct gw_gossip {
     /* Called once, from any thread. The result is void if the team has failed. */
     void (*done)(void *context);
     void *context;
+    /* Bit n says that the first value from the rank n before this one is at index n already. */
+    unsigned heard;
 
     int64_t stride;
     int peers;

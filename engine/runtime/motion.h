@@ -4,10 +4,17 @@
 
 #include "base/text.h"
 
+/* A step that a rank cannot reach while it waits in a vote. */
+typedef struct gw_halt {
+    int64_t plan; /* by its first tag; 0 for none */
+    uint64_t step;
+} gw_halt;
+
 typedef struct gw_motion {
     uint64_t hash;
     gw_text lines; /* each "key=value" */
     bool leaving;  /* the rank is destroying its engine, whatever the others say */
+    gw_halt halt;  /* the first such step of the plan that the call is about */
 } gw_motion;
 
 /* `name` may be NULL. */

@@ -155,6 +155,7 @@ gw_status gw_plan_destroy(gw_plan *plan)
     if (!team->failed) {
         gw_motion motion = gw_motion_make("gw_plan_destroy", plan->name);
         gw_motion_add_number(&motion, "the number of steps started", plan->started);
+        motion.halt = (gw_halt){plan->first_tag, plan->started};
         gw_status status = gw_mpi_check();
         if (status == GW_OK) {
             release_all_ports(plan);

@@ -13,6 +13,9 @@ static const double NAP_SHARE = 1.0 / 16;
 static const double LONGEST_NAP_SECONDS = 1e-3;
 static const double IDLE_SECONDS = 3600;
 
+/* By then what can finish has, so that an error names only what is stuck. */
+static const double SUSPICIOUS_SECONDS = 0.1;
+
 static gw_bell background_bell = GW_BELL_INIT;
 static pthread_t background;
 static bool has_background;
@@ -103,6 +106,8 @@ static double keep_watch(const gw_waiting *w, gw_watch *watch)
     const double silence = now - watch->since;
     if (silence > SPIN_SECONDS)
         gw_team_hear_notices(w->team);
+    if (silence > SUSPICIOUS_SECONDS && w->on_silence != NULL && !w->team->failed)
+        w->on_silence(w->context);
     /* A long kernel of this rank's is not a wait for a peer; its end restarts the clock. */
     if (silence > w->timeout && w->team->running == 0 && activity == w->team->activity)
         time_out(w);

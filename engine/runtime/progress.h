@@ -18,6 +18,8 @@ typedef struct gw_waiting {
     void (*describe)(void *context, gw_text *text);
     void *context;
     bool polls_only; /* leaves kernels to the workers, so that transfers advance beside long ones */
+    /* If set, is polled once nothing has moved for a moment. It may fail the team. */
+    void (*on_silence)(void *context);
 } gw_waiting;
 
 /* Since when a team has been silent. Zeroed, it starts at its first use. */

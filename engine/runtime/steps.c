@@ -218,9 +218,16 @@ static void describe_goal(void *context, gw_text *text)
     }
 }
 
+static void check_peers(void *context)
+{
+    const gw_plan *plan = ((const goal *)context)->plan;
+    gw_poll_check_halts(plan->team, (gw_halt){plan->first_tag, plan->retired}, plan->name);
+}
+
 static gw_waiting waiting_for(goal *g)
 {
-    return (gw_waiting){g->plan->team, g->plan->timeout, is_reached, describe_goal, g};
+    return (gw_waiting){
+        g->plan->team, g->plan->timeout, is_reached, describe_goal, g, .on_silence = check_peers};
 }
 
 static gw_status result_of(const gw_plan *plan, uint64_t step)

@@ -3,8 +3,10 @@
 #include "runtime/bell.h"
 #include "runtime/gossip.h"
 
+#include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* All that travels when all is well. */
 typedef struct ballot {
@@ -12,6 +14,7 @@ typedef struct ballot {
     uint64_t largest;
     uint32_t objections;
     uint32_t leavers;
+    gw_halt halt; /* the sender's own */
 } ballot;
 
 typedef struct witness {
@@ -38,7 +41,8 @@ struct gw_election {
     gw_status (*passed)(void *context);
     void *context;
 
-    int turn; /* of the team's vote tags */
+    int turn;       /* of the team's vote tags */
+    unsigned heard; /* as in gw_gossip */
     bool cast;
     atomic_bool over;
     gw_error error; /* this rank's own at first, and in the end the result */
@@ -49,14 +53,23 @@ struct gw_election {
 };
 
 struct gw_poll {
-    int first_tag, next_turn;
+    int first_tag;
     atomic_bool undecided[VOTE_TAGS];
     gw_election blocking;
+
+    /* The next vote, whose ballots a thread that waits for a step may receive early. */
+    pthread_mutex_t lock;
+    int next_turn;
+    unsigned heard;
+    ballot early[1 + GW_GOSSIP_PEERS];
 };
 
 struct gw_poll *gw_poll_create(void)
 {
-    return calloc(1, sizeof(struct gw_poll));
+    struct gw_poll *poll = calloc(1, sizeof *poll);
+    if (poll != NULL)
+        poll->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    return poll;
 }
 
 gw_election *gw_election_create(void)
@@ -103,7 +116,9 @@ static void spread(gw_election *e, void *values, size_t bytes, void (*merge)(voi
                             .values = values,
                             .merge = merge,
                             .done = done,
-                            .context = e};
+                            .context = e,
+                            .heard = e->heard};
+    e->heard = 0;
     gw_gossip_start(&e->gossip);
 }
 
@@ -172,9 +187,15 @@ static void prepare(gw_election *e, gw_team *team, gw_status status, const gw_mo
     e->over = false;
     e->error.status = GW_OK;
     gw_error_keep(&e->error, status);
-    e->ballots[0] = (ballot){motion->hash, 0, status != GW_OK, motion->leaving};
+
+    pthread_mutex_lock(&poll->lock);
     e->turn = poll->next_turn;
     poll->next_turn = (poll->next_turn + 1) % VOTE_TAGS;
+    e->heard = poll->heard;
+    poll->heard = 0;
+    memcpy(e->ballots, poll->early, sizeof e->ballots);
+    pthread_mutex_unlock(&poll->lock);
+    e->ballots[0] = (ballot){motion->hash, 0, status != GW_OK, motion->leaving, motion->halt};
 
     if (poll->first_tag == 0) {
         status = gw_team_take_tags(team, VOTE_TAGS, &poll->first_tag);
@@ -239,4 +260,40 @@ gw_status gw_vote(gw_team *team, gw_status status, const gw_motion *motion, doub
     if (largest != NULL)
         *largest = e->ballots[0].largest;
     return gw_election_result(e);
+}
+
+/* With the lock. Whether the next vote's first ballot from `peer`, the `nth` before, is here. */
+static bool hear_early(gw_team *team, int peer, int nth)
+{
+    struct gw_poll *poll = team->poll;
+    MPI_Message message;
+    int found = 0;
+
+    /* An undecided vote of 1,024 turns ago still has the tag. */
+    if (!(poll->heard >> nth & 1) && !poll->undecided[poll->next_turn])
+        MPI_Improbe(peer, poll->first_tag + poll->next_turn, team->comm, &found, &message,
+                    MPI_STATUS_IGNORE);
+    if (found && MPI_Mrecv(&poll->early[nth], sizeof(ballot), MPI_BYTE, &message,
+                           MPI_STATUS_IGNORE) == MPI_SUCCESS)
+        poll->heard |= 1U << nth;
+    return poll->heard >> nth & 1;
+}
+
+void gw_poll_check_halts(gw_team *team, gw_halt awaited, const char *what)
+{
+    gw_status status = GW_OK;
+
+    pthread_mutex_lock(&team->poll->lock);
+    for (int nth = 1; status == GW_OK && nth < GW_MIN(team->size, 1 + GW_GOSSIP_PEERS); nth++) {
+        const int peer = (team->rank + team->size - nth) % team->size;
+        const gw_halt *halt = &team->poll->early[nth].halt;
+        if (hear_early(team, peer, nth) && halt->plan == awaited.plan && halt->step <= awaited.step)
+            status = gw_fail(GW_ERR_MISMATCH,
+                             "rank %d has left out step %" PRIu64
+                             " of %s, and gone on to destroy it or to another collective call",
+                             peer, halt->step, what);
+    }
+    pthread_mutex_unlock(&team->poll->lock);
+    if (status != GW_OK)
+        gw_team_fail(team, status, true);
 }

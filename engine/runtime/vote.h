@@ -31,6 +31,12 @@ void gw_election_start(gw_election *election, gw_team *team, const gw_motion *mo
 gw_waiting gw_election_waiting(gw_election *election);
 gw_status gw_election_result(const gw_election *election);
 
+/*
+ * For a rank that waits for the step `awaited` of `what`. Fails the team if a peer is at the next
+ * vote with a halt before that step, since each would wait for the other until the timeout.
+ */
+void gw_poll_check_halts(gw_team *team, gw_halt awaited, const char *what);
+
 /* What a team keeps for its votes. Free it with gw_team_dispose(). */
 struct gw_poll *gw_poll_create(void);
 

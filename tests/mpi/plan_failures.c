@@ -202,6 +202,42 @@ static void a_step_that_one_rank_never_started_is_reported(void **state)
     assert_ok(gw_engine_destroy(engine));
 }
 
+static void a_refused_start_reaches_the_peers_when_the_plan_is_destroyed(void **state)
+{
+    (void)state;
+    gw_engine *engine = world_engine(NULL);
+    static shift s;
+
+    s = shift_open(engine, LARGE, false, NULL);
+    meet(MPI_COMM_WORLD);
+    if (is_last_rank()) {
+        assert_ok(gw_plan_bind(s.plan, s.to, NULL));
+        assert_fails(gw_plan_start(s.plan, NULL), GW_ERR_ARGUMENT, "\"to\" is NULL");
+        assert_fails(gw_plan_destroy(s.plan), GW_ERR_MISMATCH, "has left out step 0 of plan 0");
+    } else {
+        /* A rank that is not next to the last one may finish some steps first. */
+        while (gw_plan_run(s.plan) == GW_OK)
+            ;
+        assert_fails(gw_plan_start(s.plan, NULL), GW_ERR_STATE, "has left out step 0 of plan 0");
+        assert_ok(gw_plan_destroy(s.plan));
+    }
+    assert_ok(gw_engine_destroy(engine));
+}
+
+/* Rank 0 waits behind its own port, and so hears the others' votes before it casts its own. */
+static void peers_that_destroy_a_plan_early_leave_its_started_steps_alone(void **state)
+{
+    shift s = shift_open(*state, 8, true, NULL);
+    int done = 0;
+
+    assert_ok(gw_plan_start(s.plan, NULL));
+    for (int poll = 0; world_rank == 0 && poll < 200; poll++, sleep_seconds(1e-3))
+        assert_ok(gw_plan_test(s.plan, 0, &done));
+    assert_false(done);
+    assert_ok(shift_close(&s));
+    assert_engine_sums(*state, MPI_COMM_WORLD, 0);
+}
+
 static void a_plan_may_be_destroyed_after_its_engine(void **state)
 {
     (void)state;
@@ -232,6 +268,8 @@ int main(int argc, char **argv)
         engine_test(a_bad_binding_can_be_mended),
         engine_test(local_mistakes_are_local_errors),
         cmocka_unit_test(a_step_that_one_rank_never_started_is_reported),
+        cmocka_unit_test(a_refused_start_reaches_the_peers_when_the_plan_is_destroyed),
+        engine_test(peers_that_destroy_a_plan_early_leave_its_started_steps_alone),
         cmocka_unit_test(a_plan_may_be_destroyed_after_its_engine),
     };
     return harness_main(argc, argv, tests);

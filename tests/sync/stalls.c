@@ -44,7 +44,8 @@ static void a_tensor_that_one_rank_never_marks_is_named_on_all(void **state)
     if (is_last_rank()) {
         snprintf(words, sizeof words, "rank %d has not marked \"B\" ready in step 1", world_rank);
         assert_fails(gw_sync_wait(m.sync), GW_ERR_STATE, words);
-        assert_fails(model_close(&m), GW_ERR_TIMEOUT, "step 1");
+        assert_fails(gw_barrier(engine, NULL), GW_ERR_TIMEOUT, "step 1");
+        assert_fails(model_close(&m), GW_ERR_STATE, "undelivered");
         assert_ok(gw_engine_destroy(engine));
         return;
     }
@@ -111,6 +112,53 @@ static void ranks_that_end_at_different_steps_all_return(void **state)
     assert_ok(gw_engine_destroy(engine));
 }
 
+static void assert_left_out(gw_status status)
+{
+    char words[64];
+
+    snprintf(words, sizeof words, "rank %d has left out step 1", world_size - 1);
+    assert_fails(status, GW_ERR_MISMATCH, words);
+}
+
+/* These two keep the default timeout, which is longer than a test may take. */
+static void a_rank_that_gives_up_on_a_step_does_not_keep_the_others_waiting(void **state)
+{
+    (void)state;
+    gw_engine *engine = world_engine(NULL);
+    model m = model_open(engine, "bucket=1B", 2, 1);
+
+    model_step(&m);
+    meet(MPI_COMM_WORLD);
+    assert_ok(gw_sync_ready(m.sync, 0));
+    if (is_last_rank()) {
+        assert_fails(gw_sync_wait(m.sync), GW_ERR_STATE, "has not marked");
+        assert_left_out(model_close(&m));
+        assert_ok(gw_engine_destroy(engine));
+        return;
+    }
+    assert_ok(gw_sync_ready(m.sync, 1));
+    const gw_status status = gw_sync_wait(m.sync);
+    assert_left_out(status);
+    assert_fails(status, GW_ERR_MISMATCH, "\"B\":");
+    shut_down(engine, &m);
+}
+
+static void a_loss_scale_that_only_one_rank_changes_fails_on_all(void **state)
+{
+    (void)state;
+    gw_engine *engine = world_engine(NULL);
+    model m = model_open(engine, "staleness=1", 1, 1);
+
+    model_step(&m);
+    meet(MPI_COMM_WORLD);
+    gw_status status = gw_sync_loss_scale(m.sync, is_last_rank() ? 0.5 : 1);
+    while (status == GW_OK && (status = gw_sync_ready(m.sync, 0)) == GW_OK)
+        status = gw_sync_wait(m.sync);
+    assert_int_not_equal(status, GW_OK);
+    assert_fails(gw_sync_drain(m.sync), GW_ERR_STATE, "has left out step 1");
+    shut_down(engine, &m);
+}
+
 int test_stalls(void)
 {
     const struct CMUnitTest stalls[] = {
@@ -118,6 +166,8 @@ int test_stalls(void)
         cmocka_unit_test(a_rank_that_stays_away_is_named_with_the_oldest_step),
         cmocka_unit_test(a_drain_names_the_step_that_a_rank_left_out),
         cmocka_unit_test(ranks_that_end_at_different_steps_all_return),
+        cmocka_unit_test(a_rank_that_gives_up_on_a_step_does_not_keep_the_others_waiting),
+        cmocka_unit_test(a_loss_scale_that_only_one_rank_changes_fails_on_all),
     };
     return world_size > 1 ? cmocka_run_group_tests(stalls, NULL, NULL) : 0;
 }
