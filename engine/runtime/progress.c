@@ -135,6 +135,16 @@ void gw_pause(gw_bell *bell, unsigned rings, double silence, bool may_spin)
                       GW_MIN(GW_MAX(silence, SPIN_SECONDS) * NAP_SHARE, LONGEST_NAP_SECONDS));
 }
 
+/* Waking takes the core from a kernel that runs. If none does, the next waits for the message. */
+static double nap_beside_long_kernels(const gw_team *team, double silence)
+{
+    const double nap = silence * NAP_SHARE;
+
+    if (team->running > 0)
+        return 2 * GW_MIN(nap, LONGEST_NAP_SECONDS);
+    return GW_MIN(GW_MAX(nap / 8, SPIN_SECONDS * NAP_SHARE), LONGEST_NAP_SECONDS);
+}
+
 void gw_wait(const gw_waiting *waiting)
 {
     const bool seated = !waiting->polls_only && waiting->team->in_session && gw_scheduler_sit();
@@ -152,7 +162,10 @@ void gw_wait(const gw_waiting *waiting)
         if (moved || ran || rings != gw_bell_rings(&gw_callers_bell))
             continue;
         /* Without the seat, spinning would take the core from the worker that has the kernel. */
-        gw_pause(&gw_callers_bell, rings, silence, seated || waiting->team->running == 0);
+        if (waiting->polls_only && silence >= SPIN_SECONDS)
+            gw_bell_sleep(&gw_callers_bell, rings, nap_beside_long_kernels(waiting->team, silence));
+        else
+            gw_pause(&gw_callers_bell, rings, silence, seated || waiting->team->running == 0);
     }
     gw_team_announce(waiting->team);
     if (--waiters == 0 && gw_transport_pending())
