@@ -149,13 +149,14 @@ static void fold_ranks(loader *l, gw_kind kind)
                             (double)l->ranks / (double)l->m.ranks);
 }
 
-/* A smaller staleness has no slots for the oldest steps, so they come with the next result. */
+/*
+ * A smaller staleness has no slots for the oldest steps, so they come with the next result. Nothing
+ * could report one that is not finite there, so it is left out.
+ */
 static void fold_steps(loader *l)
 {
-    const bool skips = l->sync->options.nonfinite == GW_NONFINITE_SKIP;
-
     for (uint64_t step = l->m.delivered[l->model]; step < l->kept; step++)
-        if (!skips || !l->m.undelivered[step - l->m.first].nonfinite)
+        if (!l->m.undelivered[step - l->m.first].nonfinite)
             add_row(l, GW_KIND_RESULTS, step - l->m.first, GW_KIND_CARRY, true);
 }
 

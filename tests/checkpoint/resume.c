@@ -297,6 +297,24 @@ static void steps_that_do_not_stand_add_nothing_under_other_options(void **state
     model_close(&loaded);
 }
 
+/* Its values would reach a later step that is reported as finite. */
+static void a_step_that_is_not_finite_joins_no_later_one(void **state)
+{
+    model saved = model_open(2, "staleness=3", SMALL);
+    model loaded = model_open(2, "staleness=0", SMALL);
+
+    (void)state;
+    model_step(&saved, 1);
+    model_step(&saved, INFINITY);
+    model_step(&saved, 1);
+    save(&saved, "a");
+    model_inherit(&loaded, &saved);
+    load(&loaded, "a");
+    check_delivers_all(&loaded);
+    model_close(&saved);
+    model_close(&loaded);
+}
+
 /* Rank 0 ends its steps before rank 1 begins, so only rank 1 delivers any. */
 static void run_unevenly(model *m)
 {
@@ -365,6 +383,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_skipped_step_weights_and_the_loss_scale_are_kept),
         cmocka_unit_test(other_ranks_and_options_deliver_all_that_was_owed),
         cmocka_unit_test(steps_that_do_not_stand_add_nothing_under_other_options),
+        cmocka_unit_test(a_step_that_is_not_finite_joins_no_later_one),
         cmocka_unit_test(momentum_carries_on_at_another_rank_count),
         cmocka_unit_test(halves_resume),
         cmocka_unit_test(each_rank_keeps_its_own_deliveries),
