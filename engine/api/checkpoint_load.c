@@ -212,7 +212,8 @@ static void place(loader *l, staged *t)
         rescue_strays(l, t);
     if (t->spare != NULL && gw_state_buffer(l->sync, t->tensor, GW_KIND_TOTAL_RESIDUAL).id == 0)
         rehouse_total(l, t);
-    free(t->spare);
+    /* After a timeout MPI may still write the sum of the strays there. */
+    gw_team_dispose(l->sync->team, t->spare);
     t->spare = NULL;
 }
 

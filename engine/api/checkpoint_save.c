@@ -101,7 +101,7 @@ gw_status gw_sync_save(gw_sync *sync, const char *path)
     status = take_stock(&c, sync, &manifest);
     if (status == GW_OK)
         status = save(&c, sync, &manifest);
-    free(manifest.delivered);
+    gw_team_dispose(sync->team, manifest.delivered); /* MPI may hold it after a timeout */
     free(manifest.undelivered);
     return gw_sync_give_back(sync, gw_checkpoint_close(&c, status), false);
 }
