@@ -35,6 +35,8 @@ struct CUevent_st {
     int gpu;
     point at;
     bool asked;
+    bool timed;
+    double passed_at;
 };
 
 typedef struct bytes_job {
@@ -254,13 +256,12 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned int flags)
 {
-    (void)flags;
     const int gpu = enter();
 
     if (faults[gpu] != cudaSuccess)
         return leave(gpu, cudaSuccess);
     *event = allocate(sizeof **event);
-    **event = (struct CUevent_st){gpu};
+    **event = (struct CUevent_st){gpu, .timed = (flags & cudaEventDisableTiming) == 0};
     counts.events++;
     return leave(gpu, cudaSuccess);
 }
@@ -269,9 +270,16 @@ cudaError_t cudaEventDestroy(cudaEvent_t event)
 {
     lock();
     const int gpu = event->gpu;
+    if (event->timed)
+        await(event->at); /* its stamp points to it */
     free(event);
     counts.events--;
     return leave(gpu, cudaSuccess);
+}
+
+static void stamp(void *event)
+{
+    (*(cudaEvent_t *)event)->passed_at = gw_now();
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream)
@@ -279,8 +287,21 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream)
     stream = resolve(stream, enter());
     if (stream->gpu != event->gpu)
         return leave(event->gpu, cudaErrorInvalidResourceHandle);
-    *event = (struct CUevent_st){event->gpu, end_of(stream)};
+    if (event->timed)
+        push(stream, (operation){.run = stamp}, &event, sizeof(cudaEvent_t));
+    *event = (struct CUevent_st){event->gpu, end_of(stream), .timed = event->timed};
     return leave(event->gpu, cudaSuccess);
+}
+
+cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t start, cudaEvent_t end)
+{
+    lock();
+    if (!start->timed || !end->timed || start->at.stream == NULL || end->at.stream == NULL)
+        return leave(end->gpu, cudaErrorInvalidResourceHandle);
+    if (start->passed_at == 0 || end->passed_at == 0)
+        return leave(end->gpu, cudaErrorNotReady);
+    *ms = (float)(1e3 * (end->passed_at - start->passed_at));
+    return leave(end->gpu, cudaSuccess);
 }
 
 cudaError_t cudaEventQuery(cudaEvent_t event)
