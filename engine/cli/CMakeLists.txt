@@ -1,6 +1,12 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_library(gw_cli OBJECT ${sources})
-target_link_libraries(gw_cli PUBLIC gw_api PkgConfig::JANSSON)
+target_link_libraries(gw_cli PUBLIC gw_api PkgConfig::JANSSON ${CMAKE_DL_LIBS})
+if(GW_HAVE_CUDA)
+  target_sources(gw_cli PRIVATE cuda/probe.c)
+  target_include_directories(gw_cli SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+else()
+  target_sources(gw_cli PRIVATE cuda/absent.c)
+endif()
 
 # The command holds its own copy of the layers, so it runs from wherever it is installed.
 add_executable(gradweave_cli)
