@@ -62,6 +62,7 @@ const gw_option gw_option_table[] = {
      .expected = "a whole number from 1 to 1000000"},
     {FIELD(memory), .scopes = GW_SCOPE_TABLE, .kind = GW_OPTION_WHOLE, .dimension = GW_BYTES,
      .least = 0x1p14, .most = 0x1p50, .expected = "a size of at least 16KiB", .automatic = true},
+    {CHOICE(device, "host", "cuda"), .scopes = GW_SCOPE_TABLE, .local = true},
     {CHOICE(schedule, "1f1b", "gpipe", "interleaved", "zero-bubble"), .scopes = GW_SCOPE_PIPELINE},
     {FIELD(stages), .scopes = GW_SCOPE_PIPELINE, .kind = GW_OPTION_WHOLE, .least = 1, .most = 4096,
      .expected = "a whole number from 1 to 4096", .automatic = true},

@@ -91,6 +91,11 @@ typedef enum gw_optimizer_id {
     GW_OPTIMIZER_ADAGRAD
 } gw_optimizer_id;
 
+typedef enum gw_shard_device {
+    GW_SHARD_HOST,
+    GW_SHARD_CUDA
+} gw_shard_device;
+
 typedef enum gw_init {
     GW_INIT_UNIFORM,
     GW_INIT_ZERO
@@ -126,6 +131,7 @@ typedef struct gw_options {
     gw_init init;
     size_t admit;
     size_t memory;
+    gw_shard_device device;
     gw_schedule_id schedule;
     size_t stages, microbatches, replicas;
     size_t depth;
