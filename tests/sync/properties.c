@@ -2,8 +2,8 @@
  * Random models, each trained twice.
  *
  * The plain run is synchronous and orderly, and is checked against serial arithmetic. The troubled
- * run has staleness, marking threads, delays, changes of loss scale and steps that are skipped. It
- * must deliver the plain run's bits.
+ * run has staleness, marking threads, delays, changes of loss scale, steps that are skipped and a
+ * restart from a checkpoint. It must deliver the plain run's bits.
  */
 #include "tests/sync/fixture.h"
 
@@ -287,6 +287,21 @@ static void spoil(const recipe *p, const model *m, int step, rng *r)
         tensor_set(t, rng_below(r, t.count), step % 2 ? NAN : -INFINITY);
 }
 
+static void restart(gw_engine *engine, const recipe *p, model *m)
+{
+    char path[64];
+
+    snprintf(path, sizeof path, "restart-%d.safetensors", world_size);
+    assert_ok(gw_sync_save(m->sync, path));
+    const bool owes = stat_of(m, GW_SYNC_LAG) > 0;
+    assert_int_equal(model_close(m), owes ? GW_ERR_STATE : GW_OK);
+
+    *m = open_recipe(engine, p, true);
+    assert_ok(gw_sync_load(m->sync, path));
+    if (world_rank == 0)
+        assert_int_equal(remove(path), 0);
+}
+
 static void run_troubled(gw_engine *engine, const recipe *p)
 {
     model m = open_recipe(engine, p, true);
@@ -295,6 +310,8 @@ static void run_troubled(gw_engine *engine, const recipe *p)
     int delivered = 0;
 
     for (int step = 0; step < STEPS; step++) {
+        if ((uint32_t)step == p->seed % (2 * STEPS + 1))
+            restart(engine, p, &m);
         if ((p->seed + step) % 7 == 0)
             scale *= step % 2 ? 4 : 0.5;
         assert_ok(gw_sync_loss_scale(m.sync, scale));
