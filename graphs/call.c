@@ -1,8 +1,7 @@
 #include "graphs/call.h"
 
 #include "base/dtype.h"
-
-#include <fenv.h>
+#include "base/float_mode.h"
 
 static int run_codec(const gw_call *call, const gw_backend *on, void *lane)
 {
@@ -70,17 +69,14 @@ int gw_call_run_on(gw_call *call, const gw_backend *backend, void *lane)
 int gw_call_run(gw_call *call)
 {
     const gw_kernel_info *kernel = call->kernel;
+    const fenv_t callers = gw_float_mode_enter();
     int result = 0;
-    fenv_t callers;
 
-    /* Threads and ranks may differ in rounding, flushing and traps; results must not. */
-    fegetenv(&callers);
-    fesetenv(FE_DFL_ENV);
     if (kernel->role == GW_ROLE_USER)
         result = kernel->function(call, kernel->context);
     else
         result = gw_call_run_on(call, &gw_cpu_backend, NULL);
-    fesetenv(&callers);
+    gw_float_mode_leave(&callers);
     return result;
 }
 

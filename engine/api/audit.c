@@ -1,6 +1,7 @@
 /* Pools the squares that a plan's audit nodes leave, for named plans and syncs alike. */
 #include "api/invocation.h"
 #include "api/sync.h"
+#include "base/float_mode.h"
 #include "codelets/values.h"
 
 #include <gradweave/audit.h>
@@ -48,6 +49,7 @@ static gw_status pool(gw_engine *engine, const subject *s, gw_audit *audit)
     gw_status status = gw_cells_borrow(s->plan);
     if (status != GW_OK)
         return status;
+    const fenv_t callers = gw_float_mode_enter();
     add_share(s, s->buffers->value_squares, s->op == GW_REDUCE_MEAN ? engine->team->size : 1,
               &sums);
     add_share(s, s->buffers->total_squares, 1, &sums);
@@ -64,6 +66,7 @@ static gw_status pool(gw_engine *engine, const subject *s, gw_audit *audit)
                             .residual = has_residual ? sqrt(shared->lost / (double)s->count) : 0,
                             .input = sqrt(shared->in / (double)s->count)};
     }
+    gw_float_mode_leave(&callers);
     gw_team_dispose(engine->team, shared);
     return status;
 }

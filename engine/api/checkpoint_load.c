@@ -5,6 +5,7 @@
 #include "api/checkpoint_sync.h"
 #include "api/invocation.h"
 #include "base/dtype.h"
+#include "base/float_mode.h"
 #include "codelets/values.h"
 
 #include <stdlib.h>
@@ -219,6 +220,8 @@ static void place(loader *l, staged *t)
 
 static gw_status stage(loader *l)
 {
+    const fenv_t callers = gw_float_mode_enter();
+
     for (const staged *t = l->begin; t < l->end; t++)
         for (gw_kind kind = 0; kind < GW_KINDS; kind++)
             get_state(l, t, kind);
@@ -230,6 +233,7 @@ static gw_status stage(loader *l)
     fold_steps(l);
     for (staged *t = l->begin; t < l->end; t++)
         place(l, t);
+    gw_float_mode_leave(&callers);
     return gw_checkpoint_vote(&l->c, GW_OK, NULL);
 }
 

@@ -2,6 +2,7 @@
 #include "api/invocation.h"
 #include "api/sync.h"
 #include "base/dtype.h"
+#include "base/float_mode.h"
 #include "base/hash.h"
 #include "codelets/values.h"
 
@@ -69,10 +70,12 @@ static gw_status perform(gw_engine *engine, gw_plan *plan, const residual_call *
     if (status != GW_OK)
         return status;
 
+    const fenv_t callers = gw_float_mode_enter();
     if (a->action == GET)
         gw_ledger_share(ledger, a->values);
     else
         gw_ledger_set(ledger, a->values);
+    gw_float_mode_leave(&callers);
     status = gw_cells_give_back(plan, GW_OK, a->action != GET);
     if (status != GW_OK || a->action != GET)
         return status;
@@ -180,7 +183,9 @@ static gw_status access_tensor(gw_sync *sync, residual_call a)
         free(tensor->carry);
         tensor->carry = carry;
     } else if (status == GW_OK && tensor->carry != NULL) {
+        const fenv_t callers = gw_float_mode_enter();
         gw_values_add(ledger.type, tensor->count, a.values, tensor->carry, 1);
+        gw_float_mode_leave(&callers);
     }
     return status;
 }
@@ -230,8 +235,10 @@ gw_status gw_sync_loss_scale(gw_sync *sync, double scale)
     if (status != GW_OK)
         return status;
 
+    const fenv_t callers = gw_float_mode_enter();
     for (size_t i = 0; i < sync->tensors.count; i++)
         rescale(sync, &sync->tensors.at[i], scale / sync->loss_scale);
+    gw_float_mode_leave(&callers);
     sync->loss_scale = scale;
     if (sync->residence.device == NULL)
         return GW_OK;

@@ -1,6 +1,7 @@
 /* The way of a finished step's result from the plans into the caller's tensors. */
 #include "api/sync.h"
 #include "base/dtype.h"
+#include "base/float_mode.h"
 #include "codelets/half.h"
 #include "codelets/values.h"
 
@@ -85,12 +86,14 @@ static void add_carries(gw_sync *sync, uint64_t step)
         gw_tensor *tensor = &sync->tensors.at[i];
         if (tensor->carry == NULL)
             continue;
+        const fenv_t callers = gw_float_mode_enter();
         for (gw_stretch s = gw_tensor_walk(sync, tensor, step); gw_stretch_next(&s);) {
             if (sync->residence.device != NULL)
                 add_carry_on_gpu(sync, s, tensor->carry);
             else
                 add_carry(&s, tensor->carry);
         }
+        gw_float_mode_leave(&callers);
         free(tensor->carry);
         tensor->carry = NULL;
     }
@@ -165,10 +168,12 @@ static void deliver_tensor(const gw_sync *sync, const gw_tensor *tensor, uint64_
 gw_status gw_sync_deliver(gw_sync *sync, uint64_t end)
 {
     const gw_memory in = gw_sync_callers_memory(sync);
+    const fenv_t callers = gw_float_mode_enter();
 
     gw_sync_follow_delivery(sync, in);
     for (size_t i = 0; i < sync->tensors.count; i++)
         deliver_tensor(sync, &sync->tensors.at[i], end);
+    gw_float_mode_leave(&callers);
     gw_sync_note_delivery(sync, in);
     if (in.device != NULL && sync->team->failed) {
         gw_team_announce(sync->team);

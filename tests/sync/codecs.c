@@ -5,6 +5,7 @@
 #include <gradweave/audit.h>
 #include <gradweave/codec.h>
 
+#include <fenv.h>
 #include <stdio.h>
 
 enum {
@@ -151,6 +152,33 @@ static void stale_halves_wait_in_f32_and_saturate_on_delivery(void **state)
     assert_ok(model_close(&h.m));
 }
 
+/* These sums, and the rounding to halves, run on the caller's thread and not in a kernel. */
+static void deliveries_ignore_the_callers_rounding_and_traps(void **state)
+{
+    model m = model_open(*state, "op=mean, staleness=2", 1, 3);
+    halves h;
+
+    for (int step = 0; step < 2; step++) {
+        model_fill(&m, step == 0 ? 1 : 0x1p-30);
+        model_step(&m);
+    }
+    halves_open(&h, *state, GW_F16, "staleness=1");
+    halves_step_on(&h, NAN);
+
+    fesetround(FE_UPWARD);
+    feenableexcept(FE_INVALID | FE_OVERFLOW);
+    assert_ok(gw_sync_drain(h.m.sync));
+    assert_ok(gw_sync_loss_scale(m.sync, 1 + 0x1p-30));
+    assert_ok(gw_sync_drain(m.sync));
+    assert_int_equal(fegetround(), FE_UPWARD);
+    fesetenv(FE_DFL_ENV);
+
+    assert_model_equals(&m, 1);
+    assert_true(info_of(&h.m, 0).nonfinite);
+    assert_ok(model_close(&m));
+    assert_ok(model_close(&h.m));
+}
+
 static void the_residual_of_halves_is_set_in_floats(void **state)
 {
     const char *const kinds[] = {"codec=none", "staleness=1", "codec=32bit", "codec=topk, ratio=1"};
@@ -275,6 +303,7 @@ int test_codecs(void)
         cmocka_unit_test(a_mean_of_halves_neither_overflows_nor_vanishes),
         cmocka_unit_test(a_sum_that_overflows_the_half_is_not_finite),
         cmocka_unit_test(stale_halves_wait_in_f32_and_saturate_on_delivery),
+        cmocka_unit_test(deliveries_ignore_the_callers_rounding_and_traps),
         cmocka_unit_test(the_residual_of_halves_is_set_in_floats),
         cmocka_unit_test(a_warm_up_is_exact_and_counts_only_the_steps_that_stand),
         cmocka_unit_test(the_audit_tells_the_tensors_of_a_bucket_apart),
