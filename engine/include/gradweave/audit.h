@@ -13,10 +13,9 @@ extern "C" {
  * nothing was coded, and NaN after a step that was not finite.
  */
 typedef struct gw_audit {
-    double error; /**< The norm of what the codings lost, over the norm of what they coded. */
-    double
-        residual; /**< The root of the residuals' summed squares, per value. 0 without feedback. */
-    double input; /**< The same measure of the values that were given to the codings. */
+    double error;    /**< The norm of what the codings lost, over that of what they coded. */
+    double residual; /**< The root of the residuals' summed squares, per value; 0 if none. */
+    double input;    /**< The same measure of the values that were given to the codings. */
 } gw_audit;
 
 /**
@@ -26,8 +25,7 @@ typedef struct gw_audit {
  */
 GW_API gw_status gw_audit_get(gw_engine *engine, const char *name, gw_audit *audit);
 
-/** Of a sync's tensor, between steps. Collective. Waits for the steps in flight, but delivers none.
- */
+/** Of a sync's tensor, between steps. Collective. Waits for steps in flight, but delivers none. */
 GW_API gw_status gw_sync_audit_get(gw_sync *sync, const char *name, gw_audit *audit);
 
 #ifdef __cplusplus

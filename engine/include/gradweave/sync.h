@@ -2,8 +2,9 @@
  * A model's gradients, exchanged in place while the backward pass goes on.
  *
  * Add the tensors and commit. In each step, mark every tensor ready and then wait. Any thread may
- * call gw_sync_ready(); the other calls on a sync are made one at a time. Steps do not have to be
- * ordered with the engine's other collective calls.
+ * call gw_sync_ready(); the other calls on a sync are made one at a time. Ranks may order their
+ * steps differently among the engine's other collective calls, but none may block in such a call
+ * before it has marked a step that a peer waits for.
  */
 #ifndef GRADWEAVE_SYNC_H
 #define GRADWEAVE_SYNC_H
@@ -84,9 +85,10 @@ GW_API gw_status gw_sync_test(gw_sync *sync, int *done);
  * Those are the steps up to t - `staleness`, and with `lag=bounded` all later ones that have
  * arrived; zeros if there is none. Every step is delivered once, in order.
  *
- * @retval GW_ERR_STATE    A tensor was not marked. The step stays open.
- * @retval GW_ERR_KERNEL   A codec failed. The sync can only be destroyed.
- * @retval GW_ERR_TIMEOUT  MPI may still hold the tensors: keep them allocated.
+ * @retval GW_ERR_STATE     A tensor was not marked. The step stays open.
+ * @retval GW_ERR_MISMATCH  A peer has left the step out. The engine has failed.
+ * @retval GW_ERR_KERNEL    A codec failed. The sync can only be destroyed.
+ * @retval GW_ERR_TIMEOUT   MPI may still hold the tensors: keep them allocated.
  */
 GW_API gw_status gw_sync_wait(gw_sync *sync);
 
