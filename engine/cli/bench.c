@@ -1,207 +1,107 @@
 #include "cli/bench.h"
 
-#include "base/array.h"
-#include "base/dtype.h"
-#include "cli/command.h"
 #include "cli/job.h"
-#include "graphs/collective.h"
 
-#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-
-/* Keeps the list rising, and free of repeats. */
-static gw_status insert(cli_list *list, const char *flag, size_t item)
-{
-    size_t place = 0;
-
-    while (place < list->count && list->at[place] < item)
-        place++;
-    if (place < list->count && list->at[place] == item)
-        return GW_OK;
-    if (list->count == CLI_MAX_ITEMS)
-        return gw_fail(GW_ERR_ARGUMENT, "--%s has more than %d items", flag, CLI_MAX_ITEMS);
-    memmove(list->at + place + 1, list->at + place, (list->count++ - place) * sizeof item);
-    list->at[place] = item;
-    return GW_OK;
-}
-
-/* Takes the item at `*rest` of a list with commas, and moves past it. False after the last. */
-static bool take_item(const char **rest, gw_text *item)
-{
-    if (*rest == NULL)
-        return false;
-    const char *first = *rest + strspn(*rest, " ");
-    const size_t length = strcspn(first, ",");
-
-    *item = (gw_text){0};
-    gw_text_add(item, "%.*s", (int)length, first);
-    *rest = first[length] == ',' ? first + length + 1 : NULL;
-    return true;
-}
-
-static gw_status read_counts(const cli_arguments *arguments, cli_sweep *sweep)
-{
-    const bool in_bytes = !cli_given(arguments, "counts");
-    const char *flag = in_bytes ? "sizes" : "counts";
-    const size_t unit = in_bytes ? gw_dtype_size(sweep->type) : 1;
-    const char *rest = cli_value(arguments, flag);
-    gw_status status = GW_OK;
-
-    if (!in_bytes && cli_given(arguments, "sizes"))
-        return gw_fail(GW_ERR_ARGUMENT, "give --sizes or --counts, not both");
-    for (gw_text item; status == GW_OK && take_item(&rest, &item);) {
-        size_t number; /* MPI_Allreduce counts with an int */
-        status = cli_parse_whole(flag, item.chars, in_bytes ? GW_BYTES : GW_PLAIN, unit,
-                                 INT_MAX * unit, &number);
-        if (status == GW_OK)
-            status = insert(&sweep->counts, flag, number / unit);
-    }
-    return status;
-}
-
-/* Adds the choice of option `key` that is called `name`, or all of them. */
-static gw_status add_choice(const char *flag, const char *key, const char *name, cli_list *list)
-{
-    gw_text known = {0};
-    bool found = false;
-
-    for (int choice = 0; gw_options_choice(key, choice) != NULL; choice++) {
-        gw_text_add(&known, "%s, ", gw_options_choice(key, choice));
-        if (gw_text_same(name, "all") || gw_text_same(name, gw_options_choice(key, choice)))
-            found = insert(list, flag, (size_t)choice) == GW_OK;
-    }
-    return found ? GW_OK
-                 : gw_fail(GW_ERR_ARGUMENT, "--%s: \"%s\" is not one of %sall", flag, name,
-                           known.chars);
-}
-
-/* `preset` is the choice that --options makes for `key`; 0 is the library's default. */
-static gw_status read_choices(const cli_arguments *arguments, const char *flag, const char *key,
-                              size_t preset, cli_list *list)
-{
-    const char *rest = cli_value(arguments, flag);
-    gw_status status = GW_OK;
-
-    if (preset != 0 && cli_given(arguments, flag))
-        return gw_fail(GW_ERR_ARGUMENT, "--options sets %s, which --%s sweeps; give only one", key,
-                       flag);
-    if (preset != 0)
-        return insert(list, flag, preset);
-    for (gw_text item; status == GW_OK && take_item(&rest, &item);)
-        status = add_choice(flag, key, item.chars, list);
-    return status;
-}
-
-static gw_status read_contenders(const cli_arguments *arguments, cli_sweep *sweep)
-{
-    const gw_collective allreduce = {.kind = GW_ALLREDUCE, .type = sweep->type};
-    gw_options options = gw_options_default();
-
-    sweep->options = cli_value(arguments, "options");
-    if (strlen(sweep->options) > GW_ERROR_SIZE / 2)
-        return gw_fail(GW_ERR_ARGUMENT, "--options is too long");
-    gw_status status = gw_options_parse(&options, sweep->options, GW_SCOPE_ALLREDUCE);
-    if (status != GW_OK)
-        return gw_fail(status, "--options: %s", gw_last_error());
-
-    if (options.momentum > 0 || options.warmup > 0)
-        return gw_fail(
-            GW_ERR_ARGUMENT,
-            "--options: with momentum or warmup, calls are not alike, so they cannot be compared");
-    sweep->op = options.op;
-    status = read_choices(arguments, "codecs", "codec", options.codec, &sweep->codecs);
-    if (status == GW_OK)
-        status = read_choices(arguments, "algos", "algo", options.algo, &sweep->algos);
-    for (size_t i = 0; status == GW_OK && i < sweep->codecs.count; i++) {
-        options.codec = (gw_codec_id)sweep->codecs.at[i];
-        status = gw_collective_check(&allreduce, cli_ranks(), &options);
-    }
-    return status;
-}
-
-static gw_status read_effort(const cli_arguments *arguments, cli_sweep *sweep)
-{
-    const char *time = cli_value(arguments, "time");
-
-    if (cli_given(arguments, "repeats") && cli_given(arguments, "time"))
-        return gw_fail(GW_ERR_ARGUMENT, "give --repeats or --time, not both");
-    if (cli_given(arguments, "repeats"))
-        return cli_whole(arguments, "repeats", 1, 1000000, &sweep->repeats);
-    if (!gw_quantity_parse(time, GW_SECONDS, &sweep->seconds) || sweep->seconds <= 0)
-        return gw_fail(GW_ERR_ARGUMENT, "--time: \"%s\" is not a time, such as 500ms", time);
-    return GW_OK;
-}
-
-static gw_status prepare(const cli_arguments *arguments, cli_sweep *sweep)
-{
-    gw_status status = cli_type(arguments, &sweep->type);
-
-    if (status == GW_OK && gw_dtype_working(sweep->type) != sweep->type)
-        status = gw_fail(GW_ERR_ARGUMENT,
-                         "--type: MPI_Allreduce has no %s to compare with; use f32 or f64",
-                         gw_dtype_name(sweep->type));
-    if (status == GW_OK)
-        status = read_counts(arguments, sweep);
-    if (status == GW_OK)
-        status = read_contenders(arguments, sweep);
-    if (status == GW_OK)
-        status = read_effort(arguments, sweep);
-    if (status != GW_OK)
-        return status;
-    sweep->results = gw_zeroed(sweep->counts.count * cli_contenders(sweep), sizeof(cli_result));
-    return sweep->results != NULL ? GW_OK : gw_fail_memory("the results");
-}
 
 static gw_status judge(const cli_sweep *sweep)
 {
-    const cli_result *end = cli_results(sweep, sweep->counts.count);
+    const size_t kernels = sweep->kernels.count;
+    const size_t rows = kernels + sweep->counts.count * cli_contenders(sweep);
     const char *first = NULL;
-    int failures = 0;
+    size_t failures = 0;
 
-    for (const cli_result *result = sweep->results; result < end; result++)
-        if (result->failure != NULL && failures++ == 0)
-            first = result->failure;
+    for (size_t i = 0; i < rows; i++) {
+        const char *failure =
+            i < kernels ? sweep->kernels.at[i].failure : sweep->results[i - kernels].failure;
+        if (failure != NULL && failures++ == 0)
+            first = failure;
+    }
     if (failures == 0)
         return GW_OK;
-    return gw_fail(GW_ERR_MISMATCH, "%d of %d results are wrong; in the first, %s", failures,
-                   (int)(end - sweep->results), first);
+    return gw_fail(GW_ERR_MISMATCH, "%zu of %zu results are wrong; in the first, %s", failures,
+                   rows, first);
 }
 
-static gw_status run_sweep(const cli_sweep *sweep, bool json)
+/* The other ranks wait, so that rank 0 has its GPU to itself. */
+static gw_status run_kernels(cli_sweep *sweep, bool prose)
 {
-    const bool prose = !json && cli_rank() == 0;
-
     if (prose)
+        cli_report_kernels_heading(sweep);
+    const gw_status status = cli_agree(cli_rank() == 0 ? cli_bench_kernels(sweep, prose) : GW_OK);
+    if (prose)
+        putchar('\n');
+    return status;
+}
+
+static gw_status run_exchange(cli_sweep *sweep, bool prose)
+{
+    if (sweep->gpu != NULL)
+        cli_nccl_open(sweep->gpu, &sweep->nccl);
+    sweep->results = gw_zeroed(sweep->counts.count * cli_contenders(sweep), sizeof(cli_result));
+    gw_status status = cli_agree(sweep->results != NULL ? GW_OK : gw_fail_memory("the results"));
+
+    if (status == GW_OK && prose)
         cli_report_heading(sweep);
-    for (size_t size = 0; size < sweep->counts.count; size++) {
-        const gw_status status = cli_contest(sweep, size);
-        if (status != GW_OK)
-            return status;
-        if (prose)
+    for (size_t size = 0; status == GW_OK && size < sweep->counts.count; size++) {
+        status = cli_contest(sweep, size);
+        if (status == GW_OK && prose)
             cli_report_size(sweep, size);
     }
-    if (prose)
+    if (status == GW_OK && prose)
         cli_report_verdicts(sweep);
-    const gw_status status = cli_agree(json && cli_rank() == 0 ? cli_report_json(sweep) : GW_OK);
-    return status == GW_OK ? judge(sweep) : status;
+    return status;
+}
+
+static gw_status run_sweep(cli_sweep *sweep, bool json)
+{
+    const bool prose = !json && cli_rank() == 0;
+    gw_status status = GW_OK;
+
+    if (prose && sweep->gpu != NULL)
+        cli_report_gpu(sweep->gpu);
+    if (sweep->kernel_count > 0)
+        status = run_kernels(sweep, prose);
+    if (status == GW_OK && sweep->counts.count > 0)
+        status = run_exchange(sweep, prose);
+    if (status != GW_OK)
+        return status;
+
+    if (prose)
+        cli_report_emulation(sweep->gpu);
+    if (json && cli_rank() == 0)
+        status = cli_report_json(sweep);
+    return cli_agree(status == GW_OK ? judge(sweep) : status);
 }
 
 static gw_status run(const cli_arguments *arguments)
 {
     cli_sweep sweep = {0};
+    cli_gpu gpu = {0};
     gw_error error = {0};
 
     cli_join();
-    gw_status status = cli_agree(prepare(arguments, &sweep));
-    if (status == GW_OK)
+    gw_status status = cli_agree(cli_read_sweep(arguments, &sweep));
+    if (status == GW_OK && cli_given(arguments, "gpu")) {
+        sweep.gpu = &gpu;
+        status = cli_gpu_open(&gpu);
+    }
+    if (status == GW_OK && sweep.counts.count > 0)
         status =
             gw_engine_create(MPI_COMM_WORLD, cli_value(arguments, "engine-options"), &sweep.engine);
     if (status == GW_OK)
         status = run_sweep(&sweep, arguments->json);
+
     gw_error_keep(&error, status);
-    gw_error_keep(&error, gw_engine_destroy(sweep.engine));
+    /* After a fatal error the other ranks may be anywhere, and main() ends the job. */
+    if (!cli_is_fatal(status)) {
+        gw_error_keep(&error, gw_engine_destroy(sweep.engine));
+        cli_nccl_close(&sweep.nccl);
+        cli_gpu_close(&gpu);
+    }
     free(sweep.results);
+    free(sweep.kernels.at);
     return gw_error_raise(&error);
 }
 
@@ -210,7 +110,10 @@ const cli_command cli_bench = {
     .summary = "time codecs and algorithms beside MPI_Allreduce",
     .about = "Times every size, codec and algorithm beside MPI_Allreduce on changing random data,\n"
              "checks the results, and says where compression wins and loses. Run it under mpirun.\n"
-             "Commas separate the items of a list. The exit status is 1 if a result is wrong.\n",
+             "Commas separate the items of a list. The exit status is 1 if a result is wrong.\n"
+             "With --gpu, it times each kernel beside a device-to-device copy, and then the\n"
+             "exchange of device buffers beside MPI_Allreduce staged through the host, and beside\n"
+             "NCCL if that is installed and each rank has a GPU of its own.\n",
     .flags =
         {
             {"sizes", "LIST", "tensor sizes", "4KiB,32KiB,256KiB,2MiB,16MiB,64MiB"},
@@ -222,6 +125,9 @@ const cli_command cli_bench = {
             {"engine-options", "TEXT", "options for the engine, such as \"link=10Gbit\""},
             {"time", "TIME", "how long to time one row, 3 calls at least", "300ms"},
             {"repeats", "N", "how many calls to time for one row, instead of --time"},
+            {"gpu", NULL, "run on GPUs"},
+            {"only", "PART", "with --gpu: kernels or exchange"},
+            {"kernel-count", "N", "with --gpu: how many values a kernel gets", "268435456"},
         },
     .run = run,
 };

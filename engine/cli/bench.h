@@ -1,10 +1,17 @@
-/* gradweave bench: a sweep is one contest for each size, between MPI_Allreduce and the library. */
+/*
+ * gradweave bench: a sweep is one contest for each size, between the library and its rivals. On a
+ * GPU, the kernels are timed first.
+ */
 #ifndef GW_CLI_BENCH_H
 #define GW_CLI_BENCH_H
 
+#include "base/array.h"
+#include "cli/command.h"
+#include "cli/nccl.h"
 #include "graphs/collective.h"
 
 #include <gradweave.h>
+#include <jansson.h>
 
 enum {
     CLI_MAX_ITEMS = 64
@@ -15,8 +22,15 @@ typedef struct cli_list {
     size_t at[CLI_MAX_ITEMS]; /* rising */
 } cli_list;
 
+/* In the order of a size's results. */
+typedef enum cli_runner {
+    CLI_MPI,
+    CLI_NCCL,
+    CLI_LIBRARY
+} cli_runner;
+
 typedef struct cli_result {
-    bool is_mpi;
+    cli_runner runner;
     gw_codec_id codec;
     gw_algorithm algo; /* as asked for */
 
@@ -25,28 +39,48 @@ typedef struct cli_result {
     double error;        /* of one call: RMS, relative to the right result's */
     const char *failure; /* what the check found, or NULL */
 
-    /* Not for MPI. */
+    /* Only for the library. */
     uint64_t sent_bytes, plan_bytes; /* the most of any rank */
     gw_method method;
     bool refused; /* the algorithm does not take the codec, so nothing ran */
     bool coded;   /* a codec was asked for, and some hop uses it */
 } cli_result;
 
+typedef struct cli_kernel_result {
+    const char *kernel;
+    gw_codec_id codec;
+    size_t bytes, copy_bytes;     /* read and written */
+    double seconds, copy_seconds; /* medians */
+    size_t repeats;
+    const char *failure; /* what the check found, or NULL */
+} cli_kernel_result;
+
+typedef GW_ARRAY(cli_kernel_result) cli_kernel_results;
+
 typedef struct cli_sweep {
     cli_list counts, codecs, algos;
     gw_dtype type;
     const char *options; /* of every call */
-    gw_reduction op;
-    size_t repeats; /* 0 to fit them to `seconds` */
-    double seconds; /* for one contender at one size */
+    gw_options parsed;
+    size_t repeats;      /* 0 to fit them to `seconds` */
+    double seconds;      /* for one contender at one size */
+    size_t kernel_count; /* values; 0 if the kernels are left out */
 
-    gw_engine *engine;
-    cli_result *results; /* by size; within one, MPI's first */
+    const cli_gpu *gpu; /* NULL on the host */
+    cli_nccl nccl;
+    gw_engine *engine;          /* NULL, with no counts, if the exchange is left out */
+    cli_result *results;        /* by size */
+    cli_kernel_results kernels; /* on rank 0 */
 } cli_sweep;
+
+static inline size_t cli_rivals(const cli_sweep *sweep)
+{
+    return sweep->nccl.comm != NULL ? 2 : 1;
+}
 
 static inline size_t cli_contenders(const cli_sweep *sweep)
 {
-    return 1 + sweep->codecs.count * sweep->algos.count;
+    return cli_rivals(sweep) + sweep->codecs.count * sweep->algos.count;
 }
 
 static inline cli_result *cli_results(const cli_sweep *sweep, size_t size)
@@ -54,14 +88,32 @@ static inline cli_result *cli_results(const cli_sweep *sweep, size_t size)
     return sweep->results + size * cli_contenders(sweep);
 }
 
+gw_status cli_read_sweep(const cli_arguments *arguments, cli_sweep *sweep);
+
+size_t cli_most_repeats(const cli_sweep *sweep);
+
+/* Of a row that has had so many calls, and seconds: 1 or more once it needs no more. */
+double cli_progress(const cli_sweep *sweep, size_t repeats, double spent);
+
+/* Sorts the times. */
+double cli_median(double *times, size_t count);
+
+/* Fills `kernels`. With `prose`, prints each row as it comes. */
+gw_status cli_bench_kernels(cli_sweep *sweep, bool prose);
+
 /* Collective. Fills the results of counts.at[size]. */
 gw_status cli_contest(const cli_sweep *sweep, size_t size);
 
 /* The report for people, which grows as the sweep goes. */
+void cli_report_gpu(const cli_gpu *gpu);
+void cli_report_emulation(const cli_gpu *gpu);
+void cli_report_kernels_heading(const cli_sweep *sweep);
+void cli_report_kernel(const cli_kernel_result *result);
 void cli_report_heading(const cli_sweep *sweep);
 void cli_report_size(const cli_sweep *sweep, size_t size);
 void cli_report_verdicts(const cli_sweep *sweep);
 
+json_t *cli_gpu_json(const cli_sweep *sweep);
 gw_status cli_report_json(const cli_sweep *sweep);
 
 #endif

@@ -3,10 +3,10 @@
 #include "base/clock.h"
 #include "base/dtype.h"
 #include "base/hash.h"
-#include "cli/bench.h"
+#include "cli/bench_call.h"
 #include "cli/job.h"
-#include "cli/workload.h"
 #include "codelets/codec.h"
+#include "runtime/tuning.h"
 
 #include <gradweave/topology.h>
 
@@ -15,8 +15,6 @@
 #include <string.h>
 
 enum {
-    LEAST_REPEATS = 3,
-    MOST_REPEATS = 1000,
     MOST_REPAYMENTS = 200
 };
 
@@ -35,7 +33,7 @@ typedef struct contender {
 
 typedef struct contest {
     const cli_sweep *sweep;
-    cli_workload workload;
+    cli_tensors tensors;
     contender *contenders, *end;
     unsigned short draws[3]; /* the same on all ranks */
 } contest;
@@ -45,26 +43,23 @@ static void take_most(uint64_t *values, int count)
     MPI_Allreduce(MPI_IN_PLACE, values, count, MPI_UINT64_T, MPI_MAX, MPI_COMM_WORLD);
 }
 
+static bool is_rival(const contender *who)
+{
+    return who->result->runner != CLI_LIBRARY;
+}
+
 static gw_status call(const contest *c, const contender *who)
 {
-    const cli_workload *w = &c->workload;
-
-    if (!who->result->is_mpi)
-        return gw_allreduce(c->sweep->engine, who->options.chars, w->in, w->out, w->count, w->type,
-                            who->options.chars);
-    MPI_Allreduce(w->in, w->out, (int)w->count, w->type == GW_F32 ? MPI_FLOAT : MPI_DOUBLE, w->op,
-                  MPI_COMM_WORLD);
-    return GW_OK;
+    return cli_call(&c->tensors, who->result->runner, who->options.chars);
 }
 
 /* All ranks reach the same finding. */
 static void check(const contest *c, contender *who)
 {
-    const cli_workload *w = &c->workload;
+    const cli_workload *w = &c->tensors.workload;
     const bool inexact = !who->result->coded && !cli_workload_is_exact(w, who->divisor);
-    /* MPI does not promise equal bits. */
-    const uint64_t bits =
-        who->result->is_mpi ? 0 : gw_hash(0, w->out, w->count * gw_dtype_size(w->type));
+    /* The rivals do not promise equal bits. */
+    const uint64_t bits = is_rival(who) ? 0 : gw_hash(0, w->out, w->count * gw_dtype_size(w->type));
     uint64_t most[] = {inexact, bits, ~bits};
 
     cli_ledger_book(&who->ledger, w, who->divisor);
@@ -78,17 +73,23 @@ static void check(const contest *c, contender *who)
 /* One checked call on new data. No rank starts its check while another is being timed. */
 static gw_status take_turn(contest *c, contender *who, double *seconds)
 {
-    cli_workload_refill(&c->workload);
+    cli_workload_refill(&c->tensors.workload);
+    gw_status status = cli_tensors_upload(&c->tensors);
+    if (status != GW_OK)
+        return status;
+
     MPI_Barrier(MPI_COMM_WORLD);
     const double start = gw_now();
-    const gw_status status = call(c, who);
+    status = call(c, who);
     *seconds = gw_now() - start;
     if (status != GW_OK)
         return status;
 
     MPI_Allreduce(MPI_IN_PLACE, seconds, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
-    check(c, who);
-    return GW_OK;
+    status = cli_tensors_download(&c->tensors);
+    if (status == GW_OK)
+        check(c, who);
+    return status;
 }
 
 static uint64_t counter(const contest *c, gw_counter which)
@@ -101,10 +102,13 @@ static uint64_t counter(const contest *c, gw_counter which)
 static gw_status note_method(const contest *c, contender *who)
 {
     const gw_topology *topology = gw_engine_topology(c->sweep->engine);
-    const gw_collective allreduce = {GW_ALLREDUCE, c->workload.type, c->workload.count};
+    const gw_collective allreduce = {GW_ALLREDUCE, c->tensors.workload.type,
+                                     c->tensors.workload.count};
 
     who->parsed = gw_options_default();
     gw_status status = gw_options_parse(&who->parsed, who->options.chars, GW_SCOPE_ALLREDUCE);
+    if (c->sweep->gpu != NULL)
+        gw_tune_for_gpus(&who->parsed, false);
     if (status == GW_OK)
         status = gw_method_choose(topology, &allreduce, &who->parsed, &who->result->method);
     if (status == GW_OK)
@@ -120,13 +124,13 @@ static gw_status warm_up(contest *c, contender *who)
     const uint64_t sent = counter(c, GW_COUNTER_BYTES_SENT);
     const uint64_t held = counter(c, GW_COUNTER_PLAN_BYTES);
     double seconds;
-    gw_status status = who->result->is_mpi ? GW_OK : cli_agree(note_method(c, who));
+    gw_status status = is_rival(who) ? GW_OK : cli_agree(note_method(c, who));
 
     if (who->result->refused)
         return status;
     if (status == GW_OK)
         status = take_turn(c, who, &seconds);
-    if (status != GW_OK || who->result->is_mpi)
+    if (status != GW_OK || is_rival(who))
         return status;
     uint64_t most[] = {counter(c, GW_COUNTER_BYTES_SENT) - sent,
                        counter(c, GW_COUNTER_PLAN_BYTES) - held};
@@ -136,16 +140,9 @@ static gw_status warm_up(contest *c, contender *who)
     return GW_OK;
 }
 
-/* 1 or more once it has had all its turns. */
 static double progress(const cli_sweep *sweep, const contender *who)
 {
-    const double repeats = (double)who->result->repeats;
-
-    if (who->result->refused)
-        return 1;
-    if (sweep->repeats > 0)
-        return repeats / (double)sweep->repeats;
-    return fmin(repeats / LEAST_REPEATS, fmax(repeats / MOST_REPEATS, who->spent / sweep->seconds));
+    return who->result->refused ? 1 : cli_progress(sweep, who->result->repeats, who->spent);
 }
 
 /*
@@ -172,7 +169,7 @@ static contender *next_in_turn(contest *c)
 /* A sparsifier pays back only its share in each call. */
 static size_t most_repayments(const contest *c, const contender *who)
 {
-    const double round = fmin(1 / who->parsed.ratio, (double)c->workload.count);
+    const double round = fmin(1 / who->parsed.ratio, (double)c->tensors.workload.count);
     return MOST_REPAYMENTS + (gw_codec_scheme(&who->parsed) != GW_RECODED ? 2 * (size_t)round : 0);
 }
 
@@ -182,22 +179,23 @@ static size_t most_repayments(const contest *c, const contender *who)
  */
 static gw_status settle(contest *c, contender *who)
 {
-    const cli_workload *w = &c->workload;
+    const cli_workload *w = &c->tensors.workload;
 
     memset(w->in, 0, w->count * gw_dtype_size(w->type));
-    for (size_t i = 0; i < most_repayments(c, who); i++) {
+    gw_status status = cli_tensors_upload(&c->tensors);
+    for (size_t i = 0; status == GW_OK && i < most_repayments(c, who); i++) {
         const bool close = cli_ledger_running_error(&who->ledger, w) <= running_error_limit;
         uint64_t owing = !close;
         take_most(&owing, 1);
         if (!owing)
             return GW_OK;
-        const gw_status status = call(c, who);
-        if (status != GW_OK)
-            return status;
+        status = call(c, who);
+        if (status == GW_OK)
+            status = cli_tensors_download(&c->tensors);
         cli_ledger_repay(&who->ledger, w, who->divisor);
     }
     who->result->failure = "the results do not add up to the inputs";
-    return GW_OK;
+    return status;
 }
 
 /* Without feedback nothing is paid back, but an unbiased codec's results have the right size. */
@@ -205,20 +203,16 @@ static void check_gain(const contest *c, const contender *who)
 {
     const double gain = cli_ledger_gain(&who->ledger);
     /* So few of a small tensor's values may have been sent that the measured noise is too low. */
-    const double sent = (double)GW_MIN(c->workload.count, (size_t)CLI_SAMPLES) *
+    const double sent = (double)GW_MIN(c->tensors.workload.count, (size_t)CLI_SAMPLES) *
                         (double)who->ledger.calls *
                         (who->parsed.codec == GW_CODEC_RANDK ? who->parsed.ratio : 1);
-    const double noise = fmax(cli_ledger_gain_error(&who->ledger, &c->workload), 1 / sqrt(sent));
+    const double noise =
+        fmax(cli_ledger_gain_error(&who->ledger, &c->tensors.workload), 1 / sqrt(sent));
     const double slack = running_error_limit + 8 * noise;
     const double least = gw_codec_class_of(who->parsed.codec)->unbiased ? 1 : 0;
 
     if (!(gain >= least - slack && gain <= 1 + slack))
         who->result->failure = "the results do not add up to the inputs";
-}
-
-static int by_value(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
 static gw_status conclude(contest *c, contender *who)
@@ -228,16 +222,15 @@ static gw_status conclude(contest *c, contender *who)
 
     if (result->refused)
         return GW_OK;
-    qsort(who->times, result->repeats, sizeof *who->times, by_value);
-    result->seconds = (who->times[(result->repeats - 1) / 2] + who->times[result->repeats / 2]) / 2;
-    result->error = cli_ledger_call_error(&who->ledger, &c->workload);
+    result->seconds = cli_median(who->times, result->repeats);
+    result->error = cli_ledger_call_error(&who->ledger, &c->tensors.workload);
     if (result->coded && result->failure == NULL) {
         if (gw_codec_keeps_residuals(&who->parsed))
             status = settle(c, who);
         else
             check_gain(c, who);
     }
-    if (status == GW_OK && !result->is_mpi)
+    if (status == GW_OK && !is_rival(who))
         status = gw_forget(c->sweep->engine, who->options.chars);
     return status;
 }
@@ -245,6 +238,7 @@ static gw_status conclude(contest *c, contender *who)
 static gw_status enrol(contest *c, cli_result *results)
 {
     const cli_sweep *sweep = c->sweep;
+    const size_t rivals = cli_rivals(sweep);
 
     c->end = c->contenders = gw_zeroed(cli_contenders(sweep), sizeof *c->contenders);
     if (c->contenders == NULL)
@@ -252,15 +246,15 @@ static gw_status enrol(contest *c, cli_result *results)
     for (size_t i = 0; i < cli_contenders(sweep); i++) {
         contender *who = c->end++;
         who->result = &results[i];
-        who->result->is_mpi = i == 0;
-        who->divisor = i > 0 && sweep->op == GW_REDUCE_MEAN ? cli_ranks() : 1;
-        who->times = gw_zeroed(GW_MAX(sweep->repeats, (size_t)MOST_REPEATS), sizeof *who->times);
+        who->result->runner = i < rivals ? (cli_runner)i : CLI_LIBRARY;
+        who->divisor = i >= rivals && sweep->parsed.op == GW_REDUCE_MEAN ? cli_ranks() : 1;
+        who->times = gw_zeroed(cli_most_repeats(sweep), sizeof *who->times);
         if (who->times == NULL)
             return gw_fail_memory("the times");
-        if (i == 0)
+        if (i < rivals)
             continue;
-        who->result->codec = (gw_codec_id)sweep->codecs.at[(i - 1) / sweep->algos.count];
-        who->result->algo = (gw_algorithm)sweep->algos.at[(i - 1) % sweep->algos.count];
+        who->result->codec = (gw_codec_id)sweep->codecs.at[(i - rivals) / sweep->algos.count];
+        who->result->algo = (gw_algorithm)sweep->algos.at[(i - rivals) % sweep->algos.count];
         gw_text_add(&who->options, "%s codec=%s algo=%s", sweep->options,
                     gw_options_choice("codec", (int)who->result->codec),
                     gw_options_choice("algo", (int)who->result->algo));
@@ -290,13 +284,13 @@ gw_status cli_contest(const cli_sweep *sweep, size_t size)
     gw_status status = cli_agree(enrol(&c, cli_results(sweep, size)));
 
     if (status == GW_OK)
-        status = cli_workload_make(sweep->counts.at[size], sweep->type, sweep->op, &c.workload);
+        status = cli_tensors_make(sweep, sweep->counts.at[size], &c.tensors);
     if (status == GW_OK)
         status = compete(&c);
 
     /* A failed engine leaves its buffers with MPI. */
     if (!cli_is_fatal(status))
-        cli_workload_free(&c.workload);
+        cli_tensors_free(&c.tensors);
     for (contender *who = c.contenders; who != c.end; who++)
         free(who->times);
     free(c.contenders);

@@ -1,18 +1,18 @@
 /* The benchmark's table, its verdicts on compression, and the same as JSON. */
 #include "base/dtype.h"
 #include "cli/bench.h"
+#include "cli/job.h"
 #include "cli/output.h"
 
 #include <math.h>
 #include <stdio.h>
 
-#define MPI_NAME "MPI_Allreduce"
 #define ROW "%8s  %-5s  %-17s  %8s  %7s  %9s  %8s  %8s  %6s  %7s  %5s"
 
 /* How a codec's best algorithm fares against one rival. */
 typedef struct verdict {
     gw_codec_id codec;
-    bool against_mpi; /* or else against codec=none */
+    cli_runner rival; /* the library stands for codec=none */
     bool loses[CLI_MAX_ITEMS];
     size_t wins_from; /* the size after the last loss */
 } verdict;
@@ -32,9 +32,16 @@ static const char *algo_name(gw_algorithm algo)
     return gw_options_choice("algo", (int)algo);
 }
 
-static const char *rival_name(const verdict *v)
+static const char *rival_name(cli_runner rival)
 {
-    return v->against_mpi ? MPI_NAME : "codec=none";
+    static const char *const names[] = {"MPI_Allreduce", "NCCL", "codec=none"};
+    return names[rival];
+}
+
+/* The rival's time over that of `r`. */
+static double speedup(const cli_sweep *sweep, size_t size, cli_runner rival, const cli_result *r)
+{
+    return cli_results(sweep, size)[rival].seconds / r->seconds;
 }
 
 static bool bypasses_its_codec(const cli_result *r)
@@ -56,8 +63,9 @@ static double best_time(const cli_sweep *sweep, size_t size, gw_codec_id codec)
 {
     double best = INFINITY;
 
-    for (const cli_result *r = cli_results(sweep, size) + 1; r < cli_results(sweep, size + 1); r++)
-        if (r->codec == codec && r->failure == NULL && !bypasses_its_codec(r))
+    for (const cli_result *r = cli_results(sweep, size); r < cli_results(sweep, size + 1); r++)
+        if (r->runner == CLI_LIBRARY && r->codec == codec && r->failure == NULL &&
+            !bypasses_its_codec(r))
             best = fmin(best, r->seconds);
     return best;
 }
@@ -66,14 +74,16 @@ static double best_time(const cli_sweep *sweep, size_t size, gw_codec_id codec)
 static bool find_verdict(const cli_sweep *sweep, size_t number, verdict *v)
 {
     const size_t exact = sweep->codecs.at[0] == GW_CODEC_NONE;
-    const size_t rivals = 1 + exact;
+    const size_t rivals = cli_rivals(sweep) + exact;
+    const size_t place = number % rivals;
 
     if (exact + number / rivals >= sweep->codecs.count || !anything_is_coded(sweep))
         return false;
-    *v = (verdict){(gw_codec_id)sweep->codecs.at[exact + number / rivals], number % rivals == 0};
+    *v = (verdict){(gw_codec_id)sweep->codecs.at[exact + number / rivals],
+                   place < cli_rivals(sweep) ? (cli_runner)place : CLI_LIBRARY};
     for (size_t size = 0; size < sweep->counts.count; size++) {
-        const double rival = v->against_mpi ? cli_results(sweep, size)->seconds
-                                            : best_time(sweep, size, GW_CODEC_NONE);
+        const double rival = v->rival != CLI_LIBRARY ? cli_results(sweep, size)[v->rival].seconds
+                                                     : best_time(sweep, size, GW_CODEC_NONE);
         v->loses[size] = best_time(sweep, size, v->codec) >= rival;
         if (v->loses[size])
             v->wins_from = size + 1;
@@ -90,6 +100,10 @@ void cli_report_heading(const cli_sweep *sweep)
     printf("Allreduce of %s by %s.\n", gw_dtype_name(sweep->type), cli_job_size(topology).chars);
     if (topology->ranks == 1)
         puts("One rank exchanges nothing: run this under mpirun.");
+    if (sweep->gpu != NULL)
+        puts("The tensors are on the GPU; MPI_Allreduce gets them through pinned memory.");
+    if (sweep->nccl.absence.length > 0)
+        printf("NCCL is left out: %s.\n", sweep->nccl.absence.chars);
     printf("\n" ROW "\n", "size", "codec", "algorithm", "time", "vs MPI", "predicted", "chunk",
            "sent", "memory", "error", "calls");
     fflush(stdout);
@@ -98,6 +112,7 @@ void cli_report_heading(const cli_sweep *sweep)
 static void print_row(const cli_sweep *sweep, size_t size, const cli_result *r)
 {
     const double bytes = (double)bytes_of(sweep, size);
+    const bool is_rival = r->runner != CLI_LIBRARY;
     const gw_text blank = {0};
     gw_text algo = {0};
     gw_text ratio = {0};
@@ -110,22 +125,24 @@ static void print_row(const cli_sweep *sweep, size_t size, const cli_result *r)
                cli_bytes(bytes).chars, codec_name(r->codec), algo_name(r->algo));
         return;
     }
-    if (r->is_mpi) {
-        gw_text_add(&algo, MPI_NAME);
+    if (is_rival) {
+        gw_text_add(&algo, "%s", rival_name(r->runner));
     } else {
         gw_text_add(&algo, "%s%s", r->algo == GW_ALGO_AUTO ? "auto:" : "",
                     algo_name(r->method.algo));
         gw_text_add(&memory, "%.2fx", (double)r->plan_bytes / bytes);
     }
-    gw_text_add(&ratio, "%.2fx", cli_results(sweep, size)->seconds / r->seconds);
+    gw_text_add(&ratio, "%.2fx", speedup(sweep, size, CLI_MPI, r));
     gw_text_add(&error, "%.2g", r->error);
     gw_text_add(&calls, "%zu", r->repeats);
-    printf(ROW, cli_bytes(bytes).chars, r->is_mpi ? "" : codec_name(r->codec), algo.chars,
+    printf(ROW, cli_bytes(bytes).chars, is_rival ? "" : codec_name(r->codec), algo.chars,
            cli_seconds(r->seconds).chars, ratio.chars,
-           (r->is_mpi ? blank : cli_seconds(r->method.seconds)).chars,
-           (r->is_mpi ? blank : cli_bytes((double)r->method.chunk)).chars,
-           (r->is_mpi ? blank : cli_bytes((double)r->sent_bytes)).chars, memory.chars, error.chars,
+           (is_rival || sweep->gpu != NULL ? blank : cli_seconds(r->method.seconds)).chars,
+           (is_rival ? blank : cli_bytes((double)r->method.chunk)).chars,
+           (is_rival ? blank : cli_bytes((double)r->sent_bytes)).chars, memory.chars, error.chars,
            calls.chars);
+    if (!is_rival && sweep->nccl.comm != NULL)
+        printf("  %.2fx vs NCCL", speedup(sweep, size, CLI_NCCL, r));
     if (r->failure != NULL)
         printf("  WRONG: %s", r->failure);
     else if (bypasses_its_codec(r))
@@ -153,7 +170,7 @@ static void print_verdict(const cli_sweep *sweep, const verdict *v)
 
     const bool mixed = lost > 0 && lost < sweep->counts.count;
     printf("%s %s %s at %s", codec_name(v->codec), lost > 0 ? "loses to" : "wins against",
-           rival_name(v), mixed ? losses.chars : "every size tried");
+           rival_name(v->rival), mixed ? losses.chars : "every size tried");
     if (lost > 0 && v->wins_from < sweep->counts.count)
         printf(" and wins from %s", cli_bytes((double)bytes_of(sweep, v->wins_from)).chars);
     puts(".");
@@ -168,19 +185,22 @@ void cli_report_verdicts(const cli_sweep *sweep)
 
 /* For programs */
 
-static json_t *result_json(const cli_result *r, double mpi_seconds)
+static json_t *result_json(const cli_sweep *sweep, size_t size, const cli_result *r)
 {
     json_t *object = json_pack(
         "{sf sI so ss?}", "seconds", r->seconds, "repeats", (json_int_t)r->repeats, "error",
         isfinite(r->error) ? json_real(r->error) : json_null(), "failure", r->failure);
-    if (r->is_mpi)
+    if (r->runner != CLI_LIBRARY)
         return object;
 
     json_t *more = json_pack(
-        "{ss ss ss sI sf sf sI sI}", "codec", codec_name(r->codec), "requested_algo",
+        "{ss ss ss sI sf so sI sI}", "codec", codec_name(r->codec), "requested_algo",
         algo_name(r->algo), "algo", algo_name(r->method.algo), "chunk", (json_int_t)r->method.chunk,
-        "speedup", mpi_seconds / r->seconds, "predicted_seconds", r->method.seconds, "sent_bytes",
+        "speedup", speedup(sweep, size, CLI_MPI, r), "predicted_seconds",
+        sweep->gpu == NULL ? json_real(r->method.seconds) : json_null(), "sent_bytes",
         (json_int_t)r->sent_bytes, "memory_bytes", (json_int_t)r->plan_bytes);
+    if (sweep->nccl.comm != NULL)
+        json_object_set_new(more, "nccl_speedup", json_real(speedup(sweep, size, CLI_NCCL, r)));
     json_object_update(more, object);
     json_decref(object);
     return more;
@@ -188,14 +208,16 @@ static json_t *result_json(const cli_result *r, double mpi_seconds)
 
 static json_t *size_json(const cli_sweep *sweep, size_t size)
 {
-    const cli_result *mpi = cli_results(sweep, size);
+    const cli_result *rows = cli_results(sweep, size);
     json_t *results = json_array();
 
-    for (size_t i = 1; i < cli_contenders(sweep); i++)
-        if (!mpi[i].refused)
-            json_array_append_new(results, result_json(mpi + i, mpi->seconds));
-    return json_pack("{sI sI so so}", "count", (json_int_t)sweep->counts.at[size], "bytes",
-                     (json_int_t)bytes_of(sweep, size), "mpi", result_json(mpi, mpi->seconds),
+    for (size_t i = cli_rivals(sweep); i < cli_contenders(sweep); i++)
+        if (!rows[i].refused)
+            json_array_append_new(results, result_json(sweep, size, &rows[i]));
+    return json_pack("{sI sI so so* so}", "count", (json_int_t)sweep->counts.at[size], "bytes",
+                     (json_int_t)bytes_of(sweep, size), "mpi",
+                     result_json(sweep, size, &rows[CLI_MPI]), "nccl",
+                     sweep->nccl.comm != NULL ? result_json(sweep, size, &rows[CLI_NCCL]) : NULL,
                      "results", results);
 }
 
@@ -209,13 +231,14 @@ static json_t *verdict_json(const cli_sweep *sweep, const verdict *v)
     for (size_t size = 0; size < sweep->counts.count; size++)
         if (v->loses[size])
             json_array_append_new(losses, json_integer((json_int_t)bytes_of(sweep, size)));
-    return json_pack("{ss ss so so}", "codec", codec_name(v->codec), "rival", rival_name(v),
+    return json_pack("{ss ss so so}", "codec", codec_name(v->codec), "rival", rival_name(v->rival),
                      "loses_at", losses, "wins_from", from);
 }
 
 gw_status cli_report_json(const cli_sweep *sweep)
 {
-    const gw_topology *topology = gw_engine_topology(sweep->engine);
+    json_t *hosts =
+        sweep->engine != NULL ? json_integer(gw_engine_topology(sweep->engine)->hosts) : NULL;
     json_t *sizes = json_array();
     json_t *verdicts = json_array();
     verdict v;
@@ -224,7 +247,8 @@ gw_status cli_report_json(const cli_sweep *sweep)
         json_array_append_new(sizes, size_json(sweep, size));
     for (size_t number = 0; find_verdict(sweep, number, &v); number++)
         json_array_append_new(verdicts, verdict_json(sweep, &v));
-    return cli_print_json(json_pack("{si si ss so so}", "ranks", topology->ranks, "hosts",
-                                    topology->hosts, "type", gw_dtype_name(sweep->type), "sizes",
-                                    sizes, "verdicts", verdicts));
+    return cli_print_json(json_pack("{si so* ss so* so so}", "ranks", cli_ranks(), "hosts", hosts,
+                                    "type", gw_dtype_name(sweep->type), "gpu",
+                                    sweep->gpu != NULL ? cli_gpu_json(sweep) : NULL, "sizes", sizes,
+                                    "verdicts", verdicts));
 }

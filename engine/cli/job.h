@@ -25,10 +25,10 @@ bool cli_speaks(void);
 /* Collective. Every rank gets the failure of the first rank that has one, with its text. */
 gw_status cli_agree(gw_status status);
 
-/* Whether an engine has failed. It may have lost a rank, for which nobody must wait. */
+/* Whether an engine or a GPU has failed. It may have lost a rank, for which nobody must wait. */
 static inline bool cli_is_fatal(gw_status status)
 {
-    return status == GW_ERR_TIMEOUT || status == GW_ERR_MPI;
+    return status == GW_ERR_TIMEOUT || status == GW_ERR_MPI || status == GW_ERR_DEVICE;
 }
 
 #endif

@@ -18,21 +18,22 @@ static double value_at(const void *values, gw_dtype type, size_t i)
     return type == GW_F32 ? ((const float *)values)[i] : ((const double *)values)[i];
 }
 
-/* Standard normal values, as gradients roughly are. */
-static void draw_pool(cli_workload *w)
+void cli_draw_values(gw_dtype type, size_t count, uint32_t seed, void *values)
 {
-    const uint32_t seed = (uint32_t)cli_rank() * 2654435761U;
-    unsigned short state[3] = {0x330e, (unsigned short)seed, (unsigned short)(seed >> 16)};
+    const size_t size = gw_dtype_size(type);
+    const uint32_t mixed = seed * 2654435761U;
+    unsigned short state[3] = {0x330e, (unsigned short)mixed, (unsigned short)(mixed >> 16)};
 
-    for (size_t i = 0; i < CLI_POOL; i++) {
+    for (size_t i = 0; i < GW_MIN(count, (size_t)CLI_POOL); i++) {
         const double radius = sqrt(-2 * log(1 - erand48(state)));
         const double value = radius * cos(2 * M_PI * erand48(state));
-        if (w->type == GW_F32)
-            ((float *)w->pool)[i] = (float)value;
+        if (type == GW_F32)
+            ((float *)values)[i] = (float)value;
         else
-            ((double *)w->pool)[i] = value;
-        w->exact[i] = value_at(w->pool, w->type, i);
+            ((double *)values)[i] = value;
     }
+    for (size_t i = CLI_POOL; i < count; i += CLI_POOL)
+        memcpy((char *)values + i * size, values, GW_MIN(count - i, (size_t)CLI_POOL) * size);
 }
 
 gw_status cli_workload_make(size_t count, gw_dtype type, gw_reduction op, cli_workload *workload)
@@ -49,7 +50,9 @@ gw_status cli_workload_make(size_t count, gw_dtype type, gw_reduction op, cli_wo
     if (!workload->in || !workload->out || !workload->pool || !workload->exact)
         return cli_agree(gw_fail_memory("the benchmark's tensors"));
 
-    draw_pool(workload);
+    cli_draw_values(type, CLI_POOL, (uint32_t)cli_rank(), workload->pool);
+    for (size_t i = 0; i < CLI_POOL; i++)
+        workload->exact[i] = value_at(workload->pool, type, i);
     const gw_status status = cli_agree(GW_OK);
     if (status == GW_OK)
         MPI_Allreduce(MPI_IN_PLACE, workload->exact, CLI_POOL, MPI_DOUBLE, workload->op,

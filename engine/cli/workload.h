@@ -35,6 +35,9 @@ typedef struct cli_ledger {
     size_t calls;
 } cli_ledger;
 
+/* Standard normal values, as gradients roughly are, which repeat after CLI_POOL. */
+void cli_draw_values(gw_dtype type, size_t count, uint32_t seed, void *values);
+
 /* Collective. Free `workload` whatever this returns. */
 gw_status cli_workload_make(size_t count, gw_dtype type, gw_reduction op, cli_workload *workload);
 void cli_workload_free(cli_workload *workload);

@@ -1,0 +1,167 @@
+/* From the flags to a sweep. */
+#include "base/dtype.h"
+#include "cli/bench.h"
+#include "cli/job.h"
+#include "graphs/collective.h"
+
+#include <limits.h>
+#include <string.h>
+
+/* Keeps the list rising, and free of repeats. */
+static gw_status insert(cli_list *list, const char *flag, size_t item)
+{
+    size_t place = 0;
+
+    while (place < list->count && list->at[place] < item)
+        place++;
+    if (place < list->count && list->at[place] == item)
+        return GW_OK;
+    if (list->count == CLI_MAX_ITEMS)
+        return gw_fail(GW_ERR_ARGUMENT, "--%s has more than %d items", flag, CLI_MAX_ITEMS);
+    memmove(list->at + place + 1, list->at + place, (list->count++ - place) * sizeof item);
+    list->at[place] = item;
+    return GW_OK;
+}
+
+/* Takes the item at `*rest` of a list with commas, and moves past it. False after the last. */
+static bool take_item(const char **rest, gw_text *item)
+{
+    if (*rest == NULL)
+        return false;
+    const char *first = *rest + strspn(*rest, " ");
+    const size_t length = strcspn(first, ",");
+
+    *item = (gw_text){0};
+    gw_text_add(item, "%.*s", (int)length, first);
+    *rest = first[length] == ',' ? first + length + 1 : NULL;
+    return true;
+}
+
+static gw_status read_counts(const cli_arguments *arguments, cli_sweep *sweep)
+{
+    const bool in_bytes = !cli_given(arguments, "counts");
+    const char *flag = in_bytes ? "sizes" : "counts";
+    const size_t unit = in_bytes ? gw_dtype_size(sweep->type) : 1;
+    const char *rest = cli_value(arguments, flag);
+    gw_status status = GW_OK;
+
+    if (!in_bytes && cli_given(arguments, "sizes"))
+        return gw_fail(GW_ERR_ARGUMENT, "give --sizes or --counts, not both");
+    for (gw_text item; status == GW_OK && take_item(&rest, &item);) {
+        size_t number; /* MPI_Allreduce counts with an int */
+        status = cli_parse_whole(flag, item.chars, in_bytes ? GW_BYTES : GW_PLAIN, unit,
+                                 INT_MAX * unit, &number);
+        if (status == GW_OK)
+            status = insert(&sweep->counts, flag, number / unit);
+    }
+    return status;
+}
+
+/* Adds the choice of option `key` that is called `name`, or all of them. */
+static gw_status add_choice(const char *flag, const char *key, const char *name, cli_list *list)
+{
+    gw_text known = {0};
+    bool found = false;
+
+    for (int choice = 0; gw_options_choice(key, choice) != NULL; choice++) {
+        gw_text_add(&known, "%s, ", gw_options_choice(key, choice));
+        if (gw_text_same(name, "all") || gw_text_same(name, gw_options_choice(key, choice)))
+            found = insert(list, flag, (size_t)choice) == GW_OK;
+    }
+    return found ? GW_OK
+                 : gw_fail(GW_ERR_ARGUMENT, "--%s: \"%s\" is not one of %sall", flag, name,
+                           known.chars);
+}
+
+/* `preset` is the choice that --options makes for `key`; 0 is the library's default. */
+static gw_status read_choices(const cli_arguments *arguments, const char *flag, const char *key,
+                              size_t preset, cli_list *list)
+{
+    const char *rest = cli_value(arguments, flag);
+    gw_status status = GW_OK;
+
+    if (preset != 0 && cli_given(arguments, flag))
+        return gw_fail(GW_ERR_ARGUMENT, "--options sets %s, which --%s sweeps; give only one", key,
+                       flag);
+    if (preset != 0)
+        return insert(list, flag, preset);
+    for (gw_text item; status == GW_OK && take_item(&rest, &item);)
+        status = add_choice(flag, key, item.chars, list);
+    return status;
+}
+
+static gw_status read_contenders(const cli_arguments *arguments, cli_sweep *sweep)
+{
+    const gw_collective allreduce = {.kind = GW_ALLREDUCE, .type = sweep->type};
+    gw_options options = gw_options_default();
+
+    sweep->options = cli_value(arguments, "options");
+    if (strlen(sweep->options) > GW_ERROR_SIZE / 2)
+        return gw_fail(GW_ERR_ARGUMENT, "--options is too long");
+    gw_status status = gw_options_parse(&options, sweep->options, GW_SCOPE_ALLREDUCE);
+    if (status != GW_OK)
+        return gw_fail(status, "--options: %s", gw_last_error());
+
+    if (options.momentum > 0 || options.warmup > 0)
+        return gw_fail(
+            GW_ERR_ARGUMENT,
+            "--options: with momentum or warmup, calls are not alike, so they cannot be compared");
+    sweep->parsed = options;
+    status = read_choices(arguments, "codecs", "codec", options.codec, &sweep->codecs);
+    if (status == GW_OK)
+        status = read_choices(arguments, "algos", "algo", options.algo, &sweep->algos);
+    for (size_t i = 0; status == GW_OK && i < sweep->codecs.count; i++) {
+        options.codec = (gw_codec_id)sweep->codecs.at[i];
+        status = gw_collective_check(&allreduce, cli_ranks(), &options);
+    }
+    return status;
+}
+
+static gw_status read_effort(const cli_arguments *arguments, cli_sweep *sweep)
+{
+    const char *time = cli_value(arguments, "time");
+
+    if (cli_given(arguments, "repeats") && cli_given(arguments, "time"))
+        return gw_fail(GW_ERR_ARGUMENT, "give --repeats or --time, not both");
+    if (cli_given(arguments, "repeats"))
+        return cli_whole(arguments, "repeats", 1, 1000000, &sweep->repeats);
+    if (!gw_quantity_parse(time, GW_SECONDS, &sweep->seconds) || sweep->seconds <= 0)
+        return gw_fail(GW_ERR_ARGUMENT, "--time: \"%s\" is not a time, such as 500ms", time);
+    return GW_OK;
+}
+
+/* Leaves no counts if the exchange is left out. */
+static gw_status read_parts(const cli_arguments *arguments, cli_sweep *sweep)
+{
+    const char *only = cli_value(arguments, "only");
+    const bool only_kernels = only != NULL && gw_text_same(only, "kernels");
+
+    if (!cli_given(arguments, "gpu"))
+        return only == NULL && !cli_given(arguments, "kernel-count")
+                   ? GW_OK
+                   : gw_fail(GW_ERR_ARGUMENT, "--only and --kernel-count need --gpu");
+    if (only != NULL && gw_text_same(only, "exchange"))
+        return GW_OK;
+    if (only != NULL && !only_kernels)
+        return gw_fail(GW_ERR_ARGUMENT, "--only: \"%s\" is not kernels or exchange", only);
+    if (only_kernels)
+        sweep->counts.count = 0;
+    return cli_whole(arguments, "kernel-count", 1, INT_MAX, &sweep->kernel_count);
+}
+
+gw_status cli_read_sweep(const cli_arguments *arguments, cli_sweep *sweep)
+{
+    gw_status status = cli_type(arguments, &sweep->type);
+
+    if (status == GW_OK && gw_dtype_working(sweep->type) != sweep->type)
+        status = gw_fail(GW_ERR_ARGUMENT,
+                         "--type: MPI_Allreduce has no %s to compare with; use f32 or f64",
+                         gw_dtype_name(sweep->type));
+    if (status == GW_OK)
+        status = read_counts(arguments, sweep);
+    if (status == GW_OK)
+        status = read_contenders(arguments, sweep);
+    if (status == GW_OK)
+        status = read_effort(arguments, sweep);
+    return status == GW_OK ? read_parts(arguments, sweep) : status;
+}
