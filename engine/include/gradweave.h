@@ -11,11 +11,20 @@
 #endif
 #include <mpi.h>
 
+#include <gradweave/audit.h>
+#include <gradweave/check.h>
+#include <gradweave/codec.h>
+#include <gradweave/collectives.h>
 #include <gradweave/core.h>
 #include <gradweave/counters.h>
+#include <gradweave/cuda.h>
+#include <gradweave/graph.h>
 #include <gradweave/pipeline.h>
+#include <gradweave/plan.h>
+#include <gradweave/residuals.h>
 #include <gradweave/sync.h>
 #include <gradweave/table.h>
+#include <gradweave/topology.h>
 
 #ifdef __cplusplus
 extern "C" {
