@@ -8,5 +8,6 @@ set_target_properties(gw_codelets_cuda PROPERTIES CUDA_STANDARD 17 CUDA_STANDARD
 
 # A fused multiply-add rounds differently from the CPU's kernels, and a spill is a slow kernel.
 target_compile_options(gw_codelets_cuda PRIVATE
-  --fmad=false -Xptxas=--warn-on-spills,--warning-as-error -Xcompiler=-Wall,-Wextra
+  --fmad=false -Xptxas=--warn-on-spills,--warning-as-error
+  -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers,-Wno-unknown-pragmas
   $<$<BOOL:${GRADWEAVE_WERROR}>:--Werror=all-warnings>)

@@ -1,0 +1,28 @@
+/* The launchers that take plain arrays. launchers.h tells what each does. */
+#ifndef GW_CODELETS_CUDA_VALUES_CUH
+#define GW_CODELETS_CUDA_VALUES_CUH
+
+#include "codelets/cuda/launch.cuh"
+
+namespace gw
+{
+
+int convert(const gw_cuda_queue *on, size_t count, gw_floats out, gw_floats in);
+int reduce(const gw_cuda_queue *on, gw_op op, size_t count, gw_floats a, gw_floats b,
+           double divisor, gw_floats out);
+int divide(const gw_cuda_queue *on, gw_dtype type, size_t count, void *values, double divisor);
+int fill(const gw_cuda_queue *on, gw_dtype type, size_t count, void *values, double value);
+int scale(const gw_cuda_queue *on, gw_dtype type, size_t count, void *values, double factor);
+int add(const gw_cuda_queue *on, gw_dtype type, size_t count, void *values, const void *addends,
+        double factor);
+int momentum(const gw_cuda_queue *on, gw_dtype type, size_t count, void *out, void *velocity,
+             const void *in, double factor);
+int squares(const gw_cuda_queue *on, gw_dtype type, size_t count, const void *in,
+            const void *decoded, const void *residual, gw_squares *sums);
+int inspect(const gw_cuda_queue *on, gw_dtype type, size_t count, const void *values);
+int spoil(const gw_cuda_queue *on, gw_dtype type, size_t count, void *values);
+int saturate(const gw_cuda_queue *on, size_t count, float *values, float largest);
+
+} // namespace gw
+
+#endif

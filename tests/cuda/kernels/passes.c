@@ -1,0 +1,177 @@
+/* The launchers that take plain arrays. */
+#include "tests/cuda/kernels/mirror.h"
+
+#include "base/dtype.h"
+
+#include <stdio.h>
+
+static const gw_launchers *const gpu = &gw_cuda_launchers;
+static const gw_dtype types[] = {GW_F32, GW_F16, GW_BF16, GW_F64};
+
+typedef struct arrays {
+    rng *r;
+    gw_dtype type;
+    size_t count;
+    flavour flavour;
+    bool skewed;
+    mirror a, b, c;
+} arrays;
+
+/* Runs the check on arrays of each type, length and flavour. */
+static void for_all_arrays(void (*check)(const arrays *x))
+{
+    static const size_t counts[] = {0, 1, 33, 1024, 2 * 1024 + 5};
+    rng r = rng_seeded(1);
+
+    for (size_t n = 0; n < LENGTH(types) * 2 * FLAVOURS; n++) {
+        arrays x = {&r, types[n % LENGTH(types)], counts[n % LENGTH(counts)],
+                    (flavour)(n / LENGTH(types) % FLAVOURS), rng_below(&r, 2)};
+
+        if (x.flavour == NOT_FINITE)
+            x.count = 1024 + n;
+        snprintf(case_name, sizeof case_name, "%zu of %s, flavour %d", x.count,
+                 gw_dtype_name(x.type), x.flavour);
+        x.a = mirror_draw(&r, x.flavour, x.type, x.count, x.skewed);
+        x.b = mirror_draw(&r, n % 3 ? x.flavour : SPARSE, x.type, x.count, x.skewed);
+        x.c = mirror_draw(&r, x.flavour, x.type, x.count, x.skewed);
+        check(&x);
+        assert_same_values(x.a, x.type, "first array");
+        assert_same_values(x.b, x.type, "second array");
+        assert_same_values(x.c, x.type, "third array");
+        assert_int_equal(take_report(), 0);
+        mirror_free(x.a);
+        mirror_free(x.b);
+        mirror_free(x.c);
+    }
+}
+
+static gw_floats on_host(gw_dtype type, mirror m)
+{
+    return (gw_floats){type, m.host};
+}
+
+static gw_floats on_gpu(gw_dtype type, mirror m)
+{
+    return (gw_floats){type, m.gpu};
+}
+
+static void reduce(const arrays *x)
+{
+    static const gw_op ops[] = {GW_OP_SUM, GW_OP_MAX, GW_OP_MIN};
+    const gw_dtype type = x->type;
+
+    for (size_t i = 0; i < LENGTH(ops); i++) {
+        const gw_dtype other = type == GW_F64 ? type : types[rng_below(x->r, 3)];
+        const mirror b = mirror_draw(x->r, x->flavour, other, x->count, x->skewed);
+        const mirror out = rng_below(x->r, 2) ? x->a : x->c;
+        const double divisor = rng_below(x->r, 2) ? 1 : 3;
+
+        if (type == GW_F64)
+            gw_isa_portable.f64->reduce(ops[i], x->count, x->a.host, b.host, divisor, out.host);
+        else
+            gw_half_reduce(ops[i], x->count, on_host(type, x->a), on_host(other, b), divisor,
+                           on_host(type, out));
+        assert_cuda(gpu->reduce(&queue, ops[i], x->count, on_gpu(type, x->a), on_gpu(other, b),
+                                divisor, on_gpu(type, out)));
+        assert_same_values(out, type, "result");
+        mirror_free(b);
+    }
+}
+
+static void convert(const arrays *x)
+{
+    if (x->type == GW_F64)
+        return;
+    const mirror wide = mirror_draw(x->r, x->flavour, GW_F32, x->count, x->skewed);
+
+    gw_half_convert(x->count, on_host(x->type, x->a), on_host(GW_F32, wide));
+    gw_half_convert(x->count, on_host(GW_F32, wide), on_host(x->type, x->b));
+    assert_cuda(gpu->convert(&queue, x->count, on_gpu(x->type, x->a), on_gpu(GW_F32, wide)));
+    assert_cuda(gpu->convert(&queue, x->count, on_gpu(GW_F32, wide), on_gpu(x->type, x->b)));
+    assert_same_values(wide, GW_F32, "widened");
+    mirror_free(wide);
+}
+
+static void scale_add_fill(const arrays *x)
+{
+    gw_values_scale(x->type, x->count, x->c.host, 0.3);
+    gw_values_add(x->type, x->count, x->a.host, x->b.host, -1.7);
+    gw_values_fill(x->type, x->count, x->b.host, 0.1);
+    assert_cuda(gpu->scale(&queue, x->type, x->count, x->c.gpu, 0.3));
+    assert_cuda(gpu->add(&queue, x->type, x->count, x->a.gpu, x->b.gpu, -1.7));
+    assert_cuda(gpu->fill(&queue, x->type, x->count, x->b.gpu, 0.1));
+}
+
+static void momentum_divide_copy(const arrays *x)
+{
+    if (gw_dtype_working(x->type) != x->type)
+        return;
+    gw_values_momentum(x->type, x->count, x->a.host, x->b.host, x->c.host, 0.9);
+    memcpy(x->c.host, x->a.host, x->a.bytes);
+    gw_isa_kernels(&gw_isa_portable, x->type)->divide(x->count, 7, x->c.host);
+    assert_cuda(gpu->momentum(&queue, x->type, x->count, x->a.gpu, x->b.gpu, x->c.gpu, 0.9));
+    assert_cuda(gpu->copy(&queue, x->c.gpu, x->a.gpu, x->a.bytes));
+    assert_cuda(gpu->divide(&queue, x->type, x->count, x->c.gpu, 7));
+}
+
+static void inspect_spoil_saturate(const arrays *x)
+{
+    assert_cuda(gpu->inspect(&queue, x->type, x->count, x->a.gpu));
+    assert_int_equal(take_report(), x->flavour == NOT_FINITE);
+
+    for (size_t i = 0; i < x->count; i++) {
+        const double c = value_at(x->type, x->c.host, i);
+        if (isinf(value_at(x->type, x->a.host, i)))
+            value_set(x->type, x->a.host, i, NAN);
+        if (x->type == GW_F32 && isfinite(c) && fabs(c) > 1.5)
+            value_set(x->type, x->c.host, i, copysign(1.5, c));
+    }
+    assert_cuda(gpu->spoil(&queue, x->type, x->count, x->a.gpu));
+    if (x->type == GW_F32)
+        assert_cuda(gpu->saturate(&queue, x->count, (float *)x->c.gpu, 1.5F));
+}
+
+static void squares(const arrays *x)
+{
+    if (gw_dtype_working(x->type) != x->type || x->flavour > TIED)
+        return;
+    const mirror sums = mirror_new(sizeof(gw_squares), 0);
+    const gw_squares *got = (const gw_squares *)sums.host;
+    const gw_squares want =
+        gw_values_squares(x->type, x->count, x->a.host, x->b.host, x->skewed ? x->c.host : NULL);
+
+    assert_cuda(gpu->squares(&queue, x->type, x->count, x->a.gpu, x->b.gpu,
+                             x->skewed ? x->c.gpu : NULL, (gw_squares *)sums.gpu));
+    mirror_pull(sums);
+    assert_true(fabs(got->in - want.in) <= 1e-12 * want.in);
+    assert_true(fabs(got->coded - want.coded) <= 1e-12 * want.coded);
+    assert_true(fabs(got->lost - want.lost) <= 1e-12 * want.lost);
+    mirror_free(sums);
+}
+
+#define PASS_TEST(check)                   \
+    static void cuda_##check(void **state) \
+    {                                      \
+        (void)state;                       \
+        for_all_arrays(check);             \
+    }
+
+PASS_TEST(reduce)
+PASS_TEST(convert)
+PASS_TEST(scale_add_fill)
+PASS_TEST(momentum_divide_copy)
+PASS_TEST(inspect_spoil_saturate)
+PASS_TEST(squares)
+
+int test_passes(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(cuda_reduce),
+        cmocka_unit_test(cuda_convert),
+        cmocka_unit_test(cuda_scale_add_fill),
+        cmocka_unit_test(cuda_momentum_divide_copy),
+        cmocka_unit_test(cuda_inspect_spoil_saturate),
+        cmocka_unit_test(cuda_squares),
+    };
+    return cmocka_run_group_tests_name("passes", tests, NULL, NULL);
+}

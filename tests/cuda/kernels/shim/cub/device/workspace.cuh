@@ -1,0 +1,29 @@
+/* CUB's calls for a whole GPU first tell how much storage they need, and then overwrite it. */
+#ifndef GW_TESTS_SHIM_WORKSPACE_CUH
+#define GW_TESTS_SHIM_WORKSPACE_CUH
+
+#include <cuda_runtime.h>
+
+namespace shim
+{
+
+template <class Work>
+cudaError_t queue_with(void *storage, size_t &bytes, size_t items, cudaStream_t stream, Work work)
+{
+    const size_t needed = 256 + items;
+
+    if (storage == nullptr) {
+        bytes = needed;
+        return cudaSuccess;
+    }
+    if (bytes < needed)
+        return cudaErrorInvalidValue;
+    return queue(stream, [=] {
+        memset(storage, 0xa5, needed);
+        work();
+    });
+}
+
+} // namespace shim
+
+#endif
