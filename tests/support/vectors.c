@@ -1,9 +1,11 @@
 #include "tests/support/vectors.h"
 
+#include "tests/support/source.h"
 #include "tests/support/testing.h"
 #include "tests/support/values.h"
 
 #include <glob.h>
+#include <limits.h>
 #include <stdio.h>
 
 enum {
@@ -67,10 +69,10 @@ static vector_file read_file(const char *path)
 
 size_t vectors_visit(const char *kind, vector_visitor visit, void *context)
 {
-    char pattern[sizeof SOURCE_DIR + WORD_SIZE];
+    char pattern[PATH_MAX];
     glob_t found;
 
-    snprintf(pattern, sizeof pattern, "%s/tests/vectors/%s_*.txt", SOURCE_DIR, kind);
+    snprintf(pattern, sizeof pattern, "%s/tests/vectors/%s_*.txt", source_dir(), kind);
     assert_int_equal(glob(pattern, 0, NULL, &found), 0);
     const size_t files = found.gl_pathc;
     for (size_t i = 0; i < files; i++) {
