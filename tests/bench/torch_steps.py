@@ -36,10 +36,9 @@ def fp16():
 
 
 def power_sgd():
-    # Over Gloo, the hook's chained collectives of several buckets can cross. DDP makes one bucket
-    # of all only if its first may be large.
-    torch.distributed._DEFAULT_FIRST_BUCKET_BYTES = first = 100 << 20
-    model = DistributedDataParallel(fashion.network(), bucket_cap_mb=first >> 20)
+    """In one bucket. Older releases keep the first small whatever the cap, so this comes last."""
+    torch.distributed._DEFAULT_FIRST_BUCKET_BYTES = 100 << 20
+    model = DistributedDataParallel(fashion.network(), bucket_cap_mb=100)
     state = powerSGD_hook.PowerSGDState(None, matrix_approximation_rank=4, start_powerSGD_iter=2)
     model.register_comm_hook(state, powerSGD_hook.powerSGD_hook)
     return model

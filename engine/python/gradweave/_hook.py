@@ -39,23 +39,25 @@ def _make_stage(values: torch.Tensor) -> torch.Tensor | None:
 
 def _shaped(flat: torch.Tensor, parameter: torch.Tensor) -> torch.Tensor:
     """A bucket keeps a gradient in the order of its parameter's memory, as with channels_last."""
-    return flat.as_strided(parameter.shape, torch.empty_like(parameter, device="meta").stride())
+    strides = torch.empty_like(parameter, device="meta").stride()
+    return torch.as_strided(flat, parameter.shape, strides)
 
 
-def _reduced_parameters(model: DistributedDataParallel) -> dict[str, torch.nn.Parameter]:
+def _reduced_parameters(model: Any) -> dict[str, torch.nn.Parameter]:
     if getattr(model, "skip_all_reduce_unused_params", False):
         raise ValueError("the hook needs every bucket, so not skip_all_reduce_unused_params")
-    embeddings = torch.nn.Embedding | torch.nn.EmbeddingBag
-    modules = model.module.modules()
-    sparse = {id(each.weight) for each in modules if isinstance(each, embeddings) and each.sparse}
-    parameters = {}
-    for name, parameter in model.module.named_parameters():
-        if not parameter.requires_grad or name in model.parameters_to_ignore:
-            continue
-        if id(parameter) in sparse:
-            raise TypeError(f"{name!r} has sparse gradients; use sparse=False or a gradweave.Table")
-        parameters[name] = parameter
-    return parameters
+    if getattr(model, "_use_python_reducer", False):
+        raise ValueError("the hook needs DDP's buckets, so not torch.compile's Python reducer")
+    found: dict[torch.nn.Parameter, str] = {}
+    for path, module in model.module.named_modules():
+        for own_name, parameter in module.named_parameters(recurse=False):
+            name = f"{path}.{own_name}"  # as DDP looks it up, with a dot even at the top level
+            if not parameter.requires_grad or name in model.parameters_to_ignore:
+                continue
+            name = found.setdefault(parameter, name.removeprefix("."))
+            if isinstance(module, torch.nn.Embedding | torch.nn.EmbeddingBag) and module.sparse:
+                raise TypeError(f"{name!r} has sparse gradients; use sparse=False or a Table")
+    return {name: parameter for parameter, name in found.items()}
 
 
 class Hook:
