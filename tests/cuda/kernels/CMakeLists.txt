@@ -16,11 +16,15 @@ get_target_property(sources gw_codelets_cuda SOURCES)
 set_source_files_properties(${sources} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS -xc++)
 add_library(gw_cuda_emulated OBJECT ${sources})
 gw_compile_as_kernels(gw_cuda_emulated)
+if(NOT GRADWEAVE_SANITIZE MATCHES undefined)
+  # A GPU faults on a misaligned access, which a CPU would let pass.
+  target_compile_options(gw_cuda_emulated PRIVATE
+    -fsanitize=alignment -fsanitize-undefined-trap-on-error)
+endif()
 target_link_libraries(gw_cuda_emulated PUBLIC gw_codelets gw_cuda_standin PRIVATE gw_cuda_shim)
 
 add_library(gw_cuda_kernel_cases OBJECT codecs.c mirror.c passes.c)
 target_include_directories(gw_cuda_kernel_cases SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
-target_compile_definitions(gw_cuda_kernel_cases PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(gw_cuda_kernel_cases PUBLIC gw_codelets gw_test_vectors)
 
 gw_test(cuda_kernels_gpu SOURCES main.c LIBRARIES gw_cuda_kernel_cases gw_codelets_cuda)

@@ -5,7 +5,6 @@
 #include "tests/support/vectors.h"
 
 #include <stdio.h>
-#include <unistd.h>
 
 enum {
     MOST_TENSORS = 70 /* more than one launch takes */
@@ -316,8 +315,6 @@ static void cuda_quantizer_is_cntks(void **state)
     rng r = rng_seeded(8);
 
     (void)state;
-    if (access(SOURCE_DIR "/tests/vectors", F_OK) != 0)
-        skip(); /* on a host that has only the programs */
     assert_int_equal(vectors_visit("quant", check_file, &r), QUANT_FILES);
 }
 

@@ -10,8 +10,7 @@
 #include <sys/mman.h>
 #include <ucontext.h>
 
-uint3 threadIdx, blockIdx;
-dim3 blockDim, gridDim;
+uint3 threadIdx, blockIdx, blockDim, gridDim;
 
 namespace shim
 {

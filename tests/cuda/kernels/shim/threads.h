@@ -14,8 +14,7 @@
 #include <functional>
 #include <string>
 
-extern uint3 threadIdx, blockIdx;
-extern dim3 blockDim, gridDim;
+extern uint3 threadIdx, blockIdx, blockDim, gridDim;
 
 namespace shim
 {
