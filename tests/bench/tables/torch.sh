@@ -13,7 +13,7 @@ table_torch() {
     echo "The table \"torch\" is left out: it needs dataset-fashion-mnist." >&2
   elif can_run_on 2x1@1; then
     heading "A step of the Fashion-MNIST recipe in PyTorch, $(label_of 2x1@1) (links are emulated)" \
-      Averaging Step "Speed over DDP" "Speed over PowerSGD"
+      Averaging gradient_as_bucket_view Step "Speed over DDP" "Speed over PowerSGD"
     run_on 2x1@1 env OMP_NUM_THREADS=1 GLOO_SOCKET_IFNAME=eth0 \
       "$python" "$here/torch_steps.py" "${BENCH_ROUNDS:-7}"
   fi
