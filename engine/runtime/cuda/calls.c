@@ -32,9 +32,11 @@ static gw_status enter(int gpu, void **previous)
 static gw_status reside(int gpu)
 {
     enum cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
-    const cudaError_t result = cudaSetDevice(gpu);
-    return check(gpu, result == cudaSuccess ? cudaThreadExchangeStreamCaptureMode(&mode) : result,
-                 "starting a thread");
+    cudaError_t result = cudaSetDevice(gpu);
+
+    if (result == cudaSuccess)
+        result = cudaThreadExchangeStreamCaptureMode(&mode);
+    return check(gpu, result, "starting a thread");
 }
 
 /* Runs `call` with the GPU current, and gives its status. */

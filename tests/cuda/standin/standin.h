@@ -55,7 +55,7 @@ typedef struct standin_counts {
     bool has_context[STANDIN_GPUS];
 } standin_counts;
 
-void standin_set(standin_settings settings);
+void standin_set(standin_settings wanted);
 standin_settings standin_defaults(void);
 standin_counts standin_count(void);
 

@@ -37,6 +37,7 @@ struct CUevent_st {
     bool asked;
     bool timed;
     double passed_at;
+    cudaEvent_t next;
 };
 
 typedef struct bytes_job {
@@ -48,6 +49,8 @@ typedef struct bytes_job {
 
 static struct CUstream_st defaults[STANDIN_GPUS] = {{0, .next = &defaults[1]}, {1}};
 static cudaStream_t streams = defaults;
+static cudaEvent_t
+    events; /* Those of a GPU that has faulted cannot be destroyed, and are no leak. */
 
 static cudaStream_t resolve(cudaStream_t stream, int gpu)
 {
@@ -261,7 +264,9 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned int flags)
     if (faults[gpu] != cudaSuccess)
         return leave(gpu, cudaSuccess);
     *event = allocate(sizeof **event);
-    **event = (struct CUevent_st){gpu, .timed = (flags & cudaEventDisableTiming) == 0};
+    **event =
+        (struct CUevent_st){gpu, .timed = (flags & cudaEventDisableTiming) == 0, .next = events};
+    events = *event;
     counts.events++;
     return leave(gpu, cudaSuccess);
 }
@@ -272,6 +277,10 @@ cudaError_t cudaEventDestroy(cudaEvent_t event)
     const int gpu = event->gpu;
     if (event->timed)
         await(event->at); /* its stamp points to it */
+    cudaEvent_t *link = &events;
+    while (*link != event)
+        link = &(*link)->next;
+    *link = event->next;
     free(event);
     counts.events--;
     return leave(gpu, cudaSuccess);
@@ -289,7 +298,8 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream)
         return leave(event->gpu, cudaErrorInvalidResourceHandle);
     if (event->timed)
         push(stream, (operation){.run = stamp}, &event, sizeof(cudaEvent_t));
-    *event = (struct CUevent_st){event->gpu, end_of(stream), .timed = event->timed};
+    *event =
+        (struct CUevent_st){event->gpu, end_of(stream), .timed = event->timed, .next = event->next};
     return leave(event->gpu, cudaSuccess);
 }
 
