@@ -1,9 +1,11 @@
 /* What the library may do to a GPU, and that the stand-in would notice if it did otherwise. */
+#include "base/text.h"
 #include "runtime/calibration.h"
 #include "runtime/environment.h"
 #include "tests/cuda/gpu.h"
 #include "tests/cuda/standin/standin.h"
 #include "tests/mpi/shift.h"
+#include "tests/support/source.h"
 
 #include <gradweave/collectives.h>
 
@@ -288,7 +290,9 @@ static void each_call_uses_the_gpu_of_its_buffers(void **state)
 
 static uint64_t messages_of_a_broadcast(bool aware, bool on_gpu, const char *options)
 {
-    gw_engine *engine = world_engine("topology=" SOURCE_DIR "/tests/topology/eight_gpus.xml");
+    gw_text topology = {0};
+    gw_text_add(&topology, "topology=\"%s/tests/topology/eight_gpus.xml\"", source_dir());
+    gw_engine *engine = world_engine(topology.chars);
     const twin t = twin_make(GW_F32, 100, on_gpu);
 
     mpi_is_aware = aware;
