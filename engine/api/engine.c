@@ -1,5 +1,7 @@
 #include "api/engine.h"
 
+#include "runtime/trace.h"
+
 #include <stdlib.h>
 
 static gw_status read_options(const char *text, gw_options *options)
@@ -70,6 +72,7 @@ gw_status gw_engine_destroy(gw_engine *engine)
         if (status != GW_OK)
             gw_team_fail(team, status, too_early);
     }
+    gw_error_keep(&error, gw_trace_finish(team));
     gw_team_release(team);
     free(engine);
     return gw_error_raise(&error);

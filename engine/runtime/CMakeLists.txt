@@ -1,6 +1,6 @@
 gw_add_layer(gw_runtime)
 target_link_libraries(gw_runtime
-  PUBLIC gw_graphs MPI::MPI_C PRIVATE PkgConfig::STARPU ${CMAKE_DL_LIBS})
+  PUBLIC gw_graphs MPI::MPI_C PRIVATE PkgConfig::STARPU PkgConfig::JANSSON ${CMAKE_DL_LIBS})
 
 if(GW_HAVE_CUDA)
   target_sources(gw_runtime PRIVATE cuda/calls.c)

@@ -41,6 +41,10 @@ typedef struct gw_gpu_calls {
     gw_status (*query)(int gpu, gw_event event, bool *passed);
     void (*close_event)(int gpu, gw_event event);
 
+    /* For traces; neither reports an error. A new event that keeps its time, or NULL. */
+    gw_event (*stamp)(int gpu, gw_stream stream);
+    bool (*elapsed)(int gpu, gw_event from, gw_event to, double *seconds);
+
     /* The status for a launcher's result. */
     gw_status (*check)(int gpu, int result, const char *what);
     const struct gw_launchers *launchers;

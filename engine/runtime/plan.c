@@ -129,6 +129,7 @@ void gw_plan_free(gw_plan *plan)
     }
     gw_team_dispose(team, plan->slots);
     free(plan->port_jobs);
+    free(plan->tensors);
     gw_binding_free(&plan->binding);
     gw_program_free(&plan->program);
     free(plan);

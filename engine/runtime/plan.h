@@ -68,6 +68,7 @@ struct gw_slot {
 struct gw_plan {
     gw_team *team;
     char name[2 * GW_NAME_SIZE]; /* as errors call it */
+    char *tensors;               /* as a trace calls them; may be NULL */
     double timeout;
     gw_program program;
     gw_binding binding;

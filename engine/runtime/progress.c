@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "runtime/scheduler.h"
 #include "runtime/session.h"
+#include "runtime/trace.h"
 #include "runtime/transport.h"
 
 #include <sched.h>
@@ -123,6 +124,7 @@ bool gw_wait_once(const gw_waiting *waiting, gw_watch *watch)
         }
     }
     gw_team_announce(waiting->team);
+    gw_trace_rescue(waiting->team);
     return true;
 }
 
@@ -145,7 +147,7 @@ static double nap_beside_long_kernels(const gw_team *team, double silence)
     return GW_MIN(GW_MAX(nap / 8, SPIN_SECONDS * NAP_SHARE), LONGEST_NAP_SECONDS);
 }
 
-void gw_wait(const gw_waiting *waiting)
+static void work_until_over(const gw_waiting *waiting)
 {
     const bool seated = !waiting->polls_only && waiting->team->in_session && gw_scheduler_sit();
     gw_watch watch = {0};
@@ -172,4 +174,19 @@ void gw_wait(const gw_waiting *waiting)
         gw_bell_ring(&background_bell);
     if (seated)
         gw_scheduler_stand();
+}
+
+void gw_wait(const gw_waiting *waiting)
+{
+    if (waiting->team->trace == NULL) {
+        work_until_over(waiting);
+        return;
+    }
+    const gw_stint stint = gw_stint_open(waiting->team, NULL, NULL);
+    gw_text what = {0};
+
+    waiting->describe(waiting->context, &what);
+    work_until_over(waiting);
+    gw_stint_end_wait(&stint, what.chars);
+    gw_trace_rescue(waiting->team);
 }

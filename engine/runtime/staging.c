@@ -9,6 +9,7 @@
  * sends of a cell need no lock to share its copy.
  */
 #include "runtime/lane.h"
+#include "runtime/trace.h"
 
 static uint32_t cell_of(const gw_task *task)
 {
@@ -39,9 +40,11 @@ static void copy_then(gw_task *task, gw_stream stream, void *to, const void *fro
                       void (*then)(void *))
 {
     const gw_plan *plan = task->slot->plan;
+    const gw_stint stint = gw_stint_begin(plan->team, plan->device, stream);
     const gw_status status =
         gw_cuda.copy(plan->device->ordinal, stream, to, from, task->transfer.bytes);
 
+    gw_stint_end_staging(&stint, task);
     if (status != GW_OK)
         gw_team_fail_anywhere(plan->team, status);
     task->fence = (gw_fence){plan->team, then, task};

@@ -9,6 +9,7 @@
 #include "runtime/bell.h"
 #include "runtime/lane.h"
 #include "runtime/scheduler.h"
+#include "runtime/trace.h"
 
 #include <starpu.h>
 #include <stdlib.h>
@@ -62,9 +63,12 @@ static void run_kernel(void *buffers[], void *argument)
         views[i].data = gw_cell_address(slot, uses_of(task)[i].cell);
 
     plan->team->running++;
+    const gw_stint stint =
+        gw_stint_begin(plan->team, plan->device, plan->lane != NULL ? plan->lane->stream : NULL);
     const int result = plan->lane != NULL
                            ? gw_lane_launch(task, views)
                            : gw_program_call(&plan->program, job, slot->step, views, slot->lengths);
+    gw_stint_end_kernel(&stint, task);
     plan->team->activity++;
     plan->team->running--;
     if (result != 0)
@@ -204,6 +208,7 @@ static void start_transfer(void *argument)
         .bytes = is_send && gw_slot_is_void(slot) ? 0 : bytes,
         .done = transfer_done,
         .context = task,
+        .task = task,
     };
     if (plan->lane != NULL)
         gw_staging_start(task);

@@ -3,6 +3,7 @@
 
 #include "runtime/joining.h"
 #include "runtime/session.h"
+#include "runtime/trace.h"
 #include "runtime/vote.h"
 #include "topology/topology.h"
 
@@ -61,6 +62,8 @@ gw_status gw_team_create(MPI_Comm comm, gw_status status, const gw_options *opti
     status = gw_team_connect(*team, comm);
     if (status == GW_OK)
         status = gw_team_settle(*team, options, &mine);
+    if (status == GW_OK)
+        status = gw_trace_open(*team, options);
     if (status != GW_OK) {
         gw_team_release(*team);
         *team = NULL;
@@ -75,6 +78,7 @@ void gw_team_release(gw_team *team)
     if (--team->references > 0)
         return;
     gw_team_announce(team);
+    gw_trace_release(team);
     if (team->in_session)
         gw_session_leave();
 

@@ -31,6 +31,10 @@ typedef struct gw_team {
     struct gw_topology *topology;
     struct gw_poll *poll;
 
+    struct gw_trace *trace;   /* NULL unless it is traced */
+    int *traced_as;           /* by rank: the number in a trace that is another team's */
+    atomic_int unread_stints; /* of the trace, that a GPU has not passed */
+
     int last_tag;
     GW_ARRAY(gw_tag_range) tags; /* in use, ascending */
 

@@ -1,8 +1,10 @@
 #include "runtime/transport.h"
 
+#include "base/clock.h"
 #include "runtime/device.h"
 #include "runtime/driver.h"
 #include "runtime/progress.h"
+#include "runtime/trace.h"
 
 #include <stdlib.h>
 
@@ -60,6 +62,8 @@ static void deliver(harvest *h)
         gw_team_fail(h->faulty, gw_error_raise(&h->fault), true);
     for (gw_transfer *transfer = h->first, *next; transfer != NULL; transfer = next) {
         next = transfer->next;
+        if (transfer->posted != 0)
+            gw_trace_transfer(transfer);
         transfer->team->activity++;
         pending--;
         transfer->done(transfer);
@@ -106,6 +110,7 @@ static gw_status post(gw_transfer *t)
         return status;
     }
 
+    t->posted = t->team->trace != NULL ? gw_now() : 0;
     MPI_Request *request = &posted.requests.at[count];
     const int bytes = (int)t->bytes;
     const int result =

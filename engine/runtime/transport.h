@@ -22,6 +22,8 @@ typedef struct gw_transfer {
     void (*done)(struct gw_transfer *transfer);
     void *context;
 
+    const struct gw_task *task; /* for a trace; NULL unless it is a plan's */
+    double posted;              /* when; 0 unless it is traced */
     struct gw_transfer *next;
 } gw_transfer;
 

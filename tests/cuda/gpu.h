@@ -50,6 +50,7 @@ int test_syncs(void);
 /* Those that need the stand-in. */
 int test_discipline(void);
 int test_faults(void);
+int test_traces(void);
 
 /* Whether the emulated program's MPI takes device pointers. */
 extern bool mpi_is_aware;

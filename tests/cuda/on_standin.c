@@ -14,6 +14,6 @@ int main(int argc, char **argv)
     gpu_start();
 
     int failures = test_discipline();
-    failures += test_collectives() + test_plans() + test_syncs();
+    failures += test_collectives() + test_plans() + test_syncs() + test_traces();
     return harness_finish(failures + test_faults());
 }

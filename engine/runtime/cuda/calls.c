@@ -159,6 +159,26 @@ static void close_event(int gpu, gw_event event)
         TIDY_UP(gpu, cudaEventDestroy(event));
 }
 
+static gw_event stamp(int gpu, gw_stream stream)
+{
+    gw_event event = NULL;
+
+    TIDY_UP(gpu, cudaEventCreateWithFlags(&event, cudaEventDefault));
+    if (event != NULL)
+        TIDY_UP(gpu, record_event(stream, &event));
+    return event;
+}
+
+static bool elapsed(int gpu, gw_event from, gw_event to, double *seconds)
+{
+    float milliseconds = 0;
+    cudaError_t result = cudaErrorUnknown;
+
+    TIDY_UP(gpu, result = cudaEventElapsedTime(&milliseconds, from, to));
+    *seconds = 1e-3 * milliseconds;
+    return result == cudaSuccess;
+}
+
 const gw_gpu_calls gw_cuda = {
     .is_at = is_at,
     .enter = enter,
@@ -176,6 +196,8 @@ const gw_gpu_calls gw_cuda = {
     .follow = follow,
     .query = query,
     .close_event = close_event,
+    .stamp = stamp,
+    .elapsed = elapsed,
     .check = check,
     .launchers = &gw_cuda_launchers,
 };
