@@ -2,6 +2,7 @@
 
 #include "base/dtype.h"
 #include "base/hash.h"
+#include "runtime/trace.h"
 #include "runtime/tuning.h"
 
 #include <inttypes.h>
@@ -209,11 +210,13 @@ static gw_status make_plan(const gw_invocation *call, gw_reading *reading)
     status = gw_plan_open_on(team, status, graph, title.chars, &reading->options, reading->device,
                              &named->plan);
     gw_graph_destroy(graph);
-    if (status == GW_OK)
-        reading->named = named;
-    else
+    if (status != GW_OK) {
         gw_registry_remove(registry, key);
-    return status;
+        return status;
+    }
+    gw_trace_label(named->plan, call->name);
+    reading->named = named;
+    return GW_OK;
 }
 
 gw_status gw_invocation_agree(const gw_invocation *call, gw_reading *reading, gw_status status)

@@ -2,6 +2,7 @@
 #include "api/pipeline.h"
 #include "base/dtype.h"
 #include "base/hash.h"
+#include "runtime/trace.h"
 #include "topology/topology.h"
 
 #include <stdlib.h>
@@ -149,11 +150,13 @@ static gw_status open_syncs(gw_pipeline *p, const request *r)
         gw_team_fail(p->team, status, true);
         return status;
     }
-    /* A number of hosts in GRADWEAVE_OPTIONS is that of the whole job. */
-    gw_text_add(&options, "timeout=%.17g link=%.0fkbit hosts=auto", r->options.timeout,
+    /* A number of hosts in GRADWEAVE_OPTIONS is that of the whole job, and so is a trace. */
+    gw_text_add(&options, "timeout=%.17g link=%.0fkbit hosts=auto trace=off", r->options.timeout,
                 8e-3 * p->team->topology->link_rate);
     status = gw_engine_create(comm, options.chars, &p->replicas);
     MPI_Comm_free(&comm);
+    if (status == GW_OK)
+        gw_trace_share(p->replicas->team, p->team);
     for (gw_stage *s = NULL; status == GW_OK && (s = gw_pipeline_next(p, s)) != NULL;)
         status = gw_sync_create(p->replicas, r->sync_text, &s->sync);
     return status;

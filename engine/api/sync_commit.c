@@ -4,9 +4,13 @@
 #include "base/hash.h"
 #include "codelets/codec.h"
 #include "runtime/session.h"
+#include "runtime/trace.h"
 #include "runtime/tuning.h"
 
 #include <stdlib.h>
+
+/* Every event of a trace repeats its bucket's names, so their list ends here. */
+static const size_t LABEL_LENGTH = 80;
 
 /* Memory */
 
@@ -128,6 +132,19 @@ static gw_status open_plan(gw_sync *sync, gw_status status, gw_graph *graph, gw_
     return status;
 }
 
+static void label_bucket(const gw_sync *sync, const gw_bucket *bucket)
+{
+    gw_text names = {0};
+    size_t named = 0;
+
+    for (size_t i = 0; i < sync->tensors.count && names.length < LABEL_LENGTH; i++)
+        if (sync->tensors.at[i].bucket == bucket->number)
+            gw_text_add(&names, "%s%s", named++ > 0 ? ", " : "", sync->tensors.at[i].name);
+    if (named < bucket->ends.count)
+        gw_text_add(&names, " and %zu more", bucket->ends.count - named);
+    gw_trace_label(bucket->plan, names.chars);
+}
+
 static gw_status open_bucket(gw_sync *sync, gw_bucket *bucket)
 {
     gw_graph *graph = NULL;
@@ -138,6 +155,8 @@ static gw_status open_bucket(gw_sync *sync, gw_bucket *bucket)
     if (status != GW_OK)
         return status;
 
+    if (sync->team->trace != NULL)
+        label_bucket(sync, bucket);
     bucket->unmarked = bucket->ends.count;
     /* Even a codec without residuals counts its steps, for its warm-up and its random numbers. */
     sync->undoable |= sync->options.nonfinite == GW_NONFINITE_SKIP &&

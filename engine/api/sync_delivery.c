@@ -4,6 +4,7 @@
 #include "base/float_mode.h"
 #include "codelets/half.h"
 #include "codelets/values.h"
+#include "runtime/trace.h"
 
 #include <stdlib.h>
 
@@ -157,12 +158,18 @@ static bool sum_and_narrow(const gw_sync *sync, const gw_tensor *tensor, uint64_
 static void deliver_tensor(const gw_sync *sync, const gw_tensor *tensor, uint64_t end)
 {
     const gw_bucket *bucket = &sync->buckets.at[tensor->bucket];
+    const gw_memory in = gw_sync_callers_memory(sync);
+    const gw_stint stint = bucket->staged && end > sync->delivered
+                               ? gw_stint_begin(in.team, in.device, in.stream)
+                               : (gw_stint){0};
     const bool any =
         bucket->results.id == bucket->buffers.out.id
             ? sum_results(sync, bucket, end, tensor->first, tensor->count, tensor->data)
             : sum_and_narrow(sync, tensor, end);
     if (!any && tensor->count > 0)
-        gw_memory_fill(gw_sync_callers_memory(sync), tensor->type, tensor->count, tensor->data, 0);
+        gw_memory_fill(in, tensor->type, tensor->count, tensor->data, 0);
+    gw_stint_end_copy(&stint, "copy out", tensor->name, end - 1,
+                      tensor->count * gw_dtype_size(tensor->type));
 }
 
 gw_status gw_sync_deliver(gw_sync *sync, uint64_t end)

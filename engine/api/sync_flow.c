@@ -4,6 +4,7 @@
  */
 #include "api/sync.h"
 #include "runtime/numbering.h"
+#include "runtime/trace.h"
 
 static double *weight_at(const gw_sync *sync, uint64_t step, size_t tile)
 {
@@ -117,12 +118,15 @@ static void restore(const gw_bucket *bucket, gw_buffer state, gw_buffer backup)
         gw_memory_copy(gw_plan_memory(bucket->plan), to.data, from.data, to.bytes);
 }
 
-static void undo_step(const gw_sync *sync)
+static void undo_step(const gw_sync *sync, uint64_t step)
 {
     for (const gw_bucket *b = sync->buckets.at; b < sync->buckets.at + sync->buckets.count; b++) {
+        const gw_memory in = gw_plan_memory(b->plan);
+        const gw_stint stint = gw_stint_begin(sync->team, in.device, in.stream);
         restore(b, b->buffers.value_residual, b->buffers.value_backup);
         restore(b, b->buffers.total_residual, b->buffers.total_backup);
         restore(b, b->buffers.momentum, b->buffers.momentum_backup);
+        gw_stint_end_copy(&stint, "undo", b->plan->tensors, step, 0);
     }
 }
 
@@ -132,7 +136,7 @@ void gw_sync_condemn(gw_sync *sync)
 
     gw_sync_step_at(sync, sync->step)->nonfinite = true;
     if (stood && sync->undoable) {
-        undo_step(sync);
+        undo_step(sync, sync->step);
         discount_step(sync);
     }
 }
@@ -160,7 +164,7 @@ void gw_sync_bucket_ended(void *context, uint64_t step)
     if (sync->undoable && gw_sync_step_at(sync, step)->running == 1 &&
         !gw_sync_stands(sync, step)) {
         pthread_mutex_unlock(&sync->lock);
-        undo_step(sync);
+        undo_step(sync, step);
         pthread_mutex_lock(&sync->lock);
     }
     end_one(sync, step);

@@ -1,5 +1,7 @@
 /* The first half of a step: its weight, and the marks that hand its tensors to the library. */
 #include "api/sync.h"
+#include "base/dtype.h"
+#include "runtime/trace.h"
 
 #include <inttypes.h>
 
@@ -20,6 +22,17 @@ gw_status gw_sync_weight(gw_sync *sync, double weight)
     return GW_OK;
 }
 
+static void copy_in(const gw_sync *sync, const gw_tensor *tensor, uint64_t step)
+{
+    const gw_memory in = gw_sync_callers_memory(sync);
+    const gw_stint stint = gw_stint_begin(in.team, in.device, in.stream);
+
+    for (gw_stretch s = gw_tensor_stage(sync, tensor, step); gw_stretch_next(&s);)
+        gw_memory_copy(in, s.data, (const char *)tensor->data + s.offset, s.bytes);
+    gw_stint_end_copy(&stint, "copy in", tensor->name, step,
+                      tensor->count * gw_dtype_size(tensor->type));
+}
+
 /* Once the last tensor is taken, another thread may end the step. */
 static void take(gw_sync *sync, gw_tensor *tensor)
 {
@@ -30,9 +43,7 @@ static void take(gw_sync *sync, gw_tensor *tensor)
         return;
     gw_sync_begin(sync);
     if (bucket->staged && sync->next_weight > 0)
-        for (gw_stretch s = gw_tensor_stage(sync, tensor, step); gw_stretch_next(&s);)
-            gw_memory_copy(gw_sync_callers_memory(sync), s.data,
-                           (const char *)tensor->data + s.offset, s.bytes);
+        copy_in(sync, tensor, step);
     gw_sync_fence_mark(sync, tensor, step);
     if (--bucket->unmarked == 0) {
         gw_sync_fill(sync, bucket, step);
