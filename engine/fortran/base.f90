@@ -1,0 +1,108 @@
+! Strings, arrays and errors on their way between Fortran and C.
+module gradweave_base
+  use, intrinsic :: iso_c_binding
+  implicit none
+  private
+  public :: view, view_of, flaw_of, c_text, take_options, checked, refused, gw_last_error
+
+  integer(c_int), parameter, public :: GW_F32 = 0, GW_F64 = 1
+
+  integer, parameter, public :: &
+    GW_OK = 0, GW_ERR_ARGUMENT = 1, GW_ERR_OPTION = 2, GW_ERR_MISMATCH = 3, GW_ERR_STATE = 4, &
+    GW_ERR_MEMORY = 5, GW_ERR_TIMEOUT = 6, GW_ERR_MPI = 7, GW_ERR_SYSTEM = 8, GW_ERR_GRAPH = 9, &
+    GW_ERR_KERNEL = 10, GW_ERR_UNSUPPORTED = 11, GW_ERR_IO = 12, GW_ERR_FORMAT = 13, &
+    GW_ERR_DEVICE = 14
+
+  type, public :: gw_engine
+    type(c_ptr) :: handle = c_null_ptr
+  end type
+
+  ! Where an array's values are.
+  type, bind(c) :: view
+    type(c_ptr) :: address
+    integer(c_ptrdiff_t) :: count
+    logical(c_bool) :: contiguous
+  end type
+
+  interface
+    subroutine view_of(array, seen) bind(c, name="gw_fortran_view")
+      import
+      type(*), target, intent(in) :: array(..)
+      type(view), intent(out) :: seen
+    end subroutine
+
+    subroutine c_object(why) bind(c, name="gw_fortran_object")
+      import
+      character(kind=c_char), intent(in) :: why(*)
+    end subroutine
+
+    type(c_ptr) function c_last_error() bind(c, name="gw_fortran_last_error")
+      import
+    end function
+
+    integer(c_size_t) function strlen(text) bind(c)
+      import
+      type(c_ptr), value :: text
+    end function
+  end interface
+
+contains
+
+  ! Sets `why`, unless it is set, if the library cannot work on the array where it is.
+  subroutine flaw_of(array, name, why)
+    type(view), intent(in) :: array
+    character(*), intent(in) :: name
+    character(*), intent(inout) :: why
+
+    if (why /= "") return
+    if (array%count < 0) then
+      why = name // " is an assumed-size array; pass a section of it, such as a(1:n)"
+    else if (.not. array%contiguous) then
+      why = name // " is not contiguous; pass a whole array, or a section without gaps"
+    end if
+  end subroutine
+
+  ! The length is not deferred, since GNU Fortran keeps such a one where threads would share it.
+  function c_text(text)
+    character(*), intent(in) :: text
+    character(len_trim(text) + 1) :: c_text
+
+    c_text = trim(text) // c_null_char
+  end function
+
+  subroutine take_options(options, text)
+    character(*), intent(in), optional :: options
+    character(:), allocatable, intent(out) :: text
+
+    text = c_null_char
+    if (present(options)) text = c_text(options)
+  end subroutine
+
+  ! Every result of the library passes through here, so that its error replaces an earlier refusal.
+  integer function checked(status)
+    integer(c_int), intent(in) :: status
+
+    if (status /= GW_OK) call c_object(c_null_char)
+    checked = status
+  end function
+
+  ! For a call that this module refuses. A collective one has gone to the library with a null
+  ! array, so that all ranks fail together; `status` is its result, which may be a graver error.
+  integer function refused(why, status)
+    character(*), intent(in) :: why
+    integer(c_int), intent(in) :: status
+
+    refused = checked(status)
+    if (status == GW_ERR_ARGUMENT) call c_object(c_text(why))
+  end function
+
+  ! This thread's last failure, as a sentence.
+  function gw_last_error() result(text)
+    character(:), allocatable :: text
+    character(kind=c_char), pointer :: chars(:)
+
+    call c_f_pointer(c_last_error(), chars, [strlen(c_last_error())])
+    allocate (character(size(chars)) :: text)
+    text = transfer(chars, text)
+  end function
+end module

@@ -1,0 +1,56 @@
+/* What the Fortran module cannot do in Fortran. */
+#include <gradweave.h>
+
+#include <ISO_Fortran_binding.h>
+#include <stdbool.h>
+#include <stdio.h>
+
+gw_status gw_fortran_engine_create(int comm, const char *options, gw_engine **engine)
+{
+    int started = 0;
+    int ended = 0;
+
+    /* The conversion aborts unless MPI is running; the library only says so. */
+    MPI_Initialized(&started);
+    MPI_Finalized(&ended);
+    return gw_engine_create(started && !ended ? MPI_Comm_f2c(comm) : MPI_COMM_NULL, options,
+                            engine);
+}
+
+typedef struct view {
+    void *address;
+    ptrdiff_t count; /* negative for an assumed-size array */
+    bool contiguous;
+} view;
+
+/*
+ * GNU Fortran 12 gets `items%member` wrong in two ways: IS_CONTIGUOUS is true of a pointer to it,
+ * and a pointer dummy receives the whole of `items`. So the strides and the actual type decide.
+ */
+void gw_fortran_view(const CFI_cdesc_t *array, view *seen)
+{
+    const bool is_plain = array->type == CFI_type_float || array->type == CFI_type_double ||
+                          array->type == CFI_type_int64_t;
+
+    *seen = (view){array->base_addr, 1, is_plain};
+    for (int i = 0; i < array->rank; i++) {
+        const CFI_dim_t *dim = &array->dim[i];
+        seen->contiguous &= dim->extent <= 1 || dim->sm == seen->count * (ptrdiff_t)array->elem_len;
+        seen->count *= dim->extent;
+    }
+    if (seen->count == 0)
+        *seen = (view){NULL, 0, true};
+}
+
+static _Thread_local char objection[256];
+
+/* Makes `why` this thread's last error; "" leaves it to the library again. */
+void gw_fortran_object(const char *why)
+{
+    snprintf(objection, sizeof objection, "%s", why);
+}
+
+const char *gw_fortran_last_error(void)
+{
+    return objection[0] != '\0' ? objection : gw_last_error();
+}

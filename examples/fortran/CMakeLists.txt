@@ -1,0 +1,6 @@
+if(GW_HAVE_FORTRAN)
+  gw_use_fortran_warnings()
+  add_executable(example_regression regression.f90)
+  target_link_libraries(example_regression PRIVATE gradweave::fortran)
+  set_target_properties(example_regression PROPERTIES OUTPUT_NAME regression)
+endif()

@@ -1,0 +1,234 @@
+! The Fortran module, under mpirun.
+program calls
+  use, intrinsic :: iso_fortran_env, only: int64, real64, error_unit
+  use gradweave
+  use mpi_f08
+  implicit none
+  type :: pair
+    real :: a, b
+  end type
+  type(gw_engine) :: engine
+  integer :: me, ranks, provided
+  real :: total ! of rank + 1
+
+  call fails(gw_engine_create(MPI_COMM_WORLD, engine), GW_ERR_STATE, "MPI_Init")
+  call MPI_Init_thread(MPI_THREAD_MULTIPLE, provided)
+  call MPI_Comm_rank(MPI_COMM_WORLD, me)
+  call MPI_Comm_size(MPI_COMM_WORLD, ranks)
+  total = real(ranks * (ranks + 1) / 2)
+
+  call communicators()
+  call ok(gw_engine_create(MPI_COMM_WORLD, engine, "timeout=60s   "))
+  call reductions()
+  call refused_reductions()
+  call steps()
+  call refused_tensors()
+  call tables()
+  call ok(gw_engine_destroy(engine))
+  call ok(gw_engine_destroy(engine))
+  call MPI_Finalize()
+
+contains
+
+  subroutine expect(holds, what)
+    logical, intent(in) :: holds
+    character(*), intent(in) :: what
+
+    if (holds) return
+    write (error_unit, '("failed: ", a, "; the last error is: ", a)') what, gw_last_error()
+    error stop
+  end subroutine
+
+  subroutine ok(status)
+    integer, intent(in) :: status
+
+    call expect(status == GW_OK, "a call")
+  end subroutine
+
+  subroutine fails(status, expected, words)
+    integer, intent(in) :: status, expected
+    character(*), intent(in) :: words
+
+    call expect(status == expected, "the status for " // words)
+    call expect(index(gw_last_error(), words) > 0, words)
+  end subroutine
+
+  elemental logical function near(a, b)
+    real, intent(in) :: a, b
+
+    near = abs(a - b) < 1e-5
+  end function
+
+  subroutine communicators()
+    type(MPI_Comm) :: half
+    real :: members
+
+    call fails(gw_engine_create(MPI_COMM_NULL, engine), GW_ERR_ARGUMENT, "MPI_COMM_NULL")
+    call fails(gw_engine_create(MPI_COMM_WORLD%MPI_VAL, engine, "codc=1"), GW_ERR_OPTION, "codec")
+    call MPI_Comm_split(MPI_COMM_WORLD, min(me, 1), me, half)
+    call ok(gw_engine_create(half, engine))
+    members = 1
+    call ok(gw_allreduce(engine, "members", members))
+    call expect(nint(members) == merge(1, ranks - 1, me == 0), "a part of the world")
+    call ok(gw_engine_destroy(engine))
+    call MPI_Comm_free(half)
+  end subroutine
+
+  subroutine reductions()
+    real :: cube(2, 3, 4), sums(24), none(0)
+    real(real64) :: deep(1, 2, 1, 2, 1, 2, -1:1)
+    character(20) :: padded
+
+    cube = real(me + 1)
+    call ok(gw_allreduce(engine, "cube", cube, sums))
+    call expect(all(near(sums, total)) .and. all(near(cube, real(me + 1))), "a sum")
+    call ok(gw_allreduce(engine, "planes", cube(:, :, 2:3), options="op=max"))
+    call expect(count(near(cube(:, :, 2:3), real(ranks))) == 12, "a section")
+    call expect(all(near(cube(:, :, 1:4:3), real(me + 1))), "the section's neighbours")
+    call ok(gw_allreduce(engine, "column", cube(1:1, 2:2, 4)))
+    deep = 1 + 2.0_real64**(-40)
+    call ok(gw_allreduce(engine, "deep", deep))
+    call expect(all(abs(deep - ranks * (1 + 2.0_real64**(-40))) < 1e-15_real64), "doubles")
+    call ok(gw_allreduce(engine, "none", none))
+
+    padded = "cube"
+    call fails(gw_allreduce(engine, padded, sums(1:5)), GW_ERR_MISMATCH, '"cube"')
+    call ok(gw_forget(engine, padded))
+    call ok(gw_allreduce(engine, "cube", sums(1:5)))
+  end subroutine
+
+  subroutine refused_reductions()
+    real :: grid(4, 4)
+    type(pair), target :: pairs(4)
+    real, pointer :: members(:)
+    integer :: status
+
+    grid = 1
+    if (me == 1) then
+      call fails(gw_allreduce(engine, "grid", grid(2, :)), GW_ERR_ARGUMENT, "not contiguous")
+    else
+      call fails(gw_allreduce(engine, "grid", grid(:, 2)), GW_ERR_ARGUMENT, "on rank 1")
+    end if
+    call fails(gw_allreduce(engine, "grid", grid(4:1:-1, 1)), GW_ERR_ARGUMENT, "not contiguous")
+    call fails(gw_allreduce(engine, "grid", grid(:, 1), grid(:, 2:3)), GW_ERR_ARGUMENT, "output 8")
+    call fails(reduce_assumed_size(grid), GW_ERR_ARGUMENT, "assumed-size")
+    call fails(gw_allreduce(engine, "grid", grid, "op=avg"), GW_ERR_OPTION, "mean")
+    call expect(all(near(grid, 1.0)), "untouched values")
+
+    ! A compiler may hand over the members where they are, or a copy that it then copies back.
+    pairs = pair(1, 2)
+    members => pairs%b
+    status = gw_allreduce(engine, "members", members)
+    call expect(all(near(pairs%b, merge(2.0 * ranks, 2.0, status == GW_OK))), "members")
+    call expect(all(near(pairs%a, 1.0)), "the other members")
+  end subroutine
+
+  integer function reduce_assumed_size(values)
+    real, intent(inout) :: values(4, *)
+
+    reduce_assumed_size = gw_allreduce(engine, "grid", values)
+  end function
+
+  subroutine steps()
+    real, target :: weights(30, 20, 5)
+    real(real64), allocatable, target :: biases(:)
+    type(gw_sync) :: sync
+    type(gw_step_info) :: info
+    integer(int64) :: first, delivered
+    integer :: tensors(6), step, i
+
+    allocate (biases(7))
+    call ok(gw_sync_create(engine, sync))
+    do i = 1, 5
+      call ok(gw_sync_add(sync, "layer " // achar(48 + i), weights(:, :, i), tensors(i)))
+    end do
+    call ok(gw_sync_add(sync, "biases", biases, tensors(6), "op=mean"))
+    call ok(gw_sync_commit(sync))
+    call ok(gw_sync_loss_scale(sync, 2.0_real64))
+    do step = 1, 3
+      weights = real(step * (me + 1))
+      biases(:) = me + 1
+      call ok(gw_sync_weight(sync, 2.0_real64))
+      call ok(gw_sync_ready(sync, tensors(6), biases))
+      do i = 1, 5
+        call ok(gw_sync_ready(sync, tensors(i), weights(:, :, i)))
+      end do
+      call ok(gw_sync_wait(sync))
+      call expect(all(near(weights, 2 * step * total)), "a weighted sum")
+      call expect(all(abs(biases - total / ranks) < 1e-6), "a mean")
+    end do
+    call ok(gw_sync_delivered(sync, first, delivered))
+    call ok(gw_sync_step_info(sync, first, info))
+    call expect(first == 2 .and. delivered == 1 .and. nint(info%weight) == 2 * ranks, "a step")
+    call ok(gw_sync_drain(sync))
+    call ok(gw_sync_save(sync, "fortran.safetensors  "))
+    call ok(gw_sync_load(sync, "fortran.safetensors"))
+    call ok(gw_sync_destroy(sync))
+  end subroutine
+
+  ! Given a section with gaps, this gets a copy.
+  integer function add_explicit(sync, values, tensor)
+    type(gw_sync), intent(inout) :: sync
+    real, target, intent(in) :: values(4)
+    integer, intent(out) :: tensor
+
+    add_explicit = gw_sync_add(sync, "copy", values, tensor)
+  end function
+
+  subroutine refused_tensors()
+    real, target :: grid(4, 4)
+    real, allocatable, target :: growing(:)
+    type(pair), target :: pairs(4)
+    real, pointer :: members(:)
+    type(gw_sync) :: sync
+    integer :: tensor, copy
+
+    grid = 0
+    call ok(gw_sync_create(engine, sync))
+    call fails(gw_sync_add(sync, "row", grid(1, :), tensor), GW_ERR_ARGUMENT, "not contiguous")
+    members => pairs%b
+    call fails(gw_sync_add(sync, "b", members, tensor), GW_ERR_ARGUMENT, "not contiguous")
+    call fails(gw_sync_add(sync, "b", pairs%b, tensor), GW_ERR_ARGUMENT, "not contiguous")
+    nullify (members)
+    call fails(gw_sync_add(sync, "null", members, tensor), GW_ERR_ARGUMENT, "not allocated")
+    call fails(gw_sync_add(sync, "null", growing, tensor), GW_ERR_ARGUMENT, "not allocated")
+    call fails(gw_sync_ready(sync, tensor, grid), GW_ERR_ARGUMENT, "not one of")
+
+    allocate (growing(2), source=0.0)
+    call ok(gw_sync_add(sync, "growing", growing, tensor))
+    call ok(add_explicit(sync, grid(2, :), copy))
+    call ok(gw_sync_commit(sync))
+    growing = [growing, 1.0]
+    call fails(gw_sync_ready(sync, tensor, growing), GW_ERR_ARGUMENT, "allocated anew")
+    call fails(gw_sync_ready(sync, copy, grid(2, :)), GW_ERR_ARGUMENT, "temporary copy")
+    call ok(gw_sync_destroy(sync))
+  end subroutine
+
+  subroutine tables()
+    integer(int64), parameter :: keys(3) = [7_int64, -1_int64, huge(1_int64)]
+    real :: rows(2, 3), grads(2, 3), turned(3, 2)
+    type(gw_table) :: table
+    integer(int64) :: stored
+
+    grads = reshape([1, 2, 3, 4, 5, 6], shape(grads))
+    call ok(gw_table_create(engine, "words", 2, table, "init=zero"))
+    call ok(gw_table_learning_rate(table, 0.5_real64))
+    call ok(gw_table_push(table, keys, grads))
+    call ok(gw_table_pull(table, keys(2:3), rows(:, 1:2)))
+    call expect(all(near(rows(:, 1:2), -0.5 * ranks * grads(:, 2:3))), "pushed rows")
+    call ok(gw_table_insert(table, keys(1), grads(:, 3)))
+    call ok(gw_table_save(table, "fortran.safetensors"))
+    call ok(gw_table_erase(table, keys(1:2)))
+    call ok(gw_table_size(table, stored))
+    call expect(stored == 1, "erased rows")
+    call ok(gw_table_load(table, "fortran.safetensors"))
+    call ok(gw_table_pull(table, keys, rows))
+    call expect(all(near(rows(:, 1), grads(:, 3))), "a loaded row")
+
+    call fails(gw_table_pull(table, keys, turned), GW_ERR_ARGUMENT, "first extent")
+    call fails(gw_table_push(table, keys(1:2), grads), GW_ERR_ARGUMENT, "(2, 2)")
+    call fails(gw_table_push(table, keys(1:2), grads(:, ::2)), GW_ERR_ARGUMENT, "not contiguous")
+    call ok(gw_table_pull(table, keys(1:0), rows(:, 1:0)))
+    call ok(gw_table_destroy(table))
+  end subroutine
+end program
