@@ -5,7 +5,7 @@ library_packages=(gcc libc6-dev make cmake pkg-config libstarpu-dev libopenmpi-d
   libhwloc-dev libxxhash-dev libjansson-dev librandom123-dev)
 trainer_packages=(libopenblas-dev zlib1g-dev)
 test_packages=(gfortran libcmocka-dev g++ hwloc-nox graphviz jq locales libutf8proc-dev)
-lint_packages=(libcmocka-dev g++ clang-format clang-tidy shellcheck libabsl-dev libutf8proc-dev)
+lint_packages=(gfortran libcmocka-dev g++ clang-format clang-tidy shellcheck libabsl-dev libutf8proc-dev)
 bench_packages=(gnuplot-nox libcmocka-dev iproute2 util-linux hostname jq g++ libabsl-dev)
 if [[ $(uname -m) == x86_64 ]]; then
   test_packages+=(qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross libsimde-dev)
