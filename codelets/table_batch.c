@@ -1,6 +1,7 @@
 #include "codelets/table_batch.h"
 
 #include "codelets/table_key.h"
+#include "codelets/table_wire.h"
 
 #include <string.h>
 
@@ -116,7 +117,8 @@ bool gw_batch_split(gw_batch *batch, const uint64_t *keys, size_t count, size_t 
     return true;
 }
 
-bool gw_batch_split_again(gw_batch *batch, const uint64_t *keys, size_t count, size_t shards)
+/* A push usually has the keys of the pull before it. */
+static bool split_again(gw_batch *batch, const uint64_t *keys, size_t count, size_t shards)
 {
     const size_t bytes = count * sizeof *keys;
 
@@ -135,7 +137,7 @@ void gw_batch_free(gw_batch *batch)
 {
     gw_room_free(&batch->room);
     gw_room_free(&batch->memory);
-    *batch = (gw_batch){0};
+    batch->count = batch->remembered = 0;
 }
 
 /* The offset of the row at an entry of `places`. */
@@ -169,10 +171,27 @@ void gw_batch_last(const gw_batch *batch, size_t first, size_t count, size_t dim
                 dim * sizeof *dense);
 }
 
-void gw_batch_scatter(const gw_batch *batch, size_t first, size_t count, size_t dim,
-                      const float *dense, float *rows)
+static void pack(gw_batch *batch, const gw_parcel *p, const float *rows, uint64_t *message)
 {
-    for (size_t k = first; k < first + count; k++, dense += dim)
-        for (size_t at = batch->starts[k]; at < batch->starts[k + 1]; at++)
-            memcpy(rows + visit(batch, at, dim, rows), dense, dim * sizeof *dense);
+    float *values = (float *)(message + p->count);
+
+    memcpy(message, batch->keys + p->first, p->count * sizeof *message);
+    if (p->codec != GW_CODEC_NONE) {
+        gw_batch_sum(batch, p->first, p->count, p->width, rows, p->room);
+        gw_wire_encode(p->codec, p->count, p->width, p->room, values);
+    } else if (p->width > 0) {
+        (p->summed ? gw_batch_sum : gw_batch_last)(batch, p->first, p->count, p->width, rows,
+                                                   values);
+    }
 }
+
+static void scatter(gw_batch *batch, const gw_parcel *p, const float *message, float *rows)
+{
+    const size_t dim = p->width;
+
+    for (size_t k = p->first; k < p->first + p->count; k++, message += dim)
+        for (size_t at = batch->starts[k]; at < batch->starts[k + 1]; at++)
+            memcpy(rows + visit(batch, at, dim, rows), message, dim * sizeof *message);
+}
+
+const gw_batch_kernels gw_host_batch_kernels = {split_again, pack, scatter};

@@ -2,14 +2,17 @@
 
 #include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 /* A smaller room is never worth shrinking. */
 static const size_t KEPT_ROOM_BYTES = (size_t)16 << 20;
 
 /* Huge pages are mapped directly: malloc() would pad each one, and keep those that are freed. */
-static char *allocate(size_t bytes)
+static char *allocate(gw_heap *heap, size_t bytes)
 {
+    if (heap != NULL)
+        return heap->allocate(heap, bytes);
     if (bytes % GW_HUGE_PAGE != 0)
         return aligned_alloc(GW_CACHE_LINE, gw_round_up(bytes, GW_CACHE_LINE));
 
@@ -27,30 +30,63 @@ static char *allocate(size_t bytes)
     return aligned;
 }
 
-static void release(char *memory, size_t bytes)
+static void release(gw_heap *heap, void *memory, size_t bytes)
 {
-    if (memory != NULL && bytes % GW_HUGE_PAGE == 0)
+    if (heap != NULL)
+        heap->release(heap, memory);
+    else if (memory != NULL && bytes % GW_HUGE_PAGE == 0)
         munmap(memory, bytes);
     else
         free(memory);
 }
 
+void gw_heap_copy(gw_heap *heap, void *to, const void *from, size_t bytes)
+{
+    if (heap != NULL)
+        heap->copy(heap, to, from, bytes);
+    else
+        memcpy(to, from, bytes);
+}
+
+static bool reserve(gw_pages *pages, size_t more)
+{
+    const size_t capacity = pages->list.capacity;
+
+    if (!gw_array_reserve(&pages->list, more))
+        return false;
+    if (pages->heap == NULL || pages->list.capacity == capacity)
+        return true;
+    char **mirror = (char **)allocate(pages->heap, pages->list.capacity * sizeof *mirror);
+    if (mirror == NULL) {
+        pages->list.capacity = capacity;
+        return false;
+    }
+    gw_heap_copy(pages->heap, mirror, pages->list.at, pages->list.count * sizeof *mirror);
+    release(pages->heap, pages->mirror, 0);
+    pages->mirror = mirror;
+    return true;
+}
+
 bool gw_pages_resize(gw_pages *pages, size_t count)
 {
     const size_t before = pages->list.count;
-    bool ok = count <= before || gw_array_reserve(&pages->list, count - before);
+    bool ok = count <= before || reserve(pages, count - before);
 
     while (ok && pages->list.count < count) {
-        char *page = allocate(pages->page_bytes);
+        char *page = allocate(pages->heap, pages->page_bytes);
         ok = page != NULL;
         if (ok)
             pages->list.at[pages->list.count++] = page;
     }
+    if (ok && count > before && pages->heap != NULL)
+        gw_heap_copy(pages->heap, pages->mirror + before, pages->list.at + before,
+                     (count - before) * sizeof *pages->mirror);
     while (pages->list.count > (ok ? count : before))
-        release(pages->list.at[--pages->list.count], pages->page_bytes);
+        release(pages->heap, pages->list.at[--pages->list.count], pages->page_bytes);
     if (pages->list.count == 0) {
         free(pages->list.at);
-        *pages = (gw_pages){pages->page_bytes};
+        release(pages->heap, pages->mirror, 0);
+        *pages = (gw_pages){pages->page_bytes, pages->heap};
     }
     return ok;
 }
@@ -66,7 +102,7 @@ bool gw_room_reset(gw_room *room, size_t arrays, size_t bytes)
     bytes += bytes / 8;
     if (bytes >= GW_HUGE_PAGE / 2)
         bytes = gw_round_up(bytes, GW_HUGE_PAGE);
-    room->data = allocate(bytes);
+    room->data = allocate(room->heap, bytes);
     room->bytes = room->data != NULL ? bytes : 0;
     return room->data != NULL;
 }
@@ -80,6 +116,6 @@ void *gw_room_take(gw_room *room, size_t bytes)
 
 void gw_room_free(gw_room *room)
 {
-    release(room->data, room->bytes);
-    *room = (gw_room){0};
+    release(room->heap, room->data, room->bytes);
+    *room = (gw_room){room->heap};
 }

@@ -13,10 +13,26 @@ enum {
     GW_AHEAD = 24
 };
 
-/* Blocks of one size, which never move. Set `page_bytes` and zero the rest. */
+struct gw_store;
+
+/* Memory that the host cannot touch. Wherever a `gw_heap *` is NULL, it means the host's. */
+typedef struct gw_heap {
+    void *(*allocate)(struct gw_heap *heap, size_t bytes);
+    void (*release)(struct gw_heap *heap, void *memory);
+    /* Either side may be on the host. */
+    void (*copy)(struct gw_heap *heap, void *to, const void *from, size_t bytes);
+    /* Empties a store's index, and enters all its records again. */
+    void (*refill)(struct gw_heap *heap, const struct gw_store *store);
+} gw_heap;
+
+void gw_heap_copy(gw_heap *heap, void *to, const void *from, size_t bytes);
+
+/* Blocks of one size, which never move. Set the first two fields and zero the rest. */
 typedef struct gw_pages {
     size_t page_bytes;
+    gw_heap *heap;
     GW_ARRAY(char *) list;
+    char **mirror; /* the list, in the heap */
 } gw_pages;
 
 /* New pages are undefined. False, with the pages as they were, if memory runs out. */
@@ -30,6 +46,7 @@ static inline size_t gw_pages_bytes(const gw_pages *pages, size_t count)
 
 /* Working space that follows the size of the batches. Zeroed, it is empty. */
 typedef struct gw_room {
+    gw_heap *heap;
     char *data;
     size_t bytes, used;
 } gw_room;

@@ -10,10 +10,13 @@ typedef struct gw_optimizer {
     gw_optimizer_fn function;
     void *context;
     size_t state_dim;
-    const char *name; /* as a checkpoint has it */
+    bool built_in;
 } gw_optimizer;
 
 /* `options` must outlive it. */
 gw_optimizer gw_optimizer_make(gw_options *options);
+
+/* As a checkpoint has it. */
+const char *gw_optimizer_name(const gw_optimizer *optimizer);
 
 #endif

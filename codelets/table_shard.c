@@ -1,29 +1,32 @@
-/* A shard's memory, and reading it. */
+/* What shards have in common, wherever they are: their limit, and the course of a change. */
 #include "codelets/table_shard.h"
 
-#include "codelets/table_key.h"
-
-#include <string.h>
+#include <inttypes.h>
 
 enum {
     SMALLEST_PAGE = 512,
     PAGES_IN_A_LIMIT = 64,
-    LOOKUP_BLOCK = 2048
+    /* Unlike pushes, other changes are rare and may be huge, so they keep no more than this. */
+    KEPT_BYTES = 32 << 20
 };
 
-void gw_shard_init(gw_shard *shard, size_t dim, const gw_options *options, gw_optimizer optimizer)
+void gw_shard_init(gw_shard *shard, const gw_shard_kernels *kernels, gw_heap *heap, size_t dim,
+                   const gw_options *options, gw_optimizer optimizer)
 {
     const size_t limit = options->memory != 0 ? options->memory : SIZE_MAX;
     size_t page = GW_HUGE_PAGE;
 
     while (page > SMALLEST_PAGE && page > limit / PAGES_IN_A_LIMIT)
         page /= 2;
-    *shard = (gw_shard){.options = options,
+    *shard = (gw_shard){.kernels = kernels,
+                        .heap = heap,
+                        .options = options,
                         .optimizer = optimizer,
                         .limit = limit,
                         .lock = PTHREAD_MUTEX_INITIALIZER,
-                        .rows = gw_store_make(dim, optimizer.state_dim, page),
-                        .candidates = gw_store_make(0, 1, page)};
+                        .rows = gw_store_make(dim, optimizer.state_dim, page, heap),
+                        .candidates = gw_store_make(0, 1, page, heap),
+                        .change = {.merged = {.room = {heap}}, .room = {heap}}};
 }
 
 void gw_shard_free(gw_shard *shard)
@@ -37,7 +40,8 @@ void gw_shard_free(gw_shard *shard)
 void gw_shard_set_optimizer(gw_shard *shard, gw_optimizer optimizer)
 {
     gw_store_clear(&shard->rows);
-    shard->rows = gw_store_make(shard->rows.dim, optimizer.state_dim, shard->rows.index.page_bytes);
+    shard->rows = gw_store_make(shard->rows.dim, optimizer.state_dim, shard->rows.index.page_bytes,
+                                shard->heap);
     shard->optimizer = optimizer;
 }
 
@@ -72,30 +76,85 @@ gw_status gw_shard_fit(gw_shard *shard, size_t more_rows, size_t more_candidates
     return ok ? GW_OK : gw_fail(GW_ERR_MEMORY, "out of memory for a shard of %zu bytes", least);
 }
 
-void gw_shard_initial_row(const gw_shard *shard, uint64_t key, float *row)
-{
-    if (shard->options->init == GW_INIT_ZERO)
-        memset(row, 0, shard->rows.dim * sizeof *row);
-    else
-        gw_key_random_row(key, shard->options->seed, shard->rows.dim, row);
-}
-
 void gw_shard_look_up(gw_shard *shard, const uint64_t *keys, size_t count, float *rows)
 {
-    const gw_store *store = &shard->rows;
-    uint32_t slots[LOOKUP_BLOCK];
-
     pthread_mutex_lock(&shard->lock);
-    for (size_t block; (block = GW_MIN(count, LOOKUP_BLOCK)) > 0; keys += block, count -= block) {
-        gw_store_find(store, keys, block, slots);
-        for (size_t i = 0; i < block; i++, rows += store->dim) {
-            if (i + GW_AHEAD < block && slots[i + GW_AHEAD] != GW_NO_SLOT)
-                gw_prefetch_row(gw_store_at(store, slots[i + GW_AHEAD]).rows, store->dim);
-            if (slots[i] != GW_NO_SLOT)
-                memcpy(rows, gw_store_at(store, slots[i]).rows, store->dim * sizeof *rows);
-            else
-                gw_shard_initial_row(shard, keys[i], rows);
-        }
-    }
+    shard->kernels->look_up(shard, keys, count, rows);
     pthread_mutex_unlock(&shard->lock);
+}
+
+gw_status gw_shard_begin(gw_shard *shard, gw_change_kind kind, size_t width, size_t count)
+{
+    gw_change *c = &shard->change;
+    const bool push = kind == GW_CHANGE_PUSH;
+    const size_t key_bytes = count * sizeof(uint64_t);
+    const size_t slot_bytes = count * sizeof(uint32_t);
+    const size_t value_bytes = count * width * sizeof(float);
+    const size_t state_bytes = push ? count * shard->rows.state_dim * sizeof(float) : 0;
+    const size_t block_bytes = (GW_BLOCK_FLOATS + width) * sizeof(float);
+    const size_t sum_bytes = shard->heap != NULL ? value_bytes : block_bytes;
+
+    *c = (gw_change){kind, width, count, .merged = c->merged, .room = c->room};
+    if (count > GW_MOST_BATCH_KEYS)
+        return gw_fail(GW_ERR_ARGUMENT, "one call sends a shard %zu keys, but the most is %zu",
+                       count, GW_MOST_BATCH_KEYS);
+    if (!gw_room_reset(&c->room, 7,
+                       2 * key_bytes + 2 * slot_bytes + value_bytes + state_bytes + sum_bytes))
+        return gw_fail_memory("the keys that a shard was sent");
+    c->keys = gw_room_take(&c->room, key_bytes);
+    c->values = gw_room_take(&c->room, value_bytes);
+    c->stored.keys = c->keys; /* which are spent once they are merged */
+    c->stored.slots = gw_room_take(&c->room, slot_bytes);
+    c->counted.keys = gw_room_take(&c->room, key_bytes);
+    c->counted.slots = gw_room_take(&c->room, slot_bytes);
+    c->state = gw_room_take(&c->room, state_bytes);
+    c->sums = gw_room_take(&c->room, sum_bytes);
+    return GW_OK;
+}
+
+gw_status gw_shard_refuse(const gw_shard *shard, gw_flaw flaw, uint64_t key, gw_senders senders,
+                          size_t place)
+{
+    const size_t rank = gw_count_up_to(senders.starts, senders.ranks, place) - 1;
+
+    if (flaw == GW_FLAW_SENT && shard->change.kind != GW_CHANGE_PUSH)
+        return gw_fail(GW_ERR_ARGUMENT,
+                       "the row of key %" PRIu64 " from rank %zu holds a NaN or an infinity", key,
+                       rank);
+    if (flaw == GW_FLAW_SENT)
+        return gw_fail(GW_ERR_ARGUMENT,
+                       "the gradients of key %" PRIu64 " from rank %zu hold a NaN or an infinity, "
+                       "or overflow when summed%s",
+                       key, rank, shard->options->codec != GW_CODEC_NONE ? " and coded" : "");
+    if (flaw == GW_FLAW_SUM)
+        return gw_fail(GW_ERR_ARGUMENT,
+                       "the gradients of key %" PRIu64 " overflow when summed over the ranks", key);
+    return gw_fail(GW_ERR_ARGUMENT,
+                   "the optimizer would leave a NaN or an infinity in the %s of key %" PRIu64,
+                   flaw == GW_FLAW_ROW ? "row" : "state", key);
+}
+
+gw_status gw_shard_optimize(const gw_shard *shard, const gw_table_update *update)
+{
+    const gw_optimizer *optimizer = &shard->optimizer;
+    const int result = update->count > 0 ? optimizer->function(update, optimizer->context) : 0;
+    return result == 0 ? GW_OK : gw_fail(GW_ERR_KERNEL, "the optimizer returned %d", result);
+}
+
+void gw_shard_end(gw_shard *shard, bool commit)
+{
+    gw_change *c = &shard->change;
+
+    if (commit) {
+        pthread_mutex_lock(&shard->lock);
+        shard->kernels->commit(shard);
+        shard->pushes += c->kind == GW_CHANGE_PUSH;
+        pthread_mutex_unlock(&shard->lock);
+    }
+    /* This only frees, so it cannot fail. */
+    gw_shard_fit(shard, 0, 0);
+    if (c->kind != GW_CHANGE_PUSH && c->room.bytes + c->merged.room.bytes > KEPT_BYTES) {
+        gw_room_free(&c->room);
+        gw_batch_free(&c->merged);
+    }
 }

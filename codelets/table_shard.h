@@ -41,11 +41,34 @@ typedef struct gw_change {
     gw_claims stored;  /* the keys that get those rows */
     gw_claims counted; /* those that stay candidates */
     float *state;      /* of the stored, after a push */
-    float *sums;       /* of one block of gradients */
+    float *sums;       /* of one block of gradients; in a heap, of all */
     gw_room room;
 } gw_change;
 
-typedef struct gw_shard {
+/* Rank r sent a change's keys from starts[r] up to starts[r + 1]. */
+typedef struct gw_senders {
+    const size_t *starts;
+    size_t ranks;
+} gw_senders;
+
+typedef struct gw_shard gw_shard;
+
+/* The serving side of a call, for a shard in one kind of memory. Messages are on the host. */
+typedef struct gw_shard_kernels {
+    /* This and `commit` run under the shard's lock. */
+    void (*look_up)(gw_shard *shard, const uint64_t *keys, size_t count, float *rows);
+    /* Puts a message of keys and their coded floats into the change, from place `first` on. */
+    void (*receive)(gw_shard *shard, size_t first, size_t count, gw_codec_id codec,
+                    const uint64_t *message);
+    gw_status (*prepare)(gw_shard *shard, gw_senders senders, double lr);
+    void (*commit)(gw_shard *shard);
+} gw_shard_kernels;
+
+extern const gw_shard_kernels gw_host_shard_kernels;
+
+struct gw_shard {
+    const gw_shard_kernels *kernels;
+    gw_heap *heap;
     const gw_options *options;
     gw_optimizer optimizer;
     size_t limit;
@@ -57,10 +80,11 @@ typedef struct gw_shard {
     size_t peak_bytes;
 
     gw_change change;
-} gw_shard;
+};
 
 /* `options` must outlive the shard, which holds no memory at first. */
-void gw_shard_init(gw_shard *shard, size_t dim, const gw_options *options, gw_optimizer optimizer);
+void gw_shard_init(gw_shard *shard, const gw_shard_kernels *kernels, gw_heap *heap, size_t dim,
+                   const gw_options *options, gw_optimizer optimizer);
 void gw_shard_free(gw_shard *shard);
 
 /* It must have no rows. */
@@ -70,18 +94,39 @@ size_t gw_shard_bytes(const gw_shard *shard);
 
 void gw_shard_look_up(gw_shard *shard, const uint64_t *keys, size_t count, float *rows);
 
-/* Makes room for the change's `keys` and `values`, which the caller then fills. */
+/* Makes room for the keys that the change will receive. */
 gw_status gw_shard_begin(gw_shard *shard, gw_change_kind kind, size_t width, size_t count);
-
-/* Rank r sent the keys from senders[r] up to senders[r + 1]; an error may name it. */
-gw_status gw_shard_prepare(gw_shard *shard, const size_t *senders, size_t ranks, double lr);
 
 /* Commits the change, or drops it, however far it has come. */
 void gw_shard_end(gw_shard *shard, bool commit);
 
-/* For the two phases. */
+/* For the kernels. */
 
-void gw_shard_initial_row(const gw_shard *shard, uint64_t key, float *row);
+enum {
+    /* So few that the next block of rows arrives from memory while this one is worked on. */
+    GW_BLOCK_FLOATS = 512
+};
+
+/* Where a NaN or an infinity was found. */
+typedef enum gw_flaw {
+    GW_FLAW_SENT,
+    GW_FLAW_SUM,
+    GW_FLAW_ROW,
+    GW_FLAW_STATE
+} gw_flaw;
+
+/* `place`, among what was sent, matters only for the first. */
+gw_status gw_shard_refuse(const gw_shard *shard, gw_flaw flaw, uint64_t key, gw_senders senders,
+                          size_t place);
+
+/* The caller's or the host's. */
+gw_status gw_shard_optimize(const gw_shard *shard, const gw_table_update *update);
+
+/* The store that gets the change's `stored` keys. */
+static inline gw_store *gw_shard_target(gw_shard *shard)
+{
+    return shard->change.kind == GW_CHANGE_INSERT_COUNTS ? &shard->candidates : &shard->rows;
+}
 
 /* Takes or frees memory, so that the stores can hold this many more keys within the limit. */
 gw_status gw_shard_fit(gw_shard *shard, size_t more_rows, size_t more_candidates);

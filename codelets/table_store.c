@@ -1,11 +1,6 @@
-#include "codelets/table_store.h"
-
-#include "codelets/table_key.h"
-
-#include <string.h>
+#include "codelets/table_index.h"
 
 enum {
-    ENTRIES = 12,
     LARGE_RECORD_BYTES = 40
 };
 
@@ -17,81 +12,13 @@ typedef struct thrift {
 
 static const thrift TIGHT = {10.5, 1.2}, AMPLE = {8, 2};
 
-/* One cache line. A key goes to the first bucket from its home on that has room. */
-typedef struct bucket {
-    uint8_t tags[ENTRIES]; /* 0 where there is room */
-    uint32_t passed;       /* keys that found it full; a search ends where there are none */
-    uint32_t slots[ENTRIES];
-} bucket;
-
 _Static_assert(sizeof(bucket) == GW_CACHE_LINE, "a bucket is a cache line");
 
-typedef struct entry {
-    bucket *bucket; /* NULL for none */
-    int place;
-} entry;
-
 /* The index */
-
-static bucket *bucket_at(const gw_store *store, size_t number)
-{
-    const size_t page = number >> store->page_shift;
-    return (bucket *)store->index.list.at[page] + (number - (page << store->page_shift));
-}
-
-static size_t home_of(const gw_store *store, uint64_t hash)
-{
-    return (uint32_t)hash * store->buckets >> 32;
-}
-
-static size_t next_of(const gw_store *store, size_t number)
-{
-    return number + 1 < store->buckets ? number + 1 : 0;
-}
-
-static uint8_t tag_of(uint64_t hash)
-{
-    const uint8_t tag = (uint8_t)(hash >> 32);
-    return tag != 0 ? tag : 1;
-}
-
-/* A bit for each of the eight bytes that is zero. */
-static unsigned zero_bytes(uint64_t word)
-{
-    const uint64_t low = 0x7f7f7f7f7f7f7f7fU;
-    return (unsigned)(~(((word & low) + low) | word | low) * 0x0002040810204081U >> 56);
-}
-
-/* A bit for each entry that has `tag`. */
-static unsigned match(const bucket *b, uint8_t tag)
-{
-    const uint64_t pattern = tag * 0x0101010101010101U;
-    uint64_t words[2];
-
-    memcpy(words, b, sizeof words);
-    return (zero_bytes(words[0] ^ pattern) | zero_bytes(words[1] ^ pattern) << 8) &
-           ((1U << ENTRIES) - 1);
-}
 
 static void prefetch_home(const gw_store *store, uint64_t key)
 {
     gw_prefetch(bucket_at(store, home_of(store, gw_key_hash(key))));
-}
-
-static entry search(const gw_store *store, uint64_t key)
-{
-    const uint64_t hash = gw_key_hash(key);
-    size_t number = home_of(store, hash);
-
-    for (size_t tried = 0; tried < store->buckets; tried++, number = next_of(store, number)) {
-        bucket *b = bucket_at(store, number);
-        for (unsigned hits = match(b, tag_of(hash)); hits != 0; hits &= hits - 1)
-            if (*gw_store_at(store, b->slots[__builtin_ctz(hits)]).keys == key)
-                return (entry){b, __builtin_ctz(hits)};
-        if (b->passed == 0)
-            break;
-    }
-    return (entry){0};
 }
 
 static void enter(const gw_store *store, uint64_t key, uint32_t slot)
@@ -110,12 +37,9 @@ static void enter(const gw_store *store, uint64_t key, uint32_t slot)
     }
 }
 
-static bool resize_index(gw_store *store, size_t pages)
+static void refill(const gw_store *store)
 {
-    if (!gw_pages_resize(&store->index, pages))
-        return false;
-    store->buckets = pages << store->page_shift;
-    for (size_t i = 0; i < pages; i++)
+    for (size_t i = 0; i < store->index.list.count; i++)
         memset(store->index.list.at[i], 0, store->index.page_bytes);
 
     for (uint32_t slot = 0; slot < store->count;) {
@@ -126,6 +50,19 @@ static bool resize_index(gw_store *store, size_t pages)
             enter(store, run.keys[i], slot++);
         }
     }
+}
+
+static bool resize_index(gw_store *store, size_t pages)
+{
+    gw_heap *heap = store->index.heap;
+
+    if (!gw_pages_resize(&store->index, pages))
+        return false;
+    store->buckets = pages << store->page_shift;
+    if (heap != NULL)
+        heap->refill(heap, store);
+    else
+        refill(store);
     return true;
 }
 
@@ -136,12 +73,12 @@ static size_t record_bytes(const gw_store *store)
     return sizeof(uint64_t) + (store->dim + store->state_dim) * sizeof(float);
 }
 
-gw_store gw_store_make(size_t dim, size_t state_dim, size_t page_bytes)
+gw_store gw_store_make(size_t dim, size_t state_dim, size_t page_bytes, gw_heap *heap)
 {
     gw_store store = {.dim = dim,
                       .state_dim = state_dim,
-                      .records = {page_bytes},
-                      .index = {page_bytes},
+                      .records = {page_bytes, heap},
+                      .index = {page_bytes, heap},
                       .page_shift = __builtin_ctzll(page_bytes / sizeof(bucket))};
 
     store.per_page = (uint32_t)GW_MAX(page_bytes / record_bytes(&store), 1);
@@ -232,7 +169,7 @@ static uint32_t confirm(const gw_store *store, uint64_t key, uint32_t guessed)
     if (guessed != GW_NO_SLOT && *gw_store_at(store, guessed).keys == key)
         return guessed;
     const entry found = search(store, key);
-    return found.bucket != NULL ? found.bucket->slots[found.place] : GW_NO_SLOT;
+    return found.in != NULL ? found.in->slots[found.place] : GW_NO_SLOT;
 }
 
 void gw_store_find(const gw_store *store, const uint64_t *keys, size_t count, uint32_t *slots)
@@ -269,20 +206,20 @@ void gw_store_add(gw_store *store, const uint64_t *keys, size_t count, uint32_t 
 
 static void remove_entry(gw_store *store, uint64_t key, entry gone)
 {
-    const uint32_t gap = gone.bucket->slots[gone.place];
+    const uint32_t gap = gone.in->slots[gone.place];
     const gw_records to = gw_store_at(store, gap);
     const gw_records last = gw_store_at(store, (uint32_t)store->count - 1);
     const entry moved = search(store, *last.keys);
 
-    if (moved.bucket != NULL)
-        moved.bucket->slots[moved.place] = gap;
+    if (moved.in != NULL)
+        moved.in->slots[moved.place] = gap;
     *to.keys = *last.keys;
     memmove(to.rows, last.rows, store->dim * sizeof(float));
     memmove(to.state, last.state, store->state_dim * sizeof(float));
     store->count--;
 
-    gone.bucket->tags[gone.place] = 0;
-    for (size_t number = home_of(store, gw_key_hash(key)); bucket_at(store, number) != gone.bucket;
+    gone.in->tags[gone.place] = 0;
+    for (size_t number = home_of(store, gw_key_hash(key)); bucket_at(store, number) != gone.in;
          number = next_of(store, number))
         bucket_at(store, number)->passed--;
 }
@@ -293,7 +230,7 @@ void gw_store_remove(gw_store *store, const uint64_t *keys, size_t count)
         if (i + GW_AHEAD < count)
             prefetch_home(store, keys[i + GW_AHEAD]);
         const entry found = search(store, keys[i]);
-        if (found.bucket != NULL)
+        if (found.in != NULL)
             remove_entry(store, keys[i], found);
     }
 }

@@ -8,9 +8,8 @@
 #ifndef GW_CODELETS_TABLE_STORE_H
 #define GW_CODELETS_TABLE_STORE_H
 
+#include "codelets/table_key.h"
 #include "codelets/table_memory.h"
-
-#include <stdint.h>
 
 #define GW_NO_SLOT UINT32_MAX
 #define GW_MOST_SLOTS (UINT32_MAX - 1)
@@ -27,7 +26,7 @@ typedef struct gw_store {
 } gw_store;
 
 /* `page_bytes` is a power of two. An empty store holds no memory. */
-gw_store gw_store_make(size_t dim, size_t state_dim, size_t page_bytes);
+gw_store gw_store_make(size_t dim, size_t state_dim, size_t page_bytes, gw_heap *heap);
 void gw_store_clear(gw_store *store);
 
 size_t gw_store_bytes(const gw_store *store);
@@ -39,6 +38,8 @@ size_t gw_store_least_bytes(const gw_store *store, size_t count);
  */
 void gw_store_trim(gw_store *store, size_t count, size_t spare);
 bool gw_store_reserve(gw_store *store, size_t count, size_t spare);
+
+/* These three are for a store on the host. */
 
 /* The slot of each key, or GW_NO_SLOT. */
 void gw_store_find(const gw_store *store, const uint64_t *keys, size_t count, uint32_t *slots);
@@ -56,18 +57,19 @@ typedef struct gw_records {
     size_t count;
 } gw_records;
 
-static inline gw_records gw_store_at(const gw_store *store, uint32_t slot)
+GW_ANYWHERE gw_records gw_store_at(const gw_store *store, uint32_t slot)
 {
     char *page = store->records.list.at[slot / store->per_page];
     const size_t place = slot % store->per_page;
     const size_t rest = store->per_page - place;
 
-    return (gw_records){
-        .keys = (uint64_t *)(page + store->records.page_bytes) - rest,
-        .rows = (float *)page + place * store->dim,
-        .state = (float *)page + store->per_page * store->dim + place * store->state_dim,
-        .count = GW_MIN(rest, store->count - slot),
+    const gw_records run = {
+        (uint64_t *)(page + store->records.page_bytes) - rest,
+        (float *)page + place * store->dim,
+        (float *)page + store->per_page * store->dim + place * store->state_dim,
+        GW_MIN(rest, store->count - slot),
     };
+    return run;
 }
 
 #endif

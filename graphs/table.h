@@ -59,8 +59,9 @@ typedef struct gw_errand {
     size_t count;
     const float *in;
     float *out;
-    double term;    /* that the ranks must agree on: a push's rate, or an optimizer's state_dim */
-    gw_error fault; /* what is wrong with this rank's arguments */
+    double term;     /* that the ranks must agree on: a push's rate, or an optimizer's state_dim */
+    gw_batch *batch; /* whose kernels suit those arrays; NULL for the party's, on the host */
+    gw_error fault;  /* what is wrong with this rank's arguments */
 } gw_errand;
 
 /* The keys that shards held when a call began. */

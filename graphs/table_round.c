@@ -64,6 +64,7 @@ gw_status gw_party_make(gw_party *party, int rank, int ranks, size_t dim, const 
                         .ranks = (size_t)ranks,
                         .chunk = chunk,
                         .capacity = sizeof(head) + GW_MAX(chunk, widest),
+                        .batch = {&gw_host_batch_kernels},
                         .senders = gw_zeroed((size_t)ranks + 1, sizeof *party->senders)};
     return party->senders != NULL ? GW_OK : gw_fail_memory("a table");
 }
@@ -77,6 +78,8 @@ void gw_party_free(gw_party *party)
 void gw_party_begin(gw_party *party, const gw_errand *errand, uint64_t step)
 {
     party->errand = *errand;
+    if (errand->batch == NULL)
+        party->errand.batch = &party->batch;
     party->first_step = step;
     party->rounds = 1;
     party->refusal.status = party->verdict.status = GW_OK;
@@ -111,9 +114,9 @@ static cargo cargo_of(const gw_party *p)
     else if (verb == GW_VERB_LOAD_COUNTS)
         c.width = 1;
 
-    const size_t request = sizeof(uint64_t) + gw_wire_bytes(c.codec, c.width);
-    const size_t reply = verb == GW_VERB_PULL ? rows->dim * sizeof(float) : 0;
-    c.per_round = GW_MAX(p->chunk / GW_MAX(request, reply), 1);
+    const size_t bytes = verb == GW_VERB_PULL ? rows->dim * sizeof(float)
+                                              : sizeof(uint64_t) + gw_wire_bytes(c.codec, c.width);
+    c.per_round = GW_MAX(p->chunk / GW_MAX(bytes, sizeof(uint64_t)), 1);
     return c;
 }
 
@@ -123,10 +126,15 @@ static slice slice_of(const cargo *c, size_t round, size_t first, size_t count)
     return (slice){first + done, GW_MIN(c->per_round, count - done)};
 }
 
-static slice slice_for(const gw_party *p, const cargo *c, size_t round, size_t shard)
+static size_t keys_for(const gw_party *p, size_t shard)
 {
-    const size_t *bounds = &p->batch.shards[shard];
-    return slice_of(c, round, bounds[0], bounds[1] - bounds[0]);
+    return p->errand.batch->shards[shard + 1] - p->errand.batch->shards[shard];
+}
+
+static gw_parcel parcel_for(const gw_party *p, const cargo *c, size_t round, size_t shard)
+{
+    const slice s = slice_of(c, round, p->errand.batch->shards[shard], keys_for(p, shard));
+    return (gw_parcel){s.first, s.count, c->width, p->errand.verb == GW_VERB_PUSH, c->codec};
 }
 
 /* Finishes a message that has `bytes` of payload, unless `error` replaces that. */
@@ -153,49 +161,34 @@ int gw_table_split(gw_call *call, void *parties)
 
     if (round_of(call, p) > 0)
         return 0;
-    if (e->fault.status == GW_OK && !gw_batch_split_again(&p->batch, e->keys, e->count, p->ranks))
+    if (e->fault.status == GW_OK &&
+        !e->batch->kernels->split(e->batch, e->keys, e->count, p->ranks))
         gw_error_keep(&e->fault, gw_fail_memory("splitting a batch of keys"));
 
     p->own_rounds = 1;
     for (size_t s = 0; e->fault.status == GW_OK && s < p->ranks; s++)
-        p->own_rounds = GW_MAX(
-            p->own_rounds, gw_divide_up(p->batch.shards[s + 1] - p->batch.shards[s], c.per_round));
+        p->own_rounds = GW_MAX(p->own_rounds, gw_divide_up(keys_for(p, s), c.per_round));
     p->rounds = p->own_rounds;
     return 0;
-}
-
-/* Returns the bytes that it wrote. */
-static size_t pack_slice(const gw_party *p, const cargo *c, slice s, uint64_t *keys, float *sums)
-{
-    const gw_errand *e = &p->errand;
-    float *values = (float *)(keys + s.count);
-
-    memcpy(keys, p->batch.keys + s.first, s.count * sizeof *keys);
-    if (c->codec != GW_CODEC_NONE) {
-        gw_batch_sum(&p->batch, s.first, s.count, c->width, e->in, sums);
-        gw_wire_encode(c->codec, s.count, c->width, sums, values);
-    } else if (e->verb == GW_VERB_PUSH) {
-        gw_batch_sum(&p->batch, s.first, s.count, c->width, e->in, values);
-    } else if (c->width > 0) {
-        gw_batch_last(&p->batch, s.first, s.count, c->width, e->in, values);
-    }
-    return s.count * (sizeof *keys + gw_wire_bytes(c->codec, c->width));
 }
 
 int gw_table_pack(gw_call *call, void *parties)
 {
     const gw_party *p = party_of(call, parties);
     const cargo c = cargo_of(p);
-    float *sums = gw_call_data(call, 1 + (int)p->ranks);
+    gw_batch *batch = p->errand.batch;
 
     for (size_t s = 0; s < p->ranks; s++) {
         head h = {.verb = p->errand.verb, .term = p->errand.term, .rounds = p->own_rounds};
         head *request = gw_call_data(call, 1 + (int)s);
         size_t bytes = 0;
         if (p->errand.fault.status == GW_OK) {
-            h.keys = p->batch.shards[s + 1] - p->batch.shards[s];
-            bytes = pack_slice(p, &c, slice_for(p, &c, round_of(call, p), s),
-                               (uint64_t *)(request + 1), sums);
+            h.keys = keys_for(p, s);
+            gw_parcel parcel = parcel_for(p, &c, round_of(call, p), s);
+            parcel.room = gw_call_data(call, 1 + (int)p->ranks);
+            if (parcel.count > 0)
+                batch->kernels->pack(batch, &parcel, p->errand.in, (uint64_t *)(request + 1));
+            bytes = parcel.count * (sizeof(uint64_t) + gw_wire_bytes(c.codec, c.width));
         }
         seal(call, 1 + (int)s, h, &p->errand.fault, bytes);
     }
@@ -227,9 +220,10 @@ int gw_table_unpack(gw_call *call, void *parties)
         const head *reply = gw_call_data(call, 1 + (int)s);
         if (reply->status != GW_OK)
             break;
-        const slice rows = slice_for(p, &c, round_of(call, p), s);
-        gw_batch_scatter(&p->batch, rows.first, rows.count, e->shard->rows.dim,
-                         (const float *)(reply + 1), e->out);
+        gw_parcel parcel = parcel_for(p, &c, round_of(call, p), s);
+        parcel.width = e->shard->rows.dim;
+        if (parcel.count > 0)
+            e->batch->kernels->scatter(e->batch, &parcel, (const float *)(reply + 1), e->out);
     }
     if (round_of(call, p) + 1 == p->rounds) {
         hear_verdict(call, p);
@@ -304,16 +298,14 @@ static size_t serve_slice(const gw_party *p, const cargo *c, slice s, const uint
 {
     gw_shard *shard = p->errand.shard;
 
-    if (p->errand.verb == GW_VERB_PULL) {
-        gw_shard_look_up(shard, keys, s.count, rows);
-        return s.count * shard->rows.dim * sizeof *rows;
+    if (s.count == 0)
+        return 0;
+    if (p->errand.verb != GW_VERB_PULL) {
+        shard->kernels->receive(shard, s.first, s.count, c->codec, keys);
+        return 0;
     }
-    if (s.count > 0) {
-        memcpy(shard->change.keys + s.first, keys, s.count * sizeof *keys);
-        gw_wire_decode(c->codec, s.count, c->width, keys + s.count,
-                       shard->change.values + s.first * c->width);
-    }
-    return 0;
+    gw_shard_look_up(shard, keys, s.count, rows);
+    return s.count * shard->rows.dim * sizeof *rows;
 }
 
 int gw_table_serve(gw_call *call, void *parties)
@@ -338,7 +330,8 @@ int gw_table_serve(gw_call *call, void *parties)
              serve_slice(p, &c, s, keys, (float *)(reply + 1)));
     }
     if (p->refusal.status == GW_OK && is_change(e->verb) && round + 1 == p->rounds)
-        refuse_here(p, gw_shard_prepare(e->shard, p->senders, p->ranks, e->term));
+        refuse_here(
+            p, e->shard->kernels->prepare(e->shard, (gw_senders){p->senders, p->ranks}, e->term));
     for (size_t r = 0; p->refusal.status != GW_OK && r < p->ranks; r++)
         seal(call, replies + (int)r, h, &p->refusal, 0);
     return 0;

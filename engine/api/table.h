@@ -3,6 +3,7 @@
 #define GW_API_TABLE_H
 
 #include "api/request.h"
+#include "api/table_gpu.h"
 #include "graphs/table.h"
 #include "runtime/plan.h"
 
@@ -25,6 +26,7 @@ typedef struct gw_lane {
     gw_plan *plan;
     gw_kernel split;
     gw_party party;
+    gw_gpu_batch *gpu_batch; /* once a call has had its arrays on a GPU */
 
     gw_ticket *first, **end;
     bool begun; /* the first of them */
@@ -43,6 +45,7 @@ struct gw_table {
     size_t dim;
     gw_options options;
     gw_shard *shard;
+    gw_gpu_shard *gpu_shard; /* with device=cuda */
 
     uint64_t fence;  /* calls of the main lane, up to the last that no pull may overtake */
     gw_ticket *open; /* the requests that the caller has not completed */
@@ -54,6 +57,8 @@ struct gw_table {
 };
 
 /* table_flow.c */
+
+gw_lane *gw_table_lane(gw_table *table, gw_verb verb);
 
 /* Starts a call, whose ticket needs only its errand, and must stay until it has ended. */
 void gw_table_submit(gw_table *table, gw_ticket *ticket);

@@ -2,7 +2,6 @@
 #include "api/table.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 gw_status gw_table_check(const gw_table *table)
 {
@@ -23,6 +22,26 @@ static gw_status result_of(const gw_ticket *ticket)
                           gw_error_raise(&ticket->request.result));
 }
 
+/* The rows decide where a batch is worked on. A GPU can also take its keys from the host. */
+static gw_status place_batch(gw_table *table, gw_errand *e)
+{
+    const void *rows = e->verb == GW_VERB_PULL ? e->out : e->in;
+    gw_device *of_keys = NULL;
+    gw_device *device = NULL;
+    gw_status status = gw_device_locate(e->keys, &of_keys);
+
+    if (status == GW_OK)
+        status = gw_device_locate(rows != NULL ? rows : e->keys, &device);
+    if (status == GW_OK && of_keys != NULL && of_keys != device)
+        status = gw_fail(GW_ERR_ARGUMENT, "the keys are on %s, but their rows are on %s",
+                         gw_device_name(of_keys).chars, gw_device_name(device).chars);
+    if (status != GW_OK || device == NULL)
+        return status;
+    gw_lane *lane = gw_table_lane(table, e->verb);
+    return gw_gpu_batch_take(&lane->gpu_batch, table->team, device, lane->party.capacity,
+                             &e->batch);
+}
+
 /* A rank whose arguments are wrong takes part even so, to tell the others. */
 static void submit(gw_table *table, gw_ticket *ticket, gw_status status)
 {
@@ -30,6 +49,8 @@ static void submit(gw_table *table, gw_ticket *ticket, gw_status status)
         ticket->errand.shard = table->shard;
     if (ticket->errand.verb == GW_VERB_PUSH)
         ticket->errand.term = table->options.lr;
+    if (status == GW_OK && ticket->errand.count > 0)
+        status = place_batch(table, &ticket->errand);
     gw_error_keep(&ticket->errand.fault, status);
     gw_table_submit(table, ticket);
 }
@@ -199,7 +220,7 @@ gw_status gw_table_optimizer(gw_table *table, gw_optimizer_fn function, size_t s
     status =
         call(table, &(gw_ticket){.errand = {GW_VERB_OPTIMIZER, .term = (double)state_dim}}, status);
     if (status == GW_OK)
-        gw_shard_set_optimizer(table->shard, (gw_optimizer){function, context, state_dim, "user"});
+        gw_shard_set_optimizer(table->shard, (gw_optimizer){function, context, state_dim});
     return status;
 }
 
@@ -221,22 +242,29 @@ gw_status gw_table_export(gw_table *table, uint64_t first, size_t most, uint64_t
     if (table == NULL || count == NULL)
         return gw_fail(GW_ERR_ARGUMENT, "%s is NULL", table == NULL ? "table" : "count");
     *count = 0;
-    const gw_status status = gw_mpi_check();
+    gw_status status = gw_mpi_check();
+    if (status == GW_OK)
+        status = gw_device_refuse("keys", keys);
+    if (status == GW_OK)
+        status = gw_device_refuse("rows", rows);
     if (status != GW_OK)
         return status;
     gw_table_drain(table);
 
     const gw_store *store = &table->shard->rows;
+    gw_heap *heap = table->shard->heap;
     while (*count < most && first < store->count - *count) {
         const gw_records run = gw_store_at(store, (uint32_t)(first + *count));
         const size_t taken = GW_MIN(run.count, most - *count);
         if (keys != NULL)
-            memcpy(keys + *count, run.keys, taken * sizeof *keys);
+            gw_heap_copy(heap, keys + *count, run.keys, taken * sizeof *keys);
         if (rows != NULL)
-            memcpy(rows + *count * store->dim, run.rows, taken * store->dim * sizeof *rows);
+            gw_heap_copy(heap, rows + *count * store->dim, run.rows,
+                         taken * store->dim * sizeof *rows);
         *count += taken;
     }
-    return GW_OK;
+    /* A GPU's fault ends the engine. */
+    return heap != NULL ? gw_team_check(table->team) : GW_OK;
 }
 
 gw_status gw_table_counter(gw_table *table, gw_table_stat counter, uint64_t *value)

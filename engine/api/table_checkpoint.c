@@ -73,15 +73,19 @@ static void list(gw_catalog *catalog, const char *name, section *s, uint64_t cou
             gw_catalog_add(catalog, name, s->kinds[c], shape_of(s, c));
 }
 
-static void put(gw_checkpoint *file, const char *name, const section *s, uint64_t first)
+/* A store that is not on the host passes through `page`. */
+static void put(gw_checkpoint *file, const char *name, const section *s, uint64_t first, void *page)
 {
     for (column c = KEYS; c < COLUMNS; c++) {
         const size_t bytes = bytes_of(s, c);
         for (uint32_t slot = 0; bytes > 0 && slot < s->store->count;) {
             const gw_records run = gw_store_at(s->store, slot);
             const void *const data[COLUMNS] = {run.keys, run.rows, run.state};
+            if (page != NULL)
+                gw_heap_copy(s->store->records.heap, page, data[c], run.count * bytes);
             gw_checkpoint_put(file, gw_catalog_find(&file->catalog, name, s->kinds[c]),
-                              (first + slot) * bytes, data[c], run.count * bytes);
+                              (first + slot) * bytes, page != NULL ? page : data[c],
+                              run.count * bytes);
             slot += (uint32_t)run.count;
         }
     }
@@ -103,16 +107,21 @@ gw_status gw_table_save(gw_table *table, const char *path)
         return gw_checkpoint_close(&file, status);
 
     gw_catalog_set(&file.catalog, "dim", json_integer((json_int_t)table->dim));
-    gw_catalog_set(&file.catalog, "optimizer", json_string(shard->optimizer.name));
+    gw_catalog_set(&file.catalog, "optimizer", json_string(gw_optimizer_name(&shard->optimizer)));
     gw_catalog_set(&file.catalog, "pushes", json_integer((json_int_t)shard->pushes));
     list(&file.catalog, table->name, &all.rows, census.total.rows);
     list(&file.catalog, table->name, &all.candidates, census.total.candidates);
-    status = gw_checkpoint_create(&file, GW_OK);
+
+    const size_t page_bytes = GW_MAX(shard->rows.records.page_bytes, (size_t)GW_HUGE_PAGE);
+    void *page = shard->heap != NULL ? calloc(1, page_bytes) : NULL;
+    status = gw_checkpoint_create(
+        &file, shard->heap != NULL && page == NULL ? gw_fail_memory("a page of rows") : GW_OK);
     if (status == GW_OK) {
-        put(&file, table->name, &all.rows, census.before.rows);
-        put(&file, table->name, &all.candidates, census.before.candidates);
+        put(&file, table->name, &all.rows, census.before.rows, page);
+        put(&file, table->name, &all.candidates, census.before.candidates, page);
         status = gw_checkpoint_commit(&file, GW_OK);
     }
+    free(page);
     return gw_checkpoint_close(&file, status);
 }
 
@@ -138,16 +147,17 @@ static gw_status check_optimizer(const gw_catalog *catalog, const gw_optimizer *
 {
     json_t *value = gw_catalog_get(catalog, "optimizer");
     const char *saved = json_string_value(value);
+    const char *name = gw_optimizer_name(optimizer);
     gw_status status = GW_OK;
 
     if (saved == NULL)
         status = gw_fail_damaged("it names no optimizer");
     else if (state != NULL &&
-             (strcmp(saved, optimizer->name) != 0 || state->shape.columns != optimizer->state_dim))
+             (strcmp(saved, name) != 0 || state->shape.columns != optimizer->state_dim))
         status = gw_fail(GW_ERR_MISMATCH,
                          "the file has optimizer %.32s with state_dim %" PRIu64
                          ", but the table has %s with %zu",
-                         saved, state->shape.columns, optimizer->name, optimizer->state_dim);
+                         saved, state->shape.columns, name, optimizer->state_dim);
     json_decref(value);
     return status;
 }
@@ -252,7 +262,8 @@ gw_status gw_table_load(gw_table *table, const char *path)
                           shard != NULL ? GW_OK : gw_fail_memory("a shard"));
     if (status == GW_OK && shard != NULL) {
         const size_t held = gw_shard_bytes(live);
-        gw_shard_init(shard, table->dim, &table->options, live->optimizer);
+        gw_shard_init(shard, live->kernels, live->heap, table->dim, &table->options,
+                      live->optimizer);
         shard->limit -= held;
         status = load_into(&file, table, shard);
         shard->limit += held;

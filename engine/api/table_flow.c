@@ -85,11 +85,17 @@ void gw_table_step_ended(void *table)
     pthread_mutex_unlock(&t->lock);
 }
 
+gw_lane *gw_table_lane(gw_table *table, gw_verb verb)
+{
+    const bool overtakes = verb == GW_VERB_PULL && table->options.staleness > 0;
+    return &table->lanes[overtakes ? GW_LANE_PULLS : GW_LANE_MAIN];
+}
+
 void gw_table_submit(gw_table *table, gw_ticket *ticket)
 {
     const size_t staleness = table->options.staleness;
-    const bool overtakes = ticket->errand.verb == GW_VERB_PULL && staleness > 0;
-    gw_lane *lane = &table->lanes[overtakes ? GW_LANE_PULLS : GW_LANE_MAIN];
+    gw_lane *lane = gw_table_lane(table, ticket->errand.verb);
+    const bool overtakes = lane != &table->lanes[GW_LANE_MAIN];
     const uint64_t changes = table->lanes[GW_LANE_MAIN].queued;
 
     ticket->table = table;

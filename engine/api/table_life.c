@@ -31,11 +31,15 @@ static void free_table(gw_table *table)
     if (table == NULL)
         return;
     for (int i = 0; i < GW_LANES; i++) {
-        gw_plan_free(table->lanes[i].plan);
+        gw_gpu_batch_close(table->lanes[i].gpu_batch);
         gw_party_free(&table->lanes[i].party);
     }
     if (table->shard != NULL)
         gw_shard_free(table->shard);
+    gw_gpu_shard_close(table->gpu_shard);
+    /* Last, since they may be all that keeps the team and its GPUs. */
+    for (int i = 0; i < GW_LANES; i++)
+        gw_plan_free(table->lanes[i].plan);
     free(table->shard);
     free(table->name);
     free(table);
@@ -54,7 +58,8 @@ static gw_table *allocate(gw_team *team, const char *name, size_t dim, const gw_
                         .shard = malloc(sizeof *table->shard),
                         .lock = PTHREAD_MUTEX_INITIALIZER};
     if (table->shard != NULL)
-        gw_shard_init(table->shard, dim, &table->options, gw_optimizer_make(&table->options));
+        gw_shard_init(table->shard, &gw_host_shard_kernels, NULL, dim, &table->options,
+                      gw_optimizer_make(&table->options));
     if (table->shard != NULL && table->name != NULL)
         return table;
     free_table(table);
@@ -70,6 +75,8 @@ static gw_status open_lane(gw_table *table, gw_lane *lane)
     gw_text name = {0};
     gw_status status = gw_party_make(&lane->party, team->rank, team->size, table->dim, &options);
 
+    if (status == GW_OK && options.device == GW_SHARD_CUDA && table->gpu_shard == NULL)
+        status = gw_gpu_shard_open(&table->gpu_shard, team, table->shard, lane->party.capacity);
     if (status == GW_OK)
         status = gw_graph_create_for(team->size, team->rank, &graph);
     if (status == GW_OK)

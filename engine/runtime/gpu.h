@@ -17,6 +17,9 @@ typedef struct gw_gpu_calls {
     /* Whether the GPU has this PCI address. */
     bool (*is_at)(int gpu, const char *bus);
 
+    /* The calling thread's. */
+    gw_status (*current)(int *gpu);
+
     /* Makes the GPU current. `*previous` is for gw_driver_restore(), whatever this returns. */
     gw_status (*enter)(int gpu, void **previous);
 
@@ -48,6 +51,7 @@ typedef struct gw_gpu_calls {
     /* The status for a launcher's result. */
     gw_status (*check)(int gpu, int result, const char *what);
     const struct gw_launchers *launchers;
+    const struct gw_table_launchers *table_launchers;
 } gw_gpu_calls;
 
 extern const gw_gpu_calls gw_cuda;

@@ -23,7 +23,7 @@ target_link_libraries(gw_cuda_standin PRIVATE Threads::Threads)
 # Defines gw_cuda_emulated: objects with a gw_cuda_launchers whose kernels run on the stand-in.
 add_subdirectory(kernels)
 
-add_library(gw_cuda_cases OBJECT collectives.c gpu.c plans.c sync.c ../mpi/harness.c)
+add_library(gw_cuda_cases OBJECT collectives.c gpu.c plans.c sync.c table.c ../mpi/harness.c)
 target_include_directories(gw_cuda_cases
   PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/engine/include)
 target_include_directories(gw_cuda_cases SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
@@ -31,7 +31,7 @@ target_link_libraries(gw_cuda_cases PUBLIC MPI::MPI_C PkgConfig::CMOCKA)
 
 gw_test_program(test_cuda_gpu SOURCES on_gpu.c LIBRARIES gw_cuda_cases gradweave CUDA::cudart)
 gw_test_program(test_cuda_emulated SOURCES on_standin.c aware_mpi.c discipline.c faults.c
-                                             traces.c ../trace/reader.c
+                                             table_faults.c traces.c ../trace/reader.c
                 LIBRARIES gw_cuda_standin gw_cuda_cases gw_cuda_emulated gw_api)
 target_compile_definitions(test_cuda_emulated PRIVATE
   STARPU_HAS_CUDA=$<BOOL:${GW_STARPU_HAS_CUDA}>)

@@ -46,10 +46,12 @@ gw_status twin_reduce(gw_engine *engine, const char *name, twin in, twin out, co
 int test_collectives(void);
 int test_plans(void);
 int test_syncs(void);
+int test_tables(void);
 
 /* Those that need the stand-in. */
 int test_discipline(void);
 int test_faults(void);
+int test_table_faults(void);
 int test_traces(void);
 
 /* Whether the emulated program's MPI takes device pointers. */

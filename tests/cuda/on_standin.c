@@ -15,5 +15,6 @@ int main(int argc, char **argv)
 
     int failures = test_discipline();
     failures += test_collectives() + test_plans() + test_syncs() + test_traces();
+    failures += test_tables() + test_table_faults();
     return harness_finish(failures + test_faults());
 }

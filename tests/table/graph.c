@@ -28,7 +28,8 @@ static world *open_world(int ranks, model_case c, const gw_topology *routes)
     /* The interpreter fills all messages at every step, so it wants them small. */
     options->chunk = options->chunk != 0 ? options->chunk : 4096;
     for (int r = 0; r < ranks; r++) {
-        gw_shard_init(&w->shards[r], c.dim, options, gw_optimizer_make(options));
+        gw_shard_init(&w->shards[r], &gw_host_shard_kernels, NULL, c.dim, options,
+                      gw_optimizer_make(options));
         assert_ok(gw_party_make(&w->parties[r], r, ranks, c.dim, options));
     }
     assert_ok(gw_graph_create(ranks, &w->graph));

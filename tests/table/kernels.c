@@ -1,5 +1,5 @@
 /* A table's kernels, each on its own. */
-#include "codelets/table_key.h"
+#include "codelets/table_row.h"
 #include "codelets/table_wire.h"
 #include "tests/table/model.h"
 
@@ -36,12 +36,12 @@ static void initial_rows_are_fixed_and_uniform(void **state)
     double sum = 0, squares = 0;
 
     (void)state;
-    gw_key_random_row(0, 0, 4, row);
+    gw_row_draw(0, 0, 4, row);
     for (int i = 0; i < 4; i++)
         assert_true(row[i] == ((known[i] >> 8) + 0.5 - 0x1p23) / 0x1p24);
     for (uint64_t key = 0; key < ROWS; key++) {
-        gw_key_random_row(key << 31, 1, DIM, row);
-        gw_key_random_row(key << 31, 1 + ((uint64_t)1 << 32), DIM, other);
+        gw_row_draw(key << 31, 1, DIM, row);
+        gw_row_draw(key << 31, 1 + ((uint64_t)1 << 32), DIM, other);
         assert_memory_not_equal(row, other, sizeof row);
         for (int i = 0; i < DIM; i++) {
             assert_true(fabsf(row[i]) <= 0.2F);
@@ -70,7 +70,7 @@ static void a_full_index_survives_churn(void **state)
     static uint64_t keys[KEYS];
     static uint32_t slots[KEYS];
     static bool present[KEYS];
-    gw_store store = gw_store_make(1, 0, 512);
+    gw_store store = gw_store_make(1, 0, 512, NULL);
     rng random = rng_seeded(1);
 
     (void)state;
@@ -103,7 +103,7 @@ static void a_growing_store_stays_near_its_payload(void **state)
 
     (void)state;
     for (size_t d = 0; d < LENGTH(dims); d++) {
-        gw_store store = gw_store_make(dims[d], 0, 4096);
+        gw_store store = gw_store_make(dims[d], 0, 4096, NULL);
         for (size_t count = 20000; count < 200000 && count * dims[d] < 8000000; count += 997) {
             assert_true(gw_store_reserve(&store, count, SIZE_MAX));
             assert_true((double)gw_store_bytes(&store) <=

@@ -1,6 +1,6 @@
 #include "tests/table/model.h"
 
-#include "codelets/table_key.h"
+#include "codelets/table_row.h"
 #include "codelets/table_wire.h"
 
 /* A limit makes the pages small, so that these few keys fill many of them. */
@@ -58,7 +58,7 @@ void model_read(const model *m, size_t id, float *row)
     else if (m->options.init == GW_INIT_ZERO)
         memset(row, 0, m->dim * sizeof *row);
     else
-        gw_key_random_row(model_key(id), m->options.seed, m->dim, row);
+        gw_row_draw(model_key(id), m->options.seed, m->dim, row);
 }
 
 static void optimize(model *m, size_t id, const float *grad)

@@ -28,6 +28,7 @@ static void ranks_must_agree_at_creation(void **state)
     assert_fails(gw_table_create(e, is_last() ? NULL : "a", 4, NULL, &t), GW_ERR_ARGUMENT, "name");
     assert_fails(gw_table_create(e, "a", 4, NULL, is_last() ? NULL : &t), GW_ERR_ARGUMENT, "NULL");
     assert_fails(gw_table_create(NULL, "a", 4, NULL, &t), GW_ERR_ARGUMENT, "engine is NULL");
+    assert_fails(gw_table_create(e, "a", 4, "device=tpu", &t), GW_ERR_OPTION, "host, cuda");
     assert_null(t);
     assert_fails(gw_table_pull(NULL, NULL, 0, NULL), GW_ERR_ARGUMENT, "table is NULL");
     assert_ok(gw_table_destroy(NULL));

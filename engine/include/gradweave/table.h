@@ -6,6 +6,9 @@
  * batch of its own: any keys, repeated or not, or none. Such a call succeeds on all ranks, or fails
  * on all and changes nothing. Only create, save, load and destroy have to be ordered with the
  * engine's other collective calls.
+ *
+ * A batch's arrays may be on the host or on a GPU (see <gradweave/cuda.h>), wherever the shards
+ * are.
  */
 #ifndef GRADWEAVE_TABLE_H
 #define GRADWEAVE_TABLE_H
@@ -17,6 +20,7 @@ extern "C" {
 #endif
 
 typedef struct gw_table gw_table;
+struct CUstream_st;
 
 /**
  * Make an empty table whose rows have @p dim floats.
@@ -78,6 +82,8 @@ typedef struct gw_table_update {
     size_t state_dim;
     uint64_t step; /**< How many pushes have taken effect before this one. */
     double lr;
+    /** NULL on the host. With `device=cuda` the arrays are the GPU's: queue the work on this. */
+    struct CUstream_st *stream;
 } gw_table_update;
 
 /**
@@ -115,7 +121,7 @@ GW_API gw_status gw_table_size(gw_table *table, uint64_t *rows);
  *
  * Local; waits for the requests in flight. The order holds until the table next changes.
  *
- * @param keys,rows   Either may be NULL.
+ * @param keys,rows   On the host. Either may be NULL.
  * @param[out] count  How many were copied; 0 past the end.
  */
 GW_API gw_status gw_table_export(gw_table *table, uint64_t first, size_t most, uint64_t *keys,

@@ -1,5 +1,6 @@
 /* The only file of the runtime that calls the CUDA runtime. */
 #include "codelets/cuda/launchers.h"
+#include "codelets/cuda/table_launchers.h"
 #include "runtime/driver.h"
 #include "runtime/gpu.h"
 
@@ -21,6 +22,11 @@ static bool is_at(int gpu, const char *bus)
     char address[32];
     return cudaDeviceGetPCIBusId(address, sizeof address, gpu) == cudaSuccess &&
            strcasecmp(address, bus) == 0;
+}
+
+static gw_status current(int *gpu)
+{
+    return check(0, cudaGetDevice(gpu), "cudaGetDevice");
 }
 
 static gw_status enter(int gpu, void **previous)
@@ -181,6 +187,7 @@ static bool elapsed(int gpu, gw_event from, gw_event to, double *seconds)
 
 const gw_gpu_calls gw_cuda = {
     .is_at = is_at,
+    .current = current,
     .enter = enter,
     .reside = reside,
     .allocate = allocate,
@@ -200,4 +207,5 @@ const gw_gpu_calls gw_cuda = {
     .elapsed = elapsed,
     .check = check,
     .launchers = &gw_cuda_launchers,
+    .table_launchers = &gw_cuda_table_launchers,
 };

@@ -1,55 +1,47 @@
-/* The two phases of a change to a shard. */
+/* The kernels of a shard on the host. */
 #include "codelets/table_shard.h"
 
+#include "codelets/table_row.h"
+#include "codelets/table_wire.h"
 #include "codelets/values.h"
 
-#include <inttypes.h>
-#include <string.h>
-
 enum {
-    /* So few that the next block arrives from memory while this one is worked on. */
-    BLOCK_FLOATS = 512,
-    /* Unlike pushes, other changes are rare and may be huge, so they keep no more than this. */
-    KEPT_BYTES = 32 << 20
+    LOOKUP_BLOCK = 2048
 };
 
-/* Who sent the change. */
-typedef struct origin {
-    const size_t *senders;
-    size_t ranks;
-} origin;
-
-static size_t block_of(size_t dim)
+static void initial_row(const gw_shard *shard, uint64_t key, float *row)
 {
-    return gw_divide_up(BLOCK_FLOATS, dim);
+    if (shard->options->init == GW_INIT_ZERO)
+        memset(row, 0, shard->rows.dim * sizeof *row);
+    else
+        gw_row_draw(key, shard->options->seed, shard->rows.dim, row);
 }
 
-gw_status gw_shard_begin(gw_shard *shard, gw_change_kind kind, size_t width, size_t count)
+static void look_up(gw_shard *shard, const uint64_t *keys, size_t count, float *rows)
 {
-    gw_change *c = &shard->change;
-    const bool push = kind == GW_CHANGE_PUSH;
-    const size_t key_bytes = count * sizeof(uint64_t);
-    const size_t slot_bytes = count * sizeof(uint32_t);
-    const size_t value_bytes = count * width * sizeof(float);
-    const size_t state_bytes = push ? count * shard->rows.state_dim * sizeof(float) : 0;
-    const size_t sum_bytes = push ? block_of(width) * width * sizeof(float) : 0;
+    const gw_store *store = &shard->rows;
+    uint32_t slots[LOOKUP_BLOCK];
 
-    *c = (gw_change){kind, width, count, .merged = c->merged, .room = c->room};
-    if (count > GW_MOST_BATCH_KEYS)
-        return gw_fail(GW_ERR_ARGUMENT, "one call sends a shard %zu keys, but the most is %zu",
-                       count, GW_MOST_BATCH_KEYS);
-    if (!gw_room_reset(&c->room, 7,
-                       2 * key_bytes + 2 * slot_bytes + value_bytes + state_bytes + sum_bytes))
-        return gw_fail_memory("the keys that a shard was sent");
-    c->keys = gw_room_take(&c->room, key_bytes);
-    c->values = gw_room_take(&c->room, value_bytes);
-    c->stored.keys = c->keys; /* which are spent once they are merged */
-    c->stored.slots = gw_room_take(&c->room, slot_bytes);
-    c->counted.keys = gw_room_take(&c->room, key_bytes);
-    c->counted.slots = gw_room_take(&c->room, slot_bytes);
-    c->state = gw_room_take(&c->room, state_bytes);
-    c->sums = gw_room_take(&c->room, sum_bytes);
-    return GW_OK;
+    for (size_t block; (block = GW_MIN(count, LOOKUP_BLOCK)) > 0; keys += block, count -= block) {
+        gw_store_find(store, keys, block, slots);
+        for (size_t i = 0; i < block; i++, rows += store->dim) {
+            if (i + GW_AHEAD < block && slots[i + GW_AHEAD] != GW_NO_SLOT)
+                gw_prefetch_row(gw_store_at(store, slots[i + GW_AHEAD]).rows, store->dim);
+            if (slots[i] != GW_NO_SLOT)
+                memcpy(rows, gw_store_at(store, slots[i]).rows, store->dim * sizeof *rows);
+            else
+                initial_row(shard, keys[i], rows);
+        }
+    }
+}
+
+static void receive(gw_shard *shard, size_t first, size_t count, gw_codec_id codec,
+                    const uint64_t *message)
+{
+    const gw_change *c = &shard->change;
+
+    memcpy(c->keys + first, message, count * sizeof *message);
+    gw_wire_decode(codec, count, c->width, message + count, c->values + first * c->width);
 }
 
 /* Preparing */
@@ -63,22 +55,15 @@ static size_t first_nonfinite(const float *rows, size_t count, size_t dim)
     return k;
 }
 
-static gw_status blame_gradient(const gw_shard *shard, origin from, size_t k)
+static gw_status blame_gradient(const gw_shard *shard, gw_senders from, size_t k)
 {
     const gw_change *c = &shard->change;
     const gw_batch *merged = &c->merged;
 
     for (size_t at = merged->starts[k]; at < merged->starts[k + 1]; at++)
         if (!gw_values_finite(GW_F32, c->width, c->values + merged->places[at] * c->width))
-            return gw_fail(GW_ERR_ARGUMENT,
-                           "the gradients of key %" PRIu64 " from rank %zu hold a NaN or an "
-                           "infinity, or overflow when summed%s",
-                           merged->keys[k],
-                           gw_count_up_to(from.senders, from.ranks, merged->places[at]) - 1,
-                           shard->options->codec != GW_CODEC_NONE ? " and coded" : "");
-    return gw_fail(GW_ERR_ARGUMENT,
-                   "the gradients of key %" PRIu64 " overflow when summed over the ranks",
-                   merged->keys[k]);
+            return gw_shard_refuse(shard, GW_FLAW_SENT, merged->keys[k], from, merged->places[at]);
+    return gw_shard_refuse(shard, GW_FLAW_SUM, merged->keys[k], from, 0);
 }
 
 static void claim(gw_claims *claims, uint64_t key, uint32_t slot)
@@ -115,7 +100,7 @@ static void fetch(gw_shard *shard, uint64_t key, uint32_t slot)
     float *state = c->state + c->stored.count * store->state_dim;
 
     if (slot == GW_NO_SLOT) {
-        gw_shard_initial_row(shard, key, row);
+        initial_row(shard, key, row);
         memset(state, 0, store->state_dim * sizeof *state);
     } else {
         const gw_records old = gw_store_at(store, slot);
@@ -135,22 +120,19 @@ static void prefetch_record(const gw_store *store, const uint32_t *slots, size_t
     }
 }
 
-static gw_status optimize(const gw_optimizer *optimizer, const gw_table_update *u)
+static gw_status optimize(const gw_shard *shard, gw_senders from, const gw_table_update *u)
 {
-    const int result = u->count > 0 ? optimizer->function(u, optimizer->context) : 0;
-    if (result != 0)
-        return gw_fail(GW_ERR_KERNEL, "the optimizer returned %d", result);
-
+    const gw_status status = gw_shard_optimize(shard, u);
     const size_t row = first_nonfinite(u->rows, u->count, u->dim);
     const size_t state = first_nonfinite(u->state, u->count, u->state_dim);
-    if (GW_MIN(row, state) < u->count)
-        return gw_fail(GW_ERR_ARGUMENT,
-                       "the optimizer would leave a NaN or an infinity in the %s of key %" PRIu64,
-                       row <= state ? "row" : "state", u->keys[GW_MIN(row, state)]);
-    return GW_OK;
+
+    if (status != GW_OK || GW_MIN(row, state) == u->count)
+        return status;
+    return gw_shard_refuse(shard, row <= state ? GW_FLAW_ROW : GW_FLAW_STATE,
+                           u->keys[GW_MIN(row, state)], from, 0);
 }
 
-static gw_status push_block(gw_shard *shard, origin from, size_t first, size_t count, double lr)
+static gw_status push_block(gw_shard *shard, gw_senders from, size_t first, size_t count, double lr)
 {
     const gw_store *store = &shard->rows;
     gw_change *c = &shard->change;
@@ -179,14 +161,14 @@ static gw_status push_block(gw_shard *shard, origin from, size_t first, size_t c
         fetch(shard, c->merged.keys[k], slot);
         update.count++;
     }
-    return optimize(&shard->optimizer, &update);
+    return optimize(shard, from, &update);
 }
 
-static gw_status prepare_push(gw_shard *shard, origin from, double lr)
+static gw_status prepare_push(gw_shard *shard, gw_senders from, double lr)
 {
     gw_change *c = &shard->change;
     const size_t count = c->merged.count;
-    const size_t block = block_of(c->width);
+    const size_t block = gw_divide_up(GW_BLOCK_FLOATS, c->width);
     gw_status status = GW_OK;
 
     gw_store_find(&shard->rows, c->merged.keys, count, c->stored.slots);
@@ -197,32 +179,24 @@ static gw_status prepare_push(gw_shard *shard, origin from, double lr)
     return status == GW_OK ? gw_shard_fit(shard, c->stored.missing, c->counted.missing) : status;
 }
 
-static gw_store *store_of(gw_shard *shard)
-{
-    return shard->change.kind == GW_CHANGE_INSERT_COUNTS ? &shard->candidates : &shard->rows;
-}
-
-static gw_status prepare_insert(gw_shard *shard, origin from)
+static gw_status prepare_insert(gw_shard *shard, gw_senders from)
 {
     gw_change *c = &shard->change;
     const size_t bad = first_nonfinite(c->values, c->count, c->width);
 
     if (bad < c->count)
-        return gw_fail(GW_ERR_ARGUMENT,
-                       "the row of key %" PRIu64 " from rank %zu holds a NaN or an infinity",
-                       c->keys[bad], gw_count_up_to(from.senders, from.ranks, bad) - 1);
+        return gw_shard_refuse(shard, GW_FLAW_SENT, c->keys[bad], from, bad);
     gw_batch_last(&c->merged, 0, c->merged.count, c->width, c->values, c->values);
-    gw_store_find(store_of(shard), c->merged.keys, c->merged.count, c->stored.slots);
+    gw_store_find(gw_shard_target(shard), c->merged.keys, c->merged.count, c->stored.slots);
     for (size_t k = 0; k < c->merged.count; k++)
         claim(&c->stored, c->merged.keys[k], c->stored.slots[k]);
     return c->kind == GW_CHANGE_INSERT ? gw_shard_fit(shard, c->stored.missing, 0)
                                        : gw_shard_fit(shard, 0, c->stored.missing);
 }
 
-gw_status gw_shard_prepare(gw_shard *shard, const size_t *senders, size_t ranks, double lr)
+static gw_status prepare(gw_shard *shard, gw_senders from, double lr)
 {
     gw_change *c = &shard->change;
-    const origin from = {senders, ranks};
 
     if (c->kind == GW_CHANGE_ERASE)
         return GW_OK;
@@ -266,7 +240,7 @@ static void commit_rows(gw_store *store, const gw_change *c)
     }
 }
 
-static void commit_change(gw_shard *shard)
+static void commit(gw_shard *shard)
 {
     const gw_change *c = &shard->change;
 
@@ -276,25 +250,9 @@ static void commit_change(gw_shard *shard)
         return;
     }
     commit_counts(&shard->candidates, &c->counted);
-    commit_rows(store_of(shard), c);
+    commit_rows(gw_shard_target(shard), c);
     if (c->kind != GW_CHANGE_INSERT_COUNTS && c->stored.missing > 0)
         gw_store_remove(&shard->candidates, c->stored.keys, c->stored.count);
-    shard->pushes += c->kind == GW_CHANGE_PUSH;
 }
 
-void gw_shard_end(gw_shard *shard, bool commit)
-{
-    gw_change *c = &shard->change;
-
-    if (commit) {
-        pthread_mutex_lock(&shard->lock);
-        commit_change(shard);
-        pthread_mutex_unlock(&shard->lock);
-    }
-    /* This only frees, so it cannot fail. */
-    gw_shard_fit(shard, 0, 0);
-    if (c->kind != GW_CHANGE_PUSH && c->room.bytes + c->merged.room.bytes > KEPT_BYTES) {
-        gw_room_free(&c->room);
-        gw_batch_free(&c->merged);
-    }
-}
+const gw_shard_kernels gw_host_shard_kernels = {look_up, receive, prepare, commit};
