@@ -102,6 +102,18 @@ static bool belongs_to_word(utf8proc_int32_t point, bool begun)
                      (kind == UTF8PROC_CATEGORY_CF && point != 0x200b));
 }
 
+/* The length of a terminal's colour code at `at`, whose final letter is no word; else 0. */
+static size_t colour_code(const text *t, size_t at)
+{
+    size_t end = at + 2;
+
+    if (end >= t->size || memcmp(t->bytes + at, "\x1b[", 2) != 0)
+        return 0;
+    while (end < t->size && t->bytes[end] >= '0' && t->bytes[end] <= ';')
+        end++;
+    return end < t->size && isalpha((unsigned char)t->bytes[end]) ? end + 1 - at : 0;
+}
+
 static bool split(const text *t, corpus *c)
 {
     size_t start = 0;
@@ -115,7 +127,7 @@ static bool split(const text *t, corpus *c)
             continue;
         if (start < at && !add(c, t->bytes + start, at - start))
             return false;
-        start = next;
+        start = next = colour_code(t, at) > 0 ? at + colour_code(t, at) : next;
     }
     return start == t->size || add(c, t->bytes + start, t->size - start);
 }

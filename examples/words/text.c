@@ -94,7 +94,7 @@ static const char *convert(const text *raw, text *out)
     const char *problem = NULL;
     char *from = raw->bytes;
     size_t left = raw->size, room = 3 * raw->size + 1;
-    char *to = out->bytes = malloc(room);
+    char *to = out->bytes = calloc(room, 1);
     if (to == NULL)
         return NO_MEMORY;
 

@@ -63,7 +63,7 @@ static void so_does_every_spelling(void **state)
 {
     const char *const texts[] = {
         "\ufeffthe cafe\u0301's \ufb01rst do\u00ador\r\nthe\u00a0first\u200bcaf\u00e9\r\n\x1a",
-        "the caf\u00e9 s first door the first caf\xe9",
+        "the caf\u00e9 s first \x1b[1;31mdoor\x1b[0m the first caf\xe9",
     };
     (void)state;
     for (size_t i = 0; i < LENGTH(texts); i++)
