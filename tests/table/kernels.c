@@ -18,7 +18,7 @@ static void strided_keys_spread_evenly(void **state)
             for (uint64_t i = 0; i < KEYS; i++)
                 counts[gw_key_owner(i * strides[s], shards)]++;
             for (size_t a = 0; a < shards * shards; a++)
-                assert_true((double)counts[a / shards] <= 1.05 * (double)counts[a % shards]);
+                assert_true(100 * counts[a / shards] <= 105 * counts[a % shards]);
         }
     }
 }
