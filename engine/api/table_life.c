@@ -3,6 +3,7 @@
 
 #include "api/engine.h"
 #include "codelets/table_wire.h"
+#include "runtime/trace.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -88,6 +89,7 @@ static gw_status open_lane(gw_table *table, gw_lane *lane)
     gw_graph_destroy(graph);
     if (status != GW_OK)
         return status;
+    gw_trace_label(lane->plan, table->name);
 
     lane->end = &lane->first;
     lane->plan->after_end = gw_table_step_ended;
