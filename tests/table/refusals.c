@@ -234,8 +234,10 @@ static void a_rank_that_leaves_early_is_named(void **state)
     (void)state;
     assert_fails(is_last() ? gw_table_destroy(table) : gw_table_push(table, NULL, 0, NULL),
                  GW_ERR_MISMATCH, "has gw_table_destroy");
-    if (!is_last())
-        assert_int_not_equal(gw_table_destroy(table), GW_OK);
+    if (!is_last()) {
+        assert_int_not_equal(gw_table_push(table, NULL, 0, NULL), GW_OK);
+        assert_ok(gw_table_destroy(table));
+    }
     assert_ok(gw_engine_destroy(engine));
 }
 
