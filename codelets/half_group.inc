@@ -14,7 +14,7 @@ INLINE int T(half_exponent)(real largest)
  * decoding. */
 INLINE float T(half_limited)(gw_dtype wire, float scaled)
 {
-    const float limit =
-        wire == GW_F16 ? 65504 : gw_bf16_widen(REAL_TYPE == GW_F64 ? 0x477f : 0x7f7f);
+    const gw_dtype type = REAL_TYPE;
+    const float limit = wire == GW_F16 ? 65504 : gw_bf16_widen(type == GW_F64 ? 0x477f : 0x7f7f);
     return isfinite(scaled) && fabsf(scaled) > limit ? copysignf(limit, scaled) : scaled;
 }

@@ -47,7 +47,7 @@ const char *gw_verb_name(gw_verb verb)
         [GW_VERB_PULL] = "gw_table_pull",      [GW_VERB_PUSH] = "gw_table_push",
         [GW_VERB_INSERT] = "gw_table_insert",  [GW_VERB_ERASE] = "gw_table_erase",
         [GW_VERB_LOAD_ROWS] = "gw_table_load", [GW_VERB_LOAD_COUNTS] = "gw_table_load",
-        [GW_VERB_SIZE] = "gw_table_size",      [GW_VERB_OPTIMIZER] = "gw_table_optimizer",
+        [GW_VERB_SIZE] = "gw_table_size",      [GW_VERB_OPTIMIZER] = "gw_table_set_optimizer",
         [GW_VERB_SAVE] = "gw_table_save",      [GW_VERB_LOAD] = "gw_table_load",
         [GW_VERB_DESTROY] = "gw_table_destroy"};
     return names[verb];

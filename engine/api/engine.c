@@ -91,12 +91,12 @@ gw_options gw_engine_defaults(const gw_engine *engine)
     return options;
 }
 
-gw_status gw_engine_counter(const gw_engine *engine, gw_counter counter, uint64_t *value)
+gw_status gw_engine_counter(const gw_engine *engine, gw_engine_stat counter, uint64_t *value)
 {
     if (engine == NULL || value == NULL)
         return gw_fail(GW_ERR_ARGUMENT, "%s is NULL", engine == NULL ? "engine" : "value");
     if ((unsigned)counter >= GW_COUNTERS)
-        return gw_fail(GW_ERR_ARGUMENT, "counter %d is not a gw_counter", (int)counter);
+        return gw_fail(GW_ERR_ARGUMENT, "counter %d is not a gw_engine_stat", (int)counter);
     *value = engine->team->counters[counter];
     return GW_OK;
 }

@@ -103,7 +103,7 @@ static double stillness(vigil *v, double last_pass)
 {
     const gw_pipeline *p = v->pipeline;
     const uint64_t traffic =
-        p->team->counters[GW_COUNTER_BYTES_RECEIVED] + p->replicas->team->activity;
+        p->team->counters[GW_ENGINE_BYTES_RECEIVED] + p->replicas->team->activity;
     const double now = gw_now();
 
     if (traffic != v->traffic)

@@ -38,8 +38,7 @@ static gw_status start_later(reduction *request, const gw_invocation *call,
     return GW_OK;
 }
 
-static gw_status start_now(reduction *request, const gw_invocation *call,
-                           const gw_reading *reading)
+static gw_status start_now(reduction *request, const gw_invocation *call, const gw_reading *reading)
 {
     free(request->election);
     request->election = NULL;

@@ -219,7 +219,7 @@ static void rescale(const gw_sync *sync, const gw_tensor *tensor, double factor)
             gw_memory_scale(gw_plan_memory(ledger.plan), s.type, s.count, s.data, factor);
 }
 
-gw_status gw_sync_loss_scale(gw_sync *sync, double scale)
+gw_status gw_sync_set_loss_scale(gw_sync *sync, double scale)
 {
     gw_status status = gw_sync_check(sync);
     if (status != GW_OK || scale == sync->loss_scale)

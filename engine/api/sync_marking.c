@@ -8,7 +8,7 @@
 /* The total over the most ranks, and a weight times their number, are still finite. */
 static const double GREATEST_WEIGHT = 1e300;
 
-gw_status gw_sync_weight(gw_sync *sync, double weight)
+gw_status gw_sync_set_weight(gw_sync *sync, double weight)
 {
     const gw_status status = gw_sync_check_committed(sync);
     if (status != GW_OK)

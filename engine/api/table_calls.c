@@ -205,8 +205,8 @@ gw_status gw_table_size(gw_table *table, uint64_t *rows)
     return status;
 }
 
-gw_status gw_table_optimizer(gw_table *table, gw_optimizer_fn function, size_t state_dim,
-                             void *context)
+gw_status gw_table_set_optimizer(gw_table *table, gw_optimizer_fn function, size_t state_dim,
+                                 void *context)
 {
     gw_status status = gw_table_check(table);
     if (status != GW_OK)
@@ -226,7 +226,7 @@ gw_status gw_table_optimizer(gw_table *table, gw_optimizer_fn function, size_t s
 
 /* Local calls */
 
-gw_status gw_table_learning_rate(gw_table *table, double lr)
+gw_status gw_table_set_learning_rate(gw_table *table, double lr)
 {
     if (table == NULL)
         return gw_fail(GW_ERR_ARGUMENT, "table is NULL");

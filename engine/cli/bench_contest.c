@@ -92,7 +92,7 @@ static gw_status take_turn(contest *c, contender *who, double *seconds)
     return status;
 }
 
-static uint64_t counter(const contest *c, gw_counter which)
+static uint64_t counter(const contest *c, gw_engine_stat which)
 {
     uint64_t value = 0;
     gw_engine_counter(c->sweep->engine, which, &value);
@@ -121,8 +121,8 @@ static gw_status note_method(const contest *c, contender *who)
 /* The first call makes the plan, opens connections and touches memory, so its time is dropped. */
 static gw_status warm_up(contest *c, contender *who)
 {
-    const uint64_t sent = counter(c, GW_COUNTER_BYTES_SENT);
-    const uint64_t held = counter(c, GW_COUNTER_PLAN_BYTES);
+    const uint64_t sent = counter(c, GW_ENGINE_BYTES_SENT);
+    const uint64_t held = counter(c, GW_ENGINE_PLAN_BYTES);
     double seconds;
     gw_status status = is_rival(who) ? GW_OK : cli_agree(note_method(c, who));
 
@@ -132,8 +132,8 @@ static gw_status warm_up(contest *c, contender *who)
         status = take_turn(c, who, &seconds);
     if (status != GW_OK || is_rival(who))
         return status;
-    uint64_t most[] = {counter(c, GW_COUNTER_BYTES_SENT) - sent,
-                       counter(c, GW_COUNTER_PLAN_BYTES) - held};
+    uint64_t most[] = {counter(c, GW_ENGINE_BYTES_SENT) - sent,
+                       counter(c, GW_ENGINE_PLAN_BYTES) - held};
     take_most(most, GW_LENGTH(most));
     who->result->sent_bytes = most[0];
     who->result->plan_bytes = most[1];

@@ -6,8 +6,8 @@ module gradweave_sync
   use gradweave_base
   implicit none
   private
-  public :: gw_sync_create, gw_sync_add, gw_sync_commit, gw_sync_weight, gw_sync_ready, &
-            gw_sync_wait, gw_sync_drain, gw_sync_loss_scale, gw_sync_delivered, gw_sync_step_info, &
+  public :: gw_sync_create, gw_sync_add, gw_sync_commit, gw_sync_set_weight, gw_sync_ready, &
+            gw_sync_wait, gw_sync_drain, gw_sync_set_loss_scale, gw_sync_delivered, gw_sync_step_info, &
             gw_sync_save, gw_sync_load, gw_sync_destroy
 
   type, public :: gw_sync
@@ -53,7 +53,7 @@ module gradweave_sync
       type(c_ptr), value :: sync
     end function
 
-    integer(c_int) function c_sync_weight(sync, weight) bind(c, name="gw_sync_weight")
+    integer(c_int) function c_sync_weight(sync, weight) bind(c, name="gw_sync_set_weight")
       import
       type(c_ptr), value :: sync
       real(c_double), value :: weight
@@ -75,7 +75,7 @@ module gradweave_sync
       type(c_ptr), value :: sync
     end function
 
-    integer(c_int) function c_sync_loss_scale(sync, scale) bind(c, name="gw_sync_loss_scale")
+    integer(c_int) function c_sync_loss_scale(sync, scale) bind(c, name="gw_sync_set_loss_scale")
       import
       type(c_ptr), value :: sync
       real(c_double), value :: scale
@@ -232,11 +232,11 @@ contains
     gw_sync_commit = checked(c_sync_commit(sync%handle))
   end function
 
-  integer function gw_sync_weight(sync, weight)
+  integer function gw_sync_set_weight(sync, weight)
     type(gw_sync), intent(in) :: sync
     real(c_double), intent(in) :: weight
 
-    gw_sync_weight = checked(c_sync_weight(sync%handle, weight))
+    gw_sync_set_weight = checked(c_sync_weight(sync%handle, weight))
   end function
 
   integer function gw_sync_wait(sync)
@@ -251,11 +251,11 @@ contains
     gw_sync_drain = checked(c_sync_drain(sync%handle))
   end function
 
-  integer function gw_sync_loss_scale(sync, scale)
+  integer function gw_sync_set_loss_scale(sync, scale)
     type(gw_sync), intent(in) :: sync
     real(c_double), intent(in) :: scale
 
-    gw_sync_loss_scale = checked(c_sync_loss_scale(sync%handle, scale))
+    gw_sync_set_loss_scale = checked(c_sync_loss_scale(sync%handle, scale))
   end function
 
   integer function gw_sync_delivered(sync, first, count)

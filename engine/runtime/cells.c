@@ -180,7 +180,7 @@ gw_status gw_cells_allocate(gw_plan *plan, gw_device *device)
 
     const gw_status status = ok ? gw_cells_move(plan, device) : gw_fail_memory("a plan's cells");
     if (status == GW_OK)
-        plan->team->counters[GW_COUNTER_PLAN_BYTES] += arena_bytes(plan);
+        plan->team->counters[GW_ENGINE_PLAN_BYTES] += arena_bytes(plan);
     return status;
 }
 
@@ -190,7 +190,7 @@ void gw_cells_free(gw_plan *plan)
     for (size_t i = 0; i < plan->depth; i++)
         unregister_cells(&plan->program, plan->slots[i].handles);
     if (plan->state != NULL)
-        plan->team->counters[GW_COUNTER_PLAN_BYTES] -= arena_bytes(plan);
+        plan->team->counters[GW_ENGINE_PLAN_BYTES] -= arena_bytes(plan);
     free_arena(plan->team, plan->lane, plan->state);
 }
 

@@ -158,7 +158,7 @@ bool gw_plan_retire(gw_plan *plan, uint64_t through)
             gw_error_keep(&plan->error, outcome(slot_of(plan, plan->retired)));
             plan->error_step = plan->retired;
         }
-        plan->team->counters[GW_COUNTER_STEPS]++;
+        plan->team->counters[GW_ENGINE_STEPS]++;
         plan->watch = (gw_watch){0};
     }
     return plan->retired > through;

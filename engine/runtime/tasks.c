@@ -171,10 +171,10 @@ static void record_transfer(const gw_transfer *transfer)
     atomic_uint_fast64_t *counters = transfer->team->counters;
 
     if (transfer->is_send) {
-        counters[GW_COUNTER_MESSAGES_SENT]++;
-        counters[GW_COUNTER_BYTES_SENT] += payload;
+        counters[GW_ENGINE_MESSAGES_SENT]++;
+        counters[GW_ENGINE_BYTES_SENT] += payload;
     } else {
-        counters[GW_COUNTER_BYTES_RECEIVED] += payload;
+        counters[GW_ENGINE_BYTES_RECEIVED] += payload;
         task->slot->lengths[use->cell] = payload / size;
         if (transfer->bytes == 0 && (use->variable || use->count > 0))
             gw_slot_make_void(task->slot);

@@ -15,7 +15,7 @@ enum {
     GW_TAG_NOTICE,
     GW_FIRST_PLAN_TAG,
 
-    GW_COUNTERS = GW_COUNTER_PLAN_BYTES + 1
+    GW_COUNTERS = GW_ENGINE_PLAN_BYTES + 1
 };
 
 typedef struct gw_tag_range {

@@ -130,17 +130,17 @@ static void a_skipped_step_weights_and_the_loss_scale_are_kept(void **state)
 
     (void)state;
     if (saved.sync != NULL) {
-        assert_ok(gw_sync_loss_scale(saved.sync, 0.1));
+        assert_ok(gw_sync_set_loss_scale(saved.sync, 0.1));
         model_steps(&saved, 2);
         model_step(&saved, INFINITY);
-        assert_ok(gw_sync_weight(saved.sync, 0.3 + world_rank));
+        assert_ok(gw_sync_set_weight(saved.sync, 0.3 + world_rank));
         model_step(&saved, 1);
-        assert_ok(gw_sync_weight(saved.sync, 0));
+        assert_ok(gw_sync_set_weight(saved.sync, 0));
         model_step(&saved, 1);
         save(&saved, "a");
         load(&loaded, "a");
-        assert_ok(gw_sync_loss_scale(saved.sync, 0.05));
-        assert_ok(gw_sync_loss_scale(loaded.sync, 0.05));
+        assert_ok(gw_sync_set_loss_scale(saved.sync, 0.05));
+        assert_ok(gw_sync_set_loss_scale(loaded.sync, 0.05));
         assert_int_equal(model_digest_of_more(&loaded, 4), model_digest_of_more(&saved, 4));
         assert_int_equal(model_counter(&loaded, GW_SYNC_NONFINITE_STEPS), 1);
     }
@@ -285,7 +285,7 @@ static void steps_that_do_not_stand_add_nothing_under_other_options(void **state
     (void)state;
     model_steps(&saved, 4);
     if (saved.sync != NULL)
-        assert_ok(gw_sync_weight(saved.sync, 0));
+        assert_ok(gw_sync_set_weight(saved.sync, 0));
     model_step(&saved, 0);
     model_step(&saved, INFINITY);
     model_step(&saved, INFINITY);

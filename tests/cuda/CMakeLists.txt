@@ -1,12 +1,13 @@
+# Declared in every build, so that the linter knows its flags.
+add_library(gw_bare_driver SHARED bare/driver.c)
+set_target_properties(gw_bare_driver PROPERTIES NO_SONAME ON C_VISIBILITY_PRESET default
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_link_options(gw_bare_driver PRIVATE -Wl,-soname,libcuda.so.1)
+gw_test_program(test_cuda_absent SOURCES bare/refusal.c
+                LIBRARIES gw_mpi_harness ${CMAKE_DL_LIBS})
+target_compile_definitions(test_cuda_absent PRIVATE DRIVER="$<TARGET_FILE:gw_bare_driver>")
+add_dependencies(test_cuda_absent gw_bare_driver)
 if(NOT GW_HAVE_CUDA)
-  add_library(gw_bare_driver SHARED bare/driver.c)
-  set_target_properties(gw_bare_driver PROPERTIES NO_SONAME ON C_VISIBILITY_PRESET default
-    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-  target_link_options(gw_bare_driver PRIVATE -Wl,-soname,libcuda.so.1)
-  gw_test_program(test_cuda_absent SOURCES bare/refusal.c
-                  LIBRARIES gw_mpi_harness ${CMAKE_DL_LIBS})
-  target_compile_definitions(test_cuda_absent PRIVATE DRIVER="$<TARGET_FILE:gw_bare_driver>")
-  add_dependencies(test_cuda_absent gw_bare_driver)
   gw_mpi_test(cuda_absent 2 $<TARGET_FILE:test_cuda_absent>)
   return()
 endif()

@@ -107,16 +107,16 @@ static void only_coded_bytes_leave_the_gpu(void **state)
     twin_push(t);
     assert_ok(twin_reduce(*state, "coded", t, t, options));
     const standin_counts before = standin_count();
-    const uint64_t sent = counter_of(*state, GW_COUNTER_BYTES_SENT);
-    const uint64_t received = counter_of(*state, GW_COUNTER_BYTES_RECEIVED);
+    const uint64_t sent = counter_of(*state, GW_ENGINE_BYTES_SENT);
+    const uint64_t received = counter_of(*state, GW_ENGINE_BYTES_RECEIVED);
     assert_ok(twin_reduce(*state, "coded", t, t, options));
     const standin_counts after = standin_count();
 
     const size_t out = after.bytes_to_host - before.bytes_to_host;
     const size_t in = after.bytes_from_host - before.bytes_from_host;
     assert_int_equal(in,
-                     mpi_is_aware ? 0 : counter_of(*state, GW_COUNTER_BYTES_RECEIVED) - received);
-    assert_in_range(out, !mpi_is_aware, counter_of(*state, GW_COUNTER_BYTES_SENT) - sent);
+                     mpi_is_aware ? 0 : counter_of(*state, GW_ENGINE_BYTES_RECEIVED) - received);
+    assert_in_range(out, !mpi_is_aware, counter_of(*state, GW_ENGINE_BYTES_SENT) - sent);
     assert_in_range(out, 0, mpi_is_aware ? 0 : t.host.bytes / 28);
     assert_int_equal(after.pageable_copies, before.pageable_copies);
     assert_int_equal(after.frees, before.frees);
@@ -176,7 +176,7 @@ static void a_model_of_many_tensors_takes_few_messages(void **state)
     twin_pull(all);
     assert_pattern(all.host, pattern_sum(world_size), 0);
     /* To each peer, the weight and the one bucket. */
-    assert_in_range(counter_of(*state, GW_COUNTER_MESSAGES_SENT), 1, 2 * ((size_t)world_size - 1));
+    assert_in_range(counter_of(*state, GW_ENGINE_MESSAGES_SENT), 1, 2 * ((size_t)world_size - 1));
     assert_ok(gw_sync_destroy(sync));
     twin_free(all);
 }
@@ -302,7 +302,7 @@ static uint64_t messages_of_a_broadcast(bool aware, bool on_gpu, const char *opt
     twin_pull(t);
     assert_pattern(t.host, 1, 0);
 
-    uint64_t messages = counter_of(engine, GW_COUNTER_MESSAGES_SENT);
+    uint64_t messages = counter_of(engine, GW_ENGINE_MESSAGES_SENT);
     MPI_Allreduce(MPI_IN_PLACE, &messages, 1, MPI_UINT64_T, MPI_SUM, MPI_COMM_WORLD);
     assert_ok(gw_engine_destroy(engine));
     twin_free(t);

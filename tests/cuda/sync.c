@@ -50,8 +50,9 @@ static void take_step(const model *m, int step)
     rng r = rng_seeded((uint32_t)(100 * step + world_rank));
 
     if (step == 4)
-        assert_ok(gw_sync_loss_scale(m->sync, 0.5));
-    assert_ok(gw_sync_weight(m->sync, step == 1 ? world_rank + 1 : step != 2 || world_rank > 0));
+        assert_ok(gw_sync_set_loss_scale(m->sync, 0.5));
+    assert_ok(
+        gw_sync_set_weight(m->sync, step == 1 ? world_rank + 1 : step != 2 || world_rank > 0));
     for (int i = TENSORS - 1; i >= 0; i--) {
         const twin t = m->tensors[i];
         twin_draw(t, &r);
@@ -93,7 +94,7 @@ static void finish(const model *m, const model *reference)
     hold(stream, A_WHILE / 3);
     assert_ok(gw_sync_drain(m->sync));
     /* This rescales the slots, from which the delivery has yet to copy. */
-    assert_ok(gw_sync_loss_scale(m->sync, 8));
+    assert_ok(gw_sync_set_loss_scale(m->sync, 8));
     assert_ok(gw_sync_drain(reference->sync));
     assert_alike(m, reference);
     model_close(m);

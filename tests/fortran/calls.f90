@@ -144,11 +144,11 @@ contains
     end do
     call ok(gw_sync_add(sync, "biases", biases, tensors(6), "op=mean"))
     call ok(gw_sync_commit(sync))
-    call ok(gw_sync_loss_scale(sync, 2.0_real64))
+    call ok(gw_sync_set_loss_scale(sync, 2.0_real64))
     do step = 1, 3
       weights = real(step * (me + 1))
       biases(:) = me + 1
-      call ok(gw_sync_weight(sync, 2.0_real64))
+      call ok(gw_sync_set_weight(sync, 2.0_real64))
       call ok(gw_sync_ready(sync, tensors(6), biases))
       do i = 1, 5
         call ok(gw_sync_ready(sync, tensors(i), weights(:, :, i)))
@@ -212,7 +212,7 @@ contains
 
     grads = reshape([1, 2, 3, 4, 5, 6], shape(grads))
     call ok(gw_table_create(engine, "words", 2, table, "init=zero"))
-    call ok(gw_table_learning_rate(table, 0.5_real64))
+    call ok(gw_table_set_learning_rate(table, 0.5_real64))
     call ok(gw_table_push(table, keys, grads))
     call ok(gw_table_pull(table, keys(2:3), rows(:, 1:2)))
     call expect(all(near(rows(:, 1:2), -0.5 * ranks * grads(:, 2:3))), "pushed rows")

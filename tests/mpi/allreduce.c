@@ -71,7 +71,7 @@ static void residuals_follow_the_name_wherever_the_buffers_are(void **state)
 
 static void forgetting_drops_the_residuals_and_frees_the_name(void **state)
 {
-    const uint64_t held = counter_of(*state, GW_COUNTER_PLAN_BYTES);
+    const uint64_t held = counter_of(*state, GW_ENGINE_PLAN_BYTES);
     const tensor in = tensor_make(GW_F32, 2000);
     const tensor first = tensor_make(GW_F32, in.count);
     const tensor later = tensor_make(GW_F32, in.count);
@@ -82,12 +82,12 @@ static void forgetting_drops_the_residuals_and_frees_the_name(void **state)
     assert_ok(reduce(*state, "w", in, later, "codec=1bit"));
     if (world_size > 1) {
         assert_memory_not_equal(first.data, later.data, in.bytes);
-        assert_true(counter_of(*state, GW_COUNTER_PLAN_BYTES) > held);
+        assert_true(counter_of(*state, GW_ENGINE_PLAN_BYTES) > held);
     }
 
     assert_ok(gw_forget(*state, "w"));
     assert_ok(gw_forget(*state, "w"));
-    assert_int_equal(counter_of(*state, GW_COUNTER_PLAN_BYTES), held);
+    assert_int_equal(counter_of(*state, GW_ENGINE_PLAN_BYTES), held);
     assert_ok(reduce(*state, "w", in, later, "codec=1bit"));
     assert_memory_equal(first.data, later.data, in.bytes);
     free(in.data);
@@ -139,12 +139,12 @@ static void counters_give_the_payload_after_coding(void **state)
     gw_engine *engine = world_engine(NULL);
 
     assert_ok(reduce(engine, "exact", t, t, "algo=striped, chunk=512KiB"));
-    assert_int_equal(counter_of(engine, GW_COUNTER_BYTES_SENT), messages * exact);
+    assert_int_equal(counter_of(engine, GW_ENGINE_BYTES_SENT), messages * exact);
     assert_ok(reduce(engine, "coded", t, t, "algo=striped, chunk=512KiB, codec=1bit"));
-    assert_int_equal(counter_of(engine, GW_COUNTER_STEPS), 2);
-    assert_int_equal(counter_of(engine, GW_COUNTER_MESSAGES_SENT), 2 * messages);
-    assert_int_equal(counter_of(engine, GW_COUNTER_BYTES_SENT), messages * (exact + coded));
-    assert_int_equal(counter_of(engine, GW_COUNTER_BYTES_RECEIVED), messages * (exact + coded));
+    assert_int_equal(counter_of(engine, GW_ENGINE_STEPS), 2);
+    assert_int_equal(counter_of(engine, GW_ENGINE_MESSAGES_SENT), 2 * messages);
+    assert_int_equal(counter_of(engine, GW_ENGINE_BYTES_SENT), messages * (exact + coded));
+    assert_int_equal(counter_of(engine, GW_ENGINE_BYTES_RECEIVED), messages * (exact + coded));
     assert_ok(gw_engine_destroy(engine));
     free(t.data);
 }

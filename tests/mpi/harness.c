@@ -114,7 +114,7 @@ int close_engine(void **state)
     return 0;
 }
 
-uint64_t counter_of(const gw_engine *engine, gw_counter counter)
+uint64_t counter_of(const gw_engine *engine, gw_engine_stat counter)
 {
     uint64_t value = 0;
     assert_ok(gw_engine_counter(engine, counter, &value));

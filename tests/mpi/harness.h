@@ -46,6 +46,6 @@ gw_engine *world_engine(const char *options);
 int open_engine(void **state);
 int close_engine(void **state);
 
-uint64_t counter_of(const gw_engine *engine, gw_counter counter);
+uint64_t counter_of(const gw_engine *engine, gw_engine_stat counter);
 
 #endif

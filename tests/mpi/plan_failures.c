@@ -145,8 +145,8 @@ static void ranks_must_offer_the_same_valid_graph(void **state)
     gw_graph_transfer(g, gw_tile(s.to, 0, 0), gw_graph_temporary(g, 0, GW_F32, 8));
     assert_not_planned(*state, g, NULL, GW_ERR_GRAPH, "not yet written");
 
-    assert_int_equal(counter_of(*state, GW_COUNTER_BYTES_SENT), 0);
-    assert_int_equal(counter_of(*state, GW_COUNTER_PLAN_BYTES), 0);
+    assert_int_equal(counter_of(*state, GW_ENGINE_BYTES_SENT), 0);
+    assert_int_equal(counter_of(*state, GW_ENGINE_PLAN_BYTES), 0);
     assert_engine_sums(*state, MPI_COMM_WORLD, 0);
 }
 

@@ -44,7 +44,7 @@ static void steps_in_flight_keep_their_order(void **state)
 
     const int last = STEPS - 1;
     assert_int_equal(last_seen, world_size * last * (last - 1) / 2 + (world_rank + 1) * last);
-    assert_int_equal(counter_of(*state, GW_COUNTER_STEPS), STEPS);
+    assert_int_equal(counter_of(*state, GW_ENGINE_STEPS), STEPS);
     assert_ok(gw_plan_destroy(plan));
 }
 
@@ -176,7 +176,7 @@ static void a_graph_may_be_empty(void **state)
     gw_plan *plan = plan_of(*state, world_graph(), NULL);
 
     assert_ok(gw_plan_run(plan));
-    assert_int_equal(counter_of(*state, GW_COUNTER_STEPS), 1);
+    assert_int_equal(counter_of(*state, GW_ENGINE_STEPS), 1);
     assert_ok(gw_plan_destroy(plan));
 }
 
@@ -189,7 +189,7 @@ static void destroying_finishes_the_steps_in_flight(void **state)
     assert_ok(gw_plan_destroy(s.plan));
     s.plan = NULL;
     assert_shifted(&s, 0);
-    assert_int_equal(counter_of(*state, GW_COUNTER_STEPS), 3);
+    assert_int_equal(counter_of(*state, GW_ENGINE_STEPS), 3);
     assert_ok(shift_close(&s));
 }
 
@@ -202,7 +202,7 @@ static void steps_advance_while_the_caller_is_away(void **state)
 
     for (int step = 0; step < 3; step++)
         assert_ok(gw_plan_start(s.plan, NULL));
-    while (counter_of(*state, GW_COUNTER_BYTES_RECEIVED) < expected)
+    while (counter_of(*state, GW_ENGINE_BYTES_RECEIVED) < expected)
         sleep_seconds(1e-3);
     assert_ok(gw_plan_wait(s.plan, 2));
     assert_shifted(&s, 0);

@@ -113,7 +113,7 @@ static void destroying_releases_the_ports_that_peers_wait_behind(void **state)
         take(&s, 0);
     }
     assert_ok(shift_close(&s));
-    assert_int_equal(counter_of(*state, GW_COUNTER_STEPS), 1);
+    assert_int_equal(counter_of(*state, GW_ENGINE_STEPS), 1);
 }
 
 int main(int argc, char **argv)

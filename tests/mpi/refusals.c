@@ -86,8 +86,8 @@ static void a_wrong_first_call_makes_no_plan(void **state)
 {
     for (size_t i = 0; i < LENGTH(MISTAKES); i++)
         make_mistake(*state, &MISTAKES[i]);
-    assert_int_equal(counter_of(*state, GW_COUNTER_PLAN_BYTES), 0);
-    assert_int_equal(counter_of(*state, GW_COUNTER_BYTES_SENT), 0);
+    assert_int_equal(counter_of(*state, GW_ENGINE_PLAN_BYTES), 0);
+    assert_int_equal(counter_of(*state, GW_ENGINE_BYTES_SENT), 0);
     assert_keeps_step_with_twin(*state);
 }
 
@@ -191,9 +191,9 @@ static void local_mistakes_are_local_errors(void **state)
 
     assert_fails(make(NULL, RIGHT), GW_ERR_ARGUMENT, "engine is NULL");
     assert_fails(gw_forget(NULL, "w"), GW_ERR_ARGUMENT, "engine is NULL");
-    assert_fails(gw_engine_counter(NULL, GW_COUNTER_STEPS, &value), GW_ERR_ARGUMENT, "engine");
-    assert_fails(gw_engine_counter(*state, GW_COUNTER_STEPS, NULL), GW_ERR_ARGUMENT, "value");
-    assert_fails(gw_engine_counter(*state, (gw_counter)99, &value), GW_ERR_ARGUMENT, "99");
+    assert_fails(gw_engine_counter(NULL, GW_ENGINE_STEPS, &value), GW_ERR_ARGUMENT, "engine");
+    assert_fails(gw_engine_counter(*state, GW_ENGINE_STEPS, NULL), GW_ERR_ARGUMENT, "value");
+    assert_fails(gw_engine_counter(*state, (gw_engine_stat)99, &value), GW_ERR_ARGUMENT, "99");
     assert_ok(gw_engine_destroy(NULL));
 }
 

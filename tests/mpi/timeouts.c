@@ -87,7 +87,7 @@ static void a_port_that_is_never_released_is_named(void **state)
     for (int done = 0; !done; sleep_seconds(1e-3))
         status = gw_plan_test(s.plan, 0, &done);
     assert_timed_out(status, "port \"fill\" of step 0 not released");
-    assert_int_equal(counter_of(engine, GW_COUNTER_BYTES_RECEIVED), 0);
+    assert_int_equal(counter_of(engine, GW_ENGINE_BYTES_RECEIVED), 0);
     assert_ok(shift_close(&s));
     assert_ok(gw_engine_destroy(engine));
 }

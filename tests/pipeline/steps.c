@@ -79,15 +79,15 @@ static void a_codec_shrinks_the_boundaries(void **state)
         gw_pipeline *pipeline = open_pipeline(
             *state, t, FORMAT("schedule=interleaved microbatches=3 codec=%s", codecs[i].name),
             NULL);
-        const uint64_t messages = counter_of(*state, GW_COUNTER_MESSAGES_SENT);
-        const uint64_t bytes = counter_of(*state, GW_COUNTER_BYTES_SENT);
+        const uint64_t messages = counter_of(*state, GW_ENGINE_MESSAGES_SENT);
+        const uint64_t bytes = counter_of(*state, GW_ENGINE_BYTES_SENT);
         const double error = step_error(pipeline, t);
-        const double raw = (double)((counter_of(*state, GW_COUNTER_MESSAGES_SENT) - messages) *
+        const double raw = (double)((counter_of(*state, GW_ENGINE_MESSAGES_SENT) - messages) *
                                     width * sizeof(float));
 
         assert_true(error > 0 && error < codecs[i].error);
         assert_true((raw > 0) == (world_size > 1));
-        assert_true((double)(counter_of(*state, GW_COUNTER_BYTES_SENT) - bytes) <=
+        assert_true((double)(counter_of(*state, GW_ENGINE_BYTES_SENT) - bytes) <=
                     1.05 * codecs[i].share * raw);
         close_pipeline(pipeline, t);
     }
@@ -98,7 +98,7 @@ static void a_codec_shrinks_the_boundaries(void **state)
 static int outlast_a_transfer(toy *t, char kind, const gw_pass *pass)
 {
     const int stage = pass->stage->index;
-    const gw_counter counter = stage == 0 ? GW_COUNTER_BYTES_SENT : GW_COUNTER_BYTES_RECEIVED;
+    const gw_engine_stat counter = stage == 0 ? GW_ENGINE_BYTES_SENT : GW_ENGINE_BYTES_RECEIVED;
     const uint64_t wanted = (uint64_t)(stage + 1) * WIDE * sizeof(float);
 
     if (kind != 'F' || stage + pass->microbatch != 1)

@@ -27,7 +27,7 @@ static void assert_engine_works(gw_engine *engine)
 
     assert_true(step_error(pipeline, t) == 0);
     close_pipeline(pipeline, t);
-    assert_int_equal(counter_of(engine, GW_COUNTER_PLAN_BYTES), 0);
+    assert_int_equal(counter_of(engine, GW_ENGINE_PLAN_BYTES), 0);
 }
 
 static void bad_options_fail_on_every_rank(void **state)

@@ -70,8 +70,8 @@ static void check_follows_floats(gw_engine *engine, gw_dtype type, const char *c
         tensor_set(t, 0, step == 1 && is_last_rank() ? INFINITY : 0);
         for (size_t i = 0; i < COUNT; i++)
             h.values[i] = narrow(type, tensor_get(t, i));
-        assert_ok(gw_sync_weight(h.m.sync, 1 << world_rank));
-        assert_ok(gw_sync_weight(floats.sync, 1 << world_rank));
+        assert_ok(gw_sync_set_weight(h.m.sync, 1 << world_rank));
+        assert_ok(gw_sync_set_weight(floats.sync, 1 << world_rank));
         halves_step(&h);
         model_step(&floats);
         for (size_t i = 0; i < COUNT; i++)
@@ -110,7 +110,7 @@ static void a_mean_of_halves_neither_overflows_nor_vanishes(void **state)
         /* With a codec, even one rank's having all the weight does no harm. */
         const bool coded = i % 2;
         halves_open(&h, *state, GW_F16, coded ? "op=mean, codec=fp16" : "op=mean");
-        assert_ok(gw_sync_weight(h.m.sync, !coded || world_rank == 0));
+        assert_ok(gw_sync_set_weight(h.m.sync, !coded || world_rank == 0));
         halves_step_on(&h, values[i / 2]);
         assert_halves_equal(&h, values[i / 2]);
         assert_ok(model_close(&h.m));
@@ -141,7 +141,7 @@ static void stale_halves_wait_in_f32_and_saturate_on_delivery(void **state)
     halves_open(&h, *state, GW_F16, "op=mean, staleness=4");
     for (size_t i = 0; i < LENGTH(steps); i++)
         halves_step_on(&h, steps[i]);
-    assert_ok(gw_sync_loss_scale(h.m.sync, 1024));
+    assert_ok(gw_sync_set_loss_scale(h.m.sync, 1024));
     assert_ok(gw_sync_drain(h.m.sync));
     assert_halves_equal(&h, 2 * 1024);
 
@@ -168,7 +168,7 @@ static void deliveries_ignore_the_callers_rounding_and_traps(void **state)
     fesetround(FE_UPWARD);
     feenableexcept(FE_INVALID | FE_OVERFLOW);
     assert_ok(gw_sync_drain(h.m.sync));
-    assert_ok(gw_sync_loss_scale(m.sync, 1 + 0x1p-30));
+    assert_ok(gw_sync_set_loss_scale(m.sync, 1 + 0x1p-30));
     assert_ok(gw_sync_drain(m.sync));
     assert_int_equal(fegetround(), FE_UPWARD);
     fesetenv(FE_DFL_ENV);
@@ -209,7 +209,7 @@ static void a_warm_up_is_exact_and_counts_only_the_steps_that_stand(void **state
         const uint64_t raw = stat_of(&m, GW_SYNC_RAW_BYTES);
         fill_pattern(m.tensors[0], world_rank, step);
         tensor_set(m.tensors[0], 0, step == 1 ? NAN : tensor_get(m.tensors[0], 0));
-        assert_ok(gw_sync_weight(m.sync, step != 2));
+        assert_ok(gw_sync_set_weight(m.sync, step != 2));
         model_step(&m);
 
         const uint64_t uncoded = stat_of(&m, GW_SYNC_RAW_BYTES) - raw;

@@ -81,7 +81,7 @@ static void memory_is_known_before_the_commit_and_steps_add_none(void **state)
                                  "codec=randk"};
 
     for (size_t k = 0; k < LENGTH(kinds); k++) {
-        const uint64_t held = counter_of(*state, GW_COUNTER_PLAN_BYTES);
+        const uint64_t held = counter_of(*state, GW_ENGINE_PLAN_BYTES);
         model m = model_create(*state, kinds[k]);
         size_t bytes = 0;
 
@@ -91,20 +91,20 @@ static void memory_is_known_before_the_commit_and_steps_add_none(void **state)
         size_t allocations = large_allocations;
         assert_ok(gw_sync_commit(m.sync));
         assert_true(large_allocations > allocations);
-        assert_int_equal(counter_of(*state, GW_COUNTER_PLAN_BYTES) - held, bytes);
+        assert_int_equal(counter_of(*state, GW_ENGINE_PLAN_BYTES) - held, bytes);
 
         /* MPI fills its own pools in the first steps. */
         for (int step = 0; step < 10; step++) {
             if (step == 4)
                 allocations = large_allocations;
             model_fill(&m, step == 6 ? NAN : 1);
-            assert_ok(gw_sync_weight(m.sync, step % 4 + world_rank));
+            assert_ok(gw_sync_set_weight(m.sync, step % 4 + world_rank));
             model_step(&m);
         }
         assert_ok(gw_sync_drain(m.sync));
         assert_int_equal(large_allocations, allocations);
         assert_ok(model_close(&m));
-        assert_int_equal(counter_of(*state, GW_COUNTER_PLAN_BYTES), held);
+        assert_int_equal(counter_of(*state, GW_ENGINE_PLAN_BYTES), held);
     }
 }
 
@@ -133,7 +133,7 @@ enum {
 /* Leaves the results of two steps end to end in `values`, and returns the memory that it took. */
 static uint64_t exchange_pieces(gw_engine *engine, size_t gap, float values[PIECES * (PIECE + 1)])
 {
-    const uint64_t held = counter_of(engine, GW_COUNTER_PLAN_BYTES);
+    const uint64_t held = counter_of(engine, GW_ENGINE_PLAN_BYTES);
     gw_sync *sync = NULL;
 
     assert_ok(gw_sync_create(engine, "codec=4bit", &sync));
@@ -142,7 +142,7 @@ static uint64_t exchange_pieces(gw_engine *engine, size_t gap, float values[PIEC
         assert_ok(gw_sync_add(sync, tensor_name(i), values + i * (PIECE + gap), PIECE, GW_F32, NULL,
                               NULL));
     assert_ok(gw_sync_commit(sync));
-    const uint64_t taken = counter_of(engine, GW_COUNTER_PLAN_BYTES) - held;
+    const uint64_t taken = counter_of(engine, GW_ENGINE_PLAN_BYTES) - held;
 
     for (int step = 0; step < 2; step++) {
         for (int i = 0; i < PIECES * PIECE; i++)

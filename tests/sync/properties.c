@@ -187,7 +187,7 @@ static void run_plain(gw_engine *engine, recipe *p)
 
     for (int step = 0; step < STEPS; step++) {
         fill_inputs(p, &m, step, 1);
-        assert_ok(gw_sync_weight(m.sync, p->spoilt[step] ? 0 : weight(p, step, world_rank)));
+        assert_ok(gw_sync_set_weight(m.sync, p->spoilt[step] ? 0 : weight(p, step, world_rank)));
         model_step(&m);
         for (int i = 0; i < m.count; i++) {
             const tensor t = p->results[step][i] =
@@ -314,10 +314,10 @@ static void run_troubled(gw_engine *engine, const recipe *p)
             restart(engine, p, &m);
         if ((p->seed + step) % 7 == 0)
             scale *= step % 2 ? 4 : 0.5;
-        assert_ok(gw_sync_loss_scale(m.sync, scale));
+        assert_ok(gw_sync_set_loss_scale(m.sync, scale));
         fill_inputs(p, &m, step, scale);
         spoil(p, &m, step, &r);
-        assert_ok(gw_sync_weight(m.sync, weight(p, step, world_rank)));
+        assert_ok(gw_sync_set_weight(m.sync, weight(p, step, world_rank)));
         mark_at_random(&m, &r);
         assert_ok(gw_sync_wait(m.sync));
 

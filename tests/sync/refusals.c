@@ -114,11 +114,11 @@ static void calls_out_of_order_are_refused(void **state)
     model_add(&m, GW_F32, 4, NULL);
     model_add(&m, GW_F32, 4, NULL);
     assert_fails(gw_sync_ready(m.sync, 0), GW_ERR_STATE, "gw_sync_commit");
-    assert_fails(gw_sync_weight(m.sync, 1), GW_ERR_STATE, "gw_sync_commit");
+    assert_fails(gw_sync_set_weight(m.sync, 1), GW_ERR_STATE, "gw_sync_commit");
     assert_fails(gw_sync_test(m.sync, &done), GW_ERR_STATE, "gw_sync_commit");
     assert_fails(gw_sync_wait(m.sync), GW_ERR_STATE, "gw_sync_commit");
     assert_fails(gw_sync_drain(m.sync), GW_ERR_STATE, "gw_sync_commit");
-    assert_fails(gw_sync_loss_scale(m.sync, 2), GW_ERR_STATE, "gw_sync_commit");
+    assert_fails(gw_sync_set_loss_scale(m.sync, 2), GW_ERR_STATE, "gw_sync_commit");
     assert_ok(gw_sync_commit(m.sync));
     assert_fails(gw_sync_commit(m.sync), GW_ERR_STATE, "committed already");
     assert_fails(gw_sync_add(m.sync, "x", &extra, 1, GW_F32, NULL, NULL), GW_ERR_STATE,
@@ -130,11 +130,11 @@ static void calls_out_of_order_are_refused(void **state)
     if (is_last_rank()) {
         assert_ok(gw_sync_ready(m.sync, 0));
         assert_fails(gw_sync_ready(m.sync, 0), GW_ERR_STATE, "\"A\" was marked twice in step 0");
-        assert_fails(gw_sync_weight(m.sync, 2), GW_ERR_STATE, "has begun");
+        assert_fails(gw_sync_set_weight(m.sync, 2), GW_ERR_STATE, "has begun");
         assert_fails(gw_sync_wait(m.sync), GW_ERR_STATE, "not marked \"B\" ready");
     }
     assert_fails(gw_sync_drain(m.sync), GW_ERR_STATE, "step 0 is open");
-    assert_fails(gw_sync_loss_scale(m.sync, 2), GW_ERR_STATE, "step 0 is open");
+    assert_fails(gw_sync_set_loss_scale(m.sync, 2), GW_ERR_STATE, "step 0 is open");
     assert_fails(gw_sync_residual_reset(m.sync, "A"), GW_ERR_STATE, "step 0 is open");
     for (int i = is_last_rank(); i < 2; i++)
         assert_ok(gw_sync_ready(m.sync, i));
@@ -151,13 +151,13 @@ static void numbers_out_of_range_are_refused(void **state)
     uint64_t value = 0;
 
     for (size_t i = 0; i < LENGTH(bad); i++) {
-        assert_fails(gw_sync_weight(m.sync, bad[i]), GW_ERR_ARGUMENT, "a weight is");
-        assert_fails(gw_sync_loss_scale(m.sync, is_last_rank() ? bad[i] : 2), GW_ERR_ARGUMENT,
+        assert_fails(gw_sync_set_weight(m.sync, bad[i]), GW_ERR_ARGUMENT, "a weight is");
+        assert_fails(gw_sync_set_loss_scale(m.sync, is_last_rank() ? bad[i] : 2), GW_ERR_ARGUMENT,
                      "a loss scale is");
     }
-    assert_fails(gw_sync_loss_scale(m.sync, 0), GW_ERR_ARGUMENT, "a loss scale is");
+    assert_fails(gw_sync_set_loss_scale(m.sync, 0), GW_ERR_ARGUMENT, "a loss scale is");
     if (world_size > 1)
-        assert_fails(gw_sync_loss_scale(m.sync, 2 + world_rank), GW_ERR_MISMATCH, "the scale");
+        assert_fails(gw_sync_set_loss_scale(m.sync, 2 + world_rank), GW_ERR_MISMATCH, "the scale");
     assert_fails(gw_sync_ready(m.sync, -1), GW_ERR_ARGUMENT, "tensor -1");
     assert_fails(gw_sync_ready(m.sync, 2), GW_ERR_ARGUMENT, "tensor 2");
     assert_fails(gw_sync_step_info(m.sync, 0, &info), GW_ERR_ARGUMENT, "did not deliver step 0");
@@ -177,13 +177,13 @@ static void null_pointers_are_refused(void **state)
         gw_sync_memory(NULL, &bytes),
         gw_sync_memory(m.sync, NULL),
         gw_sync_commit(NULL),
-        gw_sync_weight(NULL, 1),
+        gw_sync_set_weight(NULL, 1),
         gw_sync_ready(NULL, 0),
         gw_sync_test(NULL, &done),
         gw_sync_test(m.sync, NULL),
         gw_sync_wait(NULL),
         gw_sync_drain(NULL),
-        gw_sync_loss_scale(NULL, 2),
+        gw_sync_set_loss_scale(NULL, 2),
         gw_sync_delivered(NULL, &number, &number),
         gw_sync_delivered(m.sync, &number, NULL),
         gw_sync_step_info(NULL, 0, &info),

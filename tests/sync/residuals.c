@@ -77,7 +77,7 @@ static void a_residual_outlasts_skips_and_follows_the_loss_scale(void **state)
     model_fill(&m, NAN);
     model_step(&m);
     assert_model_equals(&m, 0);
-    assert_ok(gw_sync_loss_scale(m.sync, 4));
+    assert_ok(gw_sync_set_loss_scale(m.sync, 4));
     model_step(&m);
     assert_pattern(m.tensors[0], 4, 0);
     model_fill(&m, 0);

@@ -79,10 +79,10 @@ static void stale_steps_keep_their_own_weights_and_verdicts(void **state)
 
     for (int step = 0; step < 3; step++) {
         model_fill(&m, step == 1 && world_rank == 0 ? NAN : 1);
-        assert_ok(gw_sync_weight(m.sync, 1 << step));
+        assert_ok(gw_sync_set_weight(m.sync, 1 << step));
         model_step(&m);
     }
-    assert_ok(gw_sync_loss_scale(m.sync, 8));
+    assert_ok(gw_sync_set_loss_scale(m.sync, 8));
     assert_ok(gw_sync_drain(m.sync));
     assert_delivered(&m, 0, 3);
     assert_model_equals(&m, 8 * (1 + 4) * world_size);

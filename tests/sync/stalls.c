@@ -151,7 +151,7 @@ static void a_loss_scale_that_only_one_rank_changes_fails_on_all(void **state)
 
     model_step(&m);
     meet(MPI_COMM_WORLD);
-    gw_status status = gw_sync_loss_scale(m.sync, is_last_rank() ? 0.5 : 1);
+    gw_status status = gw_sync_set_loss_scale(m.sync, is_last_rank() ? 0.5 : 1);
     while (status == GW_OK && (status = gw_sync_ready(m.sync, 0)) == GW_OK)
         status = gw_sync_wait(m.sync);
     assert_int_not_equal(status, GW_OK);

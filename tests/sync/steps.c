@@ -38,11 +38,11 @@ static void a_full_bucket_travels_before_the_wait(void **state)
     if (world_size == 1 || !has_thread_multiple())
         return;
     model m = model_open(*state, "bucket=1B", 2, 1000);
-    const uint64_t before = counter_of(*state, GW_COUNTER_BYTES_RECEIVED);
+    const uint64_t before = counter_of(*state, GW_ENGINE_BYTES_RECEIVED);
 
     model_fill(&m, 1);
     assert_ok(gw_sync_ready(m.sync, 1));
-    while (counter_of(*state, GW_COUNTER_BYTES_RECEIVED) < before + m.tensors[1].bytes)
+    while (counter_of(*state, GW_ENGINE_BYTES_RECEIVED) < before + m.tensors[1].bytes)
         sleep_seconds(1e-3);
     assert_ok(gw_sync_ready(m.sync, 0));
     assert_ok(gw_sync_wait(m.sync));
@@ -77,7 +77,7 @@ static void a_step_can_be_tested_without_blocking(void **state)
     assert_model_equals(&m, world_size);
 
     /* The marks that a test waives may still come, once. */
-    assert_ok(gw_sync_weight(m.sync, 0));
+    assert_ok(gw_sync_set_weight(m.sync, 0));
     is_done(&m);
     model_mark(&m);
     assert_fails(gw_sync_ready(m.sync, 0), GW_ERR_STATE, "marked twice");
@@ -94,7 +94,7 @@ static void weights_let_uneven_data_end_cleanly(void **state)
     for (;; step++) {
         const bool has_batch = step < (world_rank == 0 ? 3 : 2);
         model_fill(&m, has_batch ? 2.0 * world_rank + 1 : NAN);
-        assert_ok(gw_sync_weight(m.sync, has_batch ? 64 : 0));
+        assert_ok(gw_sync_set_weight(m.sync, has_batch ? 64 : 0));
         if (has_batch)
             model_mark(&m);
         assert_ok(gw_sync_wait(m.sync));
@@ -121,7 +121,7 @@ static void weights_apply_to_each_reduction(void **state)
         model_add(&m, GW_F64, 3, ops[i]);
     assert_ok(gw_sync_commit(m.sync));
     model_fill(&m, -1 - world_rank);
-    assert_ok(gw_sync_weight(m.sync, world_rank < n ? world_rank + 1 : 0));
+    assert_ok(gw_sync_set_weight(m.sync, world_rank < n ? world_rank + 1 : 0));
     model_step(&m);
     assert_true(info_of(&m, 0).weight == pattern_sum(n));
     assert_all_equal(m.tensors[0], -squares);
@@ -145,7 +145,7 @@ static void a_mean_takes_weights_of_any_size(void **state)
         const bool equal = i < LENGTH(weights);
         model_fill(&m, 3);
         assert_ok(
-            gw_sync_weight(m.sync, weights[(i + (equal ? 0 : world_rank)) % LENGTH(weights)]));
+            gw_sync_set_weight(m.sync, weights[(i + (equal ? 0 : world_rank)) % LENGTH(weights)]));
         model_step(&m);
         assert_true(fabs(tensor_get(m.tensors[0], 2) - 3) < 1e-5);
         const gw_step_info info = info_of(&m, i);
@@ -162,7 +162,7 @@ static void a_step_without_weight_keeps_the_residuals(void **state)
     model_step(&m);
     const tensor before = model_residual(&m, 0);
     const uint64_t sent = stat_of(&m, GW_SYNC_BYTES_SENT);
-    assert_ok(gw_sync_weight(m.sync, 0));
+    assert_ok(gw_sync_set_weight(m.sync, 0));
     assert_ok(gw_sync_wait(m.sync));
     assert_model_equals(&m, 0);
     assert_int_equal(stat_of(&m, GW_SYNC_BYTES_SENT), sent);
@@ -232,7 +232,7 @@ static void a_skipped_step_and_a_halved_loss_scale_leave_no_trace(void **state)
             if (step == 2) {
                 assert_model_equals(&m, 0);
                 scale /= 2;
-                assert_ok(gw_sync_loss_scale(m.sync, scale));
+                assert_ok(gw_sync_set_loss_scale(m.sync, scale));
                 continue;
             }
             model_draw(&untroubled, step);
@@ -248,7 +248,7 @@ static void a_skipped_step_and_a_halved_loss_scale_leave_no_trace(void **state)
 static void counters_tell_the_traffic_and_the_wait(void **state)
 {
     model m = model_open(*state, "codec=1bit", 1, 1024 * (size_t)world_size);
-    const uint64_t before = counter_of(*state, GW_COUNTER_BYTES_SENT);
+    const uint64_t before = counter_of(*state, GW_ENGINE_BYTES_SENT);
     /* In each of two steps a rank sends every peer a block, a block of totals and its weight. */
     const uint64_t peers = (uint64_t)world_size - 1;
 
@@ -257,7 +257,7 @@ static void counters_tell_the_traffic_and_the_wait(void **state)
     assert_int_equal(stat_of(&m, GW_SYNC_STEPS), 2);
     assert_int_equal(stat_of(&m, GW_SYNC_RAW_BYTES), 2 * peers * 2 * 4096);
     assert_int_equal(stat_of(&m, GW_SYNC_BYTES_SENT), 2 * peers * 2 * (8 + 128));
-    assert_int_equal(counter_of(*state, GW_COUNTER_BYTES_SENT) - before,
+    assert_int_equal(counter_of(*state, GW_ENGINE_BYTES_SENT) - before,
                      stat_of(&m, GW_SYNC_BYTES_SENT) + 2 * peers * sizeof(double));
     assert_true(stat_of(&m, GW_SYNC_WAIT_NANOSECONDS) > 0);
     assert_int_equal(stat_of(&m, GW_SYNC_GREATEST_LAG), 0);

@@ -144,7 +144,7 @@ static void multiples_of_the_rank_count_spread_evenly(void **state)
     static uint64_t keys[KEYS];
     static float values[KEYS], rows[KEYS];
     gw_table *table = open_table(*state, 1, NULL);
-    const uint64_t plan_bytes = counter_of(*state, GW_COUNTER_PLAN_BYTES);
+    const uint64_t plan_bytes = counter_of(*state, GW_ENGINE_PLAN_BYTES);
 
     for (size_t i = 0; i < KEYS; i++) {
         keys[i] = i * (size_t)world_size;
@@ -154,7 +154,7 @@ static void multiples_of_the_rank_count_spread_evenly(void **state)
     assert_ok(gw_table_pull(table, keys, world_rank == 0 ? KEYS : 0, rows));
     if (world_rank == 0)
         assert_memory_equal(rows, values, sizeof rows);
-    assert_int_equal(counter_of(*state, GW_COUNTER_PLAN_BYTES), plan_bytes);
+    assert_int_equal(counter_of(*state, GW_ENGINE_PLAN_BYTES), plan_bytes);
 
     double extremes[] = {(double)stat_of(table, GW_TABLE_ROWS), 0};
     extremes[1] = -extremes[0];
@@ -172,14 +172,14 @@ static void duplicates_travel_once_in_one_round_trip(void **state)
     static uint64_t keys[COUNT];
     static float rows[COUNT * DIM];
     gw_table *table = open_table(*state, DIM, NULL);
-    const uint64_t messages = counter_of(*state, GW_COUNTER_MESSAGES_SENT);
-    const uint64_t bytes = counter_of(*state, GW_COUNTER_BYTES_SENT);
+    const uint64_t messages = counter_of(*state, GW_ENGINE_MESSAGES_SENT);
+    const uint64_t bytes = counter_of(*state, GW_ENGINE_BYTES_SENT);
     const uint64_t peers = (uint64_t)world_size - 1;
 
     assert_ok(gw_table_pull(table, keys, COUNT, rows));
     assert_ok(gw_table_push(table, keys, COUNT, rows));
-    assert_int_equal(counter_of(*state, GW_COUNTER_MESSAGES_SENT) - messages, 4 * peers);
-    assert_in_range(counter_of(*state, GW_COUNTER_BYTES_SENT) - bytes, 1, peers * 3 * DIM * 4);
+    assert_int_equal(counter_of(*state, GW_ENGINE_MESSAGES_SENT) - messages, 4 * peers);
+    assert_in_range(counter_of(*state, GW_ENGINE_BYTES_SENT) - bytes, 1, peers * 3 * DIM * 4);
     assert_ok(gw_table_destroy(table));
 }
 
@@ -224,18 +224,19 @@ static void the_callers_optimizer_steps_once_for_each_key(void **state)
     int result = 0;
     gw_table *table = open_table(*state, 4, NULL);
 
-    assert_fails(gw_table_optimizer(table, record, 2 + (world_rank == 1), &result), GW_ERR_MISMATCH,
-                 "state_dim: rank 0 has 2, rank 1 has 3");
-    assert_fails(gw_table_optimizer(table, NULL, 2, NULL), GW_ERR_ARGUMENT, "function is NULL");
-    assert_fails(gw_table_optimizer(table, record, SIZE_MAX, NULL), GW_ERR_ARGUMENT, "state_dim");
-    assert_ok(gw_table_optimizer(table, record, 2, &result));
+    assert_fails(gw_table_set_optimizer(table, record, 2 + (world_rank == 1), &result),
+                 GW_ERR_MISMATCH, "state_dim: rank 0 has 2, rank 1 has 3");
+    assert_fails(gw_table_set_optimizer(table, NULL, 2, NULL), GW_ERR_ARGUMENT, "function is NULL");
+    assert_fails(gw_table_set_optimizer(table, record, SIZE_MAX, NULL), GW_ERR_ARGUMENT,
+                 "state_dim");
+    assert_ok(gw_table_set_optimizer(table, record, 2, &result));
     assert_ok(gw_table_push(table, keys, 3, grads));
-    assert_fails(gw_table_optimizer(table, record, 2, &result), GW_ERR_STATE, "has rows");
+    assert_fails(gw_table_set_optimizer(table, record, 2, &result), GW_ERR_STATE, "has rows");
 
     result = 42;
     assert_fails(gw_table_push(table, keys, 3, grads), GW_ERR_KERNEL, "optimizer returned 42");
     result = 0;
-    assert_ok(gw_table_learning_rate(table, 0.25));
+    assert_ok(gw_table_set_learning_rate(table, 0.25));
     assert_ok(gw_table_push(table, keys, 3, grads));
     assert_ok(gw_table_pull(table, keys, 2, rows));
     assert_memory_equal(rows, expected, sizeof rows);

@@ -89,10 +89,10 @@ static void one_ranks_mistake_reaches_all(void **state)
                            : gw_table_push(t, s.keys, COUNT, s.values),
                  GW_ERR_MISMATCH, "the call: rank 0 has gw_table_push");
 
-    assert_fails(gw_table_learning_rate(t, NAN), GW_ERR_ARGUMENT, "lr is");
-    assert_ok(gw_table_learning_rate(t, is_last() ? 1 : 0.5));
+    assert_fails(gw_table_set_learning_rate(t, NAN), GW_ERR_ARGUMENT, "lr is");
+    assert_ok(gw_table_set_learning_rate(t, is_last() ? 1 : 0.5));
     assert_fails(gw_table_push(t, s.keys, COUNT, s.values), GW_ERR_MISMATCH, "lr: rank 0 has 0.5");
-    assert_ok(gw_table_learning_rate(t, 0.05));
+    assert_ok(gw_table_set_learning_rate(t, 0.05));
     close_unchanged(&s);
 }
 

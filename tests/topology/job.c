@@ -103,8 +103,8 @@ static void a_relay_carries_the_request_and_the_reply(void **state)
     assert_ok(gw_plan_run(plan));
     for (int i = 0; i < COUNT; i++)
         assert_true(values[1][i] == (world_rank % 4 == 0 ? (float)(6 * i) : 0));
-    assert_int_equal(counter_of(engine, GW_COUNTER_BYTES_SENT), messages[world_rank] * BYTES);
-    assert_int_equal(counter_of(engine, GW_COUNTER_BYTES_RECEIVED), messages[world_rank] * BYTES);
+    assert_int_equal(counter_of(engine, GW_ENGINE_BYTES_SENT), messages[world_rank] * BYTES);
+    assert_int_equal(counter_of(engine, GW_ENGINE_BYTES_RECEIVED), messages[world_rank] * BYTES);
 
     assert_ok(gw_plan_destroy(plan));
     gw_graph_destroy(graph);

@@ -41,8 +41,8 @@ static void transfers_overlap_kernels_and_none_is_missing(void **state)
     gw_engine *engine = traced_engine("");
     for (int step = 0; step < STEPS; step++)
         reduce(engine, "grad", COUNT, "codec=4bit, chunk=32KiB");
-    const uint64_t messages = counter_of(engine, GW_COUNTER_MESSAGES_SENT);
-    const uint64_t bytes = counter_of(engine, GW_COUNTER_BYTES_SENT);
+    const uint64_t messages = counter_of(engine, GW_ENGINE_MESSAGES_SENT);
+    const uint64_t bytes = counter_of(engine, GW_ENGINE_BYTES_SENT);
     const trace t = trace_of(engine);
     uint64_t traced[2] = {0};
 

@@ -63,7 +63,7 @@ GW_API gw_status gw_sync_destroy(gw_sync *sync);
  * weighted sum. At weight 0 the tensors are not read, and need not be marked. A step without
  * weight on any rank exchanges nothing, keeps the residuals and has zeros as its result.
  */
-GW_API gw_status gw_sync_weight(gw_sync *sync, double weight);
+GW_API gw_status gw_sync_set_weight(gw_sync *sync, double weight);
 
 /**
  * Mark a tensor as holding this step's values. It is the library's until gw_sync_wait() returns.
@@ -101,7 +101,7 @@ GW_API gw_status gw_sync_drain(gw_sync *sync);
  * Between steps. A change is collective: it waits for the steps in flight, and rescales their
  * results, the residuals and the momentum.
  */
-GW_API gw_status gw_sync_loss_scale(gw_sync *sync, double scale);
+GW_API gw_status gw_sync_set_loss_scale(gw_sync *sync, double scale);
 
 /* What was delivered */
 

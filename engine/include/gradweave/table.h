@@ -70,7 +70,7 @@ GW_API gw_status gw_table_ipush(gw_table *table, const uint64_t *keys, size_t co
                                 const float *grads, gw_request **request);
 
 /** Set `lr` for the pushes that are started from now on. Local, but the ranks must agree. */
-GW_API gw_status gw_table_learning_rate(gw_table *table, double lr);
+GW_API gw_status gw_table_set_learning_rate(gw_table *table, double lr);
 
 /** Some distinct keys of one push. Later releases may add members. */
 typedef struct gw_table_update {
@@ -97,8 +97,8 @@ typedef int (*gw_optimizer_fn)(const gw_table_update *update, void *context);
  *
  * Collective, while the table is empty. @p context must outlive the table.
  */
-GW_API gw_status gw_table_optimizer(gw_table *table, gw_optimizer_fn function, size_t state_dim,
-                                    void *context);
+GW_API gw_status gw_table_set_optimizer(gw_table *table, gw_optimizer_fn function, size_t state_dim,
+                                        void *context);
 
 /* Contents */
 

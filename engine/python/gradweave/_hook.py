@@ -105,7 +105,7 @@ class Hook:
     def _exchange(self, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
         if self._scaler is not None and not self._waiting:
             self._scale = self._scaler.get_scale()
-            self._sync.loss_scale(self._scale)
+            self._sync.set_loss_scale(self._scale)
 
         values = bucket.buffer()
         known = self._buckets.get(bucket.index())

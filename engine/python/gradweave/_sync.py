@@ -105,9 +105,9 @@ class Sync(Member):
             steps.append(Step(number, info.weight, bool(info.nonfinite)))
         return steps
 
-    def weight(self, weight: float) -> None:
+    def set_weight(self, weight: float) -> None:
         """Weights this rank's coming step, before its first mark. At 0 no marks are needed."""
-        self._call(lib.gw_sync_weight, weight)
+        self._call(lib.gw_sync_set_weight, weight)
 
     def ready(self, *names: str) -> None:
         """Hands tensors to the library until wait() returns. From any thread; does not block."""
@@ -134,9 +134,9 @@ class Sync(Member):
             self._call(lib.gw_sync_drain)
             return self._delivered()
 
-    def loss_scale(self, scale: float) -> None:
+    def set_loss_scale(self, scale: float) -> None:
         """Says by what gradients are multiplied from now on. A change is collective."""
-        self._call_in_turn(lib.gw_sync_loss_scale, scale)
+        self._call_in_turn(lib.gw_sync_set_loss_scale, scale)
 
     def residual(self, name: str) -> NDArray[np.floating[Any]]:
         """What the codec still owes of a tensor, over all ranks. Collective, between steps."""

@@ -94,9 +94,9 @@ class Table(Member):
             found = _keys(keys)
         self._call(lib.gw_table_erase, found.pointer, found.size, holds=found)
 
-    def learning_rate(self, lr: float) -> None:
+    def set_learning_rate(self, lr: float) -> None:
         """Sets the rate of the pushes to come. Local, but the ranks must agree."""
-        self._call(lib.gw_table_learning_rate, lr)
+        self._call(lib.gw_table_set_learning_rate, lr)
 
     def size(self) -> int:
         """The number of rows over all ranks."""

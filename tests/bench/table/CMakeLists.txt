@@ -12,4 +12,4 @@ list(REMOVE_ITEM options -Wstrict-prototypes)
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "${options}")
 
 gw_benchmark(table SOURCES table.c peer.cpp LIBRARIES gradweave PkgConfig::ABSEIL)
-target_compile_features(bench_table PRIVATE cxx_std_17)
+set_target_properties(bench_table PROPERTIES CXX_STANDARD 17 CXX_EXTENSIONS OFF)

@@ -138,7 +138,7 @@ def test_engine_takes_an_mpi4py_communicator():
 def test_sync_weights_and_delivers_late():
     tensors = {"a": own(100_000), "b": own(3, 2, dtype=np.float64)}
     with gw.Sync(tensors, "op=mean staleness=1", overrides={"b": "op=sum"}) as sync:
-        sync.weight(RANK)
+        sync.set_weight(RANK)
         sync.ready("b", "a")
         assert sync.wait() == []
         assert sync.drain() == [gw.Step(0, 3, False)]
@@ -178,7 +178,7 @@ def test_sync_owes_what_it_has_not_delivered():
         sync.set_residual("a", 0)
         assert not sync.residual("a").any()
         sync.load(FOLDER / "sync")
-        sync.loss_scale(2)
+        sync.set_loss_scale(2)
         assert_array_equal(sync.residual("a"), 2 * owed)
         with pytest.raises(gw.FileError, match="absent"):
             sync.load(FOLDER / "absent")
@@ -206,7 +206,7 @@ def test_table_trains_and_resumes():
         assert table.size() == SIZE + 1
         table.save(FOLDER / "table")
 
-        table.learning_rate(0.5)
+        table.set_learning_rate(0.5)
         pushed, pulled = table.ipush(keys, own(2, 4)), table.ipull(keys.view(np.uint64))
         assert pulled.wait()[0, 0, 0] == -1.5 * TOTAL
         pushed.wait()
