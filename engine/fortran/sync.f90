@@ -7,8 +7,8 @@ module gradweave_sync
   implicit none
   private
   public :: gw_sync_create, gw_sync_add, gw_sync_commit, gw_sync_set_weight, gw_sync_ready, &
-            gw_sync_wait, gw_sync_drain, gw_sync_set_loss_scale, gw_sync_delivered, gw_sync_step_info, &
-            gw_sync_save, gw_sync_load, gw_sync_destroy
+            gw_sync_wait, gw_sync_drain, gw_sync_set_loss_scale, gw_sync_delivered, &
+            gw_sync_step_info, gw_sync_save, gw_sync_load, gw_sync_destroy
 
   type, public :: gw_sync
     private

@@ -5,7 +5,8 @@ module gradweave_table
   implicit none
   private
   public :: gw_table_create, gw_table_pull, gw_table_push, gw_table_insert, gw_table_erase, &
-            gw_table_size, gw_table_set_learning_rate, gw_table_save, gw_table_load, gw_table_destroy
+            gw_table_size, gw_table_set_learning_rate, gw_table_save, gw_table_load, &
+            gw_table_destroy
 
   type, public :: gw_table
     private
@@ -47,7 +48,8 @@ module gradweave_table
       integer(c_int64_t), intent(out) :: rows
     end function
 
-    integer(c_int) function c_table_learning_rate(table, lr) bind(c, name="gw_table_set_learning_rate")
+    integer(c_int) function c_table_learning_rate(table, lr) &
+        bind(c, name="gw_table_set_learning_rate")
       import
       type(c_ptr), value :: table
       real(c_double), value :: lr
