@@ -24,11 +24,12 @@ table_kernels() {
   "$build/tests/bench_kernels"
 }
 
+# Without codec=none: beside it, MPI_Allreduce has taken half as long again on the slow link.
 table_codecs() {
   heading "Codecs on $count floats (links are emulated)" \
     Hosts Codec Time "Speed over MPI" "A rank sends" "Memory over the tensor" "Algorithm, chunk"
   for place in shared 2x1@10 2x1@1; do
-    rows codecs $place --counts "$count" --codecs none,1bit,drive,4bit,8bit,bf16,fp16,topk,randk
+    rows codecs $place --counts "$count" --codecs 1bit,drive,4bit,8bit,bf16,fp16,topk,randk
   done
 }
 
