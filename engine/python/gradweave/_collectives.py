@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar, overload
 
-from ._arguments import FLOATS, Array, ArrayT, Buffer, buffer, follow_stream, text
+from ._arguments import FLOATS, Array, ArrayT, Buffer, buffer, follow_stream, forbid_resizing, text
 from ._engine import Engine, Member, world
 from ._errors import Error
 from ._native import ffi, lib
@@ -21,12 +21,14 @@ class Request(Generic[_ResultT]):
         owner: Engine | Member,
         function: Callable[..., int],
         *arguments: object,
-        holds: object,
+        holds: tuple[Buffer, ...],
         result: _ResultT,
     ) -> None:
         self._owner, self._result = owner, result
         self._error: Error | None = None
         self._slot = ffi.new("gw_request **")
+        for data in holds:
+            forbid_resizing(data)
         owner._arrays[self] = holds
         self._advance(owner._call, function, *arguments, self._slot)
 

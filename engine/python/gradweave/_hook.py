@@ -6,6 +6,7 @@ tensors move, and the residuals stay.
 """
 
 import functools
+import weakref
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
@@ -15,7 +16,7 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
 from ._arguments import HAS_CUDA, FilePath
-from ._collectives import allreduce, forget
+from ._collectives import allreduce, broadcast, forget
 from ._engine import Engine
 from ._native import ffi
 from ._sync import MovableSync
@@ -74,6 +75,7 @@ class Hook:
         named = _reduced_parameters(model)
         self._names, self._parameters = list(named), list(named.values())
         self._index_of = {id(parameter): i for i, parameter in enumerate(self._parameters)}
+        self._model: Any = weakref.proxy(model)  # it holds the hook where no collector looks
         self._engine, self._scaler, self._scale = engine, scaler, 1.0
         self._buckets: dict[int, _Bucket] = {}
         self._waiting: list[tuple[_Bucket, torch.futures.Future[torch.Tensor]]] = []
@@ -95,7 +97,9 @@ class Hook:
             raise
 
         self._withheld: dict[int, torch.Tensor] = {}  # at a loss scale of 1
-        self._used = np.zeros(len(named), np.float32)
+        self._usage = np.zeros(len(named) + engine.size, np.float32)
+        # The parameters that got a gradient in this step, and the ranks that have not join()ed.
+        self._used, self._active = np.split(self._usage, [len(named)])
         self._usage_name = ""
         if model.find_unused_parameters and not model.static_graph:
             self._usage_name = f"parameters used in sync {self._sync._number}"
@@ -104,8 +108,13 @@ class Hook:
 
     def _exchange(self, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
         if self._scaler is not None and not self._waiting:
-            self._scale = self._scaler.get_scale()
-            self._sync.set_loss_scale(self._scale)
+            join = self._model._join_config
+            if join.enable and not join.throw_on_early_termination:
+                raise RuntimeError(
+                    "the hook cannot follow scaler= under join(), since the scaler of a rank that "
+                    "has joined falls behind; use throw_on_early_termination=True, or even inputs"
+                )
+            self._follow_scaler()
 
         values = bucket.buffer()
         known = self._buckets.get(bucket.index())
@@ -121,6 +130,11 @@ class Hook:
         if bucket.is_last():
             self._end_step()
         return future
+
+    def _follow_scaler(self) -> None:
+        if self._scaler is not None:
+            self._scale = self._scaler.get_scale()
+            self._sync.set_loss_scale(self._scale)
 
     def _adopt(self, bucket: dist.GradBucket) -> _Bucket:
         values, parameters = bucket.buffer(), bucket.parameters()
@@ -145,10 +159,10 @@ class Hook:
             for bucket, _ in waiting:
                 bucket.values.fill_(float("nan"))
         if self._usage_name:
-            allreduce(self._usage_name, self._used, "op=max", engine=self._engine)
+            allreduce(self._usage_name, self._usage, "op=max", engine=self._engine)
             if not skipped:
                 self._withhold_unused()
-            self._used[:] = 0
+            self._usage[:] = 0
         for bucket, future in waiting:
             future.set_result(bucket.values)
 
@@ -160,18 +174,25 @@ class Hook:
     def _note_use(self, index: int, gradient: torch.Tensor | None) -> None:
         if gradient is not None:
             self._used[index] = 1
+            # A rank may join after a pass under no_sync(), so such a pass does not count.
+            self._active[self._engine.rank] = self._model.require_backward_grad_sync
 
     def _withhold_unused(self) -> None:
         """DDP drops the result for a parameter that no rank used. Keeps it for the next use."""
         for index in [index for index in self._withheld if self._used[index]]:
             self._gradients[index] += self._withheld.pop(index) * self._scale
+        share = float(self._active.mean()) or 1.0  # of `kept` in the mean: joined ranks sent zeros
         for index in np.flatnonzero(self._used == 0).tolist():
             result, parameter = self._gradients[index], self._parameters[index]
             kept = parameter.grad
             if kept is not None and kept.data_ptr() == result.data_ptr():
-                continue  # gradient_as_bucket_view: the result has reached the parameter
-            if kept is not None:
-                _shaped(result, parameter).sub_(kept)
+                result = torch.zeros_like(result)  # gradient_as_bucket_view: nothing is dropped
+            elif kept is not None:
+                _shaped(result, parameter).sub_(kept, alpha=share)
+            if not self._active.all():
+                # A joined rank's `grad` is from its last batch, so it cannot tell what is dropped.
+                root = int(self._active.argmax())
+                result = broadcast(result.cpu(), root, engine=self._engine).to(result.device)
             if result.any():
                 wide = result.to(torch.promote_types(result.dtype, torch.float32))
                 self._withheld[index] = self._withheld.get(index, 0) + wide / self._scale
@@ -183,12 +204,13 @@ class Hook:
         return owed
 
     def residual(self, name: str) -> torch.Tensor:
-        """What a parameter's gradients still lack, on the CPU and at the last step's loss scale."""
+        """What a parameter's gradients still lack, on the CPU and at the last delivery's scale."""
         index = self._sync._index(name)
         return _shaped(self._owed(index), self._parameters[index])
 
     def drain(self) -> bool:
         """Makes the outstanding stale results the gradients. False if there are none."""
+        self._follow_scaler()
         if all(step.nonfinite for step in self._sync.drain()):
             return False
         self._unstage()

@@ -133,6 +133,25 @@ def test_sync_keeps_a_tensors_memory():
         assert sync.wait() == [gw.Step(0, 2, False)]
 
 
+def test_requests_keep_their_tensors_memory():
+    values, grads, rows = torch.ones(100_000), torch.ones(1, 3), torch.empty(1, 3)
+    pushed, pulled = torch.tensor([5]), torch.tensor([5])
+    with gw.Table("held", 3, "init=zero lr=1") as table:
+        requests = [
+            gw.iallreduce("held", values),
+            table.ipush(pushed, grads),
+            table.ipull(pulled, out=rows),
+        ]
+        for tensor in (values, pushed, grads, pulled, rows):
+            with pytest.raises(RuntimeError, match="not resizable"):
+                tensor.resize_(10**7)
+        for request in requests:
+            request.wait()
+    # Some releases of PyTorch change the shape before they refuse.
+    assert values.as_strided((100_000,), (1,)).eq(2).all()
+    assert rows.as_strided((3,), (1,)).eq(-2).all()
+
+
 def test_table_gives_tensors_for_tensors():
     with gw.Table("words", 3, "init=zero lr=1") as table:
         table.push(torch.tensor([5]), torch.ones(1, 3))
@@ -176,6 +195,33 @@ def test_uneven_inputs_join():
         with model.join():
             results.append([gradients(model, batch(step, 8, 300)) for step in range(3 + 2 * RANK)])
     assert_equal(*results)
+
+
+@pytest.mark.parametrize("keep", [False, True])
+def test_join_with_unused_parameters_equals_ddps(keep):
+    *models, hook = twins(Branches(), find_unused_parameters=True)
+    results = []
+    for model in models:
+        with model.join():
+            for step, heads in enumerate([(0, 1), (0, 1), (0,), (0,)][: 2 + 2 * RANK]):
+                gradients(model, batch(step, 8, 300), heads, keep=keep)
+        assert not hook.residual("heads.1.weight").any()
+        hook.save(FOLDER / "joined")
+        results.append(gradients(model, batch(9, 8, 300)))
+    assert_equal(*results)
+
+
+@pytest.mark.parametrize("as_view", [False, True])
+def test_joined_rank_withholds_what_the_others_do(as_view):
+    _, model, hook = twins(
+        Branches(), "codec=1bit", find_unused_parameters=True, gradient_as_bucket_view=as_view
+    )
+    with model.join():
+        for step, heads in enumerate([(0, 1), (0, 1), (0,), (0,)][: 2 + 2 * RANK]):
+            gradients(model, batch(step, 8, 300), heads)
+    after = gradients(model, batch(9, 8, 300))["heads.1.weight"]
+    assert_equal(after, gw.broadcast(after.clone()))
+    hook.save(FOLDER / "joined")
 
 
 @pytest.mark.parametrize(("module", "shape"), [(Branches, (8, 300)), (convolution, (2, 3, 8, 8))])
@@ -226,6 +272,24 @@ def test_overflow_keeps_residuals_and_a_new_scale_rescales_them():
         else:
             ledger.add(*(gradients(model, inputs, scale=scale) for model in (plain, hooked)), scale)
         ledger.check(hook, scale)
+
+
+def test_join_with_a_scaler_is_refused():
+    _, model, _ = twins(Branches(), "codec=1bit", HalvingScaler())
+    with model.join(enable=False):
+        gradients(model, batch(0, 8, 300))
+    with pytest.raises(RuntimeError, match="cannot follow scaler= under join"), model.join():
+        gradients(model, batch(1, 8, 300))
+
+
+def test_drain_delivers_at_the_current_scale():
+    scaler = HalvingScaler()
+    plain, hooked, hook = twins(Branches(), "staleness=1", scaler)
+    gradients(hooked, batch(0, 8, 300), scale=scaler.scale)
+    scaler.scale /= 2
+    assert hook.drain()
+    exact = gradients(plain, batch(0, 8, 300), scale=scaler.scale)
+    assert_equal(hooked.module.heads[0].weight.grad, exact["heads.0.weight"])
 
 
 @pytest.mark.skipif(not hasattr(torch.amp, "GradScaler"), reason="needs GradScaler on the CPU")
