@@ -32,6 +32,9 @@ INLINE void T(get_levels)(const uint8_t *levels, int bits, T(grid) grid, size_t 
 
     for (size_t i = 0; i < whole; i += GROUP) {
         level_vec group[GROUP_VECTORS];
+        /* The base is the caller's tensor, still in memory. Integers, as this runs past its end. */
+        for (size_t k = 0; mode == SINK_ADD && k < GROUP * sizeof(real); k += 64)
+            __builtin_prefetch((const void *)((uintptr_t)(base + i) + 4096 + k), 0, 2);
         unpack_group(group, levels + i / 8 * (size_t)bits, bits);
         UNROLLED
         for (size_t k = 0; k < GROUP_VECTORS; k++) {
