@@ -33,6 +33,9 @@ static gw_status check_request(const request *r)
     if (r->sync_options.nonfinite == GW_NONFINITE_SKIP && r->sync_options.staleness > 0)
         return gw_fail(GW_ERR_OPTION, "in a pipeline, nonfinite=skip needs staleness=0: all stages "
                                       "must know a step's result before any takes the next");
+    if (r->sync_options.lag == GW_LAG_BOUNDED && r->sync_options.staleness > 0)
+        return gw_fail(GW_ERR_OPTION, "a pipeline needs lag=fixed: all stages must deliver the "
+                                      "same steps");
     return GW_OK;
 }
 

@@ -172,17 +172,26 @@ static bool all_are_done(void *context)
     return p->team->failed ? !own.busy && !p->muster->joined : !v->all.busy;
 }
 
+static void check_peers(void *context)
+{
+    const vigil *v = context;
+    const gw_pipeline *p = v->pipeline;
+
+    gw_poll_check_halts(p->team, (gw_halt){p->plan->first_tag, v->step}, "a pipeline");
+}
+
 static void await_step(vigil *v)
 {
     const gw_pipeline *p = v->pipeline;
 
     /* This thread runs no pass, so that it can move transfers at any of MPI's thread levels. */
     gw_wait(&(gw_waiting){p->team, p->options.timeout, passes_have_ended, describe_step, v,
-                          .polls_only = true});
+                          .polls_only = true, .on_silence = check_peers});
     /* Even after a failure: replicas that got further are waiting for these. */
     for (gw_stage *s = NULL; (s = gw_pipeline_next(p, s)) != NULL;)
         gw_sync_mark_rest(s->sync);
-    gw_wait(&(gw_waiting){p->team, p->options.timeout, all_are_done, describe_step, v});
+    gw_wait(&(gw_waiting){p->team, p->options.timeout, all_are_done, describe_step, v,
+                          .on_silence = check_peers});
 }
 
 /* A step stands or falls as a whole, so one stage's trouble undoes it at all of them. */

@@ -46,6 +46,7 @@ static void bad_options_fail_on_every_rank(void **state)
         {"op=mean", NULL, GW_ERR_OPTION, "not to a pipeline"},
         {NULL, "stages=4", GW_ERR_OPTION, "in the sync options"},
         {NULL, "nonfinite=skip staleness=1", GW_ERR_OPTION, "needs staleness=0"},
+        {NULL, "lag=bounded staleness=1", GW_ERR_OPTION, "needs lag=fixed"},
         {"schedule=interleaved stages=9", NULL, GW_ERR_ARGUMENT, "more than the model's 8 layers"},
         {"microbatches=2", NULL, GW_ERR_MISMATCH, "disagree on microbatches"},
         {"schedule=gpipe", NULL, GW_ERR_MISMATCH, "disagree on schedule"},
@@ -246,6 +247,21 @@ static void a_rank_that_never_comes_is_named(void **state)
     time_out(NULL, 1, "in step 0 of a pipeline, waiting for rank 1");
 }
 
+static void a_rank_that_leaves_early_is_noticed_before_the_timeout(void **state)
+{
+    (void)state;
+    gw_engine *engine = world_engine(NULL);
+    toy *t = toy_create(LAYERS, 20, false);
+    gw_pipeline *pipeline = open_pipeline(engine, t, "microbatches=3 replicas=2 timeout=1h", NULL);
+
+    assert_ok(gw_pipeline_step(pipeline, NULL));
+    if (world_rank != 1)
+        assert_int_equal(gw_pipeline_step(pipeline, NULL), GW_ERR_MISMATCH);
+    assert_int_equal(gw_pipeline_destroy(pipeline), world_rank == 1 ? GW_ERR_MISMATCH : GW_OK);
+    assert_ok(gw_engine_destroy(engine));
+    toy_destroy(t);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -257,6 +273,7 @@ int main(int argc, char **argv)
         engine_test(many_slow_passes_are_no_dead_peer),
         cmocka_unit_test(a_pass_that_hangs_is_named),
         cmocka_unit_test(a_rank_that_never_comes_is_named),
+        cmocka_unit_test(a_rank_that_leaves_early_is_noticed_before_the_timeout),
     };
     return harness_main(argc, argv, tests);
 }
