@@ -249,6 +249,8 @@ gw_status gw_table_export(gw_table *table, uint64_t first, size_t most, uint64_t
         status = gw_device_refuse("rows", rows);
     if (status != GW_OK)
         return status;
+    /* A failed engine's rows can still be rescued, but not in ignorance of a push just lost. */
+    const bool had_failed = table->team->failed;
     gw_table_drain(table);
 
     const gw_store *store = &table->shard->rows;
@@ -263,8 +265,8 @@ gw_status gw_table_export(gw_table *table, uint64_t first, size_t most, uint64_t
                          taken * store->dim * sizeof *rows);
         *count += taken;
     }
-    /* A GPU's fault ends the engine. */
-    return heap != NULL ? gw_team_check(table->team) : GW_OK;
+    /* A GPU's fault ends the engine too. */
+    return heap != NULL || !had_failed ? gw_team_check(table->team) : GW_OK;
 }
 
 gw_status gw_table_counter(gw_table *table, gw_table_stat counter, uint64_t *value)

@@ -226,6 +226,29 @@ static void a_missing_rank_times_out(void **state)
     assert_ok(gw_engine_destroy(engine));
 }
 
+static void an_export_reports_the_push_that_it_lost(void **state)
+{
+    gw_engine *engine = world_engine(NULL);
+    gw_table *table = NULL;
+    gw_request *request = NULL;
+    const uint64_t key = 1;
+    const float grad = 1;
+    size_t count = 0;
+
+    (void)state;
+    assert_ok(gw_table_create(engine, "words", 1, "timeout=1s", &table));
+    if (!is_last()) {
+        assert_ok(gw_table_ipush(table, &key, 1, &grad, &request));
+        assert_fails(gw_table_export(table, 0, 1, NULL, NULL, &count), GW_ERR_STATE, "timed out");
+        assert_int_equal(gw_request_wait(&request), GW_ERR_TIMEOUT);
+        assert_ok(gw_table_export(table, 0, 1, NULL, NULL, &count));
+    }
+    meet(MPI_COMM_WORLD);
+    assert_int_not_equal(gw_table_push(table, &key, 1, &grad), GW_OK);
+    assert_ok(gw_table_destroy(table));
+    assert_ok(gw_engine_destroy(engine));
+}
+
 static void a_rank_that_leaves_early_is_named(void **state)
 {
     gw_engine *engine = world_engine(NULL);
@@ -251,6 +274,7 @@ int test_refusals(void)
         cmocka_unit_test(a_full_table_refuses_whole_pushes_until_keys_are_erased),
         cmocka_unit_test(the_limit_covers_index_state_and_candidates),
         cmocka_unit_test(a_missing_rank_times_out),
+        cmocka_unit_test(an_export_reports_the_push_that_it_lost),
         cmocka_unit_test(a_rank_that_leaves_early_is_named),
     };
     return cmocka_run_group_tests(tests, open_engine, close_engine);
