@@ -62,7 +62,9 @@ static void run_kernel(void *buffers[], void *argument)
     for (uint32_t i = 0; i < job->count; i++)
         views[i].data = gw_cell_address(slot, uses_of(task)[i].cell);
 
-    plan->team->running++;
+    /* A launch lasts only when its stream has stalled, which must not put off the timeout. */
+    const int computes = plan->lane == NULL;
+    plan->team->running += computes;
     const gw_stint stint =
         gw_stint_begin(plan->team, plan->device, plan->lane != NULL ? plan->lane->stream : NULL);
     const int result = plan->lane != NULL
@@ -70,7 +72,7 @@ static void run_kernel(void *buffers[], void *argument)
                            : gw_program_call(&plan->program, job, slot->step, views, slot->lengths);
     gw_stint_end_kernel(&stint, task);
     plan->team->activity++;
-    plan->team->running--;
+    plan->team->running -= computes;
     if (result != 0)
         gw_task_blame(task, result);
 }

@@ -1,10 +1,12 @@
 /* A GPU that is full, fails or stalls on one rank: all ranks get an error, and none hangs. */
 #include "tests/cuda/gpu.h"
 #include "tests/cuda/standin/standin.h"
+#include "tests/mpi/shift.h"
 
 #include <gradweave/collectives.h>
 
 #include <starpu_config.h>
+#include <unistd.h>
 
 enum {
     COUNT = 1 << 14
@@ -122,6 +124,41 @@ static void a_stalled_stream_times_out(void **state)
     twin_free(t);
 }
 
+/* As a launch does that finds the GPU's queue full. */
+static int block(gw_call *call, cudaStream_t on, void *context)
+{
+    (void)call;
+    (void)on;
+    (void)context;
+    usleep(800000);
+    return 0;
+}
+
+static void a_launch_that_blocks_times_out(void **state)
+{
+    (void)state;
+    /* Without a worker for the GPU, the waiting thread may make the launch itself. */
+    if (!STARPU_HAS_CUDA)
+        skip();
+    gw_engine *engine = world_engine(NULL);
+    const twin t = twin_make(GW_F32, COUNT, true);
+    gw_graph *graph = world_graph();
+    const gw_buffer values = gw_graph_buffer(graph, "values", GW_CALLER, GW_F32, COUNT, 0);
+    const gw_kernel kernel = gw_graph_cuda_kernel(graph, "block", NULL, block, NULL);
+
+    for (int rank = 0; rank < world_size; rank++) {
+        const gw_operand own = gw_update(gw_tile(values, rank, 0));
+        gw_graph_compute(graph, kernel, 0, &own, 1);
+    }
+    meet(MPI_COMM_WORLD);
+    gw_plan *plan = plan_of(engine, graph, "timeout=200ms");
+    assert_ok(gw_plan_bind(plan, values, t.data));
+    assert_fails(gw_plan_run(plan), GW_ERR_TIMEOUT, "timed out");
+    gw_plan_destroy(plan);
+    gw_engine_destroy(engine);
+    twin_free(t);
+}
+
 static void skip_if_starpu_would_abort(void)
 {
 #ifdef STARPU_HAVE_CUDA_MEMCPY_PEER
@@ -183,6 +220,7 @@ int test_faults(void)
         engine_test(a_full_gpu_fails_the_call_and_nothing_else),
         cmocka_unit_test(every_launch_and_copy_may_fail),
         cmocka_unit_test(a_stalled_stream_times_out),
+        cmocka_unit_test(a_launch_that_blocks_times_out),
         cmocka_unit_test(a_faulted_gpu_fails_a_collective),
         cmocka_unit_test(a_faulted_gpu_fails_a_sync),
     };
