@@ -157,11 +157,31 @@ static void compact(void)
     posted.transfers.count = posted.requests.count = kept;
 }
 
+/*
+ * MPI may need a context to advance a transfer that another thread posted. Returns what
+ * gw_driver_restore() takes. A GPU that cannot be entered is left to its fences to report.
+ */
+static void *enter_posted_device(void)
+{
+    void *previous = NULL;
+
+    for (size_t i = 0; i < posted.transfers.count; i++) {
+        const gw_device *device = posted.transfers.at[i]->device;
+        if (device != NULL) {
+            gw_cuda.enter(device->ordinal, &previous);
+            break;
+        }
+    }
+    return previous;
+}
+
 static void test_posted(harvest *h)
 {
     int count = 0;
+    void *previous = enter_posted_device();
     const int result = MPI_Testsome((int)posted.requests.count, posted.requests.at, &count,
                                     posted.indices.at, posted.statuses.at);
+    gw_driver_restore(previous);
     if (result != MPI_SUCCESS && result != MPI_ERR_IN_STATUS) {
         note_fault(h, posted.transfers.at[0]->team, gw_mpi_status(result, "MPI_Testsome"));
         return;
@@ -203,6 +223,7 @@ void gw_transport_abandon(gw_team *team)
     begin(&h);
     pthread_mutex_lock(&posted.lock);
     post_submitted(&h);
+    void *previous = enter_posted_device();
     for (size_t i = 0; i < posted.transfers.count; i++) {
         gw_transfer *t = posted.transfers.at[i];
         int done = mpi_has_ended();
@@ -220,6 +241,7 @@ void gw_transport_abandon(gw_team *team)
         posted.transfers.at[i] = NULL;
         reap(&h, t);
     }
+    gw_driver_restore(previous);
     compact();
     pthread_mutex_unlock(&posted.lock);
     deliver(&h);
