@@ -114,6 +114,13 @@ static void watch_fresh(gw_device *device)
     pthread_mutex_unlock(&device->lock);
 }
 
+/* cudaStreamPerThread, whose number is CUDA's ABI, names another stream on each thread. */
+static bool share_stream(const gw_fence *a, const gw_fence *b)
+{
+    const uintptr_t per_thread = 2;
+    return a->stream == b->stream && (uintptr_t)a->stream != per_thread;
+}
+
 bool gw_fences_poll(gw_device *device)
 {
     const gw_fence *blocked = NULL; /* so are those behind it in its stream */
@@ -121,7 +128,7 @@ bool gw_fences_poll(gw_device *device)
 
     watch_fresh(device);
     for (gw_fence **link = &device->watched, *fence; (fence = *link) != NULL;) {
-        const bool is_behind = blocked != NULL && blocked->stream == fence->stream;
+        const bool is_behind = blocked != NULL && share_stream(blocked, fence);
         if (is_behind || !has_passed(device, fence)) {
             if (!is_given_up(fence)) {
                 blocked = fence;
