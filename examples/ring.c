@@ -6,7 +6,7 @@
 /* One program for all ranks: each takes the mean of its own code and its two neighbours'. */
 static gw_buffer declare_averaging(gw_graph *g, int p, size_t count)
 {
-    const gw_buffer x = gw_graph_buffer(g, "x", GW_CALLER, GW_F32, count, 0);
+    const gw_buffer x = gw_graph_buffer(g, "x", GW_CALLER, count, GW_F32, 0);
     const gw_buffer residual = gw_graph_buffer_like(g, "residual", GW_STATE, x);
     const gw_coding coding = gw_graph_coding(g, GW_F32, "codec=8bit");
     gw_ref codes[p];

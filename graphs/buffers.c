@@ -98,8 +98,8 @@ static gw_buffer finish_buffer(gw_graph *graph, const gw_buffer_info *buffer)
     return (gw_buffer){(int32_t)graph->buffers.count};
 }
 
-gw_buffer gw_graph_buffer(gw_graph *graph, const char *name, gw_storage storage, gw_dtype type,
-                          size_t count, size_t tile_length)
+gw_buffer gw_graph_buffer(gw_graph *graph, const char *name, gw_storage storage, size_t count,
+                          gw_dtype type, size_t tile_length)
 {
     gw_buffer_info buffer = {.storage = storage, .type = type};
     const size_t tiles = tile_length == 0 ? 1 : gw_divide_up(count, tile_length);
@@ -112,7 +112,7 @@ gw_buffer gw_graph_buffer(gw_graph *graph, const char *name, gw_storage storage,
 }
 
 gw_buffer gw_graph_buffer_tiled(gw_graph *graph, const char *name, gw_storage storage,
-                                gw_dtype type, const size_t *lengths, int tiles)
+                                const size_t *lengths, int tiles, gw_dtype type)
 {
     gw_buffer_info buffer = {.storage = storage, .type = type};
 
@@ -178,12 +178,12 @@ static gw_ref add_temporary(gw_graph *graph, int rank, gw_dtype type, size_t cou
     return (gw_ref){GW_TEMPORARIES, rank, (int32_t)graph->temporaries.count - 1};
 }
 
-gw_ref gw_graph_temporary(gw_graph *graph, int rank, gw_dtype type, size_t count)
+gw_ref gw_graph_temporary(gw_graph *graph, int rank, size_t count, gw_dtype type)
 {
     return add_temporary(graph, rank, type, count, false);
 }
 
-gw_ref gw_graph_message(gw_graph *graph, int rank, gw_dtype type, size_t capacity)
+gw_ref gw_graph_message(gw_graph *graph, int rank, size_t capacity, gw_dtype type)
 {
     return add_temporary(graph, rank, type, capacity, true);
 }

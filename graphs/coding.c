@@ -105,8 +105,8 @@ gw_ref gw_graph_encode_as(gw_graph *graph, gw_encoding e)
     e.src = gw_graph_widen(graph, e.src, priority);
 
     const gw_ref code = tile.variable
-                            ? gw_graph_message(graph, e.src.rank, tile.type, tile.count)
-                            : gw_graph_temporary(graph, e.src.rank, tile.type, tile.count);
+                            ? gw_graph_message(graph, e.src.rank, tile.count, tile.type)
+                            : gw_graph_temporary(graph, e.src.rank, tile.count, tile.type);
     const gw_operand operands[] = {gw_write(code), gw_read(e.src), gw_update(e.residual)};
     const gw_kernel_info kernel = {
         .role = GW_ROLE_ENCODE, .priority = priority, .stage = e.stage, .coding = e.coding};

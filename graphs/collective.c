@@ -128,8 +128,8 @@ static gw_status open_lanes(gw_builder *b, gw_method method)
 static gw_buffer declare_whole(const gw_builder *b, const char *name, gw_storage storage,
                                gw_dtype type)
 {
-    return gw_graph_buffer_tiled(b->x.graph, name, storage, type, b->stripes.lengths,
-                                 b->stripes.tiles);
+    return gw_graph_buffer_tiled(b->x.graph, name, storage, b->stripes.lengths, b->stripes.tiles,
+                                 type);
 }
 
 static void declare_tensors(gw_builder *b)
@@ -145,8 +145,8 @@ static void declare_tensors(gw_builder *b)
         buffers->out = declare_whole(b, "out", GW_CALLER, b->c->type);
     for (int rank = 0; gw_collective_has_parts(b->c) && rank < b->ranks; rank++) {
         const gw_buffer part = gw_graph_buffer_tiled(
-            b->x.graph, "part", GW_CALLER, b->c->type,
-            b->stripes.lengths + b->stripes.first_tile[rank], gw_stripes_chunks(&b->stripes, rank));
+            b->x.graph, "part", GW_CALLER, b->stripes.lengths + b->stripes.first_tile[rank],
+            gw_stripes_chunks(&b->stripes, rank), b->c->type);
         if (rank == 0)
             buffers->first_part = part;
     }
@@ -191,7 +191,7 @@ static void declare_squares(gw_builder *b)
         lengths[tile] = (end - first) * sizeof(gw_squares) / sizeof(double);
     }
     b->x.buffers.value_squares = gw_graph_buffer_tiled(b->x.graph, "value squares", GW_STATE,
-                                                       GW_F64, lengths, b->stripes.tiles);
+                                                       lengths, b->stripes.tiles, GW_F64);
     b->x.buffers.total_squares =
         gw_graph_buffer_like(b->x.graph, "total squares", GW_STATE, b->x.buffers.value_squares);
     free(lengths);

@@ -70,8 +70,8 @@ static gw_buffer add_ring(const builder *b, const gw_layer *boundary, int stage,
     gw_text name = {0};
 
     gw_text_add(&name, "stage %d's %s", stage, what);
-    return gw_graph_buffer(b->graph, name.chars, GW_SCRATCH, boundary->type,
-                           (size_t)tiles * boundary->count, boundary->count);
+    return gw_graph_buffer(b->graph, name.chars, GW_SCRATCH, (size_t)tiles * boundary->count,
+                           boundary->type, boundary->count);
 }
 
 static channel open_channel(const builder *b, gw_station from, int to, gw_coding coding)
@@ -166,7 +166,7 @@ gw_status gw_build_pipeline(gw_graph *graph, const gw_layout *layout, const gw_o
     builder b = {.graph = graph,
                  .layout = layout,
                  .last_kind = kernel->last_kind,
-                 .baton = gw_graph_buffer(graph, "baton", GW_STATE, GW_BYTE, 1, 0),
+                 .baton = gw_graph_buffer(graph, "baton", GW_STATE, 1, GW_BYTE, 0),
                  .activations = channels,
                  .gradients = channels + boundaries};
     for (gw_pass_kind kind = GW_PASS_FORWARD; kind <= b.last_kind; kind++)

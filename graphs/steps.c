@@ -136,7 +136,7 @@ gw_ref gw_graph_working_like(gw_graph *graph, gw_ref model)
 {
     if (!gw_graph_is_half(graph, model))
         return gw_graph_temporary_like(graph, model.rank, model);
-    return gw_graph_temporary(graph, model.rank, GW_F32, gw_graph_tile_info(graph, model).count);
+    return gw_graph_temporary(graph, model.rank, gw_graph_tile_info(graph, model).count, GW_F32);
 }
 
 static void add_conversion(gw_graph *graph, gw_ref dst, gw_ref src, gw_priority priority)

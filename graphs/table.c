@@ -30,7 +30,7 @@ static gw_ref *between(const builder *b, size_t rank, size_t shard)
 
 static gw_ref renew(const builder *b, gw_ref *message, size_t rank)
 {
-    return *message = gw_graph_message(b->graph, (int)rank, GW_BYTE, b->capacity);
+    return *message = gw_graph_message(b->graph, (int)rank, b->capacity, GW_BYTE);
 }
 
 /* Each rank starts with its next neighbour, so that they do not all send to one at once. */
@@ -55,8 +55,8 @@ static gw_kernel declare(builder *b, gw_party *parties, bool coded)
 {
     gw_graph *graph = b->graph;
     /* What these stand for grows, and so lies outside the plan; their tiles only order its use. */
-    const gw_buffer batch = gw_graph_buffer(graph, "batch", GW_STATE, GW_BYTE, 1, 0);
-    const gw_buffer shard = gw_graph_buffer(graph, "shard", GW_STATE, GW_BYTE, 1, 0);
+    const gw_buffer batch = gw_graph_buffer(graph, "batch", GW_STATE, 1, GW_BYTE, 0);
+    const gw_buffer shard = gw_graph_buffer(graph, "shard", GW_STATE, 1, GW_BYTE, 0);
     const gw_kernel split = gw_graph_kernel(graph, "split", gw_table_split, parties);
     const gw_kernel pack = gw_graph_kernel(graph, "pack", gw_table_pack, parties);
     const gw_kernel serve = gw_graph_kernel(graph, "serve", gw_table_serve, parties);
@@ -69,7 +69,7 @@ static gw_kernel declare(builder *b, gw_party *parties, bool coded)
         for (size_t owner = 0; owner < b->ranks; owner++)
             add(b, gw_write(renew(b, between(b, rank, owner), rank)));
         if (coded)
-            add(b, gw_write(gw_graph_temporary(graph, (int)rank, GW_F32, b->capacity)));
+            add(b, gw_write(gw_graph_temporary(graph, (int)rank, b->capacity, GW_F32)));
         compute(b, pack);
     }
     carry(b, false);

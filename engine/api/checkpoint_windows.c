@@ -20,9 +20,9 @@ static gw_status open_plan(gw_team *team, gw_status status, double timeout, void
 
     if (status == GW_OK)
         status = gw_graph_create_for(team->size, team->rank, &graph);
-    const gw_buffer own = gw_graph_buffer(graph, "window", GW_CALLER, GW_BYTE, bytes, 0);
+    const gw_buffer own = gw_graph_buffer(graph, "window", GW_CALLER, bytes, GW_BYTE, 0);
     const gw_buffer all =
-        gw_graph_buffer(graph, "windows", GW_CALLER, GW_BYTE, (size_t)team->size * bytes, bytes);
+        gw_graph_buffer(graph, "windows", GW_CALLER, (size_t)team->size * bytes, GW_BYTE, bytes);
     for (int rank = 1; rank < team->size; rank++) {
         const gw_ref far = gw_tile(own, rank, 0);
         const gw_ref near = gw_tile(all, 0, rank);

@@ -98,7 +98,7 @@ static gw_buffer widen_results(gw_graph *graph, gw_buffer out)
     for (int tile = 0; tile < tiles; tile++)
         lengths[tile] = halves->starts[tile + 1] - halves->starts[tile];
     const gw_buffer wide =
-        gw_graph_buffer_tiled(graph, "results", GW_SCRATCH, GW_F32, lengths, tiles);
+        gw_graph_buffer_tiled(graph, "results", GW_SCRATCH, lengths, tiles, GW_F32);
     free(lengths);
     for (int tile = 0; tile < tiles; tile++)
         for (int rank = 0; rank < graph->ranks; rank++)
@@ -174,7 +174,7 @@ gw_status gw_roll_call_graph(const gw_team *team, gw_graph **graph, gw_buffer *w
     if (status != GW_OK)
         return status;
 
-    *weights = gw_graph_buffer(*graph, "weights", GW_SCRATCH, GW_F64, 2, 1);
+    *weights = gw_graph_buffer(*graph, "weights", GW_SCRATCH, 2, GW_F64, 1);
     if (team->size <= DIRECT_ROLL_CALL)
         call_directly(*graph, *weights);
     else

@@ -205,7 +205,7 @@ gw_status gw_table_size(gw_table *table, uint64_t *rows)
     return status;
 }
 
-gw_status gw_table_set_optimizer(gw_table *table, gw_optimizer_fn function, size_t state_dim,
+gw_status gw_table_set_optimizer(gw_table *table, size_t state_dim, gw_optimizer_fn function,
                                  void *context)
 {
     gw_status status = gw_table_check(table);

@@ -115,7 +115,7 @@ static gw_table *make_table(gw_engine *engine, const char *name, const char *ini
     if (asprintf(&options, "lr=0.1, init=%s, %s", init, more) < 0)
         stop(name, "out of memory");
     check(gw_table_create(engine, name, DIM, options, &table));
-    check(gw_table_set_optimizer(table, adagrad, 1, NULL));
+    check(gw_table_set_optimizer(table, 1, adagrad, NULL));
     free(options);
     return table;
 }

@@ -163,10 +163,10 @@ static void a_declared_graph_mixes_the_types(void **state)
 
     (void)state;
     assert_ok(gw_graph_create(2, &g));
-    const gw_buffer halves = gw_graph_buffer(g, "x", GW_CALLER, GW_F16, 2, 0);
-    const gw_buffer brains = gw_graph_buffer(g, "y", GW_CALLER, GW_BF16, 2, 0);
+    const gw_buffer halves = gw_graph_buffer(g, "x", GW_CALLER, 2, GW_F16, 0);
+    const gw_buffer brains = gw_graph_buffer(g, "y", GW_CALLER, 2, GW_BF16, 0);
     const gw_ref own = gw_tile(halves, 0, 0);
-    const gw_ref sum = gw_graph_temporary(g, 0, GW_F32, 2);
+    const gw_ref sum = gw_graph_temporary(g, 0, 2, GW_F32);
     gw_graph_reduce(g, GW_OP_SUM, sum, own, gw_graph_send(g, 0, gw_tile(halves, 1, 0)));
     gw_graph_divide(g, sum, 2);
     gw_graph_convert(g, own, sum);
@@ -183,7 +183,7 @@ static void a_declared_graph_mixes_the_types(void **state)
     assert_true(value_of(GW_BF16, y[0]) == 19968 && value_of(GW_BF16, y[1]) == 0x1p-24);
     gw_interpreter_destroy(interpreter);
 
-    gw_graph_convert(g, gw_graph_temporary(g, 0, GW_F64, 2), own);
+    gw_graph_convert(g, gw_graph_temporary(g, 0, 2, GW_F64), own);
     assert_fails(gw_graph_status(g), GW_ERR_GRAPH, "2 of f64 are needed");
     gw_graph_destroy(g);
 }

@@ -108,12 +108,12 @@ static void open_relay(relay *r, const char *options)
 {
     assert_ok(gw_graph_create(2, &r->graph));
     gw_graph *g = r->graph;
-    const gw_buffer x = gw_graph_buffer(g, "x", GW_CALLER, GW_BF16, COUNT, 0);
-    const gw_buffer residual = gw_graph_buffer(g, "residual", GW_STATE, GW_F32, COUNT, 0);
+    const gw_buffer x = gw_graph_buffer(g, "x", GW_CALLER, COUNT, GW_BF16, 0);
+    const gw_buffer residual = gw_graph_buffer(g, "residual", GW_STATE, COUNT, GW_F32, 0);
     const gw_coding coding = gw_graph_coding(g, GW_BF16, options);
     const gw_ref code = gw_graph_encode(g, coding, gw_tile(x, 0, 0), gw_tile(residual, 0, 0));
     r->code_bytes = gw_graph_tile_info(g, code).count;
-    const gw_buffer held = gw_graph_buffer(g, "held", GW_CALLER, GW_BYTE, r->code_bytes, 0);
+    const gw_buffer held = gw_graph_buffer(g, "held", GW_CALLER, r->code_bytes, GW_BYTE, 0);
 
     gw_graph_decode(g, coding, gw_tile(x, 0, 0), code);
     gw_graph_transfer(g, gw_tile(held, 1, 0), code);
@@ -184,7 +184,7 @@ static void a_residual_of_halves_is_refused(void **state)
 
     (void)state;
     assert_ok(gw_graph_create(1, &g));
-    const gw_buffer x = gw_graph_buffer(g, "x", GW_CALLER, GW_F16, 10, 5);
+    const gw_buffer x = gw_graph_buffer(g, "x", GW_CALLER, 10, GW_F16, 5);
     gw_graph_encode(g, gw_graph_coding(g, GW_F16, "codec=1bit"), gw_tile(x, 0, 0),
                     gw_tile(x, 0, 1));
     assert_fails(gw_graph_status(g), GW_ERR_GRAPH, "must be of f32");

@@ -193,7 +193,7 @@ static int kind_of_launching_worker(gw_engine *engine)
 {
     const twin t = twin_make(GW_F32, 1, true);
     gw_graph *graph = world_graph();
-    const gw_buffer buffer = gw_graph_buffer(graph, "one", GW_CALLER, GW_F32, 1, 0);
+    const gw_buffer buffer = gw_graph_buffer(graph, "one", GW_CALLER, 1, GW_F32, 0);
     int kind = -1;
     const gw_kernel kernel = gw_graph_cuda_kernel(graph, "note", NULL, note_worker, &kind);
 

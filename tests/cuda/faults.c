@@ -143,7 +143,7 @@ static void a_launch_that_blocks_times_out(void **state)
     gw_engine *engine = world_engine(NULL);
     const twin t = twin_make(GW_F32, COUNT, true);
     gw_graph *graph = world_graph();
-    const gw_buffer values = gw_graph_buffer(graph, "values", GW_CALLER, GW_F32, COUNT, 0);
+    const gw_buffer values = gw_graph_buffer(graph, "values", GW_CALLER, COUNT, GW_F32, 0);
     const gw_kernel kernel = gw_graph_cuda_kernel(graph, "block", NULL, block, NULL);
 
     for (int rank = 0; rank < world_size; rank++) {

@@ -44,14 +44,14 @@ static void race_open(race *r, gw_engine *engine, bool on_gpu, gw_kernel_fn on_h
                       gw_cuda_kernel_fn on_device)
 {
     gw_graph *graph = world_graph();
-    const gw_buffer from = gw_graph_buffer(graph, "from", GW_CALLER, GW_F32, COUNT, 0);
+    const gw_buffer from = gw_graph_buffer(graph, "from", GW_CALLER, COUNT, GW_F32, 0);
     const gw_buffer to = gw_graph_buffer_like(graph, "to", GW_CALLER, from);
     const gw_kernel copy = on_device != NULL
                                ? gw_graph_cuda_kernel(graph, "cut", on_host, on_device, &r->failure)
                                : gw_graph_kernel(graph, "cut", on_host, &r->failure);
 
     for (int rank = 0; rank < world_size; rank++) {
-        const gw_ref packed = gw_graph_message(graph, rank, GW_F32, COUNT);
+        const gw_ref packed = gw_graph_message(graph, rank, COUNT, GW_F32);
         const gw_operand pack[] = {gw_write(packed), gw_read(gw_tile(from, rank, 0))};
         gw_graph_compute(graph, copy, 0, pack, 2);
         const gw_operand unpack[] = {gw_update(gw_tile(to, next_rank(rank), 0)),
@@ -166,7 +166,7 @@ static void transfers_and_ports_wait_for_queued_kernels(void **state)
 {
     const twin t = twin_make(GW_F32, 5, true);
     gw_graph *graph = world_graph();
-    const gw_buffer b = gw_graph_buffer(graph, "b", GW_CALLER, GW_F32, 5, 1);
+    const gw_buffer b = gw_graph_buffer(graph, "b", GW_CALLER, 5, GW_F32, 1);
 
     /* A receive overwrites what a kernel has yet to read. */
     gw_graph_transfer(graph, gw_tile(b, 1, 1), gw_tile(b, 1, 0));

@@ -204,7 +204,7 @@ static void gpu_tables_follow_the_callers_stream(void **state)
     float *values = p.rows.host.data;
     gw_request *push = NULL;
 
-    assert_ok(gw_table_set_optimizer(p.tested, become_the_gradient, 0, NULL));
+    assert_ok(gw_table_set_optimizer(p.tested, 0, become_the_gradient, NULL));
     draw(&p, 0);
     assert_cuda(cudaStreamSynchronize(stream));
     for (size_t i = 0; i < KEYS; i++)

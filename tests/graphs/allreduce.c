@@ -303,9 +303,9 @@ static void the_buffers_must_be_alike(void **state)
 {
     (void)state;
     open_graph(2, 2);
-    const gw_buffer others[] = {gw_graph_buffer(f.g, "b", GW_CALLER, GW_F64, 16, TILE),
-                                gw_graph_buffer(f.g, "b", GW_CALLER, GW_F32, 16, 9),
-                                gw_graph_buffer(f.g, "b", GW_CALLER, GW_F32, 16, 0)};
+    const gw_buffer others[] = {gw_graph_buffer(f.g, "b", GW_CALLER, 16, GW_F64, TILE),
+                                gw_graph_buffer(f.g, "b", GW_CALLER, 16, GW_F32, 9),
+                                gw_graph_buffer(f.g, "b", GW_CALLER, 16, GW_F32, 0)};
 
     for (size_t i = 0; i < LENGTH(others); i++)
         assert_fails(gw_graph_check_allreduce(f.g, f.in, others[i]), GW_ERR_ARGUMENT, "differ in");

@@ -86,7 +86,7 @@ static void a_code_keeps_its_length(void **state)
     open_graph(1, 1);
     const gw_coding by = coding("codec=1bit");
     const gw_ref code = encode(by, in(0));
-    gw_graph_decode(f.g, by, gw_graph_temporary(f.g, 0, GW_F32, TILE - 1), code);
+    gw_graph_decode(f.g, by, gw_graph_temporary(f.g, 0, TILE - 1, GW_F32), code);
     assert_rejected("node 1 (decode): temporary 0 on rank 0 holds a code that node 0 made for 8 "
                     "values, not 7");
 }
@@ -112,7 +112,7 @@ static void a_code_is_followed_into_the_next_step(void **state)
     for (int same = 0; same < 2; same++) {
         open_graph(2, 1);
         const gw_coding by = coding("codec=1bit");
-        const gw_ref late = gw_tile(gw_graph_buffer(f.g, "late", GW_STATE, GW_BYTE, 12, 0), 1, 0);
+        const gw_ref late = gw_tile(gw_graph_buffer(f.g, "late", GW_STATE, 12, GW_BYTE, 0), 1, 0);
         gw_graph_decode(f.g, same ? by : coding("codec=1bit, threshold=mean"), out(1), late);
         gw_graph_transfer(f.g, late, encode(by, in(0)));
         if (same)

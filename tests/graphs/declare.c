@@ -11,22 +11,22 @@
 
 static gw_ref tile_of(gw_dtype type, size_t count)
 {
-    return gw_graph_temporary(f.g, 0, type, count);
+    return gw_graph_temporary(f.g, 0, count, type);
 }
 
 static gw_ref message(int rank)
 {
-    return gw_graph_message(f.g, rank, GW_F32, TILE);
+    return gw_graph_message(f.g, rank, TILE, GW_F32);
 }
 
 static void bad_buffers_are_refused(void **state)
 {
     (void)state;
-    assert_refused(gw_graph_buffer(f.g, NULL, GW_CALLER, GW_F32, 1, 0), "name of a buffer is NULL");
-    assert_refused(gw_graph_buffer(f.g, "b", (gw_storage)3, GW_F32, 1, 0), "not a gw_storage");
-    assert_refused(gw_graph_buffer(f.g, "b", GW_STATE, (gw_dtype)99, 1, 0), "99 is not a gw_dtype");
-    assert_refused(gw_graph_buffer_tiled(f.g, "b", GW_STATE, GW_F32, NULL, 1), "lengths are NULL");
-    assert_refused(gw_graph_buffer_tiled(f.g, "b", GW_STATE, GW_F32, NULL, -1), "is negative");
+    assert_refused(gw_graph_buffer(f.g, NULL, GW_CALLER, 1, GW_F32, 0), "name of a buffer is NULL");
+    assert_refused(gw_graph_buffer(f.g, "b", (gw_storage)3, 1, GW_F32, 0), "not a gw_storage");
+    assert_refused(gw_graph_buffer(f.g, "b", GW_STATE, 1, (gw_dtype)99, 0), "99 is not a gw_dtype");
+    assert_refused(gw_graph_buffer_tiled(f.g, "b", GW_STATE, NULL, 1, GW_F32), "lengths are NULL");
+    assert_refused(gw_graph_buffer_tiled(f.g, "b", GW_STATE, NULL, -1, GW_F32), "is negative");
     assert_refused(gw_graph_buffer_like(f.g, "b", GW_STATE, (gw_buffer){3}), "undeclared buffer");
     assert_refused(temporary(2), "on rank 2 of 2");
     assert_refused(message(-1), "on rank -1 of 2");
@@ -133,12 +133,12 @@ static void assert_inert(gw_graph *g)
     const gw_coding first = {1};
     const size_t length = 1;
 
-    assert_int_equal(gw_graph_buffer(g, "b", GW_STATE, GW_F32, 1, 0).id, 0);
-    assert_int_equal(gw_graph_buffer_tiled(g, "b", GW_STATE, GW_F32, &length, 1).id, 0);
+    assert_int_equal(gw_graph_buffer(g, "b", GW_STATE, 1, GW_F32, 0).id, 0);
+    assert_int_equal(gw_graph_buffer_tiled(g, "b", GW_STATE, &length, 1, GW_F32).id, 0);
     assert_int_equal(gw_graph_buffer_like(g, "b", GW_STATE, f.in).id, 0);
-    assert_int_equal(gw_graph_temporary(g, 0, GW_F32, 1).buffer, 0);
+    assert_int_equal(gw_graph_temporary(g, 0, 1, GW_F32).buffer, 0);
     assert_int_equal(gw_graph_temporary_like(g, 0, in(0)).buffer, 0);
-    assert_int_equal(gw_graph_message(g, 0, GW_F32, 1).buffer, 0);
+    assert_int_equal(gw_graph_message(g, 0, 1, GW_F32).buffer, 0);
     assert_int_equal(gw_graph_send(g, 1, in(0)).buffer, 0);
     assert_int_equal(gw_graph_coding(g, GW_F32, "codec=1bit").id, 0);
     assert_int_equal(gw_graph_encode(g, first, in(0), gw_no_tile()).buffer, 0);

@@ -33,7 +33,7 @@ static inline void open_graph_for(int kept, int ranks, int tiles)
 {
     close_graph(NULL);
     assert_ok(gw_graph_create_for(ranks, kept, &f.g));
-    f.in = gw_graph_buffer(f.g, "in", GW_CALLER, GW_F32, (size_t)tiles * TILE, TILE);
+    f.in = gw_graph_buffer(f.g, "in", GW_CALLER, (size_t)tiles * TILE, GW_F32, TILE);
     f.out = gw_graph_buffer_like(f.g, "out", GW_CALLER, f.in);
 }
 
@@ -89,7 +89,7 @@ static inline gw_ref out(int rank)
 
 static inline gw_ref temporary(int rank)
 {
-    return gw_graph_temporary(f.g, rank, GW_F32, TILE);
+    return gw_graph_temporary(f.g, rank, TILE, GW_F32);
 }
 
 static inline gw_coding coding(const char *options)

@@ -55,11 +55,11 @@ static void tiles_are_limited(void **state)
 {
     (void)state;
     open_graph(1, 1);
-    gw_graph_buffer(f.g, "b", GW_CALLER, GW_BYTE, SIZE_MAX, 1);
+    gw_graph_buffer(f.g, "b", GW_CALLER, SIZE_MAX, GW_BYTE, 1);
     assert_refused("the limit of 16777216 tiles");
 
     open_graph(1, 1);
-    gw_graph_buffer(f.g, "b", GW_CALLER, GW_BYTE, GW_MAX_TILES - 3, 1);
+    gw_graph_buffer(f.g, "b", GW_CALLER, GW_MAX_TILES - 3, GW_BYTE, 1);
     temporary(0);
     assert_ok(gw_graph_status(f.g));
     temporary(0);
@@ -72,18 +72,18 @@ static void a_tiles_bytes_are_limited(void **state)
     const size_t most = GW_MAX_TILE_BYTES / sizeof(float);
 
     open_graph(1, 1);
-    const gw_ref largest = gw_graph_temporary(f.g, 0, GW_F32, most);
+    const gw_ref largest = gw_graph_temporary(f.g, 0, most, GW_F32);
     assert_ok(gw_graph_status(f.g));
     gw_graph_encode(f.g, coding("codec=32bit"), largest, gw_no_tile());
     assert_refused("the limit of 1073741824 bytes");
 
     open_graph(1, 1);
-    gw_graph_buffer(f.g, "b", GW_CALLER, GW_F32, most + 1, 0);
+    gw_graph_buffer(f.g, "b", GW_CALLER, most + 1, GW_F32, 0);
     assert_refused("\"b\": a tile of 268435457");
 
     /* Their sum wraps round to 1. */
     open_graph(1, 1);
-    gw_graph_buffer_tiled(f.g, "b", GW_CALLER, GW_BYTE, (size_t[]){2, SIZE_MAX}, 2);
+    gw_graph_buffer_tiled(f.g, "b", GW_CALLER, (size_t[]){2, SIZE_MAX}, 2, GW_BYTE);
     assert_refused("the limit of 1073741824 bytes");
 }
 

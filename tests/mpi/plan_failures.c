@@ -29,7 +29,7 @@ static gw_graph *declare_chain(int ranks, bool as_message)
     gw_graph *g = world_graph();
     const gw_kernel producer = gw_graph_kernel(g, "produce", produce, NULL);
     const gw_kernel consumer = gw_graph_kernel(g, "consume", consume, NULL);
-    gw_ref tile = (as_message ? gw_graph_message : gw_graph_temporary)(g, 0, GW_F32, LARGE / 8);
+    gw_ref tile = (as_message ? gw_graph_message : gw_graph_temporary)(g, 0, LARGE / 8, GW_F32);
 
     gw_graph_compute(g, producer, 0, (gw_operand[]){gw_write(tile)}, 1);
     for (int rank = 0; rank < ranks; rank++) {
@@ -92,7 +92,7 @@ static void a_port_never_lends_what_a_failed_kernel_left(void **state)
 {
     gw_graph *g = world_graph();
     const gw_kernel producer = gw_graph_kernel(g, "produce", produce, NULL);
-    const gw_buffer buffer = gw_graph_buffer(g, "value", GW_CALLER, GW_F32, 1, 0);
+    const gw_buffer buffer = gw_graph_buffer(g, "value", GW_CALLER, 1, GW_F32, 0);
     float value = 0;
 
     gw_graph_compute(g, producer, 0, (gw_operand[]){gw_write(gw_tile(buffer, 0, 0))}, 1);
@@ -142,7 +142,7 @@ static void ranks_must_offer_the_same_valid_graph(void **state)
     assert_ok(gw_graph_create(world_size + 1, &g));
     assert_not_planned(*state, g, NULL, GW_ERR_GRAPH, "ranks");
     g = shift_declare(&s, 8, false);
-    gw_graph_transfer(g, gw_tile(s.to, 0, 0), gw_graph_temporary(g, 0, GW_F32, 8));
+    gw_graph_transfer(g, gw_tile(s.to, 0, 0), gw_graph_temporary(g, 0, 8, GW_F32));
     assert_not_planned(*state, g, NULL, GW_ERR_GRAPH, "not yet written");
 
     assert_int_equal(counter_of(*state, GW_ENGINE_BYTES_SENT), 0);

@@ -23,7 +23,7 @@ static void steps_in_flight_keep_their_order(void **state)
     };
     gw_graph *g = world_graph();
     const gw_kernel add = gw_graph_kernel(g, "add", add_all, NULL);
-    const gw_buffer token = gw_graph_buffer(g, "token", GW_STATE, GW_F64, 1, 0);
+    const gw_buffer token = gw_graph_buffer(g, "token", GW_STATE, 1, GW_F64, 0);
     const gw_buffer seen = gw_graph_buffer_like(g, "seen", GW_CALLER, token);
     double last_seen = -1;
 
@@ -131,7 +131,7 @@ static void messages_carry_their_length_through_a_relay(void **state)
     const gw_kernel reader = gw_graph_kernel(g, "read", read_message, &messages_read);
 
     for (int rank = 0; rank < world_size; rank++) {
-        gw_ref message = gw_graph_message(g, rank, GW_F32, LARGE);
+        gw_ref message = gw_graph_message(g, rank, LARGE, GW_F32);
         gw_graph_compute(g, writer, 0, (gw_operand[]){gw_write(message)}, 1);
         for (int hop = 0; hop < 2; hop++)
             message = gw_graph_send(g, next_rank(message.rank), message);
@@ -152,7 +152,7 @@ static void a_kernel_takes_many_operands_and_one_twice(void **state)
     };
     gw_graph *g = world_graph();
     const gw_kernel add = gw_graph_kernel(g, "add", add_all, NULL);
-    const gw_buffer buffer = gw_graph_buffer(g, "values", GW_CALLER, GW_F64, TILES, 1);
+    const gw_buffer buffer = gw_graph_buffer(g, "values", GW_CALLER, TILES, GW_F64, 1);
     gw_operand operands[1 + TILES];
     double values[TILES];
 

@@ -57,7 +57,7 @@ static inline gw_graph *shift_declare(shift *s, size_t count, bool with_ports)
 {
     gw_graph *graph = world_graph();
 
-    s->from = gw_graph_buffer(graph, "from", GW_CALLER, GW_F32, count, 0);
+    s->from = gw_graph_buffer(graph, "from", GW_CALLER, count, GW_F32, 0);
     s->to = gw_graph_buffer_like(graph, "to", GW_CALLER, s->from);
     if (with_ports)
         s->fill = declare_ports(graph, "fill", s->from, GW_WRITE);

@@ -224,14 +224,14 @@ static void the_callers_optimizer_steps_once_for_each_key(void **state)
     int result = 0;
     gw_table *table = open_table(*state, 4, NULL);
 
-    assert_fails(gw_table_set_optimizer(table, record, 2 + (world_rank == 1), &result),
+    assert_fails(gw_table_set_optimizer(table, 2 + (world_rank == 1), record, &result),
                  GW_ERR_MISMATCH, "state_dim: rank 0 has 2, rank 1 has 3");
-    assert_fails(gw_table_set_optimizer(table, NULL, 2, NULL), GW_ERR_ARGUMENT, "function is NULL");
-    assert_fails(gw_table_set_optimizer(table, record, SIZE_MAX, NULL), GW_ERR_ARGUMENT,
+    assert_fails(gw_table_set_optimizer(table, 2, NULL, NULL), GW_ERR_ARGUMENT, "function is NULL");
+    assert_fails(gw_table_set_optimizer(table, SIZE_MAX, record, NULL), GW_ERR_ARGUMENT,
                  "state_dim");
-    assert_ok(gw_table_set_optimizer(table, record, 2, &result));
+    assert_ok(gw_table_set_optimizer(table, 2, record, &result));
     assert_ok(gw_table_push(table, keys, 3, grads));
-    assert_fails(gw_table_set_optimizer(table, record, 2, &result), GW_ERR_STATE, "has rows");
+    assert_fails(gw_table_set_optimizer(table, 2, record, &result), GW_ERR_STATE, "has rows");
 
     result = 42;
     assert_fails(gw_table_push(table, keys, 3, grads), GW_ERR_KERNEL, "optimizer returned 42");

@@ -90,7 +90,7 @@ static void a_relay_carries_the_request_and_the_reply(void **state)
     const gw_topology *t = gw_engine_topology(engine);
     assert_ok(gw_graph_create(world_size, &graph));
     const gw_buffer data =
-        gw_graph_buffer(graph, "data", GW_CALLER, GW_F32, 2 * (size_t)COUNT, COUNT);
+        gw_graph_buffer(graph, "data", GW_CALLER, 2 * (size_t)COUNT, GW_F32, COUNT);
     gw_graph_route(graph, t, gw_tile(data, 4, 1), gw_tile(data, 0, 0));
     gw_graph_reduce(graph, GW_OP_SUM, gw_tile(data, 4, 1), gw_tile(data, 4, 1),
                     gw_tile(data, 4, 0));

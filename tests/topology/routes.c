@@ -78,7 +78,7 @@ static void a_reply_retraces_its_request(void **state)
 
     (void)state;
     assert_ok(gw_graph_create(8, &graph));
-    const gw_buffer data = gw_graph_buffer(graph, "data", GW_CALLER, GW_F32, 5, 0);
+    const gw_buffer data = gw_graph_buffer(graph, "data", GW_CALLER, 5, GW_F32, 0);
     gw_graph_route(graph, t, gw_tile(data, 7, 0), gw_tile(data, 1, 0));
     gw_graph_route_reply(graph, t, gw_tile(data, 1, 0), gw_tile(data, 7, 0));
     gw_graph_route(graph, t, gw_tile(data, 5, 0), gw_tile(data, 1, 0));
@@ -99,7 +99,7 @@ static void assert_route_fails(const gw_topology *t, int ranks, int to, const ch
     gw_graph *graph = NULL;
 
     assert_ok(gw_graph_create(ranks, &graph));
-    const gw_buffer data = gw_graph_buffer(graph, "data", GW_CALLER, GW_F32, 5, 0);
+    const gw_buffer data = gw_graph_buffer(graph, "data", GW_CALLER, 5, GW_F32, 0);
     gw_graph_route(graph, t, gw_tile(data, to, 0), gw_tile(data, 0, 0));
     assert_fails(gw_graph_status(graph), GW_ERR_GRAPH, words);
     gw_graph_destroy(graph);

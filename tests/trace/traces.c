@@ -126,7 +126,7 @@ static void use_a_plan(gw_engine *engine)
     gw_plan *plan;
 
     assert_ok(gw_graph_create(world_size, &graph));
-    const gw_buffer x = gw_graph_buffer(graph, "x", GW_CALLER, GW_F32, 8, 0);
+    const gw_buffer x = gw_graph_buffer(graph, "x", GW_CALLER, 8, GW_F32, 0);
     for (int rank = 0; rank < world_size; rank++)
         gw_graph_divide(graph, gw_tile(x, rank, 0), 2);
     assert_ok(gw_plan_create(engine, graph, NULL, &plan));

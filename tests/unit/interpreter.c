@@ -21,7 +21,7 @@ static void fixture_open(fixture *f)
 {
     *f = (fixture){0};
     assert_ok(gw_graph_create(RANKS, &f->graph));
-    f->buffer = gw_graph_buffer(f->graph, "data", GW_CALLER, GW_F64, (size_t)TILES * WIDTH, WIDTH);
+    f->buffer = gw_graph_buffer(f->graph, "data", GW_CALLER, (size_t)TILES * WIDTH, GW_F64, WIDTH);
 }
 
 static void fixture_start(fixture *f, uint64_t seed)
@@ -186,7 +186,7 @@ static void kernels_keep_state_and_can_fail_a_step(void **state)
 
     (void)state;
     fixture_open(&f);
-    const gw_buffer total = gw_graph_buffer(f.graph, "total", GW_STATE, GW_F64, 1, 0);
+    const gw_buffer total = gw_graph_buffer(f.graph, "total", GW_STATE, 1, GW_F64, 0);
     const gw_operand operands[] = {gw_update(gw_tile(total, 2, 0)),
                                    gw_update(gw_tile(f.buffer, 2, 1))};
     add_kernel(&f, report, NULL, 5, operands, 2);
@@ -238,7 +238,7 @@ static void messages_carry_their_length_through_relays_and_copies(void **state)
 
     (void)state;
     fixture_open(&f);
-    const gw_ref first = gw_graph_message(f.graph, 0, GW_F64, WIDTH);
+    const gw_ref first = gw_graph_message(f.graph, 0, WIDTH, GW_F64);
     add_kernel(&f, write_message, NULL, 0, (gw_operand[]){gw_write(first)}, 1);
     const gw_ref copy = gw_graph_send(f.graph, 1, gw_graph_send(f.graph, 1, first));
     const gw_operand operands[] = {gw_read(gw_graph_send(f.graph, 2, copy)),

@@ -98,11 +98,11 @@ GW_API int gw_graph_ranks(const gw_graph *graph);
 
 /** @p count values, cut into tiles of @p tile_length; the last may be short. 0 means one tile. */
 GW_API gw_buffer gw_graph_buffer(gw_graph *graph, const char *name, gw_storage storage,
-                                 gw_dtype type, size_t count, size_t tile_length);
+                                 size_t count, gw_dtype type, size_t tile_length);
 
 /** A buffer of @p tiles consecutive tiles, with the given lengths in values. */
 GW_API gw_buffer gw_graph_buffer_tiled(gw_graph *graph, const char *name, gw_storage storage,
-                                       gw_dtype type, const size_t *lengths, int tiles);
+                                       const size_t *lengths, int tiles, gw_dtype type);
 
 /** A buffer with the type and the tiles of @p model. */
 GW_API gw_buffer gw_graph_buffer_like(gw_graph *graph, const char *name, gw_storage storage,
@@ -112,7 +112,7 @@ GW_API gw_buffer gw_graph_buffer_like(gw_graph *graph, const char *name, gw_stor
 GW_API int gw_graph_tiles(const gw_graph *graph, gw_buffer buffer);
 
 /** A scratch tile on one rank. Declare them freely: a plan reuses the memory of dead ones. */
-GW_API gw_ref gw_graph_temporary(gw_graph *graph, int rank, gw_dtype type, size_t count);
+GW_API gw_ref gw_graph_temporary(gw_graph *graph, int rank, size_t count, gw_dtype type);
 
 /** A temporary on @p rank with the type and the length of @p model. */
 GW_API gw_ref gw_graph_temporary_like(gw_graph *graph, int rank, gw_ref model);
@@ -121,7 +121,7 @@ GW_API gw_ref gw_graph_temporary_like(gw_graph *graph, int rank, gw_ref model);
  * A temporary whose length, up to @p capacity, is set at run time by gw_call_resize().
  * A transfer between two of them moves the values in use, and their number.
  */
-GW_API gw_ref gw_graph_message(gw_graph *graph, int rank, gw_dtype type, size_t capacity);
+GW_API gw_ref gw_graph_message(gw_graph *graph, int rank, size_t capacity, gw_dtype type);
 
 static inline gw_ref gw_tile(gw_buffer buffer, int rank, int tile)
 {

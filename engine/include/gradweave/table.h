@@ -97,7 +97,7 @@ typedef int (*gw_optimizer_fn)(const gw_table_update *update, void *context);
  *
  * Collective, while the table is empty. @p context must outlive the table.
  */
-GW_API gw_status gw_table_set_optimizer(gw_table *table, gw_optimizer_fn function, size_t state_dim,
+GW_API gw_status gw_table_set_optimizer(gw_table *table, size_t state_dim, gw_optimizer_fn function,
                                         void *context);
 
 /* Contents */
