@@ -118,18 +118,18 @@ gw_status gw_shard_refuse(const gw_shard *shard, gw_flaw flaw, uint64_t key, gw_
     const size_t rank = gw_count_up_to(senders.starts, senders.ranks, place) - 1;
 
     if (flaw == GW_FLAW_SENT && shard->change.kind != GW_CHANGE_PUSH)
-        return gw_fail(GW_ERR_ARGUMENT,
+        return gw_fail(GW_ERR_NONFINITE,
                        "the row of key %" PRIu64 " from rank %zu holds a NaN or an infinity", key,
                        rank);
     if (flaw == GW_FLAW_SENT)
-        return gw_fail(GW_ERR_ARGUMENT,
+        return gw_fail(GW_ERR_NONFINITE,
                        "the gradients of key %" PRIu64 " from rank %zu hold a NaN or an infinity, "
                        "or overflow when summed%s",
                        key, rank, shard->options->codec != GW_CODEC_NONE ? " and coded" : "");
     if (flaw == GW_FLAW_SUM)
-        return gw_fail(GW_ERR_ARGUMENT,
+        return gw_fail(GW_ERR_NONFINITE,
                        "the gradients of key %" PRIu64 " overflow when summed over the ranks", key);
-    return gw_fail(GW_ERR_ARGUMENT,
+    return gw_fail(GW_ERR_NONFINITE,
                    "the optimizer would leave a NaN or an infinity in the %s of key %" PRIu64,
                    flaw == GW_FLAW_ROW ? "row" : "state", key);
 }

@@ -148,11 +148,11 @@ static void gpu_tables_refuse_whole_pushes(void **state)
     assert_alike(&p);
     assert_refused_alike(&p, KEYS, GW_ERR_MEMORY, "memory limit");
     *last = world_rank == 1 ? NAN : 1;
-    assert_refused_alike(&p, 50, GW_ERR_ARGUMENT, "key 47 from rank 1");
+    assert_refused_alike(&p, 50, GW_ERR_NONFINITE, "key 47 from rank 1");
     *last = 3e38F;
-    assert_refused_alike(&p, 50, GW_ERR_ARGUMENT, "key 47 overflow when summed");
+    assert_refused_alike(&p, 50, GW_ERR_NONFINITE, "key 47 overflow when summed");
     *last = 1e30F;
-    assert_refused_alike(&p, 50, GW_ERR_ARGUMENT, "state of key 47");
+    assert_refused_alike(&p, 50, GW_ERR_NONFINITE, "state of key 47");
 
     assert_fails(gw_table_pull(p.tested, p.keys.data, 1, p.expected), GW_ERR_ARGUMENT,
                  "their rows are on the host");

@@ -106,19 +106,19 @@ static void nothing_that_is_not_finite_gets_in(void **state)
         float *last = &s.values[COUNT * DIM - 1];
 
         *last = world_rank == 1 ? NAN : 1;
-        assert_fails(gw_table_push(s.table, s.keys, COUNT, s.values), GW_ERR_ARGUMENT,
+        assert_fails(gw_table_push(s.table, s.keys, COUNT, s.values), GW_ERR_NONFINITE,
                      "key 133 from rank 1 hold a NaN");
         *last = world_rank == 0 ? -INFINITY : 1;
-        assert_fails(gw_table_push(s.table, s.keys, COUNT, s.values), GW_ERR_ARGUMENT, "rank 0 h");
-        assert_fails(gw_table_insert(s.table, s.keys, COUNT, s.values), GW_ERR_ARGUMENT,
+        assert_fails(gw_table_push(s.table, s.keys, COUNT, s.values), GW_ERR_NONFINITE, "rank 0 h");
+        assert_fails(gw_table_insert(s.table, s.keys, COUNT, s.values), GW_ERR_NONFINITE,
                      "row of key 133 from rank 0");
         *last = FLT_MAX;
-        assert_fails(gw_table_push(s.table, s.keys, COUNT, s.values), GW_ERR_ARGUMENT,
+        assert_fails(gw_table_push(s.table, s.keys, COUNT, s.values), GW_ERR_NONFINITE,
                      "key 133 overflow when summed over the ranks");
         s.keys[0] = s.keys[COUNT - 1];
         s.values[DIM - 1] = FLT_MAX;
         assert_fails(gw_table_push(s.table, s.keys, world_rank == 1 ? COUNT : 0, s.values),
-                     GW_ERR_ARGUMENT, "from rank 1 hold a NaN or an infinity, or overflow");
+                     GW_ERR_NONFINITE, "from rank 1 hold a NaN or an infinity, or overflow");
         close_unchanged(&s);
     }
 }
@@ -133,7 +133,8 @@ static void neither_a_step_nor_a_code_may_overflow(void **state)
         scene s;
         open_scene(&s, *state, cases[i][0]);
         s.values[0] = 1e37F;
-        assert_fails(gw_table_push(s.table, s.keys, COUNT, s.values), GW_ERR_ARGUMENT, cases[i][1]);
+        assert_fails(gw_table_push(s.table, s.keys, COUNT, s.values), GW_ERR_NONFINITE,
+                     cases[i][1]);
         close_unchanged(&s);
     }
 }

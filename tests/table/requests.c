@@ -150,7 +150,7 @@ static void a_refusal_stays_with_its_request(void **state)
     assert_ok(gw_request_wait(&requests[1]));
 
     assert_fails(gw_table_destroy(c.table), GW_ERR_STATE, "before 3 of its requests");
-    assert_fails(gw_request_wait(&requests[0]), GW_ERR_ARGUMENT, "gw_table_push \"words\"");
+    assert_fails(gw_request_wait(&requests[0]), GW_ERR_NONFINITE, "gw_table_push \"words\"");
     assert_fails(gw_request_wait(&requests[2]), GW_ERR_ARGUMENT, "on rank 0: rows is NULL");
     assert_ok(gw_request_wait(&requests[3]));
     assert_seen(rows, 1, 1);

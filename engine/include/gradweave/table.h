@@ -50,8 +50,8 @@ GW_API gw_status gw_table_pull(gw_table *table, const uint64_t *keys, size_t cou
 /**
  * Sum each key's gradients over all ranks, and give its row one step of the optimizer. Collective.
  *
- * @retval GW_ERR_ARGUMENT  A gradient, its sum, its coding or the new row is not finite.
- * @retval GW_ERR_MEMORY    The new rows would take a shard past `memory`.
+ * @retval GW_ERR_NONFINITE  A gradient, its sum, its coding or the new row is not finite.
+ * @retval GW_ERR_MEMORY     The new rows would take a shard past `memory`.
  */
 GW_API gw_status gw_table_push(gw_table *table, const uint64_t *keys, size_t count,
                                const float *grads);

@@ -42,6 +42,10 @@ class FormatError(Error, ValueError):
     """A file is damaged, foreign, or from a later release."""
 
 
+class NonFiniteError(Error, ValueError):
+    """A table refused a NaN or an infinity. No row has changed."""
+
+
 _CLASSES: dict[int, type[Error]] = {
     lib.GW_ERR_ARGUMENT: ArgumentError,
     lib.GW_ERR_OPTION: OptionError,
@@ -51,6 +55,7 @@ _CLASSES: dict[int, type[Error]] = {
     lib.GW_ERR_TIMEOUT: PeerTimeoutError,
     lib.GW_ERR_IO: FileError,
     lib.GW_ERR_FORMAT: FormatError,
+    lib.GW_ERR_NONFINITE: NonFiniteError,
 }
 
 
