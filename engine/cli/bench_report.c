@@ -195,10 +195,10 @@ static json_t *result_json(const cli_sweep *sweep, size_t size, const cli_result
 
     json_t *more = json_pack(
         "{ss ss ss sI sf so sI sI}", "codec", codec_name(r->codec), "requested_algo",
-        algo_name(r->algo), "algo", algo_name(r->method.algo), "chunk", (json_int_t)r->method.chunk,
-        "speedup", speedup(sweep, size, CLI_MPI, r), "predicted_seconds",
-        sweep->gpu == NULL ? json_real(r->method.seconds) : json_null(), "sent_bytes",
-        (json_int_t)r->sent_bytes, "memory_bytes", (json_int_t)r->plan_bytes);
+        algo_name(r->algo), "algo", algo_name(r->method.algo), "chunk_bytes",
+        (json_int_t)r->method.chunk, "speedup", speedup(sweep, size, CLI_MPI, r),
+        "predicted_seconds", sweep->gpu == NULL ? json_real(r->method.seconds) : json_null(),
+        "sent_bytes", (json_int_t)r->sent_bytes, "memory_bytes", (json_int_t)r->plan_bytes);
     if (sweep->nccl.comm != NULL)
         json_object_set_new(more, "nccl_speedup", json_real(speedup(sweep, size, CLI_NCCL, r)));
     json_object_update(more, object);

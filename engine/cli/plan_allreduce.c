@@ -184,7 +184,7 @@ static json_t *plan_json(const plan *p)
     return json_pack(
         "{si si sI ss ss ss sI sI so so so sI sf}", "ranks", p->topology->ranks, "hosts",
         p->topology->hosts, "count", (json_int_t)p->count, "type", gw_dtype_name(p->type), "codec",
-        gw_options_choice("codec", (int)p->options.codec), "algo", p->choice.algo, "chunk",
+        gw_options_choice("codec", (int)p->options.codec), "algo", p->choice.algo, "chunk_bytes",
         (json_int_t)p->choice.chunk, "nodes", (json_int_t)p->graph->nodes.count, "total",
         traffic_json(p->total), "between_hosts", traffic_json(p->between_hosts), "per_rank",
         traffic_json(p->busiest), "memory_bytes", (json_int_t)p->memory, "predicted_seconds",

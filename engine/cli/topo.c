@@ -20,7 +20,7 @@ static gw_status show_planned(const cli_arguments *arguments)
     gw_status status = cli_whole(arguments, "ranks", 1, GW_MAX_RANKS, &ranks);
 
     if (status == GW_OK)
-        status = gw_topology_create((int)ranks, cli_value(arguments, "options"), &topology);
+        status = gw_topology_create((int)ranks, cli_value(arguments, "engine-options"), &topology);
     if (status == GW_OK)
         status = print(topology, arguments);
     gw_topology_destroy(topology);
@@ -33,7 +33,7 @@ static gw_status show_running(const cli_arguments *arguments)
     gw_error error = {0};
 
     gw_error_keep(&error,
-                  gw_engine_create(MPI_COMM_WORLD, cli_value(arguments, "options"), &engine));
+                  gw_engine_create(MPI_COMM_WORLD, cli_value(arguments, "engine-options"), &engine));
     if (engine == NULL)
         return gw_error_raise(&error);
 
@@ -58,6 +58,6 @@ const cli_command cli_topo = {
              "without mpirun, shows how a job would be placed on hosts like this one, or like\n"
              "the hwloc XML file or synthetic description in the `topology` option.\n",
     .flags = {{"ranks", "N", "plan a job of this many ranks", "1"},
-              {"options", "TEXT", "such as \"hosts=4, link=25Gbit, topology=node.xml\""}},
+              {"engine-options", "TEXT", "such as \"hosts=4, link=25Gbit, topology=node.xml\""}},
     .run = run,
 };

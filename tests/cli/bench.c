@@ -25,6 +25,7 @@ static void rows_hold_what_was_exchanged(void **state)
     assert_int_equal(number_at(coded, "repeats"), 5);
     assert_int_equal(number_at(coded, "sent_bytes"), 8 * (1024 + 8));
     assert_true(number_at(coded, "memory_bytes") >= 32768);
+    assert_true(number_at(coded, "chunk_bytes") > 0);
     assert_true(json_is_null(member(coded, "failure")));
     /* 255 levels over 8 standard deviations lose 0.009 of one, in each of two codings and calls. */
     assert_true(number_at(coded, "error") > 0.009 && number_at(coded, "error") < 0.03);

@@ -20,6 +20,7 @@ static void traffic_is_that_of_the_striped_exchange(void **state)
     assert_string_equal(text_at(p, "algo"), "striped");
     assert_string_equal(text_at(p, "type"), "f64");
     assert_int_equal(number_at(p, "hosts"), 2);
+    assert_int_equal(number_at(p, "chunk_bytes"), 1 << 20);
     assert_int_equal(number_at(p, "total.messages"), 24);
     assert_int_equal(number_at(p, "total.bytes"), 24 << 20);
     assert_int_equal(number_at(p, "per_rank.messages"), 6);

@@ -51,6 +51,7 @@ static void bad_flags_name_the_cause(void **state)
         {"plan", "\"plan allreduce\""},
         {"topo --jsno", "the nearest is --json"},
         {"topo --json=yes", "--json takes no value"},
+        {"topo --engine-options hsots=2", "the nearest is \"hosts\""},
         {"topo -j", "unknown flag -j"},
         {"topo now", "unexpected argument \"now\""},
         {"plan allreduce --count 5", "--ranks is required"},

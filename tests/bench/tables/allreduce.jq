@@ -27,7 +27,7 @@ def ratio: "\(fixed(2))x";
 # How much more than $base, such as "+12%".
 def excess($base): (100 * (. / $base - 1) | round + 0) | if . > 0 then "+\(.)%" else "\(.)%" end;
 
-def choice: "\(.algo), \(.chunk | size)";
+def choice: "\(.algo), \(.chunk_bytes | size)";
 
 # Each takes the output of one command, and the name of the hosts that it ran on.
 
