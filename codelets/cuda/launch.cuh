@@ -12,6 +12,24 @@
 namespace gw
 {
 
+/* Lists the file that includes this, so that its kernels can be loaded before their first launch.
+ */
+namespace
+{
+
+__global__ void landmark()
+{
+}
+
+__attribute__((constructor)) void list_module()
+{
+    static const gw_cuda_module module = {reinterpret_cast<const void *>(landmark),
+                                          gw_cuda_modules};
+    gw_cuda_modules = &module;
+}
+
+} // namespace
+
 template <class Type> struct given {
     using type = Type;
 };

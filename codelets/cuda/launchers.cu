@@ -168,6 +168,8 @@ int inspect_code(const gw_cuda_queue *on, const gw_codec *codec, size_t count, c
 } // namespace
 } // namespace gw
 
+const gw_cuda_module *gw_cuda_modules;
+
 const gw_launchers gw_cuda_launchers = {
     gw::takes, gw::workspace, gw::encode,  gw::decode,  gw::merge, gw::inspect_code,
     gw::copy,  gw::convert,   gw::reduce,  gw::divide,  gw::fill,  gw::scale,

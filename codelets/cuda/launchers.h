@@ -70,6 +70,14 @@ typedef struct gw_launchers {
 
 extern const gw_launchers gw_cuda_launchers;
 
+/* The files that have kernels, each known by one of them. */
+typedef struct gw_cuda_module {
+    const void *kernel;
+    const struct gw_cuda_module *next;
+} gw_cuda_module;
+
+extern const gw_cuda_module *gw_cuda_modules;
+
 #ifdef __cplusplus
 }
 #endif

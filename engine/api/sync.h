@@ -130,7 +130,8 @@ static inline bool gw_sync_stands(const gw_sync *sync, uint64_t step)
 /* That of the tensors, in the order of this thread's stream. */
 static inline gw_memory gw_sync_callers_memory(const gw_sync *sync)
 {
-    return (gw_memory){sync->team, sync->residence.device, gw_callers_stream()};
+    return (gw_memory){sync->team, sync->residence.device, gw_callers_stream(),
+                       sync->options.timeout};
 }
 
 /* Where a staged tensor's values go in a step. */
@@ -162,11 +163,13 @@ gw_tensor *gw_sync_find(const gw_sync *sync, const char *name);
 
 /*
  * Before the commit: packs the tensors anew, with none alone that leaves room in a bucket. A GPU
- * copies a tensor in less time than the launches of its own plan take. A failure changes nothing.
+ * copies a tensor in less time than the launches of its own plan take.
+ * `packed` gets only buckets and a list of tensors; free them whatever this returns.
  */
-gw_status gw_sync_pack_tightly(gw_sync *sync);
+gw_status gw_sync_pack_tightly(const gw_sync *sync, gw_sync *packed);
 
-void gw_sync_free_buckets(gw_sync *sync);
+/* Frees those two, but nothing that the tensors point to. */
+void gw_sync_free_packing(gw_sync *sync);
 
 typedef bool (*gw_tensor_test)(const gw_sync *sync, const gw_tensor *tensor);
 

@@ -26,19 +26,16 @@ static gw_status add_memory(const gw_sync *sync, gw_status status, gw_graph *gra
     return status;
 }
 
-gw_status gw_sync_memory(const gw_sync *sync, size_t *bytes)
+static gw_status count_memory(const gw_sync *sync, const gw_sync *packed, size_t *bytes)
 {
-    if (sync == NULL || bytes == NULL)
-        return gw_fail(GW_ERR_ARGUMENT, "%s is NULL", sync == NULL ? "sync" : "bytes");
-
     gw_graph *graph = NULL;
     gw_buffer weights;
     size_t sum = 0;
     gw_status status = gw_roll_call_graph(sync->team, &graph, &weights);
 
     status = add_memory(sync, status, graph, &sum);
-    for (size_t i = 0; status == GW_OK && i < sync->buckets.count; i++) {
-        const gw_bucket *bucket = &sync->buckets.at[i];
+    for (size_t i = 0; status == GW_OK && i < packed->buckets.count; i++) {
+        const gw_bucket *bucket = &packed->buckets.at[i];
         gw_bucket copy = {.sync = bucket->sync,
                           .number = i,
                           .options = bucket->options,
@@ -51,6 +48,28 @@ gw_status gw_sync_memory(const gw_sync *sync, size_t *bytes)
     }
     if (status == GW_OK)
         *bytes = sum;
+    return status;
+}
+
+static void tune_buckets(gw_sync *sync, bool linked)
+{
+    for (size_t i = 0; i < sync->buckets.count; i++)
+        gw_tune_for_gpus(&sync->buckets.at[i].options, linked);
+}
+
+gw_status gw_sync_memory(const gw_sync *sync, size_t *bytes)
+{
+    if (sync == NULL || bytes == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "%s is NULL", sync == NULL ? "sync" : "bytes");
+    if (sync->committed || sync->residence.device == NULL)
+        return count_memory(sync, sync, bytes);
+
+    gw_sync packed;
+    gw_status status = gw_sync_pack_tightly(sync, &packed);
+    tune_buckets(&packed, gw_has_direct_paths(sync->team, sync->residence.device));
+    if (status == GW_OK)
+        status = count_memory(sync, &packed, bytes);
+    gw_sync_free_packing(&packed);
     return status;
 }
 
@@ -111,13 +130,18 @@ static gw_status agree_on_staging(gw_sync *sync)
 static gw_status tune_for_gpus(gw_sync *sync)
 {
     bool linked = false;
+    gw_sync packed;
     const gw_status status =
-        gw_agree_on_links(sync->team, gw_sync_pack_tightly(sync), sync->residence.device,
+        gw_agree_on_links(sync->team, gw_sync_pack_tightly(sync, &packed), sync->residence.device,
                           sync->options.timeout, &linked);
 
-    for (size_t i = 0; status == GW_OK && i < sync->buckets.count; i++)
-        gw_tune_for_gpus(&sync->buckets.at[i].options, linked);
-    return status;
+    gw_sync_free_packing(status == GW_OK ? sync : &packed);
+    if (status != GW_OK)
+        return status;
+    sync->buckets = packed.buckets;
+    sync->tensors.at = packed.tensors.at;
+    tune_buckets(sync, linked);
+    return GW_OK;
 }
 
 static gw_status open_plan(gw_sync *sync, gw_status status, gw_graph *graph, gw_device *device,
@@ -179,6 +203,9 @@ static void bind_plans(gw_sync *sync)
 void gw_sync_close_plans(gw_sync *sync)
 {
     for (size_t i = 0; i < sync->buckets.count; i++) {
+        /* The caller's stream may still be reading the last results. */
+        if (sync->buckets.at[i].plan != NULL)
+            gw_sync_follow_delivery(sync, gw_plan_memory(sync->buckets.at[i].plan));
         gw_plan_free(sync->buckets.at[i].plan);
         sync->buckets.at[i].plan = NULL;
     }

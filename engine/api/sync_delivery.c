@@ -64,19 +64,17 @@ static void add_carry(const gw_stretch *result, void *carry)
 static void add_carry_on_gpu(const gw_sync *sync, gw_stretch result, void *carry)
 {
     gw_device *device = sync->residence.device;
-    const gw_memory in = {sync->team, device, device->to_host};
+    const gw_memory in = {sync->team, device, device->errands, sync->options.timeout};
     void *on_gpu = result.data;
 
-    result.data = malloc(result.bytes);
+    result.data = calloc(1, result.bytes);
     if (result.data == NULL) {
         gw_memory_accept(in, gw_fail_memory("a residual"));
         return;
     }
-    gw_memory_copy(in, result.data, on_gpu, result.bytes);
-    gw_memory_finish(in);
+    gw_memory_copy_now(in, result.data, on_gpu, result.bytes);
     add_carry(&result, carry);
-    gw_memory_copy(in, on_gpu, result.data, result.bytes);
-    gw_memory_finish(in);
+    gw_memory_copy_now(in, on_gpu, result.data, result.bytes);
     free(result.data);
 }
 

@@ -31,7 +31,7 @@ static size_t slab_for(const gw_sync *sync)
 
 gw_status gw_sync_equip(gw_sync *sync)
 {
-    const gw_device *device = sync->residence.device;
+    gw_device *device = sync->residence.device;
     gw_sync_gpu *gpu = &sync->gpu;
 
     if (device == NULL) {
@@ -44,22 +44,24 @@ gw_status gw_sync_equip(gw_sync *sync)
         return gw_fail_memory("a sync's marks");
 
     gpu->slab_count = slab_for(sync);
-    const gw_status status = gw_cuda.allocate_pinned(
-        device->ordinal, sync->depth * sizeof *sync->findings, (void **)&sync->findings);
+    const gw_status status =
+        gw_allocator_take(&device->allocator, GW_MEMORY_PINNED,
+                          sync->depth * sizeof *sync->findings, (void **)&sync->findings);
     if (status != GW_OK || gpu->slab_count == 0)
         return status;
-    return gw_cuda.allocate(device->ordinal, gpu->slab_count * sizeof(float), (void **)&gpu->slab);
+    return gw_allocator_take(&device->allocator, GW_MEMORY_PRIVATE, gpu->slab_count * sizeof(float),
+                             (void **)&gpu->slab);
 }
 
 void gw_sync_unequip(gw_sync *sync)
 {
-    const gw_device *device = sync->residence.device;
+    gw_device *device = sync->residence.device;
 
     if (device == NULL) {
         free(sync->findings);
-    } else if (!sync->team->stranded) {
-        gw_cuda.release_pinned(device->ordinal, sync->findings);
-        gw_cuda.release(device->ordinal, sync->gpu.slab);
+    } else {
+        gw_device_release(device, sync->team, sync->findings);
+        gw_device_release(device, sync->team, sync->gpu.slab);
         gw_cuda.close_event(device->ordinal, sync->gpu.delivery);
     }
     free(sync->gpu.marks);

@@ -85,13 +85,17 @@ gw_status gw_sync_destroy(gw_sync *sync)
                                       " steps undelivered, from step %" PRIu64,
                                       (uint64_t)sync->begun - sync->delivered, sync->delivered));
 
+    /* That waits for the last delivery, which may be stuck in the caller's stream. */
+    const bool had_failed = sync->team->failed;
     gw_sync_close_plans(sync);
+    if (!had_failed && sync->team->stranded)
+        gw_error_keep(&error, gw_error_raise(&sync->team->failure));
+    gw_team_announce(sync->team);
     for (size_t i = 0; i < sync->tensors.count; i++) {
         free(sync->tensors.at[i].name);
         free(sync->tensors.at[i].carry);
     }
-    gw_sync_free_buckets(sync);
-    free(sync->tensors.at);
+    gw_sync_free_packing(sync);
     free(sync->addresses.at);
     free(sync->names.entries);
     gw_team_release(sync->team);

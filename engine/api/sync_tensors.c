@@ -146,38 +146,32 @@ static void put(const gw_sync *sync, gw_bucket *bucket, gw_tensor *tensor)
         gw_driver_locate(tensor->data).allocation != gw_driver_locate(bucket->data).allocation;
 }
 
-void gw_sync_free_buckets(gw_sync *sync)
+void gw_sync_free_packing(gw_sync *sync)
 {
     for (size_t i = 0; i < sync->buckets.count; i++)
         free(sync->buckets.at[i].ends.at);
     free(sync->buckets.at);
+    free(sync->tensors.at);
 }
 
-gw_status gw_sync_pack_tightly(gw_sync *sync)
+gw_status gw_sync_pack_tightly(const gw_sync *sync, gw_sync *packed)
 {
-    gw_sync packed = {0};
     gw_tensor *tensors = gw_zeroed(sync->tensors.capacity, sizeof *tensors);
     size_t done = 0;
 
+    *packed = (gw_sync){.tensors = {.at = tensors}};
     for (; tensors != NULL && done < sync->tensors.count; done++) {
         gw_tensor *tensor = memcpy(&tensors[done], &sync->tensors.at[done], sizeof *tensor);
-        gw_bucket *bucket =
-            bucket_for(&packed, tensor, &sync->buckets.at[tensor->bucket].options, SIZE_MAX);
+        const gw_bucket *loose = &sync->buckets.at[tensor->bucket];
+        gw_bucket *bucket = bucket_for(packed, tensor, &loose->options, SIZE_MAX);
         if (bucket == NULL)
             break;
-        bucket->sync = sync;
-        put(&packed, bucket, tensor);
+        bucket->sync = loose->sync;
+        put(packed, bucket, tensor);
     }
-    if (tensors == NULL || done < sync->tensors.count) {
-        gw_sync_free_buckets(&packed);
-        free(tensors);
-        return gw_fail_memory("a sync's buckets");
-    }
-    gw_sync_free_buckets(sync);
-    free(sync->tensors.at);
-    sync->buckets = packed.buckets;
-    sync->tensors.at = tensors;
-    return GW_OK;
+    if (tensors != NULL && done == sync->tensors.count)
+        return GW_OK;
+    return gw_fail_memory("a sync's buckets");
 }
 
 static gw_status append(gw_sync *sync, const char *name, gw_tensor tensor,

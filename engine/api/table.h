@@ -15,6 +15,10 @@ typedef struct gw_ticket {
     uint64_t after; /* how many calls of the other lane must end first */
     gw_watch watch;
 
+    /* A call with arrays on a GPU begins at a fence in the caller's stream, so no kernel waits. */
+    gw_device *held_by; /* NULL once that has passed */
+    gw_fence fence;
+
     atomic_bool ended;
     gw_holdings total, before;
     struct gw_ticket *next;                   /* in its lane */
@@ -53,7 +57,7 @@ struct gw_table {
     pthread_mutex_t lock; /* of the lanes */
     gw_lane lanes[GW_LANES];
     bool launching;
-    size_t in_flight; /* steps whose callback is still to come */
+    size_t in_flight; /* steps and fences whose callback is still to come */
 };
 
 /* table_flow.c */

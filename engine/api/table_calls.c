@@ -23,8 +23,9 @@ static gw_status result_of(const gw_ticket *ticket)
 }
 
 /* The rows decide where a batch is worked on. A GPU can also take its keys from the host. */
-static gw_status place_batch(gw_table *table, gw_errand *e)
+static gw_status place_batch(gw_table *table, gw_ticket *ticket)
 {
+    gw_errand *e = &ticket->errand;
     const void *rows = e->verb == GW_VERB_PULL ? e->out : e->in;
     gw_device *of_keys = NULL;
     gw_device *device = NULL;
@@ -37,9 +38,15 @@ static gw_status place_batch(gw_table *table, gw_errand *e)
                          gw_device_name(of_keys).chars, gw_device_name(device).chars);
     if (status != GW_OK || device == NULL)
         return status;
+
     gw_lane *lane = gw_table_lane(table, e->verb);
-    return gw_gpu_batch_take(&lane->gpu_batch, table->team, device, lane->party.capacity,
-                             &e->batch);
+    const gw_memory in = {table->team, device, .timeout = table->options.timeout};
+    status = gw_device_check_stream(device);
+    if (status == GW_OK)
+        status = gw_gpu_batch_take(&lane->gpu_batch, in, lane->party.capacity, &e->batch);
+    if (status == GW_OK)
+        ticket->held_by = device;
+    return status;
 }
 
 /* A rank whose arguments are wrong takes part even so, to tell the others. */
@@ -50,7 +57,7 @@ static void submit(gw_table *table, gw_ticket *ticket, gw_status status)
     if (ticket->errand.verb == GW_VERB_PUSH)
         ticket->errand.term = table->options.lr;
     if (status == GW_OK && ticket->errand.count > 0)
-        status = place_batch(table, &ticket->errand);
+        status = place_batch(table, ticket);
     gw_error_keep(&ticket->errand.fault, status);
     gw_table_submit(table, ticket);
 }

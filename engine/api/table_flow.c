@@ -28,7 +28,7 @@ static bool settle(gw_lane *lane, const gw_lane *other)
 
     while (lane->first != NULL) {
         if (!lane->begun) {
-            if (other->ended < lane->first->after)
+            if (other->ended < lane->first->after || lane->first->held_by != NULL)
                 return false;
             gw_party_begin(&lane->party, &lane->first->errand, plan->started);
             lane->begun = true;
@@ -85,6 +85,18 @@ void gw_table_step_ended(void *table)
     pthread_mutex_unlock(&t->lock);
 }
 
+static void pass_fence(void *context)
+{
+    gw_ticket *ticket = context;
+    gw_table *table = ticket->table;
+
+    pthread_mutex_lock(&table->lock);
+    ticket->held_by = NULL;
+    pthread_mutex_unlock(&table->lock);
+    gw_table_step_ended(table);
+    gw_bell_ring(&gw_callers_bell);
+}
+
 gw_lane *gw_table_lane(gw_table *table, gw_verb verb)
 {
     const bool overtakes = verb == GW_VERB_PULL && table->options.staleness > 0;
@@ -97,6 +109,7 @@ void gw_table_submit(gw_table *table, gw_ticket *ticket)
     gw_lane *lane = gw_table_lane(table, ticket->errand.verb);
     const bool overtakes = lane != &table->lanes[GW_LANE_MAIN];
     const uint64_t changes = table->lanes[GW_LANE_MAIN].queued;
+    gw_device *device = ticket->held_by;
 
     ticket->table = table;
     ticket->after = overtakes ? GW_MAX(table->fence, changes - GW_MIN(changes, staleness))
@@ -108,10 +121,16 @@ void gw_table_submit(gw_table *table, gw_ticket *ticket)
     *lane->end = ticket;
     lane->end = &ticket->next;
     lane->queued++;
+    table->in_flight += device != NULL;
     /* A blocking call launches from inside its wait, so that no other thread is woken for it. */
     if (ticket->request.advance != NULL)
         launch_due(table);
     pthread_mutex_unlock(&table->lock);
+
+    if (device != NULL) {
+        ticket->fence = (gw_fence){table->team, pass_fence, ticket};
+        gw_fence_raise(&ticket->fence, device, gw_callers_stream());
+    }
 }
 
 /* Waiting. A waiter also launches the rounds that a kernel has found to be needed. */

@@ -27,16 +27,9 @@ void gw_gpu_leave(const gw_gpu_heap *heap, void *previous, int result, const cha
     gw_memory_accept(heap->in, status);
 }
 
-void gw_gpu_copy(const gw_gpu_heap *heap, void *to, const void *from, size_t bytes)
-{
-    if (bytes > 0 && !heap->in.team->failed)
-        gw_memory_copy(heap->in, to, from, bytes);
-}
-
 void gw_gpu_read(const gw_gpu_heap *heap, void *to, const void *from, size_t bytes)
 {
-    gw_gpu_copy(heap, to, from, bytes);
-    gw_memory_finish(heap->in);
+    gw_memory_copy_now(heap->in, to, from, bytes);
     if (heap->in.team->failed)
         memset(to, 0, bytes);
 }
@@ -45,7 +38,8 @@ static void *allocate(gw_heap *base, size_t bytes)
 {
     const gw_memory in = ((const gw_gpu_heap *)base)->in;
     void *memory = NULL;
-    const gw_status status = gw_cuda.allocate(in.device->ordinal, bytes, &memory);
+    const gw_status status =
+        gw_allocator_take(&in.device->allocator, GW_MEMORY_PRIVATE, bytes, &memory);
 
     if (status != GW_ERR_MEMORY)
         gw_memory_accept(in, status);
@@ -54,13 +48,17 @@ static void *allocate(gw_heap *base, size_t bytes)
 
 static void release(gw_heap *base, void *memory)
 {
-    gw_cuda.release(((const gw_gpu_heap *)base)->in.device->ordinal, memory);
+    const gw_memory in = ((const gw_gpu_heap *)base)->in;
+
+    if (memory == NULL)
+        return;
+    gw_memory_finish(in);
+    gw_device_release(in.device, in.team, memory);
 }
 
 static void copy(gw_heap *base, void *to, const void *from, size_t bytes)
 {
-    gw_gpu_copy((const gw_gpu_heap *)base, to, from, bytes);
-    gw_memory_finish(((const gw_gpu_heap *)base)->in);
+    gw_memory_copy_now(((const gw_gpu_heap *)base)->in, to, from, bytes);
 }
 
 static void refill(gw_heap *base, const gw_store *store)
@@ -68,10 +66,11 @@ static void refill(gw_heap *base, const gw_store *store)
     GW_GPU_LAUNCH((const gw_gpu_heap *)base, refill, store);
 }
 
-gw_status gw_gpu_heap_open(gw_gpu_heap *heap, gw_team *team, gw_device *device)
+gw_status gw_gpu_heap_open(gw_gpu_heap *heap, gw_memory in)
 {
-    *heap = (gw_gpu_heap){{allocate, release, copy, refill}, {team, device}};
-    return gw_cuda.open_stream(device->ordinal, &heap->in.stream);
+    in.stream = NULL;
+    *heap = (gw_gpu_heap){{allocate, release, copy, refill}, in};
+    return gw_cuda.open_stream(in.device->ordinal, &heap->in.stream);
 }
 
 void gw_gpu_heap_close(gw_gpu_heap *heap)
@@ -114,7 +113,7 @@ bool gw_gpu_split(const gw_gpu_heap *heap, gw_batch *batch, const uint64_t *keys
     batch->places = gw_room_take(room, place_bytes);
     batch->shards = gw_room_take(room, shard_bytes);
 
-    gw_gpu_copy(heap, batch->keys, keys, key_bytes);
+    gw_memory_copy_now(heap->in, batch->keys, keys, key_bytes);
     GW_GPU_LAUNCH(heap, split, batch, batch->keys, count, shards, &space);
     gw_gpu_read(heap, bounds, batch->shards, shard_bytes);
     batch->shards = bounds;
@@ -143,7 +142,7 @@ static void pack(gw_batch *batch, const gw_parcel *p, const float *rows, uint64_
     else if (p->codec != GW_CODEC_NONE)
         GW_GPU_RUN(heap, launchers, convert, floats, gw_wire_halves(p->codec, code),
                    (gw_floats){GW_F32, dense});
-    gw_gpu_copy(heap, message, batch->keys + p->first, p->count * sizeof *message);
+    gw_gpu_read(heap, message, batch->keys + p->first, p->count * sizeof *message);
     gw_gpu_read(heap, message + p->count, code, p->count * gw_wire_bytes(p->codec, p->width));
     pthread_mutex_unlock(&gpu->lock);
 }
@@ -154,23 +153,23 @@ static void scatter(gw_batch *batch, const gw_parcel *p, const float *message, f
     float *dense = (float *)gpu->parcels.data;
 
     pthread_mutex_lock(&gpu->lock);
-    gw_gpu_copy(&gpu->heap, dense, message, p->count * p->width * sizeof *dense);
+    gw_memory_copy_now(gpu->heap.in, dense, message, p->count * p->width * sizeof *dense);
     GW_GPU_LAUNCH(&gpu->heap, scatter, batch, p, dense, rows);
     gw_memory_finish(gpu->heap.in);
     pthread_mutex_unlock(&gpu->lock);
 }
 
-static gw_status open_batch(gw_gpu_batch **made, gw_team *team, gw_device *device, size_t capacity)
+static gw_status open_batch(gw_gpu_batch **made, gw_memory in, size_t capacity)
 {
     static const gw_batch_kernels kernels = {split, pack, scatter};
-    gw_gpu_batch *gpu = malloc(sizeof *gpu + ((size_t)team->size + 1) * sizeof *gpu->bounds);
+    gw_gpu_batch *gpu = malloc(sizeof *gpu + ((size_t)in.team->size + 1) * sizeof *gpu->bounds);
     if (gpu == NULL)
         return gw_fail_memory("a batch");
 
     *gpu = (gw_gpu_batch){.base = {&kernels, .room = {&gpu->heap.base}},
                           .lock = PTHREAD_MUTEX_INITIALIZER,
                           .parcels = {&gpu->heap.base}};
-    gw_status status = gw_gpu_heap_open(&gpu->heap, team, device);
+    gw_status status = gw_gpu_heap_open(&gpu->heap, in);
     /* A message's code, and the floats that it stands for. */
     if (status == GW_OK && !gw_room_reset(&gpu->parcels, 1, (1 + sizeof(float)) * capacity))
         status = gw_fail_memory("a batch on the GPU");
@@ -181,23 +180,18 @@ static gw_status open_batch(gw_gpu_batch **made, gw_team *team, gw_device *devic
     return status;
 }
 
-gw_status gw_gpu_batch_take(gw_gpu_batch **gpu, gw_team *team, gw_device *device, size_t capacity,
-                            gw_batch **batch)
+gw_status gw_gpu_batch_take(gw_gpu_batch **gpu, gw_memory in, size_t capacity, gw_batch **batch)
 {
-    gw_status status = *gpu == NULL ? open_batch(gpu, team, device, capacity) : GW_OK;
+    const gw_status status = *gpu == NULL ? open_batch(gpu, in, capacity) : GW_OK;
     if (status != GW_OK)
         return status;
 
-    const gw_memory in = (*gpu)->heap.in;
-    if (in.device != device)
+    const gw_device *earlier = (*gpu)->heap.in.device;
+    if (in.device != earlier)
         return gw_fail(GW_ERR_ARGUMENT, "the batch is on %s, but earlier ones were on %s",
-                       gw_device_name(device).chars, gw_device_name(in.device).chars);
-    status = gw_device_check_stream(device);
-    if (status == GW_OK)
-        status = gw_device_follow(device, in.stream, gw_callers_stream());
-    if (status == GW_OK)
-        *batch = &(*gpu)->base;
-    return status;
+                       gw_device_name(in.device).chars, gw_device_name(earlier).chars);
+    *batch = &(*gpu)->base;
+    return GW_OK;
 }
 
 void gw_gpu_batch_close(gw_gpu_batch *gpu)

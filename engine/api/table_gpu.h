@@ -1,7 +1,7 @@
 /*
  * A table's kernels for a GPU. Its plans stay on the host, since the lengths of their messages are
- * known only once the GPU has answered: a kernel queues its work and its copies on a stream of the
- * table's, and waits for them. A CUDA error fails the team, after which nothing more is queued.
+ * known only once the GPU has answered: a kernel queues its work on a stream of the table's, and
+ * waits for it. A CUDA error or a timeout fails the team, after which nothing more is queued.
  */
 #ifndef GW_API_TABLE_GPU_H
 #define GW_API_TABLE_GPU_H
@@ -15,11 +15,10 @@ typedef struct gw_gpu_batch gw_gpu_batch;
 typedef struct gw_gpu_shard gw_gpu_shard;
 
 /*
- * Gives the batch for a call whose arrays are on `device`, and orders its work after the calling
- * thread's stream. Makes `*gpu` if it is NULL. `capacity` is the size of a message.
+ * Gives the batch for a call whose arrays are in `in`, whose stream is ignored. Makes `*gpu` if it
+ * is NULL. `capacity` is the size of a message.
  */
-gw_status gw_gpu_batch_take(gw_gpu_batch **gpu, gw_team *team, gw_device *device, size_t capacity,
-                            gw_batch **batch);
+gw_status gw_gpu_batch_take(gw_gpu_batch **gpu, gw_memory in, size_t capacity, gw_batch **batch);
 void gw_gpu_batch_close(gw_gpu_batch *gpu);
 
 /* Moves an empty shard to the current GPU. Close `*gpu`, after the shard, whatever this returns. */
@@ -33,7 +32,8 @@ typedef struct gw_gpu_heap {
     gw_memory in;
 } gw_gpu_heap;
 
-gw_status gw_gpu_heap_open(gw_gpu_heap *heap, gw_team *team, gw_device *device);
+/* With a stream of its own. */
+gw_status gw_gpu_heap_open(gw_gpu_heap *heap, gw_memory in);
 void gw_gpu_heap_close(gw_gpu_heap *heap);
 
 /* Makes the GPU current, unless the team has failed. Leave it if this is true. */
@@ -48,9 +48,6 @@ void gw_gpu_leave(const gw_gpu_heap *heap, void *previous, int result, const cha
             gw_gpu_leave(heap, previous_, gw_cuda.launchers->name(&queue_, __VA_ARGS__), #name); \
     } while (0)
 #define GW_GPU_LAUNCH(heap, ...) GW_GPU_RUN(heap, table_launchers, __VA_ARGS__)
-
-/* Queues a copy, whose host side must last until the next gw_gpu_read(). */
-void gw_gpu_copy(const gw_gpu_heap *heap, void *to, const void *from, size_t bytes);
 
 /* Waits for all that is queued, and copies to the host; zeros if the team has failed. */
 void gw_gpu_read(const gw_gpu_heap *heap, void *to, const void *from, size_t bytes);

@@ -52,7 +52,7 @@ static void look_up(gw_shard *shard, const uint64_t *keys, size_t count, float *
     const gw_gpu_shard *gpu = gpu_of(shard);
     const gw_gpu_heap *heap = &gpu->heap;
 
-    gw_gpu_copy(heap, gpu->pulled_keys, keys, count * sizeof *keys);
+    gw_memory_copy_now(heap->in, gpu->pulled_keys, keys, count * sizeof *keys);
     GW_GPU_LAUNCH(heap, find, &shard->rows, gpu->pulled_keys, count, gpu->pulled_slots, NULL);
     GW_GPU_LAUNCH(heap, fetch, &shard->rows, shard->options, gpu->pulled_keys, gpu->pulled_slots,
                   count, gpu->pulled_rows, NULL);
@@ -67,9 +67,9 @@ static void receive(gw_shard *shard, size_t first, size_t count, gw_codec_id cod
     const gw_change *c = &shard->change;
     float *values = c->values + first * c->width;
 
-    gw_gpu_copy(heap, c->keys + first, message, count * sizeof *message);
-    gw_gpu_copy(heap, codec != GW_CODEC_NONE ? gpu->code : values, message + count,
-                count * gw_wire_bytes(codec, c->width));
+    gw_memory_copy_now(heap->in, c->keys + first, message, count * sizeof *message);
+    gw_memory_copy_now(heap->in, codec != GW_CODEC_NONE ? gpu->code : values, message + count,
+                       count * gw_wire_bytes(codec, c->width));
     if (codec == GW_CODEC_8BIT)
         GW_GPU_LAUNCH(heap, unquantize, count, c->width, gpu->code, values);
     else if (codec != GW_CODEC_NONE)
@@ -318,7 +318,8 @@ gw_status gw_gpu_shard_open(gw_gpu_shard **gpu, gw_team *team, gw_shard *shard, 
         return gw_fail_memory("a shard");
 
     made->fixed.heap = made->room.heap = &made->heap.base;
-    status = gw_gpu_heap_open(&made->heap, team, device);
+    status = gw_gpu_heap_open(&made->heap,
+                              (gw_memory){team, device, .timeout = shard->options->timeout});
     if (status == GW_OK && !take_fixed(made, shard->rows.dim, capacity))
         status = gw_fail_memory("a shard on the GPU");
     gw_shard_init(shard, &kernels, &made->heap.base, shard->rows.dim, shard->options,

@@ -4,6 +4,7 @@
 #include "api/engine.h"
 #include "codelets/table_wire.h"
 #include "runtime/trace.h"
+#include "runtime/tuning.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -117,13 +118,16 @@ gw_status gw_table_create(gw_engine *engine, const char *name, size_t dim, const
 
     gw_motion motion = gw_motion_make("gw_table_create", name);
     gw_text lines = {0};
+    uint64_t any_gpu = parsed.device == GW_SHARD_CUDA;
     gw_motion_add_number(&motion, "dim", dim);
     gw_options_describe(&parsed, GW_SCOPE_TABLE, &lines);
     gw_motion_add(&motion, lines.chars);
-    status = gw_vote(engine->team, status, &motion, parsed.timeout, NULL);
+    status = gw_vote(engine->team, status, &motion, parsed.timeout, &any_gpu);
     if (made == NULL)
         return status;
 
+    if (any_gpu)
+        gw_tune_table_for_gpus(&made->options, engine->team->size);
     if (status == GW_OK)
         status = open_lane(made, &made->lanes[GW_LANE_MAIN]);
     if (status == GW_OK && parsed.staleness > 0)

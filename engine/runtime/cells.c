@@ -46,6 +46,11 @@ static gw_status allocate_on_host(const gw_plan *plan, void **arena)
     return GW_OK;
 }
 
+static gw_status await_lane(const gw_plan *plan, const gw_lane *lane)
+{
+    return gw_device_await(lane->device, plan->team, lane->stream, plan->timeout);
+}
+
 static gw_status allocate_on_gpu(const gw_plan *plan, gw_device *device, gw_lane **lane,
                                  void **arena)
 {
@@ -53,32 +58,51 @@ static gw_status allocate_on_gpu(const gw_plan *plan, gw_device *device, gw_lane
     gw_status status = gw_lane_open(plan, device, lane);
 
     if (status == GW_OK)
-        status = gw_cuda.allocate(device->ordinal, bytes, arena);
+        status = gw_allocator_take(&device->allocator,
+                                   (*lane)->direct ? GW_MEMORY_FOR_MPI : GW_MEMORY_PRIVATE, bytes,
+                                   arena);
     if (status == GW_OK)
         status = gw_cuda.zero(device->ordinal, (*lane)->stream, *arena, bytes);
     if (status == GW_OK)
-        status = gw_cuda.finish(device->ordinal, (*lane)->stream);
+        status = await_lane(plan, *lane);
     if (status == GW_ERR_MEMORY)
         return gw_fail(status, "out of memory for %s, which needs %zu bytes on GPU %d: %s",
                        plan->name, bytes, device->ordinal, gw_last_error());
     return status;
 }
 
+/* The lane's stream must be idle, or given up on. */
 static void free_arena(const gw_team *team, gw_lane *lane, void *arena)
 {
     if (lane == NULL)
         gw_team_dispose(team, arena);
-    else if (!team->stranded && !(lane->direct && team->pinned))
-        gw_cuda.release(lane->device->ordinal, arena);
+    else if (!(lane->direct && team->pinned))
+        gw_device_release(lane->device, team, arena);
     gw_lane_close(team, lane);
 }
 
-/* Blocks. One of the two may be on the host. */
-static gw_status copy_through(const gw_lane *lane, void *to, const void *from, size_t bytes)
+/* Blocks. One of the two is on the host, and the other on the lane's GPU. */
+static gw_status copy_through(const gw_plan *plan, const gw_lane *lane, void *to, const void *from,
+                              size_t bytes)
 {
-    const int gpu = lane->device->ordinal;
-    const gw_status status = bytes > 0 ? gw_cuda.copy(gpu, lane->stream, to, from, bytes) : GW_OK;
-    return status == GW_OK ? gw_cuda.finish(gpu, lane->stream) : status;
+    const gw_status status = await_lane(plan, lane);
+    return status == GW_OK ? gw_device_copy(lane->device, to, from, bytes) : status;
+}
+
+static gw_status carry_state(const gw_plan *plan, const gw_lane *lane, void *arena)
+{
+    const size_t bytes = plan->program.state_bytes;
+    if (lane == NULL || plan->lane == NULL)
+        return copy_through(plan, lane != NULL ? lane : plan->lane, arena, plan->state, bytes);
+
+    /* One GPU cannot reach another's pool. */
+    void *between = gw_zeroed(bytes, 1);
+    gw_status status = between != NULL ? copy_through(plan, plan->lane, between, plan->state, bytes)
+                                       : gw_fail_memory("moving a plan to another GPU");
+    if (status == GW_OK)
+        status = copy_through(plan, lane, arena, between, bytes);
+    free(between);
+    return status;
 }
 
 gw_status gw_cells_move(gw_plan *plan, gw_device *device)
@@ -91,8 +115,7 @@ gw_status gw_cells_move(gw_plan *plan, gw_device *device)
                                       : allocate_on_host(plan, &arena);
 
     if (status == GW_OK && plan->state != NULL)
-        status = copy_through(lane != NULL ? lane : plan->lane, arena, plan->state,
-                              plan->program.state_bytes);
+        status = carry_state(plan, lane, arena);
     if (status != GW_OK) {
         free_arena(plan->team, lane, arena);
         return status;
@@ -121,7 +144,7 @@ gw_status gw_cells_borrow(gw_plan *plan)
     gw_status status = allocate_on_host(plan, &mirror);
 
     if (status == GW_OK)
-        status = copy_through(plan->lane, mirror, plan->state, arena_bytes(plan));
+        status = copy_through(plan, plan->lane, mirror, plan->state, arena_bytes(plan));
     if (status != GW_OK) {
         free(mirror);
         return fail_team(plan, status);
@@ -136,8 +159,8 @@ gw_status gw_cells_give_back(gw_plan *plan, gw_status status, bool changed)
     if (plan->lent == NULL)
         return status;
     if (status == GW_OK && changed)
-        status =
-            fail_team(plan, copy_through(plan->lane, plan->lent, plan->state, arena_bytes(plan)));
+        status = fail_team(
+            plan, copy_through(plan, plan->lane, plan->lent, plan->state, arena_bytes(plan)));
 
     free(plan->state);
     point_at(plan, plan->lent);
@@ -191,6 +214,9 @@ void gw_cells_free(gw_plan *plan)
         unregister_cells(&plan->program, plan->slots[i].handles);
     if (plan->state != NULL)
         plan->team->counters[GW_ENGINE_PLAN_BYTES] -= arena_bytes(plan);
+    /* Some work is queued between steps. A GPU that fails here will tell the next to use it. */
+    if (plan->lane != NULL)
+        await_lane(plan, plan->lane);
     free_arena(plan->team, plan->lane, plan->state);
 }
 

@@ -61,6 +61,8 @@ static void free_device(gw_device *device)
     for (size_t i = 0; i < device->spare_events.count; i++)
         gw_cuda.close_event(device->ordinal, device->spare_events.at[i]);
     free(device->spare_events.at);
+    gw_allocator_close(&device->allocator, !device->stranded);
+    gw_cuda.close_stream(device->ordinal, device->errands);
     gw_cuda.close_stream(device->ordinal, device->to_host);
     gw_cuda.close_stream(device->ordinal, device->from_host);
     free(device);
@@ -72,7 +74,13 @@ static gw_status start(gw_device *device)
     if (status == GW_OK)
         status = gw_cuda.open_stream(device->ordinal, &device->from_host);
     if (status == GW_OK)
-        status = gw_session_spawn(&device->thread, serve, device);
+        status = gw_cuda.open_stream(device->ordinal, &device->errands);
+    if (status != GW_OK)
+        return status;
+
+    gw_allocator_open(&device->allocator, device->ordinal, device->errands);
+    gw_cuda.load_kernels(device->ordinal);
+    status = gw_session_spawn(&device->thread, serve, device);
     /* Until the first ring it is not known who launches the kernels. */
     while (status == GW_OK && gw_bell_rings(&device->bell) == 0)
         gw_bell_sleep(&device->bell, 0, IDLE_SECONDS);
@@ -148,6 +156,20 @@ void gw_devices_close(void)
     free(devices.at);
     memset(&devices, 0, sizeof devices);
     pthread_mutex_unlock(&lock);
+}
+
+void gw_device_release(gw_device *device, const gw_team *team, void *memory)
+{
+    if (!team->stranded)
+        gw_allocator_return(&device->allocator, memory);
+}
+
+gw_status gw_device_copy(const gw_device *device, void *to, const void *from, size_t bytes)
+{
+    if (bytes == 0)
+        return GW_OK;
+    const gw_status status = gw_cuda.copy(device->ordinal, device->errands, to, from, bytes);
+    return status == GW_OK ? gw_cuda.finish(device->ordinal, device->errands) : status;
 }
 
 gw_text gw_device_name(const gw_device *device)

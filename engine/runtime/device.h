@@ -7,8 +7,8 @@
 #ifndef GW_RUNTIME_DEVICE_H
 #define GW_RUNTIME_DEVICE_H
 
+#include "runtime/allocator.h"
 #include "runtime/bell.h"
-#include "runtime/gpu.h"
 #include "runtime/team.h"
 
 /* A point in a stream. Once the GPU has passed it, `passed` runs on the device's thread. */
@@ -25,8 +25,11 @@ typedef struct gw_fence {
 
 typedef struct gw_device {
     int ordinal;
-    gw_stream to_host,
-        from_host; /* never made to wait, so that no plan holds up another's copies */
+    /* These are never made to wait, so that no plan holds up another's copies. */
+    gw_stream to_host, from_host;
+    gw_stream errands; /* for allocations, and copies that the host waits for */
+    gw_allocator allocator;
+    atomic_bool stranded; /* some team is, on this GPU */
 
     pthread_t thread;
     gw_bell bell;
@@ -50,6 +53,12 @@ gw_status gw_device_locate(const void *pointer, gw_device **device);
 gw_status gw_device_refuse(const char *name, const void *pointer);
 
 void gw_devices_close(void);
+
+/* Frees what the device's allocator gave, unless work that was given up on may still use it. */
+void gw_device_release(gw_device *device, const gw_team *team, void *memory);
+
+/* Blocks, but follows no stream, and so cannot stall. Either side may be pageable. */
+gw_status gw_device_copy(const gw_device *device, void *to, const void *from, size_t bytes);
 
 /* "the host" or "GPU 1". */
 gw_text gw_device_name(const gw_device *device);
@@ -76,6 +85,9 @@ gw_status gw_device_check_stream(gw_device *device);
 
 /* Makes what `stream` gets from now on wait for what `leader` has got so far. */
 gw_status gw_device_follow(gw_device *device, gw_stream stream, gw_stream leader);
+
+/* Waits for what `stream` has got so far. If that takes longer than `timeout`, the team fails. */
+gw_status gw_device_await(gw_device *device, gw_team *team, gw_stream stream, double timeout);
 
 /* From any thread. The fence, whose first three fields are set, must live until it has passed. */
 void gw_fence_raise(gw_fence *fence, gw_device *device, gw_stream stream);

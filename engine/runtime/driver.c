@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* From cuda.h, whose numbers are the driver's ABI. */
@@ -20,6 +21,7 @@ static struct {
     pthread_mutex_t lock;
     atomic_bool found;
     atomic_ullong libraries; /* how many had been loaded at the last search */
+    void *library;
     int (*get_attributes)(unsigned count, const int *attributes, void **values,
                           unsigned long long pointer);
     int (*get_context)(void **context);
@@ -53,10 +55,12 @@ static bool has_driver(void)
 
     pthread_mutex_lock(&driver.lock);
     void *library = driver.found ? NULL : dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-    if (library != NULL)
+    if (library != NULL) {
+        driver.library = library;
         driver.found = look_up(library, "cuPointerGetAttributes", &driver.get_attributes) &&
                        look_up(library, "cuCtxGetCurrent", &driver.get_context) &&
                        look_up(library, "cuCtxSetCurrent", &driver.set_context);
+    }
     driver.libraries = loads;
     pthread_mutex_unlock(&driver.lock);
     return driver.found;
@@ -90,4 +94,26 @@ void gw_driver_restore(void *context)
 {
     if (context != NULL)
         driver.set_context(context);
+}
+
+void gw_driver_load_module_of(void *function)
+{
+    int (*get_module)(void **module, void *function);
+    int (*count_functions)(unsigned *count, void *module);
+    int (*list_functions)(void **functions, unsigned count, void *module);
+    int (*load)(void *function);
+    void *module = NULL;
+    unsigned count = 0;
+
+    if (!has_driver() || !look_up(driver.library, "cuFuncGetModule", &get_module) ||
+        !look_up(driver.library, "cuModuleGetFunctionCount", &count_functions) ||
+        !look_up(driver.library, "cuModuleEnumerateFunctions", &list_functions) ||
+        !look_up(driver.library, "cuFuncLoad", &load) || get_module(&module, function) != 0 ||
+        count_functions(&count, module) != 0 || count == 0)
+        return;
+    void **functions = calloc(count, sizeof *functions);
+    if (functions != NULL && list_functions(functions, count, module) == 0)
+        for (unsigned i = 0; i < count; i++)
+            load(functions[i]);
+    free(functions);
 }

@@ -19,4 +19,7 @@ gw_whereabouts gw_driver_locate(const void *pointer);
 void *gw_driver_context(void);
 void gw_driver_restore(void *context);
 
+/* Loads every kernel that was compiled with this CUfunction. Drivers before CUDA 12.4 cannot. */
+void gw_driver_load_module_of(void *function);
+
 #endif

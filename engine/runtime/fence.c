@@ -1,8 +1,12 @@
 /* Order between streams, and between a stream and the host, by events alone. */
 #include "base/clock.h"
 #include "runtime/device.h"
+#include "runtime/progress.h"
 
 #include <gradweave/cuda.h>
+
+/* After a timeout, enough for a GPU that was not its cause to end what it has. */
+static const double GRACE_SECONDS = 0.1;
 
 static _Thread_local gw_stream callers_stream;
 
@@ -83,11 +87,48 @@ void gw_fence_raise(gw_fence *fence, gw_device *device, gw_stream stream)
 }
 
 /* A failed team still waits for its kernels, which write the caller's buffers, but not for ever. */
-static bool is_given_up(const gw_fence *fence)
+static bool gives_up(gw_device *device, gw_team *team, double since)
 {
-    const gw_team *team = fence->team;
-    return team->failed &&
-           (team->failure.status == GW_ERR_TIMEOUT || gw_now() - fence->since > team->timeout);
+    if (!team->failed)
+        return false;
+    const double patience = team->failure.status == GW_ERR_TIMEOUT ? GRACE_SECONDS : team->timeout;
+    if (!team->stranded && gw_now() - since <= patience)
+        return false;
+    team->stranded = true;
+    device->stranded = true;
+    return true;
+}
+
+static gw_status poll_event(gw_device *device, gw_team *team, gw_event event, double timeout)
+{
+    const double start = gw_now();
+
+    for (;;) {
+        const unsigned rings = gw_bell_rings(&device->bell);
+        bool passed = false;
+        const gw_status status = gw_cuda.query(device->ordinal, event, &passed);
+        if (passed)
+            return status;
+        if (gw_now() - start > timeout)
+            gw_team_fail_anywhere(team, gw_fail(GW_ERR_TIMEOUT,
+                                                "timed out after %g s, with work still queued on "
+                                                "the GPU or on the caller's stream",
+                                                timeout));
+        if (gives_up(device, team, start))
+            return gw_error_raise(&team->failure);
+        gw_pause(&device->bell, rings, gw_now() - start, true);
+    }
+}
+
+gw_status gw_device_await(gw_device *device, gw_team *team, gw_stream stream, double timeout)
+{
+    gw_event event = take_event(device);
+    gw_status status = gw_cuda.record(device->ordinal, stream, &event);
+
+    if (status == GW_OK)
+        status = poll_event(device, team, event, timeout);
+    return_event(device, event);
+    return status;
 }
 
 static bool has_passed(const gw_device *device, const gw_fence *fence)
@@ -129,13 +170,11 @@ bool gw_fences_poll(gw_device *device)
     watch_fresh(device);
     for (gw_fence **link = &device->watched, *fence; (fence = *link) != NULL;) {
         const bool is_behind = blocked != NULL && share_stream(blocked, fence);
-        if (is_behind || !has_passed(device, fence)) {
-            if (!is_given_up(fence)) {
-                blocked = fence;
-                link = &fence->next;
-                continue;
-            }
-            fence->team->stranded = true;
+        if ((is_behind || !has_passed(device, fence)) &&
+            !gives_up(device, fence->team, fence->since)) {
+            blocked = fence;
+            link = &fence->next;
+            continue;
         }
         *link = fence->next;
         return_event(device, fence->event);

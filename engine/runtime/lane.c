@@ -35,6 +35,7 @@ static gw_status equip(const gw_plan *plan, gw_lane *lane)
 {
     const gw_program *program = &plan->program;
     const int gpu = lane->device->ordinal;
+    gw_allocator *allocator = &lane->device->allocator;
     size_t workspace = 0;
 
     lane->offsets = gw_zeroed(program->cells.count, sizeof *lane->offsets);
@@ -52,10 +53,10 @@ static gw_status equip(const gw_plan *plan, gw_lane *lane)
     if (status == GW_OK)
         status = gw_cuda.open_stream(gpu, &lane->stream);
     if (status == GW_OK && workspace > 0)
-        status = gw_cuda.allocate(gpu, workspace, &lane->workspace);
+        status = gw_allocator_take(allocator, GW_MEMORY_PRIVATE, workspace, &lane->workspace);
     if (status == GW_OK)
-        status = gw_cuda.allocate_pinned(gpu, plan->depth * lane->pinned_per_slot,
-                                         (void **)&lane->pinned);
+        status = gw_allocator_take(allocator, GW_MEMORY_PINNED, plan->depth * lane->pinned_per_slot,
+                                   (void **)&lane->pinned);
     return status;
 }
 
@@ -74,13 +75,10 @@ void gw_lane_close(const gw_team *team, gw_lane *lane)
 {
     if (lane == NULL)
         return;
-    const int gpu = lane->device->ordinal;
-
-    gw_cuda.close_stream(gpu, lane->stream);
-    if (!team->stranded)
-        gw_cuda.release(gpu, lane->workspace);
-    if (!team->stranded && !team->pinned)
-        gw_cuda.release_pinned(gpu, lane->pinned);
+    gw_cuda.close_stream(lane->device->ordinal, lane->stream);
+    gw_device_release(lane->device, team, lane->workspace);
+    if (!team->pinned)
+        gw_device_release(lane->device, team, lane->pinned);
     free(lane->offsets);
     free(lane->stages);
     free(lane);

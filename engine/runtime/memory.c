@@ -30,7 +30,7 @@ gw_memory gw_plan_memory(const gw_plan *plan)
 {
     if (plan->lane == NULL || plan->lent != NULL)
         return (gw_memory){0};
-    return (gw_memory){plan->team, plan->device, plan->lane->stream};
+    return (gw_memory){plan->team, plan->device, plan->lane->stream, plan->timeout};
 }
 
 void gw_memory_copy(gw_memory in, void *to, const void *from, size_t bytes)
@@ -44,7 +44,14 @@ void gw_memory_copy(gw_memory in, void *to, const void *from, size_t bytes)
 void gw_memory_finish(gw_memory in)
 {
     if (in.device != NULL)
-        gw_memory_accept(in, gw_cuda.finish(in.device->ordinal, in.stream));
+        gw_memory_accept(in, gw_device_await(in.device, in.team, in.stream, in.timeout));
+}
+
+void gw_memory_copy_now(gw_memory in, void *to, const void *from, size_t bytes)
+{
+    gw_memory_finish(in);
+    if (!in.team->failed)
+        gw_memory_accept(in, gw_device_copy(in.device, to, from, bytes));
 }
 
 void gw_memory_fill(gw_memory in, gw_dtype type, size_t count, void *values, double value)

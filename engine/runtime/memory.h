@@ -12,16 +12,20 @@ typedef struct gw_memory {
     gw_team *team;
     gw_device *device;
     gw_stream stream;
+    double timeout; /* of a wait for the stream */
 } gw_memory;
 
 /* That of a plan's state and scratch, in the order of its kernels. */
 gw_memory gw_plan_memory(const gw_plan *plan);
 
-/* One side may be on the host. */
 void gw_memory_copy(gw_memory in, void *to, const void *from, size_t bytes);
 
 /* Waits for what has been queued. */
 void gw_memory_finish(gw_memory in);
+
+/* For a GPU: waits likewise, and then copies unless the team has failed. Either side may be
+ * anywhere. */
+void gw_memory_copy_now(gw_memory in, void *to, const void *from, size_t bytes);
 
 /* As gw_values_*(). */
 void gw_memory_fill(gw_memory in, gw_dtype type, size_t count, void *values, double value);

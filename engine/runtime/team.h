@@ -43,7 +43,7 @@ typedef struct gw_team {
     gw_error failure;     /* fixed once `failed` is set */
     atomic_bool untold;   /* of the failure, the peers and the transport have yet to hear */
     atomic_bool pinned;   /* MPI may still use memory that belongs to the team or its plans */
-    atomic_bool stranded; /* a GPU may, and freeing its memory would wait for it */
+    atomic_bool stranded; /* a GPU may: work that is queued there was given up on */
 
     atomic_uint_fast64_t activity; /* grows while anything is getting done */
     atomic_int running;            /* kernels */

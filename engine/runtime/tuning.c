@@ -9,10 +9,11 @@
  */
 enum {
     RAW_CHUNK = 4 << 20,
-    CODED_CHUNK = 16 << 20
+    CODED_CHUNK = 16 << 20,
+    LEAST_TABLE_CHUNK = 32 << 10
 };
 
-static bool has_direct_paths(const gw_team *team, const gw_device *device)
+bool gw_has_direct_paths(const gw_team *team, const gw_device *device)
 {
     const gw_topology *topology = team->topology;
     const gw_machine *machine = topology->host_info[topology->host_of[team->rank]].machine;
@@ -26,7 +27,7 @@ gw_status gw_agree_on_links(gw_team *team, gw_status status, const gw_device *de
                             double timeout, bool *linked)
 {
     const gw_motion motion = gw_motion_make("the choice of routes between GPUs", NULL);
-    uint64_t any_indirect = !has_direct_paths(team, device);
+    uint64_t any_indirect = !gw_has_direct_paths(team, device);
 
     status = gw_vote(team, status, &motion, timeout, &any_indirect);
     *linked = !any_indirect;
@@ -40,4 +41,10 @@ void gw_tune_for_gpus(gw_options *options, bool linked)
     /* A sparsifier selects within each chunk, so its results would change. */
     if (options->chunk == 0 && gw_codec_scheme(options) == GW_RECODED)
         options->chunk = options->codec == GW_CODEC_NONE ? RAW_CHUNK : CODED_CHUNK;
+}
+
+void gw_tune_table_for_gpus(gw_options *options, int ranks)
+{
+    if (options->chunk == 0)
+        options->chunk = (size_t)GW_MAX(RAW_CHUNK / ranks, LEAST_TABLE_CHUNK);
 }

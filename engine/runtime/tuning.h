@@ -4,14 +4,17 @@
 
 #include "runtime/device.h"
 
-/*
- * Collective, once the ranks know that one of them is on a GPU; `device` is this rank's. Finds out
- * whether all messages between GPUs take the links that the topology's routes count on.
- */
+/* Whether the messages of this rank's `device` take the links that the routes count on. */
+bool gw_has_direct_paths(const gw_team *team, const gw_device *device);
+
+/* Collective, once the ranks know that one of them is on a GPU. Finds out whether all have them. */
 gw_status gw_agree_on_links(gw_team *team, gw_status status, const gw_device *device,
                             double timeout, bool *linked);
 
 /* All ranks get the same options, and so the same graph. */
 void gw_tune_for_gpus(gw_options *options, bool linked);
+
+/* Likewise for a table with any shard on a GPU, which waits for it at every message. */
+void gw_tune_table_for_gpus(gw_options *options, int ranks);
 
 #endif

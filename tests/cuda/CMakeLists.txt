@@ -14,7 +14,8 @@ endif()
 
 # It takes the driver's name, in a folder where only the tests look. Linked first, it also hides
 # the CUDA runtime's symbols from Gradweave and from StarPU.
-add_library(gw_cuda_standin SHARED standin/devices.c standin/memory.c standin/streams.c)
+add_library(gw_cuda_standin SHARED standin/capture.c standin/devices.c standin/memory.c
+                                   standin/modules.c standin/streams.c)
 set_target_properties(gw_cuda_standin PROPERTIES OUTPUT_NAME cuda SOVERSION 1
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/standin)
 target_include_directories(gw_cuda_standin PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/engine)
@@ -24,15 +25,16 @@ target_link_libraries(gw_cuda_standin PRIVATE Threads::Threads)
 # Defines gw_cuda_emulated: objects with a gw_cuda_launchers whose kernels run on the stand-in.
 add_subdirectory(kernels)
 
-add_library(gw_cuda_cases OBJECT collectives.c gpu.c plans.c sync.c table.c ../mpi/harness.c)
+add_library(gw_cuda_cases OBJECT collectives.c gpu.c plans.c streams.c sync.c table.c
+                                 ../mpi/harness.c)
 target_include_directories(gw_cuda_cases
   PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/engine/include)
 target_include_directories(gw_cuda_cases SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(gw_cuda_cases PUBLIC MPI::MPI_C PkgConfig::CMOCKA)
 
 gw_test_program(test_cuda_gpu SOURCES on_gpu.c LIBRARIES gw_cuda_cases gradweave CUDA::cudart)
-gw_test_program(test_cuda_emulated SOURCES on_standin.c aware_mpi.c discipline.c faults.c
-                                             table_faults.c traces.c ../trace/reader.c
+gw_test_program(test_cuda_emulated SOURCES on_standin.c aware_mpi.c discipline.c faults.c memory.c
+                                           stalls.c table_faults.c traces.c ../trace/reader.c
                 LIBRARIES gw_cuda_standin gw_cuda_cases gw_cuda_emulated gw_api)
 target_compile_definitions(test_cuda_emulated PRIVATE
   STARPU_HAS_CUDA=$<BOOL:${GW_STARPU_HAS_CUDA}>)

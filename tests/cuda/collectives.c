@@ -11,33 +11,6 @@ enum {
     COUNT = 2501
 };
 
-static void an_exchange_waits_for_a_slow_kernel(void **state)
-{
-    const twin t = twin_make(GW_F32, COUNT, true);
-    const cudaStream_t streams[] = {NULL, stream, NULL, stream};
-
-    for (size_t i = 0; i < LENGTH(streams); i++) {
-        gw_request *request = NULL;
-        gw_cuda_set_stream(streams[i]);
-        tensor_fill(t.host, 7);
-        hold(streams[i], A_WHILE);
-        twin_push_on(t, streams[i]);
-        if (i < 2) {
-            assert_ok(twin_reduce(*state, "seven", t, t, NULL));
-        } else {
-            assert_ok(
-                gw_iallreduce(*state, "seven", t.data, t.data, COUNT, GW_F32, NULL, &request));
-            /* It is the stream at the call that counts. */
-            gw_cuda_set_stream(streams[i - 1]);
-            assert_ok(gw_request_wait(&request));
-        }
-        twin_pull(t);
-        assert_all_equal(t.host, 7 * world_size);
-    }
-    gw_cuda_set_stream(stream);
-    twin_free(t);
-}
-
 /* Three steps, so that residuals count. `on_gpu` has a bit for each. */
 static void compare(gw_engine *engine, gw_dtype type, const char *options, unsigned on_gpu,
                     bool in_place)
@@ -209,7 +182,6 @@ static void buffers_in_two_memories_are_refused(void **state)
 int test_collectives(void)
 {
     const struct CMUnitTest collectives[] = {
-        engine_test(an_exchange_waits_for_a_slow_kernel),
         engine_test(gpus_give_the_hosts_bits),
         engine_test(gpu_and_cpu_ranks_mix),
         engine_test(residuals_follow_their_buffers),

@@ -167,7 +167,11 @@ static void a_model_of_many_tensors_takes_few_messages(void **state)
     for (int i = TENSORS - 1; i >= 0; i--)
         assert_ok(gw_sync_add(sync, (char[]){(char)('a' + i), 0},
                               (float *)all.data + (size_t)i * VALUES, VALUES, GW_F32, NULL, NULL));
+    size_t foreseen = 0;
+    assert_ok(gw_sync_memory(sync, &foreseen));
     assert_ok(gw_sync_commit(sync));
+    if (all.pinned != NULL)
+        assert_int_equal(counter_of(*state, GW_ENGINE_PLAN_BYTES), foreseen);
     fill_pattern(all.host, world_rank, 0);
     twin_push(all);
     for (int i = 0; i < TENSORS; i++)

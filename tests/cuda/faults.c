@@ -1,12 +1,10 @@
-/* A GPU that is full, fails or stalls on one rank: all ranks get an error, and none hangs. */
+/* A GPU that is full or fails on one rank: all ranks get an error, and none hangs. */
 #include "tests/cuda/gpu.h"
 #include "tests/cuda/standin/standin.h"
-#include "tests/mpi/shift.h"
 
 #include <gradweave/collectives.h>
 
 #include <starpu_config.h>
-#include <unistd.h>
 
 enum {
     COUNT = 1 << 14
@@ -31,31 +29,34 @@ static gw_sync *sync_of(gw_engine *engine, twin t)
 
 static void a_full_gpu_fails_the_call_and_nothing_else(void **state)
 {
+    (void)state;
     const twin t = twin_make(GW_F32, COUNT, true);
     const twin on_host = twin_make(GW_F32, COUNT, false);
     const size_t allocations = standin_count().allocations;
-    gw_sync *sync = sync_of(*state, t);
+    gw_engine *engine = world_engine(NULL);
+    gw_sync *sync = sync_of(engine, t);
 
-    assert_ok(twin_reduce(*state, "moving", on_host, on_host, CODED));
-    for (int pinned = 0; pinned < 2; pinned++) {
+    assert_ok(twin_reduce(engine, "moving", on_host, on_host, CODED));
+    for (int pinned = 1; pinned >= 0; pinned--) {
         standin_settings full = standin_defaults();
         *(pinned ? &full.free_pinned_bytes : &full.free_bytes) = 100;
         set_on_last_rank(full);
-        assert_fails(twin_reduce(*state, "new", t, t, CODED), GW_ERR_MEMORY, "bytes on GPU 1");
+        assert_fails(twin_reduce(engine, "new", t, t, CODED), GW_ERR_MEMORY, "bytes on GPU 1");
         assert_fails(gw_sync_commit(sync), GW_ERR_MEMORY, "GPU 1");
-        assert_int_equal(standin_count().allocations, allocations);
         assert_cuda(cudaGetLastError());
     }
-    assert_fails(twin_reduce(*state, "moving", t, t, CODED), GW_ERR_MEMORY, "GPU 1");
+    assert_fails(twin_reduce(engine, "moving", t, t, CODED), GW_ERR_MEMORY, "GPU 1");
     standin_mend();
 
     tensor_fill(t.host, 1);
     twin_push(t);
-    assert_ok(twin_reduce(*state, "moving", t, t, CODED));
+    assert_ok(twin_reduce(engine, "moving", t, t, CODED));
     twin_pull(t);
     assert_all_equal(t.host, world_size);
     assert_ok(gw_sync_commit(sync));
     assert_ok(gw_sync_destroy(sync));
+    assert_ok(gw_engine_destroy(engine));
+    assert_int_equal(standin_count().allocations, allocations);
     twin_free(t);
     twin_free(on_host);
 }
@@ -100,62 +101,6 @@ static void every_launch_and_copy_may_fail(void **state)
     assert_true(call > 5);
     assert_engine_sums(bystander, MPI_COMM_WORLD, 0);
     assert_ok(gw_engine_destroy(bystander));
-    twin_free(t);
-}
-
-static void a_stalled_stream_times_out(void **state)
-{
-    (void)state;
-    gw_engine *engine = world_engine(NULL);
-    const twin t = twin_make(GW_F32, COUNT, true);
-
-    twin_push(t);
-    assert_ok(twin_reduce(engine, "t", t, t, NULL));
-    if (is_last_rank())
-        hold(stream, 0.6);
-    meet(MPI_COMM_WORLD);
-    assert_fails(twin_reduce(engine, "t", t, t, is_last_rank() ? "timeout=200ms" : NULL),
-                 GW_ERR_TIMEOUT, "queued on the GPU");
-
-    /* Freeing would wait for the stream. */
-    const size_t frees = standin_count().frees;
-    gw_engine_destroy(engine);
-    assert_true(!is_last_rank() || standin_count().frees == frees);
-    twin_free(t);
-}
-
-/* As a launch does that finds the GPU's queue full. */
-static int block(gw_call *call, cudaStream_t on, void *context)
-{
-    (void)call;
-    (void)on;
-    (void)context;
-    usleep(800000);
-    return 0;
-}
-
-static void a_launch_that_blocks_times_out(void **state)
-{
-    (void)state;
-    /* Without a worker for the GPU, the waiting thread may make the launch itself. */
-    if (!STARPU_HAS_CUDA)
-        skip();
-    gw_engine *engine = world_engine(NULL);
-    const twin t = twin_make(GW_F32, COUNT, true);
-    gw_graph *graph = world_graph();
-    const gw_buffer values = gw_graph_buffer(graph, "values", GW_CALLER, COUNT, GW_F32, 0);
-    const gw_kernel kernel = gw_graph_cuda_kernel(graph, "block", NULL, block, NULL);
-
-    for (int rank = 0; rank < world_size; rank++) {
-        const gw_operand own = gw_update(gw_tile(values, rank, 0));
-        gw_graph_compute(graph, kernel, 0, &own, 1);
-    }
-    meet(MPI_COMM_WORLD);
-    gw_plan *plan = plan_of(engine, graph, "timeout=200ms");
-    assert_ok(gw_plan_bind(plan, values, t.data));
-    assert_fails(gw_plan_run(plan), GW_ERR_TIMEOUT, "timed out");
-    gw_plan_destroy(plan);
-    gw_engine_destroy(engine);
     twin_free(t);
 }
 
@@ -217,10 +162,8 @@ static void a_faulted_gpu_fails_a_sync(void **state)
 int test_faults(void)
 {
     const struct CMUnitTest faults[] = {
-        engine_test(a_full_gpu_fails_the_call_and_nothing_else),
+        cmocka_unit_test(a_full_gpu_fails_the_call_and_nothing_else),
         cmocka_unit_test(every_launch_and_copy_may_fail),
-        cmocka_unit_test(a_stalled_stream_times_out),
-        cmocka_unit_test(a_launch_that_blocks_times_out),
         cmocka_unit_test(a_faulted_gpu_fails_a_collective),
         cmocka_unit_test(a_faulted_gpu_fails_a_sync),
     };

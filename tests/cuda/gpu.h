@@ -45,12 +45,15 @@ gw_status twin_reduce(gw_engine *engine, const char *name, twin in, twin out, co
 /* Each runs its file's cases, and returns how many failed. */
 int test_collectives(void);
 int test_plans(void);
+int test_streams(void);
 int test_syncs(void);
 int test_tables(void);
 
 /* Those that need the stand-in. */
 int test_discipline(void);
 int test_faults(void);
+int test_memory(void);
+int test_stalls(void);
 int test_table_faults(void);
 int test_traces(void);
 

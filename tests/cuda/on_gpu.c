@@ -26,5 +26,6 @@ int main(int argc, char **argv)
         return harness_finish(0);
     }
     gpu_start();
-    return harness_finish(test_collectives() + test_plans() + test_syncs() + test_tables());
+    return harness_finish(test_streams() + test_collectives() + test_plans() + test_syncs() +
+                          test_tables());
 }

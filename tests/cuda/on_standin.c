@@ -14,7 +14,9 @@ int main(int argc, char **argv)
     gpu_start();
 
     int failures = test_discipline();
-    failures += test_collectives() + test_plans() + test_syncs() + test_traces();
+    failures += test_memory();
+    failures += test_streams() + test_collectives() + test_plans() + test_syncs() + test_traces();
     failures += test_tables() + test_table_faults();
+    failures += test_stalls();
     return harness_finish(failures + test_faults());
 }

@@ -219,6 +219,29 @@ static void gpu_tables_follow_the_callers_stream(void **state)
     close_pair(&p);
 }
 
+static uint64_t messages_of_a_pull(gw_engine *engine, bool on_gpu)
+{
+    enum {
+        DIM = 256
+    };
+    pair p = open_pair(engine, DIM, "init=zero", on_gpu, false);
+    const uint64_t before = counter_of(engine, GW_ENGINE_MESSAGES_SENT);
+
+    draw(&p, 0);
+    assert_ok(gw_table_pull(p.tested, p.keys.data, KEYS, p.rows.data));
+    const uint64_t messages = counter_of(engine, GW_ENGINE_MESSAGES_SENT) - before;
+    close_pair(&p);
+    return messages;
+}
+
+static void one_gpu_shard_gives_all_ranks_longer_rounds(void **state)
+{
+    const uint64_t in_a_round = 2 * ((uint64_t)world_size - 1);
+
+    assert_int_equal(messages_of_a_pull(*state, false), 2 * in_a_round);
+    assert_int_equal(messages_of_a_pull(*state, is_last_rank()), in_a_round);
+}
+
 int test_tables(void)
 {
     const struct CMUnitTest tests[] = {
@@ -226,6 +249,7 @@ int test_tables(void)
         cmocka_unit_test(gpu_tables_refuse_whole_pushes),
         cmocka_unit_test(gpu_tables_share_checkpoints_with_the_host),
         cmocka_unit_test(gpu_tables_follow_the_callers_stream),
+        cmocka_unit_test(one_gpu_shard_gives_all_ranks_longer_rounds),
     };
     return cmocka_run_group_tests(tests, open_engine, close_engine);
 }

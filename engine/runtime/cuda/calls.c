@@ -45,25 +45,65 @@ static gw_status reside(int gpu)
     return check(gpu, result, "starting a thread");
 }
 
+/* What a thread had before it came to a GPU for one call. */
+typedef struct visit {
+    void *context;
+    enum cudaStreamCaptureMode mode;
+    bool relaxed;
+} visit;
+
+/* In any other mode, allocating or waiting would ruin a CUDA graph that is being captured. */
+static cudaError_t arrive(int gpu, visit *v)
+{
+    *v = (visit){gw_driver_context(), cudaStreamCaptureModeRelaxed};
+    const cudaError_t result = cudaSetDevice(gpu);
+    v->relaxed =
+        result == cudaSuccess && cudaThreadExchangeStreamCaptureMode(&v->mode) == cudaSuccess;
+    return result;
+}
+
+static void depart(visit *v)
+{
+    if (v->relaxed)
+        cudaThreadExchangeStreamCaptureMode(&v->mode);
+    gw_driver_restore(v->context);
+}
+
 /* Runs `call` with the GPU current, and gives its status. */
-#define ON_GPU(gpu, what, call)                \
-    __extension__({                            \
-        void *previous;                        \
-        gw_status ran = enter(gpu, &previous); \
-        if (ran == GW_OK)                      \
-            ran = check(gpu, call, what);      \
-        gw_driver_restore(previous);           \
-        ran;                                   \
+#define ON_GPU(gpu, what, call)                                                            \
+    __extension__({                                                                        \
+        visit v;                                                                           \
+        const cudaError_t arrived = arrive(gpu, &v);                                       \
+        const gw_status ran = check(gpu, arrived == cudaSuccess ? (call) : arrived, what); \
+        depart(&v);                                                                        \
+        ran;                                                                               \
     })
 
 /* The same for a call that frees something: its failure must not hide the error being reported. */
-#define TIDY_UP(gpu, call)                                              \
-    do {                                                                \
-        void *previous = gw_driver_context();                           \
-        if (cudaSetDevice(gpu) != cudaSuccess || (call) != cudaSuccess) \
-            cudaGetLastError();                                         \
-        gw_driver_restore(previous);                                    \
+#define TIDY_UP(gpu, call)                                           \
+    do {                                                             \
+        visit v;                                                     \
+        if (arrive(gpu, &v) != cudaSuccess || (call) != cudaSuccess) \
+            cudaGetLastError();                                      \
+        depart(&v);                                                  \
     } while (0)
+
+static cudaError_t load_modules(void)
+{
+    for (const gw_cuda_module *module = gw_cuda_modules; module != NULL; module = module->next) {
+        cudaFunction_t function = NULL;
+        const cudaError_t result = cudaGetFuncBySymbol(&function, module->kernel);
+        if (result != cudaSuccess)
+            return result;
+        gw_driver_load_module_of(function);
+    }
+    return cudaSuccess;
+}
+
+static void load_kernels(int gpu)
+{
+    TIDY_UP(gpu, load_modules());
+}
 
 static gw_status allocate(int gpu, size_t bytes, void **memory)
 {
@@ -85,6 +125,42 @@ static void release_pinned(int gpu, void *memory)
 {
     if (memory != NULL)
         TIDY_UP(gpu, cudaFreeHost(memory));
+}
+
+/* Not the default pool, whose allocations may be made to wait for the application's streams. */
+static gw_pool open_pool(int gpu)
+{
+    const struct cudaMemPoolProps properties = {.allocType = cudaMemAllocationTypePinned,
+                                                .location = {cudaMemLocationTypeDevice, gpu}};
+    cudaError_t result = cudaErrorUnknown;
+    gw_pool pool = NULL;
+
+    TIDY_UP(gpu, result = cudaMemPoolCreate(&pool, &properties));
+    return result == cudaSuccess ? pool : NULL;
+}
+
+static void close_pool(int gpu, gw_pool pool)
+{
+    if (pool != NULL)
+        TIDY_UP(gpu, cudaMemPoolDestroy(pool));
+}
+
+/* That makes an allocation ready for other streams, and gives what was freed back to the system. */
+static cudaError_t then_synchronize(cudaError_t result, gw_stream stream)
+{
+    return result == cudaSuccess ? cudaStreamSynchronize(stream) : result;
+}
+
+static gw_status allocate_pooled(int gpu, gw_pool pool, gw_stream stream, size_t bytes,
+                                 void **memory)
+{
+    return ON_GPU(gpu, "an allocation",
+                  then_synchronize(cudaMallocFromPoolAsync(memory, bytes, pool, stream), stream));
+}
+
+static void release_pooled(int gpu, gw_stream stream, void *memory)
+{
+    TIDY_UP(gpu, then_synchronize(cudaFreeAsync(memory, stream), stream));
 }
 
 /* Other ranks wait for this work, so it goes ahead of the application's. */
@@ -147,16 +223,22 @@ static gw_status follow(int gpu, gw_stream stream, gw_event event)
     return ON_GPU(gpu, "cudaStreamWaitEvent", cudaStreamWaitEvent(stream, event, 0));
 }
 
-/* Only from the GPU's own thread, which resides there. */
-static gw_status query(int gpu, gw_event event, bool *passed)
+static cudaError_t query_event(gw_event event, bool *passed)
 {
     const cudaError_t result = cudaEventQuery(event);
+    if (result != cudaErrorNotReady)
+        return result;
 
-    *passed = result != cudaErrorNotReady;
+    *passed = false;
     /* The callers' kernels run on this thread, and may ask for its last error. */
-    if (!*passed)
-        cudaGetLastError();
-    return *passed ? check(gpu, result, "a kernel or a copy") : GW_OK;
+    cudaGetLastError();
+    return cudaSuccess;
+}
+
+static gw_status query(int gpu, gw_event event, bool *passed)
+{
+    *passed = true;
+    return ON_GPU(gpu, "a kernel or a copy", query_event(event, passed));
 }
 
 static void close_event(int gpu, gw_event event)
@@ -190,10 +272,15 @@ const gw_gpu_calls gw_cuda = {
     .current = current,
     .enter = enter,
     .reside = reside,
+    .load_kernels = load_kernels,
     .allocate = allocate,
     .release = release,
     .allocate_pinned = allocate_pinned,
     .release_pinned = release_pinned,
+    .open_pool = open_pool,
+    .close_pool = close_pool,
+    .allocate_pooled = allocate_pooled,
+    .release_pooled = release_pooled,
     .open_stream = open_stream,
     .close_stream = close_stream,
     .copy = copy,

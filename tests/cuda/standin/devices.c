@@ -9,6 +9,7 @@
 standin_settings settings = {SIZE_MAX, SIZE_MAX};
 standin_counts counts;
 cudaError_t faults[STANDIN_GPUS];
+unsigned mendings;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static int contexts[STANDIN_GPUS];
@@ -86,6 +87,7 @@ void standin_mend(void)
 {
     lock();
     settings = standin_defaults();
+    mendings++;
     for (int gpu = 0; gpu < STANDIN_GPUS; gpu++)
         faults[gpu] = cudaSuccess;
     unlock();
@@ -137,12 +139,6 @@ cudaError_t cudaDeviceCanAccessPeer(int *canAccessPeer, int device, int peerDevi
     return cudaSuccess;
 }
 
-cudaError_t cudaThreadExchangeStreamCaptureMode(enum cudaStreamCaptureMode *mode)
-{
-    *mode = cudaStreamCaptureModeGlobal;
-    return cudaSuccess;
-}
-
 cudaError_t cudaDeviceSynchronize(void)
 {
     die("cudaDeviceSynchronize() stalls the application");
@@ -177,6 +173,8 @@ const char *cudaGetErrorString(cudaError_t error)
         return "invalid resource handle";
     case cudaErrorLaunchOutOfResources:
         return "too many resources requested for launch";
+    case cudaErrorStreamCaptureUnsupported:
+        return "operation not permitted when stream is capturing";
     default:
         return "unknown error";
     }

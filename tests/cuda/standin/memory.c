@@ -19,6 +19,8 @@ typedef struct block {
     char *start;
     size_t bytes;
     struct block *next; /* in a GPU, at a higher address */
+    bool pooled;
+    int gpu; /* of managed memory */
 } block;
 
 static struct {
@@ -27,7 +29,7 @@ static struct {
     block *blocks;
 } gpus[STANDIN_GPUS];
 
-static block *pinned;
+static block *pinned, *managed;
 
 __attribute__((constructor)) static void map_memory(void)
 {
@@ -65,18 +67,31 @@ int place_of(const void *pointer, size_t bytes)
     const int gpu = gpu_of(pointer);
     if (gpu >= 0)
         return holder(gpus[gpu].blocks, pointer, bytes) ? gpu : STRAY;
+    if (holder(managed, pointer, bytes))
+        return MANAGED;
     return holder(pinned, pointer, bytes) ? PINNED : PAGEABLE;
 }
 
-void *standin_back_door(const void *pointer)
+bool is_pooled(const void *pointer)
 {
     const int gpu = gpu_of(pointer);
-    return gpu >= 0 ? gpus[gpu].back + ((const char *)pointer - gpus[gpu].front) : NULL;
+    const block *its = gpu >= 0 ? holder(gpus[gpu].blocks, pointer, 1) : NULL;
+    return its != NULL && its->pooled;
 }
 
 void *reachable(const void *pointer)
 {
-    return gpu_of(pointer) >= 0 ? standin_back_door(pointer) : (void *)pointer;
+    const int gpu = gpu_of(pointer);
+    return gpu >= 0 ? gpus[gpu].back + ((const char *)pointer - gpus[gpu].front) : (void *)pointer;
+}
+
+void *standin_back_door(const void *pointer)
+{
+    lock();
+    if (is_pooled(pointer))
+        die("MPI was given a pool's memory");
+    unlock();
+    return gpu_of(pointer) >= 0 ? reachable(pointer) : NULL;
 }
 
 void expose(int gpu, bool exposed)
@@ -105,10 +120,12 @@ static void remove_block(block **link)
     block *b = *link;
 
     memset(reachable(b->start), GARBAGE, b->bytes);
-    if (gpu_of(b->start) >= 0)
+    if (gpu_of(b->start) >= 0) {
         ASAN_POISON_MEMORY_REGION(b->start, b->bytes);
-    else
+        counts.device_bytes -= b->bytes;
+    } else {
         free(b->start);
+    }
     *link = b->next;
     free(b);
     counts.allocations--;
@@ -120,12 +137,13 @@ void destroy_buffers(int gpu)
         remove_block(&gpus[gpu].blocks);
 }
 
-cudaError_t cudaMalloc(void **devPtr, size_t size)
+static cudaError_t allocate_on(int gpu, void **devPtr, size_t size, bool pooled)
 {
-    const int gpu = enter();
     block **link = &gpus[gpu].blocks;
     char *start = gpus[gpu].front + ALIGNMENT;
 
+    if (ruins_capture())
+        return leave(gpu, cudaErrorStreamCaptureUnsupported);
     if (faults[gpu] != cudaSuccess || size > settings.free_bytes || size > CAPACITY)
         return leave(gpu, cudaErrorMemoryAllocation);
     for (; *link != NULL && start + footprint(size) > (*link)->start; link = &(*link)->next)
@@ -139,6 +157,23 @@ cudaError_t cudaMalloc(void **devPtr, size_t size)
     ASAN_POISON_MEMORY_REGION(start - ALIGNMENT, ALIGNMENT + footprint(size));
     ASAN_UNPOISON_MEMORY_REGION(start, size);
     *devPtr = add_block(link, start, size);
+    (*link)->pooled = pooled;
+    counts.device_bytes += size;
+    return leave(gpu, cudaSuccess);
+}
+
+cudaError_t cudaMalloc(void **devPtr, size_t size)
+{
+    return allocate_on(enter(), devPtr, size, false);
+}
+
+cudaError_t cudaMallocManaged(void **devPtr, size_t size, unsigned int flags)
+{
+    (void)flags;
+    const int gpu = enter();
+
+    *devPtr = add_block(&managed, allocate(size), size);
+    managed->gpu = gpu;
     return leave(gpu, cudaSuccess);
 }
 
@@ -147,9 +182,21 @@ cudaError_t cudaHostAlloc(void **pHost, size_t size, unsigned int flags)
     (void)flags;
     const int gpu = enter();
 
+    if (ruins_capture())
+        return leave(gpu, cudaErrorStreamCaptureUnsupported);
     if (faults[gpu] != cudaSuccess || size > settings.free_pinned_bytes)
         return leave(gpu, cudaErrorMemoryAllocation);
     *pHost = add_block(&pinned, allocate(size + (size == 0)), size);
+    return leave(gpu, cudaSuccess);
+}
+
+static cudaError_t release_at_once(int gpu, block **link, const void *start)
+{
+    while (*link != NULL && (*link)->start != start)
+        link = &(*link)->next;
+    if (*link == NULL)
+        die("a pointer was freed that is not an allocation's");
+    remove_block(link);
     return leave(gpu, cudaSuccess);
 }
 
@@ -159,19 +206,14 @@ static cudaError_t release(int gpu, block **link, const void *start)
         return leave(gpu, cudaSuccess);
     drain(gpu);
     counts.frees++;
-    while (*link != NULL && (*link)->start != start)
-        link = &(*link)->next;
-    if (*link == NULL)
-        die("a pointer was freed that is not an allocation's");
-    remove_block(link);
-    return leave(gpu, cudaSuccess);
+    return release_at_once(gpu, link, start);
 }
 
 cudaError_t cudaFree(void *devPtr)
 {
     const int current = enter();
-    const int gpu = gpu_of(devPtr) >= 0 ? gpu_of(devPtr) : current;
-    return release(gpu, &gpus[gpu].blocks, devPtr);
+    const int gpu = gpu_of(devPtr);
+    return gpu >= 0 ? release(gpu, &gpus[gpu].blocks, devPtr) : release(current, &managed, devPtr);
 }
 
 cudaError_t cudaFreeHost(void *ptr)
@@ -179,13 +221,52 @@ cudaError_t cudaFreeHost(void *ptr)
     return release(enter(), &pinned, ptr);
 }
 
+/* A pool is no more than its GPU. */
+
+cudaError_t cudaMemPoolCreate(cudaMemPool_t *memPool, const struct cudaMemPoolProps *poolProps)
+{
+    const int gpu = enter();
+
+    if (settings.has_no_pools || faults[gpu] != cudaSuccess)
+        return leave(gpu, cudaErrorNotSupported);
+    *memPool = (cudaMemPool_t)gpus[poolProps->location.id].front;
+    counts.pools++;
+    return leave(gpu, cudaSuccess);
+}
+
+cudaError_t cudaMemPoolDestroy(cudaMemPool_t memPool)
+{
+    lock();
+    counts.pools--;
+    return leave(gpu_of(memPool), cudaSuccess);
+}
+
+cudaError_t cudaMallocFromPoolAsync(void **ptr, size_t size, cudaMemPool_t memPool,
+                                    cudaStream_t stream)
+{
+    (void)stream;
+    lock();
+    return allocate_on(gpu_of(memPool), ptr, size, true);
+}
+
+cudaError_t cudaFreeAsync(void *devPtr, cudaStream_t hStream)
+{
+    (void)hStream;
+    lock();
+    if (!is_pooled(devPtr))
+        die("a pool was given memory that is not its own");
+    return release_at_once(gpu_of(devPtr), &gpus[gpu_of(devPtr)].blocks, devPtr);
+}
+
 /* NOLINTNEXTLINE(readability-non-const-parameter): the signature is CUDA's. */
 CUresult cuPointerGetAttributes(unsigned int numAttributes, CUpointer_attribute *attributes,
                                 void **data, CUdeviceptr ptr)
 {
     lock();
-    const int where = place_of((const void *)ptr, 1);
-    const block *its = where >= 0 ? holder(gpus[where].blocks, (const void *)ptr, 1) : NULL;
+    const block *shared = holder(managed, (const void *)ptr, 1);
+    const int where = shared != NULL ? shared->gpu : place_of((const void *)ptr, 1);
+    const block *its =
+        shared != NULL || where < 0 ? shared : holder(gpus[where].blocks, (const void *)ptr, 1);
     unlock();
 
     for (unsigned i = 0; i < numAttributes; i++) {
@@ -195,7 +276,7 @@ CUresult cuPointerGetAttributes(unsigned int numAttributes, CUpointer_attribute 
         else if (attributes[i] == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
             *value = where >= 0 ? where : where == PINNED ? 0 : CU_DEVICE_INVALID;
         else if (attributes[i] == CU_POINTER_ATTRIBUTE_IS_MANAGED)
-            *value = 0;
+            *value = shared != NULL;
         else if (attributes[i] == CU_POINTER_ATTRIBUTE_BUFFER_ID)
             *(unsigned long long *)data[i] = (uintptr_t)its;
         else

@@ -5,6 +5,10 @@
  * - Queued work runs only when an event or a stream that depends on it is asked about. So whatever
  *   is not ordered by a stream or an event happens in the wrong order.
  * - The host faults on device memory, and a kernel on that of another GPU. New memory is all NaN.
+ * - A copy of pageable memory blocks, cudaFree() and loading a kernel wait for the whole GPU, and
+ *   cudaFreeAsync() waits for nothing. A pool's memory is out of reach of MPI and of other GPUs.
+ * - While a graph is captured, a thread that allocates or waits ruins it, unless its mode is
+ * relaxed.
  * - cudaDeviceSynchronize() aborts, and cudaDeviceReset() destroys the GPU's buffers.
  */
 #ifndef GW_TESTS_STANDIN_H
@@ -21,7 +25,8 @@ extern "C" {
 struct CUstream_st;
 
 enum {
-    STANDIN_GPUS = 2
+    STANDIN_GPUS = 2,
+    STANDIN_KERNELS_A_MODULE = 3
 };
 
 /* Queues a kernel, which gets a copy of the arguments. Returns a cudaError_t. */
@@ -31,10 +36,13 @@ int standin_launch(struct CUstream_st *stream, void (*kernel)(void *arguments),
 /* Keeps the stream busy until `seconds` from now. */
 void standin_hold(struct CUstream_st *stream, double seconds);
 
+/* Keeps it busy until standin_mend(). */
+void standin_stall(struct CUstream_st *stream);
+
 /* Queues a kernel that faults. From then on, every call about its GPU fails. */
 void standin_queue_fault(struct CUstream_st *stream);
 
-/* Where a CUDA-aware MPI would reach device memory; NULL for any other address. */
+/* Where a CUDA-aware MPI would reach device memory; NULL for the host's. */
 void *standin_back_door(const void *pointer);
 
 /* What a test may set, between its calls of the library. */
@@ -43,15 +51,17 @@ typedef struct standin_settings {
     int failing_call;                     /* if positive, counts launches and copies down to one */
     bool drops_waits;                     /* cudaStreamWaitEvent() does nothing */
     bool events_pass_early;               /* cudaEventQuery() always succeeds */
+    bool has_no_pools;
 } standin_settings;
 
 /* Totals over the GPUs, since the start. */
 typedef struct standin_counts {
     size_t launches, queries, bytes_to_host, bytes_from_host;
-    size_t pageable_copies; /* which a real GPU makes through a buffer, and synchronously */
-    size_t frees;           /* which wait for the whole GPU */
+    size_t pageable_copies;
+    size_t frees, loads; /* which wait for the whole GPU */
     size_t resets;
-    size_t allocations, streams, events; /* that exist now */
+    size_t allocations, streams, events, pools; /* that exist now */
+    size_t device_bytes;                        /* likewise */
     bool has_context[STANDIN_GPUS];
 } standin_counts;
 
@@ -59,7 +69,8 @@ void standin_set(standin_settings wanted);
 standin_settings standin_defaults(void);
 standin_counts standin_count(void);
 
-/* Restores the default settings, and mends GPUs that have faulted, as no real one can be. */
+/* Restores the default settings, ends stalls, and mends GPUs that have faulted, as no real one can
+ * be. */
 void standin_mend(void);
 
 #pragma GCC visibility pop

@@ -12,6 +12,7 @@
 extern standin_settings settings;
 extern standin_counts counts;
 extern cudaError_t faults[STANDIN_GPUS];
+extern unsigned mendings;
 
 /* Takes the lock, and returns the thread's GPU, which gets a context. */
 int enter(void);
@@ -27,12 +28,14 @@ void *allocate(size_t bytes);
 /* memory.c */
 
 typedef enum place {
+    MANAGED = -4,
     PAGEABLE = -3,
     PINNED = -2,
     STRAY = -1 /* in a GPU's range, but not inside one allocation; from 0 on, the GPU */
 } place;
 
 int place_of(const void *pointer, size_t bytes);
+bool is_pooled(const void *pointer);
 void *reachable(const void *pointer);
 void expose(int gpu, bool exposed);
 void destroy_buffers(int gpu);
@@ -41,5 +44,11 @@ void destroy_buffers(int gpu);
 
 /* Runs all that the GPU has queued. */
 void drain(int gpu);
+
+/* capture.c */
+
+/* For a call that a capture does not tolerate. Returns whether it has just ruined one. */
+bool ruins_capture(void);
+bool is_capturing(cudaStream_t stream);
 
 #endif

@@ -16,6 +16,7 @@ typedef struct point {
 typedef struct operation {
     point after;
     double not_before;
+    unsigned mendings; /* that it waits for */
     void (*run)(void *arguments);
     bool is_kernel;
     void *arguments;
@@ -49,14 +50,28 @@ typedef struct bytes_job {
 
 static struct CUstream_st defaults[STANDIN_GPUS] = {{0, .next = &defaults[1]}, {1}};
 static cudaStream_t streams = defaults;
-static cudaEvent_t
-    events; /* Those of a GPU that has faulted cannot be destroyed, and are no leak. */
+static _Thread_local cudaStream_t threads_own[STANDIN_GPUS];
+
+/* Those of a GPU that has faulted cannot be destroyed, and are no leak. */
+static cudaEvent_t events;
+
+static cudaStream_t add_stream(int gpu)
+{
+    cudaStream_t stream = allocate(sizeof *stream);
+
+    *stream = (struct CUstream_st){.gpu = gpu, .next = streams};
+    return streams = stream;
+}
 
 static cudaStream_t resolve(cudaStream_t stream, int gpu)
 {
-    if (stream != NULL && stream->destroyed)
+    if (stream == NULL || stream == cudaStreamLegacy)
+        return &defaults[gpu];
+    if (stream == cudaStreamPerThread)
+        return threads_own[gpu] != NULL ? threads_own[gpu] : (threads_own[gpu] = add_stream(gpu));
+    if (stream->destroyed)
         die("a stream was used after its destruction");
-    return stream != NULL ? stream : &defaults[gpu];
+    return stream;
 }
 
 static point end_of(cudaStream_t stream)
@@ -71,7 +86,7 @@ static bool reach(point goal) /* NOLINT(misc-no-recursion): streams wait for str
 
     while (stream != NULL && stream->done < goal.done) {
         operation *op = stream->first;
-        if (!reach(op->after) || gw_now() < op->not_before)
+        if (!reach(op->after) || gw_now() < op->not_before || mendings < op->mendings)
             return false;
         if (op->is_kernel)
             expose(stream->gpu, true);
@@ -142,6 +157,13 @@ void standin_hold(cudaStream_t stream, double seconds)
     unlock();
 }
 
+void standin_stall(cudaStream_t stream)
+{
+    stream = resolve(stream, enter());
+    push(stream, (operation){.mendings = mendings + 1}, NULL, 0);
+    unlock();
+}
+
 static void fault(void *gpu)
 {
     faults[*(int *)gpu] = cudaErrorIllegalAddress;
@@ -160,6 +182,8 @@ static void move_bytes(void *arguments)
 {
     const bytes_job *job = arguments;
 
+    if (place_of(job->to, job->bytes) == STRAY || place_of(job->from, job->bytes) == STRAY)
+        die("memory was freed before a copy that used it");
     if (job->from != NULL)
         memcpy(reachable(job->to), reachable(job->from), job->bytes);
     else
@@ -175,12 +199,17 @@ static cudaError_t queue_bytes(cudaStream_t stream, bytes_job job)
     stream = resolve(stream, current);
     if (to == STRAY || from == STRAY)
         die("a copy passes the end of an allocation");
+    if (to >= 0 && from >= 0 && to != from && (is_pooled(job.to) || is_pooled(job.from)))
+        return leave(stream->gpu, cudaErrorInvalidValue);
     if (is_picked_to_fail())
         return leave(stream->gpu, cudaErrorUnknown);
     counts.bytes_to_host += from >= 0 && to < 0 ? job.bytes : 0;
     counts.bytes_from_host += from < 0 && to >= 0 ? job.bytes : 0;
-    counts.pageable_copies += from == PAGEABLE || to == PAGEABLE;
     push(stream, (operation){.run = move_bytes}, &job, sizeof job);
+    if (from == PAGEABLE || to == PAGEABLE) {
+        counts.pageable_copies++;
+        await(end_of(stream));
+    }
     return leave(stream->gpu, cudaSuccess);
 }
 
@@ -213,9 +242,7 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t *pStream, unsigned int flags)
         die("a blocking stream waits for the application's default stream");
     if (faults[gpu] != cudaSuccess)
         return leave(gpu, cudaSuccess);
-    *pStream = allocate(sizeof **pStream);
-    **pStream = (struct CUstream_st){.gpu = gpu, .next = streams};
-    streams = *pStream;
+    *pStream = add_stream(gpu);
     counts.streams++;
     return leave(gpu, cudaSuccess);
 }
@@ -236,14 +263,18 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream)
 cudaError_t cudaStreamSynchronize(cudaStream_t stream)
 {
     stream = resolve(stream, enter());
+    if (ruins_capture())
+        return leave(stream->gpu, cudaErrorStreamCaptureUnsupported);
     await(end_of(stream));
     return leave(stream->gpu, cudaSuccess);
 }
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, enum cudaStreamCaptureStatus *pCaptureStatus)
 {
-    *pCaptureStatus = cudaStreamCaptureStatusNone;
-    return leave(resolve(stream, enter())->gpu, cudaSuccess);
+    stream = resolve(stream, enter());
+    *pCaptureStatus =
+        is_capturing(stream) ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+    return leave(stream->gpu, cudaSuccess);
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned int flags)
@@ -317,6 +348,8 @@ cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t start, cudaEvent_t end)
 cudaError_t cudaEventQuery(cudaEvent_t event)
 {
     lock();
+    if (ruins_capture())
+        return leave(event->gpu, cudaErrorStreamCaptureUnsupported);
     /* The first answer is always no, so that nobody gets by with asking once. */
     const bool passed = settings.events_pass_early || (event->asked && reach(event->at));
     event->asked = true;
