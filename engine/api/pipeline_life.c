@@ -11,7 +11,8 @@ static const char CREATE[] = "gw_pipeline_create";
 
 /* What gw_pipeline_create() was given. */
 typedef struct request {
-    const gw_model *model;
+    gw_model model;
+    gw_layer *layers; /* the model's */
     gw_options options, sync_options;
     const char *sync_text;
     double shortest_timeout; /* of any rank */
@@ -21,10 +22,8 @@ typedef struct request {
 
 static gw_status check_request(const request *r)
 {
-    const gw_model *model = r->model;
+    const gw_model *model = &r->model;
 
-    if (model == NULL)
-        return gw_fail(GW_ERR_ARGUMENT, "model is NULL");
     if (model->forward == NULL || model->backward == NULL)
         return gw_fail(GW_ERR_ARGUMENT, "the model's %s callback is NULL",
                        model->forward == NULL ? "forward" : "backward");
@@ -39,21 +38,23 @@ static gw_status check_request(const request *r)
     return GW_OK;
 }
 
-static gw_status read_request(request *r, const char *options)
+static gw_status read_request(request *r, const gw_model *model, const char *options)
 {
     gw_status status = gw_options_parse(&r->options, options, GW_SCOPE_PIPELINE);
     if (status != GW_OK)
         return status;
     status = gw_options_parse(&r->sync_options, r->sync_text, GW_SCOPE_SYNC);
-    return status == GW_OK ? check_request(r)
-                           : gw_fail(status, "in the sync options: %s", gw_last_error());
+    if (status != GW_OK)
+        return gw_fail(status, "in the sync options: %s", gw_last_error());
+    status = gw_model_read(model, &r->model, &r->layers);
+    return status == GW_OK ? check_request(r) : status;
 }
 
 static gw_status lay_out(gw_pipeline *p, const request *r)
 {
     const gw_layout *layout = &p->layout;
     const gw_schedule *schedule = &layout->schedule;
-    const gw_status status = gw_layout_make(r->model->layers, r->model->layer_count, &r->options,
+    const gw_status status = gw_layout_make(r->model.layers, r->model.layer_count, &r->options,
                                             p->team->topology, &p->layout);
     if (status != GW_OK)
         return status;
@@ -66,7 +67,7 @@ static gw_status lay_out(gw_pipeline *p, const request *r)
         seat++;
     p->lane = seat % schedule->lanes;
     p->replica = seat / schedule->lanes;
-    p->model = *r->model;
+    p->model = r->model;
     p->model.layers = NULL;
     for (int i = 0; i < schedule->stages; i++)
         p->stages[i] = (gw_stage){.index = i,
@@ -102,13 +103,13 @@ static gw_status agree_on_layers(gw_team *team, const request *r)
     gw_motion motion = gw_motion_make(CREATE, NULL);
     uint64_t hash = 0;
 
-    for (int i = 0; i < r->model->layer_count; i++)
-        hash = gw_hash_number(hash, layer_motion(r->model->layers, i).hash);
+    for (int i = 0; i < r->model.layer_count; i++)
+        hash = gw_hash_number(hash, layer_motion(r->model.layers, i).hash);
     gw_motion_add_number(&motion, "the layers", hash);
     const gw_status status = gw_vote(team, GW_OK, &motion, r->options.timeout, NULL);
 
-    for (int i = 0; status == GW_ERR_MISMATCH && i < r->model->layer_count; i++) {
-        motion = layer_motion(r->model->layers, i);
+    for (int i = 0; status == GW_ERR_MISMATCH && i < r->model.layer_count; i++) {
+        motion = layer_motion(r->model.layers, i);
         const gw_status found = gw_vote(team, GW_OK, &motion, r->options.timeout, NULL);
         if (found != GW_OK)
             return found;
@@ -123,9 +124,8 @@ static gw_status agree_on_options(gw_team *team, gw_status status, request *r)
     uint64_t inverted_microseconds = ~(uint64_t)(1e6 * r->options.timeout);
 
     gw_options_describe(&r->options, GW_SCOPE_PIPELINE, &lines);
-    if (r->model != NULL)
-        gw_text_add(&lines, "the number of layers=%d\nthe weight callback=%s\n",
-                    r->model->layer_count, r->model->weight != NULL ? "one" : "none");
+    gw_text_add(&lines, "the number of layers=%d\nthe weight callback=%s\n", r->model.layer_count,
+                r->model.weight != NULL ? "one" : "none");
     gw_motion_add(&motion, lines.chars);
     status = gw_vote(team, status, &motion, r->options.timeout, &inverted_microseconds);
     r->shortest_timeout = 1e-6 * (double)~inverted_microseconds;
@@ -227,10 +227,12 @@ gw_status gw_pipeline_create(gw_engine *engine, const gw_model *model, const cha
     if (status != GW_OK)
         return status;
 
-    request r = {model, gw_engine_defaults(engine), gw_engine_defaults(engine), sync_options};
+    request r = {.options = gw_engine_defaults(engine),
+                 .sync_options = gw_engine_defaults(engine),
+                 .sync_text = sync_options};
     gw_pipeline *made = NULL;
 
-    status = read_request(&r, options);
+    status = read_request(&r, model, options);
     if (status == GW_OK && pipeline == NULL)
         status = gw_fail(GW_ERR_ARGUMENT, "the pointer for the new pipeline is NULL");
     if (status == GW_OK && (made = malloc(sizeof *made)) == NULL)
@@ -241,10 +243,13 @@ gw_status gw_pipeline_create(gw_engine *engine, const gw_model *model, const cha
                               .lock = PTHREAD_MUTEX_INITIALIZER};
         status = lay_out(made, &r);
     }
-    if (status == GW_OK && model->memory != NULL)
-        status = gw_device_locate(model->memory, &made->device);
+    if (status == GW_OK && r.model.gpu_address != NULL)
+        status = gw_device_locate(r.model.gpu_address, &made->device);
     status = agree_on_options(engine->team, status, &r);
-    if (status == GW_OK && made != NULL && (status = open_all(made, &r)) == GW_OK) {
+    if (status == GW_OK && made != NULL)
+        status = open_all(made, &r);
+    free(r.layers);
+    if (status == GW_OK && made != NULL) {
         *pipeline = made;
         return GW_OK;
     }

@@ -68,5 +68,10 @@ gw_model learner_model(learner *l)
         l->layers[layer] = (gw_layer){.count = (size_t)l->rows * widths[layer + 1],
                                       .type = GW_F32,
                                       .cost = widths[layer] * widths[layer + 1]};
-    return (gw_model){l->layers, LAYERS, forward, backward, weight, l};
+
+    gw_model model = {GW_MODEL_SIZES, .layers = l->layers, .layer_count = LAYERS, .context = l};
+    model.forward = forward;
+    model.backward = backward;
+    model.weight = weight;
+    return model;
 }

@@ -94,7 +94,7 @@ static gw_text hosts_of(int ranks, int hosts, const char *options, int count, co
     assert_ok(gw_topology_create(ranks, text.chars, &topology));
     assert_ok(gw_options_parse(&parsed, options, GW_SCOPE_PIPELINE));
     for (int i = 0; i < count; i++)
-        layers[i] = (gw_layer){outputs[i], GW_F32};
+        layers[i] = (gw_layer){.count = outputs[i], .type = GW_F32};
     assert_ok(gw_layout_make(layers, count, &parsed, topology, &layout));
 
     for (int seat = 0; seat < ranks; seat++) {

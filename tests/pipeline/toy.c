@@ -153,9 +153,11 @@ toy *toy_create(int layers, size_t width, bool split)
 
     assert_non_null(t);
     assert_in_range(layers, 1, TOY_MOST_LAYERS);
-    t->model = (gw_model){t->layers, layers, forward, backward, split ? weight : NULL, t};
+    t->model = (gw_model){GW_MODEL_SIZES,     .layers = t->layers,  .layer_count = layers,
+                          .forward = forward, .backward = backward, .weight = split ? weight : NULL,
+                          .context = t};
     for (int layer = 0; layer < layers; layer++) {
-        t->layers[layer] = (gw_layer){width + (size_t)(3 * layer % 5), GW_F32};
+        t->layers[layer] = (gw_layer){.count = width + (size_t)(3 * layer % 5), .type = GW_F32};
         assert_non_null(room(t, &t->gradients[layer], layer));
     }
     return t;

@@ -69,35 +69,39 @@ static void bad_models_fail_on_every_rank(void **state)
         gw_status status;
         const char *words;
     } cases[] = {
-        {{6, GW_F32},
+        {{.count = 6, .type = GW_F32},
          GW_ERR_MISMATCH,
          "output of layer 3: rank 0 has 24 values of f32, rank 2 has 6 values of f32"},
-        {{24, GW_F64}, GW_ERR_MISMATCH, "24 values of f64"},
-        {{24, GW_F32, 2}, GW_ERR_MISMATCH, "the cost of layer 3"},
-        {{0, GW_F32}, GW_ERR_ARGUMENT, "layer 3 ends stage 1"},
-        {{(size_t)1 << 29, GW_F32}, GW_ERR_ARGUMENT, "layer 3 ends stage 1"},
-        {{SIZE_MAX, GW_F32}, GW_ERR_ARGUMENT, "layer 3: "},
-        {{24, (gw_dtype)9}, GW_ERR_ARGUMENT, "layer 3: "},
-        {{24, GW_F32, -1}, GW_ERR_ARGUMENT, "the cost of layer 3"},
-        {{24, GW_F32, NAN}, GW_ERR_ARGUMENT, "the cost of layer 3"},
+        {{.count = 24, .type = GW_F64}, GW_ERR_MISMATCH, "24 values of f64"},
+        {{.count = 24, .type = GW_F32, .cost = 2}, GW_ERR_MISMATCH, "the cost of layer 3"},
+        {{.count = 0, .type = GW_F32}, GW_ERR_ARGUMENT, "layer 3 ends stage 1"},
+        {{.count = (size_t)1 << 29, .type = GW_F32}, GW_ERR_ARGUMENT, "layer 3 ends stage 1"},
+        {{.count = SIZE_MAX, .type = GW_F32}, GW_ERR_ARGUMENT, "layer 3: "},
+        {{.count = 24, .type = (gw_dtype)9}, GW_ERR_ARGUMENT, "layer 3: "},
+        {{.count = 24, .type = GW_F32, .cost = -1}, GW_ERR_ARGUMENT, "the cost of layer 3"},
+        {{.count = 24, .type = GW_F32, .cost = NAN}, GW_ERR_ARGUMENT, "the cost of layer 3"},
     };
     toy *t = toy_create(LAYERS, 20, false);
-    const gw_pass_fn any = t->model.forward;
 
     assert_refused(*state, NULL, NULL, NULL, GW_ERR_ARGUMENT, "model is NULL");
     assert_refused(*state, &t->model, "schedule=zero-bubble", NULL, GW_ERR_ARGUMENT, "weight");
-    assert_refused(*state, &(gw_model){t->layers, LAYERS, any}, NULL, NULL, GW_ERR_ARGUMENT,
-                   "backward callback is NULL");
-    assert_refused(*state, &(gw_model){NULL, LAYERS, any, any}, NULL, NULL, GW_ERR_ARGUMENT,
-                   "layers are NULL");
-    assert_refused(*state, &(gw_model){t->layers, 0, any, any}, NULL, NULL, GW_ERR_ARGUMENT,
-                   "layers, not 0");
-    assert_refused(*state, &(gw_model){t->layers, 3, any, any}, NULL, NULL, GW_ERR_ARGUMENT,
-                   "4 stages are more than the model's 3 layers");
     assert_refused(*state, &t->model, NULL, NULL, GW_ERR_MISMATCH, "the weight callback");
-    t->model.weight = any;
-    assert_refused(*state, &(gw_model){t->layers, 7, any, any}, NULL, NULL, GW_ERR_MISMATCH,
-                   "the number of layers");
+    t->model.weight = t->model.forward;
+
+    gw_model odd = t->model;
+    odd.layer_count = 7;
+    assert_refused(*state, &odd, NULL, NULL, GW_ERR_MISMATCH, "the number of layers");
+    odd.layer_count = 3;
+    assert_refused(*state, &odd, NULL, NULL, GW_ERR_ARGUMENT,
+                   "4 stages are more than the model's 3 layers");
+    odd.layer_count = 0;
+    assert_refused(*state, &odd, NULL, NULL, GW_ERR_ARGUMENT, "layers, not 0");
+    odd.layer_count = LAYERS;
+    odd.layers = NULL;
+    assert_refused(*state, &odd, NULL, NULL, GW_ERR_ARGUMENT, "layers are NULL");
+    odd.backward = NULL;
+    assert_refused(*state, &odd, NULL, NULL, GW_ERR_ARGUMENT, "backward callback is NULL");
+
     assert_fails(gw_pipeline_create(*state, &t->model, NULL, NULL, NULL), GW_ERR_ARGUMENT, "NULL");
     for (size_t i = 0; i < LENGTH(cases); i++) {
         t->layers[3] = cases[i].layer;
@@ -105,6 +109,50 @@ static void bad_models_fail_on_every_rank(void **state)
     }
     toy_destroy(t);
     assert_engine_works(*state);
+}
+
+static void structs_shorter_than_any_release_are_refused(void **state)
+{
+    toy *t = toy_create(LAYERS, 20, true);
+
+    assert_refused(*state, &(gw_model){.layers = t->layers}, NULL, NULL, GW_ERR_ARGUMENT,
+                   "not 0; GW_MODEL_SIZES sets it");
+    t->model.layer_size = offsetof(gw_layer, cost);
+    assert_refused(*state, &t->model, NULL, NULL, GW_ERR_ARGUMENT, "must be sizeof(gw_layer)");
+    t->model.size = offsetof(gw_model, gpu_address);
+    assert_refused(*state, &t->model, NULL, NULL, GW_ERR_ARGUMENT, "must be sizeof(gw_model)");
+    toy_destroy(t);
+}
+
+static void a_later_releases_structs_serve_unless_they_set_a_new_field(void **state)
+{
+    toy *t = toy_create(LAYERS, 20, true);
+    struct {
+        gw_layer known;
+        uint64_t added;
+    } layers[LAYERS] = {0};
+    struct {
+        gw_model known;
+        uint64_t added;
+    } model = {t->model};
+    gw_pipeline *pipeline;
+
+    for (int i = 0; i < LAYERS; i++)
+        layers[i].known = t->layers[i];
+    model.known.size = sizeof model;
+    model.known.layer_size = sizeof layers[0];
+    model.known.layers = &layers[0].known;
+    assert_ok(gw_pipeline_create(*state, world_rank == 2 ? &model.known : &t->model, NULL, NULL,
+                                 &pipeline));
+    add_gradients(t, next_own(pipeline, NULL));
+    assert_ok(gw_pipeline_commit(pipeline));
+    assert_true(step_error(pipeline, t) == 0);
+
+    layers[LAYERS - 1].added = 1;
+    assert_refused(*state, &model.known, NULL, NULL, GW_ERR_UNSUPPORTED, "a gw_layer sets a field");
+    model.added = 1;
+    assert_refused(*state, &model.known, NULL, NULL, GW_ERR_UNSUPPORTED, "a gw_model sets a field");
+    close_pipeline(pipeline, t);
 }
 
 static void replicas_that_disagree_on_a_tensor_fail_every_stage(void **state)
@@ -267,6 +315,8 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         engine_test(bad_options_fail_on_every_rank),
         engine_test(bad_models_fail_on_every_rank),
+        engine_test(structs_shorter_than_any_release_are_refused),
+        engine_test(a_later_releases_structs_serve_unless_they_set_a_new_field),
         engine_test(replicas_that_disagree_on_a_tensor_fail_every_stage),
         engine_test(calls_out_of_order_change_nothing),
         engine_test(a_failing_callback_ends_the_step_on_every_rank),

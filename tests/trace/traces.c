@@ -165,7 +165,9 @@ static int do_nothing(const gw_pass *pass, void *context)
 static void a_pipeline_is_in_the_one_file(void **state)
 {
     (void)state;
-    const gw_model model = {(gw_layer[]){{8}, {8}}, 2, do_nothing, do_nothing};
+    const gw_layer layers[] = {{.count = 8}, {.count = 8}};
+    const gw_model model = {GW_MODEL_SIZES, .layers = layers, .layer_count = 2,
+                            .forward = do_nothing, .backward = do_nothing};
     char options[128];
     gw_pipeline *pipeline;
 

@@ -17,7 +17,11 @@ extern "C" {
 typedef struct gw_pipeline gw_pipeline;
 struct CUstream_st;
 
-/** The smallest part of a model that a stage can hold. */
+/**
+ * The smallest part of a model that a stage can hold.
+ *
+ * Start from a zeroed one. Later releases may add optional fields at the end.
+ */
 typedef struct gw_layer {
     size_t count;  /**< Values in its output for one micro-batch, and in that output's gradient. */
     gw_dtype type; /**< Of those values. */
@@ -63,7 +67,15 @@ typedef struct gw_pass {
  */
 typedef int (*gw_pass_fn)(const gw_pass *pass, void *context);
 
+/**
+ * Start from `{GW_MODEL_SIZES}`. Later releases may add optional fields at the end.
+ *
+ *     gw_model model = {GW_MODEL_SIZES, .layers = layers, .layer_count = 8, ...};
+ */
 typedef struct gw_model {
+    size_t size;       /**< sizeof(gw_model) */
+    size_t layer_size; /**< sizeof(gw_layer) */
+
     const gw_layer *layers; /**< All of them, the same on every rank. */
     int layer_count;
 
@@ -77,8 +89,11 @@ typedef struct gw_model {
     void *context;
 
     /** Any address on the GPU that should hold this rank's boundaries; NULL for the host. */
-    const void *memory;
+    const void *gpu_address;
 } gw_model;
+
+/** The first two fields of a gw_model. */
+#define GW_MODEL_SIZES sizeof(gw_model), sizeof(gw_layer)
 
 /**
  * Split @p model into stages, and place them on the ranks of @p engine.
@@ -88,7 +103,8 @@ typedef struct gw_model {
  * @param options        Such as "schedule=1f1b, microbatches=16, replicas=2, codec=bf16", or NULL.
  * @param sync_options   Of the stages' syncs, such as "codec=4bit, nonfinite=skip", or NULL.
  * @param[out] pipeline  NULL on failure.
- * @retval GW_ERR_MISMATCH  The ranks disagree on a boundary, a layer or an option.
+ * @retval GW_ERR_MISMATCH     The ranks disagree on a boundary, a layer or an option.
+ * @retval GW_ERR_UNSUPPORTED  The model or a layer sets a field of a later release.
  */
 GW_API gw_status gw_pipeline_create(gw_engine *engine, const gw_model *model, const char *options,
                                     const char *sync_options, gw_pipeline **pipeline);

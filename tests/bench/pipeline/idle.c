@@ -56,9 +56,10 @@ static void measure(const char *schedule, int laps, double idle_passes)
     const int stages = laps * ranks;
     tally t = {PASS_SECONDS / laps};
     const bool split = strcmp(schedule, "zero-bubble") == 0;
-    gw_pipeline *pipeline = warm_pipeline(
-        schedule, stages, BOUNDARY,
-        (gw_model){NULL, 0, forward, split ? backward : whole_backward, split ? weight : NULL, &t});
+    const gw_model model = {GW_MODEL_SIZES, .forward = forward,
+                            .backward = split ? backward : whole_backward,
+                            .weight = split ? weight : NULL, .context = &t};
+    gw_pipeline *pipeline = warm_pipeline(schedule, stages, BOUNDARY, model);
     double shares[ROUNDS];
     double idle[ROUNDS];
 

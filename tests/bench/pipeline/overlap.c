@@ -139,7 +139,8 @@ static void size_the_pass(void)
 
 static void compare(const char *passes, bool sleep, bool weight)
 {
-    const gw_model model = {NULL, 0, run_pass, run_pass, weight ? run_pass : NULL};
+    const gw_model model = {GW_MODEL_SIZES, .forward = run_pass, .backward = run_pass,
+                            .weight = weight ? run_pass : NULL};
     double in_turn[ROUNDS];
     double at_once[ROUNDS];
     double ours[ROUNDS];

@@ -57,7 +57,7 @@ gw_pipeline *warm_pipeline(const char *schedule, int stages, size_t count, gw_mo
     char options[128];
 
     for (int i = 0; i < stages; i++)
-        layers[i] = (gw_layer){count, GW_F32};
+        layers[i] = (gw_layer){.count = count, .type = GW_F32};
     callbacks.layers = layers;
     callbacks.layer_count = stages;
     snprintf(options, sizeof options, "schedule=%s stages=%d microbatches=%d", schedule, stages,

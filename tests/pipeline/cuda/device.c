@@ -88,8 +88,14 @@ static double train(gw_engine *engine, const char *options, int host_ranks, bool
     on_host = t->model;
     assert_int_equal(cudaMalloc(&memory, sizeof(float) * LAYERS * 2 * WIDTH), cudaSuccess);
     if (on_gpu)
-        t->model =
-            (gw_model){t->layers, LAYERS, queue_forward, queue_backward, queue_weight, t, memory};
+        t->model = (gw_model){GW_MODEL_SIZES,
+                              .layers = t->layers,
+                              .layer_count = LAYERS,
+                              .forward = queue_forward,
+                              .backward = queue_backward,
+                              .weight = queue_weight,
+                              .context = t,
+                              .gpu_address = memory};
     for (size_t layer = 0; on_gpu && gradients_too && layer < LAYERS; layer++)
         t->gradients[layer] = (float *)memory + layer * 2 * WIDTH;
 
