@@ -16,7 +16,8 @@ gw_status gw_allreduce_choice(const gw_topology *topology, size_t count, gw_dtyp
     if (status == GW_OK)
         status = gw_method_choose(topology, &allreduce, &parsed, &method);
     if (status == GW_OK)
-        *choice =
-            (gw_choice){gw_options_choice("algo", (int)method.algo), method.chunk, method.seconds};
+        *choice = (gw_choice){.algo = gw_options_choice("algo", (int)method.algo),
+                              .chunk = method.chunk,
+                              .seconds = method.seconds};
     return status;
 }

@@ -28,7 +28,8 @@ static gw_status take_stock(gw_checkpoint *c, const gw_sync *sync, gw_manifest *
         m->first = GW_MIN(m->first, m->delivered[rank]);
     for (uint64_t step = m->first; step < m->step; step++) {
         const gw_sync_step *s = gw_sync_step_at(sync, step);
-        m->undelivered[step - m->first] = (gw_step_info){s->weight, s->nonfinite};
+        m->undelivered[step - m->first] =
+            (gw_step_info){.weight = s->weight, .nonfinite = s->nonfinite};
     }
     return status;
 }

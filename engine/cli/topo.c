@@ -32,8 +32,8 @@ static gw_status show_running(const cli_arguments *arguments)
     gw_engine *engine = NULL;
     gw_error error = {0};
 
-    gw_error_keep(&error,
-                  gw_engine_create(MPI_COMM_WORLD, cli_value(arguments, "engine-options"), &engine));
+    gw_error_keep(
+        &error, gw_engine_create(MPI_COMM_WORLD, cli_value(arguments, "engine-options"), &engine));
     if (engine == NULL)
         return gw_error_raise(&error);
 

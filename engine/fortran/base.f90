@@ -13,10 +13,6 @@ module gradweave_base
     GW_ERR_KERNEL = 10, GW_ERR_UNSUPPORTED = 11, GW_ERR_IO = 12, GW_ERR_FORMAT = 13, &
     GW_ERR_DEVICE = 14, GW_ERR_NONFINITE = 15
 
-  type, public :: gw_engine
-    type(c_ptr) :: handle = c_null_ptr
-  end type
-
   ! Where an array's values are.
   type, bind(c) :: view
     type(c_ptr) :: address

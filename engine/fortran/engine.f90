@@ -5,7 +5,12 @@ module gradweave_engine
   use mpi_f08, only: MPI_Comm
   implicit none
   private
-  public :: gw_engine_create, gw_engine_destroy, gw_allreduce, gw_forget
+  public :: gw_engine_create, gw_engine_destroy, gw_allreduce, gw_forget, handle_of
+
+  type, public :: gw_engine
+    private
+    type(c_ptr) :: handle = c_null_ptr
+  end type
 
   interface gw_engine_create
     module procedure create_on_comm, create_on_handle
@@ -46,6 +51,13 @@ module gradweave_engine
   end interface
 
 contains
+
+  ! For the modules whose objects are made on an engine. Programs do not see it.
+  type(c_ptr) function handle_of(engine)
+    type(gw_engine), intent(in) :: engine
+
+    handle_of = engine%handle
+  end function
 
   integer function create_on_comm(comm, engine, options)
     type(MPI_Comm), intent(in) :: comm

@@ -4,11 +4,16 @@
 module gradweave_sync
   use, intrinsic :: iso_c_binding
   use gradweave_base
+  use gradweave_engine, only: gw_engine, handle_of
   implicit none
   private
   public :: gw_sync_create, gw_sync_add, gw_sync_commit, gw_sync_set_weight, gw_sync_ready, &
             gw_sync_wait, gw_sync_drain, gw_sync_set_loss_scale, gw_sync_delivered, &
-            gw_sync_step_info, gw_sync_save, gw_sync_load, gw_sync_destroy
+            gw_sync_step_info, gw_sync_counter, gw_sync_save, gw_sync_load, gw_sync_destroy
+
+  integer, parameter, public :: &
+    GW_SYNC_STEPS = 0, GW_SYNC_NONFINITE_STEPS = 1, GW_SYNC_RAW_BYTES = 2, GW_SYNC_BYTES_SENT = 3, &
+    GW_SYNC_WAIT_NANOSECONDS = 4, GW_SYNC_LAG = 5, GW_SYNC_GREATEST_LAG = 6
 
   type, public :: gw_sync
     private
@@ -20,6 +25,7 @@ module gradweave_sync
   type, bind(c), public :: gw_step_info
     real(c_double) :: weight
     integer(c_int) :: nonfinite
+    integer(c_int64_t), private :: reserved(6) = 0
   end type
 
   interface gw_sync_add
@@ -94,6 +100,13 @@ module gradweave_sync
       type(gw_step_info), intent(out) :: info
     end function
 
+    integer(c_int) function c_sync_counter(sync, counter, value) bind(c, name="gw_sync_counter")
+      import
+      type(c_ptr), value :: sync
+      integer(c_int), value :: counter
+      integer(c_int64_t), intent(out) :: value
+    end function
+
     integer(c_int) function c_sync_save(sync, path) bind(c, name="gw_sync_save")
       import
       type(c_ptr), value :: sync
@@ -121,7 +134,7 @@ contains
     character(:), allocatable :: text
 
     call take_options(options, text)
-    gw_sync_create = checked(c_sync_create(engine%handle, text, sync%handle))
+    gw_sync_create = checked(c_sync_create(handle_of(engine), text, sync%handle))
   end function
 
   ! `values` is absent if the pointer is not associated.
@@ -271,6 +284,14 @@ contains
     type(gw_step_info), intent(out) :: info
 
     gw_sync_step_info = checked(c_sync_step_info(sync%handle, step, info))
+  end function
+
+  integer function gw_sync_counter(sync, counter, value)
+    type(gw_sync), intent(in) :: sync
+    integer, intent(in) :: counter
+    integer(c_int64_t), intent(out) :: value
+
+    gw_sync_counter = checked(c_sync_counter(sync%handle, counter, value))
   end function
 
   integer function gw_sync_save(sync, path)

@@ -2,6 +2,7 @@
 module gradweave_table
   use, intrinsic :: iso_c_binding
   use gradweave_base
+  use gradweave_engine, only: gw_engine, handle_of
   implicit none
   private
   public :: gw_table_create, gw_table_pull, gw_table_push, gw_table_insert, gw_table_erase, &
@@ -85,7 +86,7 @@ contains
 
     call take_options(options, text)
     table%dim = dim
-    gw_table_create = checked(c_table_create(engine%handle, c_text(name), &
+    gw_table_create = checked(c_table_create(handle_of(engine), c_text(name), &
                                              int(max(dim, 0), c_size_t), text, table%handle))
   end function
 

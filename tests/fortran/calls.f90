@@ -134,7 +134,7 @@ contains
     real(real64), allocatable, target :: biases(:)
     type(gw_sync) :: sync
     type(gw_step_info) :: info
-    integer(int64) :: first, delivered
+    integer(int64) :: first, delivered, counted
     integer :: tensors(6), step, i
 
     allocate (biases(7))
@@ -160,9 +160,15 @@ contains
     call ok(gw_sync_delivered(sync, first, delivered))
     call ok(gw_sync_step_info(sync, first, info))
     call expect(first == 2 .and. delivered == 1 .and. nint(info%weight) == 2 * ranks, "a step")
+    call expect(storage_size(info) == 8 * 64, "the size of C's gw_step_info")
     call ok(gw_sync_drain(sync))
     call ok(gw_sync_save(sync, "fortran.safetensors  "))
     call ok(gw_sync_load(sync, "fortran.safetensors"))
+    call ok(gw_sync_counter(sync, GW_SYNC_STEPS, counted))
+    call expect(counted == 3, "the step to resume at")
+    call ok(gw_sync_counter(sync, GW_SYNC_BYTES_SENT, counted))
+    call expect(counted > size(weights), "the bytes sent")
+    call fails(gw_sync_counter(sync, GW_SYNC_GREATEST_LAG + 1, counted), GW_ERR_ARGUMENT, "counter")
     call ok(gw_sync_destroy(sync))
   end subroutine
 
