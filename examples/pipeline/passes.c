@@ -69,9 +69,9 @@ gw_model learner_model(learner *l)
                                       .type = GW_F32,
                                       .cost = widths[layer] * widths[layer + 1]};
 
-    gw_model model = {GW_MODEL_SIZES, .layers = l->layers, .layer_count = LAYERS, .context = l};
-    model.forward = forward;
-    model.backward = backward;
-    model.weight = weight;
-    return model;
+    gw_model network = {GW_MODEL_SIZES, .layers = l->layers, .layer_count = LAYERS, .context = l};
+    network.forward = forward;
+    network.backward = backward;
+    network.weight = weight;
+    return network;
 }
