@@ -1,6 +1,6 @@
 /* A table's kernels. One file, since CUB's sort is slow to compile. */
-#include "codelets/cuda/launch.cuh"
 #include "codelets/cuda/table_launchers.h"
+#include "codelets/cuda/warp.cuh"
 #include "codelets/table_index.h"
 #include "codelets/table_row.h"
 
@@ -13,7 +13,7 @@ namespace
 constexpr unsigned THREADS = 256;
 constexpr size_t MOST_CTAS = 1 << 16;
 
-/* Every kernel is a function of one item, which no thread shares with another. */
+/* Every kernel is a function of one item. Neighbouring items go to neighbouring threads. */
 template <auto body, typename... Arguments>
 __global__ void __launch_bounds__(THREADS) for_each(size_t items, Arguments... arguments)
 {

@@ -1,5 +1,19 @@
 /* The passes over a batch, for table.cu. */
 
+/* How many of `count` items pass the test, which none does after one that fails. */
+template <class Test> __device__ size_t count_passing(size_t count, Test passes)
+{
+    size_t low = 0;
+    while (low < count) {
+        const size_t middle = (low + count) / 2;
+        if (passes(middle))
+            low = middle + 1;
+        else
+            count = middle;
+    }
+    return low;
+}
+
 /* Splitting. The hash is a bijection whose top names the shard, so one stable sort does it all. */
 
 __device__ void hash_key(size_t i, const uint64_t *keys, gw_split_space space)
@@ -32,15 +46,15 @@ __device__ void list_run(size_t i, size_t count, gw_split_space space, uint64_t 
 __device__ void bound_shard(size_t shard, size_t shards, size_t count, gw_split_space space,
                             size_t *bounds)
 {
-    size_t low = 0;
-    while (low < count) {
-        const size_t middle = (low + count) / 2;
-        if (gw_key_owner(space.hashes[middle], shards) < shard)
-            low = middle + 1;
-        else
-            count = middle;
-    }
-    bounds[shard] = low > 0 ? space.numbers[low - 1] + 1 : 0;
+    const size_t before = count_passing(
+        count, [&](size_t i) { return gw_key_owner(space.hashes[i], shards) < shard; });
+    bounds[shard] = before > 0 ? space.numbers[before - 1] + 1 : 0;
+}
+
+/* CUB would return as its own an error that the application has handled and left behind. */
+void forget_last_error()
+{
+    cudaGetLastError();
 }
 
 int sort_hashes(const gw_cuda_queue *on, gw_split_space &s, uint32_t *places, size_t count)
@@ -58,8 +72,9 @@ int number_runs(const gw_cuda_queue *on, gw_split_space &s, size_t count)
 int split_bytes(const gw_cuda_queue *on, size_t count, size_t *cub_bytes)
 {
     gw_split_space sorting = {}, numbering = {};
-    int error = sort_hashes(on, sorting, nullptr, count);
 
+    forget_last_error();
+    int error = sort_hashes(on, sorting, nullptr, count);
     if (error == cudaSuccess)
         error = number_runs(on, numbering, count);
     *cub_bytes = GW_MAX(sorting.cub_bytes, numbering.cub_bytes);
@@ -70,8 +85,9 @@ int split(const gw_cuda_queue *on, const gw_batch *batch, const uint64_t *keys, 
           size_t shards, const gw_split_space *space)
 {
     gw_split_space s = *space;
-    int error = each<hash_key>(on, count, keys, s);
 
+    forget_last_error();
+    int error = each<hash_key>(on, count, keys, s);
     if (error == cudaSuccess)
         error = sort_hashes(on, s, batch->places, count);
     if (error == cudaSuccess)
@@ -85,7 +101,10 @@ int split(const gw_cuda_queue *on, const gw_batch *batch, const uint64_t *keys, 
     return error;
 }
 
-/* Rows. A thread takes one column of one key, so that neighbours read neighbouring floats. */
+/* Rows. Neighbouring threads take neighbouring columns. */
+
+/* Of a key with many places, so many rows are loaded together, ahead of their additions. */
+constexpr int LOADED = 16;
 
 /* In the order of the places, which a segmented reduction would not keep. */
 __device__ void merge_column(size_t i, const uint32_t *starts, const uint32_t *places, size_t dim,
@@ -94,9 +113,18 @@ __device__ void merge_column(size_t i, const uint32_t *starts, const uint32_t *p
     const size_t k = i / dim, column = i % dim;
     const size_t end = starts[k + 1];
     size_t at = summed ? starts[k] : end - 1;
-    float sum = rows[places[at] * dim + column];
+    float sum = rows[places[at++] * dim + column];
 
-    while (++at < end)
+    for (; at + LOADED <= end; at += LOADED) {
+        float x[LOADED];
+        UNROLLED
+        for (int j = 0; j < LOADED; j++)
+            x[j] = rows[places[at + j] * dim + column];
+        UNROLLED
+        for (int j = 0; j < LOADED; j++)
+            sum += x[j];
+    }
+    for (; at < end; at++)
         sum += rows[places[at] * dim + column];
     dense[(order != nullptr ? order[k] : k) * dim + column] = sum;
 }
@@ -108,31 +136,59 @@ int merge(const gw_cuda_queue *on, const gw_batch *batch, const gw_parcel *p, co
                               p->width, p->summed, rows, order, dense);
 }
 
-__device__ void scatter_column(size_t i, const uint32_t *starts, const uint32_t *places, size_t dim,
-                               const float *dense, float *rows)
+/* The threads share out all places and columns evenly, however many places one key has. */
+__device__ void scatter_share(size_t thread, size_t threads, size_t keys, const uint32_t *starts,
+                              const uint32_t *places, size_t dim, const float *dense, float *rows)
 {
-    const size_t k = i / dim, column = i % dim;
-    const float value = dense[i];
-
-    for (size_t at = starts[k], end = starts[k + 1]; at < end; at++)
-        rows[places[at] * dim + column] = value;
+    for (size_t i = starts[0] * dim + thread, end = starts[keys] * dim; i < end; i += threads) {
+        const size_t at = i / dim, column = i % dim;
+        const size_t k = count_passing(keys, [&](size_t j) { return starts[j + 1] <= at; });
+        rows[places[at] * dim + column] = dense[k * dim + column];
+    }
 }
 
 int scatter(const gw_cuda_queue *on, const gw_batch *batch, const gw_parcel *p, const float *dense,
             float *rows)
 {
-    return each<scatter_column>(on, p->count * p->width, batch->starts + p->first, batch->places,
-                                p->width, dense, rows);
+    /* Only the GPU knows the number of places, which may be large for few keys. */
+    constexpr size_t LEAST_THREADS = 32 * THREADS;
+    const size_t threads = p->count > 0 ? GW_MAX(p->count * p->width, LEAST_THREADS) : 0;
+
+    return each<scatter_share>(on, threads, threads, p->count, batch->starts + p->first,
+                               batch->places, p->width, dense, rows);
 }
 
-__device__ void quantize_row(size_t k, size_t dim, const float *rows, int8_t *code)
+/* The threads that share a row, where its values have work in common. They span a memory sector. */
+constexpr unsigned TEAM = 8;
+
+__device__ void quantize_share(size_t i, size_t dim, const float *rows, int8_t *code)
 {
-    gw_row_quantize(dim, rows + k * dim, code + k * (sizeof(float) + dim));
+    const unsigned team = ((1U << TEAM) - 1) << (gw::lane() & -TEAM);
+    const float *row = rows + i / TEAM * dim;
+    uint32_t top = 0;
+
+    for (size_t column = i % TEAM; column < dim; column += TEAM)
+        top = GW_MAX(top, gw::magnitude_bits(row[column]));
+    for (int by = TEAM / 2; by > 0; by /= 2) {
+        const uint32_t other = __shfl_xor_sync(team, top, by);
+        top = GW_MAX(top, other);
+    }
+
+    code += i / TEAM * (sizeof top + dim);
+    if (i % TEAM == 0)
+        memcpy(code, &top, sizeof top);
+    /* A value has the level that it would have alone with the largest. */
+    for (size_t column = i % TEAM; column < dim; column += TEAM) {
+        const float pair[] = {row[column], gw::bit_cast<float>(top)};
+        int8_t coded[sizeof top + 2];
+        gw_row_quantize(2, pair, coded);
+        code[sizeof top + column] = coded[sizeof top];
+    }
 }
 
 int quantize(const gw_cuda_queue *on, size_t count, size_t dim, const float *rows, void *code)
 {
-    return each<quantize_row>(on, count, dim, rows, static_cast<int8_t *>(code));
+    return each<quantize_share>(on, count * TEAM, dim, rows, static_cast<int8_t *>(code));
 }
 
 __device__ void unquantize_value(size_t i, size_t dim, const int8_t *code, float *rows)
@@ -161,14 +217,34 @@ __device__ void descend(size_t i, float rate, const float *grads, float *rows)
     rows[i] -= rate * grads[i];
 }
 
-__device__ void adapt(size_t k, gw_table_update u, double g0, float bound)
+/* A value moves as a row of one would, by the state from before the step. */
+__device__ void adapt_share(size_t i, gw_table_update u, double g0, float bound)
 {
-    gw_row_adagrad(u.lr, g0, bound, u.dim, u.grads + k * u.dim, u.rows + k * u.dim, &u.state[k]);
+    const size_t k = i / TEAM;
+    const float before = u.state[k];
+
+    for (size_t at = k * u.dim + i % TEAM; at < (k + 1) * u.dim; at += TEAM) {
+        float state = before;
+        gw_row_adagrad(u.lr, g0, bound, 1, &u.grads[at], &u.rows[at], &state);
+    }
+}
+
+/* One thread, since the order of the sum decides its bits. */
+__device__ void add_squares(size_t k, gw_table_update u)
+{
+    double squares = 0;
+
+    for (size_t at = k * u.dim; at < (k + 1) * u.dim; at++)
+        squares += double{u.grads[at]} * u.grads[at];
+    u.state[k] = static_cast<float>(u.state[k] + squares / static_cast<double>(u.dim));
 }
 
 int optimize(const gw_cuda_queue *on, const gw_options *options, const gw_table_update *u)
 {
-    if (options->optimizer == GW_OPTIMIZER_ADAGRAD)
-        return each<adapt>(on, u->count, *u, options->g0, static_cast<float>(options->bound));
-    return each<descend>(on, u->count * u->dim, static_cast<float>(u->lr), u->grads, u->rows);
+    if (options->optimizer != GW_OPTIMIZER_ADAGRAD)
+        return each<descend>(on, u->count * u->dim, static_cast<float>(u->lr), u->grads, u->rows);
+
+    const int error =
+        each<adapt_share>(on, u->count * TEAM, *u, options->g0, static_cast<float>(options->bound));
+    return error == cudaSuccess ? each<add_squares>(on, u->count, *u) : error;
 }

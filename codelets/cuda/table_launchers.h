@@ -42,7 +42,10 @@ typedef struct gw_tally {
 } gw_tally;
 
 typedef struct gw_table_launchers {
-    /* table_batch.cuh. The keys of a split stand in the order of their hashes. */
+    /*
+     * table_batch.cuh. The keys of a split stand in the order of their hashes. Unlike all other
+     * launchers, the first two clear the thread's last CUDA error, as every call of CUB does.
+     */
 
     int (*split_bytes)(const gw_cuda_queue *on, size_t count, size_t *cub_bytes);
     /* Fills the batch's arrays, `shards` too, for at least one key. `keys` may be `batch->keys`. */

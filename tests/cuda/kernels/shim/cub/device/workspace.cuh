@@ -7,6 +7,14 @@
 namespace shim
 {
 
+/* As CubDebug(), through which every result passes: it takes the thread's last error for its own.
+ */
+inline cudaError_t debug(cudaError_t error)
+{
+    const cudaError_t last = cudaGetLastError();
+    return error != cudaSuccess ? error : last;
+}
+
 template <class Work>
 cudaError_t queue_with(void *storage, size_t &bytes, size_t items, cudaStream_t stream, Work work)
 {
@@ -14,14 +22,14 @@ cudaError_t queue_with(void *storage, size_t &bytes, size_t items, cudaStream_t 
 
     if (storage == nullptr) {
         bytes = needed;
-        return cudaSuccess;
+        return debug(cudaSuccess);
     }
     if (bytes < needed)
-        return cudaErrorInvalidValue;
-    return queue(stream, [=] {
+        return debug(cudaErrorInvalidValue);
+    return debug(queue(stream, [=] {
         memset(storage, 0xa5, needed);
         work();
-    });
+    }));
 }
 
 } // namespace shim
