@@ -26,6 +26,13 @@ template <class real> struct held_block {
     template <class Visit> GW_DEVICE void each_of_rest(Visit) const
     {
     }
+
+    GW_DEVICE bool is_zero() const
+    {
+        bool zero = true;
+        each_row([&](real v) { zero &= v == 0; });
+        return __all_sync(ALL, zero);
+    }
 };
 
 template <class real> struct stored_block {
@@ -204,7 +211,11 @@ template <block_rule rule, class real> struct block_encoder : scalar<real> {
         }
         const sums measured = measure(block);
         const bounds header = S::bounds_of(&q, rule, measured, TILE);
-        if (!S::is_ordinary(rule, measured) || S::is_tiny(q.bits, header))
+        /* Zeros have the sum of squares that have vanished, but no scale would change their code.
+         */
+        const bool ordinary =
+            S::is_ordinary(rule, measured) || (rule == RULE_RMS && block.is_zero());
+        if (!ordinary || S::is_tiny(q.bits, header))
             return false;
 
         const auto grid = S::grid_of(&q, q.bits, header);
