@@ -85,7 +85,10 @@ __global__ void __launch_bounds__(THREADS)
     const duty my = table.mine();
     const real *values = reinterpret_cast<const real *>(code + my.code_offset);
 
-    each_kept(my, s, get_key(code), [&](size_t j, size_t i) { out[i] += values[j]; });
+    if (isnan(values[0]))
+        spoil_piece(my, out);
+    else
+        each_kept(my, s, get_key(code), [&](size_t j, size_t i) { out[i] += values[j]; });
 }
 
 piece_table by_draws(const piece_table &table, const gw_sparsifier &s)

@@ -80,22 +80,31 @@ template <class real> struct sparse_input {
 /* Gives the sink what the kept values are added to. `refused` marks pieces to leave, or is null. */
 template <class real>
 __global__ void __launch_bounds__(SPAN_THREADS)
-    open_sink(GW_TABLE table, const int *refused, const uint8_t *code, gw_sink sink)
+    open_sink(GW_TABLE table, const int *refused, gw_sink sink)
 {
     const duty my = table.mine();
     const span_tile tile(my);
-    const bool spoiled = isnan(*reinterpret_cast<const real *>(code + my.code_offset));
     const real *base = static_cast<const real *>(sink.base);
     real *out = static_cast<real *>(sink.out);
 
     if (refused != nullptr && refused[my.slot])
         return;
-    if (spoiled || base == nullptr) {
+    if (base == nullptr) {
         for (int row = 0; tile.has(row); row++)
-            out[tile.index(row)] = spoiled ? real(NAN) : 0;
-    } else if (base != out) {
+            out[tile.index(row)] = 0;
+    } else {
         tile.each<real>(base, nullptr, [&](int row, real x, real) { out[tile.index(row)] = x; });
     }
+}
+
+/* A piece whose first kept value is NaN decodes to NaN throughout. This is rare, so the few CTAs
+ * that would add its values write that instead. */
+template <class real> GW_DEVICE void spoil_piece(const duty &my, real *out)
+{
+    const size_t threads = size_t{my.ctas} * blockDim.x;
+
+    for (size_t i = size_t{my.cta} * blockDim.x + threadIdx.x; i < my.count; i += threads)
+        out[my.first + i] = NAN;
 }
 
 template <class real>
@@ -115,7 +124,8 @@ template <class real, class Add>
 void fill_sink(sequence &s, const decoding &job, const piece_table &spans, const int *refused,
                Add add_kept)
 {
-    s.then(open_sink<real>, spans.ctas(), SPAN_THREADS, spans, refused, job.code, job.sink);
+    if (job.sink.base != job.sink.out)
+        s.then(open_sink<real>, spans.ctas(), SPAN_THREADS, spans, refused, job.sink);
     add_kept();
     if (job.sink.base != nullptr && job.sink.divisor != 1)
         s.then(close_sink<real>, spans.ctas(), SPAN_THREADS, spans, refused,

@@ -148,7 +148,10 @@ __global__ void __launch_bounds__(SPAN_THREADS)
     });
 }
 
-/* Decoding: a thread takes a word of the bit string. */
+/*
+ * Decoding: a thread takes a word of the bit string. A piece of one CTA, as a default chunk is,
+ * needs no counts from earlier launches.
+ */
 
 GW_ANYWHERE size_t words_of(gw_topk_layout layout)
 {
@@ -171,12 +174,17 @@ struct index_word {
         bits = number < words_of(layout) ? high[number] : 0;
     }
 
-    /* Calls visit(j, index, bit) for its indices. The code must have exactly k. */
-    template <class Visit> GW_DEVICE void each(const counts *of_ctas, Visit visit) const
+    /* How many of the piece's indices come before its own. All threads of the CTA must ask. */
+    GW_DEVICE size_t rank(const duty &my, const counts *of_ctas, tally &in_cta) const
     {
-        tally total;
-        size_t j = of_ctas[blockIdx.x].kept + sum_before(tally(__popc(bits)), total);
+        return (my.cta > 0 ? of_ctas[blockIdx.x].kept : 0) +
+               sum_before(tally(__popc(bits)), in_cta);
+    }
 
+    /* Calls visit(j, index, bit) for its indices, from its rank on. The code must have exactly k.
+     */
+    template <class Visit> GW_DEVICE void each(size_t j, Visit visit) const
+    {
         for (uint32_t left = bits; left != 0; left &= left - 1, j++) {
             const size_t bit = 32 * number + __ffs(left) - 1;
             visit(j, (bit - j) << 8 | low[j], bit);
@@ -200,18 +208,23 @@ __global__ void __launch_bounds__(SPAN_THREADS)
 {
     const duty my = table.mine();
     const index_word word(my, s, code);
+    const bool alone = my.ctas == 1;
+    tally in_cta;
+    const size_t rank = word.rank(my, work.of_ctas, in_cta);
 
-    /* Another CTA may set this meanwhile, and all threads must take one view of it. */
-    bool bad = __syncthreads_or(threadIdx.x == 0 && atomicOr(&work.refused[my.slot], 0));
+    /* Another CTA may refuse the piece meanwhile, and all threads must take one view of that. */
+    bool bad = alone ? in_cta != gw_sparse_kept(&s, my.count)
+                     : __syncthreads_or(threadIdx.x == 0 && atomicOr(&work.refused[my.slot], 0));
     if (!bad)
-        word.each(work.of_ctas, [&](size_t j, size_t index, size_t bit) {
+        word.each(rank, [&](size_t j, size_t index, size_t bit) {
             const bool follows = j > 0 && word.high[(bit - 1) / 32] >> (bit - 1) % 32 & 1;
             bad |= index >= my.count || (follows && word.low[j] <= word.low[j - 1]);
         });
-    if (__syncthreads_or(bad) && threadIdx.x == 0) {
-        atomicOr(&work.refused[my.slot], 1);
+    bad = __syncthreads_or(bad);
+    if (threadIdx.x == 0 && (bad || alone))
+        atomicExch(&work.refused[my.slot], int{bad});
+    if (threadIdx.x == 0 && bad)
         *report = GW_ERR_FORMAT;
-    }
 }
 
 template <class real>
@@ -221,10 +234,17 @@ __global__ void __launch_bounds__(SPAN_THREADS)
     const duty my = table.mine();
     const real *values = reinterpret_cast<const real *>(code + my.code_offset);
 
-    if (!work.refused[my.slot])
-        index_word(my, s, code).each(work.of_ctas, [&](size_t j, size_t index, size_t) {
-            out[my.first + index] += values[j];
-        });
+    if (work.refused[my.slot])
+        return;
+    if (isnan(values[0])) {
+        spoil_piece(my, out);
+        return;
+    }
+    const index_word word(my, s, code);
+    tally in_cta;
+
+    word.each(word.rank(my, work.of_ctas, in_cta),
+              [&](size_t j, size_t index, size_t) { out[my.first + index] += values[j]; });
 }
 
 piece_table by_words(const piece_table &table, const gw_sparsifier &s)
@@ -273,10 +293,12 @@ template <class real> int decode(const decoding &job)
         const room work(job.on->workspace, spans.count);
         sequence s = {job.on->stream};
 
-        s.then(count_indices, words.ctas(), SPAN_THREADS, words, sparsifier, job.code,
-               work.of_ctas);
-        s.then(sum_counts, words.count, SPAN_THREADS, words, sparsifier, work.of_ctas,
-               work.refused);
+        if (words.ctas() > unsigned(words.count)) {
+            s.then(count_indices, words.ctas(), SPAN_THREADS, words, sparsifier, job.code,
+                   work.of_ctas);
+            s.then(sum_counts, words.count, SPAN_THREADS, words, sparsifier, work.of_ctas,
+                   work.refused);
+        }
         s.then(check_indices, words.ctas(), SPAN_THREADS, words, sparsifier, job.code, work,
                job.on->report);
         fill_sink<real>(s, job, spans, work.refused, [&] {

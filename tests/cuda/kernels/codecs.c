@@ -227,6 +227,11 @@ static void check_sparsifier(gw_codec_id id)
         check_edges(&r, codec_of(id, type, 1, 0.07));
         check_message(&r, codec_of(id, type, 1, 1), 17000, SPARSE);
         check_message(&r, codec_of(id, type, 1, 0.6), 25000, TIED);
+
+        const message spoiled = encoded(&r, codec_of(id, type, 1, 0.5), 17000, NOT_FINITE);
+        for (int kind_of_sink = 0; kind_of_sink < 3; kind_of_sink++)
+            assert_int_equal(check_decode(&r, &spoiled, kind_of_sink), 0);
+        message_close(&spoiled);
     }
 }
 
@@ -262,30 +267,32 @@ static void cuda_randk_is_the_cpus(void **state)
 }
 
 /* One bit of the indices is flipped, or two neighbours are. Some such codes are still valid. */
-static void cuda_topk_refuses_what_the_cpu_does(void **state)
+static void check_damage(rng *r, size_t count, double ratio, int trials)
 {
-    enum {
-        COUNT = 700,
-        TRIALS = 120
-    };
-    rng r = rng_seeded(7);
-    const message m = encoded(&r, codec_of(GW_CODEC_TOPK, GW_F32, 1, 0.02), COUNT, NORMAL);
-    const gw_topk_layout layout = gw_topk_layout_of(&(gw_sparsifier){GW_F32, 0.02}, COUNT);
+    const message m = encoded(r, codec_of(GW_CODEC_TOPK, GW_F32, 1, ratio), count, NORMAL);
+    const gw_topk_layout layout = gw_topk_layout_of(&(gw_sparsifier){GW_F32, ratio}, count);
     int refused = 0;
 
-    (void)state;
-    for (int trial = 0; trial < TRIALS; trial++) {
-        const size_t at =
-            trial % 2 ? layout.high + rng_below(&r, 3) : layout.low + rng_below(&r, 14);
-        const char damage = (char)((trial % 4 == 1 ? 3 : 1) << rng_below(&r, 8));
+    for (int trial = 0; trial < trials; trial++) {
+        const size_t at = trial % 2 ? layout.high + rng_below(r, 3) : layout.low + rng_below(r, 14);
+        const char damage = (char)((trial % 4 == 1 ? 3 : 1) << rng_below(r, 8));
 
         m.code.host[at] = (char)(m.code.host[at] ^ damage);
         mirror_push(m.code);
-        refused += check_decode(&r, &m, trial % 3) == GW_ERR_FORMAT;
+        refused += check_decode(r, &m, trial % 3) == GW_ERR_FORMAT;
         m.code.host[at] = (char)(m.code.host[at] ^ damage);
     }
-    assert_in_range(refused, TRIALS / 4, TRIALS - 1);
+    assert_in_range(refused, trials / 4, trials - 1);
     message_close(&m);
+}
+
+static void cuda_topk_refuses_what_the_cpu_does(void **state)
+{
+    rng r = rng_seeded(7);
+
+    (void)state;
+    check_damage(&r, 700, 0.02, 120);
+    check_damage(&r, 17000, 0.5, 40); /* Its indices take two CTAs. */
 }
 
 static void check_file(const vector_file *file, void *r)
