@@ -68,7 +68,9 @@ bool takes(const gw_codec *codec)
 size_t workspace(const gw_codec *codec, size_t count)
 {
     const coder its = coder_of(codec->kind, codec->type);
-    return its.workspace != nullptr ? its.workspace(codec, count) : 0;
+    const size_t coding = its.workspace != nullptr ? its.workspace(codec, count) : 0;
+
+    return GW_MAX(coding, SQUARES_CTAS * sizeof(gw_squares)); /* Any coding may be audited. */
 }
 
 __global__ void put_lone_key(uint8_t *code, gw_key key)

@@ -130,36 +130,50 @@ int pass_any(const gw_cuda_queue *on, size_t count, const operands &arrays, Step
     return pass_reals(on, count, arrays, step);
 }
 
-/* One CTA, so that the order is fixed without a workspace. Only audits come here. */
-template <class real>
-__global__ void __launch_bounds__(TILE)
-    sum_squares(size_t count, const void *in, const void *decoded, const void *residual,
-                gw_squares *total)
+/* Stores the sum over a CTA of TILE threads. */
+GW_DEVICE void put_sum(gw_squares mine, gw_squares *sum)
 {
     __shared__ gw_squares of_warps[WARP];
-    const auto at = [](const void *values, size_t i) -> double {
-        return static_cast<const real *>(values)[i];
-    };
     const auto folded = [](gw_squares s) -> gw_squares {
         return {fold<WARP>(s.in), fold<WARP>(s.coded), fold<WARP>(s.lost)};
     };
+
+    mine = folded(mine);
+    if (lane() == 0)
+        of_warps[warp()] = mine;
+    __syncthreads();
+    if (warp() == 0)
+        mine = folded(of_warps[lane()]);
+    if (threadIdx.x == 0)
+        *sum = mine;
+}
+
+template <class real>
+__global__ void __launch_bounds__(TILE)
+    sum_squares(size_t count, const void *in, const void *decoded, const void *residual,
+                gw_squares *of_ctas)
+{
+    const auto at = [](const void *values, size_t i) -> double {
+        return static_cast<const real *>(values)[i];
+    };
     gw_squares sums = {};
 
-    for (size_t i = threadIdx.x; i < count; i += TILE) {
+    for (size_t i = blockIdx.x * TILE + threadIdx.x; i < count; i += gridDim.x * TILE) {
         const double lost = residual != nullptr ? at(residual, i) : at(in, i) - at(decoded, i);
         const double coded = at(decoded, i) + lost;
         sums.in += at(in, i) * at(in, i);
         sums.coded += coded * coded;
         sums.lost += lost * lost;
     }
-    sums = folded(sums);
-    if (lane() == 0)
-        of_warps[warp()] = sums;
-    __syncthreads();
-    if (warp() == 0)
-        sums = folded(of_warps[lane()]);
-    if (threadIdx.x == 0)
-        *total = sums;
+    put_sum(sums, &of_ctas[blockIdx.x]);
+}
+
+/* A launch rather than atomic additions, whose order would change from run to run. */
+__global__ void __launch_bounds__(TILE)
+    sum_ctas(size_t ctas, const gw_squares *of_ctas, gw_squares *sums)
+{
+    static_assert(SQUARES_CTAS <= TILE);
+    put_sum(threadIdx.x < ctas ? of_ctas[threadIdx.x] : gw_squares{}, sums);
 }
 
 } // namespace
@@ -206,8 +220,19 @@ int momentum(const gw_cuda_queue *on, gw_dtype type, size_t count, void *out, vo
 int squares(const gw_cuda_queue *on, gw_dtype type, size_t count, const void *in,
             const void *decoded, const void *residual, gw_squares *sums)
 {
-    return launch(on->stream, type == GW_F32 ? sum_squares<float> : sum_squares<double>, 1, TILE,
-                  count, in, decoded, residual, sums);
+    constexpr size_t LEAST_SHARE = 8 * TILE; /* values that are worth a CTA */
+    const auto kernel = type == GW_F32 ? sum_squares<float> : sum_squares<double>;
+    const size_t ctas = GW_MIN(count / LEAST_SHARE, size_t{SQUARES_CTAS});
+
+    if (ctas <= 1)
+        return launch(on->stream, kernel, 1, TILE, count, in, decoded, residual, sums);
+
+    gw_squares *of_ctas = static_cast<gw_squares *>(on->workspace);
+    sequence s = {on->stream};
+
+    s.then(kernel, ctas, TILE, count, in, decoded, residual, of_ctas);
+    s.then(sum_ctas, 1, TILE, ctas, of_ctas, sums);
+    return s.error;
 }
 
 int inspect(const gw_cuda_queue *on, gw_dtype type, size_t count, const void *values)

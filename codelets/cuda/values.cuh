@@ -7,6 +7,9 @@
 namespace gw
 {
 
+/* squares() leaves the sums of so many CTAs in the workspace. */
+constexpr int SQUARES_CTAS = 256;
+
 int convert(const gw_cuda_queue *on, size_t count, gw_floats out, gw_floats in);
 int reduce(const gw_cuda_queue *on, gw_op op, size_t count, gw_floats a, gw_floats b,
            double divisor, gw_floats out);

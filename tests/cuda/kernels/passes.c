@@ -149,6 +149,28 @@ static void squares(const arrays *x)
     mirror_free(sums);
 }
 
+/* Several CTAs share these, and leave their sums in the workspace of any codec. */
+static void cuda_long_squares(void **state)
+{
+    gw_options options = gw_options_default();
+    rng r = rng_seeded(9);
+    arrays x = {&r, GW_F32, 25000, NORMAL, true};
+
+    (void)state;
+    options.codec = GW_CODEC_1BIT;
+    const gw_codec codec = gw_codec_make(&options, x.type);
+    assert_cuda(cudaMalloc(&queue.workspace, gpu->workspace(&codec, x.count)));
+    x.a = mirror_draw(&r, x.flavour, x.type, x.count, x.skewed);
+    x.b = mirror_draw(&r, x.flavour, x.type, x.count, x.skewed);
+    x.c = mirror_draw(&r, x.flavour, x.type, x.count, x.skewed);
+    squares(&x);
+    mirror_free(x.a);
+    mirror_free(x.b);
+    mirror_free(x.c);
+    assert_cuda(cudaFree(queue.workspace));
+    queue.workspace = NULL;
+}
+
 #define PASS_TEST(check)                   \
     static void cuda_##check(void **state) \
     {                                      \
@@ -172,6 +194,7 @@ int test_passes(void)
         cmocka_unit_test(cuda_momentum_divide_copy),
         cmocka_unit_test(cuda_inspect_spoil_saturate),
         cmocka_unit_test(cuda_squares),
+        cmocka_unit_test(cuda_long_squares),
     };
     return cmocka_run_group_tests_name("passes", tests, NULL, NULL);
 }
