@@ -2,7 +2,7 @@
 #include "base/array.h"
 #include "base/dtype.h"
 #include "cli/bench.h"
-#include "cli/kernel_cases.h"
+#include "cli/table_cases.h"
 #include "cli/workload.h"
 
 #include <math.h>
@@ -22,9 +22,11 @@ typedef enum moment {
 
 /* Between two cases, the host's arrays and the GPU's hold the same bits. */
 typedef struct rig {
-    const cli_sweep *sweep;
+    cli_sweep *sweep;
     const cli_gpu *gpu;
-    void *host[CLI_ARRAYS], *device[CLI_ARRAYS];
+    bool prose;
+    size_t bytes[CLI_ARRAYS], workspace_bytes; /* the most of any case */
+    char *host[CLI_ARRAYS], *device[CLI_ARRAYS];
     void *copied; /* on the GPU: where the rival copy goes */
     void *window; /* pinned */
     gw_cuda_queue queue;
@@ -32,16 +34,41 @@ typedef struct rig {
     double *copy_times, *kernel_times;
 } rig;
 
-static gw_options options_for(const cli_sweep *sweep, size_t codec)
+typedef gw_status visitor(rig *r, const cli_case *c);
+
+/* The cases like `c`, from its kernel up to `end`. */
+static gw_status visit_kernels(rig *r, visitor *visit, cli_case c, cli_kernel end)
 {
-    gw_options options = sweep->parsed;
-    options.codec = (gw_codec_id)sweep->codecs.at[codec];
-    return options;
+    gw_status status = GW_OK;
+
+    for (; status == GW_OK && c.kernel < end; c.kernel++)
+        if (cli_case_exists(&c))
+            status = visit(r, &c);
+    return status;
 }
 
-static cli_case case_of(const cli_sweep *sweep, cli_kernel kernel, const gw_codec *codec)
+static gw_status visit_cases(rig *r, visitor *visit)
 {
-    return (cli_case){kernel, sweep->type, sweep->kernel_count, codec};
+    const cli_sweep *sweep = r->sweep;
+    const cli_case plain = {0, sweep->type, sweep->kernel_count};
+    const cli_case table = {CLI_TABLE_SPLIT, plain.type, cli_table_keys(plain.count)};
+    gw_status status = visit_kernels(r, visit, plain, CLI_ENCODE);
+
+    for (size_t i = sweep->codecs.at[0] == GW_CODEC_NONE;
+         status == GW_OK && i < sweep->codecs.count; i++) {
+        gw_options options = sweep->parsed;
+        options.codec = (gw_codec_id)sweep->codecs.at[i];
+        const gw_codec codec = gw_codec_make(&options, plain.type);
+        const cli_case coded = {CLI_ENCODE, plain.type, plain.count, &codec,
+                                gw_codec_keeps_residuals(&options)};
+        status = visit_kernels(r, visit, coded, CLI_TABLE_SPLIT);
+    }
+    return status == GW_OK ? visit_kernels(r, visit, table, CLI_KERNELS) : status;
+}
+
+static size_t tensor_bytes(const rig *r)
+{
+    return r->sweep->kernel_count * gw_dtype_size(r->sweep->type);
 }
 
 static gw_status push(const rig *r, cli_array array, size_t bytes)
@@ -49,53 +76,55 @@ static gw_status push(const rig *r, cli_array array, size_t bytes)
     return cli_gpu_copy(r->gpu, r->device[array], r->host[array], bytes);
 }
 
-/* The sizes that serve all of the sweep's codecs. */
-static void find_sizes(const cli_sweep *sweep, size_t bytes[CLI_ARRAYS], size_t *workspace)
+static gw_status note_sizes(rig *r, const cli_case *c)
 {
-    const cli_case plain = case_of(sweep, CLI_NARROW, NULL);
+    const size_t workspace_bytes = cli_case_workspace(c, &r->queue);
 
-    *workspace = 0;
     for (cli_array array = 0; array < CLI_ARRAYS; array++)
-        bytes[array] = cli_case_bytes(&plain, array);
-    for (size_t i = sweep->codecs.at[0] == GW_CODEC_NONE; i < sweep->codecs.count; i++) {
-        const gw_options options = options_for(sweep, i);
-        const gw_codec codec = gw_codec_make(&options, sweep->type);
-        bytes[CLI_CODE] = GW_MAX(bytes[CLI_CODE], gw_codec_bytes(&codec, plain.count));
-        *workspace = GW_MAX(*workspace, gw_cuda.launchers->workspace(&codec, plain.count));
-    }
+        r->bytes[array] = GW_MAX(r->bytes[array], cli_case_bytes(c, array));
+    r->workspace_bytes = GW_MAX(r->workspace_bytes, workspace_bytes);
+    return GW_OK;
 }
 
-static gw_status open_array(rig *r, cli_array array, size_t bytes)
+static gw_status open_array(rig *r, cli_array array)
 {
-    const gw_status status = cli_gpu_allocate(r->gpu, bytes, &r->device[array]);
+    const size_t bytes = r->bytes[array];
+    void *device;
+
+    if (bytes == 0)
+        return GW_OK;
+    const gw_status status = cli_gpu_allocate(r->gpu, bytes, &device);
     if (status != GW_OK)
         return status;
+    r->device[array] = device;
     r->host[array] = calloc(bytes, 1);
     if (r->host[array] == NULL)
         return gw_fail_memory("the CPU's results; lower --kernel-count");
     if (array == CLI_IN || array == CLI_STATE)
-        cli_draw_values(r->sweep->type, r->sweep->kernel_count, array, r->host[array]);
+        cli_draw_values(r->sweep->type, bytes / gw_dtype_size(r->sweep->type), array,
+                        r->host[array]);
+    if (array == CLI_ADDRESSES)
+        memcpy(r->host[array], r->device, bytes);
     return push(r, array, bytes);
 }
 
 static gw_status open_rig(rig *r)
 {
-    size_t bytes[CLI_ARRAYS];
-    size_t workspace;
     void *report = NULL;
 
-    find_sizes(r->sweep, bytes, &workspace);
     r->queue.stream = r->gpu->stream;
+    r->bytes[CLI_ADDRESSES] = sizeof r->device;
+    visit_cases(r, note_sizes);
     r->copy_times = gw_zeroed(cli_most_repeats(r->sweep), sizeof(double));
     r->kernel_times = gw_zeroed(cli_most_repeats(r->sweep), sizeof(double));
     if (r->copy_times == NULL || r->kernel_times == NULL)
         return gw_fail_memory("the times");
 
-    gw_status status = cli_gpu_allocate(r->gpu, bytes[CLI_IN], &r->copied);
+    gw_status status = cli_gpu_allocate(r->gpu, tensor_bytes(r), &r->copied);
     for (cli_array array = 0; status == GW_OK && array < CLI_ARRAYS; array++)
-        status = open_array(r, array, bytes[array]);
-    if (status == GW_OK && workspace > 0)
-        status = cli_gpu_allocate(r->gpu, workspace, &r->queue.workspace);
+        status = open_array(r, array);
+    if (status == GW_OK)
+        status = cli_gpu_allocate(r->gpu, r->workspace_bytes, &r->queue.workspace);
     if (status == GW_OK)
         status = cli_gpu_allocate_pinned(r->gpu, WINDOW, &r->window);
     if (status == GW_OK)
@@ -127,40 +156,45 @@ static gw_status launch(const rig *r, const cli_case *c)
     return gw_cuda.check(r->gpu->ordinal, cli_case_launch(c, &r->queue, r->device), "a launch");
 }
 
-static gw_status compare(const rig *r, cli_array array, size_t bytes, bool *same)
+/* Lets the case be launched again. */
+static gw_status undo(const rig *r, const cli_case *c)
 {
+    const int error = c->kernel == CLI_TABLE_ADD ? cli_table_empty(c, &r->queue, r->device) : 0;
+    return gw_cuda.check(r->gpu->ordinal, error, "a launch");
+}
+
+static gw_status compare(const rig *r, const cli_case *c, cli_array array, bool *same)
+{
+    const size_t bytes = cli_case_bytes(c, array);
     gw_status status = GW_OK;
 
     for (size_t at = 0; status == GW_OK && at < bytes; at += WINDOW) {
         const size_t length = GW_MIN(bytes - at, (size_t)WINDOW);
-        status = cli_gpu_copy(r->gpu, r->window, (char *)r->device[array] + at, length);
-        *same &= memcmp(r->window, (char *)r->host[array] + at, length) == 0;
+        status = cli_gpu_copy(r->gpu, r->window, r->device[array] + at, length);
+        *same &= cli_case_agrees(c, array, r->window, r->host[array] + at, length);
     }
     return status;
 }
 
-/* Only the last value is not finite, so that an inspection must read them all to find it. */
-static gw_status plant_infinity(const rig *r, const cli_case *c)
-{
-    const size_t bytes = cli_case_bytes(c, CLI_OUT);
-
-    gw_values_fill(c->type, 1, (char *)r->host[CLI_OUT] + bytes - gw_dtype_size(c->type), INFINITY);
-    return push(r, CLI_OUT, bytes);
-}
-
 static gw_status check(const rig *r, const cli_case *c, cli_kernel_result *result)
 {
-    gw_status status = c->kernel == CLI_INSPECT ? plant_infinity(r, c) : GW_OK;
+    const cli_array staged = cli_case_stage(c, r->host);
+    gw_status status = staged < CLI_ARRAYS ? push(r, staged, cli_case_bytes(c, staged)) : GW_OK;
 
     *r->queue.report = 0;
     if (status == GW_OK)
+        status = undo(r, c);
+    if (status == GW_OK)
         status = launch(r, c);
+    /* Only a search tells whether the keys are in the store. */
+    if (status == GW_OK && c->kernel == CLI_TABLE_ADD)
+        status = launch(r, &(cli_case){CLI_TABLE_FIND, c->type, c->count});
     if (status == GW_OK)
         status = cli_gpu_finish(r->gpu);
     bool same = cli_case_run(c, r->host) == *r->queue.report;
     for (cli_array array = 0; status == GW_OK && array < CLI_ARRAYS; array++)
         if (cli_case_writes(c, array))
-            status = compare(r, array, cli_case_bytes(c, array), &same);
+            status = compare(r, c, array, &same);
     if (!same)
         result->failure = "the GPU's bits differ from the CPU's";
     return status;
@@ -170,12 +204,12 @@ static gw_status check(const rig *r, const cli_case *c, cli_kernel_result *resul
 static gw_status time_once(rig *r, const cli_case *c, double *copy_seconds, double *seconds)
 {
     const int gpu = r->gpu->ordinal;
-    gw_status status = GW_OK;
+    gw_status status = undo(r, c);
 
     for (moment at = 0; status == GW_OK && at < MOMENTS; at++) {
         status = at == AFTER_KERNEL ? launch(r, c)
                                     : gw_cuda.copy(gpu, r->queue.stream, r->copied,
-                                                   r->device[CLI_IN], cli_case_bytes(c, CLI_IN));
+                                                   r->device[CLI_IN], tensor_bytes(r));
         if (status == GW_OK)
             status = gw_cuda.record(gpu, r->queue.stream, &r->timers[at]);
     }
@@ -209,11 +243,11 @@ static gw_status measure(rig *r, const cli_case *c, cli_kernel_result *result)
     result->seconds = fmax(cli_median(r->kernel_times, result->repeats), 1e-9);
     result->copy_seconds = fmax(cli_median(r->copy_times, result->repeats), 1e-9);
     result->bytes = cli_case_traffic(c);
-    result->copy_bytes = 2 * cli_case_bytes(c, CLI_IN);
+    result->copy_bytes = 2 * tensor_bytes(r);
     return GW_OK;
 }
 
-static gw_status add_row(rig *r, const cli_case *c, cli_kernel_results *results, bool prose)
+static gw_status add_row(rig *r, const cli_case *c)
 {
     cli_kernel_result result = {cli_kernel_name(c->kernel),
                                 c->codec != NULL ? c->codec->id : GW_CODEC_NONE};
@@ -222,30 +256,18 @@ static gw_status add_row(rig *r, const cli_case *c, cli_kernel_results *results,
     if (status != GW_OK)
         return gw_fail(status, "kernel %s, codec=%s: %s", result.kernel,
                        gw_options_choice("codec", (int)result.codec), gw_last_error());
-    if (prose)
+    if (r->prose)
         cli_report_kernel(&result);
-    return gw_array_push(results, result) ? GW_OK : gw_fail_memory("the results");
+    return gw_array_push(&r->sweep->kernels, result) ? GW_OK : gw_fail_memory("the results");
 }
 
 gw_status cli_bench_kernels(cli_sweep *sweep, bool prose)
 {
-    rig r = {sweep, sweep->gpu};
+    rig r = {sweep, sweep->gpu, prose};
     gw_status status = open_rig(&r);
 
-    for (cli_kernel kernel = 0; status == GW_OK && kernel < CLI_ENCODE; kernel++) {
-        const cli_case c = case_of(sweep, kernel, NULL);
-        if (sweep->type == GW_F32 || (kernel != CLI_NARROW && kernel != CLI_WIDEN))
-            status = add_row(&r, &c, &sweep->kernels, prose);
-    }
-    for (size_t i = sweep->codecs.at[0] == GW_CODEC_NONE; i < sweep->codecs.count; i++) {
-        const gw_options options = options_for(sweep, i);
-        const gw_codec codec = gw_codec_make(&options, sweep->type);
-        for (cli_kernel kernel = CLI_ENCODE; status == GW_OK && kernel < CLI_KERNELS; kernel++) {
-            cli_case c = case_of(sweep, kernel, &codec);
-            c.feedback = gw_codec_keeps_residuals(&options);
-            status = add_row(&r, &c, &sweep->kernels, prose);
-        }
-    }
+    if (status == GW_OK)
+        status = visit_cases(&r, add_row);
     close_rig(&r);
     return status;
 }

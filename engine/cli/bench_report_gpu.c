@@ -3,6 +3,7 @@
 #include "cli/bench.h"
 #include "cli/job.h"
 #include "cli/output.h"
+#include "cli/table_cases.h"
 
 #include <stdio.h>
 
@@ -32,16 +33,20 @@ void cli_report_gpu(const cli_gpu *gpu)
 
 void cli_report_kernels_heading(const cli_sweep *sweep)
 {
-    printf("Kernels on %zu values of %s, each beside a device-to-device copy of them.\n\n",
+    printf("Kernels on %zu values of %s, each beside a device-to-device copy of them.\n",
            sweep->kernel_count, gw_dtype_name(sweep->type));
-    printf("%-5s  %-10s  %8s  %8s  %8s  %9s  %7s  %5s\n", "codec", "kernel", "time", "bytes",
+    if (sweep->type == GW_F32)
+        printf("The table has %zu keys, each with %d floats and %d places in a batch.\n",
+               cli_table_keys(sweep->kernel_count), CLI_TABLE_DIM, CLI_TABLE_PLACES);
+    putchar('\n');
+    printf("%-5s  %-13s  %8s  %8s  %8s  %9s  %7s  %5s\n", "codec", "kernel", "time", "bytes",
            "GB/s", "copy GB/s", "of copy", "calls");
     fflush(stdout);
 }
 
 void cli_report_kernel(const cli_kernel_result *r)
 {
-    printf("%-5s  %-10s  %8s  %8s  %8.1f  %9.1f  %6.1f%%  %5zu",
+    printf("%-5s  %-13s  %8s  %8s  %8.1f  %9.1f  %6.1f%%  %5zu",
            codec_of(r) != NULL ? codec_of(r) : "", r->kernel, cli_seconds(r->seconds).chars,
            cli_bytes((double)r->bytes).chars, 1e-9 * (double)r->bytes / r->seconds,
            1e-9 * (double)r->copy_bytes / r->copy_seconds, 100 * share_of_copy(r), r->repeats);

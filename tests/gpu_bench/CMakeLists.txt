@@ -17,7 +17,8 @@ target_link_libraries(gw_nccl_standin PRIVATE gw_cuda_standin MPI::MPI_C)
 add_executable(gradweave_emulated cuda/faulty.c)
 target_link_libraries(gradweave_emulated
   PRIVATE gw_cuda_standin gw_nccl_standin gw_cuda_emulated gw_cli)
-target_link_options(gradweave_emulated PRIVATE LINKER:--wrap=gw_codec_encode,--wrap=gw_allreduce)
+target_link_options(gradweave_emulated PRIVATE
+  LINKER:--wrap=gw_codec_encode,--wrap=gw_values_squares,--wrap=gw_store_add,--wrap=gw_allreduce)
 set_target_properties(gradweave_emulated PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 

@@ -59,12 +59,32 @@ static void kernels_and_exchanges_are_beside_their_rivals(void **state)
                      (2 * tensor / number_at(encode, "copy_seconds")));
 
     assert_int_equal(json_array_size(member(size, "results")), 3);
-    assert_int_equal(number_at(size, "results.1.chunk"), 16 << 20);
+    assert_int_equal(number_at(size, "results.1.chunk_bytes"), 16 << 20);
     assert_ratio(number_at(size, "results.1.speedup"),
                  number_at(size, "mpi.seconds") / number_at(size, "results.1.seconds"));
     assert_ratio(number_at(size, "results.1.nccl_speedup"),
                  number_at(size, "nccl.seconds") / number_at(size, "results.1.seconds"));
     assert_string_equal(text_at(report, "verdicts.1.rival"), "NCCL");
+}
+
+static void guards_merges_and_tables_have_rows(void **state)
+{
+    (void)state;
+    json_t *report = parsed(shell(0, BENCH "--json --only kernels --codecs 1bit,topk,randk,bf16"));
+    const double tensor = 2048 * sizeof(float);
+    const double kept = 21 * sizeof(float);
+    const double keys = 16, row = 64 * sizeof(float);
+
+    assert_int_equal(number_at(kernel_row(report, "", "squares"), "bytes"), 3 * tensor + 24);
+    assert_int_equal(number_at(kernel_row(report, "", "spoil"), "bytes"), tensor);
+    assert_int_equal(number_at(kernel_row(report, "randk", "merge"), "bytes"), 3 * (16 + kept));
+    assert_int_equal(number_at(kernel_row(report, "topk", "inspect_code"), "bytes"), kept);
+    assert_int_equal(number_at(kernel_row(report, "1bit", "inspect_code"), "bytes"), 2 * 4);
+    assert_int_equal(number_at(kernel_row(report, "", "table_sgd"), "bytes"), 3 * keys * row);
+    assert_int_equal(number_at(kernel_row(report, "", "table_put"), "bytes"), keys * (2 * row + 4));
+
+    shell(0, EMULATED "bench --gpu --only kernels --kernel-count 1 --repeats 1 --codecs all");
+    shell(0, BENCH "--only kernels --type f64 --codecs randk");
 }
 
 static void it_goes_on_without_nccl_and_says_why(void **state)
@@ -85,6 +105,9 @@ static void wrong_results_and_cuda_errors_fail(void **state)
     const outcome *o = shell(1, "FAULT=one-bit " BENCH "--only kernels --codecs 1bit");
     assert_int_equal(occurrences(o->out, "WRONG: the GPU's bits differ from the CPU's"), 1);
 
+    o = shell(1, "FAULT=one-short " BENCH "--only kernels --codecs none");
+    assert_int_equal(occurrences(o->out, "WRONG"), 2);
+
     o = shell(1, "FAULT=stale " MPIRUN "2 " BENCH "--only exchange --codecs none");
     assert_contains(o->err, "1 of 3 results are wrong");
 
@@ -101,6 +124,7 @@ int main(void)
         cmocka_unit_test(it_refuses_what_it_cannot_run),
 #ifdef EMULATED
         cmocka_unit_test(kernels_and_exchanges_are_beside_their_rivals),
+        cmocka_unit_test(guards_merges_and_tables_have_rows),
         cmocka_unit_test(it_goes_on_without_nccl_and_says_why),
         cmocka_unit_test(wrong_results_and_cuda_errors_fail),
 #endif

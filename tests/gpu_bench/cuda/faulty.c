@@ -1,6 +1,8 @@
 /* Stands between the emulated command and what it checks, and plants the fault that $FAULT names.
  */
 #include "codelets/codec.h"
+#include "codelets/table_store.h"
+#include "codelets/values.h"
 #include "tests/cuda/standin/standin.h"
 #include "tests/gpu_bench/cuda/faults.h"
 
@@ -8,11 +10,18 @@
 
 typedef int encode(const gw_codec *codec, gw_key key, size_t count, const void *in, void *residual,
                    void *code);
+typedef gw_squares squares(gw_dtype type, size_t count, const void *in, const void *decoded,
+                           const void *residual);
+typedef void add(gw_store *store, const uint64_t *keys, size_t count, uint32_t *slots);
 typedef gw_status allreduce(gw_engine *engine, const char *name, const void *in, void *out,
                             size_t count, gw_dtype type, const char *options);
 
 encode real_encode __asm__("__real_gw_codec_encode");
 encode faulty_encode __asm__("__wrap_gw_codec_encode");
+squares real_squares __asm__("__real_gw_values_squares");
+squares faulty_squares __asm__("__wrap_gw_values_squares");
+add real_add __asm__("__real_gw_store_add");
+add faulty_add __asm__("__wrap_gw_store_add");
 allreduce real_allreduce __asm__("__real_gw_allreduce");
 allreduce faulty_allreduce __asm__("__wrap_gw_allreduce");
 
@@ -25,6 +34,18 @@ int faulty_encode(const gw_codec *codec, gw_key key, size_t count, const void *i
     if (is_fault("one-bit") && residual != NULL && standin_back_door(in) == NULL)
         ((unsigned char *)residual)[(count - 1) * sizeof(float)] ^= 1;
     return result;
+}
+
+gw_squares faulty_squares(gw_dtype type, size_t count, const void *in, const void *decoded,
+                          const void *residual)
+{
+    return real_squares(type, count - is_fault("one-short"), in, decoded, residual);
+}
+
+void faulty_add(gw_store *store, const uint64_t *keys, size_t count, uint32_t *slots)
+{
+    real_add(store, keys, count, slots);
+    store->count -= is_fault("one-short");
 }
 
 gw_status faulty_allreduce(gw_engine *engine, const char *name, const void *in, void *out,
