@@ -58,7 +58,9 @@ gw_status gw_checkpoint_of(gw_sync *sync, const char *call, const char *path, gw
 
     const gw_motion motion = gw_sync_motion(sync, call, path);
     *c = (gw_checkpoint){sync->team, sync->options.timeout, call, path, {"gradweave.sync", 1}};
-    status = gw_sync_settle(sync, GW_OK, &motion);
+    if (path == NULL)
+        status = gw_fail(GW_ERR_ARGUMENT, "%s: path is NULL", call);
+    status = gw_sync_settle(sync, status, &motion);
     return status == GW_OK ? gw_sync_borrow(sync) : status;
 }
 
