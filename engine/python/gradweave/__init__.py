@@ -7,7 +7,7 @@ for DistributedDataParallel.
 import importlib
 from typing import TYPE_CHECKING
 
-from ._collectives import Request, allreduce, broadcast, forget, iallreduce
+from ._collectives import Audit, Request, allreduce, audit, barrier, broadcast, forget, iallreduce
 from ._engine import Engine, world
 from ._errors import (
     ArgumentError,
@@ -23,6 +23,8 @@ from ._errors import (
 )
 from ._native import ffi as _ffi
 from ._native import lib as _lib
+from ._optimizer import Update
+from ._parts import allgather, gather, reduce_scatter
 from ._sync import Step, Sync
 from ._table import Table
 
@@ -30,6 +32,7 @@ __version__: str = _ffi.string(_lib.gw_version()).decode()
 
 __all__ = [
     "ArgumentError",
+    "Audit",
     "Engine",
     "Error",
     "FileError",
@@ -44,10 +47,16 @@ __all__ = [
     "Step",
     "Sync",
     "Table",
+    "Update",
+    "allgather",
     "allreduce",
+    "audit",
+    "barrier",
     "broadcast",
     "forget",
+    "gather",
     "iallreduce",
+    "reduce_scatter",
     "world",
 ]
 

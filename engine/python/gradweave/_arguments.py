@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 Array: TypeAlias = Union[NDArray[Any], "torch.Tensor"]
 ArrayT = TypeVar("ArrayT", bound=Array)
+_NumberT = TypeVar("_NumberT", int, float)
 FilePath: TypeAlias = str | os.PathLike[str]
 
 FLOATS: dict[str, int] = {
@@ -44,6 +45,12 @@ def text(value: str) -> bytes:
     return value.encode()
 
 
+def number(c_type: str, value: _NumberT) -> _NumberT:
+    """Raises now what a call would that takes `value` as a `c_type`."""
+    converted: _NumberT = ffi.new(f"{c_type} *", value)[0]
+    return converted
+
+
 def file_path(path: FilePath) -> bytes:
     encoded = os.fsencode(path)
     if b"\0" in encoded:
@@ -65,6 +72,22 @@ def buffer(
     if dtypes is not None and found.dtype not in dtypes:
         raise TypeError(f"{what} has type {found.dtype}; it must be {' or '.join(dtypes)}")
     return found
+
+
+def out_buffer(out: Array, source: Buffer, size: int) -> Buffer:
+    """Checks the array for a result that has `size` values of the type of `source`."""
+    found = buffer(out, "out", writes=True, dtypes=(source.dtype,))
+    if found.size != size:
+        raise ValueError(f"out has {found.size} values, but the result has {size}")
+    return found
+
+
+def empty_like(array: ArrayT, shape: tuple[int, ...]) -> ArrayT:
+    model: Any = array
+    is_numpy = isinstance(model, np.ndarray)
+    made: Any = np.empty(shape, model.dtype) if is_numpy else model.new_empty(shape)
+    result: ArrayT = made
+    return result
 
 
 def _of_array(array: NDArray[Any], what: str, writes: bool) -> Buffer:

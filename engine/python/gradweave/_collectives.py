@@ -1,9 +1,21 @@
-"""Allreduce and broadcast."""
+"""The collectives on whole arrays, and their requests."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, overload
 
-from ._arguments import FLOATS, Array, ArrayT, Buffer, buffer, follow_stream, forbid_resizing, text
+from ._arguments import (
+    FLOATS,
+    Array,
+    ArrayT,
+    Buffer,
+    buffer,
+    follow_stream,
+    forbid_resizing,
+    number,
+    out_buffer,
+    text,
+)
 from ._engine import Engine, Member, world
 from ._errors import Error
 from ._native import ffi, lib
@@ -13,8 +25,23 @@ _ResultT = TypeVar("_ResultT")
 _NO_ALLREDUCE = (b"refused", ffi.NULL, ffi.NULL, 1, lib.GW_F32, ffi.NULL)
 
 
+@dataclass(frozen=True)
+class Audit:
+    """What a codec did to one tensor in its last step, on all ranks and in the result's units."""
+
+    error: float
+    """The norm of what the codings lost, over that of what they coded."""
+    residual: float
+    """The root of the residuals' summed squares, per value; 0 if there are none."""
+    input: float
+    """The same measure of the values that were given to the codings."""
+
+
 class Request(Generic[_ResultT]):
-    """A call in flight. Its arrays are the library's until wait() returns or done() is true."""
+    """A call in flight. Its arrays are the library's until wait() returns or done() is true.
+
+    Calls such as iallreduce() return one; do not construct it.
+    """
 
     def __init__(
         self,
@@ -23,8 +50,9 @@ class Request(Generic[_ResultT]):
         *arguments: object,
         holds: tuple[Buffer, ...],
         result: _ResultT,
+        explain: Callable[[Error], None] | None = None,
     ) -> None:
-        self._owner, self._result = owner, result
+        self._owner, self._result, self._explain = owner, result, explain
         self._error: Error | None = None
         self._slot = ffi.new("gw_request **")
         for data in holds:
@@ -40,6 +68,8 @@ class Request(Generic[_ResultT]):
                 call(*arguments, holds=self._owner._arrays.get(self))
             except Error as error:
                 self._error = error if self._slot[0] == ffi.NULL else None
+                if self._explain is not None:
+                    self._explain(error)
                 raise
             finally:
                 if self._slot[0] == ffi.NULL:
@@ -61,9 +91,7 @@ def _operands(
     name: str, array: Array, options: str, out: Array | None
 ) -> tuple[tuple[Any, ...], tuple[Buffer, Buffer]]:
     source = buffer(array, "the array", writes=out is None)
-    target = source if out is None else buffer(out, "out", writes=True, dtypes=(source.dtype,))
-    if target.size != source.size:
-        raise ValueError(f"out has {target.size} values, but the array has {source.size}")
+    target = source if out is None else out_buffer(out, source, source.size)
     follow_stream(source.gpu)
     where = source.pointer, target.pointer, source.size, FLOATS[source.dtype]
     return (text(name), *where, text(options)), (source, target)
@@ -109,7 +137,32 @@ def iallreduce(
 
 def forget(name: str, *, engine: Engine | None = None) -> None:
     """Frees the plan and the residuals kept under `name`. Collective."""
-    (engine or world())._call(lib.gw_forget, text(name))
+    engine = engine or world()
+    with engine._refusing(lib.gw_forget, ffi.NULL):
+        encoded = text(name)
+    engine._call(lib.gw_forget, encoded)
+
+
+def read_audit(owner: Engine | Member, function: Callable[..., int], name: str) -> Audit:
+    found = ffi.new("gw_audit *")
+    with owner._engine._lock:
+        with owner._refusing(function, ffi.NULL, ffi.NULL):
+            encoded = text(name)
+        owner._call(function, encoded, found)
+    return Audit(found.error, found.residual, found.input)
+
+
+def audit(name: str, *, engine: Engine | None = None) -> Audit:
+    """Of the last allreduce() or reduce_scatter() under `name`, with "audit=on". Collective."""
+    return read_audit(engine or world(), lib.gw_audit_get, name)
+
+
+def barrier(options: str = "", *, engine: Engine | None = None) -> None:
+    """Returns once all ranks have called it. Takes the option `timeout`."""
+    engine = engine or world()
+    with engine._refusing(lib.gw_barrier, b"refused"):
+        encoded = text(options)
+    engine._call(lib.gw_barrier, encoded)
 
 
 def broadcast(
@@ -119,7 +172,8 @@ def broadcast(
     engine = engine or world()
     with engine._refusing(lib.gw_broadcast, ffi.NULL, 1, lib.GW_BYTE, 0, ffi.NULL):
         data = buffer(array, "the array", writes=True, dtypes=None)
-        arguments = data.pointer, data.size * data.itemsize, lib.GW_BYTE, root, text(options)
-    follow_stream(data.gpu)
+        where = data.pointer, data.size * data.itemsize, lib.GW_BYTE
+        arguments = *where, number("int", root), text(options)
+        follow_stream(data.gpu)
     engine._call(lib.gw_broadcast, *arguments, holds=data)
     return array

@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import _process
-from ._arguments import text
+from ._arguments import FilePath, file_path, text
 from ._errors import Error, StateError, check, failure
 from ._native import ffi, lib
 
@@ -36,6 +36,22 @@ _any_failed = False
 # MPI may write to a failed engine's arrays until it ends, which can be after Python has.
 _abandoned: list[object] = []
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(_abandoned))
+_kernel_threads: set[int] = set()
+
+
+@contextlib.contextmanager
+def in_kernel() -> Iterator[None]:
+    """Refuses this thread's calls, which would wait for the kernel that it is running."""
+    _kernel_threads.add(threading.get_ident())
+    try:
+        yield
+    finally:
+        _kernel_threads.remove(threading.get_ident())
+
+
+def _check_outside_kernel() -> None:
+    if _kernel_threads and threading.get_ident() in _kernel_threads:
+        raise failure(lib.GW_ERR_STATE, "an optimizer cannot call gradweave")
 
 
 class Resource:
@@ -46,7 +62,12 @@ class Resource:
 
     def __init__(self, handle: Any) -> None:
         self._open_handle = handle
-        self._lock = threading.RLock()
+        self._rlock = threading.RLock()
+
+    @property
+    def _lock(self) -> contextlib.AbstractContextManager[object]:
+        _check_outside_kernel()
+        return self._rlock
 
     @property
     def _handle(self) -> Any:
@@ -59,8 +80,16 @@ class Resource:
             self._engine._run(function, self._handle, *arguments, holds=holds)
 
     def _refusing(self, function: Callable[..., int], *invalid: object) -> "_Refusal":
-        """If the block rejects an argument, fails the peers by a call with `invalid` ones."""
-        return _Refusal(self, function, invalid)
+        """If the block raises, fails the peers' call by joining it with `invalid` arguments."""
+        return _Refusal(functools.partial(self._call, function, *invalid))
+
+    def _counters(self, function: Callable[..., int], enum: str, prefix: str) -> dict[str, int]:
+        value = ffi.new("uint64_t *")
+        counters = {}
+        for name, counter in ffi.typeof(enum).relements.items():
+            self._call(function, counter, value)
+            counters[name.removeprefix(prefix).lower()] = value[0]
+        return counters
 
     def _destroy(self, handle: Any) -> None:
         raise NotImplementedError
@@ -85,14 +114,14 @@ class Resource:
 
 
 class _Refusal:
-    def __init__(self, target: Resource, function: Callable[..., int], invalid: tuple[object, ...]):
-        self._refuse = functools.partial(target._call, function, *invalid)
+    def __init__(self, refuse: Callable[[], object]) -> None:
+        self._refuse = refuse
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
-        if isinstance(error, TypeError | ValueError):
+        if isinstance(error, Exception):
             with contextlib.suppress(Error):
                 self._refuse()
 
@@ -100,8 +129,8 @@ class _Refusal:
 class Member(Resource):
     """A sync or a table."""
 
-    def __init__(self, engine: "Engine | None", *arguments: object) -> None:
-        self._engine = engine or world()
+    def __init__(self, engine: "Engine", *arguments: object) -> None:
+        self._engine = engine
         self._destroyer = getattr(lib, f"gw_{self._kind}_destroy")
         self._arrays: dict[object, object] = {}  # that the library holds between calls
         made = ffi.new(f"gw_{self._kind} **")
@@ -115,13 +144,13 @@ class Member(Resource):
         with self._engine._lock:
             self._call(function, *arguments)
 
-    def _counters(self, function: Callable[..., int], enum: str, prefix: str) -> dict[str, int]:
-        value = ffi.new("uint64_t *")
-        counters = {}
-        for name, counter in ffi.typeof(enum).relements.items():
-            self._call(function, counter, value)
-            counters[name.removeprefix(prefix).lower()] = value[0]
-        return counters
+    def _refusing_in_turn(self, function: Callable[..., int], *invalid: object) -> "_Refusal":
+        return _Refusal(functools.partial(self._call_in_turn, function, *invalid))
+
+    def _call_on_file(self, function: Callable[..., int], path: FilePath) -> None:
+        with self._refusing_in_turn(function, ffi.NULL):
+            encoded = file_path(path)
+        self._call_in_turn(function, encoded)
 
     def close(self) -> None:
         """Frees it, even if this raises. Collective; closing again does nothing."""
@@ -147,12 +176,15 @@ class Engine(Resource):
     """Among the engine's ranks on this host."""
 
     def __init__(self, comm: "MPI.Comm | None" = None, options: str = "") -> None:
+        _check_outside_kernel()
         _watch_process()
         if comm is None:
             _process.start_mpi()
         fortran = ffi.NULL if comm is None else [_process.fortran_handle(comm)]
         made = ffi.new("gw_engine **")
-        check(lib.gw_py_engine_create(fortran, text(options), made))
+        with _Refusal(functools.partial(lib.gw_py_engine_create, fortran, ffi.NULL, ffi.NULL)):
+            encoded = text(options)
+        check(lib.gw_py_engine_create(fortran, encoded, made))
         super().__init__(made[0])
 
         place = lib.gw_py_engine_place(made[0])
@@ -189,6 +221,10 @@ class Engine(Resource):
         with self._failing:
             if self._open_handle is not None:
                 lib.gw_py_engine_fail(self._open_handle, text(reason))
+
+    def counters(self) -> dict[str, int]:
+        """This rank's totals, such as "steps" and "bytes_sent". Local."""
+        return self._counters(lib.gw_engine_counter, "gw_engine_stat", "GW_ENGINE_")
 
     def close(self) -> None:
         """Closes its syncs and tables, and then itself. Collective; closing again does nothing."""

@@ -71,6 +71,6 @@ def check(status: int) -> None:
         return
     message = ffi.string(lib.gw_last_error()).decode(errors="replace")
     if status == lib.GW_ERR_ARGUMENT and " is NULL" in message:
-        # Only Resource._refusing() passes NULL.
+        # Only a refusal passes NULL.
         message += " (an argument was refused there, with an exception that says why)"
     raise failure(status, message)

@@ -16,10 +16,10 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
 from ._arguments import HAS_CUDA, FilePath
-from ._collectives import allreduce, broadcast, forget
+from ._collectives import Audit, allreduce, broadcast, forget
 from ._engine import Engine
 from ._native import ffi
-from ._sync import MovableSync
+from ._sync import MovableSync, refusing_sync
 
 
 class Scaler(Protocol):
@@ -62,7 +62,10 @@ def _reduced_parameters(model: Any) -> dict[str, torch.nn.Parameter]:
 
 
 class Hook:
-    """What attach() returns. All methods but counters() are collective, and come between steps."""
+    """What attach() returns; do not construct it.
+
+    All methods but counters() are collective, and come between steps.
+    """
 
     def __init__(
         self,
@@ -72,24 +75,24 @@ class Hook:
         overrides: Mapping[str, str] | None,
         engine: Engine,
     ) -> None:
-        named = _reduced_parameters(model)
-        self._names, self._parameters = list(named), list(named.values())
-        self._index_of = {id(parameter): i for i, parameter in enumerate(self._parameters)}
         self._model: Any = weakref.proxy(model)  # it holds the hook where no collector looks
         self._engine, self._scaler, self._scale = engine, scaler, 1.0
         self._buckets: dict[int, _Bucket] = {}
         self._waiting: list[tuple[_Bucket, torch.futures.Future[torch.Tensor]]] = []
+        with refusing_sync(engine):
+            named = _reduced_parameters(model)
+            self._names, self._parameters = list(named), list(named.values())
+            self._index_of = {id(parameter): i for i, parameter in enumerate(self._parameters)}
+            options = "op=mean nonfinite=skip " + options
 
-        # Stand-ins, until the first backward pass shows DDP's buckets.
-        self._gradients = [p.detach().new_empty(p.numel()) for p in self._parameters]
-        tensors = {}
-        for index, (name, gradient) in enumerate(zip(named, self._gradients, strict=True)):
-            stage = _make_stage(gradient)
-            self._buckets[-1 - index] = _Bucket(gradient, stage, None)
-            tensors[name] = gradient if stage is None else stage
-        self._sync = MovableSync(
-            tensors, "op=mean nonfinite=skip " + options, overrides=overrides, engine=engine
-        )
+            # Stand-ins, until the first backward pass shows DDP's buckets.
+            self._gradients = [p.detach().new_empty(p.numel()) for p in self._parameters]
+            tensors = {}
+            for index, (name, gradient) in enumerate(zip(named, self._gradients, strict=True)):
+                stage = _make_stage(gradient)
+                self._buckets[-1 - index] = _Bucket(gradient, stage, None)
+                tensors[name] = gradient if stage is None else stage
+        self._sync = MovableSync(tensors, options, overrides=overrides, engine=engine)
         try:
             model.register_comm_hook(self, Hook._exchange)
         except Exception:
@@ -197,16 +200,20 @@ class Hook:
                 wide = result.to(torch.promote_types(result.dtype, torch.float32))
                 self._withheld[index] = self._withheld.get(index, 0) + wide / self._scale
 
-    def _owed(self, index: int) -> torch.Tensor:
-        owed = torch.from_numpy(self._sync.residual(self._names[index]))
+    def _owed(self, name: str) -> torch.Tensor:
+        owed = torch.from_numpy(self._sync.residual(name))
+        index = self._sync._index(name)
         if index in self._withheld:
             owed += self._withheld[index].cpu() * self._scale
         return owed
 
     def residual(self, name: str) -> torch.Tensor:
         """What a parameter's gradients still lack, on the CPU and at the last delivery's scale."""
-        index = self._sync._index(name)
-        return _shaped(self._owed(index), self._parameters[index])
+        return _shaped(self._owed(name), self._parameters[self._sync._index(name)])
+
+    def audit(self, name: str) -> Audit:
+        """What the codec did to a parameter's last gradient. It needs "audit=on"."""
+        return self._sync.audit(name)
 
     def drain(self) -> bool:
         """Makes the outstanding stale results the gradients. False if there are none."""
@@ -221,7 +228,7 @@ class Hook:
     def save(self, path: FilePath) -> None:
         """Writes the residuals, by the parameters' names. Only rank 0 touches the file."""
         for index in sorted(self._withheld):
-            self._sync.set_residual(self._names[index], self._owed(index).numpy())
+            self._sync.set_residual(self._names[index], self._owed(self._names[index]).numpy())
             del self._withheld[index]
         self._sync.save(path)
 

@@ -2,7 +2,8 @@
 
 import contextlib
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,17 +14,21 @@ from ._arguments import (
     Buffer,
     FilePath,
     buffer,
-    file_path,
     follow_stream,
     forbid_resizing,
+    number,
     text,
 )
-from ._engine import Engine, Member
+from ._collectives import Audit, read_audit
+from ._engine import Engine, Member, world
 from ._errors import Error, check
 from ._native import ffi, lib
 
+_REFUSED_TENSOR = (b"(refused)", ffi.NULL, 0, lib.GW_F32, ffi.NULL, ffi.NULL)
 
-class Step(NamedTuple):
+
+@dataclass(frozen=True)
+class Step:
     """A delivered step, which is the same on all ranks."""
 
     number: int
@@ -31,6 +36,11 @@ class Step(NamedTuple):
     """The total over the ranks."""
     nonfinite: bool
     """Its result had a NaN or an infinity; with "nonfinite=skip" it was undone."""
+
+
+def refusing_sync(engine: Engine) -> contextlib.AbstractContextManager[None]:
+    """If the block raises, fails the making of the peers' sync."""
+    return engine._refusing(lib.gw_sync_create, ffi.NULL, ffi.NULL)
 
 
 class Sync(Member):
@@ -50,7 +60,10 @@ class Sync(Member):
         overrides: Mapping[str, str] | None = None,
         engine: Engine | None = None,
     ) -> None:
-        super().__init__(engine, text(options))
+        engine = engine or world()
+        with refusing_sync(engine):
+            encoded = text(options)
+        super().__init__(engine, encoded)
         self._indices: dict[str, int] = {}
         self._residual_kinds: dict[str, tuple[tuple[int, ...], type[np.floating[Any]]]] = {}
         self._gpu: Any = None
@@ -58,8 +71,9 @@ class Sync(Member):
             try:
                 self._add_all(tensors, overrides or {})
             except Exception:
-                # Peers whose tensors were fine learn here which one this rank lacks.
+                # Peers whose tensors were fine learn here which one this rank lacks, or has too.
                 with contextlib.suppress(Error):
+                    self._call(lib.gw_sync_add, *_REFUSED_TENSOR)
                     self._commit()
                 raise
             self._commit()
@@ -100,9 +114,9 @@ class Sync(Member):
         span, info = ffi.new("uint64_t[2]"), ffi.new("gw_step_info *")
         check(lib.gw_sync_delivered(self._handle, span, span + 1))
         steps = []
-        for number in range(span[0], span[0] + span[1]):
-            check(lib.gw_sync_step_info(self._handle, number, info))
-            steps.append(Step(number, info.weight, bool(info.nonfinite)))
+        for step in range(span[0], span[0] + span[1]):
+            check(lib.gw_sync_step_info(self._handle, step, info))
+            steps.append(Step(step, info.weight, bool(info.nonfinite)))
         return steps
 
     def set_weight(self, weight: float) -> None:
@@ -136,12 +150,15 @@ class Sync(Member):
 
     def set_loss_scale(self, scale: float) -> None:
         """Says by what gradients are multiplied from now on. A change is collective."""
+        with self._refusing_in_turn(lib.gw_sync_set_loss_scale, float("nan")):
+            scale = number("double", scale)
         self._call_in_turn(lib.gw_sync_set_loss_scale, scale)
 
     def residual(self, name: str) -> NDArray[np.floating[Any]]:
         """What the codec still owes of a tensor, over all ranks. Collective, between steps."""
-        self._index(name)
-        values = np.empty(*self._residual_kinds[name])
+        with self._refusing_in_turn(lib.gw_sync_residual_get, ffi.NULL, ffi.NULL, 0):
+            self._index(name)
+            values = np.empty(*self._residual_kinds[name])
         self._call_in_turn(
             lib.gw_sync_residual_get, text(name), ffi.from_buffer(values), values.size
         )
@@ -149,11 +166,15 @@ class Sync(Member):
 
     def set_residual(self, name: str, values: ArrayLike) -> None:
         """Replaces it with `values`, the same on all ranks. Collective, between steps."""
-        self._index(name)
-        shape, kind = self._residual_kinds[name]
-        full = np.empty(shape, kind)
-        full[...] = values
+        with self._refusing_in_turn(lib.gw_sync_residual_set, ffi.NULL, ffi.NULL, 0):
+            self._index(name)
+            full = np.empty(*self._residual_kinds[name])
+            full[...] = values
         self._call_in_turn(lib.gw_sync_residual_set, text(name), ffi.from_buffer(full), full.size)
+
+    def audit(self, name: str) -> Audit:
+        """Of the last step of a tensor that has "audit=on". Collective, between steps."""
+        return read_audit(self, lib.gw_sync_audit_get, name)
 
     def counters(self) -> dict[str, int]:
         """This rank's counters, such as "steps" and "bytes_sent"."""
@@ -161,11 +182,11 @@ class Sync(Member):
 
     def save(self, path: FilePath) -> None:
         """Writes residuals and undelivered steps. Collective; only rank 0 touches the file."""
-        self._call_in_turn(lib.gw_sync_save, file_path(path))
+        self._call_on_file(lib.gw_sync_save, path)
 
     def load(self, path: FilePath) -> None:
         """Replaces them with those of a checkpoint. Collective; a failure changes nothing."""
-        self._call_in_turn(lib.gw_sync_load, file_path(path))
+        self._call_on_file(lib.gw_sync_load, path)
 
 
 class MovableSync(Sync):

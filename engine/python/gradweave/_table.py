@@ -1,5 +1,6 @@
 """Rows of floats under 64-bit keys, sharded over the ranks."""
 
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -7,10 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._arguments import Array, ArrayT, Buffer, FilePath, buffer, file_path, text
+from ._arguments import Array, ArrayT, Buffer, FilePath, buffer, number, text
 from ._collectives import Request
-from ._engine import Engine, Member
+from ._engine import Engine, Member, world
+from ._errors import Error
 from ._native import ffi, lib
+from ._optimizer import Optimizer, Update
 
 
 def _on_host(array: Array, what: str, dtypes: tuple[str, ...], writes: bool = False) -> Buffer:
@@ -27,8 +30,9 @@ def _keys(keys: Array) -> Buffer:
 class Table(Member):
     """An embedding table whose rows have `dim` floats. Every key is valid.
 
-    Keys are int64 or uint64 of any shape, and rows are float32 with one more axis. Unless a method
-    says otherwise it is collective, and each rank brings a batch of its own, which may be empty.
+    Keys are int64 or uint64 of any shape, and rows are float32 of shape (*keys.shape, dim) or
+    (keys.size, dim). Unless a method says otherwise it is collective, and each rank brings a batch
+    of its own, which may be empty.
     """
 
     _kind = "table"
@@ -37,10 +41,14 @@ class Table(Member):
     def __init__(
         self, name: str, dim: int, options: str = "", *, engine: Engine | None = None
     ) -> None:
-        if dim < 1:
-            raise ValueError(f"dim is {dim}, but a row has at least one value")
-        super().__init__(engine, text(name), dim, text(options))
-        self.dim = dim
+        engine = engine or world()
+        with engine._refusing(lib.gw_table_create, b"refused", 1, ffi.NULL, ffi.NULL):
+            if dim < 1:
+                raise ValueError(f"dim is {dim}, but a row has at least one value")
+            self.dim = number("size_t", dim)
+            arguments = text(name), self.dim, text(options)
+        super().__init__(engine, *arguments)
+        self._optimizer: Optimizer | None = None
 
     def _batch(
         self, blocking: Callable[..., int], keys: Any, rows: Any
@@ -54,12 +62,18 @@ class Table(Member):
                 if not isinstance(keys, np.ndarray):
                     rows = sys.modules["torch"].from_numpy(rows)
             data = _on_host(rows, "the array of rows", ("float32",), writes=pulls)
-            if data.size != found.size * self.dim:
+            if tuple(rows.shape) not in ((*keys.shape, self.dim), (found.size, self.dim)):
                 raise ValueError(
                     f"{found.size} keys need {found.size} rows of {self.dim} values, "
                     f"not an array of shape {tuple(rows.shape)}"
                 )
         return (found.pointer, found.size, data.pointer), (found, data), rows
+
+    def _explainer(self) -> Callable[[Error], None]:
+        """For the error of the push that comes next. Hold the lock until that has started."""
+        if self._optimizer is None:
+            return lambda _: None
+        return functools.partial(self._optimizer.explain, lib.gw_py_table_next_call(self._handle))
 
     def pull(self, keys: ArrayT, *, out: ArrayT | None = None) -> ArrayT:
         """The rows of `keys`, in `out` or in a new array. Allocates no row in the table."""
@@ -71,7 +85,13 @@ class Table(Member):
     def push(self, keys: Array, grads: Array) -> None:
         """Sums each key's gradients over all ranks, and gives its row a step of the optimizer."""
         arguments, buffers, _ = self._batch(lib.gw_table_push, keys, grads)
-        self._call(lib.gw_table_push, *arguments, holds=buffers)
+        with self._lock:
+            explain = self._explainer()
+            try:
+                self._call(lib.gw_table_push, *arguments, holds=buffers)
+            except Error as error:
+                explain(error)
+                raise
 
     def ipull(self, keys: ArrayT, *, out: ArrayT | None = None) -> Request[ArrayT]:
         """Starts a pull(), which may overtake the last `staleness` pushes."""
@@ -81,7 +101,11 @@ class Table(Member):
     def ipush(self, keys: Array, grads: Array) -> Request[None]:
         """Starts a push(). Pushes take effect in the order in which they were started."""
         arguments, buffers, _ = self._batch(lib.gw_table_push, keys, grads)
-        return Request(self, lib.gw_table_ipush, *arguments, holds=buffers, result=None)
+        with self._lock:
+            explain = self._explainer()
+            return Request(
+                self, lib.gw_table_ipush, *arguments, holds=buffers, result=None, explain=explain
+            )
 
     def insert(self, keys: Array, rows: Array) -> None:
         """Stores `rows` under `keys`, with fresh optimizer state."""
@@ -97,6 +121,22 @@ class Table(Member):
     def set_learning_rate(self, lr: float) -> None:
         """Sets the rate of the pushes to come. Local, but the ranks must agree."""
         self._call(lib.gw_table_set_learning_rate, lr)
+
+    def set_optimizer(self, function: Callable[[Update], None], state_dim: int = 0) -> None:
+        """Replaces the optimizer, while the table is empty. A row gets `state_dim` more floats.
+
+        `function` runs on any thread, a few rows at a time, and must not wait for anything. If it
+        raises, the push fails on all ranks, and on this one has the exception as its cause.
+        """
+        with self._lock:
+            with self._refusing(lib.gw_table_set_optimizer, 0, ffi.NULL, ffi.NULL):
+                if not lib.gw_py_table_is_on_host(self._handle):
+                    raise ValueError("an optimizer in Python needs device=host")
+                optimizer = Optimizer(function, self._handle)
+                state_dim = number("size_t", state_dim)
+            self._arrays[optimizer] = optimizer  # now, as Ctrl-C may end a call that succeeds
+            self._call(lib.gw_table_set_optimizer, state_dim, lib.gw_py_optimize, optimizer.context)
+            self._optimizer = optimizer
 
     def size(self) -> int:
         """The number of rows over all ranks."""
@@ -122,8 +162,8 @@ class Table(Member):
 
     def save(self, path: FilePath) -> None:
         """Writes the rows and their optimizer state. Only rank 0 touches the file."""
-        self._call_in_turn(lib.gw_table_save, file_path(path))
+        self._call_on_file(lib.gw_table_save, path)
 
     def load(self, path: FilePath) -> None:
         """Replaces the contents with those of a checkpoint. A failure changes nothing."""
-        self._call_in_turn(lib.gw_table_load, file_path(path))
+        self._call_on_file(lib.gw_table_load, path)

@@ -16,6 +16,7 @@ from ._engine import Engine, world
 from ._errors import failure
 from ._hook import Hook, Scaler
 from ._native import lib
+from ._sync import refusing_sync
 
 __all__ = ["Hook", "attach", "init_process_group"]
 
@@ -35,7 +36,8 @@ def attach(
     the ranks of the model's process group.
     """
     if not isinstance(model, DistributedDataParallel):
-        raise TypeError(f"model is a {type(model).__name__}, not a DistributedDataParallel")
+        with refusing_sync(engine or world()):
+            raise TypeError(f"model is a {type(model).__name__}, not a DistributedDataParallel")
     processes = dist.get_world_size(model.process_group)
     if engine is None:
         engine = world()

@@ -1,6 +1,7 @@
 #include "python/native/bridge.h"
 
 #include "api/sync.h"
+#include "api/table.h"
 #include "runtime/transport.h"
 
 #include <stdlib.h>
@@ -164,4 +165,19 @@ gw_status gw_py_sync_move(gw_sync *sync, int index, void *data)
     }
     tensor->data = data;
     return status;
+}
+
+bool gw_py_table_is_on_host(const gw_table *table)
+{
+    return table->options.device != GW_SHARD_CUDA;
+}
+
+uint64_t gw_py_table_next_call(const gw_table *table)
+{
+    return table->lanes[GW_LANE_MAIN].queued;
+}
+
+uint64_t gw_py_table_running_call(const gw_table *table)
+{
+    return table->lanes[GW_LANE_MAIN].ended;
 }

@@ -3,6 +3,7 @@
 #define GW_PYTHON_BRIDGE_H
 
 #include <gradweave/sync.h>
+#include <gradweave/table.h>
 
 #include <stdbool.h>
 
@@ -53,5 +54,13 @@ void gw_py_sync_loosen(gw_sync *sync);
 
 /* Gives a loosened sync's unmarked tensor other memory on the same device. Its state stays. */
 gw_status gw_py_sync_move(gw_sync *sync, int index, void *data);
+
+/* Tables */
+
+bool gw_py_table_is_on_host(const gw_table *table);
+
+/* The number that the next push will have; and, for an optimizer, that of the push it serves. */
+uint64_t gw_py_table_next_call(const gw_table *table);
+uint64_t gw_py_table_running_call(const gw_table *table);
 
 #endif

@@ -7,7 +7,7 @@ from pathlib import Path
 from cffi import FFI
 
 ENGINE = Path(__file__).resolve().parents[2]
-PUBLIC = ["core", "sync", "residuals", "collectives", "table"]
+PUBLIC = ["core", "sync", "residuals", "audit", "counters", "collectives", "table"]
 HEADERS = [f"include/gradweave/{name}.h" for name in PUBLIC] + ["python/native/bridge.h"]
 
 # From headers that cffi cannot read whole. The compiler checks these against the originals.
@@ -31,6 +31,7 @@ def main(target: str) -> None:
     for header in HEADERS:
         ffi.cdef(declarations(header))
     ffi.cdef(EXCERPTS)
+    ffi.cdef('extern "Python" int gw_py_optimize(const gw_table_update *, void *);')
     includes = ["gradweave.h", "gradweave/cuda.h", *HEADERS]
     ffi.set_source("gradweave._native", "".join(f"#include <{name}>\n" for name in includes))
     ffi.emit_c_code(target)

@@ -1,6 +1,7 @@
 """The package on NumPy arrays. Each of three ranks runs these tests."""
 
 import copy
+import dataclasses
 import gc
 import os
 import threading
@@ -79,6 +80,47 @@ def test_broadcast_moves_any_type():
     assert_array_equal(gw.broadcast(own(3, dtype=np.int16), root=2), [3, 3, 3])
 
 
+def test_gathers_join_the_first_axis():
+    assert_array_equal(gw.allgather(own(dtype=np.int8)), [1, 2, 3])
+    assert_array_equal(gw.allgather(read_only(own(1, 2))), [[1, 1], [2, 2], [3, 3]])
+    out = np.zeros((3, 2), np.int64)
+    part = own(RANK, 2, dtype=np.int64)
+    assert gw.gather(part, 1, counts=range(SIZE), out=out) is (out if RANK == 1 else None)
+    assert_array_equal(out, [[2, 2], [3, 3], [3, 3]] if RANK == 1 else 0)
+    with pytest.raises(ValueError, match="length is 5, but counts has 1"):
+        gw.allgather(own(5), counts=[1, 1, 1])
+    with pytest.raises(ValueError, match="each of the 3 ranks"):
+        gw.allgather(own(1), counts=[1, 1])
+
+
+def test_reduce_scatter_cuts_the_first_axis():
+    whole = np.arange(12.0).reshape(6, 2)
+    assert_array_equal(gw.reduce_scatter("even", whole), SIZE * np.split(whole, SIZE)[RANK])
+    part = gw.reduce_scatter("uneven", whole, "op=mean", counts=np.array([4, 0, 2]))
+    assert_array_equal(part, np.split(whole, [4, 4])[RANK])
+    with pytest.raises(ValueError, match="length, 4, is not the sum"):
+        gw.reduce_scatter("odd", own(4))
+
+
+def test_barrier_waits_for_all():
+    (FOLDER / f"came {RANK}").touch()
+    gw.barrier("timeout=20s")
+    assert len(list(FOLDER.glob("came *"))) == SIZE
+
+
+def test_audits_and_counters_show_the_codec():
+    array = np.random.default_rng(RANK).standard_normal(30_000, np.float32)
+    before = gw.world().counters()
+    gw.allreduce("audited", array.copy(), "codec=1bit audit=on")
+    assert 0 < gw.world().counters()["bytes_sent"] - before["bytes_sent"] < array.nbytes / 8
+    with gw.Sync({"a": array}, "codec=8bit audit=on") as sync:
+        sync.ready("a")
+        sync.wait()
+        coarse, fine = gw.audit("audited"), sync.audit("a")
+    assert 0 < fine.error < 0.05 < coarse.error < 1
+    assert 0 < fine.residual < coarse.residual < coarse.input
+
+
 def test_request_keeps_its_array_and_then_lets_go():
     array = own(300_000)
     alive = weakref.ref(array)
@@ -141,7 +183,10 @@ def test_sync_weights_and_delivers_late():
         sync.set_weight(RANK)
         sync.ready("b", "a")
         assert sync.wait() == []
-        assert sync.drain() == [gw.Step(0, 3, False)]
+        (step,) = sync.drain()
+        assert step == gw.Step(number=0, weight=3, nonfinite=False)
+        with pytest.raises(dataclasses.FrozenInstanceError):
+            step.weight = 1
         assert_allclose(tensors["a"], 8 / 3, rtol=1e-6)
         assert_array_equal(tensors["b"], np.full((3, 2), 8))
         assert sync.counters()["steps"] == 1
@@ -187,6 +232,8 @@ def test_sync_owes_what_it_has_not_delivered():
 def test_sync_reports_mistakes():
     with pytest.raises(ValueError, match="'b' is read-only" if RANK == 1 else '"b"'):
         gw.Sync({"a": own(4), "b": read_only(own(4)) if RANK == 1 else own(4)})
+    with pytest.raises(ValueError, match="'b' is read-only" if RANK == 1 else "disagree"):
+        gw.Sync({"a": own(4), "b": read_only(own(4))} if RANK == 1 else {"a": own(4)})
     with pytest.raises(ValueError, match=r"no tensor of the sync: \['c'\]"):
         gw.Sync({"a": own(4)}, overrides={"c": ""})
     with gw.Sync({"a": own(4)}) as sync:
@@ -231,4 +278,125 @@ def test_one_ranks_bad_batch_fails_all():
             table.ipull(np.arange(4)[:: 2 if RANK == 1 else 1]).wait()
         with pytest.raises(TypeError, match="int64 or uint64"):
             table.pull(np.arange(2, dtype=np.int32))
+        for shape in (4, 6), (24,), (3, 2, 4):
+            with pytest.raises(ValueError, match="6 keys need 6 rows of 4"):
+                table.push(np.arange(6).reshape(2, 3), own(*shape))
+        with pytest.raises(gw.NonFiniteError, match="key 7 from rank 1") as caught:
+            table.push(np.array([7]), own(1, 4) * (np.nan if RANK == 1 else 1))
+        assert caught.value.status == "GW_ERR_NONFINITE"
         assert table.size() == 0
+
+
+@pytest.fixture(scope="module")
+def objects():
+    """A rank that is left waiting fails soon."""
+    with gw.Engine(options="timeout=10s") as engine:
+        sync = gw.Sync({"a": own(4)}, "codec=1bit audit=on", engine=engine)
+        yield engine, sync, gw.Table("t", 4, engine=engine)
+
+
+# Each has a call on an engine, a sync or a table, a good and a bad argument, and what that raises.
+MISTAKES = {
+    "engine": (lambda e, s, t, x: gw.Engine(options=x), "timeout=10s", 1, TypeError),
+    "forget": (lambda e, s, t, x: gw.forget(x, engine=e), "a", None, TypeError),
+    "audit": (lambda e, s, t, x: s.audit(x), "a", None, TypeError),
+    "barrier": (lambda e, s, t, x: gw.barrier(x, engine=e), "", None, TypeError),
+    "root": (lambda e, s, t, x: gw.broadcast(own(1), x, engine=e), 0, 1 << 40, OverflowError),
+    "gather": (lambda e, s, t, x: gw.gather(own(1), x, engine=e), 0, 0.0, TypeError),
+    "allgather": (lambda e, s, t, x: gw.allgather(x, engine=e), own(1), [1], TypeError),
+    "scatter": (lambda e, s, t, x: gw.reduce_scatter(x, own(3), engine=e), "a", 1, TypeError),
+    "sync": (lambda e, s, t, x: gw.Sync({}, x, engine=e), "", "\0", ValueError),
+    "scale": (lambda e, s, t, x: s.set_loss_scale(x), 2, "2", TypeError),
+    "residual": (lambda e, s, t, x: s.residual(x), "a", "b", KeyError),
+    "set_residual": (lambda e, s, t, x: s.set_residual("a", x), 0, [0, 0], ValueError),
+    "sync_save": (lambda e, s, t, x: s.save(x), FOLDER / "s", None, TypeError),
+    "sync_load": (lambda e, s, t, x: s.load(x), FOLDER / "s", "\0", ValueError),
+    "dim": (lambda e, s, t, x: gw.Table("u", x, engine=e), 1, 0, ValueError),
+    "dim_type": (lambda e, s, t, x: gw.Table("u", x, engine=e), 1, 1.5, TypeError),
+    "optimizer": (lambda e, s, t, x: t.set_optimizer(x), print, "sgd", TypeError),
+    "table_save": (lambda e, s, t, x: t.save(x), FOLDER / "t", "\0", ValueError),
+    "table_load": (lambda e, s, t, x: t.load(x), FOLDER / "t", None, TypeError),
+}
+
+
+@pytest.mark.parametrize("mistake", MISTAKES)
+def test_one_ranks_mistake_fails_all(objects, mistake):
+    call, good, bad, kind = MISTAKES[mistake]
+    with pytest.raises(kind) if RANK == 1 else pytest.raises(gw.Error, match="on rank 1"):
+        call(*objects, bad if RANK == 1 else good)
+    gw.barrier(engine=objects[0])
+
+
+def test_one_ranks_lack_of_memory_fails_all(objects, monkeypatch):
+    def exhausted(*_):
+        raise MemoryError
+
+    engine, sync, table = objects
+    if RANK == 1:
+        monkeypatch.setattr(np, "empty", exhausted)
+    keys = np.arange(2)
+    for call in (
+        lambda: table.pull(keys),
+        lambda: table.ipull(keys).wait(),
+        lambda: sync.residual("a"),
+        lambda: gw.allgather(keys, engine=engine),
+    ):
+        with pytest.raises(MemoryError if RANK == 1 else gw.ArgumentError):
+            call()
+    assert table.size() == 0
+
+
+def test_table_takes_an_optimizer():
+    seen = []
+
+    def momentum(update):
+        seen.append(update)
+        update.state = 0.5 * update.state + update.grads
+        update.rows -= update.lr * update.state
+
+    keys = np.arange(20_000)
+    with gw.Table("own", 2, "init=zero lr=2") as table:
+        table.set_optimizer(momentum, state_dim=2)
+        table.push(keys, own(keys.size, 2))
+        with pytest.raises(gw.StateError, match="has rows already"):
+            table.set_optimizer(print)
+        gc.collect()
+        request = table.ipush(keys, own(keys.size, 2))
+        while not request.done():
+            pass
+        assert_array_equal(table.pull(keys), np.full((keys.size, 2), -5 * TOTAL))
+        shard, _ = table.export()
+    last = [update for update in seen if update.step == 1]
+    assert_array_equal(np.sort(np.concatenate([update.keys for update in last])), np.sort(shard))
+    assert all((update.grads == TOTAL).all() for update in seen)
+
+
+def test_an_optimizers_exception_is_the_cause_of_its_own_push():
+    def picky(update):
+        if update.lr == 1 and RANK == 0:
+            raise ZeroDivisionError
+        if update.lr == 2 and RANK < 2:
+            table.size()
+        if update.lr == 3:
+            raise KeyboardInterrupt
+        update.rows += 1
+
+    keys, grads = np.arange(100), own(100, 1)
+    with gw.Table("picky", 1, "init=zero") as table:
+        table.set_optimizer(picky)
+        requests = []
+        for lr in 1, 0, 2:
+            table.set_learning_rate(lr)
+            requests.append(table.ipush(keys, grads))
+        causes = []
+        for finish in requests[0].wait, requests[2].wait, lambda: table.push(keys, grads):
+            with pytest.raises(gw.Error, match="the optimizer") as caught:
+                finish()
+            causes.append(type(caught.value.__cause__))
+        assert causes[0] is (ZeroDivisionError if RANK == 0 else type(None))
+        assert causes[1:] == [gw.StateError if RANK < 2 else type(None)] * 2
+        requests[1].wait()
+        table.set_learning_rate(3)
+        with pytest.raises(KeyboardInterrupt):
+            table.push(keys, grads)
+        assert_array_equal(table.pull(keys), np.ones((100, 1)))

@@ -15,10 +15,11 @@ import gradweave as gw
 
 
 def one_rank_works_on():
-    """Nothing is closed, and rank 1 waits at its exit for longer than the timeout."""
+    """Nothing is closed or completed, and rank 1 waits at its exit for longer than the timeout."""
     engine = gw.Engine(options="timeout=1s")
     sync = gw.Sync({"a": np.ones(100_000)}, "staleness=1", engine=engine)
     table = gw.Table("t", 2, engine=engine)
+    table.set_optimizer(lambda _: time.sleep(0.1))
     sync.ready("a")
     sync.wait()
     table.ipush(np.arange(3), np.ones((3, 2), np.float32))

@@ -109,6 +109,12 @@ def test_allreduce_works_in_place(dtype):
     assert tensor.tolist() == [RANK + 1] * 2 + [3] * 7
 
 
+def test_gathers_and_scatters_make_tensors():
+    whole = gw.allgather(torch.full((1, 2), RANK, dtype=torch.bfloat16))
+    assert (whole.dtype, whole.tolist()) == (torch.bfloat16, [[0, 0], [1, 1]])
+    assert gw.reduce_scatter("rows", whole).tolist() == [[2 * RANK] * 2]
+
+
 @pytest.mark.parametrize(
     ("bad", "says"),
     [
@@ -336,15 +342,21 @@ def test_attach_reports_mistakes():
     from mpi4py import MPI
 
     model = DDP(nn.Linear(2, 2))
-    with pytest.raises(TypeError, match="not a DistributedDataParallel"):
-        gw.torch.attach(model.module)
+    with pytest.raises((TypeError, gw.ArgumentError), match="not a Distr" if RANK else "rank 1"):
+        gw.torch.attach(model.module if RANK else model)
+    with pytest.raises(TypeError if RANK else gw.ArgumentError):
+        gw.torch.attach(model, None if RANK else "")
     with pytest.raises(gw.OptionError, match="codec=3bit"):
         gw.torch.attach(model, "codec=3bit")
     with gw.Engine(MPI.COMM_SELF) as alone, pytest.raises(gw.MismatchError, match="has 2 ranks"):
         gw.torch.attach(model, engine=alone)
     with pytest.raises(TypeError, match="'weight' has sparse gradients"):
         gw.torch.attach(DDP(nn.Embedding(4, 2, sparse=True)))
-    hook = gw.torch.attach(model)
+    hook = gw.torch.attach(model, "codec=1bit audit=on")
+    gradients(model, torch.ones(2))
+    assert hook.audit("weight").input > 0
+    with pytest.raises(KeyError if RANK else gw.ArgumentError):
+        hook.residual("wieght" if RANK else "weight")
     with pytest.raises(RuntimeError, match="only be called once"):
         gw.torch.attach(model)
     hook.close()
