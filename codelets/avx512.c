@@ -54,6 +54,10 @@ static inline void stream_vector(void *out, const void *vector)
     _mm_stream_si128((__m128i *)out + 3, _mm512_extracti32x4_epi32(v, 3));
 }
 
+#define HAS_MULTIPLY_ADD
+#define multiply_add_f32(a, b, c) _mm512_fmadd_ps(a, b, c)
+#define multiply_add_f64(a, b, c) _mm512_fmadd_pd(a, b, c)
+
 #define KERNELS "codelets/vector.inc"
 #include "codelets/for_each_type.inc"
 

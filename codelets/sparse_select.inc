@@ -9,6 +9,7 @@
 #define GW_CODELETS_SPARSE_SELECT_INC
 #define POOL_KEYS ((size_t)8192)
 #define BIN_BITS 8
+#define SAMPLES_AHEAD 32
 #endif
 
 /* The keys from lo to hi, and how many values lie above them. */
@@ -75,8 +76,14 @@ static T(bracket) T(guess_bracket)(const T(scan) * scan, size_t k, real_mask key
     const double margin = 3 * sqrt(rank) + 2;
     T(bracket) b = all;
 
-    for (size_t i = 0; i < n; i++)
+    for (size_t i = 0; i < n; i++) {
+        /* The sample is the first to touch the values, at a stride that no processor follows. */
+        const size_t ahead = GW_MIN(i + SAMPLES_AHEAD, n - 1) * stride;
+        __builtin_prefetch(scan->in + ahead, 0, 2);
+        if (scan->residual != NULL)
+            __builtin_prefetch(scan->residual + ahead, 0, 2);
         keys[i] = GW_MIN(T(key_of)(T(scanned_value)(scan, i * stride)), all.hi);
+    }
     if (rank + margin <= (double)n)
         b.lo = T(select_key)(all, keys, n, (size_t)(rank + margin)).lo;
     if (rank - margin >= 1)

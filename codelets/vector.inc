@@ -5,6 +5,7 @@
  *   pack_group(), unpack_group()  GROUP levels between 32-bit lanes and the wire format;
  *                                 at one bit, a lane is all ones or zero
  *   stream_vector(), end_stream() stores that bypass the cache, to a 16-byte boundary
+ *   multiply_add_f32() and _f64() if HAS_MULTIPLY_ADD; used only where the product is exact
  */
 #include "codelets/arithmetic.inc"
 #include "codelets/levels.h"

@@ -8,6 +8,9 @@
 #include "codelets/drive_arithmetic.inc"
 #include "codelets/vector_bits.inc"
 
+/* The vectors that the first pass has in flight. Only AVX-512 has registers for more than a row. */
+#define LONGEST_SPAN (VECTOR_BYTES == 64 ? 8 : GROUP_VECTORS)
+
 #define STAGE_VECTOR vec
 #define STAGE(name) T(name)
 #include "codelets/vector_stages.inc"
@@ -25,19 +28,30 @@ INLINE vec T(permute)(vec v, mask from)
 #endif
 }
 
-/* The stages within one vector. */
+/* The stage of a stride within one vector. A product with 1 or -1 is exact, so it may be fused. */
+INLINE vec T(lane_stage)(vec v, size_t stride)
+{
+    mask partners = {0};
+    vec signs = {0};
+
+    if (stride >= LANES)
+        return v;
+    UNROLLED
+    for (size_t lane = 0; lane < LANES; lane++) {
+        partners[lane] = (real_mask)(lane ^ stride);
+        signs[lane] = lane & stride ? -1 : 1;
+    }
+#ifdef HAS_MULTIPLY_ADD
+    return T(multiply_add)(v, signs, T(permute)(v, partners));
+#else
+    return T(permute)(v, partners) + (vec)((mask)v ^ ((mask)signs & (mask)T(splat)((real)-0.0)));
+#endif
+}
+
+/* Not a loop, in which GCC would work out the shuffles at run time. */
 INLINE vec T(lane_stages)(vec v)
 {
-    static const real_mask numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    mask lanes;
-
-    memcpy(&lanes, numbers, sizeof lanes);
-    UNROLLED
-    for (real_mask stride = 1; stride < (real_mask)LANES; stride *= 2) {
-        const mask negate = ((lanes & stride) != 0) & (mask)T(splat)((real)-0.0);
-        v = T(permute)(v, lanes ^ stride) + (vec)((mask)v ^ negate);
-    }
-    return v;
+    return T(lane_stage)(T(lane_stage)(T(lane_stage)(T(lane_stage)(v, 1), 2), 4), 8);
 }
 
 /* The sign words of a tile, with the bit of the next row in the place of a value's sign. */
@@ -74,26 +88,29 @@ INLINE real T(fold_column_vectors)(const vec sums[GROUP_VECTORS])
     return T(fold_columns)(columns);
 }
 
-/* Flips the signs and does the stages within each row. Returns the sum of the squares. */
-INLINE real T(rotate_rows)(const gw_drive *d, size_t width, const real *in, vec *x)
+/* Flips the signs and does the stages within each `span` vectors. Returns the sum of the squares.
+ */
+INLINE real T(rotate_spans)(const gw_drive *d, size_t width, size_t span, const real *in, vec *x)
 {
     vec squares[GROUP_VECTORS] = {0};
 
     for (size_t first = 0; first < width; first += GW_SIGN_TILE) {
         T(signs) signs = T(signs_of)(d, first / GW_SIGN_TILE);
-        for (size_t i = first; i < GW_MIN(first + GW_SIGN_TILE, width); i += GROUP) {
-            vec row[GROUP_VECTORS];
-            T(prefetch_group)((T(source)){.in = in}, i);
+        for (size_t i = first; i < GW_MIN(first + GW_SIGN_TILE, width); i += span * LANES) {
+            vec rows[LONGEST_SPAN];
             UNROLLED
-            for (size_t k = 0; k < GROUP_VECTORS; k++) {
+            for (size_t k = 0; k < span; k++) {
+                const size_t column = k % GROUP_VECTORS;
                 const vec v = T(load)(in + i + k * LANES);
-                squares[k] += v * v;
-                row[k] = T(lane_stages)((vec)((mask)v ^ T(next_signs)(&signs, k)));
+                if (column == 0)
+                    T(prefetch_group)((T(source)){.in = in}, i + k * LANES);
+                squares[column] += v * v;
+                rows[k] = T(lane_stages)((vec)((mask)v ^ T(next_signs)(&signs, column)));
             }
-            T(butterflies)(row, GROUP_VECTORS);
+            T(butterflies)(rows, span);
             UNROLLED
-            for (size_t k = 0; k < GROUP_VECTORS; k++)
-                x[i / LANES + k] = row[k];
+            for (size_t k = 0; k < span; k++)
+                x[i / LANES + k] = rows[k];
         }
     }
     return T(fold_column_vectors)(squares);
@@ -126,10 +143,13 @@ static void T(drive_encode_block)(const gw_drive *d, size_t n, const real *in, u
         memcpy(x, in, n * sizeof(real));
         memset((real *)x + n, 0, (width - n) * sizeof(real));
     }
-    const real squares = T(rotate_rows)(d, width, n < width ? (real *)x : in, x);
+    const real *padded = n < width ? (real *)x : in;
+    const bool is_narrow = width < LONGEST_SPAN * LANES;
+    const real squares = is_narrow ? T(rotate_spans)(d, width, GROUP_VECTORS, padded, x)
+                                   : T(rotate_spans)(d, width, LONGEST_SPAN, padded, x);
 
     if (T(drive_is_ordinary)(squares)) {
-        T(stages)(x, width / LANES, GROUP_VECTORS);
+        T(stages)(x, width / LANES, is_narrow ? GROUP_VECTORS : LONGEST_SPAN);
         T(put_wire_value)(code, 1, 0); /* the padding of the narrowest block */
         T(put_wire_value)(code, 0, squares / T(put_signs)(width, x, code + sizeof(real)));
     } else if (T(all_zero)((T(source)){.in = in, .n = n})) {

@@ -20,9 +20,8 @@ extern "C" {
 
 typedef struct gw_cuda_queue {
     struct CUstream_st *stream;
-    void
-        *workspace; /* for encode and decode: as large as workspace() asks; its contents are junk */
-    int *report;    /* in pinned host memory; a kernel writes it only to report a finding */
+    void *workspace; /* for encode, decode and squares: junk, and as large as workspace() asks */
+    int *report;     /* in pinned host memory; a kernel writes it only to report a finding */
 } gw_cuda_queue;
 
 typedef struct gw_launchers {
