@@ -106,9 +106,9 @@ static size_t index_pages(const gw_store *store, double keys)
 }
 
 /* With room to grow, but so little of what is spare that it is seldom asked back. */
-static size_t roomy_index_pages(const gw_store *store, size_t count, size_t spare)
+static size_t roomy_index_pages(const gw_store *store, size_t count, double growth, size_t spare)
 {
-    return GW_MIN(index_pages(store, (double)count * thrift_of(store).growth),
+    return GW_MIN(index_pages(store, (double)count * growth),
                   index_pages(store, (double)count) + spare / 2 / gw_pages_bytes(&store->index, 1));
 }
 
@@ -124,16 +124,29 @@ size_t gw_store_least_bytes(const gw_store *store, size_t count)
            gw_pages_bytes(&store->index, index_pages(store, (double)count));
 }
 
+/* What keeps the store within 1.5 times its records; but all that growing takes is tolerated. */
+static size_t tolerated_index_pages(const gw_store *store, size_t count)
+{
+    const size_t grown = index_pages(store, (double)count * thrift_of(store).growth);
+    const size_t budget = count * record_bytes(store) * 3 / 2;
+    const size_t taken = gw_pages_bytes(&store->records, gw_divide_up(count, store->per_page));
+    const size_t left = (budget - GW_MIN(taken, budget)) / gw_pages_bytes(&store->index, 1);
+
+    return GW_MIN(GW_MAX(left, grown), 2 * grown);
+}
+
 void gw_store_trim(gw_store *store, size_t count, size_t spare)
 {
     const size_t records = gw_divide_up(count, store->per_page);
     const size_t allowed =
         index_pages(store, (double)count) + spare / gw_pages_bytes(&store->index, 1);
+    /* Half the room to grow, so that the next refill is far off in both directions. */
+    const double growth = (1 + thrift_of(store).growth) / 2;
 
     if (store->records.list.count > records)
         gw_pages_resize(&store->records, records);
-    if (store->index.list.count > GW_MIN(allowed, 2 * roomy_index_pages(store, count, SIZE_MAX)))
-        resize_index(store, roomy_index_pages(store, count, spare));
+    if (store->index.list.count > GW_MIN(allowed, tolerated_index_pages(store, count)))
+        resize_index(store, roomy_index_pages(store, count, growth, spare));
 }
 
 bool gw_store_reserve(gw_store *store, size_t count, size_t spare)
@@ -142,7 +155,7 @@ bool gw_store_reserve(gw_store *store, size_t count, size_t spare)
 
     return (store->records.list.count >= records || gw_pages_resize(&store->records, records)) &&
            (store->index.list.count >= index_pages(store, (double)count) ||
-            resize_index(store, roomy_index_pages(store, count, spare)));
+            resize_index(store, roomy_index_pages(store, count, thrift_of(store).growth, spare)));
 }
 
 /* Batches. Each loop has the cache misses of many keys in flight. */

@@ -97,18 +97,39 @@ static void a_full_index_survives_churn(void **state)
     assert_int_equal(gw_store_bytes(&store), 0);
 }
 
-static void a_growing_store_stays_near_its_payload(void **state)
+/* As a shard does for every change. Returns whether the index had to be filled again. */
+static bool fit(gw_store *store, size_t count)
 {
-    const size_t dims[] = {2, 3, 7, 8, 32, 300};
+    const size_t buckets = store->buckets;
+
+    gw_store_trim(store, count, SIZE_MAX);
+    assert_true(gw_store_reserve(store, count, SIZE_MAX));
+    return store->buckets != buckets;
+}
+
+static void a_store_stays_near_its_payload_and_seldom_refills(void **state)
+{
+    enum {
+        LEAST = 20000,
+        STRIDE = 97
+    };
+    const size_t dims[] = {1, 2, 3, 7, 8, 32, 300};
 
     (void)state;
     for (size_t d = 0; d < LENGTH(dims); d++) {
+        const size_t most = GW_MIN(10 * LEAST, 8000000 / dims[d]);
         gw_store store = gw_store_make(dims[d], 0, 4096, NULL);
-        for (size_t count = 20000; count < 200000 && count * dims[d] < 8000000; count += 997) {
-            assert_true(gw_store_reserve(&store, count, SIZE_MAX));
-            assert_true((double)gw_store_bytes(&store) <=
-                        1.5 * (double)(count * (8 + 4 * dims[d])));
+        size_t refills = 0;
+
+        /* Up and down again, with a step back after each step. */
+        for (size_t way = 0; way < 2 * (most - LEAST); way += STRIDE) {
+            const size_t count = LEAST + GW_MIN(way, 2 * (most - LEAST) - way);
+            refills += fit(&store, count + STRIDE);
+            refills += fit(&store, count);
+            assert_true(dims[d] < 2 || 2 * gw_store_bytes(&store) <= 3 * count * (8 + 4 * dims[d]));
         }
+        /* A tenfold growth is 13 steps of a fifth, and the way back 27 of a twelfth. */
+        assert_in_range(refills, 1, 45);
         gw_store_clear(&store);
     }
 }
@@ -170,7 +191,7 @@ int main(void)
         cmocka_unit_test(strided_keys_spread_evenly),
         cmocka_unit_test(initial_rows_are_fixed_and_uniform),
         cmocka_unit_test(a_full_index_survives_churn),
-        cmocka_unit_test(a_growing_store_stays_near_its_payload),
+        cmocka_unit_test(a_store_stays_near_its_payload_and_seldom_refills),
         cmocka_unit_test(adagrad_follows_paddle),
         cmocka_unit_test(coded_rows_keep_their_precision),
     };
