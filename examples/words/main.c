@@ -79,6 +79,9 @@ static settings parse(int argc, char **argv)
             stop(optarg, "too many words to show");
         if (flag == '?' || flag == ':')
             stop(argv[optind - 1], "unknown flag, or one without its value; try --help");
+        /* No other option or value of a table has this word in it. */
+        if (flag == 'o' && strcasestr(optarg, "cuda") != NULL)
+            stop(optarg, "this example's optimizer runs on the host; leave out device=cuda");
         if (flag == 'n')
             s.shown[s.shown_count++] = optarg;
         if (flag == 'o')
