@@ -109,6 +109,10 @@ gw_status gw_table_save(gw_table *table, const char *path)
     gw_catalog_set(&file.catalog, "dim", json_integer((json_int_t)table->dim));
     gw_catalog_set(&file.catalog, "optimizer", json_string(gw_optimizer_name(&shard->optimizer)));
     gw_catalog_set(&file.catalog, "pushes", json_integer((json_int_t)shard->pushes));
+    /* For other readers, who need them for the keys that have no row. A load ignores both. */
+    gw_catalog_set(&file.catalog, "init",
+                   json_string(gw_options_choice("init", (int)table->options.init)));
+    gw_catalog_set(&file.catalog, "seed", json_integer((json_int_t)table->options.seed));
     list(&file.catalog, table->name, &all.rows, census.total.rows);
     list(&file.catalog, table->name, &all.candidates, census.total.candidates);
 

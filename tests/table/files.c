@@ -142,12 +142,127 @@ static void a_failed_load_changes_nothing(void **state)
     free(m);
 }
 
+static void a_file_names_its_initial_rows_but_a_load_keeps_the_tables(void **state)
+{
+    gw_table *table = open_table(*state, 1, "seed=9007199254740991");
+    gw_table *other = open_table(*state, 1, "init=zero");
+    const uint64_t key = 1;
+    char header[1024] = {0};
+    float row = 1;
+
+    assert_ok(gw_table_save(table, path));
+    FILE *file = fopen(path, "rb");
+    assert_non_null(file);
+    assert_true(fread(header, 1, sizeof header - 1, file) > sizeof(uint64_t));
+    assert_int_equal(fclose(file), 0);
+    assert_non_null(strstr(header + sizeof(uint64_t), "\"seed\":\"9007199254740991\""));
+    assert_non_null(strstr(header + sizeof(uint64_t), "\"init\":\"\\\"uniform\\\"\""));
+
+    assert_ok(gw_table_load(other, path));
+    assert_ok(gw_table_pull(other, &key, 1, &row));
+    assert_true(row == 0);
+    assert_ok(gw_table_destroy(other));
+    assert_ok(gw_table_destroy(table));
+}
+
+/*
+ * Two ranks wrote the file, with these options. They inserted (1, 2), (3, 4) and (5, 6) under the
+ * first three keys, and then pushed (3, -3) to all but the first. It must never be written anew.
+ */
+static void a_file_of_version_1_loads(void **state)
+{
+    const uint64_t keys[] = {0, (uint64_t)1 << 40, UINT64_MAX, 42};
+    const float grads[] = {2, 2, 2, 2, 2, 2, 2, 2};
+    const float saved[] = {1, 2, 0, 7, 2, 9, 0, 0};
+    /* An accumulator of 9 halves the rate, and the candidate is named for the second time. */
+    const float stepped[] = {-1, 0, -1, 6, 1, 8, -2, -2};
+    float rows[LENGTH(saved)];
+    gw_table *table = open_table(*state, 2, "optimizer=adagrad, lr=1, g0=3, init=zero, admit=2");
+
+    assert_ok(gw_table_load(table, SOURCE_DIR "/tests/table/version1.safetensors"));
+    assert_int_equal(size_of(table), 3);
+    assert_int_equal(stat_of(table, GW_TABLE_PUSHES), 1);
+    assert_ok(gw_table_pull(table, keys, LENGTH(keys), rows));
+    assert_memory_equal(rows, saved, sizeof rows);
+    assert_ok(gw_table_push(table, keys, world_rank == 0 ? LENGTH(keys) : 0, grads));
+    assert_ok(gw_table_pull(table, keys, LENGTH(keys), rows));
+    assert_memory_equal(rows, stepped, sizeof rows);
+    assert_ok(gw_table_destroy(table));
+}
+
+enum {
+    BUSY_KEYS = 2000
+};
+
+/* A table with a push of +1 to every row, and a pull that may overtake it, both of many rounds. */
+typedef struct busy {
+    gw_table *table;
+    gw_request *push, *pull;
+    uint64_t keys[BUSY_KEYS];
+    float grads[BUSY_KEYS], rows[BUSY_KEYS];
+} busy;
+
+static void start_requests(busy *b)
+{
+    assert_ok(gw_table_ipush(b->table, b->keys, BUSY_KEYS, b->grads, &b->push));
+    assert_ok(gw_table_ipull(b->table, b->keys, BUSY_KEYS, b->rows, &b->pull));
+}
+
+/* The pull in flight must have seen nothing of the call since, and the next one all of it. */
+static void finish_requests(busy *b, float before, float after)
+{
+    static float rows[BUSY_KEYS];
+
+    assert_ok(gw_table_pull(b->table, b->keys, BUSY_KEYS, rows));
+    assert_ok(gw_request_wait(&b->pull));
+    assert_ok(gw_request_wait(&b->push));
+    for (size_t i = 0; i < BUSY_KEYS; i++) {
+        assert_true(b->rows[i] == before || b->rows[i] == before + 1);
+        assert_true(rows[i] == after);
+    }
+}
+
+static void other_calls_take_their_turn_after_requests_in_flight(void **state)
+{
+    static busy b;
+    static float hundreds[BUSY_KEYS];
+
+    b.table = open_table(*state, 1, "init=zero, lr=1, chunk=256B, staleness=3");
+    for (size_t i = 0; i < BUSY_KEYS; i++) {
+        b.keys[i] = i;
+        b.grads[i] = world_rank == 1 ? -1 : 0;
+        hundreds[i] = 100;
+    }
+    start_requests(&b);
+    assert_ok(gw_table_save(b.table, path));
+    finish_requests(&b, 0, 1);
+
+    start_requests(&b);
+    assert_ok(gw_table_insert(b.table, b.keys, BUSY_KEYS, hundreds));
+    finish_requests(&b, 1, 100);
+
+    /* The file has the push that was in flight when it was saved. */
+    start_requests(&b);
+    assert_ok(gw_table_load(b.table, path));
+    finish_requests(&b, 100, 1);
+    assert_int_equal(stat_of(b.table, GW_TABLE_PUSHES), 1);
+
+    start_requests(&b);
+    assert_ok(gw_table_erase(b.table, b.keys, BUSY_KEYS));
+    finish_requests(&b, 1, 0);
+    assert_int_equal(size_of(b.table), 0);
+    assert_ok(gw_table_destroy(b.table));
+}
+
 int test_files(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(training_resumes_on_any_number_of_ranks),
         cmocka_unit_test(a_load_replaces_everything),
         cmocka_unit_test(a_failed_load_changes_nothing),
+        cmocka_unit_test(a_file_names_its_initial_rows_but_a_load_keeps_the_tables),
+        cmocka_unit_test(a_file_of_version_1_loads),
+        cmocka_unit_test(other_calls_take_their_turn_after_requests_in_flight),
     };
     return cmocka_run_group_tests(tests, open_folder, close_folder);
 }
