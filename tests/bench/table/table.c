@@ -23,7 +23,7 @@ static const float LR = 0.05F;
 
 static int rank, ranks;
 static unsigned short random_state[3];
-static uint64_t keys[BATCH];
+static uint64_t keys[BATCH], other_keys[BATCH];
 
 static void require(bool condition, const char *problem)
 {
@@ -104,11 +104,11 @@ static double median(double times[TURNS])
     return times[TURNS / 2];
 }
 
-static double time_table(gw_table *table, float *rows, const float *grads)
+static double time_table(gw_table *table, float *rows, const uint64_t *pushed, const float *grads)
 {
     const double start = start_clock();
     check(gw_table_pull(table, keys, BATCH, rows));
-    check(gw_table_push(table, keys, BATCH, grads));
+    check(gw_table_push(table, pushed, BATCH, grads));
     return seconds_since(start);
 }
 
@@ -133,25 +133,41 @@ static void require_same_rows(const field *f)
     require(norm > 0 && error <= 1e-4 * norm, "the table and its peer pulled different rows");
 }
 
-static void run_heat(const field *f, const char *label, const char *name, void (*draw)(size_t))
+/* Which keys are pushed after a pull. */
+typedef enum order {
+    SAME_BATCH,
+    BATCH_BEFORE, /* as when a pull overlaps the computation */
+    NEW_BATCH,    /* whose split no call has made yet */
+    ORDERS
+} order;
+
+static const char *const order_names[ORDERS] = {"the same", "the one before", "a new one"};
+
+static void run_heat(const field *f, const char *label, const char *name, void (*draw)(size_t),
+                     order o)
 {
+    const uint64_t *pushed = o == SAME_BATCH ? keys : other_keys;
     double times[1 + PEERS][TURNS];
 
     for (int turn = 0; turn < TURNS; turn++) {
+        if (o == NEW_BATCH)
+            draw(KEYS);
+        memcpy(other_keys, keys, sizeof keys);
         draw(KEYS);
-        times[0][turn] = time_table(f->table, f->rows, f->grads);
+        times[0][turn] = time_table(f->table, f->rows, pushed, f->grads);
         for (int i = 0; i < PEERS; i++) {
             const double start = start_clock();
             peer_pull(f->peers[i], keys, BATCH, f->peer_rows);
-            peer_push(f->peers[i], keys, BATCH, f->grads);
+            peer_push(f->peers[i], pushed, BATCH, f->grads);
             times[1 + i][turn] = seconds_since(start);
         }
         require_same_rows(f);
     }
     const double own = median(times[0]);
     if (rank == 0)
-        printf("| %s | %s | %.1f ms | %.1f ms | %.2fx | %.2fx |\n", label, name,
-               1e3 * median(times[1]), 1e3 * own, median(times[1]) / own, median(times[2]) / own);
+        printf("| %s | %s | %s | %.1f ms | %.1f ms | %.2fx | %.2fx |\n", label, name,
+               order_names[o], 1e3 * median(times[1]), 1e3 * own, median(times[1]) / own,
+               median(times[2]) / own);
 }
 
 static void race(gw_engine *engine, const char *label, const char *more_options)
@@ -170,8 +186,10 @@ static void race(gw_engine *engine, const char *label, const char *more_options)
         for (int i = 0; i < PEERS; i++)
             peer_push(f.peers[i], keys, count, f.grads);
     }
-    run_heat(&f, label, "Zipf", draw_zipf);
-    run_heat(&f, label, "uniform", draw_uniform);
+    for (order o = SAME_BATCH; o < ORDERS; o++)
+        run_heat(&f, label, "Zipf", draw_zipf, o);
+    for (order o = SAME_BATCH; o < ORDERS; o++)
+        run_heat(&f, label, "uniform", draw_uniform, o);
 
     check(gw_table_destroy(f.table));
     for (int i = 0; i < PEERS; i++)
@@ -231,7 +249,7 @@ static void growth(gw_engine *engine, size_t dim, const char *optimizer)
     for (int i = 0; i < 2; i++) {
         for (int turn = 0; turn < TURNS; turn++) {
             draw_uniform(ids[i]);
-            times[i][turn] = time_table(tables[i], rows, grads);
+            times[i][turn] = time_table(tables[i], rows, keys, grads);
         }
         check(gw_table_destroy(tables[i]));
     }

@@ -5,7 +5,8 @@ all_tables+=(table shard)
 
 table_table() {
   heading "Pull plus push of 65536 keys a rank out of a million, dim 32, SGD (links are emulated)" \
-    Hosts Keys "HeterComm's scheme" Gradweave "Speed over it" "Over it with a hashed merge"
+    Hosts Keys "Batch pushed" "HeterComm's scheme" Gradweave "Speed over it" \
+    "Over it with a hashed merge"
   for place in 2x1@10 shared; do
     if can_run_on $place; then
       run_on $place "$build/tests/bench_table" race "$(label_of $place)"
