@@ -58,12 +58,19 @@ static size_t first_nonfinite(const float *rows, size_t count, size_t dim)
 static gw_status blame_gradient(const gw_shard *shard, gw_senders from, size_t k)
 {
     const gw_change *c = &shard->change;
-    const gw_batch *merged = &c->merged;
+    const gw_split *split = &c->split;
+    const gw_repeat *next = split->repeats;
+    const gw_repeat *end = next + split->repeat_count;
+    size_t place = split->firsts[k];
 
-    for (size_t at = merged->starts[k]; at < merged->starts[k + 1]; at++)
-        if (!gw_values_finite(GW_F32, c->width, c->values + merged->places[at] * c->width))
-            return gw_shard_refuse(shard, GW_FLAW_SENT, merged->keys[k], from, merged->places[at]);
-    return gw_shard_refuse(shard, GW_FLAW_SUM, merged->keys[k], from, 0);
+    while (gw_values_finite(GW_F32, c->width, c->values + place * c->width)) {
+        while (next < end && next->fold != split->folds[k])
+            next++;
+        if (next == end)
+            return gw_shard_refuse(shard, GW_FLAW_SUM, split->keys[k], from, 0);
+        place = next++->place;
+    }
+    return gw_shard_refuse(shard, GW_FLAW_SENT, split->keys[k], from, place);
 }
 
 static void claim(gw_claims *claims, uint64_t key, uint32_t slot)
@@ -84,7 +91,7 @@ static bool admit(gw_shard *shard, size_t k)
     const float named = slot != GW_NO_SLOT ? *gw_store_at(&shard->candidates, slot).state : 0;
     if (named + 1 >= (float)shard->options->admit)
         return true;
-    claim(&c->counted, c->merged.keys[k], slot);
+    claim(&c->counted, c->split.keys[k], slot);
     return false;
 }
 
@@ -145,20 +152,20 @@ static gw_status push_block(gw_shard *shard, gw_senders from, size_t first, size
                               .step = shard->pushes,
                               .lr = lr};
 
-    gw_batch_sum(&c->merged, first, count, store->dim, c->values, c->sums);
+    gw_split_gather(&c->split, &c->work, first, count, store->dim, c->values, c->sums);
     const size_t bad = first_nonfinite(c->sums, count, store->dim);
     if (bad < count)
         return blame_gradient(shard, from, first + bad);
 
     for (size_t k = first; k < first + count; k++) {
         const uint32_t slot = c->stored.slots[k];
-        prefetch_record(store, c->stored.slots, k + GW_AHEAD, c->merged.count);
+        prefetch_record(store, c->stored.slots, k + GW_AHEAD, c->split.count);
         if (slot == GW_NO_SLOT && !admit(shard, k))
             continue;
         if (update.count != k - first)
             memcpy(c->sums + update.count * store->dim, c->sums + (k - first) * store->dim,
                    store->dim * sizeof *c->sums);
-        fetch(shard, c->merged.keys[k], slot);
+        fetch(shard, c->split.keys[k], slot);
         update.count++;
     }
     return optimize(shard, from, &update);
@@ -167,13 +174,13 @@ static gw_status push_block(gw_shard *shard, gw_senders from, size_t first, size
 static gw_status prepare_push(gw_shard *shard, gw_senders from, double lr)
 {
     gw_change *c = &shard->change;
-    const size_t count = c->merged.count;
+    const size_t count = c->split.count;
     const size_t block = gw_divide_up(GW_BLOCK_FLOATS, c->width);
     gw_status status = GW_OK;
 
-    gw_store_find(&shard->rows, c->merged.keys, count, c->stored.slots);
+    gw_store_find(&shard->rows, c->split.keys, count, c->stored.slots);
     if (shard->options->admit > 1)
-        gw_store_find(&shard->candidates, c->merged.keys, count, c->counted.slots);
+        gw_store_find(&shard->candidates, c->split.keys, count, c->counted.slots);
     for (size_t first = 0; status == GW_OK && first < count; first += block)
         status = push_block(shard, from, first, GW_MIN(block, count - first), lr);
     return status == GW_OK ? gw_shard_fit(shard, c->stored.missing, c->counted.missing) : status;
@@ -186,10 +193,10 @@ static gw_status prepare_insert(gw_shard *shard, gw_senders from)
 
     if (bad < c->count)
         return gw_shard_refuse(shard, GW_FLAW_SENT, c->keys[bad], from, bad);
-    gw_batch_last(&c->merged, 0, c->merged.count, c->width, c->values, c->values);
-    gw_store_find(gw_shard_target(shard), c->merged.keys, c->merged.count, c->stored.slots);
-    for (size_t k = 0; k < c->merged.count; k++)
-        claim(&c->stored, c->merged.keys[k], c->stored.slots[k]);
+    gw_split_gather(&c->split, &c->work, 0, c->split.count, c->width, c->values, c->values);
+    gw_store_find(gw_shard_target(shard), c->split.keys, c->split.count, c->stored.slots);
+    for (size_t k = 0; k < c->split.count; k++)
+        claim(&c->stored, c->split.keys[k], c->stored.slots[k]);
     return c->kind == GW_CHANGE_INSERT ? gw_shard_fit(shard, c->stored.missing, 0)
                                        : gw_shard_fit(shard, 0, c->stored.missing);
 }
@@ -200,7 +207,8 @@ static gw_status prepare(gw_shard *shard, gw_senders from, double lr)
 
     if (c->kind == GW_CHANGE_ERASE)
         return GW_OK;
-    if (!gw_batch_split(&c->merged, c->keys, c->count, 1))
+    if (!gw_split_make(&c->split, &c->work, c->keys, c->count, 1) ||
+        !gw_split_fold(&c->split, &c->work, c->width, c->kind == GW_CHANGE_PUSH, c->values))
         return gw_fail_memory("merging the keys that a shard was sent");
     return c->kind == GW_CHANGE_PUSH ? prepare_push(shard, from, lr) : prepare_insert(shard, from);
 }

@@ -29,12 +29,19 @@ void gw_shard_init(gw_shard *shard, const gw_shard_kernels *kernels, gw_heap *he
                         .change = {.merged = {.room = {heap}}, .room = {heap}}};
 }
 
+static void free_change(gw_change *c)
+{
+    gw_room_free(&c->room);
+    gw_room_free(&c->split.room);
+    gw_workspace_free(&c->work);
+    gw_batch_free(&c->merged);
+}
+
 void gw_shard_free(gw_shard *shard)
 {
     gw_store_clear(&shard->rows);
     gw_store_clear(&shard->candidates);
-    gw_room_free(&shard->change.room);
-    gw_batch_free(&shard->change.merged);
+    free_change(&shard->change);
 }
 
 void gw_shard_set_optimizer(gw_shard *shard, gw_optimizer optimizer)
@@ -94,7 +101,9 @@ gw_status gw_shard_begin(gw_shard *shard, gw_change_kind kind, size_t width, siz
     const size_t block_bytes = (GW_BLOCK_FLOATS + width) * sizeof(float);
     const size_t sum_bytes = shard->heap != NULL ? value_bytes : block_bytes;
 
-    *c = (gw_change){kind, width, count, .merged = c->merged, .room = c->room};
+    *c = (gw_change){
+        kind,           width, count, .split = c->split, .work = c->work, .merged = c->merged,
+        .room = c->room};
     if (count > GW_MOST_BATCH_KEYS)
         return gw_fail(GW_ERR_ARGUMENT, "one call sends a shard %zu keys, but the most is %zu",
                        count, GW_MOST_BATCH_KEYS);
@@ -153,8 +162,7 @@ void gw_shard_end(gw_shard *shard, bool commit)
     }
     /* This only frees, so it cannot fail. */
     gw_shard_fit(shard, 0, 0);
-    if (c->kind != GW_CHANGE_PUSH && c->room.bytes + c->merged.room.bytes > KEPT_BYTES) {
-        gw_room_free(&c->room);
-        gw_batch_free(&c->merged);
-    }
+    if (c->kind != GW_CHANGE_PUSH &&
+        c->room.bytes + c->split.room.bytes + c->merged.room.bytes > KEPT_BYTES)
+        free_change(c);
 }

@@ -37,7 +37,11 @@ typedef struct gw_change {
     uint64_t *keys;
     float *values;
 
+    /* Those keys without their duplicates: on the host, or else on a GPU. */
+    gw_split split;
+    gw_workspace work;
     gw_batch merged;
+
     gw_claims stored;  /* the keys that get those rows */
     gw_claims counted; /* those that stay candidates */
     float *state;      /* of the stored, after a push */

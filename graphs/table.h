@@ -80,7 +80,9 @@ typedef struct gw_party {
     /* Never more than the call takes, and exactly that once its first round has ended. */
     atomic_size_t rounds;
 
-    gw_batch batch;
+    gw_splits splits;
+    gw_host_batch batch;
+    atomic_size_t unpacked; /* rounds */
     size_t own_rounds;
     size_t *senders;  /* ranks + 1 places among the keys of the change */
     gw_error refusal; /* by this shard */
@@ -94,6 +96,9 @@ typedef struct gw_party {
 gw_status gw_party_make(gw_party *party, int rank, int ranks, size_t dim,
                         const gw_options *options);
 void gw_party_free(gw_party *party);
+
+/* Lets two parties of one rank, which may run at the same time, reuse each other's splits. */
+void gw_party_share_splits(gw_party *party, gw_party *owner);
 
 /* Makes `errand` the call whose first round is `step`. No step may be in flight. */
 void gw_party_begin(gw_party *party, const gw_errand *errand, uint64_t step);

@@ -64,24 +64,33 @@ gw_status gw_party_make(gw_party *party, int rank, int ranks, size_t dim, const 
                         .ranks = (size_t)ranks,
                         .chunk = chunk,
                         .capacity = sizeof(head) + GW_MAX(chunk, widest),
-                        .batch = {&gw_host_batch_kernels},
+                        .splits = {PTHREAD_MUTEX_INITIALIZER, GW_KEPT_SPLITS},
+                        .batch = gw_host_batch_make(&party->splits),
                         .senders = gw_zeroed((size_t)ranks + 1, sizeof *party->senders)};
     return party->senders != NULL ? GW_OK : gw_fail_memory("a table");
 }
 
 void gw_party_free(gw_party *party)
 {
-    gw_batch_free(&party->batch);
+    gw_host_batch_free(&party->batch);
+    gw_splits_free(&party->splits);
     free(party->senders);
+}
+
+void gw_party_share_splits(gw_party *party, gw_party *owner)
+{
+    owner->splits.count = GW_MOST_KEPT_SPLITS;
+    party->batch.splits = &owner->splits;
 }
 
 void gw_party_begin(gw_party *party, const gw_errand *errand, uint64_t step)
 {
     party->errand = *errand;
     if (errand->batch == NULL)
-        party->errand.batch = &party->batch;
+        party->errand.batch = &party->batch.base;
     party->first_step = step;
     party->rounds = 1;
+    party->unpacked = 0;
     party->refusal.status = party->verdict.status = GW_OK;
 }
 
@@ -153,6 +162,17 @@ static void seal(gw_call *call, int operand, head h, const gw_error *error, size
 
 /* The asking side */
 
+static bool split_batch(const gw_party *p, const cargo *c)
+{
+    const gw_errand *e = &p->errand;
+    const gw_batch_kernels *kernels = e->batch->kernels;
+
+    if (!kernels->split(e->batch, e->keys, e->count, p->ranks))
+        return false;
+    return kernels->fold == NULL || c->width == 0 ||
+           kernels->fold(e->batch, c->width, e->verb == GW_VERB_PUSH, e->in);
+}
+
 int gw_table_split(gw_call *call, void *parties)
 {
     gw_party *p = party_of(call, parties);
@@ -161,8 +181,7 @@ int gw_table_split(gw_call *call, void *parties)
 
     if (round_of(call, p) > 0)
         return 0;
-    if (e->fault.status == GW_OK &&
-        !e->batch->kernels->split(e->batch, e->keys, e->count, p->ranks))
+    if (e->fault.status == GW_OK && !split_batch(p, &c))
         gw_error_keep(&e->fault, gw_fail_memory("splitting a batch of keys"));
 
     p->own_rounds = 1;
@@ -230,6 +249,10 @@ int gw_table_unpack(gw_call *call, void *parties)
         if (is_change(e->verb))
             gw_shard_end(e->shard, p->verdict.status == GW_OK);
     }
+    /* Rounds are unpacked side by side, so the last of them need not be the last to finish. */
+    if (++p->unpacked == p->rounds && e->verb == GW_VERB_PULL && p->verdict.status == GW_OK &&
+        e->batch->kernels->spread != NULL)
+        e->batch->kernels->spread(e->batch, e->shard->rows.dim, e->out);
     return 0;
 }
 
