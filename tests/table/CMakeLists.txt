@@ -15,6 +15,12 @@ foreach(job 5:plain:1 2:multiple:3)
                GRADWEAVE_OPTIONS=threads=${threads})
 endforeach()
 
+gw_test_program(test_table_memory SOURCES memory.c scarcity.c ../mpi/harness.c LIBRARIES gw_api)
+foreach(name malloc calloc realloc aligned_alloc posix_memalign strdup mmap gw_transport_progress)
+  target_link_options(test_table_memory PRIVATE LINKER:--wrap=${name})
+endforeach()
+gw_mpi_test(table_memory 2 $<TARGET_FILE:test_table_memory>)
+
 if(NOT TARGET example_words)
   return()
 endif()
@@ -27,3 +33,6 @@ set(skipgram $<TARGET_FILE:example_words> --steps 20 --near Horse
 gw_mpi_test(table_words 1
             ${expect} "step 2: loss 4.*step 20: loss [0-2].*horse:( (sheep|goat|cow|pig|hen|duck)){6}$"
             ${skipgram} : ${MPIEXEC_NUMPROC_FLAG} 1 ${expect} ".*" ${skipgram})
+gw_mpi_test(table_words_on_the_host 1 ${skipgram} --options device=CUDA)
+set_tests_properties(table_words_on_the_host PROPERTIES
+  PASS_REGULAR_EXPRESSION "optimizer runs on the host")

@@ -183,6 +183,48 @@ static void duplicates_travel_once_in_one_round_trip(void **state)
     assert_ok(gw_table_destroy(table));
 }
 
+/* Returns how many messages all ranks have sent for the calls. */
+static uint64_t play_and_count(gw_engine *engine, const char *options, int calls)
+{
+    model *m = model_make((model_case){5, options}, 6);
+    gw_table *table = open_table(engine, m->dim, options);
+    uint64_t messages = counter_of(engine, GW_ENGINE_MESSAGES_SENT);
+
+    play(table, m, world_size, calls);
+    assert_table_is(table, m);
+    messages = counter_of(engine, GW_ENGINE_MESSAGES_SENT) - messages;
+    MPI_Allreduce(MPI_IN_PLACE, &messages, 1, MPI_UINT64_T, MPI_SUM, MPI_COMM_WORLD);
+    assert_ok(gw_table_destroy(table));
+    free(m);
+    return messages;
+}
+
+/* Of eight GPUs, the fifth has a link to only one of the first four. */
+static void relays_carry_many_rounds(void **state)
+{
+    enum {
+        CALLS = 15
+    };
+    const uint64_t pairs = (uint64_t)world_size * (uint64_t)(world_size - 1);
+    uint64_t detours = 0;
+
+    (void)state;
+    if (world_size < 5)
+        skip();
+    gw_engine *engine = world_engine("topology='" SOURCE_DIR "/tests/topology/eight_gpus.xml'");
+    for (int from = 0; from < world_size; from++)
+        for (int to = 0; to < world_size; to++)
+            detours += gw_topology_relay(gw_engine_topology(engine), from, to) >= 0;
+    assert_true(detours > 0);
+
+    /* A round is a request and a reply for each pair, and a detour sends both twice. */
+    const uint64_t rounds = play_and_count(engine, "chunk=256B, relay=off", CALLS) / (2 * pairs);
+    assert_true(rounds > (uint64_t)4 * CALLS);
+    assert_int_equal(play_and_count(engine, "chunk=256B, relay=on", CALLS),
+                     rounds * 2 * (pairs + detours));
+    assert_ok(gw_engine_destroy(engine));
+}
+
 static void a_row_may_be_larger_than_a_message_or_a_page(void **state)
 {
     enum {
@@ -251,6 +293,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(no_key_is_reserved),
         cmocka_unit_test(multiples_of_the_rank_count_spread_evenly),
         cmocka_unit_test(duplicates_travel_once_in_one_round_trip),
+        cmocka_unit_test(relays_carry_many_rounds),
         cmocka_unit_test(a_row_may_be_larger_than_a_message_or_a_page),
         cmocka_unit_test(the_callers_optimizer_steps_once_for_each_key),
     };
