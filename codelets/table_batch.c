@@ -11,6 +11,28 @@ void gw_batch_free(gw_batch *batch)
     batch->count = 0;
 }
 
+/* The references for a GPU */
+
+void gw_batch_sum(const gw_batch *batch, size_t first, size_t count, size_t dim, const float *rows,
+                  float *dense)
+{
+    for (size_t k = first; k < first + count; k++, dense += dim) {
+        memcpy(dense, rows + batch->places[batch->starts[k]] * dim, dim * sizeof *dense);
+        for (size_t at = batch->starts[k] + 1; at < batch->starts[k + 1]; at++)
+            for (size_t i = 0; i < dim; i++)
+                dense[i] += rows[batch->places[at] * dim + i];
+    }
+}
+
+static void scatter_to_places(gw_batch *batch, const gw_parcel *p, const float *dense, float *rows)
+{
+    for (size_t k = p->first; k < p->first + p->count; k++, dense += p->width)
+        for (size_t at = batch->starts[k]; at < batch->starts[k + 1]; at++)
+            memcpy(rows + batch->places[at] * p->width, dense, p->width * sizeof *dense);
+}
+
+const gw_batch_kernels gw_host_batch_kernels = {.scatter = scatter_to_places};
+
 /* The splits that are kept */
 
 void gw_splits_free(gw_splits *splits)

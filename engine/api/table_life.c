@@ -130,8 +130,10 @@ gw_status gw_table_create(gw_engine *engine, const char *name, size_t dim, const
         gw_tune_table_for_gpus(&made->options, engine->team->size);
     if (status == GW_OK)
         status = open_lane(made, &made->lanes[GW_LANE_MAIN]);
-    if (status == GW_OK && parsed.staleness > 0)
+    if (status == GW_OK && parsed.staleness > 0) {
         status = open_lane(made, &made->lanes[GW_LANE_PULLS]);
+        gw_party_share_splits(&made->lanes[GW_LANE_PULLS].party, &made->lanes[GW_LANE_MAIN].party);
+    }
     if (status == GW_OK)
         *table = made;
     else
