@@ -73,8 +73,16 @@ static void list(gw_catalog *catalog, const char *name, section *s, uint64_t cou
             gw_catalog_add(catalog, name, s->kinds[c], shape_of(s, c));
 }
 
+/* Once all is listed, and before the file is created, since a lookup may run out of memory. */
+static void locate(gw_catalog *catalog, const char *name, section *s)
+{
+    for (column c = KEYS; c < COLUMNS; c++)
+        if (bytes_of(s, c) > 0)
+            s->entries[c] = gw_catalog_find(catalog, name, s->kinds[c]);
+}
+
 /* A store that is not on the host passes through `page`. */
-static void put(gw_checkpoint *file, const char *name, const section *s, uint64_t first, void *page)
+static void put(gw_checkpoint *file, const section *s, uint64_t first, void *page)
 {
     for (column c = KEYS; c < COLUMNS; c++) {
         const size_t bytes = bytes_of(s, c);
@@ -83,9 +91,8 @@ static void put(gw_checkpoint *file, const char *name, const section *s, uint64_
             const void *const data[COLUMNS] = {run.keys, run.rows, run.state};
             if (page != NULL)
                 gw_heap_copy(s->store->records.heap, page, data[c], run.count * bytes);
-            gw_checkpoint_put(file, gw_catalog_find(&file->catalog, name, s->kinds[c]),
-                              (first + slot) * bytes, page != NULL ? page : data[c],
-                              run.count * bytes);
+            gw_checkpoint_put(file, s->entries[c], (first + slot) * bytes,
+                              page != NULL ? page : data[c], run.count * bytes);
             slot += (uint32_t)run.count;
         }
     }
@@ -115,14 +122,16 @@ gw_status gw_table_save(gw_table *table, const char *path)
     gw_catalog_set(&file.catalog, "seed", json_integer((json_int_t)table->options.seed));
     list(&file.catalog, table->name, &all.rows, census.total.rows);
     list(&file.catalog, table->name, &all.candidates, census.total.candidates);
+    locate(&file.catalog, table->name, &all.rows);
+    locate(&file.catalog, table->name, &all.candidates);
 
     const size_t page_bytes = GW_MAX(shard->rows.records.page_bytes, (size_t)GW_HUGE_PAGE);
     void *page = shard->heap != NULL ? calloc(1, page_bytes) : NULL;
     status = gw_checkpoint_create(
         &file, shard->heap != NULL && page == NULL ? gw_fail_memory("a page of rows") : GW_OK);
     if (status == GW_OK) {
-        put(&file, table->name, &all.rows, census.before.rows, page);
-        put(&file, table->name, &all.candidates, census.before.candidates, page);
+        put(&file, &all.rows, census.before.rows, page);
+        put(&file, &all.candidates, census.before.candidates, page);
         status = gw_checkpoint_commit(&file, GW_OK);
     }
     free(page);
@@ -186,6 +195,9 @@ static gw_status read_catalog(gw_catalog *catalog, const gw_table *table, gw_sha
         status = find(catalog, table->name, &all->rows, state == NULL);
     if (status == GW_OK)
         status = find(catalog, table->name, &all->candidates, false);
+    /* A lookup that ran out of memory has found nothing, which is not the file's fault. */
+    if (catalog->error.status != GW_OK)
+        return gw_error_raise(&catalog->error);
     return status == GW_OK ? gw_catalog_check_found(catalog) : status;
 }
 
