@@ -134,6 +134,44 @@ static void a_store_stays_near_its_payload_and_seldom_refills(void **state)
     }
 }
 
+/* Returns whether the batch that starts with `key` had its split kept. */
+static bool is_reused(gw_host_batch *host, uint64_t key)
+{
+    const uint64_t keys[] = {key, 0, key};
+    const size_t made = host->splits->made;
+
+    assert_true(host->base.kernels->split(&host->base, keys, LENGTH(keys), 1));
+    assert_true(host->split->count == 2 && host->split->keys[0] == key);
+    return host->splits->made == made;
+}
+
+static void a_push_finds_the_split_of_a_pull_one_batch_ahead(void **state)
+{
+    (void)state;
+    for (int lanes = 1; lanes <= 2; lanes++) {
+        gw_splits splits = {PTHREAD_MUTEX_INITIALIZER,
+                            lanes == 1 ? GW_KEPT_SPLITS : GW_MOST_KEPT_SPLITS};
+        gw_host_batch batches[] = {gw_host_batch_make(&splits), gw_host_batch_make(&splits)};
+        gw_host_batch *pushes = &batches[0], *pulls = &batches[lanes - 1];
+        /* In a lane of its own, a pull may also overtake the push before it. */
+        const uint64_t lead = (uint64_t)lanes;
+
+        for (uint64_t step = 1; step < 20; step++) {
+            assert_false(is_reused(pulls, step));
+            assert_true(pushes->base.kernels->split(&pushes->base, NULL, 0, 1));
+            assert_true(step <= lead || is_reused(pushes, step - lead));
+        }
+        /* However far the pulls run on, they leave a push's split alone. */
+        for (uint64_t step = 20; lanes == 2 && step < 30; step++) {
+            assert_false(is_reused(pulls, step));
+            assert_int_equal(pushes->split->keys[0], 19 - lead);
+        }
+        gw_host_batch_free(&batches[0]);
+        gw_host_batch_free(&batches[1]);
+        gw_splits_free(&splits);
+    }
+}
+
 static void adagrad_follows_paddle(void **state)
 {
     gw_options options = gw_options_default();
@@ -192,6 +230,7 @@ int main(void)
         cmocka_unit_test(initial_rows_are_fixed_and_uniform),
         cmocka_unit_test(a_full_index_survives_churn),
         cmocka_unit_test(a_store_stays_near_its_payload_and_seldom_refills),
+        cmocka_unit_test(a_push_finds_the_split_of_a_pull_one_batch_ahead),
         cmocka_unit_test(adagrad_follows_paddle),
         cmocka_unit_test(coded_rows_keep_their_precision),
     };
