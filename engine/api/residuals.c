@@ -240,11 +240,7 @@ gw_status gw_sync_set_loss_scale(gw_sync *sync, double scale)
         rescale(sync, &sync->tensors.at[i], scale / sync->loss_scale);
     gw_float_mode_leave(&callers);
     sync->loss_scale = scale;
-    if (sync->residence.device == NULL)
-        return GW_OK;
-
     /* The next marks and deliveries go to another stream. */
-    for (size_t i = 0; i < sync->buckets.count; i++)
-        gw_memory_finish(gw_plan_memory(sync->buckets.at[i].plan));
-    return gw_sync_check(sync);
+    status = gw_sync_finish_on_gpu(sync);
+    return status == GW_OK && sync->residence.device != NULL ? gw_sync_check(sync) : status;
 }

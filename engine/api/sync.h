@@ -195,6 +195,9 @@ bool gw_bucket_is_ready(const gw_bucket *bucket, uint64_t step);
 
 /* A delivery may be still queued when its call returns. Whoever needs it done follows it. */
 void gw_sync_note_delivery(gw_sync *sync, gw_memory in);
+
+/* Between steps: waits for the last delivery, and for what the plans' streams hold. */
+gw_status gw_sync_finish_on_gpu(gw_sync *sync);
 void gw_sync_follow_delivery(const gw_sync *sync, gw_memory in);
 
 /* gw_cells_borrow() and gw_cells_give_back() for all the buckets of a settled sync. */

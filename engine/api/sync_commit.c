@@ -203,9 +203,6 @@ static void bind_plans(gw_sync *sync)
 void gw_sync_close_plans(gw_sync *sync)
 {
     for (size_t i = 0; i < sync->buckets.count; i++) {
-        /* The caller's stream may still be reading the last results. */
-        if (sync->buckets.at[i].plan != NULL)
-            gw_sync_follow_delivery(sync, gw_plan_memory(sync->buckets.at[i].plan));
         gw_plan_free(sync->buckets.at[i].plan);
         sync->buckets.at[i].plan = NULL;
     }

@@ -101,7 +101,9 @@ void gw_sync_fence_mark(gw_sync *sync, const gw_tensor *tensor, uint64_t step)
     const size_t slot = step % sync->depth;
     gw_mark *mark = &sync->gpu.marks[(size_t)(tensor - sync->tensors.at) * sync->depth + slot];
 
-    *mark = (gw_mark){{sync->team, pass_mark, mark}, &sync->buckets.at[tensor->bucket], slot};
+    *mark = (gw_mark){{sync->team, pass_mark, mark, sync->options.timeout},
+                      &sync->buckets.at[tensor->bucket],
+                      slot};
     pthread_mutex_lock(&sync->lock);
     ++*unready_of(mark->bucket, slot);
     sync->gpu.fences++;
@@ -111,16 +113,38 @@ void gw_sync_fence_mark(gw_sync *sync, const gw_tensor *tensor, uint64_t step)
 
 /* Deliveries */
 
+static void accept_order(gw_memory in, gw_status status)
+{
+    if (status != GW_OK)
+        gw_device_strand(in.device, in.team);
+    gw_memory_accept(in, status);
+}
+
 void gw_sync_follow_delivery(const gw_sync *sync, gw_memory in)
 {
     if (in.device != NULL && sync->gpu.delivery != NULL)
-        gw_memory_accept(in, gw_cuda.follow(in.device->ordinal, in.stream, sync->gpu.delivery));
+        accept_order(in, gw_cuda.follow(in.device->ordinal, in.stream, sync->gpu.delivery));
 }
 
 void gw_sync_note_delivery(gw_sync *sync, gw_memory in)
 {
     if (in.device != NULL)
-        gw_memory_accept(in, gw_cuda.record(in.device->ordinal, in.stream, &sync->gpu.delivery));
+        accept_order(in, gw_cuda.record(in.device->ordinal, in.stream, &sync->gpu.delivery));
+}
+
+gw_status gw_sync_finish_on_gpu(gw_sync *sync)
+{
+    if (sync->residence.device == NULL)
+        return GW_OK;
+    const bool had_failed = sync->team->failed;
+
+    for (size_t i = 0; i < sync->buckets.count; i++) {
+        const gw_memory in = gw_plan_memory(sync->buckets.at[i].plan);
+        gw_sync_follow_delivery(sync, in);
+        gw_memory_finish(in);
+    }
+    gw_team_announce(sync->team);
+    return sync->team->failed && !had_failed ? gw_error_raise(&sync->team->failure) : GW_OK;
 }
 
 /* Mirrors */

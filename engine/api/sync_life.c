@@ -85,12 +85,10 @@ gw_status gw_sync_destroy(gw_sync *sync)
                                       " steps undelivered, from step %" PRIu64,
                                       (uint64_t)sync->begun - sync->delivered, sync->delivered));
 
-    /* That waits for the last delivery, which may be stuck in the caller's stream. */
-    const bool had_failed = sync->team->failed;
+    /* The caller's stream may still be reading the last results. */
+    if (sync->committed)
+        gw_error_keep(&error, gw_sync_finish_on_gpu(sync));
     gw_sync_close_plans(sync);
-    if (!had_failed && sync->team->stranded)
-        gw_error_keep(&error, gw_error_raise(&sync->team->failure));
-    gw_team_announce(sync->team);
     for (size_t i = 0; i < sync->tensors.count; i++) {
         free(sync->tensors.at[i].name);
         free(sync->tensors.at[i].carry);

@@ -273,6 +273,7 @@ gw_status gw_table_export(gw_table *table, uint64_t first, size_t most, uint64_t
         *count += taken;
     }
     /* A GPU's fault ends the engine too. */
+    gw_team_announce(table->team);
     return heap != NULL || !had_failed ? gw_team_check(table->team) : GW_OK;
 }
 

@@ -128,7 +128,7 @@ void gw_table_submit(gw_table *table, gw_ticket *ticket)
     pthread_mutex_unlock(&table->lock);
 
     if (device != NULL) {
-        ticket->fence = (gw_fence){table->team, pass_fence, ticket};
+        ticket->fence = (gw_fence){table->team, pass_fence, ticket, table->options.timeout};
         gw_fence_raise(&ticket->fence, device, gw_callers_stream());
     }
 }

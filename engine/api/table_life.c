@@ -134,11 +134,14 @@ gw_status gw_table_create(gw_engine *engine, const char *name, size_t dim, const
         status = open_lane(made, &made->lanes[GW_LANE_PULLS]);
         gw_party_share_splits(&made->lanes[GW_LANE_PULLS].party, &made->lanes[GW_LANE_MAIN].party);
     }
+
+    gw_error error = {0};
+    gw_error_keep(&error, status);
     if (status == GW_OK)
         *table = made;
     else
         free_table(made);
-    return status;
+    return gw_error_raise(&error);
 }
 
 gw_status gw_table_destroy(gw_table *table)

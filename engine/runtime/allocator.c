@@ -29,14 +29,14 @@ static gw_kept *best_fit(const gw_allocator *a, bool pinned, size_t bytes)
 }
 
 /* With the lock. Waits for the GPU, if it frees anything. Returns whether it did. */
-static bool free_idle(gw_allocator *a)
+static bool free_idle(gw_allocator *a, bool pinned)
 {
     const size_t before = a->kept.count;
 
     a->kept.count = 0;
     for (size_t i = 0; i < before; i++) {
         const gw_kept b = a->kept.at[i];
-        if (b.in_use)
+        if (b.in_use || b.pinned != pinned || a->stalled)
             a->kept.at[a->kept.count++] = b;
         else
             (b.pinned ? gw_cuda.release_pinned : gw_cuda.release)(a->gpu, b.memory);
@@ -77,7 +77,7 @@ gw_status gw_allocator_take(gw_allocator *allocator, gw_memory_kind kind, size_t
 
     pthread_mutex_lock(&allocator->lock);
     gw_status status = take(allocator, kind, pooled ? bytes : block_bytes(bytes), memory);
-    if (status == GW_ERR_MEMORY && (free_idle(allocator) || !pooled))
+    if (status == GW_ERR_MEMORY && (free_idle(allocator, kind == GW_MEMORY_PINNED) || !pooled))
         status = take(allocator, kind, bytes, memory);
     pthread_mutex_unlock(&allocator->lock);
     if (status != GW_OK)
@@ -106,10 +106,10 @@ void gw_allocator_open(gw_allocator *allocator, int gpu, gw_stream stream)
         (gw_allocator){gpu, stream, gw_cuda.open_pool(gpu), .lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
-void gw_allocator_close(gw_allocator *allocator, bool may_wait)
+void gw_allocator_close(gw_allocator *allocator)
 {
-    if (may_wait)
-        free_idle(allocator);
+    free_idle(allocator, false);
+    free_idle(allocator, true);
     gw_cuda.close_pool(allocator->gpu, allocator->pool);
     free(allocator->kept.at);
 }

@@ -3,7 +3,7 @@
  *
  * Most of it comes from a stream-ordered pool. Pinned memory cannot, and a CUDA-aware MPI may fail
  * on a pool's, so blocks of those two kinds are kept for reuse instead. They go back to the driver
- * when it has no others, and when the allocator closes.
+ * when it has no more of their kind, and when the allocator closes.
  */
 #ifndef GW_RUNTIME_ALLOCATOR_H
 #define GW_RUNTIME_ALLOCATOR_H
@@ -12,6 +12,7 @@
 #include "runtime/gpu.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 typedef enum gw_memory_kind {
     GW_MEMORY_PRIVATE, /* on the GPU, for kernels and copies alone */
@@ -30,14 +31,16 @@ typedef struct gw_allocator {
     gw_stream stream; /* the owner's; it must never be made to wait */
     gw_pool pool;     /* NULL if the GPU has none; then all blocks are kept */
 
+    atomic_bool stalled; /* a wait for the whole GPU might never end, so kept blocks stay */
+
     pthread_mutex_t lock;
     GW_ARRAY(gw_kept) kept;
 } gw_allocator;
 
 void gw_allocator_open(gw_allocator *allocator, int gpu, gw_stream stream);
 
-/* Unless it `may_wait` for the GPU, the kept blocks are lost. So are those still in use. */
-void gw_allocator_close(gw_allocator *allocator, bool may_wait);
+/* Blocks that are still in use are lost. */
+void gw_allocator_close(gw_allocator *allocator);
 
 /* The memory is undefined, and ready for any stream. */
 gw_status gw_allocator_take(gw_allocator *allocator, gw_memory_kind kind, size_t bytes,

@@ -71,7 +71,7 @@ static gw_status allocate_on_gpu(const gw_plan *plan, gw_device *device, gw_lane
     return status;
 }
 
-/* The lane's stream must be idle, or given up on. */
+/* No queued work may use it, unless that has been given up on. */
 static void free_arena(const gw_team *team, gw_lane *lane, void *arena)
 {
     if (lane == NULL)
@@ -133,6 +133,7 @@ static gw_status fail_team(const gw_plan *plan, gw_status status)
     if (status == GW_OK)
         return GW_OK;
     gw_team_fail(plan->team, status, true);
+    gw_team_announce(plan->team);
     return gw_error_raise(&plan->team->failure);
 }
 
@@ -214,9 +215,6 @@ void gw_cells_free(gw_plan *plan)
         unregister_cells(&plan->program, plan->slots[i].handles);
     if (plan->state != NULL)
         plan->team->counters[GW_ENGINE_PLAN_BYTES] -= arena_bytes(plan);
-    /* Some work is queued between steps. A GPU that fails here will tell the next to use it. */
-    if (plan->lane != NULL)
-        await_lane(plan, plan->lane);
     free_arena(plan->team, plan->lane, plan->state);
 }
 

@@ -61,7 +61,7 @@ static void free_device(gw_device *device)
     for (size_t i = 0; i < device->spare_events.count; i++)
         gw_cuda.close_event(device->ordinal, device->spare_events.at[i]);
     free(device->spare_events.at);
-    gw_allocator_close(&device->allocator, !device->stranded);
+    gw_allocator_close(&device->allocator);
     gw_cuda.close_stream(device->ordinal, device->errands);
     gw_cuda.close_stream(device->ordinal, device->to_host);
     gw_cuda.close_stream(device->ordinal, device->from_host);
@@ -156,6 +156,12 @@ void gw_devices_close(void)
     free(devices.at);
     memset(&devices, 0, sizeof devices);
     pthread_mutex_unlock(&lock);
+}
+
+void gw_device_strand(gw_device *device, gw_team *team)
+{
+    team->stranded = true;
+    device->allocator.stalled = true;
 }
 
 void gw_device_release(gw_device *device, const gw_team *team, void *memory)

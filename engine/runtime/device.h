@@ -16,6 +16,7 @@ typedef struct gw_fence {
     gw_team *team; /* which a CUDA error fails; `passed` runs then too */
     void (*passed)(void *context);
     void *context;
+    double timeout; /* after which a team that has failed gives up on it */
 
     gw_stream stream;
     gw_event event;
@@ -29,7 +30,6 @@ typedef struct gw_device {
     gw_stream to_host, from_host;
     gw_stream errands; /* for allocations, and copies that the host waits for */
     gw_allocator allocator;
-    atomic_bool stranded; /* some team is, on this GPU */
 
     pthread_t thread;
     gw_bell bell;
@@ -54,10 +54,13 @@ gw_status gw_device_refuse(const char *name, const void *pointer);
 
 void gw_devices_close(void);
 
+/* Says that the team has work on the GPU whose end will never be known. */
+void gw_device_strand(gw_device *device, gw_team *team);
+
 /* Frees what the device's allocator gave, unless work that was given up on may still use it. */
 void gw_device_release(gw_device *device, const gw_team *team, void *memory);
 
-/* Blocks, but follows no stream, and so cannot stall. Either side may be pageable. */
+/* Blocks, but follows no stream. Either side may be pageable. */
 gw_status gw_device_copy(const gw_device *device, void *to, const void *from, size_t bytes);
 
 /* "the host" or "GPU 1". */
@@ -89,7 +92,7 @@ gw_status gw_device_follow(gw_device *device, gw_stream stream, gw_stream leader
 /* Waits for what `stream` has got so far. If that takes longer than `timeout`, the team fails. */
 gw_status gw_device_await(gw_device *device, gw_team *team, gw_stream stream, double timeout);
 
-/* From any thread. The fence, whose first three fields are set, must live until it has passed. */
+/* From any thread. The fence, whose first four fields are set, must live until it has passed. */
 void gw_fence_raise(gw_fence *fence, gw_device *device, gw_stream stream);
 
 /* On the device's thread. Returns whether any fence has passed. */

@@ -73,6 +73,7 @@ void gw_fence_raise(gw_fence *fence, gw_device *device, gw_stream stream)
     fence->next = NULL;
     const gw_status status = gw_cuda.record(device->ordinal, stream, &fence->event);
     if (status != GW_OK) {
+        gw_device_strand(device, fence->team);
         gw_team_fail_anywhere(fence->team, status);
         return_event(device, fence->event);
         fence->event = NULL;
@@ -87,15 +88,14 @@ void gw_fence_raise(gw_fence *fence, gw_device *device, gw_stream stream)
 }
 
 /* A failed team still waits for its kernels, which write the caller's buffers, but not for ever. */
-static bool gives_up(gw_device *device, gw_team *team, double since)
+static bool gives_up(gw_device *device, gw_team *team, double since, double timeout)
 {
     if (!team->failed)
         return false;
-    const double patience = team->failure.status == GW_ERR_TIMEOUT ? GRACE_SECONDS : team->timeout;
+    const double patience = team->failure.status == GW_ERR_TIMEOUT ? GRACE_SECONDS : timeout;
     if (!team->stranded && gw_now() - since <= patience)
         return false;
-    team->stranded = true;
-    device->stranded = true;
+    gw_device_strand(device, team);
     return true;
 }
 
@@ -114,7 +114,7 @@ static gw_status poll_event(gw_device *device, gw_team *team, gw_event event, do
                                                 "timed out after %g s, with work still queued on "
                                                 "the GPU or on the caller's stream",
                                                 timeout));
-        if (gives_up(device, team, start))
+        if (gives_up(device, team, start, timeout))
             return gw_error_raise(&team->failure);
         gw_pause(&device->bell, rings, gw_now() - start, true);
     }
@@ -127,6 +127,8 @@ gw_status gw_device_await(gw_device *device, gw_team *team, gw_stream stream, do
 
     if (status == GW_OK)
         status = poll_event(device, team, event, timeout);
+    else
+        gw_device_strand(device, team);
     return_event(device, event);
     return status;
 }
@@ -171,7 +173,7 @@ bool gw_fences_poll(gw_device *device)
     for (gw_fence **link = &device->watched, *fence; (fence = *link) != NULL;) {
         const bool is_behind = blocked != NULL && share_stream(blocked, fence);
         if ((is_behind || !has_passed(device, fence)) &&
-            !gives_up(device, fence->team, fence->since)) {
+            !gives_up(device, fence->team, fence->since, fence->timeout)) {
             blocked = fence;
             link = &fence->next;
             continue;

@@ -129,6 +129,6 @@ int gw_lane_launch(const gw_task *task, gw_view *views)
 
 void gw_lane_fence(const gw_plan *plan, gw_fence *fence, void (*then)(void *), void *context)
 {
-    *fence = (gw_fence){plan->team, then, context};
+    *fence = (gw_fence){plan->team, then, context, plan->timeout};
     gw_fence_raise(fence, plan->device, plan->lane->stream);
 }

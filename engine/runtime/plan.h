@@ -112,7 +112,7 @@ gw_status gw_plan_open(gw_team *team, gw_status status, const gw_graph *graph, c
 gw_status gw_plan_open_on(gw_team *team, gw_status status, const gw_graph *graph, const char *name,
                           const gw_options *options, gw_device *device, gw_plan **plan);
 
-/* Local. No step may be in flight. */
+/* Local. No step may be in flight, and no other work be queued on its memory. */
 void gw_plan_free(gw_plan *plan);
 
 /* cells.c */

@@ -47,7 +47,7 @@ static void copy_then(gw_task *task, gw_stream stream, void *to, const void *fro
     gw_stint_end_staging(&stint, task);
     if (status != GW_OK)
         gw_team_fail_anywhere(plan->team, status);
-    task->fence = (gw_fence){plan->team, then, task};
+    task->fence = (gw_fence){plan->team, then, task, plan->timeout};
     gw_fence_raise(&task->fence, plan->device, stream);
 }
 

@@ -265,7 +265,7 @@ void gw_task_return_port(gw_task *task)
     if (plan->device == NULL) {
         gw_task_release_port(task);
     } else if (!atomic_exchange(&task->port.released, true)) {
-        task->port.release = (gw_fence){plan->team, unblock_port, task};
+        task->port.release = (gw_fence){plan->team, unblock_port, task, plan->timeout};
         gw_fence_raise(&task->port.release, plan->device, gw_callers_stream());
     }
 }

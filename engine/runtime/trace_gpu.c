@@ -85,7 +85,7 @@ void gw_trace_add_from_gpu(const gw_stint *stint, const gw_record *record)
         snprintf(p->texts[i], sizeof p->texts[i], "%s", record->texts[i] ? record->texts[i] : "");
         p->record.texts[i] = p->texts[i];
     }
-    p->fence = (gw_fence){team, read_stamps, p};
+    p->fence = (gw_fence){team, read_stamps, p, team->timeout};
     team->unread_stints++;
     gw_fence_raise(&p->fence, stint->device, stint->stream);
 }

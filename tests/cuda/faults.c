@@ -104,6 +104,33 @@ static void every_launch_and_copy_may_fail(void **state)
     twin_free(t);
 }
 
+static void a_copy_that_cannot_be_followed_keeps_its_memory(void **state)
+{
+    (void)state;
+    gw_engine *engine = world_engine("timeout=20s");
+    const twin t = twin_make(GW_F32, COUNT, true);
+    gw_sync *sync = sync_of(engine, t);
+    cudaStream_t foreign = NULL;
+
+    assert_ok(gw_sync_commit(sync));
+    meet(MPI_COMM_WORLD);
+    assert_cuda(cudaSetDevice(0));
+    assert_cuda(cudaStreamCreateWithFlags(&foreign, cudaStreamNonBlocking));
+    assert_cuda(cudaSetDevice(1));
+    gw_cuda_set_stream(foreign);
+    gw_sync_ready(sync, 0);
+    gw_cuda_set_stream(stream);
+    assert_int_not_equal(gw_sync_wait(sync), GW_OK);
+    assert_non_null(strstr(gw_last_error(), "invalid resource handle"));
+    gw_sync_destroy(sync);
+    gw_engine_destroy(engine);
+
+    /* The stand-in aborts here if the copy has lost its target. */
+    assert_cuda(cudaStreamSynchronize(foreign));
+    assert_cuda(cudaStreamDestroy(foreign));
+    twin_free(t);
+}
+
 static void skip_if_starpu_would_abort(void)
 {
 #ifdef STARPU_HAVE_CUDA_MEMCPY_PEER
@@ -164,6 +191,7 @@ int test_faults(void)
     const struct CMUnitTest faults[] = {
         cmocka_unit_test(a_full_gpu_fails_the_call_and_nothing_else),
         cmocka_unit_test(every_launch_and_copy_may_fail),
+        cmocka_unit_test(a_copy_that_cannot_be_followed_keeps_its_memory),
         cmocka_unit_test(a_faulted_gpu_fails_a_collective),
         cmocka_unit_test(a_faulted_gpu_fails_a_sync),
     };

@@ -127,11 +127,13 @@ static void a_forgotten_plan_gives_its_memory_back(void **state)
     if (!mpi_is_aware)
         assert_int_equal(standin_count().device_bytes, before);
 
-    /* What was kept goes too, when the GPU has no other. */
+    /* What was kept goes too when the GPU has no other, but pinned memory would not help. */
     standin_settings full = standin_defaults();
+    const size_t frees = standin_count().frees;
     full.free_bytes = 0;
     standin_set(full);
     assert_fails(twin_reduce(*state, "t", t, t, CODED), GW_ERR_MEMORY, "GPU 1");
+    assert_int_equal(standin_count().frees - frees, mpi_is_aware);
     assert_int_equal(standin_count().device_bytes, before);
     standin_mend();
     twin_free(t);
@@ -143,12 +145,15 @@ static void a_peers_timeout_loses_no_memory(void **state)
     const twin t = twin_make(GW_F32, COUNT, true);
     const size_t before = standin_count().device_bytes;
     gw_engine *engine = world_engine(NULL);
+    gw_sync *sync = NULL;
 
-    twin_push(t);
-    assert_ok(twin_reduce(engine, "t", t, t, CODED));
+    assert_ok(gw_sync_create(engine, CODED, &sync));
+    assert_ok(gw_sync_add(sync, "t", t.data, COUNT, GW_F32, NULL, NULL));
+    assert_ok(gw_sync_commit(sync));
     if (!is_last_rank())
         assert_fails(gw_barrier(engine, "timeout=100ms"), GW_ERR_TIMEOUT, "timed out");
     meet(MPI_COMM_WORLD);
+    gw_sync_destroy(sync);
     gw_engine_destroy(engine);
     /* A CUDA-aware MPI is presumed to hold on to a failed engine's buffers. */
     if (!mpi_is_aware)

@@ -3,6 +3,8 @@
 #include "tests/cuda/standin/standin.h"
 #include "tests/mpi/shift.h"
 
+#include <gradweave/collectives.h>
+
 #include <starpu_config.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -51,11 +53,9 @@ static void a_stalled_stream_times_a_collective_out(void **state)
     close_stalled(engine, t);
 }
 
-static void a_stalled_delivery_times_the_syncs_end_out(void **state)
+/* After one step, whose result the last rank's stream has yet to copy out. */
+static gw_sync *sync_with_a_stalled_delivery(gw_engine *engine, twin t)
 {
-    (void)state;
-    gw_engine *engine = world_engine(NULL);
-    const twin t = twin_make(GW_F32, COUNT, true);
     gw_sync *sync = NULL;
 
     assert_ok(gw_sync_create(engine, impatient("codec=1bit, staleness=1"), &sync));
@@ -68,8 +68,31 @@ static void a_stalled_delivery_times_the_syncs_end_out(void **state)
     assert_ok(gw_sync_wait(sync));
     stall_last_rank();
     assert_ok(gw_sync_drain(sync));
+    return sync;
+}
 
-    const gw_status status = gw_sync_destroy(sync);
+static void peers_hear_of_a_wait_between_steps(void **state)
+{
+    (void)state;
+    gw_engine *engine = world_engine(NULL);
+    const twin t = twin_make(GW_F32, COUNT, true);
+    gw_sync *sync = sync_with_a_stalled_delivery(engine, t);
+    const gw_status status = gw_sync_set_loss_scale(sync, 2);
+
+    assert_fails(is_last_rank() ? status : gw_barrier(engine, NULL), GW_ERR_TIMEOUT,
+                 "queued on the GPU");
+    meet(MPI_COMM_WORLD);
+    gw_sync_destroy(sync);
+    close_stalled(engine, t);
+}
+
+static void a_stalled_delivery_times_the_syncs_end_out(void **state)
+{
+    (void)state;
+    gw_engine *engine = world_engine(NULL);
+    const twin t = twin_make(GW_F32, COUNT, true);
+    const gw_status status = gw_sync_destroy(sync_with_a_stalled_delivery(engine, t));
+
     if (is_last_rank())
         assert_fails(status, GW_ERR_TIMEOUT, "queued on the GPU");
     gw_engine_destroy(engine);
@@ -172,6 +195,7 @@ int test_stalls(void)
 {
     const struct CMUnitTest stalls[] = {
         cmocka_unit_test(a_stalled_stream_times_a_collective_out),
+        cmocka_unit_test(peers_hear_of_a_wait_between_steps),
         cmocka_unit_test(a_stalled_delivery_times_the_syncs_end_out),
         cmocka_unit_test(a_stalled_stream_holds_up_only_later_table_calls),
         cmocka_unit_test(a_stalled_optimizer_times_a_push_out),
