@@ -117,7 +117,7 @@ static void a_store_stays_near_its_payload_and_seldom_refills(void **state)
 
     (void)state;
     for (size_t d = 0; d < LENGTH(dims); d++) {
-        const size_t most = GW_MIN(10 * LEAST, 8000000 / dims[d]);
+        const size_t most = GW_MIN((size_t)10 * LEAST, 8000000 / dims[d]);
         gw_store store = gw_store_make(dims[d], 0, 4096, NULL);
         size_t refills = 0;
 

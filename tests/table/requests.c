@@ -88,6 +88,43 @@ static void a_stale_pull_overtakes_a_long_push(void **state)
     assert_ok(gw_table_destroy(table));
 }
 
+/* A row is its key, which no push changes, and how often that key has been pushed. */
+static void pulls_and_pushes_in_flight_share_their_splits(void **state)
+{
+    static uint64_t all[KEYS], keys[STEPS][KEYS];
+    static float table_rows[KEYS][2], grads[KEYS][2], rows[STEPS][KEYS][2];
+    gw_table *table = open_table(*state, 2, "lr=1, chunk=256B, staleness=1");
+    rng random = rng_seeded((uint32_t)world_rank);
+    gw_request *pulls[STEPS], *pushes[STEPS];
+    int pushed[KEYS] = {0};
+
+    for (size_t i = 0; i < KEYS; i++) {
+        all[i] = i;
+        table_rows[i][0] = (float)i;
+        grads[i][1] = -1;
+    }
+    assert_ok(gw_table_insert(table, all, KEYS, *table_rows));
+    for (int t = 0; t <= STEPS; t++) {
+        for (size_t i = 0; t < STEPS && i < KEYS; i++)
+            pushed[keys[t][i] = rng_below(&random, KEYS)]++;
+        if (t < STEPS)
+            assert_ok(gw_table_ipull(table, keys[t], KEYS, *rows[t], &pulls[t]));
+        if (t > 0)
+            assert_ok(gw_table_ipush(table, keys[t - 1], KEYS, *grads, &pushes[t - 1]));
+    }
+    for (int t = 0; t < STEPS; t++) {
+        assert_ok(gw_request_wait(&pulls[t]));
+        assert_ok(gw_request_wait(&pushes[t]));
+        for (size_t i = 0; i < KEYS; i++)
+            assert_true(rows[t][i][0] == (float)keys[t][i]);
+    }
+    assert_ok(gw_table_pull(table, all, KEYS, *table_rows));
+    MPI_Allreduce(MPI_IN_PLACE, pushed, KEYS, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    for (size_t i = 0; i < KEYS; i++)
+        assert_true(table_rows[i][1] == (float)pushed[i]);
+    assert_ok(gw_table_destroy(table));
+}
+
 /* Rank 0 waits for the sync first and the others for the table, so each must drive both. */
 static void runs_beside_a_sync(void **state)
 {
@@ -161,6 +198,7 @@ int test_requests(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_pull_trails_by_at_most_the_staleness),
         cmocka_unit_test(a_stale_pull_overtakes_a_long_push),
+        cmocka_unit_test(pulls_and_pushes_in_flight_share_their_splits),
         cmocka_unit_test(runs_beside_a_sync),
         cmocka_unit_test(goes_on_while_the_caller_is_outside_the_library),
         cmocka_unit_test(a_refusal_stays_with_its_request),
