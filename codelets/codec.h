@@ -30,7 +30,7 @@ typedef struct gw_codec_class {
     bool keyed;          /* `decode` needs the key, so a message starts with it */
     bool fallible;       /* `encode` or `decode` can fail */
     size_t grain;        /* values that are coded together; 0 for the option `block` */
-    int longest_ring;    /* ranks, if recoding at more hops makes its errors grow; else 0 */
+    int longest_arc;     /* hops of a ring, if recoding at more makes its errors grow; else 0 */
     uint32_t version;    /* of a registered codec; ranks compare it */
 
     /* Fails for options that it cannot take. May be NULL. */

@@ -40,4 +40,4 @@ static bool is_finite(const gw_codec *codec, size_t count, const void *code)
 const gw_codec_class gw_quantizer_class = {QUANTIZER};
 
 /* At 2 and 4 bits, each coding enlarges a block whose values have equal magnitudes. */
-const gw_codec_class gw_coarse_class = {QUANTIZER, .longest_ring = 8};
+const gw_codec_class gw_coarse_class = {QUANTIZER, .longest_arc = 7};

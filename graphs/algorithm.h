@@ -19,6 +19,7 @@ typedef struct gw_hop {
 /* Each list has ranks - 1 hops, in an order in which they can be made. */
 typedef struct gw_trees {
     gw_hop *up, *down;
+    int longest_arc; /* the most hops that a value may take up a ring; 0 for any number */
 } gw_trees;
 
 typedef void gw_algorithm_fn(const gw_topology *topology, int root, gw_trees trees);

@@ -21,11 +21,6 @@ static gw_status check_codec(const gw_collective *c, int ranks, const gw_options
                        name);
     if (!sums && options->momentum > 0)
         return gw_fail(GW_ERR_OPTION, "op=%s cannot use momentum: it applies to sum and mean", op);
-    if (options->algo == GW_ALGO_RING && kind->longest_ring > 0 && ranks > kind->longest_ring)
-        return gw_fail(GW_ERR_OPTION,
-                       "algo=ring cannot use codec=%s on more than %d ranks: its error would grow "
-                       "at every hop; use algo=striped",
-                       name, kind->longest_ring);
     if (kind->scheme == GW_GATHERED && (size_t)ranks * (size_t)ranks > GW_MAX_NODES / 2)
         return gw_fail(GW_ERR_UNSUPPORTED,
                        "codec=%s gives every rank every other's code, which on %d ranks passes "
@@ -92,7 +87,7 @@ static size_t raw_bytes_sent(const gw_builder *b, const gw_lane *l)
     return sends * values * gw_dtype_size(b->c->type);
 }
 
-static gw_status open_lanes(gw_builder *b, gw_method method)
+static gw_status open_lanes(gw_builder *b, gw_method method, const gw_options *options)
 {
     const gw_topology *topology = b->topology;
     /* A gather's chunks go straight to the root, which is all that its lanes hold. */
@@ -117,7 +112,8 @@ static gw_status open_lanes(gw_builder *b, gw_method method)
                        .root = gw_method_root(method, b->c, topology, stripe, b->stripes.count),
                        .held = b->partials + at};
         if (has_trees) {
-            l->trees = (gw_trees){b->hops + 2 * (at + width), b->hops + 2 * (at + width) + width};
+            l->trees = (gw_trees){b->hops + 2 * (at + width), b->hops + 2 * (at + width) + width,
+                                  gw_codec_class_of(options->codec)->longest_arc};
             gw_algorithm_trees(method.algo, topology, l->root, l->trees);
             b->x.buffers.raw_bytes_sent += raw_bytes_sent(b, l);
         }
@@ -241,7 +237,7 @@ gw_status gw_build_collective(gw_graph *graph, const gw_topology *topology, cons
     if (status == GW_OK)
         status = cut(&b, method, options);
     if (status == GW_OK)
-        status = open_lanes(&b, method);
+        status = open_lanes(&b, method, options);
     if (status == GW_OK) {
         declare_tensors(&b);
         if (gw_method_codes(method, topology, options))

@@ -255,10 +255,11 @@ gw_status gw_cost_predict(const gw_topology *topology, const gw_collective *c,
 
     const size_t hops_a_stripe = w.scheme == GW_GATHERED ? ranks * ranks : ranks;
     const size_t walked = GW_MIN(filled, GW_MAX(MOST_HOPS / hops_a_stripe, 1));
+    const gw_trees trees = {hops, hops + ranks, gw_codec_class_of(options->codec)->longest_arc};
     double path = 0;
     for (size_t i = 0; i < walked; i++) {
         const int root = gw_method_root(method, c, topology, (int)(i * filled / walked), stripes);
-        path = fmax(path, walk_stripe(&w, c, method.algo, root, (gw_trees){hops, hops + ranks}));
+        path = fmax(path, walk_stripe(&w, c, method.algo, root, trees));
     }
     *cost = combine(&w, path, (double)rounds, (double)walked / (double)filled);
     free(numbers);

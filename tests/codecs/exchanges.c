@@ -79,7 +79,7 @@ static void every_codec_algorithm_and_type_conserves(void **state)
         const bool feedback = strcmp(name, "drive") != 0;
         for (int a = 0; (algo = fixed_algorithm(a)) != NULL; a++) {
             for (size_t i = 0; i < LENGTH(TYPES); i++) {
-                const int ranks = 2 + (int)rng_below(&r, 3);
+                const int ranks = 2 + (int)rng_below(&r, i > 0 ? 4 : 32);
                 const gw_text text = text_of(
                     "codec=%s algo=%s op=mean hosts=2 block=64 chunk=1kB ratio=0.2 feedback=%d "
                     "self=%zu audit=%zu warmup=%zu",
@@ -183,8 +183,33 @@ static void residuals_stay_bounded(void **state)
     for (int c = 0; (name = lossy_codec(c)) != NULL; c++)
         for (distribution d = ALL_EQUAL; d <= STUDENT_3; d++)
             check_bounded(text_of("codec=%s", name).chars, 3, d, 1000);
-    check_bounded("codec=2bit algo=ring", gw_coarse_class.longest_ring, ALL_EQUAL, 200);
-    check_bounded("codec=4bit algo=ring", gw_coarse_class.longest_ring, ALL_EQUAL, 200);
+    check_bounded("codec=2bit algo=ring", 33, ALL_EQUAL, 200);
+    check_bounded("codec=4bit algo=ring", 33, ALL_EQUAL, 200);
+}
+
+/* Coded at all 32 hops, it would be over 100 times the sum. */
+static void drives_error_does_not_grow_with_the_ring(void **state)
+{
+    enum {
+        RANKS = 33,
+        COUNT = 2048
+    };
+    simulation s =
+        simulation_open((simulation_setup){RANKS, COUNT, GW_F32, "codec=drive algo=ring"});
+    rng r = rng_seeded(5);
+    double sums[COUNT];
+    double errors[COUNT];
+
+    (void)state;
+    for (int rank = 0; rank < RANKS; rank++)
+        draw_normal(GW_F32, s.in[rank], COUNT, &r);
+    simulation_step(&s);
+    for (size_t i = 0; i < COUNT; i++) {
+        sums[i] = sum_at(&s, i);
+        errors[i] = out_at(&s, i) - sums[i];
+    }
+    assert_true(rms(errors, COUNT) < 2 * rms(sums, COUNT));
+    simulation_close(&s);
 }
 
 static void topk_sums_every_ranks_choice_in_rank_order(void **state)
@@ -297,6 +322,7 @@ int main(void)
         cmocka_unit_test(every_codec_algorithm_and_type_conserves),
         cmocka_unit_test(unbiased_codecs_stay_so_under_every_algorithm),
         cmocka_unit_test(residuals_stay_bounded),
+        cmocka_unit_test(drives_error_does_not_grow_with_the_ring),
         cmocka_unit_test(topk_sums_every_ranks_choice_in_rank_order),
         cmocka_unit_test(randk_sends_k_seeded_positions_and_scales_only_without_feedback),
         cmocka_unit_test(momentum_comes_before_coding_and_forgets_an_infinity),

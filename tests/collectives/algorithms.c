@@ -84,8 +84,6 @@ static void check_method(method m, int ranks, int hosts, const char *machine, rn
     gw_text text = method_options(m);
     simulation_setup setup = {.ranks = ranks, .options = text.chars};
 
-    if (method_is_refused(m, ranks))
-        return;
     gw_text_add(&text, " %s hosts=%d self=%zu", machine, hosts, rng_below(r, 2));
     setup.count = draw_count(ranks, r, &text);
     setup.type = rng_below(r, 2) == 0 ? GW_F32 : GW_F64;
@@ -179,8 +177,7 @@ static void coding_at_every_hop_holds_little_back(void **state)
 
     (void)state;
     for (int i = 0; i < METHODS; i++)
-        if (method_at(i).codec != GW_CODEC_NONE && method_at(i).op == GW_REDUCE_SUM &&
-            !method_is_refused(method_at(i), 9))
+        if (method_at(i).codec != GW_CODEC_NONE && method_at(i).op == GW_REDUCE_SUM)
             check_drained(method_at(i), &r);
 }
 

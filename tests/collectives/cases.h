@@ -42,12 +42,6 @@ static inline gw_text method_options(method m)
     return text;
 }
 
-static inline bool method_is_refused(method m, int ranks)
-{
-    return m.algo == GW_ALGO_RING && ranks > 8 &&
-           (m.codec == GW_CODEC_2BIT || m.codec == GW_CODEC_4BIT);
-}
-
 /* Small whole numbers, whose sums are exact in any order. */
 static inline void draw_integers(gw_dtype type, void *values, size_t count, rng *r)
 {

@@ -164,8 +164,7 @@ static void reduce_scatter_gives_each_rank_its_part_and_conserves(void **state)
     (void)state;
     for (int ranks = 1; ranks <= MOST_RANKS; ranks++)
         for (int i = 0; i < METHODS; i++)
-            if (!method_is_refused(method_at(i), ranks))
-                check_reduce_scatter(ranks, method_at(i), &r);
+            check_reduce_scatter(ranks, method_at(i), &r);
 }
 
 int main(void)

@@ -53,8 +53,6 @@ static tensor_recipe draw_kind(rng *r, bool may_select)
     t.exact = op >= 4 || rng_below(r, 3) == 0;
     t.coding = t.exact ? (coding){"codec=none", true} : PICK(r, CODINGS);
     const char *algo = PICK(r, algos);
-    if (world_size > 4 && strcmp(algo, "ring") == 0 && !t.exact)
-        algo = "striped"; /* some codecs refuse a long ring */
     snprintf(t.options, sizeof t.options, "op=%s, %s, algo=%s, %s", t.op, t.coding.options, algo,
              PICK(r, shapes));
     return t;
