@@ -7,8 +7,8 @@
 #include <string.h>
 
 enum {
-    /* What a rank sends in a round; all of it stays in the cache between two kernels. */
-    ROUND_BYTES = 512 << 10,
+    /* What a rank sends in a round; enough to repay a message's handshake, yet it stays cached. */
+    ROUND_BYTES = 1 << 20,
     LEAST_CHUNK = 8 << 10
 };
 

@@ -222,7 +222,7 @@ static void gpu_tables_follow_the_callers_stream(void **state)
 static uint64_t messages_of_a_pull(gw_engine *engine, bool on_gpu)
 {
     enum {
-        DIM = 256
+        DIM = 512
     };
     pair p = open_pair(engine, DIM, "init=zero", on_gpu, false);
     const uint64_t before = counter_of(engine, GW_ENGINE_MESSAGES_SENT);
