@@ -24,14 +24,12 @@ void gw_batch_sum(const gw_batch *batch, size_t first, size_t count, size_t dim,
     }
 }
 
-static void scatter_to_places(gw_batch *batch, const gw_parcel *p, const float *dense, float *rows)
+void gw_batch_scatter(const gw_batch *batch, const gw_parcel *p, const float *dense, float *rows)
 {
     for (size_t k = p->first; k < p->first + p->count; k++, dense += p->width)
         for (size_t at = batch->starts[k]; at < batch->starts[k + 1]; at++)
             memcpy(rows + batch->places[at] * p->width, dense, p->width * sizeof *dense);
 }
-
-const gw_batch_kernels gw_host_batch_kernels = {.scatter = scatter_to_places};
 
 /* The splits that are kept */
 

@@ -48,7 +48,8 @@ void gw_batch_free(gw_batch *batch);
 /* What a GPU's merge and scatter are checked against: the host's, over `starts` and `places`. */
 void gw_batch_sum(const gw_batch *batch, size_t first, size_t count, size_t dim, const float *rows,
                   float *dense);
-extern const gw_batch_kernels gw_host_batch_kernels;
+void gw_batch_scatter(const gw_batch *batch, const gw_parcel *parcel, const float *dense,
+                      float *rows);
 
 /* On the host, the latest splits are kept, since a push usually has the keys of a recent pull. */
 

@@ -30,21 +30,27 @@ GW_ANYWHERE void gw_row_draw(uint64_t key, uint64_t seed, size_t dim, float *row
         gw_row_draw_four(key, seed, dim, first, row);
 }
 
+GW_ANYWHERE void gw_row_add_squares(size_t dim, const float *grads, float *state)
+{
+    double squares = 0;
+
+    for (size_t i = 0; i < dim; i++)
+        squares += (double)grads[i] * grads[i];
+    *state = (float)(*state + squares / (double)dim);
+}
+
 /* Paddle's: one accumulator for a whole row, and the rate from its value before the step. */
 GW_ANYWHERE void gw_row_adagrad(double lr, double g0, float bound, size_t dim,
                                 const float *__restrict grads, float *__restrict row, float *state)
 {
     const float rate = (float)(lr * sqrt(g0 / (g0 + *state)));
-    double squares = 0;
 
     for (size_t i = 0; i < dim; i++) {
         const float moved = row[i] - rate * grads[i];
         const float capped = moved > bound ? bound : moved;
         row[i] = capped < -bound ? -bound : capped;
     }
-    for (size_t i = 0; i < dim; i++)
-        squares += (double)grads[i] * grads[i];
-    *state = (float)(*state + squares / (double)dim);
+    gw_row_add_squares(dim, grads, state);
 }
 
 /*

@@ -232,11 +232,7 @@ __device__ void adapt_share(size_t i, gw_table_update u, double g0, float bound)
 /* One thread, since the order of the sum decides its bits. */
 __device__ void add_squares(size_t k, gw_table_update u)
 {
-    double squares = 0;
-
-    for (size_t at = k * u.dim; at < (k + 1) * u.dim; at++)
-        squares += double{u.grads[at]} * u.grads[at];
-    u.state[k] = static_cast<float>(u.state[k] + squares / static_cast<double>(u.dim));
+    gw_row_add_squares(u.dim, u.grads + k * u.dim, &u.state[k]);
 }
 
 int optimize(const gw_cuda_queue *on, const gw_options *options, const gw_table_update *u)

@@ -17,8 +17,10 @@ gw_status gw_checkpoint_vote(gw_checkpoint *c, gw_status status, uint64_t *large
 {
     if (c->error.status == GW_OK) {
         const gw_motion motion = gw_motion_make(c->call, c->path);
+        /* First, since a lookup that runs out of memory makes the file look damaged. */
+        if (c->catalog.error.status != GW_OK)
+            c->unvoted = c->catalog.error;
         gw_error_keep(&c->unvoted, status);
-        gw_error_keep(&c->unvoted, gw_error_raise(&c->catalog.error));
         gw_error_keep(&c->error,
                       gw_vote(c->team, gw_error_raise(&c->unvoted), &motion, c->timeout, largest));
     }

@@ -206,7 +206,7 @@ void cli_table_run(const cli_case *c, char *const at[CLI_ARRAYS])
         gw_batch_sum(&v.batch, 0, v.count, DIM, v.rows, v.dense);
         break;
     case CLI_TABLE_SCATTER:
-        gw_host_batch_kernels.scatter(&v.batch, &v.parcel, v.dense, v.rows);
+        gw_batch_scatter(&v.batch, &v.parcel, v.dense, v.rows);
         break;
     case CLI_TABLE_ENCODE:
         gw_wire_encode(GW_CODEC_8BIT, v.count, DIM, v.dense, at[CLI_CODE]);

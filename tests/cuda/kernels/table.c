@@ -95,7 +95,7 @@ static void check_parcel(rng *r, split *s, gw_parcel p)
 
     snprintf(case_name, sizeof case_name, "%zu keys from %zu, dim %zu", p.count, p.first, p.width);
     gw_batch_sum(&s->host, p.first, p.count, p.width, (float *)rows.host, (float *)dense.host);
-    gw_host_batch_kernels.scatter(&s->host, &p, (float *)dense.host, (float *)rows.host);
+    gw_batch_scatter(&s->host, &p, (float *)dense.host, (float *)rows.host);
     assert_cuda(gpu->merge(&queue, &s->gpu, &p, (float *)rows.gpu, NULL, (float *)dense.gpu));
     assert_cuda(gpu->scatter(&queue, &s->gpu, &p, (float *)dense.gpu, (float *)rows.gpu));
     assert_same_values(dense, GW_F32, "sums");
