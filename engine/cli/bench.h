@@ -42,8 +42,7 @@ typedef struct cli_result {
     /* Only for the library. */
     uint64_t sent_bytes, plan_bytes; /* the most of any rank */
     gw_method method;
-    bool refused; /* the algorithm does not take the codec, so nothing ran */
-    bool coded;   /* a codec was asked for, and some hop uses it */
+    bool coded; /* a codec was asked for, and some hop uses it */
 } cli_result;
 
 typedef struct cli_kernel_result {

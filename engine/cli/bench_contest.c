@@ -113,9 +113,7 @@ static gw_status note_method(const contest *c, contender *who)
         status = gw_method_choose(topology, &allreduce, &who->parsed, &who->result->method);
     if (status == GW_OK)
         who->result->coded = gw_method_codes(who->result->method, topology, &who->parsed);
-    /* One pair that does not go together should not end a sweep over algorithms. */
-    who->result->refused = status == GW_ERR_OPTION && c->sweep->algos.count > 1;
-    return who->result->refused ? GW_OK : status;
+    return status;
 }
 
 /* The first call makes the plan, opens connections and touches memory, so its time is dropped. */
@@ -126,8 +124,6 @@ static gw_status warm_up(contest *c, contender *who)
     double seconds;
     gw_status status = is_rival(who) ? GW_OK : cli_agree(note_method(c, who));
 
-    if (who->result->refused)
-        return status;
     if (status == GW_OK)
         status = take_turn(c, who, &seconds);
     if (status != GW_OK || is_rival(who))
@@ -142,7 +138,7 @@ static gw_status warm_up(contest *c, contender *who)
 
 static double progress(const cli_sweep *sweep, const contender *who)
 {
-    return who->result->refused ? 1 : cli_progress(sweep, who->result->repeats, who->spent);
+    return cli_progress(sweep, who->result->repeats, who->spent);
 }
 
 /*
@@ -220,8 +216,6 @@ static gw_status conclude(contest *c, contender *who)
     cli_result *result = who->result;
     gw_status status = GW_OK;
 
-    if (result->refused)
-        return GW_OK;
     result->seconds = cli_median(who->times, result->repeats);
     result->error = cli_ledger_call_error(&who->ledger, &c->tensors.workload);
     if (result->coded && result->failure == NULL) {

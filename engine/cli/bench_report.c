@@ -120,11 +120,6 @@ static void print_row(const cli_sweep *sweep, size_t size, const cli_result *r)
     gw_text error = {0};
     gw_text calls = {0};
 
-    if (r->refused) {
-        printf("%8s  %-5s  %-17s  (does not take this codec on so many ranks)\n",
-               cli_bytes(bytes).chars, codec_name(r->codec), algo_name(r->algo));
-        return;
-    }
     if (is_rival) {
         gw_text_add(&algo, "%s", rival_name(r->runner));
     } else {
@@ -212,8 +207,7 @@ static json_t *size_json(const cli_sweep *sweep, size_t size)
     json_t *results = json_array();
 
     for (size_t i = cli_rivals(sweep); i < cli_contenders(sweep); i++)
-        if (!rows[i].refused)
-            json_array_append_new(results, result_json(sweep, size, &rows[i]));
+        json_array_append_new(results, result_json(sweep, size, &rows[i]));
     return json_pack("{sI sI so so* so}", "count", (json_int_t)sweep->counts.at[size], "bytes",
                      (json_int_t)bytes_of(sweep, size), "mpi",
                      result_json(sweep, size, &rows[CLI_MPI]), "nccl",

@@ -112,16 +112,16 @@ static void the_check_follows_the_options(void **state)
     }
 }
 
-static void every_codec_passes_and_a_refused_pair_is_left_out(void **state)
+static void every_codec_passes_on_five_ranks(void **state)
 {
     (void)state;
     json_t *report = parsed(shell(0, MPIRUN "5 " GRADWEAVE "bench --json --counts 8192 --repeats 1 "
                                             "--codecs drive,topk,randk,fp16,bf16 "
                                             "--algos striped,ring --options ratio=0.25"));
 
-    assert_int_equal(json_array_size(member(report, "sizes.0.results")), 9);
+    assert_int_equal(json_array_size(member(report, "sizes.0.results")), 10);
     assert_string_equal(text_at(report, "sizes.0.results.0.codec"), "drive");
-    assert_string_equal(text_at(report, "sizes.0.results.1.codec"), "topk");
+    assert_string_equal(text_at(report, "sizes.0.results.2.codec"), "topk");
 }
 
 static void wrong_results_fail(void **state)
@@ -166,7 +166,7 @@ int main(void)
         cmocka_unit_test(an_algorithm_that_codes_nothing_gets_no_verdict),
         cmocka_unit_test(a_spent_budget_still_gives_three_calls),
         cmocka_unit_test(the_check_follows_the_options),
-        cmocka_unit_test(every_codec_passes_and_a_refused_pair_is_left_out),
+        cmocka_unit_test(every_codec_passes_on_five_ranks),
         cmocka_unit_test(wrong_results_fail),
         cmocka_unit_test(the_script_prints_markdown),
     };
