@@ -64,8 +64,9 @@ gw_status gw_engine_destroy(gw_engine *engine)
          */
         const bool too_early = status == GW_OK && team->references > 1;
         if (too_early)
-            status = gw_fail(GW_ERR_STATE, "the engine was destroyed before %d of its plans",
-                             team->references - 1);
+            status =
+                gw_fail(GW_ERR_STATE,
+                        "the engine was destroyed before its syncs, tables, pipelines or plans");
         if (status == GW_OK)
             status = gw_vote(team, GW_OK, &motion, team->timeout, NULL);
         gw_error_keep(&error, status);

@@ -108,8 +108,7 @@ static gw_status unknown_key(const char *key)
     return gw_fail(GW_ERR_OPTION, "unknown option \"%.64s\"; the nearest is \"%s\"", key, nearest);
 }
 
-/* The first of `scopes`, in words. */
-static const char *scope_name(unsigned scopes)
+static gw_text name_scopes(unsigned scopes)
 {
     static const struct {
         gw_scope scope;
@@ -125,11 +124,18 @@ static const char *scope_name(unsigned scopes)
         {GW_SCOPE_BARRIER, "a barrier"},
         {GW_SCOPE_TABLE, "a table"},
         {GW_SCOPE_PIPELINE, "a pipeline"},
+        {GW_SCOPE_MOVE, "a collective that only moves data"},
     };
-    for (size_t i = 0; i < GW_LENGTH(names); i++)
-        if (scopes & names[i].scope)
-            return names[i].name;
-    return "a collective that only moves data";
+    gw_text text = {0};
+
+    for (size_t i = 0; i < GW_LENGTH(names); i++) {
+        if (!(scopes & names[i].scope))
+            continue;
+        scopes &= ~(unsigned)names[i].scope;
+        const char *joint = scopes != 0 ? ", " : " or ";
+        gw_text_add(&text, "%s%s", text.length > 0 ? joint : "", names[i].name);
+    }
+    return text;
 }
 
 /* Values */
@@ -249,7 +255,7 @@ gw_status gw_options_parse(gw_options *options, const char *text, gw_scope scope
             return unknown_key(key);
         if (!(option->scopes & scope))
             return gw_fail(GW_ERR_OPTION, "option \"%s\" applies to %s, not to %s", option->key,
-                           scope_name(option->scopes), scope_name(scope));
+                           name_scopes(option->scopes).chars, name_scopes(scope).chars);
         if (*at != '=')
             return gw_fail(GW_ERR_OPTION, "option \"%s\" has no value; write %s=VALUE", option->key,
                            option->key);

@@ -77,6 +77,10 @@ gw_status cli_parse(const cli_command *command, int argc, char **argv, cli_argum
         if (found == '?')
             return bad_flag(flags, word);
         const int place = found == 'h' ? place_of(arguments, "help") : found - FIRST_FLAG;
+        if (flags[place].value != NULL && arguments->given[place] != NULL &&
+            strstr(flags[place].name, "options") != NULL)
+            return gw_fail(GW_ERR_ARGUMENT, "--%s is given twice; join the two with a comma",
+                           flags[place].name);
         arguments->given[place] = flags[place].value != NULL ? optarg : "";
     }
     arguments->json = cli_given(arguments, "json");

@@ -56,6 +56,7 @@ static void bad_flags_name_the_cause(void **state)
         {"topo now", "unexpected argument \"now\""},
         {"plan allreduce --count 5", "--ranks is required"},
         {"plan allreduce --ranks 5", "--count is required"},
+        {PLAN "--options codec=1bit --options op=mean", "--options is given twice"},
         {PLAN "--ranks", "--ranks needs a value"},
         {PLAN "--ranks 0", "--ranks: \"0\" is not a whole number from 1"},
         {PLAN "--count -1", "--count: \"-1\""},

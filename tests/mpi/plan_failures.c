@@ -248,12 +248,12 @@ static void a_plan_may_be_destroyed_after_its_engine(void **state)
     assert_ok(gw_plan_start(s.plan, NULL));
     meet(MPI_COMM_WORLD);
     if (world_rank == 0) {
-        assert_fails(gw_plan_acquire(s.plan, 0, s.take), GW_ERR_STATE, "before 1 of its plans");
+        assert_fails(gw_plan_acquire(s.plan, 0, s.take), GW_ERR_STATE, "before its syncs");
         assert_ok(gw_engine_destroy(engine));
     } else {
-        assert_fails(gw_engine_destroy(engine), GW_ERR_STATE, "before 1 of its plans");
+        assert_fails(gw_engine_destroy(engine), GW_ERR_STATE, "before its syncs");
     }
-    assert_fails(gw_plan_start(s.plan, NULL), GW_ERR_STATE, "before 1 of its plans");
+    assert_fails(gw_plan_start(s.plan, NULL), GW_ERR_STATE, "before its syncs");
     assert_int_equal(shift_close(&s), world_rank == 0 ? GW_OK : GW_ERR_STATE);
 }
 

@@ -171,9 +171,10 @@ static void long_words_do_not_push_the_cause_out_of_an_error(void **state)
 static void options_stay_in_their_scopes(void **state)
 {
     (void)state;
-    assert_refused("codec=1bit", GW_SCOPE_ENGINE, "applies to an allreduce, not to an engine");
+    assert_refused("staleness=1", GW_SCOPE_ENGINE,
+                   "applies to a sync or a table, not to an engine");
     assert_refused("timeout=1s op=mean", GW_SCOPE_ENGINE, "\"op\" applies to an allreduce");
-    assert_refused("threads=2", GW_SCOPE_ALLREDUCE, "applies to an engine, not to an allreduce");
+    assert_refused("threads=2", GW_SCOPE_ALLREDUCE, "or a topology, not to an allreduce");
     assert_refused("self=on", GW_SCOPE_CODING, "not to a coding");
     assert_refused("codec=1bit", GW_SCOPE_PLAN, "not to a plan");
 }
