@@ -4,7 +4,7 @@
 
 #include <cstdio>
 #include <cstdlib>
-#include <memory>
+#include <list>
 #include <mutex>
 #include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
@@ -276,17 +276,21 @@ std::string run(dim3 grid, dim3 block, const std::function<void()> &thread)
 
 cudaError_t queue(cudaStream_t stream, std::function<void()> work)
 {
-    using job = std::function<void()>;
+    /* A GPU that has faulted never runs its jobs, so the stream cannot own them. */
+    using jobs = std::list<std::function<void()>>;
+    static jobs queued;
+    static std::mutex lock;
     const auto perform = [](void *argument) {
-        const std::unique_ptr<job> owned(*static_cast<job **>(argument));
-        (*owned)();
+        const jobs::iterator job = *static_cast<jobs::iterator *>(argument);
+        (*job)();
+        const std::lock_guard<std::mutex> held(lock);
+        queued.erase(job);
     };
-    job *queued = new job(std::move(work));
-    const int error = standin_launch(stream, perform, &queued, sizeof(void *));
 
-    if (error != cudaSuccess)
-        delete queued;
-    return static_cast<cudaError_t>(error); // NOLINT(*NewDeleteLeaks): the stream owns it
+    std::unique_lock<std::mutex> held(lock);
+    const auto job = queued.insert(queued.end(), std::move(work));
+    held.unlock();
+    return static_cast<cudaError_t>(standin_launch(stream, perform, &job, sizeof job));
 }
 
 cudaError_t queue_grid(cudaStream_t stream, dim3 grid, dim3 block, std::function<void()> thread)
