@@ -141,6 +141,17 @@ static gw_status agree_on_options(gw_team *team, gw_status status, request *r)
 
 /* What the ranks do together */
 
+/* If memory runs out, errors and traces number the ranks as replicas. */
+static void adopt_replicas(const gw_pipeline *p)
+{
+    gw_team *team = p->replicas->team;
+
+    team->known_as = gw_zeroed((size_t)team->size, sizeof *team->known_as);
+    for (int replica = 0; team->known_as != NULL && replica < team->size; replica++)
+        team->known_as[replica] = gw_layout_rank(&p->layout, replica, p->lane);
+    gw_trace_share(team, p->team);
+}
+
 static gw_status open_syncs(gw_pipeline *p, const request *r)
 {
     MPI_Comm comm = MPI_COMM_NULL;
@@ -159,9 +170,12 @@ static gw_status open_syncs(gw_pipeline *p, const request *r)
     status = gw_engine_create(comm, options.chars, &p->replicas);
     MPI_Comm_free(&comm);
     if (status == GW_OK)
-        gw_trace_share(p->replicas->team, p->team);
-    for (gw_stage *s = NULL; status == GW_OK && (s = gw_pipeline_next(p, s)) != NULL;)
+        adopt_replicas(p);
+    for (gw_stage *s = NULL; status == GW_OK && (s = gw_pipeline_next(p, s)) != NULL;) {
         status = gw_sync_create(p->replicas, r->sync_text, &s->sync);
+        if (status == GW_OK)
+            s->sync->of_a_stage = true;
+    }
     return status;
 }
 
@@ -204,6 +218,8 @@ static void dismantle(gw_pipeline *p, gw_error *error)
     gw_error_keep(error, gw_plan_destroy(p->plan));
     gw_pipeline_share_failure(p);
     for (gw_stage *s = NULL; p->stages != NULL && (s = gw_pipeline_next(p, s)) != NULL;) {
+        if (s->sync != NULL)
+            s->sync->of_a_stage = false;
         const gw_status status = gw_sync_destroy(s->sync);
         /* A step that failed has been reported, and is bound to be undelivered. */
         gw_error_keep(error, p->error.status == GW_OK ? status : GW_OK);
@@ -271,8 +287,7 @@ static gw_status commit_syncs(const gw_pipeline *p)
     for (gw_stage *s = NULL; (s = gw_pipeline_next(p, s)) != NULL;) {
         const gw_status status = s->sync->committed ? GW_OK : gw_sync_commit(s->sync);
         if (status != GW_OK)
-            return gw_fail(status, "at stage %d, whose replicas count as ranks here: %s", s->index,
-                           gw_last_error());
+            return gw_fail(status, "at stage %d: %s", s->index, gw_last_error());
     }
     return GW_OK;
 }

@@ -33,6 +33,9 @@ static void merge_reports(void *into, const void *from)
         a->failure = b->failure;
     if (has_run_longer(&b->longest, &a->longest))
         a->longest = b->longest;
+    if (b->miscoding.result != 0 &&
+        (a->miscoding.result == 0 || b->miscoding.stage < a->miscoding.stage))
+        a->miscoding = b->miscoding;
 }
 
 static void end_round(void *context)

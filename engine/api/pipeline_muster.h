@@ -19,12 +19,18 @@ typedef struct gw_incident {
     double seconds; /* of one that is running, so far */
 } gw_incident;
 
+/* A codec that failed in a stage's sync. Zeroed, there is none. */
+typedef struct gw_miscoding {
+    int32_t stage, rank, result;
+} gw_miscoding;
+
 typedef struct gw_report {
     int32_t busy;
     int32_t nonfinite;
     double stillness;    /* seconds in which nothing has got done */
     gw_incident failure; /* the earliest in the schedule */
     gw_incident longest;
+    gw_miscoding miscoding; /* of the first such stage */
 } gw_report;
 
 typedef struct gw_muster {

@@ -163,9 +163,13 @@ static bool all_are_done(void *context)
     gw_report own = {0};
 
     for (gw_stage *s = NULL; (s = gw_pipeline_next(p, s)) != NULL;) {
-        bool nonfinite = false;
-        own.busy |= !gw_sync_has_arrived(s->sync, &nonfinite);
-        own.nonfinite |= nonfinite;
+        gw_arrival arrival = {0};
+        own.busy |= !gw_sync_has_arrived(s->sync, &arrival);
+        own.nonfinite |= arrival.nonfinite;
+        if (own.miscoding.result == 0)
+            own.miscoding =
+                (gw_miscoding){s->index, gw_team_known_as(s->sync->team, arrival.verdict.rank),
+                               arrival.verdict.result};
     }
     attend(v, own);
     /* A failed team holds no more rounds, and what its syncs have launched only unwinds. */
@@ -178,6 +182,8 @@ static void check_peers(void *context)
     const gw_pipeline *p = v->pipeline;
 
     gw_poll_check_halts(p->team, (gw_halt){p->plan->first_tag, v->step}, "a pipeline");
+    for (gw_stage *s = NULL; !p->replicas->team->failed && (s = gw_pipeline_next(p, s)) != NULL;)
+        gw_sync_check_halts(s->sync, s->sync->step);
 }
 
 static void await_step(vigil *v)
@@ -199,6 +205,7 @@ static gw_status end_step(const vigil *v)
 {
     const gw_pipeline *p = v->pipeline;
     const gw_incident *failure = &v->all.failure;
+    const gw_miscoding *miscoding = &v->all.miscoding;
     gw_error error = {0};
 
     if (p->team->failed)
@@ -208,9 +215,16 @@ static gw_status end_step(const vigil *v)
                       gw_fail(GW_ERR_KERNEL,
                               "step %" PRIu64 " of a pipeline failed: %s returned %d on rank %d",
                               v->step, name_pass(failure).chars, failure->result, failure->rank));
+    if (miscoding->result != 0)
+        gw_error_keep(&error,
+                      gw_fail(GW_ERR_KERNEL,
+                              "step %" PRIu64 " of a pipeline failed: a codec of stage %d's "
+                              "sync returned %d on rank %d",
+                              v->step, miscoding->stage, miscoding->result, miscoding->rank));
+
+    const bool falls = v->all.nonfinite || error.status != GW_OK;
     for (gw_stage *s = NULL; (s = gw_pipeline_next(p, s)) != NULL;) {
-        if (s->sync->options.nonfinite == GW_NONFINITE_SKIP &&
-            (v->all.nonfinite || failure->result != 0))
+        if (s->sync->options.nonfinite == GW_NONFINITE_SKIP && falls)
             gw_sync_condemn(s->sync);
         gw_error_keep(&error, gw_sync_wait(s->sync));
     }

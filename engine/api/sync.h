@@ -87,8 +87,9 @@ struct gw_sync {
     gw_residence residence;     /* of those */
     gw_sync_gpu gpu;
     bool committed;
-    bool undoable;  /* some bucket has state that a skipped step must put back */
-    gw_error error; /* a codec's, which ends the sync but not its team */
+    bool of_a_stage; /* and so its pipeline's to destroy */
+    bool undoable;   /* some bucket has state that a skipped step must put back */
+    gw_error error;  /* a codec's, which ends the sync but not its team */
 
     size_t depth;
     gw_plan *roll_call;
@@ -266,11 +267,20 @@ gw_status gw_sync_check_committed(const gw_sync *sync);
 /* Fails unless the sync is committed and can take a call that waits, from this thread. */
 gw_status gw_sync_check(const gw_sync *sync);
 
+/* How the steps went that gw_sync_wait() must deliver. */
+typedef struct gw_arrival {
+    bool nonfinite;
+    gw_verdict verdict; /* its result is 0 unless a codec has failed */
+} gw_arrival;
+
 /*
- * Whether gw_sync_wait() would not have to wait, and if so whether a step that it must deliver is
- * not finite. For a caller that has a wait of its own: it drives nothing, and runs no clock.
+ * Whether gw_sync_wait() would not have to wait; only then is `arrival` set. For a caller that has
+ * a wait of its own: it drives nothing, and runs no clock.
  */
-bool gw_sync_has_arrived(gw_sync *sync, bool *nonfinite);
+bool gw_sync_has_arrived(gw_sync *sync, gw_arrival *arrival);
+
+/* For such a wait, once it is silent: fails the team if a peer has left out `step`. */
+void gw_sync_check_halts(const gw_sync *sync, uint64_t step);
 
 /* A motion for one of the sync's collective calls, which says which sync and step it is in. */
 gw_motion gw_sync_motion(gw_sync *sync, const char *call, const char *name);

@@ -48,14 +48,17 @@ static void describe_goal(void *context, gw_text *text)
     gw_text_add(text, "step %" PRIu64 " of a sync", sync->collected);
 }
 
+void gw_sync_check_halts(const gw_sync *sync, uint64_t step)
+{
+    gw_poll_check_halts(sync->team, (gw_halt){sync->roll_call->first_tag, step}, "a sync");
+}
+
 static void check_peers(void *context)
 {
     const goal *g = context;
-    const gw_sync *sync = g->sync;
 
-    if (sync->collected < g->steps)
-        gw_poll_check_halts(sync->team, (gw_halt){sync->roll_call->first_tag, sync->collected},
-                            "a sync");
+    if (g->sync->collected < g->steps)
+        gw_sync_check_halts(g->sync, g->sync->collected);
 }
 
 static gw_waiting waiting_for(goal *g)
@@ -133,7 +136,7 @@ gw_status gw_sync_wait(gw_sync *sync)
         return status;
     if (!gw_sync_finish_marking(sync, &unmarked))
         return gw_fail(GW_ERR_STATE, "rank %d has not marked %s ready in step %" PRIu64,
-                       sync->team->rank, unmarked.chars, sync->step);
+                       gw_team_known_as(sync->team, sync->team->rank), unmarked.chars, sync->step);
 
     const goal g = end_of_step(sync);
     status = reach(g);
@@ -170,15 +173,27 @@ gw_status gw_sync_test(gw_sync *sync, int *done)
     return sync->team->failed ? reach(g) : GW_OK;
 }
 
-bool gw_sync_has_arrived(gw_sync *sync, bool *nonfinite)
+static void find_verdict(const gw_sync *sync, uint64_t step, gw_verdict *first)
+{
+    for (size_t i = 0; first->result == 0 && i < sync->buckets.count; i++) {
+        const gw_plan *plan = sync->buckets.at[i].plan;
+        const gw_verdict *verdict = &plan->slots[step % plan->depth].verdicts[0];
+        if (verdict->node != UINT32_MAX)
+            *first = *verdict;
+    }
+}
+
+bool gw_sync_has_arrived(gw_sync *sync, gw_arrival *arrival)
 {
     const uint64_t due = end_of_step(sync).steps;
 
     if (sync->finished < due || !gw_sync_is_filled(sync))
         return false;
-    *nonfinite = false;
+    *arrival = (gw_arrival){0};
     for (uint64_t step = sync->delivered; step < due; step++)
-        *nonfinite |= gw_sync_step_at(sync, step)->nonfinite;
+        arrival->nonfinite |= gw_sync_step_at(sync, step)->nonfinite;
+    for (uint64_t step = sync->collected; step < due; step++)
+        find_verdict(sync, step, &arrival->verdict);
     return true;
 }
 

@@ -121,7 +121,8 @@ void gw_team_hear_notices(gw_team *team)
     MPI_Improbe(MPI_ANY_SOURCE, GW_TAG_NOTICE, team->comm, &found, &message, &from);
     if (found && MPI_Mrecv(&notice, sizeof notice, MPI_BYTE, &message, &from) == MPI_SUCCESS)
         gw_team_fail(team,
-                     gw_fail(notice.status, "rank %d gave up: %s", from.MPI_SOURCE, notice.text),
+                     gw_fail(notice.status, "rank %d gave up: %s",
+                             gw_team_known_as(team, from.MPI_SOURCE), notice.text),
                      false);
 }
 

@@ -57,7 +57,7 @@ void gw_team_name_silent(const gw_team *team, double seconds, gw_text *text)
         gw_text_add(text, "; rank%s", silent > 1 ? "s" : "");
         for (int rank = 0, named = 0; rank < team->size && named < RANKS_NAMED; rank++)
             if (!heard[rank])
-                gw_text_add(text, "%s %d", named++ > 0 ? "," : "", rank);
+                gw_text_add(text, "%s %d", named++ > 0 ? "," : "", gw_team_known_as(team, rank));
         gw_text_add(text, "%s did not answer", silent > RANKS_NAMED ? " and more" : "");
     }
     free(heard);

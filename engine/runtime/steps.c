@@ -142,11 +142,12 @@ static gw_status outcome(const gw_slot *slot)
     const gw_verdict *verdict = &slot->verdicts[0];
 
     if (verdict->node != UINT32_MAX)
-        return gw_fail(
-            GW_ERR_KERNEL,
-            "step %" PRIu64 " of %s failed: node %" PRIu32 " (%s) returned %d on rank %d",
-            slot->step, plan->name, verdict->node,
-            plan->program.kernels.at[verdict->kernel - 1].name, verdict->result, verdict->rank);
+        return gw_fail(GW_ERR_KERNEL,
+                       "step %" PRIu64 " of %s failed: node %" PRIu32
+                       " (%s) returned %d on rank %d",
+                       slot->step, plan->name, verdict->node,
+                       plan->program.kernels.at[verdict->kernel - 1].name, verdict->result,
+                       gw_team_known_as(plan->team, verdict->rank));
     return slot->cut_short ? gw_error_raise(&plan->team->failure) : GW_OK;
 }
 

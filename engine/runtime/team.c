@@ -87,6 +87,7 @@ void gw_team_release(gw_team *team)
     if (team->comm != MPI_COMM_NULL && !team->failed && !finalized)
         MPI_Comm_free(&team->comm);
     free(team->tags.at);
+    free(team->known_as);
     gw_topology_destroy(team->topology);
     gw_team_dispose(team, team->poll);
     gw_team_dispose(team, team);

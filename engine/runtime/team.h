@@ -30,9 +30,9 @@ typedef struct gw_team {
     bool in_session;
     struct gw_topology *topology;
     struct gw_poll *poll;
+    int *known_as; /* by rank, in a team that the library has made of part of another */
 
     struct gw_trace *trace;   /* NULL unless it is traced */
-    int *traced_as;           /* by rank: the number in a trace that is another team's */
     atomic_int unread_stints; /* of the trace, that a GPU has not passed */
 
     int last_tag;
@@ -65,6 +65,12 @@ static inline gw_team *gw_team_retain(gw_team *team)
 {
     team->references++;
     return team;
+}
+
+/* The number by which the caller knows a rank, for errors and traces. */
+static inline int gw_team_known_as(const gw_team *team, int rank)
+{
+    return team->known_as != NULL ? team->known_as[rank] : rank;
 }
 
 void gw_team_release(gw_team *team);

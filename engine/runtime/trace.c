@@ -143,7 +143,7 @@ void gw_trace_transfer(const gw_transfer *transfer)
     facts->start = transfer->posted;
     facts->end = gw_now();
     facts->venue = transfer->is_send ? GW_VENUE_SEND : GW_VENUE_RECEIVE;
-    facts->peer = team->traced_as != NULL ? team->traced_as[transfer->peer] : transfer->peer;
+    facts->peer = gw_team_known_as(team, transfer->peer);
     facts->bytes = transfer->bytes;
     facts->unfinished = team->failed;
     gw_log_add(&team->trace->log, &record);

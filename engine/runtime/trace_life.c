@@ -62,18 +62,8 @@ gw_status gw_trace_open(gw_team *team, const gw_options *options)
 
 void gw_trace_share(gw_team *team, const gw_team *parent)
 {
-    MPI_Group part, whole;
-
     if (parent->trace == NULL)
         return;
-    /* If memory runs out, peers keep the numbers that they have in `team`. */
-    team->traced_as = gw_zeroed((size_t)team->size, sizeof *team->traced_as);
-    MPI_Comm_group(team->comm, &part);
-    MPI_Comm_group(parent->comm, &whole);
-    for (int rank = 0; team->traced_as != NULL && rank < team->size; rank++)
-        MPI_Group_translate_ranks(part, 1, &rank, whole, &team->traced_as[rank]);
-    MPI_Group_free(&part);
-    MPI_Group_free(&whole);
     team->trace = parent->trace;
     team->trace->references++;
 }
@@ -83,7 +73,6 @@ void gw_trace_release(gw_team *team)
     gw_trace_await_gpu(team);
     if (team->trace != NULL && --team->trace->references == 0)
         free_trace(team, team->trace);
-    free(team->traced_as);
 }
 
 /* Not into the trace's page, which MPI may still hold. */

@@ -268,7 +268,7 @@ void gw_transport_name_peers(const gw_team *team, gw_text *text)
     if (peer >= 0)
         gw_text_add(text, ", waiting for rank%s", next_peer(team, is_send, peer) >= 0 ? "s" : "");
     for (int named = 0; peer >= 0 && named < PEERS_NAMED; named++) {
-        gw_text_add(text, "%s %d", named > 0 ? "," : "", peer);
+        gw_text_add(text, "%s %d", named > 0 ? "," : "", gw_team_known_as(team, peer));
         peer = next_peer(team, is_send, peer);
     }
     if (peer >= 0)

@@ -134,7 +134,8 @@ static gw_status explain(const gw_election *e)
 {
     const testimony *all = e->testimonies;
     if (all->failed_rank != INT_MAX)
-        return gw_fail(all->error.status, "on rank %d: %s", (int)all->failed_rank, all->error.text);
+        return gw_fail(all->error.status, "on rank %d: %s",
+                       gw_team_known_as(e->team, (int)all->failed_rank), all->error.text);
 
     const witness *low = all->least.rank < all->most.rank ? &all->least : &all->most;
     const witness *high = low == &all->least ? &all->most : &all->least;
@@ -143,8 +144,9 @@ static gw_status explain(const gw_election *e)
 
     gw_motion_describe(e->motion, &call);
     return gw_fail(GW_ERR_MISMATCH, "%s: ranks disagree on %s: rank %d has %s, rank %d has %s",
-                   call.chars, difference.key.chars, (int)low->rank, difference.first.chars,
-                   (int)high->rank, difference.second.chars);
+                   call.chars, difference.key.chars, gw_team_known_as(e->team, (int)low->rank),
+                   difference.first.chars, gw_team_known_as(e->team, (int)high->rank),
+                   difference.second.chars);
 }
 
 static void hear_testimony(void *context)
@@ -291,7 +293,7 @@ void gw_poll_check_halts(gw_team *team, gw_halt awaited, const char *what)
             status = gw_fail(GW_ERR_MISMATCH,
                              "rank %d has left out step %" PRIu64
                              " of %s, and gone on to destroy it or to another collective call",
-                             peer, halt->step, what);
+                             gw_team_known_as(team, peer), halt->step, what);
     }
     pthread_mutex_unlock(&team->poll->lock);
     if (status != GW_OK)

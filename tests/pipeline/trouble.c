@@ -165,6 +165,7 @@ static void replicas_that_disagree_on_a_tensor_fail_every_stage(void **state)
     t->layers[LAYERS - 1].count -= (size_t)own->replica;
     add_gradients(t, own);
     assert_fails(gw_pipeline_commit(pipeline), GW_ERR_MISMATCH, "at stage 1");
+    assert_non_null(strstr(gw_last_error(), "rank 3 has"));
     assert_fails(gw_pipeline_step(pipeline, NULL), GW_ERR_STATE, "not been committed");
     close_pipeline(pipeline, t);
 }
@@ -188,6 +189,7 @@ static void calls_out_of_order_change_nothing(void **state)
     assert_null(gw_pipeline_stage(NULL, 0));
     assert_null(gw_pipeline_stage(pipeline, -1));
     assert_null(gw_pipeline_stage(pipeline, world_size));
+    assert_fails(gw_sync_destroy(next_own(pipeline, NULL)->sync), GW_ERR_STATE, "a stage's");
     t->hook = step_within_a_step;
     t->context = pipeline;
     assert_true(step_error(pipeline, t) == 0);
@@ -230,6 +232,50 @@ static void a_failing_callback_ends_the_step_on_every_rank(void **state)
         assert_ok(gw_pipeline_step(pipeline, NULL));
         assert_fails(gw_pipeline_step(pipeline, NULL), GW_ERR_KERNEL, mishaps[i].words);
         assert_fails(gw_pipeline_step(pipeline, NULL), GW_ERR_STATE, "can only be destroyed");
+        close_pipeline(pipeline, t);
+    }
+    assert_engine_works(*state);
+}
+
+static bool codec_fails;
+
+static size_t as_many_bytes(const gw_block *block)
+{
+    return block->count * sizeof(float);
+}
+
+static int encode_or_fail(const gw_block *block, const float *values, void *code)
+{
+    memcpy(code, values, as_many_bytes(block));
+    return codec_fails ? -3 : 0;
+}
+
+static int decode_copy(const gw_block *block, const void *code, float *values)
+{
+    memcpy(values, code, as_many_bytes(block));
+    return 0;
+}
+
+static void a_failing_codec_ends_the_step_at_every_stage(void **state)
+{
+    static const char *const syncs[] = {"nonfinite=propagate", "nonfinite=skip", "staleness=2"};
+    const gw_codec_definition codec = {.size = sizeof codec,
+                                       .name = "fragile",
+                                       .bytes = as_many_bytes,
+                                       .encode = encode_or_fail,
+                                       .decode = decode_copy};
+
+    assert_ok(gw_codec_register(&codec));
+    for (size_t i = 0; i < LENGTH(syncs); i++) {
+        toy *t = toy_create(LAYERS, 5000, true);
+        gw_pipeline *pipeline = open_pipeline(*state, t, "microbatches=2 replicas=2",
+                                              FORMAT("codec=fragile %s", syncs[i]));
+
+        codec_fails = world_rank == 3;
+        for (int step = 0; i == 2 && step < 2; step++)
+            assert_ok(gw_pipeline_step(pipeline, NULL));
+        assert_fails(gw_pipeline_step(pipeline, NULL), GW_ERR_KERNEL,
+                     "a codec of stage 1's sync returned -3 on rank 3");
         close_pipeline(pipeline, t);
     }
     assert_engine_works(*state);
@@ -310,6 +356,22 @@ static void a_rank_that_leaves_early_is_noticed_before_the_timeout(void **state)
     toy_destroy(t);
 }
 
+static void so_is_one_that_calls_its_stages_sync_alone(void **state)
+{
+    (void)state;
+    gw_engine *engine = world_engine(NULL);
+    toy *t = toy_create(LAYERS, 20, false);
+    gw_pipeline *pipeline = open_pipeline(engine, t, "microbatches=3 replicas=2 timeout=1h", NULL);
+
+    assert_ok(gw_pipeline_step(pipeline, NULL));
+    assert_fails(world_rank == 3 ? gw_sync_drain(next_own(pipeline, NULL)->sync)
+                                 : gw_pipeline_step(pipeline, NULL),
+                 GW_ERR_MISMATCH, "rank 3 has left out step 1");
+    gw_pipeline_destroy(pipeline);
+    assert_ok(gw_engine_destroy(engine));
+    toy_destroy(t);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -320,10 +382,12 @@ int main(int argc, char **argv)
         engine_test(replicas_that_disagree_on_a_tensor_fail_every_stage),
         engine_test(calls_out_of_order_change_nothing),
         engine_test(a_failing_callback_ends_the_step_on_every_rank),
+        engine_test(a_failing_codec_ends_the_step_at_every_stage),
         engine_test(many_slow_passes_are_no_dead_peer),
         cmocka_unit_test(a_pass_that_hangs_is_named),
         cmocka_unit_test(a_rank_that_never_comes_is_named),
         cmocka_unit_test(a_rank_that_leaves_early_is_noticed_before_the_timeout),
+        cmocka_unit_test(so_is_one_that_calls_its_stages_sync_alone),
     };
     return harness_main(argc, argv, tests);
 }

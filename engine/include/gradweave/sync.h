@@ -50,7 +50,7 @@ GW_API gw_status gw_sync_commit(gw_sync *sync);
  *
  * Collective. Frees whatever it returns.
  *
- * @retval GW_ERR_STATE  Some steps had not been delivered.
+ * @retval GW_ERR_STATE  Some steps had not been delivered. Or the sync is a pipeline's, and stays.
  */
 GW_API gw_status gw_sync_destroy(gw_sync *sync);
 
