@@ -22,7 +22,7 @@ from ._native import ffi, lib
 
 _ResultT = TypeVar("_ResultT")
 
-_NO_ALLREDUCE = (b"refused", ffi.NULL, ffi.NULL, 1, lib.GW_F32, ffi.NULL)
+_NO_ALLREDUCE = (b"?", ffi.NULL, ffi.NULL, 1, lib.GW_F32, ffi.NULL)
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,9 @@ class Request(Generic[_ResultT]):
         holds: tuple[Buffer, ...],
         result: _ResultT,
         explain: Callable[[Error], None] | None = None,
+        name: str | None = None,
     ) -> None:
+        self._name = name
         self._owner, self._result, self._explain = owner, result, explain
         self._error: Error | None = None
         self._slot = ffi.new("gw_request **")
@@ -132,12 +134,15 @@ def iallreduce(
     engine = engine or world()
     with engine._refusing(lib.gw_allreduce, *_NO_ALLREDUCE):
         arguments, buffers = _operands(name, array, options, None)
-    return Request(engine, lib.gw_iallreduce, *arguments, holds=buffers, result=array)
+    return Request(engine, lib.gw_iallreduce, *arguments, holds=buffers, result=array, name=name)
 
 
 def forget(name: str, *, engine: Engine | None = None) -> None:
-    """Frees the plan and the residuals kept under `name`. Collective."""
+    """Frees the plan and the residuals kept under `name`, after its request. Collective."""
     engine = engine or world()
+    for request in list(engine._arrays):
+        if isinstance(request, Request) and request._name == name:
+            request.wait()
     with engine._refusing(lib.gw_forget, ffi.NULL):
         encoded = text(name)
     engine._call(lib.gw_forget, encoded)
@@ -171,7 +176,7 @@ def broadcast(
     """Copies the root's `array`, of any plain type, into that of every rank. Collective."""
     engine = engine or world()
     with engine._refusing(lib.gw_broadcast, ffi.NULL, 1, lib.GW_BYTE, 0, ffi.NULL):
-        data = buffer(array, "the array", writes=True, dtypes=None)
+        data = buffer(array, "the array", writes=root != engine.rank, dtypes=None)
         where = data.pointer, data.size * data.itemsize, lib.GW_BYTE
         arguments = *where, number("int", root), text(options)
         follow_stream(data.gpu)

@@ -110,7 +110,10 @@ class Resource:
             self.close()
 
     def __reduce__(self) -> str:
-        raise TypeError(f"a gradweave {self._kind} cannot be copied or pickled")
+        raise TypeError(
+            f"a gradweave {self._kind} cannot be copied or pickled; of a DistributedDataParallel "
+            "with the hook, take its .module"
+        )
 
 
 class _Refusal:

@@ -208,7 +208,7 @@ class Hook:
         return owed
 
     def residual(self, name: str) -> torch.Tensor:
-        """What a parameter's gradients still lack, on the CPU and at the last delivery's scale."""
+        """What a parameter's gradients lack, on the CPU, at the last step's or drain's scale."""
         return _shaped(self._owed(name), self._parameters[self._sync._index(name)])
 
     def audit(self, name: str) -> Audit:

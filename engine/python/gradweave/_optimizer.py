@@ -57,8 +57,12 @@ class Optimizer:
         with in_kernel():
             if self._function(update) is not None:
                 raise TypeError("an optimizer changes update.rows, and returns None")
-        _view(given.rows, np.float32, given.count, given.dim)[...] = update.rows
-        _view(given.state, np.float32, given.count, given.state_dim)[...] = update.state
+        for name, width in ("rows", given.dim), ("state", given.state_dim):
+            target = _view(getattr(given, name), np.float32, given.count, width)
+            values = getattr(update, name)
+            if np.shape(values) != target.shape:
+                raise ValueError(f"update.{name} has shape {np.shape(values)}, not {target.shape}")
+            target[...] = values
 
     def note(self, exception: BaseException) -> None:
         self._raised[lib.gw_py_table_running_call(self._table)] = exception

@@ -106,7 +106,7 @@ def reduce_scatter(
     The first axis is cut into equal parts, or into those whose lengths `counts` lists.
     """
     engine = engine or world()
-    with engine._refusing(lib.gw_reduce_scatter, b"refused", *_NO_PARTS, ffi.NULL):
+    with engine._refusing(lib.gw_reduce_scatter, b"?", *_NO_PARTS, ffi.NULL):
         whole = buffer(array, "the array", writes=False)
         length, *others = array.shape or (1,)
         lengths = _lengths(counts, length // engine.size, engine.size)

@@ -42,7 +42,7 @@ class Table(Member):
         self, name: str, dim: int, options: str = "", *, engine: Engine | None = None
     ) -> None:
         engine = engine or world()
-        with engine._refusing(lib.gw_table_create, b"refused", 1, ffi.NULL, ffi.NULL):
+        with engine._refusing(lib.gw_table_create, b"?", 1, ffi.NULL, ffi.NULL):
             if dim < 1:
                 raise ValueError(f"dim is {dim}, but a row has at least one value")
             self.dim = number("size_t", dim)

@@ -37,6 +37,18 @@ def test_allreduce_works_in_place(dtype, shape):
     gw.forget("any")
 
 
+def test_forget_completes_a_dropped_request():
+    array = own(5)
+    gw.iallreduce("dropped", array)
+    gw.forget("dropped")
+    assert_array_equal(array, np.full(5, TOTAL))
+
+
+def test_a_broadcast_only_reads_the_roots_array():
+    array = read_only(own(5)) if RANK == 1 else own(5)
+    assert_array_equal(gw.broadcast(array, 1), np.full(5, 2))
+
+
 def test_allreduce_reads_a_read_only_array_into_out():
     out = gw.allreduce("out", read_only(own(7)), "op=max", out=own(7))
     assert_array_equal(out, np.full(7, SIZE))
@@ -379,6 +391,8 @@ def test_an_optimizers_exception_is_the_cause_of_its_own_push():
             table.size()
         if update.lr == 3:
             raise KeyboardInterrupt
+        if update.lr == 4:
+            update.rows = update.rows[0]
         update.rows += 1
 
     keys, grads = np.arange(100), own(100, 1)
@@ -399,4 +413,8 @@ def test_an_optimizers_exception_is_the_cause_of_its_own_push():
         table.set_learning_rate(3)
         with pytest.raises(KeyboardInterrupt):
             table.push(keys, grads)
+        table.set_learning_rate(4)
+        with pytest.raises(gw.Error, match="the optimizer") as caught:
+            table.push(keys, grads)
+        assert "update.rows has shape" in str(caught.value.__cause__)
         assert_array_equal(table.pull(keys), np.ones((100, 1)))
