@@ -1,5 +1,6 @@
 /* gw_graph_write_dot(): a box for each rank, in which its jobs stand below those they wait for. */
 #include "base/dtype.h"
+#include "base/text.h"
 #include "graphs/places.h"
 
 #include <gradweave/check.h>
@@ -84,8 +85,14 @@ static void put_name(FILE *file, const char *name)
 {
     if (*name == '\0')
         fputc(' ', file);
-    for (const unsigned char *c = (const unsigned char *)name; *c != '\0'; c++) {
-        if (*c == '\\')
+    for (size_t length; *name != '\0'; name += GW_MAX(length, 1)) {
+        const unsigned char *c = (const unsigned char *)name;
+        length = gw_text_character(name);
+        if (length == 0)
+            fprintf(file, "\\\\x%02X", *c);
+        else if (length > 1)
+            fwrite(c, 1, length, file);
+        else if (*c == '\\')
             fputs("\\\\", file);
         else if (strchr("<>&\"[]", *c) != NULL)
             fprintf(file, "&#%d;", *c);

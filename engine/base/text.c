@@ -38,6 +38,27 @@ void gw_text_add(gw_text *text, const char *format, ...)
         text->length += GW_MIN((size_t)written, room - 1);
 }
 
+size_t gw_text_character(const char *text)
+{
+    static const uint32_t least[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
+    const unsigned char *bytes = (const unsigned char *)text;
+
+    if (bytes[0] < 0x80)
+        return 1;
+    const size_t length = (size_t)__builtin_clz(~((uint32_t)bytes[0] << 24));
+    if (length < 2 || length > 4)
+        return 0;
+
+    uint32_t code = bytes[0] & 0x7fU >> length;
+    for (size_t i = 1; i < length; i++) {
+        if (bytes[i] >> 6 != 2)
+            return 0;
+        code = code << 6 | (bytes[i] & 0x3fU);
+    }
+    const bool is_surrogate = code >> 11 == 0xd800 >> 11;
+    return code >= least[length] && code <= 0x10ffff && !is_surrogate ? length : 0;
+}
+
 double gw_text_to_number(const char *text, char **end)
 {
     const locale_t previous = enter_c_locale();

@@ -40,18 +40,6 @@ GW_PRINTF(2, 3) static void put(sheet *s, const char *format, ...)
     va_end(arguments);
 }
 
-/* The bytes of the character at `text`; 0 if they are not UTF-8. */
-static size_t character_at(const char *text)
-{
-    for (size_t length = 1; length <= strnlen(text, 4); length++) {
-        json_t *valid = json_stringn(text, length);
-        json_decref(valid);
-        if (valid != NULL)
-            return length;
-    }
-    return 0;
-}
-
 /* Spells each byte that is not UTF-8 as \xHH. */
 static json_t *string_of(const char *text)
 {
@@ -62,7 +50,7 @@ static json_t *string_of(const char *text)
     if (string != NULL)
         return string;
     while (*text != '\0') {
-        const size_t length = character_at(text);
+        const size_t length = gw_text_character(text);
         at = length > 0 ? mempcpy(at, text, length)
                         : at + snprintf(at, 5, "\\x%02X", (unsigned char)*text);
         text += GW_MAX(length, 1);

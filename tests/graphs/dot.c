@@ -76,6 +76,12 @@ static void names_are_escaped(void **state)
     draw();
     assert_int_equal(occurrences("<b>&#60;b&#62;&#38;&#34;</b><br/>a\\\\N &#93;[0]"), 1);
 
+    /* Valid, Latin-1, a surrogate, and an overlong form. */
+    compute("\xf0\x9f\x99\x82 \xe9 \xed\xa0\x80 \xc0\xaf", gw_read(in(0)));
+    draw();
+    assert_int_equal(occurrences("\xf0\x9f\x99\x82 \\\\xE9 \\\\xED\\\\xA0\\\\x80 \\\\xC0\\\\xAF"),
+                     1);
+
     compute("", gw_read(in(0)));
     draw();
     assert_int_equal(occurrences("<b> </b>"), 1);
