@@ -45,6 +45,8 @@ gw_status gw_engine_destroy(gw_engine *engine)
 {
     if (engine == NULL)
         return GW_OK;
+    if (gw_fork_check() != GW_OK)
+        return GW_ERR_STATE;
     gw_team *team = engine->team;
     gw_error error = {0};
 

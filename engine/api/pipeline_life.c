@@ -315,6 +315,8 @@ gw_status gw_pipeline_destroy(gw_pipeline *pipeline)
 {
     gw_error error = {0};
 
+    if (pipeline != NULL && gw_fork_check() != GW_OK)
+        return GW_ERR_STATE;
     dismantle(pipeline, &error);
     return gw_error_raise(&error);
 }

@@ -72,6 +72,8 @@ gw_status gw_sync_destroy(gw_sync *sync)
 {
     if (sync == NULL)
         return GW_OK;
+    if (gw_fork_check() != GW_OK)
+        return GW_ERR_STATE;
     if (sync->of_a_stage)
         return gw_fail(GW_ERR_STATE, "the sync is a stage's; gw_pipeline_destroy frees it");
     gw_error error = {0};

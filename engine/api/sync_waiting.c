@@ -17,7 +17,7 @@ gw_status gw_sync_check_committed(const gw_sync *sync)
         return gw_fail(GW_ERR_STATE, "the sync has not been committed; call gw_sync_commit first");
     if (sync->error.status != GW_OK)
         return gw_fail(GW_ERR_STATE, "the sync can only be destroyed: %s", sync->error.text);
-    return sync->team->failed ? gw_team_check(sync->team) : GW_OK;
+    return sync->team->failed ? gw_team_check(sync->team) : gw_fork_check();
 }
 
 gw_status gw_sync_check(const gw_sync *sync)

@@ -148,6 +148,8 @@ gw_status gw_table_destroy(gw_table *table)
 {
     if (table == NULL)
         return GW_OK;
+    if (gw_fork_check() != GW_OK)
+        return GW_ERR_STATE;
     gw_team *team = table->team;
     gw_error error = {0};
 

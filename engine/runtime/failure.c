@@ -5,11 +5,37 @@
 
 #include <stdlib.h>
 
+static bool forked;
+
+static void note_fork(void)
+{
+    forked = true;
+}
+
+static void watch_for_forks(void)
+{
+    pthread_atfork(NULL, NULL, note_fork);
+}
+
+void gw_fork_watch(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_for_forks);
+}
+
+gw_status gw_fork_check(void)
+{
+    return forked ? gw_fail(GW_ERR_STATE, "this process was forked from a rank, and is not one")
+                  : GW_OK;
+}
+
 gw_status gw_mpi_check(void)
 {
     int flag = 0;
     int level = MPI_THREAD_SINGLE;
 
+    if (forked)
+        return gw_fork_check();
     MPI_Initialized(&flag);
     if (!flag)
         return gw_fail(GW_ERR_STATE, "MPI is not initialized; call MPI_Init first");

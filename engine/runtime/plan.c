@@ -149,6 +149,8 @@ gw_status gw_plan_destroy(gw_plan *plan)
 {
     if (plan == NULL)
         return GW_OK;
+    if (gw_fork_check() != GW_OK)
+        return GW_ERR_STATE;
     gw_team *team = plan->team;
     gw_error error = {0};
 

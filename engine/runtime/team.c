@@ -55,6 +55,7 @@ gw_status gw_team_create(MPI_Comm comm, gw_status status, const gw_options *opti
     status = check_communicator(comm);
     if (status != GW_OK)
         return status;
+    gw_fork_watch();
     *team = allocate(comm, options->timeout);
     if (*team == NULL)
         return gw_fail_memory("an engine");

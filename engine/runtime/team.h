@@ -51,6 +51,13 @@ typedef struct gw_team {
     atomic_uint_fast64_t counters[GW_COUNTERS];
 } gw_team;
 
+/* Fails in a process that was forked from one with an engine: it has none of the threads, and would
+ * corrupt the memory that MPI shares. */
+gw_status gw_fork_check(void);
+
+/* Starts to watch for that. */
+void gw_fork_watch(void);
+
 /* Fails unless MPI is running and this thread may call it. */
 gw_status gw_mpi_check(void);
 

@@ -1,5 +1,9 @@
-/* Calls before MPI_Init() and after MPI_Finalize(), each of which MPI itself would abort on. */
+/* Calls before MPI_Init(), in a forked child and after MPI_Finalize(), which MPI would not survive.
+ */
 #include "tests/mpi/shift.h"
+
+#include <sys/wait.h>
+#include <unistd.h>
 
 static gw_status status_before_init;
 static char error_before_init[256];
@@ -9,6 +13,48 @@ static void an_engine_needs_mpi(void **state)
     (void)state;
     assert_int_equal(status_before_init, GW_ERR_STATE);
     assert_non_null(strstr(error_before_init, "MPI_Init"));
+}
+
+/* Returns how many of its calls were not refused. */
+static int act_as_a_rank(gw_engine *engine, gw_sync *sync, gw_table *table)
+{
+    const uint64_t key = 1;
+    float value = 1;
+    gw_engine *other = NULL;
+    const gw_status statuses[] = {gw_allreduce(engine, "x", &value, &value, 1, GW_F32, NULL),
+                                  gw_sync_ready(sync, 0),
+                                  gw_table_pull(table, &key, 1, &value),
+                                  gw_engine_create(MPI_COMM_WORLD, NULL, &other),
+                                  gw_sync_destroy(sync),
+                                  gw_table_destroy(table),
+                                  gw_engine_destroy(engine)};
+    int accepted = strstr(gw_last_error(), "forked") == NULL;
+
+    for (size_t i = 0; i < LENGTH(statuses); i++)
+        accepted += statuses[i] != GW_ERR_STATE;
+    return accepted;
+}
+
+static void a_forked_child_is_refused_and_harms_nothing(void **state)
+{
+    gw_sync *sync = NULL;
+    gw_table *table = NULL;
+    float value = 1;
+    int status = -1;
+
+    assert_ok(gw_sync_create(*state, NULL, &sync));
+    assert_ok(gw_sync_add(sync, "value", &value, 1, GW_F32, NULL, NULL));
+    assert_ok(gw_sync_commit(sync));
+    assert_ok(gw_table_create(*state, "items", 1, NULL, &table));
+    const pid_t child = fork();
+    if (child == 0)
+        _exit(act_as_a_rank(*state, sync, table));
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
+
+    assert_engine_sums(*state, MPI_COMM_WORLD, 0);
+    assert_ok(gw_table_destroy(table));
+    assert_ok(gw_sync_destroy(sync));
 }
 
 static void everything_can_be_freed_after_mpi_has_ended(void **state)
@@ -43,6 +89,7 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_engine_needs_mpi),
+        engine_test(a_forked_child_is_refused_and_harms_nothing),
         cmocka_unit_test(everything_can_be_freed_after_mpi_has_ended),
     };
     gw_engine *engine = NULL;
