@@ -91,7 +91,7 @@ static void put_name(FILE *file, const char *name)
         if (length == 0)
             fprintf(file, "\\\\x%02X", *c);
         else if (length > 1)
-            fwrite(c, 1, length, file);
+            fprintf(file, "%.*s", (int)length, name);
         else if (*c == '\\')
             fputs("\\\\", file);
         else if (strchr("<>&\"[]", *c) != NULL)
