@@ -195,9 +195,6 @@ static gw_status read_catalog(gw_catalog *catalog, const gw_table *table, gw_sha
         status = find(catalog, table->name, &all->rows, state == NULL);
     if (status == GW_OK)
         status = find(catalog, table->name, &all->candidates, false);
-    /* A lookup that ran out of memory has found nothing, which is not the file's fault. */
-    if (catalog->error.status != GW_OK)
-        return gw_error_raise(&catalog->error);
     return status == GW_OK ? gw_catalog_check_found(catalog) : status;
 }
 

@@ -1,5 +1,7 @@
 #include "tests/checkpoint/faults.h"
 
+#include "tests/support/wrap.h"
+
 #include <errno.h>
 #include <signal.h>
 #include <stdbool.h>
@@ -7,11 +9,6 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-/* The names that the linker's --wrap gives. */
-#define WRAP(name)                                         \
-    __typeof__(name) real_##name __asm__("__real_" #name); \
-    __typeof__(name) wrapped_##name __asm__("__wrap_" #name)
 
 WRAP(ftruncate);
 WRAP(pwrite);

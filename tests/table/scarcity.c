@@ -1,16 +1,12 @@
 #include "tests/table/scarcity.h"
 
 #include "runtime/transport.h"
+#include "tests/support/wrap.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-
-/* The names that the linker's --wrap gives. */
-#define WRAP(name)                                         \
-    __typeof__(name) real_##name __asm__("__real_" #name); \
-    __typeof__(name) wrapped_##name __asm__("__wrap_" #name)
 
 WRAP(malloc);
 WRAP(calloc);
