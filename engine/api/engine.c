@@ -35,6 +35,7 @@ gw_status gw_engine_create(MPI_Comm comm, const char *options, gw_engine **engin
         made = NULL;
     } else {
         made->team = team;
+        made->defaults = gw_options_inherit(&parsed);
     }
     if (engine != NULL)
         *engine = made;
@@ -89,9 +90,7 @@ gw_status gw_engine_check(const gw_engine *engine)
 
 gw_options gw_engine_defaults(const gw_engine *engine)
 {
-    gw_options options = gw_options_default();
-    options.timeout = engine->team->timeout;
-    return options;
+    return engine->defaults;
 }
 
 gw_status gw_engine_counter(const gw_engine *engine, gw_engine_stat counter, uint64_t *value)

@@ -7,6 +7,7 @@
 
 struct gw_engine {
     gw_team *team;
+    gw_options defaults;
     gw_registry named;   /* by the caller's names */
     gw_registry unnamed; /* by the hash of their motions; only the most recent */
     uint64_t calls;      /* that used one of those plans */

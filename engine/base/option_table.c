@@ -1,5 +1,7 @@
 #include "base/option_table.h"
 
+#include "base/array.h"
+
 #include <float.h>
 
 #define FIELD(name) .key = #name, .offset = offsetof(gw_options, name)
@@ -73,7 +75,8 @@ const gw_option gw_option_table[] = {
     {FIELD(depth), .scopes = GW_SCOPE_PLAN, .kind = GW_OPTION_WHOLE, .least = 1, .most = 1024,
      .expected = "a whole number from 1 to 1024"},
     {FIELD(timeout), .scopes = AWAITED, .kind = GW_OPTION_REAL, .dimension = GW_SECONDS,
-     .least = 1e-3, .most = 1e9, .expected = "a time of at least 1ms, such as 30s", .local = true},
+     .least = 1e-3, .most = 1e9, .expected = "a time of at least 1ms, such as 30s, or inf",
+     .limit = true, .local = true},
     {FIELD(topology), .scopes = PLACED, .kind = GW_OPTION_TEXT, .local = true},
     {FIELD(hosts), .scopes = PLACED, .kind = GW_OPTION_WHOLE, .least = 1, .most = 0x1p20,
      .expected = "a whole number from 1 to 1048576", .automatic = true},
@@ -87,6 +90,8 @@ const gw_option gw_option_table[] = {
      .least = 0x1p16, .most = 0x1p40, .expected = "a size from 64KiB to 1TiB", .local = true},
     {.key = NULL},
 };
+
+_Static_assert(GW_LENGTH(gw_option_table) <= 64, "gw_options.given has a bit for each option");
 
 gw_options gw_options_default(void)
 {

@@ -23,6 +23,7 @@ typedef struct gw_option {
     double least, most;
     const char *expected; /* the valid numbers, in words */
     bool automatic;       /* also takes "auto", stored as 0 */
+    bool limit;           /* also takes "inf", stored as `most` so that no arithmetic overflows */
     bool local;           /* may differ between ranks and between calls */
 } gw_option;
 

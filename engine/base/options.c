@@ -89,6 +89,26 @@ static const gw_option *find_option(const char *key)
     return NULL;
 }
 
+static uint64_t bit_of(const gw_option *option)
+{
+    return UINT64_C(1) << (option - gw_option_table);
+}
+
+bool gw_options_given(const gw_options *options, const char *key)
+{
+    const gw_option *option = find_option(key);
+    return option != NULL && (options->given & bit_of(option)) != 0;
+}
+
+gw_options gw_options_inherit(const gw_options *outer)
+{
+    gw_options options = gw_options_default();
+
+    options.timeout = outer->timeout;
+    options.given = outer->given & bit_of(find_option("timeout"));
+    return options;
+}
+
 static gw_status unknown_key(const char *key)
 {
     const char *nearest = "";
@@ -180,7 +200,9 @@ static gw_status set_number(const gw_option *option, const char *value, void *fi
 {
     double number = 0;
 
-    if (!option->automatic || !gw_text_same(value, "auto")) {
+    if (option->limit && gw_text_same(value, "inf")) {
+        number = option->most;
+    } else if (!option->automatic || !gw_text_same(value, "auto")) {
         const bool parsed = gw_quantity_parse(value, option->dimension, &number);
         if (!parsed || number < option->least || number > option->most ||
             (option->kind == GW_OPTION_WHOLE && number != floor(number)))
@@ -264,6 +286,7 @@ gw_status gw_options_parse(gw_options *options, const char *text, gw_scope scope
         const gw_status status = take_value(option, &at, &parsed);
         if (status != GW_OK)
             return status;
+        parsed.given |= bit_of(option);
     }
     *options = parsed;
     return GW_OK;

@@ -142,12 +142,19 @@ typedef struct gw_options {
     char topology[GW_OPTION_TEXT_SIZE];
     char trace[GW_OPTION_TEXT_SIZE];
     size_t trace_memory;
+    uint64_t given; /* a bit for each row of gw_option_table whose key was typed */
 } gw_options;
 
 gw_options gw_options_default(void);
 
 /* Applies `text`, which may be NULL, on top of `options`. A failure leaves them as they were. */
 gw_status gw_options_parse(gw_options *options, const char *text, gw_scope scope);
+
+/* Whether a text that was applied to `options` held `key`, even with its default value. */
+bool gw_options_given(const gw_options *options, const char *key);
+
+/* The defaults for an object made inside one with `outer`, which passes on only its timeout. */
+gw_options gw_options_inherit(const gw_options *outer);
 
 /* Adds a "key=value" line for each option of `scope` on which ranks must agree. */
 void gw_options_describe(const gw_options *options, gw_scope scope, gw_text *text);

@@ -94,6 +94,7 @@ static void values_read_as_people_mean_them(void **state)
     assert_true(parsed("timeout=1000us").timeout == 1e-3);
     assert_true(parsed("timeout=10 minutes").timeout == 600);
     assert_true(parsed("timeout=2h").timeout == 7200);
+    assert_true(parsed("timeout=inf").timeout == 1e9);
     assert_true(parsed("range=1e-2").range == 0.01);
     assert_true(parsed("range=.5").range == 0.5);
     assert_true(parsed("link=100Mbit").link == 12.5e6);
@@ -141,7 +142,7 @@ static void errors_name_the_cause_and_change_nothing(void **state)
         {"block=4MiB", "block=4MiB is not valid"},
         {"chunk=4s", "chunk is a size"},
         {"range=nan", "range=nan is not valid"},
-        {"timeout=inf", "timeout=inf is not valid"},
+        {"timeout=-inf", "timeout=-inf is not valid"},
         {"timeout=1e999", "timeout=1e999 is not valid"},
         {"timeout=30m s", "unknown option \"s\""},
         {"link=100", "link is a rate such as"},
@@ -177,6 +178,25 @@ static void options_stay_in_their_scopes(void **state)
     assert_refused("threads=2", GW_SCOPE_ALLREDUCE, "or a topology, not to an allreduce");
     assert_refused("self=on", GW_SCOPE_CODING, "not to a coding");
     assert_refused("codec=1bit", GW_SCOPE_PLAN, "not to a plan");
+}
+
+static void typed_keys_are_remembered(void **state)
+{
+    gw_options options = parsed("TIMEOUT=10min op=sum");
+
+    (void)state;
+    assert_true(gw_options_given(&options, "timeout") && gw_options_given(&options, "op"));
+    assert_int_equal(gw_options_parse(&options, "block=8 codec=3bit", ANY), GW_ERR_OPTION);
+    assert_ok(gw_options_parse(&options, "trace_memory=1MiB", ANY));
+    assert_true(gw_options_given(&options, "trace_memory") && gw_options_given(&options, "op"));
+    assert_false(gw_options_given(&options, "block"));
+
+    options = gw_options_inherit(&options);
+    assert_true(gw_options_given(&options, "timeout"));
+    assert_false(gw_options_given(&options, "op"));
+    options = parsed("op=sum");
+    options = gw_options_inherit(&options);
+    assert_false(gw_options_given(&options, "timeout"));
 }
 
 static gw_status parse_number(const gw_option *option, double number)
@@ -256,6 +276,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(errors_name_the_cause_and_change_nothing),
         cmocka_unit_test(long_words_do_not_push_the_cause_out_of_an_error),
         cmocka_unit_test(options_stay_in_their_scopes),
+        cmocka_unit_test(typed_keys_are_remembered),
         cmocka_unit_test(every_range_includes_its_ends_and_no_more),
         cmocka_unit_test(descriptions_hold_what_ranks_must_share),
         cmocka_unit_test(random_strings_parse_or_fail_cleanly),
