@@ -188,9 +188,19 @@ class Engine(Resource):
         with _Refusal(functools.partial(lib.gw_py_engine_create, fortran, ffi.NULL, ffi.NULL)):
             encoded = text(options)
         check(lib.gw_py_engine_create(fortran, encoded, made))
-        super().__init__(made[0])
+        self._open(made[0])
 
-        place = lib.gw_py_engine_place(made[0])
+    @classmethod
+    def _adopt(cls, handle: Any) -> "Engine":
+        """Takes over a `gw_engine *`, which is then closed like any other engine. Local."""
+        _watch_process()
+        engine = cls.__new__(cls)
+        engine._open(handle)
+        return engine
+
+    def _open(self, handle: Any) -> None:
+        super().__init__(handle)
+        place = lib.gw_py_engine_place(handle)
         self.rank, self.size, self.local_rank = place.rank, place.size, place.local_rank
         self._hosts: int = place.hosts
         self._engine = self
