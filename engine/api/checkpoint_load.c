@@ -1,11 +1,13 @@
 /*
- * Loading a sync. The new state is put together beside the live one, which changes only after the
- * last vote. Where the file fits the sync as it is, values are only copied, and so keep their bits.
+ * Loading a sync, from a file or from each rank's exported state. The new state is put together
+ * beside the live one, which changes only after the last vote. Where the file fits the sync as it
+ * is, values are only copied, and so keep their bits.
  */
 #include "api/checkpoint_sync.h"
 #include "api/invocation.h"
 #include "base/dtype.h"
 #include "base/float_mode.h"
+#include "base/hash.h"
 #include "codelets/values.h"
 
 #include <stdlib.h>
@@ -30,6 +32,7 @@ typedef struct loader {
     gw_checkpoint c;
     gw_sync *sync;
     gw_manifest m;
+    const char *image; /* the data of an exported state; NULL for a file */
     uint64_t rank, ranks;
     uint64_t model; /* the saved rank whose deliveries this one continues */
     uint64_t kept;  /* the first step that has a slot */
@@ -75,6 +78,23 @@ static gw_status check_slots(const loader *l)
     return GW_OK;
 }
 
+static gw_status check_owner(loader *l)
+{
+    uint64_t is_personal = 0;
+    gw_status status = gw_catalog_number(&l->c.catalog, "rank", 0, l->m.ranks - 1, &l->model);
+
+    if (status == GW_OK)
+        status = gw_catalog_number(&l->c.catalog, "personal", 0, 1, &is_personal);
+    if (status != GW_OK || !is_personal || (l->model == l->rank && l->m.ranks == l->ranks))
+        return status;
+    return gw_fail(GW_ERR_MISMATCH,
+                   "rank %ju of %ju was given the residuals or the momentum of rank %ju of %ju; "
+                   "give each rank its own state, or use save and load, whose one file has every "
+                   "rank's and suits any number of ranks",
+                   (uintmax_t)l->rank, (uintmax_t)l->ranks, (uintmax_t)l->model,
+                   (uintmax_t)l->m.ranks);
+}
+
 static gw_status prepare(loader *l)
 {
     const gw_sync *sync = l->sync;
@@ -89,7 +109,9 @@ static gw_status prepare(loader *l)
     l->begin = l->end = gw_zeroed(sync->tensors.count, sizeof *l->begin);
     if (l->begin == NULL)
         return gw_fail_memory("a checkpoint's tensors");
-    status = check_slots(l);
+    status = l->m.exported ? check_owner(l) : GW_OK;
+    if (status == GW_OK)
+        status = check_slots(l);
     for (size_t i = 0; status == GW_OK && i < sync->tensors.count; i++)
         status = prepare_tensor(l, l->end++, &sync->tensors.at[i]);
     return status == GW_OK ? gw_catalog_check_found(&l->c.catalog) : status;
@@ -99,7 +121,9 @@ static gw_status prepare(loader *l)
 
 static void get_rows(loader *l, const staged *t, gw_kind kind, uint64_t row, size_t rows, char *to)
 {
-    if (t->entries[kind] != NULL)
+    if (t->entries[kind] != NULL && l->m.exported)
+        memcpy(to, l->image + t->entries[kind]->start + row * t->bytes, rows * t->bytes);
+    else if (t->entries[kind] != NULL)
         gw_checkpoint_get(&l->c, t->entries[kind], row * t->bytes, to, rows * t->bytes);
 }
 
@@ -111,10 +135,10 @@ static void get_state(loader *l, const staged *t, gw_kind kind)
         return;
     if (kind == GW_KIND_RESULTS) {
         get_rows(l, t, kind, l->kept - l->m.first, l->m.step - l->kept, to);
-    } else if (gw_kinds[kind].rows == GW_ROWS_BY_RANK) {
+    } else if (gw_kinds[kind].rows == GW_ROWS_BY_RANK && !l->m.exported) {
         if (l->rank < l->m.ranks)
             get_rows(l, t, kind, l->rank, 1, to);
-    } else if (gw_state_buffer(l->sync, t->tensor, kind).id == 0) {
+    } else if (l->m.exported || gw_state_buffer(l->sync, t->tensor, kind).id == 0) {
         get_rows(l, t, kind, 0, 1, to);
     } else {
         for (gw_stretch s = gw_state_walk(l->sync, t->tensor, kind); gw_stretch_next(&s);)
@@ -127,7 +151,7 @@ static void add_row(loader *l, gw_kind from, uint64_t row, gw_kind to, bool want
 {
     for (const staged *t = l->begin; wanted && t < l->end; t++)
         get_rows(l, t, from, row, 1, t->spare);
-    if (gw_checkpoint_flush(&l->c, GW_OK) != GW_OK)
+    if (!l->m.exported && gw_checkpoint_flush(&l->c, GW_OK) != GW_OK)
         return;
     for (const staged *t = l->begin; wanted && t < l->end; t++)
         if (t->entries[from] != NULL)
@@ -207,8 +231,22 @@ static void rehouse_total(const loader *l, const staged *t)
         gw_values_add(t->type, t->count, t->values[GW_KIND_CARRY], total, 1);
 }
 
+/* Collective. Each rank has exported its part of a total, and other buckets cut it elsewhere. */
+static void join_parts(loader *l, const staged *t)
+{
+    char *const total = t->values[GW_KIND_TOTAL_RESIDUAL];
+
+    if (l->c.error.status != GW_OK)
+        return;
+    memcpy(t->spare, total, t->bytes);
+    if (gw_checkpoint_vote(&l->c, sum_over_ranks(l, t, t->spare), NULL) == GW_OK)
+        memcpy(total, t->spare, t->bytes);
+}
+
 static void place(loader *l, staged *t)
 {
+    if (l->m.exported && t->entries[GW_KIND_TOTAL_RESIDUAL] != NULL)
+        join_parts(l, t);
     if (t->entries[GW_KIND_VALUE_RESIDUAL] != NULL)
         rescue_strays(l, t);
     if (t->spare != NULL && gw_state_buffer(l->sync, t->tensor, GW_KIND_TOTAL_RESIDUAL).id == 0)
@@ -227,7 +265,7 @@ static gw_status stage(loader *l)
             get_state(l, t, kind);
     gw_checkpoint_flush(&l->c, GW_OK);
 
-    for (gw_kind kind = 0; l->ranks != l->m.ranks && kind < GW_KINDS; kind++)
+    for (gw_kind kind = 0; !l->m.exported && l->ranks != l->m.ranks && kind < GW_KINDS; kind++)
         if (gw_kinds[kind].in_plan && gw_kinds[kind].rows == GW_ROWS_BY_RANK)
             fold_ranks(l, kind);
     fold_steps(l);
@@ -281,6 +319,7 @@ static void install(const loader *l)
     for (size_t i = 0; i < sync->buckets.count; i++)
         sync->buckets.at[i].plan->program.undone = l->m.undone;
     sync->loss_scale = l->m.loss_scale;
+    sync->scale_known = l->m.scale_known;
     gw_sync_resume_at(sync, l->m.step, GW_MAX(l->m.delivered[l->model], l->kept));
 }
 
@@ -296,6 +335,17 @@ static void release(loader *l)
     free(l->m.undelivered);
 }
 
+/* Once the ranks have agreed that all is prepared. */
+static gw_status finish(loader *l, gw_status status)
+{
+    if (status == GW_OK)
+        status = stage(l);
+    if (status == GW_OK)
+        install(l);
+    release(l);
+    return gw_sync_give_back(l->sync, gw_checkpoint_close(&l->c, status), true);
+}
+
 gw_status gw_sync_load(gw_sync *sync, const char *path)
 {
     loader l = {.sync = sync};
@@ -306,10 +356,52 @@ gw_status gw_sync_load(gw_sync *sync, const char *path)
     status = gw_checkpoint_open(&l.c, GW_OK);
     if (status == GW_OK)
         status = gw_checkpoint_vote(&l.c, prepare(&l), NULL);
+    return finish(&l, status);
+}
+
+static gw_status open_image(loader *l, const char *state, size_t bytes)
+{
+    gw_catalog *catalog = &l->c.catalog;
+    char prefix[GW_HEADER_PREFIX] = {0};
+    uint64_t header_bytes = 0;
+    gw_status status = state != NULL ? gw_device_refuse("state", state)
+                                     : gw_fail(GW_ERR_ARGUMENT, "state is NULL");
+    if (status != GW_OK || state == NULL)
+        return status;
+
+    *catalog = GW_EXPORT_CATALOG;
+    memcpy(prefix, state, GW_MIN(sizeof prefix, bytes));
+    status = gw_header_size(prefix, bytes, &header_bytes);
     if (status == GW_OK)
-        status = stage(&l);
-    if (status == GW_OK)
-        install(&l);
-    release(&l);
-    return gw_sync_give_back(sync, gw_checkpoint_close(&l.c, status), true);
+        status = gw_catalog_parse(catalog, state, header_bytes, bytes);
+    if (status != GW_OK)
+        return status;
+    l->image = state + header_bytes;
+    if (gw_hash(0, l->image, catalog->data_bytes) != catalog->data_checksum)
+        return gw_fail_damaged("its data do not match their checksum");
+    return prepare(l);
+}
+
+/* Ranks that saved at different times would mix two steps, or wait for each other in vain. */
+static gw_status agree_on_images(loader *l, gw_status status)
+{
+    gw_motion motion = gw_motion_make(l->c.call, NULL);
+    uint64_t entries = 0;
+
+    for (const staged *t = l->begin; t != l->end; t++)
+        for (gw_kind kind = 0; kind < GW_KINDS; kind++)
+            if (gw_kinds[kind].in_plan)
+                entries = gw_hash_number(entries, t->entries[kind] != NULL);
+    gw_motion_add_number(&motion, "the step of the state", l->m.step);
+    gw_motion_add_number(&motion, "the skipped steps of the state", l->m.undone);
+    gw_motion_add_number(&motion, "the hash of the state's entries", entries);
+    return gw_vote(l->c.team, status, &motion, l->c.timeout, NULL);
+}
+
+gw_status gw_sync_import(gw_sync *sync, const void *state, size_t bytes)
+{
+    loader l = {.sync = sync, .m.exported = true};
+    const gw_status status = gw_checkpoint_of(sync, __func__, "state", &l.c);
+
+    return status == GW_OK ? finish(&l, agree_on_images(&l, open_image(&l, state, bytes))) : status;
 }

@@ -7,41 +7,13 @@
 
 static gw_status take_stock(gw_checkpoint *c, const gw_sync *sync, gw_manifest *m)
 {
-    *m = (gw_manifest){.ranks = (uint64_t)sync->team->size,
-                       .step = sync->step,
-                       .loss_scale = sync->loss_scale,
-                       .delivered = gw_zeroed((size_t)sync->team->size, sizeof *m->delivered),
-                       .first = sync->delivered,
-                       .undelivered = gw_zeroed(sync->depth, sizeof *m->undelivered)};
-    if (m->delivered == NULL || m->undelivered == NULL) {
-        gw_checkpoint_vote(c, gw_fail_memory("a checkpoint's steps"), NULL);
-        return GW_ERR_MEMORY;
-    }
+    const gw_status status = gw_checkpoint_vote(
+        c, gw_manifest_make(m, sync) ? GW_OK : gw_fail_memory("a checkpoint's steps"), NULL);
 
-    if (sync->buckets.count > 0)
-        m->undone = sync->buckets.at[0].plan->program.undone;
-    gw_status status = gw_checkpoint_vote(c, GW_OK, NULL);
-    if (status == GW_OK)
-        status = gw_allgather(sync->engine, &sync->delivered, m->delivered, sizeof *m->delivered,
-                              NULL, GW_BYTE, NULL);
-    for (uint64_t rank = 0; status == GW_OK && rank < m->ranks; rank++)
-        m->first = GW_MIN(m->first, m->delivered[rank]);
-    for (uint64_t step = m->first; step < m->step; step++) {
-        const gw_sync_step *s = gw_sync_step_at(sync, step);
-        m->undelivered[step - m->first] =
-            (gw_step_info){.weight = s->weight, .nonfinite = s->nonfinite};
-    }
-    return status;
-}
-
-static bool has_state(const gw_sync *sync, const gw_manifest *m, const gw_tensor *tensor,
-                      gw_kind kind)
-{
-    if (kind == GW_KIND_CARRY)
-        return tensor->carry != NULL;
-    if (kind == GW_KIND_RESULTS)
-        return m->first < m->step;
-    return gw_state_buffer(sync, tensor, kind).id != 0;
+    if (status != GW_OK)
+        return status;
+    return gw_allgather(sync->engine, &sync->delivered, m->delivered, sizeof *m->delivered, NULL,
+                        GW_BYTE, NULL);
 }
 
 /* Every rank holds the results of the last `staleness` steps, delivered or not. */
@@ -73,17 +45,11 @@ static void put_state(gw_checkpoint *c, const gw_sync *sync, const gw_manifest *
         gw_checkpoint_put(c, entry, row + s.offset, s.data, s.bytes);
 }
 
-static gw_status save(gw_checkpoint *c, const gw_sync *sync, const gw_manifest *m)
+static gw_status save(gw_checkpoint *c, const gw_sync *sync, gw_manifest *m)
 {
     const gw_tensor *tensors = sync->tensors.at;
 
     gw_manifest_write(m, sync, &c->catalog);
-    for (size_t i = 0; i < sync->tensors.count; i++)
-        for (gw_kind kind = 0; kind < GW_KINDS; kind++)
-            if (has_state(sync, m, &tensors[i], kind))
-                gw_catalog_add(&c->catalog, tensors[i].name, gw_kinds[kind].name,
-                               gw_state_shape(m, &tensors[i], kind));
-
     const gw_status status = gw_checkpoint_create(c, GW_OK);
     for (size_t i = 0; status == GW_OK && i < sync->tensors.count; i++)
         for (gw_kind kind = 0; kind < GW_KINDS; kind++)

@@ -28,7 +28,7 @@ gw_shape gw_state_shape(const gw_manifest *manifest, const gw_tensor *tensor, gw
     const gw_element element = (gw_element)gw_dtype_working(tensor->type);
 
     if (gw_kinds[kind].rows == GW_ROWS_BY_RANK)
-        return gw_matrix(element, manifest->ranks, tensor->count);
+        return gw_matrix(element, manifest->exported ? 1 : manifest->ranks, tensor->count);
     if (gw_kinds[kind].rows == GW_ROWS_BY_STEP)
         return gw_matrix(element, manifest->step - manifest->first, tensor->count);
     return gw_vector(element, tensor->count);
@@ -48,6 +48,16 @@ gw_stretch gw_state_walk(const gw_sync *sync, const gw_tensor *tensor, gw_kind k
 {
     return gw_stretch_walk(sync->buckets.at[tensor->bucket].plan,
                            gw_state_buffer(sync, tensor, kind), 0, tensor->first, tensor->count);
+}
+
+bool gw_state_exists(const gw_sync *sync, const gw_manifest *manifest, const gw_tensor *tensor,
+                     gw_kind kind)
+{
+    if (kind == GW_KIND_CARRY)
+        return tensor->carry != NULL;
+    if (kind == GW_KIND_RESULTS)
+        return manifest->first < manifest->step;
+    return gw_state_buffer(sync, tensor, kind).id != 0;
 }
 
 gw_status gw_checkpoint_of(gw_sync *sync, const char *call, const char *path, gw_checkpoint *c)
@@ -99,12 +109,52 @@ static json_t *describe_tensors(const gw_sync *sync)
     return tensors;
 }
 
-void gw_manifest_write(const gw_manifest *manifest, const gw_sync *sync, gw_catalog *catalog)
+bool gw_manifest_make(gw_manifest *manifest, const gw_sync *sync)
+{
+    gw_manifest *m = manifest;
+
+    *m = (gw_manifest){.ranks = (uint64_t)sync->team->size,
+                       .step = sync->step,
+                       .loss_scale = sync->loss_scale,
+                       .scale_known = sync->scale_known,
+                       .delivered = gw_zeroed((size_t)sync->team->size, sizeof *m->delivered),
+                       .first = sync->delivered,
+                       .undelivered = gw_zeroed(sync->depth, sizeof *m->undelivered)};
+    if (sync->buckets.count > 0)
+        m->undone = sync->buckets.at[0].plan->program.undone;
+    for (uint64_t rank = 0; m->delivered != NULL && rank < m->ranks; rank++)
+        m->delivered[rank] = sync->delivered;
+    return m->delivered != NULL && m->undelivered != NULL;
+}
+
+static void list_undelivered(gw_manifest *m, const gw_sync *sync)
+{
+    for (uint64_t rank = 0; rank < m->ranks; rank++)
+        m->first = GW_MIN(m->first, m->delivered[rank]);
+    for (uint64_t step = m->first; step < m->step; step++) {
+        const gw_sync_step *s = gw_sync_step_at(sync, step);
+        m->undelivered[step - m->first] =
+            (gw_step_info){.weight = s->weight, .nonfinite = s->nonfinite};
+    }
+}
+
+static void add_entries(const gw_manifest *m, const gw_sync *sync, gw_catalog *catalog)
+{
+    for (size_t i = 0; i < sync->tensors.count; i++) {
+        const gw_tensor *t = &sync->tensors.at[i];
+        for (gw_kind kind = 0; kind < GW_KINDS; kind++)
+            if (gw_state_exists(sync, m, t, kind))
+                gw_catalog_add(catalog, t->name, gw_kinds[kind].name, gw_state_shape(m, t, kind));
+    }
+}
+
+void gw_manifest_write(gw_manifest *manifest, const gw_sync *sync, gw_catalog *catalog)
 {
     const gw_manifest *m = manifest;
     json_t *delivered = json_array();
     json_t *undelivered = json_array();
 
+    list_undelivered(manifest, sync);
     for (uint64_t rank = 0; rank < m->ranks; rank++)
         delivered = with_item(delivered, json_integer((json_int_t)m->delivered[rank]));
     for (const gw_step_info *s = m->undelivered; s < m->undelivered + (m->step - m->first); s++)
@@ -115,9 +165,11 @@ void gw_manifest_write(const gw_manifest *manifest, const gw_sync *sync, gw_cata
     gw_catalog_set(catalog, "step", json_integer((json_int_t)m->step));
     gw_catalog_set(catalog, "undone", json_integer((json_int_t)m->undone));
     gw_catalog_set(catalog, "loss_scale", json_real(m->loss_scale));
+    gw_catalog_set(catalog, "scale_known", json_boolean(m->scale_known));
     gw_catalog_set(catalog, "delivered", delivered);
     gw_catalog_set(catalog, "undelivered", undelivered);
     gw_catalog_set(catalog, "tensors", describe_tensors(sync));
+    add_entries(m, sync, catalog);
 }
 
 static gw_status read_delivered(gw_manifest *m, const json_t *list)
@@ -163,6 +215,13 @@ static gw_status read_loss_scale(gw_manifest *m, const json_t *scale)
     if (m->loss_scale >= 1e-30 && m->loss_scale <= 1e30)
         return GW_OK;
     return gw_fail_damaged("its \"loss_scale\" is missing or out of range");
+}
+
+/* Older files do not say, and have a scale of 1 also where nobody told the sync the true one. */
+static gw_status read_scale_known(gw_manifest *m, const json_t *known)
+{
+    m->scale_known = json_is_true(known) || m->loss_scale != 1;
+    return GW_OK;
 }
 
 static gw_status read_value(gw_manifest *m, const gw_catalog *catalog, const char *key,
@@ -218,7 +277,29 @@ static gw_status compare_tensors(json_t *own, json_t *saved)
     return GW_OK;
 }
 
-gw_status gw_manifest_read(gw_manifest *manifest, const gw_sync *sync, const gw_catalog *catalog)
+/* Replaces an object by one whose keys lack the `wrappers`. False if memory runs out. */
+static bool unwrap_keys(json_t **object, const char *const *wrappers)
+{
+    json_t *plain = json_object();
+    bool whole = plain != NULL;
+    const char *key;
+    json_t *value;
+
+    json_object_foreach(*object, key, value)
+    {
+        char *name = strdup(key);
+        for (const char *const *wrapper = wrappers; name != NULL && *wrapper != NULL; wrapper++)
+            for (char *at; (at = strstr(name, *wrapper)) != NULL;)
+                memmove(at, at + strlen(*wrapper), strlen(at + strlen(*wrapper)) + 1);
+        whole &= json_object_set(plain, name, value) == 0;
+        free(name);
+    }
+    json_decref(*object);
+    *object = plain;
+    return whole;
+}
+
+gw_status gw_manifest_read(gw_manifest *manifest, const gw_sync *sync, gw_catalog *catalog)
 {
     gw_manifest *m = manifest;
     gw_status status = gw_catalog_number(catalog, "ranks", 1, GW_MAX_RANKS, &m->ranks);
@@ -230,6 +311,8 @@ gw_status gw_manifest_read(gw_manifest *manifest, const gw_sync *sync, const gw_
     if (status == GW_OK)
         status = read_value(m, catalog, "loss_scale", read_loss_scale);
     if (status == GW_OK)
+        status = read_value(m, catalog, "scale_known", read_scale_known);
+    if (status == GW_OK)
         status = read_value(m, catalog, "delivered", read_delivered);
     if (status == GW_OK)
         status = read_value(m, catalog, "undelivered", read_undelivered);
@@ -238,7 +321,11 @@ gw_status gw_manifest_read(gw_manifest *manifest, const gw_sync *sync, const gw_
 
     json_t *own = describe_tensors(sync);
     json_t *saved = gw_catalog_get(catalog, "tensors");
-    status = compare_tensors(own, saved);
+    if (sync->wrappers != NULL &&
+        !(unwrap_keys(&saved, sync->wrappers) && unwrap_keys(&catalog->places, sync->wrappers)))
+        status = gw_fail_memory("a checkpoint's tensors");
+    if (status == GW_OK)
+        status = compare_tensors(own, saved);
     json_decref(own);
     json_decref(saved);
     return status;

@@ -9,6 +9,8 @@
 typedef struct gw_manifest {
     uint64_t ranks, step, undone;
     double loss_scale;
+    bool scale_known;
+    bool exported; /* the entries have the row of one rank, and only its part of a total */
     uint64_t *delivered;       /* by rank */
     uint64_t first;            /* the least of those */
     gw_step_info *undelivered; /* from `first` to `step` */
@@ -47,12 +49,22 @@ gw_shape gw_state_shape(const gw_manifest *manifest, const gw_tensor *tensor, gw
 gw_buffer gw_state_buffer(const gw_sync *sync, const gw_tensor *tensor, gw_kind kind);
 gw_stretch gw_state_walk(const gw_sync *sync, const gw_tensor *tensor, gw_kind kind);
 
+bool gw_state_exists(const gw_sync *sync, const gw_manifest *manifest, const gw_tensor *tensor,
+                     gw_kind kind);
+
+/* Of what gw_sync_export() gives. */
+#define GW_EXPORT_CATALOG ((gw_catalog){"gradweave.sync.rank", 1})
+
 /* Collective. Settles the sync; if that fails, there is nothing to close. */
 gw_status gw_checkpoint_of(gw_sync *sync, const char *call, const char *path, gw_checkpoint *c);
 
-void gw_manifest_write(const gw_manifest *manifest, const gw_sync *sync, gw_catalog *catalog);
+/* Of a settled sync, as if all ranks had delivered what this one has. False if memory runs out. */
+bool gw_manifest_make(gw_manifest *manifest, const gw_sync *sync);
 
-/* Fails unless the file has the sync's tensors. */
-gw_status gw_manifest_read(gw_manifest *manifest, const gw_sync *sync, const gw_catalog *catalog);
+/* Once `delivered` is right: describes the state in the catalog, and adds its entries. */
+void gw_manifest_write(gw_manifest *manifest, const gw_sync *sync, gw_catalog *catalog);
+
+/* Fails unless the file has the sync's tensors, once the sync's `wrappers` are out of its names. */
+gw_status gw_manifest_read(gw_manifest *manifest, const gw_sync *sync, gw_catalog *catalog);
 
 #endif

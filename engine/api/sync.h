@@ -87,6 +87,12 @@ struct gw_sync {
     gw_residence residence;     /* of those */
     gw_sync_gpu gpu;
     bool committed;
+    /* Its tensors may get other memory, so those that share a bucket are always copied. */
+    bool movable;
+    /* Parts of the names in a checkpoint that a load leaves out. NULL, or ends with NULL. */
+    const char *const *wrappers;
+    /* False after loading a checkpoint that was saved under a loss scale which it was not told. */
+    bool scale_known;
     bool of_a_stage; /* and so its pipeline's to destroy */
     bool undoable;   /* some bucket has state that a skipped step must put back */
     gw_error error;  /* a codec's, which ends the sync but not its team */
@@ -290,6 +296,9 @@ gw_motion gw_sync_motion(gw_sync *sync, const char *call, const char *name);
  * until every ended step has been collected, so that residuals and results can be touched.
  */
 gw_status gw_sync_settle(gw_sync *sync, gw_status status, const gw_motion *motion);
+
+/* The same without a vote, for a local `call`. */
+gw_status gw_sync_pause(gw_sync *sync, const char *call);
 
 /* Makes a settled sync continue at `step`, with the steps from `delivered` on in its slots. */
 void gw_sync_resume_at(gw_sync *sync, uint64_t step, uint64_t delivered);

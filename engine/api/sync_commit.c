@@ -119,7 +119,7 @@ static gw_status agree_on_staging(gw_sync *sync)
 
     for (size_t i = 0; status == GW_OK && i < sync->buckets.count; i++) {
         gw_bucket *bucket = &sync->buckets.at[i];
-        uint64_t staged = bucket->staged;
+        uint64_t staged = bucket->staged || (sync->movable && bucket->ends.count > 1);
         if (bucket->ends.count > 1)
             status = gw_vote(sync->team, GW_OK, &motion, sync->options.timeout, &staged);
         bucket->staged |= status == GW_OK && staged;

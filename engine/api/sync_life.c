@@ -39,6 +39,7 @@ gw_status gw_sync_create(gw_engine *engine, const char *options, gw_sync **sync)
                       .depth = parsed.depth,
                       .next_weight = 1,
                       .loss_scale = 1,
+                      .scale_known = true,
                       .lock = PTHREAD_MUTEX_INITIALIZER};
     *sync = made;
     return GW_OK;

@@ -207,23 +207,41 @@ gw_motion gw_sync_motion(gw_sync *sync, const char *call, const char *name)
     return motion;
 }
 
+static gw_status check_between_steps(const gw_sync *sync, const char *call)
+{
+    if (sync->begun == sync->step)
+        return GW_OK;
+    return gw_fail(GW_ERR_STATE, "%s: step %" PRIu64 " is open; call gw_sync_wait first", call,
+                   sync->step);
+}
+
+static gw_status collect_ended_steps(gw_sync *sync)
+{
+    const gw_status status = reach((goal){sync, sync->step, false});
+
+    for (size_t i = 0; status == GW_OK && i < sync->buckets.count; i++)
+        gw_sync_follow_delivery(sync, gw_plan_memory(sync->buckets.at[i].plan));
+    return status;
+}
+
+gw_status gw_sync_pause(gw_sync *sync, const char *call)
+{
+    const gw_status status = check_between_steps(sync, call);
+    return status == GW_OK ? collect_ended_steps(sync) : status;
+}
+
 gw_status gw_sync_settle(gw_sync *sync, gw_status status, const gw_motion *motion)
 {
-    if (status == GW_OK && sync->begun > sync->step) {
-        gw_text call = {0};
-        gw_motion_describe(motion, &call);
-        status = gw_fail(GW_ERR_STATE, "%s: step %" PRIu64 " is open; call gw_sync_wait first",
-                         call.chars, sync->step);
-    }
+    gw_text call = {0};
+
+    gw_motion_describe(motion, &call);
+    if (status == GW_OK)
+        status = check_between_steps(sync, call.chars);
     const double start = gw_now();
     status = gw_vote(sync->team, status, motion, sync->options.timeout, NULL);
     count_wait(sync, start);
     /* A peer that is missing from the vote may have stalled in a step, which is then named. */
-    if (status == GW_OK || sync->team->failed)
-        status = reach((goal){sync, sync->step, false});
-    for (size_t i = 0; status == GW_OK && i < sync->buckets.count; i++)
-        gw_sync_follow_delivery(sync, gw_plan_memory(sync->buckets.at[i].plan));
-    return status;
+    return status == GW_OK || sync->team->failed ? collect_ended_steps(sync) : status;
 }
 
 gw_status gw_sync_drain(gw_sync *sync)

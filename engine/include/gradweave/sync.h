@@ -150,6 +150,26 @@ GW_API gw_status gw_sync_save(gw_sync *sync, const char *path);
  */
 GW_API gw_status gw_sync_load(gw_sync *sync, const char *path);
 
+/**
+ * Copy this rank's part of a checkpoint to memory, for a checkpoint of the caller's own.
+ *
+ * Local, between steps: no peer has to make a call. Stale steps in flight are waited for.
+ *
+ * @param state       Host memory of @p capacity bytes, or NULL to ask only for the size.
+ * @param[out] bytes  The size of the state.
+ */
+GW_API gw_status gw_sync_export(gw_sync *sync, void *state, size_t capacity, size_t *bytes);
+
+/**
+ * As gw_sync_load(), from what gw_sync_export() gave on each rank after the same step.
+ *
+ * Collective. Another rank's state will do, also from another number of ranks, if it has no
+ * residuals and no momentum.
+ *
+ * @retval GW_ERR_MISMATCH  It has, so some would be lost and others doubled.
+ */
+GW_API gw_status gw_sync_import(gw_sync *sync, const void *state, size_t bytes);
+
 #ifdef __cplusplus
 }
 #endif

@@ -8,48 +8,39 @@ from typing import Any
 
 import numpy as np
 import torch.distributed as dist
+from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from . import _process
 from ._collectives import broadcast
+from ._ddp.groups import working_world
+from ._ddp.hook import Hook
+from ._ddp.model import unwrap
+from ._ddp.scaler import Scaler
 from ._engine import Engine, world
-from ._errors import failure
-from ._hook import Hook, Scaler
-from ._native import lib
 from ._sync import refusing_sync
 
 __all__ = ["Hook", "attach", "init_process_group"]
 
 
 def attach(
-    model: DistributedDataParallel,
+    model: nn.Module,
     options: str = "",
     *,
     scaler: Scaler | None = None,
     overrides: Mapping[str, str] | None = None,
     engine: Engine | None = None,
 ) -> Hook:
-    """Has Gradweave average the gradients of `model`. Collective, before the first backward pass.
+    """Has Gradweave average the gradients of a DDP, compiled or not. Collective, between steps.
 
     `options` are a sync's, and `overrides` gives some parameters their own, by their names in
-    `model.module`. With `scaler`, the GradScaler, residuals follow its scale. `engine` must have
-    the ranks of the model's process group.
+    `model.module`. `scaler` is for a loss scale of your own; a GradScaler is found without it.
+    `engine` must have the ranks of the model's process group.
     """
-    if not isinstance(model, DistributedDataParallel):
+    ddp = unwrap(model)
+    if not isinstance(ddp, DistributedDataParallel):
         with refusing_sync(engine or world()):
-            raise TypeError(f"model is a {type(model).__name__}, not a DistributedDataParallel")
-    processes = dist.get_world_size(model.process_group)
-    if engine is None:
-        engine = world()
-        if engine.size < processes:
-            raise _process.no_mpi_world(processes, engine.size)
-    if engine.size != processes:
-        raise failure(
-            lib.GW_ERR_MISMATCH,
-            f"the model's process group has {processes} ranks, but the engine has {engine.size}; "
-            "pass engine=gradweave.Engine(comm), with a communicator of the same ranks",
-        )
-    return Hook(model, options, scaler, overrides, engine)
+            raise TypeError(f"model is a {type(ddp).__name__}, not a DistributedDataParallel")
+    return Hook(ddp, options, scaler, overrides or {}, engine)
 
 
 def init_process_group(
@@ -59,7 +50,7 @@ def init_process_group(
 
     Rank 0 listens on MASTER_PORT or any free port, and is reached by MASTER_ADDR or its name.
     """
-    engine = world()
+    engine = working_world()
     meeting: Any = np.zeros((), [("port", np.int32), ("host", "S256")])
     if engine.rank == 0:
         own_name = "localhost" if engine._hosts == 1 else socket.gethostname()

@@ -142,31 +142,6 @@ gw_status gw_py_sync_ready(gw_sync *sync, const int *indices, size_t count)
     return status;
 }
 
-void gw_py_sync_loosen(gw_sync *sync)
-{
-    for (size_t i = 0; i < sync->buckets.count; i++)
-        sync->buckets.at[i].staged |= sync->buckets.at[i].ends.count > 1;
-}
-
-gw_status gw_py_sync_move(gw_sync *sync, int index, void *data)
-{
-    gw_status status = gw_sync_check(sync);
-    if (status != GW_OK)
-        return status;
-
-    gw_tensor *tensor = &sync->tensors.at[index];
-    gw_bucket *bucket = &sync->buckets.at[tensor->bucket];
-    if (!bucket->staged) {
-        status = gw_plan_bind(bucket->plan, bucket->buffers.out, data);
-        if (status != GW_OK)
-            return status;
-        bucket->data = data;
-        status = gw_cells_rebind(bucket->plan);
-    }
-    tensor->data = data;
-    return status;
-}
-
 bool gw_py_table_is_on_host(const gw_table *table)
 {
     return table->options.device != GW_SHARD_CUDA;

@@ -49,12 +49,6 @@ gw_py_news gw_py_farewell_poll(gw_py_farewell *farewell);
 
 gw_status gw_py_sync_ready(gw_sync *sync, const int *indices, size_t count);
 
-/* Lets each tensor move apart from its neighbours. Before the commit. */
-void gw_py_sync_loosen(gw_sync *sync);
-
-/* Gives a loosened sync's unmarked tensor other memory on the same device. Its state stays. */
-gw_status gw_py_sync_move(gw_sync *sync, int index, void *data);
-
 /* Tables */
 
 bool gw_py_table_is_on_host(const gw_table *table);

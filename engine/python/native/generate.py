@@ -8,7 +8,8 @@ from cffi import FFI
 
 ENGINE = Path(__file__).resolve().parents[2]
 PUBLIC = ["core", "sync", "residuals", "audit", "counters", "collectives", "table"]
-HEADERS = [f"include/gradweave/{name}.h" for name in PUBLIC] + ["python/native/bridge.h"]
+HEADERS = [f"include/gradweave/{name}.h" for name in PUBLIC]
+HEADERS += [f"python/native/{name}.h" for name in ("bridge", "ddp")]
 
 # From headers that cffi cannot read whole. The compiler checks these against the originals.
 EXCERPTS = """

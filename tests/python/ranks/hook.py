@@ -1,346 +1,337 @@
-"""The package on torch tensors, and the hook beside DDP's own averaging. On two ranks."""
+"""The hook's own calls: its state, its names, its timeout and its end."""
 
 import copy
-import itertools
-import os
+import gc
+import io
+import time
+import weakref
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 from torch.nn.parallel import DistributedDataParallel as DDP
-from torch.testing import assert_close
+from twins import (
+    FOLDER,
+    RANK,
+    RANKS,
+    Branches,
+    Ledger,
+    _process_group,  # noqa: F401
+    assert_equal,
+    assert_near,
+    batch,
+    convolution,
+    either_path,
+    gradients,
+    grads_of,
+    perceptron,
+    recent,
+    twins,
+)
 
 import gradweave as gw
 
-RANK = gw.world().rank
-FOLDER = Path(os.environ["FOLDER"])
+
+def run(model, steps, *rest):
+    return [gradients(model, batch(step, 8, 300), *rest) for step in steps]
 
 
-@pytest.fixture(scope="module", autouse=True)
-def _process_group():
-    gw.torch.init_process_group()
-    yield
-    dist.destroy_process_group()
-
-
-def batch(step, *shape):
-    return torch.randn(shape, generator=torch.Generator().manual_seed(2 * step + RANK))
-
-
-def perceptron(*widths):
-    layers = [[nn.Linear(a, b), nn.ReLU()] for a, b in itertools.pairwise(widths)]
-    return nn.Sequential(*[layer for pair in layers for layer in pair][:-1])
-
-
-def transformer():
-    layer = nn.TransformerEncoderLayer(32, 4, 64, dropout=0, batch_first=True)
-    return nn.Sequential(nn.TransformerEncoder(layer, 2), nn.Linear(32, 5))
-
-
-def convolution():
-    return nn.Sequential(nn.Conv2d(3, 8, 3), nn.Conv2d(8, 4, 3)).to(
-        memory_format=torch.channels_last
-    )
-
-
-class Branches(nn.Module):
-    """Has a tied, a frozen and two optional layers. DDP's second layout has several buckets."""
-
-    def __init__(self):
-        super().__init__()
-        self.trunk = perceptron(300, 300, 300, 300)
-        self.trunk[4].weight = self.trunk[2].weight
-        self.trunk[0].bias.requires_grad = False
-        self.heads = nn.ModuleList([nn.Linear(300, 9), nn.Linear(300, 9)])
-
-    def forward(self, inputs, heads=(0, 1)):
-        features = self.trunk(inputs)
-        return sum(self.heads[head](features) for head in heads)
-
-
-def twins(module, options="", scaler=None, **settings):
-    """The same model under DDP's own averaging and under the hook."""
-    plain, hooked = (DDP(copy.deepcopy(module), bucket_cap_mb=0.1, **settings) for _ in range(2))
-    return plain, hooked, gw.torch.attach(hooked, options, scaler=scaler)
-
-
-def gradients(model, *inputs, scale=1.0, keep=False):
-    if not keep:
-        model.zero_grad(set_to_none=True)
-    (model(*inputs).square().mean() * scale).backward()
+def residuals(hook, model):
     named = model.module.named_parameters()
-    return {name: p.grad.clone() for name, p in named if p.grad is not None}
+    return {name: hook.residual(name) for name, p in named if p.requires_grad}
 
 
-def assert_equal(actual, expected):
-    assert_close(actual, expected, rtol=0, atol=0)
-
-
-class Ledger:
-    """What DDP's own averaging has delivered, less what the hook has."""
-
-    def __init__(self):
-        self.owed = {}
-
-    def add(self, exact, coded, scale=1.0):
-        assert exact.keys() == coded.keys()
-        for name in exact:
-            self.owed[name] = self.owed.get(name, 0) + (exact[name] - coded[name]) / scale
-
-    def check(self, hook, scale=1.0):
-        assert max(owed.abs().max() for owed in self.owed.values()) > 1e-3
-        residuals = {name: hook.residual(name) / scale for name in self.owed}
-        assert_close(residuals, self.owed, rtol=0, atol=1e-6)
-
-
-@pytest.fixture(params=["in place", "staged"])
-def _either_memory(request, monkeypatch):
-    """The second is the path of GPU tensors in a build without CUDA."""
-    if request.param == "staged":
-        monkeypatch.setattr("gradweave._hook._make_stage", torch.empty_like)
-
-
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
-def test_allreduce_works_in_place(dtype):
-    tensor = torch.full((9,), RANK + 1, dtype=dtype)
-    gw.allreduce(str(dtype), tensor[2:])
-    assert tensor.tolist() == [RANK + 1] * 2 + [3] * 7
-
-
-def test_gathers_and_scatters_make_tensors():
-    whole = gw.allgather(torch.full((1, 2), RANK, dtype=torch.bfloat16))
-    assert (whole.dtype, whole.tolist()) == (torch.bfloat16, [[0, 0], [1, 1]])
-    assert gw.reduce_scatter("rows", whole).tolist() == [[2 * RANK] * 2]
-
-
-@pytest.mark.parametrize(
-    ("bad", "says"),
-    [
-        (torch.ones(2, 2).T, "not contiguous"),
-        (torch.ones(2, dtype=torch.int64), "has type int64"),
-        (torch.ones(2).to_sparse(), "sparse"),
-        (torch.ones(2, device="meta"), "has no memory"),
-    ],
-)
-def test_bad_tensor_is_refused(bad, says):
-    with pytest.raises((TypeError, ValueError), match=says):
-        gw.allreduce("bad", bad)
-
-
-def test_sync_keeps_a_tensors_memory():
-    tensor = torch.ones(100_000, dtype=torch.bfloat16)
-    with gw.Sync({"a": tensor}) as sync:
-        sync.ready("a")
-        with pytest.raises(RuntimeError, match="not resizable"):
-            tensor.resize_(1_000_000)
-        tensor.data = torch.empty(0, dtype=torch.bfloat16)
-        assert sync.wait() == [gw.Step(0, 2, False)]
-
-
-def test_requests_keep_their_tensors_memory():
-    values, grads, rows = torch.ones(100_000), torch.ones(1, 3), torch.empty(1, 3)
-    pushed, pulled = torch.tensor([5]), torch.tensor([5])
-    with gw.Table("held", 3, "init=zero lr=1") as table:
-        requests = [
-            gw.iallreduce("held", values),
-            table.ipush(pushed, grads),
-            table.ipull(pulled, out=rows),
-        ]
-        for tensor in (values, pushed, grads, pulled, rows):
-            with pytest.raises(RuntimeError, match="not resizable"):
-                tensor.resize_(10**7)
-        for request in requests:
-            request.wait()
-    # Some releases of PyTorch change the shape before they refuse.
-    assert values.as_strided((100_000,), (1,)).eq(2).all()
-    assert rows.as_strided((3,), (1,)).eq(-2).all()
-
-
-def test_table_gives_tensors_for_tensors():
-    with gw.Table("words", 3, "init=zero lr=1") as table:
-        table.push(torch.tensor([5]), torch.ones(1, 3))
-        assert_equal(table.pull(torch.tensor([5])), torch.full((1, 3), -2.0))
-
-
-@pytest.mark.parametrize(
-    ("module", "shape", "settings"),
-    [
-        (lambda: perceptron(784, 1024, 1024, 10), (64, 784), {}),
-        (transformer, (7, 4, 32), {}),
-        (transformer, (7, 4, 32), {"gradient_as_bucket_view": True}),
-        (convolution, (2, 3, 8, 8), {}),
-        (Branches, (8, 300), {"static_graph": True}),
-    ],
-)
-@pytest.mark.usefixtures("_either_memory")
-def test_gradients_equal_ddps(module, shape, settings):
-    plain, hooked, hook = twins(module(), "codec=none", **settings)
-    for step in range(3):
-        assert_equal(gradients(hooked, batch(step, *shape)), gradients(plain, batch(step, *shape)))
-    assert hook.counters()["steps"] == 3
-
-
-def test_no_sync_and_unused_parameters_equal_ddps():
-    *models, hook = twins(Branches(), find_unused_parameters=True)
-    for step, heads in enumerate([(0, 1), (RANK,), (0,), (1,)]):
-        results = []
-        for model in models:
-            with model.no_sync():
-                gradients(model, batch(step, 8, 300), heads[:1])
-            results.append(gradients(model, batch(9 + step, 8, 300), heads, keep=True))
-        assert_equal(*results)
-    assert hook.counters()["steps"] == 4
-
-
-def test_uneven_inputs_join():
-    *models, _ = twins(Branches())
-    results = []
-    for model in models:
-        with model.join():
-            results.append([gradients(model, batch(step, 8, 300)) for step in range(3 + 2 * RANK)])
-    assert_equal(*results)
-
-
-@pytest.mark.parametrize("keep", [False, True])
-def test_join_with_unused_parameters_equals_ddps(keep):
-    *models, hook = twins(Branches(), find_unused_parameters=True)
-    results = []
-    for model in models:
-        with model.join():
-            for step, heads in enumerate([(0, 1), (0, 1), (0,), (0,)][: 2 + 2 * RANK]):
-                gradients(model, batch(step, 8, 300), heads, keep=keep)
-        assert not hook.residual("heads.1.weight").any()
-        hook.save(FOLDER / "joined")
-        results.append(gradients(model, batch(9, 8, 300)))
-    assert_equal(*results)
-
-
-@pytest.mark.parametrize("as_view", [False, True])
-def test_joined_rank_withholds_what_the_others_do(as_view):
-    _, model, hook = twins(
-        Branches(), "codec=1bit", find_unused_parameters=True, gradient_as_bucket_view=as_view
-    )
-    with model.join():
-        for step, heads in enumerate([(0, 1), (0, 1), (0,), (0,)][: 2 + 2 * RANK]):
-            gradients(model, batch(step, 8, 300), heads)
-    after = gradients(model, batch(9, 8, 300))["heads.1.weight"]
-    assert_equal(after, gw.broadcast(after.clone()))
-    hook.save(FOLDER / "joined")
+# Residuals and stale steps
 
 
 @pytest.mark.parametrize(("module", "shape"), [(Branches, (8, 300)), (convolution, (2, 3, 8, 8))])
 def test_residuals_survive_the_rebuilding_of_buckets(module, shape):
     plain, hooked, hook = twins(module(), "codec=1bit")
-    ledger, places = Ledger(), set()
+    ledger = Ledger()
     for step in range(3):
         ledger.add(gradients(plain, batch(step, *shape)), gradients(hooked, batch(step, *shape)))
         ledger.check(hook)
-        places.add(hook._gradients[0].data_ptr())
-    assert len(places) == 2
+    assert hooked._has_rebuilt_buckets
 
 
-@pytest.mark.parametrize("as_view", [False, True])
-def test_unused_parameter_loses_no_update(as_view):
-    plain, hooked, hook = twins(
-        Branches(), "codec=1bit", find_unused_parameters=True, gradient_as_bucket_view=as_view
-    )
-    ledger = Ledger()
-    for step, heads in enumerate([(0, 1), (0,), (0,), (RANK,), (0,), (0,)]):
-        inputs = batch(step, 8, 300), heads
-        ledger.add(gradients(plain, *inputs), gradients(hooked, *inputs))
-        ledger.check(hook)
-    hook.save(FOLDER / "unused")
-    hook.load(FOLDER / "unused")
-    ledger.check(hook)
-
-
-class HalvingScaler:
-    """GradScaler's part in this, for releases that have it on GPUs only."""
-
-    scale = 1024.0
-
-    def get_scale(self):
-        return self.scale
-
-
-def test_overflow_keeps_residuals_and_a_new_scale_rescales_them():
-    scaler = HalvingScaler()
-    plain, hooked, hook = twins(Branches(), "codec=1bit", scaler)
-    ledger = Ledger()
-    for step in range(4):
-        inputs, scale = batch(step, 8, 300), scaler.scale
-        if step == 1:
-            spoiled = gradients(hooked, inputs, scale=float("inf") if RANK == 1 else scale)
-            assert all(gradient.isnan().all() for gradient in spoiled.values())
-            scaler.scale /= 2
-        else:
-            ledger.add(*(gradients(model, inputs, scale=scale) for model in (plain, hooked)), scale)
-        ledger.check(hook, scale)
-
-
-def test_join_with_a_scaler_is_refused():
-    _, model, _ = twins(Branches(), "codec=1bit", HalvingScaler())
-    with model.join(enable=False):
-        gradients(model, batch(0, 8, 300))
-    with pytest.raises(RuntimeError, match="cannot follow scaler= under join"), model.join():
-        gradients(model, batch(1, 8, 300))
-
-
-def test_drain_delivers_at_the_current_scale():
-    scaler = HalvingScaler()
-    plain, hooked, hook = twins(Branches(), "staleness=1", scaler)
-    gradients(hooked, batch(0, 8, 300), scale=scaler.scale)
-    scaler.scale /= 2
-    assert hook.drain()
-    exact = gradients(plain, batch(0, 8, 300), scale=scaler.scale)
-    assert_equal(hooked.module.heads[0].weight.grad, exact["heads.0.weight"])
-
-
-@pytest.mark.skipif(not hasattr(torch.amp, "GradScaler"), reason="needs GradScaler on the CPU")
-def test_grad_scaler_skips_the_step_that_overflowed():
-    scaler = torch.amp.GradScaler("cpu", init_scale=1024, growth_interval=2)
-    _, model, _ = twins(Branches(), "codec=4bit", scaler)
-    optimizer = torch.optim.SGD(model.parameters(), 0.1)
-    history = []
-    for step in range(4):
-        before = model.module.heads[0].weight.clone()
-        optimizer.zero_grad()
-        loss = model(batch(step, 8, 300)).square().mean()
-        scaler.scale(loss * (float("inf") if (step, RANK) == (1, 0) else 1)).backward()
-        scaler.step(optimizer)
-        scaler.update()
-        history.append((not torch.equal(before, model.module.heads[0].weight), scaler.get_scale()))
-    assert history == [(True, 1024), (False, 512), (True, 512), (True, 1024)]
-
-
-@pytest.mark.parametrize("options", ["codec=1bit", "codec=drive", "codec=topk momentum=0.5"])
-def test_a_new_model_resumes_bit_for_bit(options):
-    second, first, hook = twins(Branches(), options)
-    for step in range(3):
-        gradients(first, batch(step, 8, 300))
-    hook.save(FOLDER / "resume")
-    gw.torch.attach(second, options).load(FOLDER / "resume")
-    for step in range(3, 6):
-        assert_equal(gradients(second, batch(step, 8, 300)), gradients(first, batch(step, 8, 300)))
-
-
-@pytest.mark.usefixtures("_either_memory")
 def test_stale_gradients_come_a_step_late_and_drain():
     plain, hooked, hook = twins(Branches(), "staleness=1")
-    exact = [gradients(plain, batch(step, 8, 300)) for step in range(3)]
-    late = [gradients(hooked, batch(step, 8, 300)) for step in range(3)]
-    assert_equal(late[1:], exact[:2])
+    exact, late = run(plain, range(3)), run(hooked, range(3))
+    assert_near(late[1:], exact[:2])
     assert hook.drain()
-    assert_equal(hooked.module.heads[0].weight.grad, exact[2]["heads.0.weight"])
+    assert_near(grads_of(hooked), exact[2])
     assert not hook.drain()
+
+
+def test_a_stale_rank_runs_ahead():
+    _, model, _ = twins(Branches(), "staleness=3")
+    run(model, range(2))  # DDP's rebuilding of its buckets waits for all ranks
+    if RANK == 0:
+        run(model, range(3))
+    dist.barrier()
+    if RANK > 0:
+        run(model, range(3))
+    assert run(model, [0])[0]["heads.0.bias"].any()
+
+
+# Checkpoints
+
+
+def through_a_file(state):
+    torch.save(state, file := io.BytesIO())
+    file.seek(0)
+    return torch.load(file, weights_only=True)
+
+
+def rank_0s(state):
+    dist.broadcast_object_list(box := [state])
+    return box[0]
+
+
+def by_file(old, new):
+    old.save(FOLDER / "resume")
+    new.load(FOLDER / "resume")
+
+
+def by_own_dicts(old, new):
+    new.load_state_dict(through_a_file(old.state_dict()))
+
+
+def by_rank_0s_dict(old, new):
+    new.load_state_dict(rank_0s(old.state_dict() if RANK == 0 else None))
+
+
+WITH_OWN_STATE = [
+    "codec=1bit",
+    "codec=4bit staleness=2 algo=ring",
+    "codec=topk momentum=0.5",
+    "momentum=0.5",
+]
+WITHOUT = ["", "codec=drive", "codec=drive staleness=1", "codec=bf16", "codec=1bit warmup=4"]
+
+
+@pytest.mark.parametrize(
+    ("resume", "options"),
+    [(how, options) for how in (by_file, by_own_dicts) for options in WITH_OWN_STATE + WITHOUT]
+    + [(by_rank_0s_dict, options) for options in WITHOUT],
+)
+def test_a_new_model_resumes_bit_for_bit(resume, options):
+    second, first, hook = twins(Branches(), options)
+    run(first, range(3))
+    resume(hook, gw.torch.attach(second, options))
+    assert_equal(run(second, range(3, 6)), run(first, range(3, 6)))
+
+
+@pytest.mark.parametrize("options", WITH_OWN_STATE)
+def test_another_ranks_residuals_are_refused(options):
+    twin, model, hook = twins(Branches(), options)
+    gw.torch.attach(twin, options)
+    run(twin, range(3)), run(model, range(3))
+    with pytest.raises(gw.MismatchError, match="give each rank its own state, or use save"):
+        by_rank_0s_dict(hook, hook)
+    assert_equal(run(model, range(3, 6)), run(twin, range(3, 6)))
+
+
+def test_a_dict_rewinds_and_taking_it_changes_nothing():
+    _, model, hook = twins(Branches(), "codec=1bit staleness=1", find_unused_parameters=True)
+    run(model, range(2)), run(model, range(2), (0,))
+    state = hook.state_dict()
+    assert state["withheld"].keys() == {"heads.1.weight", "heads.1.bias"}
+    first = run(model, range(3))
+    for _ in range(2):
+        hook.load_state_dict(state)
+        assert_equal(run(model, range(3)), first)
+
+
+@pytest.mark.parametrize("resume", [by_file, by_own_dicts])
+@pytest.mark.parametrize("options", ["", "codec=4bit algo=tree bucket=1kB", "codec=topk"])
+def test_other_options_keep_what_is_owed(resume, options):
+    second, first, hook = twins(Branches(), "codec=1bit", find_unused_parameters=True)
+    run(first, range(2)), run(first, range(2), (0,))
+    owed = residuals(hook, first)
+    resume(hook, new := gw.torch.attach(second, options))
+    assert_near(residuals(new, second), owed)
+    run(second, [0], (0,))
+    assert_near({0: new.residual("heads.1.weight")}, {0: owed["heads.1.weight"]})
+
+
+def test_a_dict_from_one_rank_serves_many():
+    alone = [dist.new_group([rank]) for rank in range(RANKS)][RANK]
+    _, model, hook = twins(Branches(), "codec=drive", process_group=alone)
+    run(model, range(3))
+    by_rank_0s_dict(hook, new := twins(Branches(), "codec=drive")[2])
+    assert new.counters()["steps"] == 3
+
+
+@pytest.mark.parametrize(
+    ("spoil", "says"),
+    [
+        (lambda state, _: {"weight": torch.ones(1)}, "not one that Hook.state_dict"),
+        (lambda state, _: state | {"sync": state["sync"][:-4]}, "truncated"),
+        (lambda state, _: state | {"sync": state["sync"].roll(1)}, "safetensors|truncated"),
+        (lambda _, earlier: earlier, "the step of the state"),
+    ],
+)
+def test_a_bad_dict_on_one_rank_is_an_error_on_all(spoil, says):
+    _, model, hook = twins(Branches(), "codec=1bit")
+    earlier = hook.state_dict()
+    run(model, range(2))
+    state, owed = hook.state_dict(), residuals(hook, model)
+    with pytest.raises(ValueError, match=says if RANK == 1 else f"{says}|rank 1"):
+        hook.load_state_dict(spoil(state, earlier) if RANK == 1 else state)
+    assert_equal(residuals(hook, model), owed)
+
+
+# Names
+
+
+def wrapped(module):
+    module = nn.Sequential(checkpoint_wrapper(module[0]), *module[1:])
+    return torch.compile(module, backend="eager")
+
+
+@recent
+@pytest.mark.parametrize("resume", [by_file, by_own_dicts])
+def test_wrappers_do_not_change_names(resume):
+    module, overrides = perceptron(300, 9, 9), {"0.weight": "codec=none"}
+    first, second = DDP(wrapped(copy.deepcopy(module))), DDP(module)
+    old, new = (gw.torch.attach(m, "codec=1bit", overrides=overrides) for m in (first, second))
+    run(first, range(2))
+    resume(old, new)
+    assert not old.residual("0.weight").any()
+    assert new.residual("2.weight").any()
+    assert_equal(new.residual("2.weight"), old.residual("_orig_mod.2.weight"))
+
+
+def test_a_parameter_answers_to_all_its_names():
+    overrides = {"module.trunk.4.weight": "codec=none"}
+    model = DDP(Branches())
+    hook = gw.torch.attach(model, "codec=1bit", overrides=overrides)
+    run(model, [0])
+    assert not hook.residual("trunk.2.weight").any()
+    assert_equal(hook.residual("module.heads.0.bias"), hook.residual("heads.0.bias"))
+
+
+def test_the_first_releases_checkpoint_of_a_compiled_and_scaled_run():
+    """Saved by two ranks of torch.compile(Linear(6, 2)) at a scale of 1024, without scaler=."""
+
+    class Scaler:
+        def get_scale(self):
+            return 1024.0
+
+    plain, model, hook = twins(nn.Linear(6, 2), "codec=1bit", Scaler())
+    hook.load(Path(__file__).parent / "compiled_version1.safetensors")
+    owed = residuals(hook, model)
+    assert owed["weight"].abs().max() > 10
+    exact, coded = (gradients(m, batch(0, 4, 6), scale=1024) for m in (plain, model))
+    now = residuals(hook, model)
+    assert_near({n: coded[n] + now[n] for n in owed}, {n: exact[n] + owed[n] for n in owed})
+
+
+# Timeouts
+
+
+def late_step(model, seconds):
+    loss = model(batch(0, 4, 6)).sum()
+    time.sleep(seconds * (RANK == 1))
+    loss.backward()
+
+
+@either_path
+def test_the_groups_timeout_ends_the_wait_and_the_job_can_go_on(options):
+    dist.destroy_process_group()
+    gw.torch.init_process_group(timeout=timedelta(seconds=3))
+    _, model, hook = twins(nn.Linear(6, 2), options)
+    with pytest.raises(RuntimeError, match="timed out after 3 s"):
+        late_step(model, 4.5)
+    hook.close()
+
+    dist.destroy_process_group()
+    gw.torch.init_process_group()
+    plain, model, _ = twins(nn.Linear(6, 2), "")
+    assert_near(*(gradients(m, batch(0, 4, 6)) for m in (model, plain)))
+
+
+def test_a_long_timeout_of_the_group_is_taken_too():
+    group = dist.new_group(timeout=timedelta(hours=1))
+    assert twins(nn.Linear(6, 2), process_group=group)[2]._sync.timeout == "timeout=3600.0"
+
+
+def test_the_options_timeout_comes_first():
+    group = dist.new_group(timeout=timedelta(hours=1))
+    _, model, _ = twins(nn.Linear(6, 2), "timeout=1.5s", process_group=group)
+    with pytest.raises(RuntimeError, match=r"timed out after 1\.5 s"):
+        late_step(model, 3)
+
+
+@recent
+def test_the_groups_timeout_may_change():
+    group = dist.new_group()
+    _, model, _ = twins(nn.Linear(6, 2), process_group=group)
+    group.set_timeout(timedelta(seconds=1))
+    with pytest.raises(RuntimeError, match="timed out after 1 s"):
+        late_step(model, 2.5)
+
+
+# The end of a hook
+
+
+def fail(_):
+    raise ZeroDivisionError
+
+
+@pytest.mark.parametrize("options", ["", "codec=1bit", "codec=drive staleness=2"])
+@pytest.mark.parametrize("layers", [(2, 2), (0, 2), (0, 6)])
+def test_close_succeeds_wherever_the_pass_was_cut_short(options, layers):
+    _, model, hook = twins(perceptron(300, 300, 300, 300, 300), options)
+    run(model, range(3))
+    model.module[layers[RANK > 0]].bias.register_hook(fail)
+    with pytest.raises(ZeroDivisionError):
+        run(model, [3])
+    hook.close()
+    hook.close()
+    assert gw.allreduce("after a close", torch.ones(1)).item() == RANKS
+
+
+def test_close_succeeds_with_steps_undelivered():
+    _, model, hook = twins(Branches(), "staleness=2")
+    run(model, range(3))
+    hook.close()
+    with pytest.raises(RuntimeError, match="the sync is closed"):
+        run(model, [3])
+
+
+def test_close_on_one_rank_is_an_error_in_the_others_pass():
+    _, model, hook = twins(nn.Linear(6, 2), process_group=dist.new_group())
+    if RANK > 0:
+        with pytest.raises(RuntimeError, match="rank 0"):
+            late_step(model, 0)
     hook.close()
 
 
-def test_attach_reports_mistakes():
-    from mpi4py import MPI
+def test_dropped_models_are_freed():
+    counts, kept = [], twins(Branches(), "codec=1bit")
+    for _ in range(4):
+        _, model, _ = twins(Branches(), "codec=1bit")
+        run(model, range(2))
+        weight = weakref.ref(model.module.heads[0].weight)
+        model = _ = None
+        gc.collect()
+        assert weight() is None
+        counts.append(gw.world().counters()["plan_bytes"])
+    assert counts[1] == counts[-1]
+    assert run(kept[1], [0])[0]["heads.0.bias"].any()
 
+
+# Mistakes
+
+
+def test_attach_reports_mistakes():
     model = DDP(nn.Linear(2, 2))
     with pytest.raises((TypeError, gw.ArgumentError), match="not a Distr" if RANK else "rank 1"):
         gw.torch.attach(model.module if RANK else model)
@@ -348,17 +339,44 @@ def test_attach_reports_mistakes():
         gw.torch.attach(model, None if RANK else "")
     with pytest.raises(gw.OptionError, match="codec=3bit"):
         gw.torch.attach(model, "codec=3bit")
-    with gw.Engine(MPI.COMM_SELF) as alone, pytest.raises(gw.MismatchError, match="has 2 ranks"):
-        gw.torch.attach(model, engine=alone)
-    with pytest.raises(TypeError, match="'weight' has sparse gradients"):
-        gw.torch.attach(DDP(nn.Embedding(4, 2, sparse=True)))
+    with pytest.raises(ValueError, match="wieght"):
+        gw.torch.attach(model, overrides={"wieght": "codec=none"})
+
     hook = gw.torch.attach(model, "codec=1bit audit=on")
     gradients(model, torch.ones(2))
     assert hook.audit("weight").input > 0
     with pytest.raises(KeyError if RANK else gw.ArgumentError):
         hook.residual("wieght" if RANK else "weight")
-    with pytest.raises(RuntimeError, match="only be called once"):
+
+
+def test_a_second_hook_is_refused_on_all_ranks():
+    model = DDP(nn.Linear(2, 2))
+    if RANK == 0:
+        model.register_comm_hook(None, allreduce_hook)
+    with pytest.raises(gw.ArgumentError if RANK else RuntimeError, match="rank 0|takes only one"):
         gw.torch.attach(model)
-    hook.close()
-    with pytest.raises(RuntimeError, match="the sync is closed"):
-        gradients(model, torch.ones(2))
+    with pytest.raises(RuntimeError, match="takes only one"):
+        gw.torch.attach(twins(nn.Linear(2, 2))[1])
+
+
+@recent
+def test_an_optimizer_in_the_backward_pass_is_refused():
+    from torch.distributed.optim import _apply_optimizer_in_backward
+
+    module = nn.Linear(2, 2)
+    _apply_optimizer_in_backward(torch.optim.SGD, module.parameters(), {"lr": 1})
+    with pytest.raises(ValueError, match=r"call optimizer\.step"):
+        gw.torch.attach(DDP(module))
+
+
+def test_an_engine_of_other_ranks_is_refused():
+    from mpi4py import MPI
+
+    with gw.Engine(MPI.COMM_SELF) as alone, pytest.raises(gw.MismatchError, match="engine has 1"):
+        gw.torch.attach(DDP(nn.Linear(2, 2)), engine=alone)
+    if RANKS == 3:
+        groups = [dist.new_group(ranks) for ranks in ([0, 1], [0, 2])]
+        model = [DDP(nn.Linear(2, 2), process_group=g) for g in groups if dist.get_rank(g) >= 0][0]
+        with gw.Engine(MPI.COMM_WORLD.Split(RANK == 1)) as engine:
+            with pytest.raises(gw.MismatchError, match="leave out engine="):
+                gw.torch.attach(model, engine=engine)

@@ -1,0 +1,72 @@
+"""A small exchange in each lossy step, in which the ranks compare their histories.
+
+Every rank starts it, and only one that needs the answer waits. So a usual step gains no round
+trip, and stale ranks still run ahead.
+"""
+
+import contextlib
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._collectives import Request, allreduce, forget, iallreduce
+from .._errors import Error
+from .sync import BucketSync
+
+
+class Answer(NamedTuple):
+    """About the active ranks, which are those that have not join()ed."""
+
+    active: int
+    all_kept: bool
+    kept_alike: bool
+    used: NDArray[np.bool_]
+    """By parameter, on any rank."""
+
+
+class Census:
+    def __init__(self, sync: BucketSync, parameters: int) -> None:
+        self._sync, self._engine = sync, sync._engine
+        # A name takes one request at a time, and its first call waits for the peers.
+        self._names = [f"hook {sync._number}: census {n}" for n in range(sync.staleness + 1)]
+        self._requests: dict[str, Request[NDArray[np.float64]]] = {}
+        self._size = 2 + self._engine.size + parameters
+        self._scale_name = f"hook {sync._number}: scale"
+        for name in self._names:
+            allreduce(name, np.zeros(self._size), self._options, engine=self._engine)
+        self.greatest(0)
+
+    @property
+    def _options(self) -> str:
+        return f"op=max {self._sync.timeout}"
+
+    def start(self, fingerprint: int, used: NDArray[np.bool_], *, joined: bool) -> None:
+        form = np.zeros(self._size)
+        if joined:
+            form[:2] = -np.inf
+        else:
+            form[:2] = fingerprint, -fingerprint
+            form[2 + self._engine.rank] = 1
+            form[2 + self._engine.size :] = used
+        name = self._names.pop(0)
+        self._names.append(name)
+        if name in self._requests:
+            self._requests.pop(name).wait()
+        self._requests[name] = iallreduce(name, form, self._options, engine=self._engine)
+
+    def answer(self) -> Answer:
+        form = self._requests.pop(self._names[-1]).wait()
+        most, least = form[0], -form[1]
+        active, used = np.split(form[2:], [self._engine.size])
+        return Answer(int(active.sum()), least > 0, least == most, used > 0)
+
+    def greatest(self, scale: float) -> float:
+        """Waits for all ranks."""
+        value = np.array([scale], np.float64)
+        return float(allreduce(self._scale_name, value, self._options, engine=self._engine)[0])
+
+    def close(self) -> None:
+        for name in [*self._names, self._scale_name]:
+            with contextlib.suppress(Error):
+                forget(name, engine=self._engine)

@@ -1,0 +1,94 @@
+"""The engine of a process group, and the freeing of what dropped models leave behind."""
+
+import contextlib
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from .. import _process
+from .._collectives import allreduce, forget
+from .._engine import Engine, world
+from .._errors import Error, check, failure
+from .._native import ffi, lib
+from .._parts import allgather
+
+# By the ranks that share them: each hook, and what frees its state.
+_attached: dict[frozenset[int], list[tuple[weakref.ref[Any], Callable[[], None]]]] = {}
+
+
+def _members(group: Any) -> frozenset[int]:
+    size = dist.get_world_size(group)
+    if group is dist.group.WORLD:
+        return frozenset(range(size))
+    return frozenset(dist.get_global_rank(group, rank) for rank in range(size))
+
+
+def working_world() -> Engine:
+    """world(), made anew if it has failed: a job may catch a timeout, and start over."""
+    if world()._has_failed():
+        with contextlib.suppress(Error):
+            world().close()
+    return world()
+
+
+def engine_for(group: Any, device: torch.device) -> tuple[Engine, bool]:
+    """An engine of the group's ranks, and whether it is new and the caller's to close.
+
+    A program keeps its order of collectives only within a group, so groups share no engine.
+    """
+    _process.start_mpi()
+    processes, ranks = dist.get_world_size(), lib.gw_py_mpi_world_size()
+    if ranks < processes:
+        raise _process.no_mpi_world(processes, ranks)
+    if group is dist.group.WORLD and ranks == processes:
+        return working_world(), False
+
+    own = torch.tensor([lib.gw_py_mpi_world_rank()], device=device)
+    members = [torch.empty_like(own) for _ in range(dist.get_world_size(group))]
+    dist.all_gather(members, own, group=group)
+    made = ffi.new("gw_engine **")
+    check(lib.gw_py_engine_create_among([int(rank) for rank in members], len(members), made))
+    return Engine._adopt(made[0]), True
+
+
+def check_size(engine: Engine, group: Any) -> None:
+    if engine.size != (processes := dist.get_world_size(group)):
+        raise failure(
+            lib.GW_ERR_MISMATCH,
+            f"the model's process group has {processes} ranks, but the engine has {engine.size}; "
+            "leave out engine=",
+        )
+
+
+def check_members(engine: Engine, group: Any, timeout: str) -> None:
+    """Collective. An engine of other ranks would average the wrong gradients in silence."""
+    own = np.array([[dist.get_rank(), hash(_members(group))]])
+    ranks, groups = allgather(own, timeout, engine=engine).T.tolist()
+    if set(groups) != {hash(frozenset(ranks))}:
+        raise failure(
+            lib.GW_ERR_MISMATCH,
+            f"the engine has the ranks {ranks}, which are not those of the "
+            "model's process group; leave out engine=",
+        )
+
+
+def enrol(hook: object, free: Callable[[], None], engine: Engine, group: Any, timeout: str) -> None:
+    """Collective. Records a new hook, and frees the earlier ones that all ranks have dropped.
+
+    Freeing is collective and the garbage collector is not, so a job that trains one model after
+    another frees them here.
+    """
+    hooks = _attached.setdefault(_members(group), [])
+    if hooks:
+        held = np.array([earlier() is not None for earlier, _ in hooks], np.float32)
+        allreduce("hooks in use", held, f"op=max {timeout}", engine=engine)
+        forget("hooks in use", engine=engine)
+        for (_, free_earlier), is_held in zip(hooks, held, strict=True):
+            if not is_held:
+                free_earlier()
+        hooks[:] = [entry for entry, is_held in zip(hooks, held, strict=True) if is_held]
+    hooks.append((weakref.ref(hook), free))

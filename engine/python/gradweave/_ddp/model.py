@@ -1,0 +1,194 @@
+"""What the hook reads from a DistributedDataParallel. Its private attributes are used only here."""
+
+import re
+import sys
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.nn import Parameter
+from torch.nn.parallel import DistributedDataParallel
+
+# torch.compile and activation checkpointing put these into the names of parameters.
+WRAPPERS = ("_orig_mod.", "_checkpoint_wrapped_module.")
+
+
+def plain_name(name: str) -> str:
+    return re.sub("|".join(map(re.escape, WRAPPERS)), "", name)
+
+
+def unwrap(model: Any) -> Any:
+    """The DDP inside torch.compile's wrapper, or `model` itself."""
+    return (
+        model if isinstance(model, DistributedDataParallel) else getattr(model, "_orig_mod", model)
+    )
+
+
+def _group_timeout(group: Any, device: torch.device) -> float:
+    backend = group._get_backend(device) if hasattr(group, "_get_backend") else group
+    options = getattr(getattr(backend, "wrapped_pg", backend), "options", None)
+    # The MPI backend has no options.
+    return float(getattr(options, "_timeout", dist.constants.default_pg_timeout).total_seconds())
+
+
+def stands_in_for_joined_rank() -> bool:
+    """For the comm hook itself to call: whether join() has called it, and not a backward pass."""
+    ddp: Any = DistributedDataParallel
+    caller = sys._getframe(1).f_back
+    return caller is not None and caller.f_code is ddp._match_all_reduce_for_bwd_pass.__code__
+
+
+def after_backward(callback: Callable[[], None]) -> None:
+    """Runs `callback` when the current backward pass has computed all its gradients."""
+    engine: Any = torch.autograd.Variable._execution_engine
+    engine.queue_callback(callback)
+
+
+def eager(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Keeps torch.compile, in the releases that have it, from tracing `function`."""
+    return torch.compiler.disable(function) if hasattr(torch, "compiler") else function
+
+
+def accumulator(parameter: Parameter) -> Any:
+    """The autograd node that adds to `parameter.grad`. DDP keeps it alive."""
+    trains = parameter.requires_grad
+    with torch.enable_grad():
+        view: Any = parameter.requires_grad_().view_as(parameter)
+        node = view.grad_fn.next_functions[0][0]
+    parameter.requires_grad_(trains)
+    return node
+
+
+def is_in_this_pass(parameter: Parameter) -> bool:
+    return bool(torch._C._will_engine_execute_node(accumulator(parameter)))
+
+
+def flat_like(parameter: Parameter, device: torch.device | None = None) -> torch.Tensor:
+    """Room for a gradient as a bucket holds it, in which a complex number is two reals."""
+    real = torch.view_as_real(parameter.detach()) if parameter.is_complex() else parameter
+    return torch.empty(real.numel(), dtype=real.dtype, device=device or real.device)
+
+
+def shaped(flat: torch.Tensor, parameter: Parameter) -> torch.Tensor:
+    """A bucket keeps a gradient in the order of its parameter's memory, unless that has gaps."""
+    if parameter.is_complex():
+        flat = torch.view_as_complex(flat.view(-1, 2))
+    strides = parameter.stride()
+    if torch.empty_like(parameter, device="meta").stride() != strides:
+        return flat.view(parameter.shape)
+    return flat.as_strided(parameter.shape, strides)
+
+
+def _check_free(ddp: Any) -> None:
+    if getattr(ddp, "mixed_precision", None) is not None:
+        raise ValueError(
+            "DDP's mixed_precision= takes its only communication hook; use torch.autocast, "
+            "and codec=bf16 for the exchange"
+        )
+    if any(hasattr(parameter, "_in_backward_optimizers") for parameter in ddp.parameters()):
+        raise ValueError(
+            "an optimizer in the backward pass takes DDP's only communication hook; "
+            "call optimizer.step() after the pass"
+        )
+    if ddp.logger is not None and (other := ddp._get_ddp_logging_data().get("comm_hook")):
+        raise RuntimeError(
+            f"the model has the communication hook {other}, and DDP takes only one; leave out "
+            "the other, or wrap model.module in a new DistributedDataParallel"
+        )
+
+
+def _reduced(ddp: Any) -> tuple[set[int], set[int]]:
+    """The ids of the parameters in DDP's buckets, with dense and with sparse gradients."""
+    parameters, are_sparse = ddp._build_params_for_reducer()
+    sparse = {id(p) for p, is_sparse in zip(parameters, are_sparse, strict=True) if is_sparse}
+    if ddp.logger is None:  # delay_all_reduce_named_params has taken them all
+        return set(), set()
+    if getattr(ddp, "_use_python_reducer", False):
+        parameters = [parameter for parameter in ddp._module_parameters if parameter.requires_grad]
+    elif len(parameters) != ddp._get_ddp_logging_data()["num_parameter_tensors"]:
+        # Some were frozen or thawed since DDP was made. Its buckets tell, unless one is sparse.
+        if sparse:
+            raise ValueError("with sparse gradients, attach before freezing or thawing parameters")
+        buckets = ddp.reducer._get_zeros_like_grad_buckets()
+        parameters = [parameter for bucket in buckets for parameter in bucket.parameters()]
+    return {id(parameter) for parameter in parameters} - sparse, sparse
+
+
+class Model:
+    """A DDP's parameters and settings. `parameters` are the sync's tensors, by index."""
+
+    def __init__(self, ddp: Any) -> None:
+        _check_free(ddp)
+        self._ddp = weakref.proxy(ddp)  # DDP holds the hook where no collector looks
+        self.module: torch.nn.Module = ddp.module
+        self._group, self._device = ddp.process_group, ddp.device
+
+        dense, sparse = _reduced(ddp)
+        named = [(name, p) for name, p in ddp.module.named_parameters() if id(p) in dense]
+        self.names = [plain_name(name) for name, _ in named]
+        self.parameters: list[Parameter] = [parameter for _, parameter in named]
+        self.reduced = self.parameters + [p for p in ddp.module.parameters() if id(p) in sparse]
+        """Those with sparse gradients too."""
+        self._indices = {id(parameter): i for i, parameter in enumerate(self.parameters)}
+
+        self.python_reducer: bool = getattr(ddp, "_use_python_reducer", False)
+        self.grads_are_buckets: bool = ddp.gradient_as_bucket_view and not self.python_reducer
+        self.skips_buckets: bool = self.python_reducer or getattr(
+            ddp, "skip_all_reduce_unused_params", False
+        )
+        self.drops_unused: bool = ddp.find_unused_parameters or self.skips_buckets
+
+    def indices(self, parameters: Iterable[torch.Tensor]) -> list[int]:
+        return [self._indices[id(parameter)] for parameter in parameters]
+
+    def tensor_name(self, name: str) -> str:
+        """The sync's name for a parameter, from any name under which the model or DDP has it."""
+        wanted = plain_name(name) if isinstance(name, str) else name
+        if wanted in self.names:
+            return wanted
+        for path, module in self.module.named_modules(remove_duplicate=False):
+            for own, parameter in module._parameters.items():
+                known = plain_name(f"{path}.{own}").removeprefix(".")
+                if wanted in (known, f"module.{known}") and id(parameter) in self._indices:
+                    return self.names[self._indices[id(parameter)]]
+        return name
+
+    def timeout(self) -> float:
+        return _group_timeout(self._group, self._device)
+
+    def check_group(self) -> None:
+        if self._ddp.process_group is not self._group:
+            raise RuntimeError(
+                "the model has moved to another process group; wrap model.module in a new "
+                "DistributedDataParallel, and attach to that"
+            )
+
+    @property
+    def may_join(self) -> bool:
+        return bool(self._ddp._join_config.enable)
+
+    @property
+    def counts_joined_ranks(self) -> bool:
+        """Whether a mean divides by all ranks, and not by those that still have data."""
+        return getattr(self._ddp, "_divide_by_initial_world_size", True)
+
+    @property
+    def synchronizes(self) -> bool:
+        """False under no_sync()."""
+        return bool(self._ddp.require_backward_grad_sync)
+
+    def register(self, state: object, on_bucket: Callable[..., Any], on_gradient: Any) -> None:
+        """Has DDP call `on_bucket(state, bucket)`; its Python reducer, `on_gradient(parameter)`."""
+        ddp = self._ddp
+        if ddp.logger is None:
+            return
+        ddp.register_comm_hook(state, on_bucket)
+        # Off this list, the hook is in no copy or pickle of the model, which is a plain DDP.
+        getattr(ddp, "_comm_hooks", []).clear()
+        if self.python_reducer:
+            for handle in ddp._accum_grad_hooks:
+                handle.remove()
+            for parameter in self.reduced:
+                parameter.register_post_accumulate_grad_hook(eager(on_gradient))
