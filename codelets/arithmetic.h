@@ -19,11 +19,12 @@
 #define UNROLLED _Pragma("GCC unroll 32")
 #endif
 
-/* Each names the two sums that its bounds come from. */
+/* What a block's bounds come from. */
 typedef enum block_rule {
-    RULE_ZERO, /* of the values below zero, and of the others */
-    RULE_MEAN, /* of the values, and of their distances from the mean */
-    RULE_RMS   /* of the squares */
+    RULE_ZERO, /* the sum of the values below zero, and that of the others */
+    RULE_MEAN, /* the sum of the values, and that of their distances from the mean */
+    RULE_RMS,  /* the sum of the squares */
+    RULE_PEAK  /* the largest magnitude, which is NaN if any value is */
 } block_rule;
 
 typedef enum sum_term {
@@ -37,8 +38,13 @@ typedef enum sum_term {
 INLINE block_rule rule_of(const gw_quantizer *q)
 {
     if (q->bits > 1)
-        return RULE_RMS;
+        return q->range > 0 ? RULE_RMS : RULE_PEAK;
     return q->mean_threshold ? RULE_MEAN : RULE_ZERO;
+}
+
+INLINE bool is_one_bit(block_rule rule)
+{
+    return rule == RULE_ZERO || rule == RULE_MEAN;
 }
 
 #endif

@@ -39,7 +39,29 @@ INLINE bool T(is_ordinary)(block_rule rule, T(sums) sums)
 {
     if (rule == RULE_RMS)
         return sums.first <= REAL_MAX && sums.first >= REAL_MIN * (real)0x1p24;
+    if (rule == RULE_PEAK)
+        return sums.first <= REAL_MAX / 16 && sums.first >= REAL_MIN * (real)0x1p32;
     return fabs(sums.first) <= REAL_MAX / 16 && sums.second <= REAL_MAX / 16;
+}
+
+/*
+ * The radius whose outermost levels decode to about -peak and peak. The step is rounded up to so
+ * few digits that all of the grid's arithmetic is exact, and so the middle level is exactly zero.
+ */
+INLINE real T(radius_covering)(int bits, real peak)
+{
+    if (bits == 8 * sizeof(real)) /* Values pass unchanged. */
+        return peak;
+
+    const real_bits dropped = ((real_bits)2 << bits) - 1;
+    const real steps = (real)(((real_bits)1 << (bits - 1)) - 1);
+    real step = peak / steps;
+    real_bits digits;
+
+    memcpy(&digits, &step, sizeof step);
+    digits = (digits + dropped) & ~dropped;
+    memcpy(&step, &digits, sizeof step);
+    return (steps + (real)0.5) * step;
 }
 
 INLINE T(bounds) T(bounds_of)(const gw_quantizer *q, block_rule rule, T(sums) sums, size_t n)
@@ -49,6 +71,8 @@ INLINE T(bounds) T(bounds_of)(const gw_quantizer *q, block_rule rule, T(sums) su
 
     if (rule == RULE_RMS) {
         radius = (real)q->range * sqrt(sums.first / (real)n);
+    } else if (rule == RULE_PEAK) {
+        radius = T(radius_covering)(q->bits, sums.first);
     } else if (rule == RULE_MEAN) {
         centre = sums.first / (real)n;
         radius = 2 * sums.second / (real)n;

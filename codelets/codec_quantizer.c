@@ -39,5 +39,5 @@ static bool is_finite(const gw_codec *codec, size_t count, const void *code)
 
 const gw_codec_class gw_quantizer_class = {QUANTIZER};
 
-/* At 2 and 4 bits, each coding enlarges a block whose values have equal magnitudes. */
+/* At 2 and 4 bits, each coding adds enough to a block's energy for a long ring to compound it. */
 const gw_codec_class gw_coarse_class = {QUANTIZER, .longest_arc = 7};

@@ -44,6 +44,9 @@ static T(sums) T(measure)(const T(block) * block, block_rule rule)
 
     if (rule == RULE_RMS) {
         sums.first = T(sum)(block, TERM_SQUARE, 0);
+    } else if (rule == RULE_PEAK) {
+        for (size_t i = 0; i < block->n; i++)
+            sums.first = T(combine)(GW_OP_MAX, sums.first, fabs(T(value_at)(block, i)));
     } else if (rule == RULE_MEAN) {
         sums.first = T(sum)(block, TERM_VALUE, 0);
         sums.second = T(sum)(block, TERM_DISTANCE, sums.first / (real)block->n);

@@ -17,7 +17,7 @@ typedef struct gw_quantizer {
     int bits;      /* a power of two, up to the type's width */
     size_t block;
     bool mean_threshold;
-    double range;
+    double range; /* the bounds, in RMS of the block; 0 to cover its largest magnitude */
 } gw_quantizer;
 
 /* The size of one block of `count` values. */

@@ -45,7 +45,7 @@ INLINE real T(decode)(const T(decoder) * decoder, uint32_t level)
 /* What a finite block is measured scaled by, if its sums are not ordinary. */
 INLINE real T(rare_scale)(block_rule rule, T(sums) sums)
 {
-    return rule == RULE_RMS && sums.first < 1 ? UP : DOWN;
+    return !is_one_bit(rule) && sums.first < 1 ? UP : DOWN;
 }
 
 INLINE T(bounds) T(header_of)(const gw_quantizer *q, block_rule rule, T(sums) sums, size_t n,

@@ -3,7 +3,7 @@
  *
  * Memory is read once and written once. A first pass over a block measures it; a second, served
  * by the cache, packs the levels and writes the residual.
- * `bits`, `rule` and whether there is a residual are constants in each inlined copy.
+ * `bits`, a single bit's `rule` and whether there is a residual are constants in each inlined copy.
  */
 
 typedef struct {
@@ -62,6 +62,36 @@ INLINE real T(distance_from)(T(source) s, real mean)
     for (size_t i = whole; i < s.n; i++)
         sum += fabs(T(value_at)(s, i) - mean);
     return sum;
+}
+
+/* Magnitudes are compared as integers, which puts NaN above all others. */
+INLINE vec T(larger)(vec a, vec b)
+{
+    return T(select)((mask)a > (mask)b, a, b);
+}
+
+INLINE real T(peak_of)(T(source) s)
+{
+    const size_t whole = s.n - s.n % GROUP;
+    vec peaks[SUM_VECTORS] = {0};
+    real_mask largest = 0;
+    real peak;
+
+    for (size_t i = 0; i < whole; i += SUM_LANES) {
+        T(prefetch)(s, i);
+        UNROLLED
+        for (size_t k = 0; k < SUM_VECTORS; k++)
+            peaks[k] = T(larger)(peaks[k], T(magnitude)(T(vector_at)(s, i + k * LANES)));
+    }
+    UNROLLED
+    for (size_t k = 1; k < SUM_VECTORS; k++)
+        peaks[0] = T(larger)(peaks[0], peaks[k]);
+    for (size_t lane = 0; lane < LANES; lane++)
+        largest = GW_MAX(largest, ((mask)peaks[0])[lane]);
+    memcpy(&peak, &largest, sizeof peak);
+    for (size_t i = whole; i < s.n; i++)
+        peak = T(combine)(GW_OP_MAX, peak, fabs(T(value_at)(s, i)));
+    return peak;
 }
 
 INLINE T(sums) T(measure)(T(source) s, block_rule rule)
@@ -176,7 +206,8 @@ INLINE void T(quantize_blocks)(const gw_quantizer *q, int bits, block_rule rule,
     for (size_t first = 0; first < all.n; first += q->block, code += stride) {
         const T(source) s = {all.in + first, all.feedback ? all.residual + first : NULL,
                              GW_MIN(q->block, all.n - first), all.feedback};
-        const T(sums) sums = T(measure)(s, rule);
+        const T(sums) sums = rule == RULE_PEAK ? (T(sums)){T(peak_of)(s)}
+                                               : T(measure)(s, bits > 1 ? RULE_RMS : rule);
 
         if (T(is_ordinary)(rule, sums) || T(all_zero)(s)) {
             const T(bounds) bounds = T(bounds_of)(q, rule, sums, s.n);
@@ -191,18 +222,20 @@ INLINE void T(quantize_blocks)(const gw_quantizer *q, int bits, block_rule rule,
 
 INLINE void T(quantize_from)(const gw_quantizer *q, T(source) all, uint8_t *code)
 {
-    if (rule_of(q) == RULE_ZERO)
+    const block_rule rule = rule_of(q);
+
+    if (rule == RULE_ZERO)
         T(quantize_blocks)(q, 1, RULE_ZERO, all, code);
-    else if (rule_of(q) == RULE_MEAN)
+    else if (rule == RULE_MEAN)
         T(quantize_blocks)(q, 1, RULE_MEAN, all, code);
     else if (q->bits == 2)
-        T(quantize_blocks)(q, 2, RULE_RMS, all, code);
+        T(quantize_blocks)(q, 2, rule, all, code);
     else if (q->bits == 4)
-        T(quantize_blocks)(q, 4, RULE_RMS, all, code);
+        T(quantize_blocks)(q, 4, rule, all, code);
     else if (q->bits == 8)
-        T(quantize_blocks)(q, 8, RULE_RMS, all, code);
+        T(quantize_blocks)(q, 8, rule, all, code);
     else if (q->bits == 16)
-        T(quantize_blocks)(q, 16, RULE_RMS, all, code);
+        T(quantize_blocks)(q, 16, rule, all, code);
     else
         T(reference)()->quantize(q, all.n, all.in, all.residual, code);
 }

@@ -11,7 +11,6 @@
 #include "base/dtype.h"
 #include "graphs/steps.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 /* A pass's operands. Where it has no such buffer, the baton stands in. */
@@ -22,8 +21,6 @@ enum {
     INPUT_GRADIENT,
     OPERANDS
 };
-
-static const double RANGE_AT_8_BITS = 8;
 
 /* One direction of a boundary. */
 typedef struct channel {
@@ -53,11 +50,7 @@ static gw_coding coding_for(gw_graph *graph, const gw_options *options, const gw
     if (options->codec == GW_CODEC_NONE || boundary->type == GW_BYTE)
         return (gw_coding){0};
 
-    /* What is clipped is lost for good. No value lies beyond sqrt(block) times its block's RMS. */
-    gw_options wide = *options;
-    if (wide.range == 0)
-        wide.range = wide.codec == GW_CODEC_8BIT ? RANGE_AT_8_BITS : sqrt((double)wide.block);
-    const gw_coding coding = gw_graph_add_coding(graph, &wide, boundary->type);
+    const gw_coding coding = gw_graph_add_coding(graph, options, boundary->type);
     const bool pays =
         coding.id != 0 && gw_codec_bytes(&graph->codings.at[coding.id - 1], boundary->count) <
                               boundary->count * gw_dtype_size(boundary->type);

@@ -121,6 +121,7 @@ template <block_rule rule, class real> struct block_encoder : scalar<real> {
     using S = scalar<real>;
     using sums = typename S::sums;
     using bounds = typename S::bounds;
+    static constexpr bool one_bit = rule == RULE_ZERO || rule == RULE_MEAN;
 
     gw_quantizer q;
     uint8_t *code;
@@ -156,10 +157,25 @@ template <block_rule rule, class real> struct block_encoder : scalar<real> {
         return {low.sum, high.sum, below};
     }
 
+    template <class Block> static GW_DEVICE real peak_of(const Block &block)
+    {
+        real peak = 0;
+        const auto include = [&](real v) { peak = S::combine(GW_OP_MAX, peak, fabs(v)); };
+
+        block.each_row(include);
+        block.each_of_rest(include);
+        UNROLLED
+        for (int by = WARP / 2; by > 0; by /= 2)
+            include(__shfl_xor_sync(ALL, peak, by));
+        return peak;
+    }
+
     template <class Block> static GW_DEVICE sums measure(const Block &block)
     {
         if constexpr (rule == RULE_RMS) {
             return {sum_of(block, TERM_SQUARE, 0), 0, 0};
+        } else if constexpr (rule == RULE_PEAK) {
+            return {peak_of(block), 0, 0};
         } else if constexpr (rule == RULE_MEAN) {
             const real sum = sum_of(block, TERM_VALUE, 0);
             return {sum, sum_of(block, TERM_DISTANCE, sum / real(block.n)), 0};
@@ -186,7 +202,7 @@ template <block_rule rule, class real> struct block_encoder : scalar<real> {
         const int index = row * q.bits + at / 32;
         uint32_t word = level << at % 32;
 
-        if constexpr (rule == RULE_RMS) {
+        if constexpr (!one_bit) {
 #pragma unroll 1
             for (int by = 1; by * q.bits < 32; by *= 2)
                 word |= __shfl_xor_sync(ALL, word, by);
@@ -211,10 +227,8 @@ template <block_rule rule, class real> struct block_encoder : scalar<real> {
         }
         const sums measured = measure(block);
         const bounds header = S::bounds_of(&q, rule, measured, TILE);
-        /* Zeros have the sum of squares that have vanished, but no scale would change their code.
-         */
-        const bool ordinary =
-            S::is_ordinary(rule, measured) || (rule == RULE_RMS && block.is_zero());
+        /* Zeros look like a tiny block, but no scale would change their code. */
+        const bool ordinary = S::is_ordinary(rule, measured) || (!one_bit && block.is_zero());
         if (!ordinary || S::is_tiny(q.bits, header))
             return false;
 
@@ -226,16 +240,16 @@ template <block_rule rule, class real> struct block_encoder : scalar<real> {
         UNROLLED
         for (int r = 0; r < ROWS; r++) {
             const uint32_t level = S::level_of(&grid, q.bits, block.x[r]);
-            if constexpr (rule == RULE_RMS)
+            if constexpr (!one_bit)
                 put_row(r, level, INT32_MAX);
             else
                 column |= level << r;
             if (residual != nullptr)
-                residual[WARP * r] = block.x[r] - (rule == RULE_RMS ? S::value_of(&grid, level)
-                                                   : level          ? one
-                                                                    : zero);
+                residual[WARP * r] = block.x[r] - (!one_bit ? S::value_of(&grid, level)
+                                                   : level  ? one
+                                                            : zero);
         }
-        if constexpr (rule != RULE_RMS)
+        if constexpr (one_bit)
             words()[lane()] = transpose_bits(column);
         return true;
     }

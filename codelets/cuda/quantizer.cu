@@ -20,7 +20,7 @@ __global__ void __launch_bounds__(WARPS *WARP, 24 / sizeof(real))
 
     /* What the compiler can then fold. */
     q.type = scalar<real>::type;
-    q.bits = rule == RULE_RMS ? GW_MAX(q.bits, 2) : 1;
+    q.bits = is_one_bit(rule) ? 1 : GW_MAX(q.bits, 2);
     q.mean_threshold = rule == RULE_MEAN;
 
     code += my.code_offset + block * gw_block_bytes(&q, q.block);
@@ -100,7 +100,8 @@ template <class real> int encode(const encoding &job)
     const block_rule rule = rule_of(&q);
     const auto kernel = rule == RULE_ZERO   ? quantize<RULE_ZERO, real>
                         : rule == RULE_MEAN ? quantize<RULE_MEAN, real>
-                                            : quantize<RULE_RMS, real>;
+                        : rule == RULE_RMS  ? quantize<RULE_RMS, real>
+                                            : quantize<RULE_PEAK, real>;
 
     return for_tables(
         job.codec, job.count, [&](size_t n) { return gw_divide_up(n, q.block * WARPS); },

@@ -297,7 +297,7 @@ gw_status gw_options_parse(gw_options *options, const char *text, gw_scope scope
 double gw_options_range(const gw_options *options)
 {
     /* At 2 bits, a range of 4 would decode a constant block to zero for ever. */
-    const double standard = options->codec == GW_CODEC_2BIT ? 2 : 4;
+    const double standard = options->codec == GW_CODEC_2BIT ? 2 : 0;
     return options->range > 0 ? options->range : standard;
 }
 
@@ -331,6 +331,8 @@ void gw_options_describe(const gw_options *options, gw_scope scope, gw_text *tex
             gw_text_add(text, "%s\n", *(const bool *)field ? "on" : "off");
         else if (option->offset == offsetof(gw_options, trace)) /* Paths may differ. */
             gw_text_add(text, "%s\n", gw_options_trace(options) != NULL ? "on" : "off");
+        else if (option->kind == GW_OPTION_REAL && option->automatic && *(const double *)field == 0)
+            gw_text_add(text, "auto\n");
         else if (option->kind == GW_OPTION_REAL)
             gw_text_add(text, "%.15g\n", *(const double *)field);
         else if (option->automatic && *(const size_t *)field == 0)

@@ -168,7 +168,7 @@ void gw_options_name_codec(gw_codec_id codec, const char *name);
 /* The path that `trace` stands for; NULL if it is off. */
 const char *gw_options_trace(const gw_options *options);
 
-/* `range`, or the codec's default for it. */
+/* `range`, or the codec's default for it. 0 stands for each block's largest magnitude. */
 double gw_options_range(const gw_options *options);
 
 #endif

@@ -46,7 +46,8 @@ static size_t run_chunk(const gw_kernels *kernels, const subject *row, bool enco
                         const arrays *a, size_t first, char *code)
 {
     const size_t n = GW_MIN(CHUNK, COUNT - first);
-    const gw_quantizer q = {.type = GW_F32, .bits = row->bits, .block = 1024, .range = 4};
+    const gw_quantizer q = {
+        .type = GW_F32, .bits = row->bits, .block = 1024, .range = row->bits == 2 ? 2 : 0};
     const gw_drive d = {GW_F32, 1024, .key = (uint64_t)step, .first_block = first / 1024};
     const gw_sparsifier s = {GW_F32, 0.01, .step = (uint64_t)step, .stream = first};
     const gw_sink sink = {.out = a->out + first, .stream = true};

@@ -185,6 +185,47 @@ static void residuals_stay_bounded(void **state)
             check_bounded(text_of("codec=%s", name).chars, 3, d, 1000);
     check_bounded("codec=2bit algo=ring", 33, ALL_EQUAL, 200);
     check_bounded("codec=4bit algo=ring", 33, ALL_EQUAL, 200);
+    check_bounded("codec=4bit range=4 algo=ring", 33, ALL_EQUAL, 200);
+}
+
+/* Like an embedding's gradient: idle rows, small values, and one large one on each rank. */
+static void check_spikes(int bits, gw_dtype type, const char *algo)
+{
+    enum {
+        RANKS = 3,
+        COUNT = 4 * 1024 + 100,
+        IDLE = 300
+    };
+    const gw_text text = text_of("codec=%dbit algo=%s hosts=2", bits, algo);
+    simulation s = simulation_open((simulation_setup){RANKS, COUNT, type, text.chars});
+    /* Each coding may be off by half a step, and a half's result is rounded. */
+    const double rounding = type == GW_BF16 ? 0x1p-8 : type == GW_F16 ? 0x1p-11 : 0x1p-22;
+    const double limit = 100 * (RANKS * 0.52 / (ldexp(1, bits - 1) - 1) + rounding);
+    rng r = rng_seeded(4);
+
+    for (int rank = 0; rank < RANKS; rank++)
+        for (size_t i = 0; i < COUNT; i++)
+            if (i % 1024 >= IDLE)
+                value_set(type, s.in[rank], i,
+                          i % 1024 == IDLE + (size_t)rank ? (rank % 2 ? -100 : 100)
+                                                          : 0.01 * rng_normal(&r));
+    simulation_step(&s);
+    for (size_t i = 0; i < COUNT; i++)
+        if (!(fabs(out_at(&s, i) - sum_at(&s, i)) <= (i % 1024 < IDLE ? 0 : limit)))
+            fail_msg("type %d, \"%s\": %g arrives as %g", type, text.chars, sum_at(&s, i),
+                     out_at(&s, i));
+    simulation_close(&s);
+}
+
+static void from_4_bits_on_a_large_value_arrives_at_once(void **state)
+{
+    const char *algo;
+
+    (void)state;
+    for (int a = 0; (algo = fixed_algorithm(a)) != NULL; a++)
+        for (int bits = 4; bits <= 32; bits *= 2)
+            for (size_t i = 0; i < LENGTH(TYPES); i++)
+                check_spikes(bits, TYPES[i], algo);
 }
 
 /* Coded at all 32 hops, it would be over 100 times the sum. */
@@ -322,6 +363,7 @@ int main(void)
         cmocka_unit_test(every_codec_algorithm_and_type_conserves),
         cmocka_unit_test(unbiased_codecs_stay_so_under_every_algorithm),
         cmocka_unit_test(residuals_stay_bounded),
+        cmocka_unit_test(from_4_bits_on_a_large_value_arrives_at_once),
         cmocka_unit_test(drives_error_does_not_grow_with_the_ring),
         cmocka_unit_test(topk_sums_every_ranks_choice_in_rank_order),
         cmocka_unit_test(randk_sends_k_seeded_positions_and_scales_only_without_feedback),

@@ -192,6 +192,28 @@ static void a_codec_gives_the_same_result_wherever_the_stages_run(void **state)
         assert_true(interpret("interleaved", 4, 9, ranks, "codec=8bit", 12) == error);
 }
 
+/* Nothing would bring back what a boundary clipped. */
+static void a_boundary_keeps_an_outlier(void **state)
+{
+    enum {
+        WIDTH = 1024
+    };
+    const float in[WIDTH] = {-100, 1};
+    float code[WIDTH];
+    float out[WIDTH];
+    toy *t = toy_create(2, WIDTH, false);
+    fixture f;
+
+    (void)state;
+    build(&f, t, "1f1b", 2, 1, 2, "codec=8bit");
+    const gw_codec *codec = &f.graph->codings.at[0];
+    assert_int_equal(gw_codec_encode(codec, (gw_key){0}, WIDTH, in, NULL, code), 0);
+    assert_int_equal(gw_codec_decode(codec, WIDTH, code, &(gw_sink){out}), 0);
+    assert_float_equal(out[0], -100, 0.4F);
+    finish(&f);
+    toy_destroy(t);
+}
+
 static size_t scratch_of(toy *t, const char *schedule, int m, int rank, const char *more)
 {
     fixture f;
@@ -232,6 +254,7 @@ int main(void)
         cmocka_unit_test(idle_time_and_activations_are_those_of_theory),
         cmocka_unit_test(any_legal_order_gives_the_serial_bits),
         cmocka_unit_test(a_codec_gives_the_same_result_wherever_the_stages_run),
+        cmocka_unit_test(a_boundary_keeps_an_outlier),
         cmocka_unit_test(boundary_memory_is_what_the_schedule_holds),
     };
     return cmocka_run_group_tests(tests, make_topologies, free_topologies);

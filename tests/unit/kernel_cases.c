@@ -225,7 +225,7 @@ kernel_outcome kernel_case_run(const gw_isa *isa, int number)
 {
     static const size_t blocks[] = {1, 2, 7, 31, 32, 32, 33, 63, 64, 65, 96, 100, 128, 257, 1024};
     static const int widths[] = {1, 1, 2, 4, 8, 16, 32};
-    static const double ranges[] = {4, 4, 2, 0.001, 1000};
+    static const double ranges[] = {0, 0, 0, 4, 4, 2, 0.001, 1000};
     const uint32_t seed = (uint32_t)number * 2654435761U;
     trial t = {.random = {1, (unsigned short)seed, (unsigned short)(seed >> 16)}};
     gw_quantizer *q = &t.outcome.quantizer;

@@ -46,13 +46,13 @@ static void round_trip(const coder *c)
     kernels->unquantize(&c->q, c->count, c->code, &(gw_sink){.out = c->out});
 }
 
-/* Runs `check` on zeroed arrays, for every set, type, width and threshold. */
+/* Runs `check` on zeroed arrays, for every set, type and width, and both rules of each. */
 static void for_each_coder(void (*check)(const coder *c))
 {
     for (int i = 0; gw_isa_supported(i) != NULL; i++) {
         for (int type = GW_F32; type <= GW_F64; type++) {
-            for (int k = 0; k <= 6; k++) {
-                const gw_quantizer q = {(gw_dtype)type, k > 0 ? 1 << (k - 1) : 1, BLOCK, k == 0, 4};
+            for (int k = 0; k < 12; k++) {
+                const gw_quantizer q = {(gw_dtype)type, 1 << k / 2, BLOCK, k == 0, k % 2 ? 4 : 0};
                 coder c = coder_open(gw_isa_supported(i), q, COUNT);
                 check(&c);
                 coder_close(&c);
@@ -192,6 +192,51 @@ static void accuracy_is_the_same_at_every_scale(void **state)
     for_each_coder(check_scales);
 }
 
+/* In each block one value, at any place and of either sign, dwarfs the others, some of them zero.
+ */
+static void draw_spiked(const coder *c, int exponent, rng *r)
+{
+    for (size_t i = 0; i < COUNT; i++)
+        value_set(c->q.type, c->in, i, i % 3 ? ldexp(rng_uniform(r) - 0.5, exponent - 4) : 0);
+    for (size_t first = 0; first < COUNT; first += BLOCK) {
+        const size_t place = first + rng_below(r, GW_MIN(BLOCK, COUNT - first));
+        const double size = ldexp(1 + 0.999 * rng_uniform(r), exponent);
+        value_set(c->q.type, c->in, place, rng_below(r, 2) ? size : -size);
+    }
+}
+
+static void check_spikes(const coder *c)
+{
+    const gw_dtype type = c->q.type;
+    const double steps = ldexp(1, c->q.bits - 1) - 1;
+    rng r = rng_seeded(3);
+
+    if (c->q.bits < 4 || c->q.range > 0)
+        return;
+    for (int e = ilogb(smallest(type)); e <= ilogb(largest(type)); e++) {
+        memset(c->residual, 0, c->bytes);
+        draw_spiked(c, e, &r);
+        round_trip(c);
+        for (size_t first = 0; first < COUNT; first += BLOCK) {
+            const size_t end = GW_MIN(first + BLOCK, COUNT);
+            const double limit =
+                0.52 * (values_largest(type, c->in, first, end - first) / steps) + smallest(type);
+            for (size_t i = first; i < end; i++) {
+                const double in = value_at(type, c->in, i);
+                const double out = value_at(type, c->out, i);
+                require(fabs(out - in) <= limit, c, i, "within half a step");
+                require(in != 0 || out == 0, c, i, "zero");
+            }
+        }
+    }
+}
+
+static void without_a_range_nothing_is_clipped_and_zeros_are_exact(void **state)
+{
+    (void)state;
+    for_each_coder(check_spikes);
+}
+
 /* A residual saturates at the type's limit; short of that, nothing may be lost. */
 static void check_conserved_step(const coder *c)
 {
@@ -276,6 +321,7 @@ int main(void)
         cmocka_unit_test(a_block_is_its_bounds_then_its_levels),
         cmocka_unit_test(zeros_stay_zeros),
         cmocka_unit_test(accuracy_is_the_same_at_every_scale),
+        cmocka_unit_test(without_a_range_nothing_is_clipped_and_zeros_are_exact),
         cmocka_unit_test(mixed_extremes_stay_finite_and_conserved),
         cmocka_unit_test(nonfinite_values_spoil_their_block_and_no_residual),
     };

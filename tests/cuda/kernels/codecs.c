@@ -180,6 +180,10 @@ static void cuda_quantizer_is_the_cpus(void **state)
                 check_codec(&r, codec, blocks[b]);
                 if (blocks[b] == 1024)
                     check_edges(&r, codec);
+                if (codec.quantizer.bits >= 4) {
+                    codec.quantizer.range = 4;
+                    check_codec(&r, codec, blocks[b]);
+                }
             }
         }
     }
