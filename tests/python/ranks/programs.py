@@ -45,8 +45,9 @@ def draw(seed):
     p.options = r.choice(["", LOSSLESS, LOSSLESS, "codec=1bit", "codec=topk", "staleness=1"])
     p.sparse, p.tied, p.frozen, p.ignored, p.other_type = (maybe() for _ in range(5))
     p.checkpoint = r.choice([None, None, False, p.graph != "dynamic"])
-    p.join = maybe() and p.graph != "static" and (IS_RECENT or not p.sparse)
+    p.join = maybe() and p.graph != "static"
     p.divide, p.set_to_none, p.evaluates = maybe(0.5), maybe(0.5), maybe()
+    p.evaluates &= IS_RECENT or p.graph != "static"  # PyTorch 1.13 counts that as an iteration
     p.settings = {
         "find_unused_parameters": p.graph == "dynamic",
         "static_graph": p.graph == "static",
@@ -55,6 +56,8 @@ def draw(seed):
     }
     for key in "batched_grad_copy", "lazy_bucket_allocation":
         p.settings |= {key: True} if maybe(0.2) and ddp_takes(key) else {}
+    # There DDP cannot stand in for a joined rank's sparse gradient.
+    p.sparse &= not p.join or (IS_RECENT and "lazy_bucket_allocation" not in p.settings)
 
     # Only without loss can two runs clip alike, and so train alike.
     p.exact = p.options in ("", LOSSLESS)
