@@ -17,3 +17,6 @@ gw_mpi_test(checkpoint_killed_resumes 2 $<TARGET_FILE:test_checkpoint_killed> pl
 set_tests_properties(checkpoint_killed PROPERTIES
   FIXTURES_SETUP killed_save PASS_REGULAR_EXPRESSION "killed after the calls twww")
 set_tests_properties(checkpoint_killed_resumes PROPERTIES FIXTURES_REQUIRED killed_save)
+
+gw_test_program(test_checkpoint_exported SOURCES exported.c LIBRARIES gw_checkpoint_model)
+gw_mpi_test(checkpoint_exported 3 $<TARGET_FILE:test_checkpoint_exported> multiple)

@@ -296,7 +296,8 @@ def test_gradients_may_be_changed_between_passes(as_view, between):
     torch.manual_seed(0)
     compare(program, nn.Linear(128, 64), LOSSLESS, gradient_as_bucket_view=as_view)
     plain, hooked, _ = twins(nn.Linear(128, 64), "codec=drive", gradient_as_bucket_view=as_view)
-    assert error(coded := program(hooked), program(plain)) < 1.2
+    coded = program(hooked)
+    assert error(coded, program(plain)) < 1.2
     assert_same_on_all_ranks(coded)
 
 

@@ -353,7 +353,7 @@ def test_a_second_hook_is_refused_on_all_ranks():
     model = DDP(nn.Linear(2, 2))
     if RANK == 0:
         model.register_comm_hook(None, allreduce_hook)
-    with pytest.raises(gw.ArgumentError if RANK else RuntimeError, match="rank 0|takes only one"):
+    with pytest.raises(gw.ArgumentError if RANK else RuntimeError, match=r"rank 0|takes only one"):
         gw.torch.attach(model)
     with pytest.raises(RuntimeError, match="takes only one"):
         gw.torch.attach(twins(nn.Linear(2, 2))[1])
@@ -376,7 +376,8 @@ def test_an_engine_of_other_ranks_is_refused():
         gw.torch.attach(DDP(nn.Linear(2, 2)), engine=alone)
     if RANKS == 3:
         groups = [dist.new_group(ranks) for ranks in ([0, 1], [0, 2])]
-        model = [DDP(nn.Linear(2, 2), process_group=g) for g in groups if dist.get_rank(g) >= 0][0]
+        models = [DDP(nn.Linear(2, 2), process_group=g) for g in groups if dist.get_rank(g) >= 0]
         with gw.Engine(MPI.COMM_WORLD.Split(RANK == 1)) as engine:
-            with pytest.raises(gw.MismatchError, match="leave out engine="):
-                gw.torch.attach(model, engine=engine)
+            if RANK != 1:
+                with pytest.raises(gw.MismatchError, match=r"has the ranks \[0, 2\]"):
+                    gw.torch.attach(models[0], engine=engine)

@@ -47,7 +47,6 @@ def draw(seed):
     p.checkpoint = r.choice([None, None, False, p.graph != "dynamic"])
     p.join = maybe() and p.graph != "static"
     p.divide, p.set_to_none, p.evaluates = maybe(0.5), maybe(0.5), maybe()
-    p.evaluates &= IS_RECENT or p.graph != "static"  # PyTorch 1.13 counts that as an iteration
     p.settings = {
         "find_unused_parameters": p.graph == "dynamic",
         "static_graph": p.graph == "static",
@@ -73,16 +72,16 @@ def draw(seed):
     p.steps = []
     for step in range(5):
         count = r.choice([1, 1, 2, 3])
-        # DDP fails under no_sync() in the first step of a static graph.
-        may_be_quiet = not (p.graph == "static" and step in (0, p.resume))
+        # DDP fails under no_sync() in the first step of a static graph; 1.13 in others too.
+        may_be_quiet = p.graph != "static" or (IS_RECENT and step not in (0, p.resume))
         quiet = [may_be_quiet and maybe(0.5) for _ in range(count - 1)] + [False]
         used = [[heads() for _ in range(RANKS)] for _ in range(count)]
         used = [each[RANK] if p.graph == "dynamic" else always for each in used]
         if not IS_RECENT and any(quiet):  # PyTorch 1.13 forgets what was used under no_sync()
             used = [used[0]] * count
         p.steps.append(list(zip(quiet, used, strict=True)))
-    # Rank 0 is the last to join, so it sees every step.
-    p.lengths = [5] + [r.randint(1, 5) if p.join else 5 for _ in range(RANKS - 1)]
+    # Rank 0 is the last to join, so it sees every step. DDP takes two to settle a sparse bucket.
+    p.lengths = [5] + [r.randint(1 + p.sparse, 5) if p.join else 5 for _ in range(RANKS - 1)]
     # Under join() DDP itself scales what earlier passes left, and an overflow drops it.
     accumulates = any(not quiet for passes in p.steps for quiet, _ in passes[:-1])
     p.conserves = not (accumulates and ((p.join and p.divide) or p.overflow is not None))

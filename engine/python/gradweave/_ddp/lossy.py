@@ -122,9 +122,10 @@ class Lossy:
                 bucket.values.fill_(float("nan"))
             return
         for bucket in buckets:
+            bucket.values.zero_()
             for index, place in sync.places(bucket):
-                own = model.parameters[index].grad
-                shaped(place, model.parameters[index]).copy_(0 if joined or own is None else own)
+                if not joined and (own := model.parameters[index].grad) is not None:
+                    shaped(place, model.parameters[index]).copy_(own)
             exact.mean(sync, bucket.values, divisor)
 
 
