@@ -6,6 +6,18 @@
 
 #include <string.h>
 
+/*
+ * What random-k keeps if no ratio is given. It multiplies a weight's step by n / k, which the few
+ * weights of a small tensor, such as an output layer's, cannot bear: the loss is too steep in each.
+ */
+static const double RANDK_RATIO = 0.1;
+static const size_t RANDK_LEAST = 8192;
+
+static bool chooses_ratio(const gw_options *options)
+{
+    return options->codec == GW_CODEC_RANDK && !gw_options_given(options, "ratio");
+}
+
 const gw_codec_class *gw_codec_class_of(gw_codec_id id)
 {
     static const gw_codec_class *const classes[] = {
@@ -51,6 +63,9 @@ void gw_codec_describe(const gw_options *options, gw_text *text)
 {
     const gw_codec_class *kind = gw_codec_class_of(options->codec);
 
+    if (options->codec == GW_CODEC_RANDK)
+        gw_text_add(text, "randk's ratio=%s\n",
+                    chooses_ratio(options) ? "its default" : "as given");
     if (options->codec >= GW_CODEC_REGISTERED)
         gw_text_add(text, "the codec's version=%u\nthe codec's flags=%s%s\n", kind->version,
                     kind->feedback ? "feedback" : "no feedback",
@@ -69,6 +84,10 @@ gw_codec gw_codec_make(const gw_options *options, gw_dtype type)
                       .warmup = options->warmup,
                       .feedback = options->feedback};
 
+    if (chooses_ratio(options)) {
+        codec.ratio = RANDK_RATIO;
+        codec.least_kept = RANDK_LEAST;
+    }
     if (codec.id >= GW_CODEC_1BIT && codec.id <= GW_CODEC_32BIT)
         codec.quantizer = (gw_quantizer){.type = codec.type,
                                          .bits = 1 << (codec.id - GW_CODEC_1BIT),

@@ -60,6 +60,7 @@ struct gw_codec {
     const gw_isa *isa;
     size_t block; /* values that are coded together */
     double ratio;
+    size_t least_kept; /* by a sparsifier, of each tensor in a message */
     uint64_t seed, warmup;
     gw_feedback feedback;
     gw_quantizer quantizer;
@@ -84,7 +85,7 @@ gw_scheme gw_codec_scheme(const gw_options *options);
 bool gw_codec_keeps_residuals(const gw_options *options);
 gw_status gw_codec_check(const gw_options *options, gw_dtype type);
 
-/* For a registered codec, adds "key=value" lines for what ranks must agree on beside its name. */
+/* Adds "key=value" lines for what ranks must agree on beside the options' values. */
 void gw_codec_describe(const gw_options *options, gw_text *text);
 
 /* `options` must name a codec other than none, and `type` be arithmetic. Halves are coded as f32.
@@ -138,6 +139,12 @@ void gw_codec_merge(const gw_codec *codec, size_t bytes, const void *a, const vo
 static inline const gw_kernels *gw_codec_kernels(const gw_codec *codec)
 {
     return gw_isa_kernels(codec->isa, codec->type);
+}
+
+/* Random-k scales its inputs, except with feedback=on, where each waits whole for its turn. */
+static inline bool gw_randk_scales(const gw_codec *codec, const void *residual)
+{
+    return residual == NULL || codec->feedback != GW_FEEDBACK_ON;
 }
 
 /* The sink for the values from `first` on. */

@@ -7,7 +7,8 @@ static gw_sparsifier sparsifier_of(const gw_codec *codec, gw_key key)
                            .ratio = codec->ratio,
                            .seed = codec->seed,
                            .step = key.step,
-                           .stream = key.stream};
+                           .stream = key.stream,
+                           .least = codec->least_kept};
 }
 
 static bool is_finite(const gw_codec *codec, size_t count, const void *code)
@@ -58,8 +59,7 @@ static int randk_encode(const gw_codec *codec, gw_key key, size_t count, const v
 {
     gw_sparsifier s = sparsifier_of(codec, key);
 
-    /* Scaling would make a residual diverge. */
-    s.unbiased = residual == NULL;
+    s.unbiased = gw_randk_scales(codec, residual);
     gw_codec_kernels(codec)->randk_encode(&s, count, in, residual, code);
     return 0;
 }

@@ -21,14 +21,15 @@ typedef struct gw_sparsifier {
     /* Random-k only. Its positions follow from the first three, which must be the same wherever a
      * code is made or read. `step` counts up by one; `stream` tells tensors and chunks apart. */
     uint64_t seed, step, stream;
-    bool unbiased; /* scales the kept values by count / k, for use without a residual */
+    bool unbiased; /* scales the kept inputs by count / k */
+    size_t least;  /* values that are kept whatever the ratio, if there are so many */
 } gw_sparsifier;
 
 /* ceil(count * ratio), where 100 * 0.07 is 7 although its product in binary is a little more. */
 GW_ANYWHERE size_t gw_sparse_kept(const gw_sparsifier *s, size_t count)
 {
     const double share = (double)count * s->ratio * (1 - 0x1p-50);
-    return GW_MIN((size_t)share + 1, count);
+    return GW_MIN(GW_MAX((size_t)share + 1, s->least), count);
 }
 
 GW_ANYWHERE size_t gw_randk_bytes(const gw_sparsifier *s, size_t count)

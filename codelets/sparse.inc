@@ -6,6 +6,7 @@
  */
 #include "codelets/draws.h"
 #include "codelets/sparse_indices.h"
+#include "codelets/sparse_scalar.inc"
 #include "codelets/sparse_scan.inc"
 #include "codelets/sparse_select.inc"
 
@@ -68,13 +69,12 @@ static void T(randk_encode)(const gw_sparsifier *s, size_t count, const void *in
     while (residual != NULL && T(next_mark)(&scan, &i))
         scan.residual[i] = T(scanned_value)(&scan, i);
 
-    const real gain = s->unbiased ? (real)((double)count / (double)k) : 1;
+    const T(randk_rule) rule = T(randk_rule_of)(s, count);
     gw_randk_walk walk = {.round = gw_randk_round_of(s, count)};
     for (size_t j = 0; j < k; j++) {
         i = gw_randk_next(&walk);
-        T(put_wire_value)(code, j, T(saturate)(T(scanned_value)(&scan, i) * gain));
-        if (residual != NULL)
-            scan.residual[i] = 0;
+        real *owed = residual != NULL ? scan.residual + i : NULL;
+        T(put_wire_value)(code, j, T(randk_take)(rule, scan.in[i], owed));
     }
 }
 

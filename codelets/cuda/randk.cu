@@ -62,19 +62,14 @@ __global__ void __launch_bounds__(THREADS)
            uint8_t *code)
 {
     const duty my = table.mine();
-    const real gain = real(double(my.count) / double(gw_sparse_kept(&s, my.count)));
+    const auto rule = scalar<real>::randk_rule_of(&s, my.count);
     real *values = reinterpret_cast<real *>(code + my.code_offset);
 
     put_key(code, key);
     each_kept(my, s, key, [&](size_t j, size_t i) {
-        if (spoiled[my.slot]) {
-            values[j] = NAN;
-        } else if (from.residual == nullptr) {
-            values[j] = scalar<real>::saturate(from.in[i] * gain);
-        } else {
-            values[j] = from.residual[i];
-            from.residual[i] = 0;
-        }
+        values[j] = spoiled[my.slot]
+                        ? real(NAN)
+                        : scalar<real>::randk_take(rule, from.in[i], unless_null(from.residual, i));
     });
 }
 
@@ -104,10 +99,11 @@ size_t workspace(const gw_codec *, size_t)
 
 template <class real> int encode(const encoding &job)
 {
-    const gw_sparsifier sparsifier = sparsifier_of(job.codec);
+    gw_sparsifier sparsifier = sparsifier_of(job.codec);
     const sparse_input<real> from(job);
     int *spoiled = static_cast<int *>(job.on->workspace);
 
+    sparsifier.unbiased = gw_randk_scales(job.codec, job.residual);
     return for_tables(job.codec, job.count, spans_of, [&](const piece_table &spans) {
         const piece_table draws = by_draws(spans, sparsifier);
         sequence s = {job.on->stream};

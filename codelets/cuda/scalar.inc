@@ -11,4 +11,5 @@ template <> struct gw::scalar<real> {
 #include "codelets/drive_scalar.inc"
 #include "codelets/half_group.inc"
 #include "codelets/quantizer_scalar.inc"
+#include "codelets/sparse_scalar.inc"
 };

@@ -18,7 +18,7 @@ GW_ANYWHERE size_t spans_of(size_t count)
 
 inline gw_sparsifier sparsifier_of(const gw_codec *codec)
 {
-    return {codec->type, codec->ratio, codec->seed, 0, 0, false};
+    return {codec->type, codec->ratio, codec->seed, 0, 0, false, codec->least_kept};
 }
 
 /* A warp's tile of its CTA's span. */

@@ -162,11 +162,12 @@ static contender *next_in_turn(contest *c)
     return next;
 }
 
-/* A sparsifier pays back only its share in each call. */
+/* A sparsifier pays back only its share in each call, and random-k a quarter of that. */
 static size_t most_repayments(const contest *c, const contender *who)
 {
     const double round = fmin(1 / who->parsed.ratio, (double)c->tensors.workload.count);
-    return MOST_REPAYMENTS + (gw_codec_scheme(&who->parsed) != GW_RECODED ? 2 * (size_t)round : 0);
+    const size_t rounds[] = {[GW_RECODED] = 0, [GW_GATHERED] = 2, [GW_MERGED] = 64};
+    return MOST_REPAYMENTS + rounds[gw_codec_scheme(&who->parsed)] * (size_t)round;
 }
 
 /*

@@ -132,7 +132,8 @@ static size_t inspected_values(const cli_case *c)
 {
     if (c->codec->kind->scheme == GW_RECODED)
         return gw_divide_up(c->count, c->codec->block);
-    return gw_sparse_kept(&(gw_sparsifier){c->type, c->codec->ratio}, c->count);
+    const gw_sparsifier s = {c->type, c->codec->ratio, .least = c->codec->least_kept};
+    return gw_sparse_kept(&s, c->count);
 }
 
 /* In the arrays that it neither reads nor writes whole. */

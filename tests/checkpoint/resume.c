@@ -187,7 +187,8 @@ static void other_ranks_and_options_deliver_all_that_was_owed(void **state)
         {2, "codec=none, staleness=5"},
         {3, "codec=8bit, algo=striped"},
         {4, "codec=topk, ratio=0.3, algo=hierarchical"},
-        {3, "codec=randk, ratio=0.3, staleness=1"},
+        {3, "codec=randk, ratio=0.3, feedback=on, staleness=1"},
+        {2, "codec=randk, ratio=0.6"},
         {2, "codec=4bit, block=16"},
     };
     static const char *const ops[] = {"op=sum", "op=mean"};

@@ -79,11 +79,13 @@ static void every_codec_algorithm_and_type_conserves(void **state)
         const bool feedback = strcmp(name, "drive") != 0;
         for (int a = 0; (algo = fixed_algorithm(a)) != NULL; a++) {
             for (size_t i = 0; i < LENGTH(TYPES); i++) {
+                const bool scales = strcmp(name, "randk") == 0 && (a + i) % 2;
+                const char *mode = feedback && !scales ? "on" : "auto";
                 const int ranks = 2 + (int)rng_below(&r, i > 0 ? 4 : 32);
                 const gw_text text = text_of(
-                    "codec=%s algo=%s op=mean hosts=2 block=64 chunk=1kB ratio=0.2 feedback=%d "
+                    "codec=%s algo=%s op=mean hosts=2 block=64 chunk=1kB ratio=0.2 feedback=%s "
                     "self=%zu audit=%zu warmup=%zu",
-                    name, algo, feedback, rng_below(&r, 2), rng_below(&r, 2), rng_below(&r, 3));
+                    name, algo, mode, rng_below(&r, 2), rng_below(&r, 2), rng_below(&r, 3));
                 const simulation_setup setup = {ranks, rng_below(&r, 2500), TYPES[i], text.chars,
                                                 i,     rng_below(&r, 2)};
                 check_conservation(setup, feedback, &r);
@@ -183,6 +185,11 @@ static void residuals_stay_bounded(void **state)
     for (int c = 0; (name = lossy_codec(c)) != NULL; c++)
         for (distribution d = ALL_EQUAL; d <= STUDENT_3; d++)
             check_bounded(text_of("codec=%s", name).chars, 3, d, 1000);
+    for (distribution d = ALL_EQUAL; d <= STUDENT_3; d++) {
+        check_bounded("codec=randk ratio=0.1", 3, d, 1000);
+        check_bounded("codec=randk ratio=0.01", 3, d, 1000);
+        check_bounded("codec=randk ratio=0.01 feedback=on", 3, d, 1000);
+    }
     check_bounded("codec=2bit algo=ring", 33, ALL_EQUAL, 200);
     check_bounded("codec=4bit algo=ring", 33, ALL_EQUAL, 200);
     check_bounded("codec=4bit range=4 algo=ring", 33, ALL_EQUAL, 200);
@@ -297,13 +304,93 @@ static uint64_t positions_sent(const char *options, float expected)
     return positions;
 }
 
-static void randk_sends_k_seeded_positions_and_scales_only_without_feedback(void **state)
+static void randk_sends_k_seeded_positions_and_scales_unless_feedback_is_on(void **state)
 {
-    const uint64_t positions = positions_sent("codec=randk ratio=0.25", 3);
+    const uint64_t positions = positions_sent("codec=randk ratio=0.25 feedback=on", 3);
 
     (void)state;
     assert_true(positions == positions_sent("codec=randk ratio=0.25 algo=ring feedback=off", 12));
-    assert_true(positions != positions_sent("codec=randk ratio=0.25 seed=1", 3));
+    assert_true(positions == positions_sent("codec=randk ratio=0.25", 12));
+    assert_true(positions != positions_sent("codec=randk ratio=0.25 seed=1", 12));
+}
+
+static size_t values_sent(const char *options, size_t count)
+{
+    simulation s = simulation_open((simulation_setup){2, count, GW_F32, options});
+    size_t sent = 0;
+    double sum = 0;
+
+    gw_values_fill(GW_F32, count, s.in[0], 1);
+    simulation_step(&s);
+    for (size_t i = 0; i < count; i++) {
+        sent += out_at(&s, i) != 0;
+        sum += out_at(&s, i);
+    }
+    assert_true(fabs(sum / (double)count - 1) < 1e-6);
+    simulation_close(&s);
+    return sent;
+}
+
+static void randk_spares_small_tensors_unless_a_ratio_is_given(void **state)
+{
+    (void)state;
+    assert_int_equal(values_sent("codec=randk", 5000), 5000);
+    assert_int_equal(values_sent("codec=randk", 20000), 8192);
+    assert_int_equal(values_sent("codec=randk", 200000), 20000);
+    assert_int_equal(values_sent("codec=randk ratio=0.01", 5000), 50);
+}
+
+/*
+ * The demo's optimizer in a valley whose one steep direction involves all weights, as a network's
+ * do. A gradient that is a few steps late makes it swing ever wider.
+ */
+static void randk_descends_a_steep_valley_with_momentum(void **state)
+{
+    enum {
+        COUNT = 100000
+    };
+    static float weights[COUNT], velocities[COUNT];
+    simulation s = simulation_open((simulation_setup){2, COUNT, GW_F32, "codec=randk op=mean"});
+    const double curvature = 4;
+    double height = 1;
+
+    (void)state;
+    gw_values_fill(GW_F32, COUNT, weights, height);
+    for (int step = 0; step < 200; step++) {
+        for (int rank = 0; rank < 2; rank++)
+            gw_values_fill(GW_F32, COUNT, s.in[rank], curvature * height);
+        simulation_step(&s);
+        height = 0;
+        for (size_t i = 0; i < COUNT; i++) {
+            velocities[i] = 0.9F * velocities[i] + (float)out_at(&s, i);
+            weights[i] -= 0.05F * velocities[i];
+            height += (double)weights[i] / COUNT;
+        }
+    }
+    if (!(fabs(height) < 0.01))
+        fail_msg("it ends %g from the bottom", height);
+    simulation_close(&s);
+}
+
+/* With no more input, the results must still come to all that went in. */
+static void randk_pays_off_its_residual(void **state)
+{
+    enum {
+        COUNT = 1000
+    };
+    simulation s = simulation_open((simulation_setup){2, COUNT, GW_F32, "codec=randk ratio=0.1"});
+    double total[COUNT] = {0};
+
+    (void)state;
+    for (int step = 0; step < 500; step++) {
+        gw_values_fill(GW_F32, COUNT, s.in[0], step < 3);
+        simulation_step(&s);
+        for (size_t i = 0; i < COUNT; i++)
+            total[i] += out_at(&s, i);
+    }
+    for (size_t i = 0; i < COUNT; i++)
+        assert_true(fabs(total[i] - 3) < 1e-4);
+    simulation_close(&s);
 }
 
 /* Powers of two keep all of this exact, whatever the order. */
@@ -342,7 +429,8 @@ static void warm_up_steps_are_exact(void **state)
 
     (void)state;
     for (int c = 0; (name = lossy_codec(c)) != NULL; c++) {
-        const gw_text text = text_of("codec=%s warmup=2 algo=ring", name);
+        const gw_text text = text_of("codec=%s warmup=2 algo=ring%s", name,
+                                     strcmp(name, "randk") == 0 ? " ratio=0.1" : "");
         simulation s = simulation_open((simulation_setup){3, 3000, GW_F64, text.chars});
         for (int step = 0; step < 3; step++) {
             double worst = 0;
@@ -366,7 +454,10 @@ int main(void)
         cmocka_unit_test(from_4_bits_on_a_large_value_arrives_at_once),
         cmocka_unit_test(drives_error_does_not_grow_with_the_ring),
         cmocka_unit_test(topk_sums_every_ranks_choice_in_rank_order),
-        cmocka_unit_test(randk_sends_k_seeded_positions_and_scales_only_without_feedback),
+        cmocka_unit_test(randk_sends_k_seeded_positions_and_scales_unless_feedback_is_on),
+        cmocka_unit_test(randk_spares_small_tensors_unless_a_ratio_is_given),
+        cmocka_unit_test(randk_descends_a_steep_valley_with_momentum),
+        cmocka_unit_test(randk_pays_off_its_residual),
         cmocka_unit_test(momentum_comes_before_coding_and_forgets_an_infinity),
         cmocka_unit_test(warm_up_steps_are_exact),
     };

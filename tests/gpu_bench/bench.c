@@ -70,7 +70,8 @@ static void kernels_and_exchanges_are_beside_their_rivals(void **state)
 static void guards_merges_and_tables_have_rows(void **state)
 {
     (void)state;
-    json_t *report = parsed(shell(0, BENCH "--json --only kernels --codecs 1bit,topk,randk,bf16"));
+    json_t *report = parsed(shell(0, BENCH "--json --only kernels --codecs 1bit,topk,randk,bf16 "
+                                           "--options ratio=0.01"));
     const double tensor = 2048 * sizeof(float);
     const double kept = 21 * sizeof(float);
     const double keys = 16, row = 64 * sizeof(float);

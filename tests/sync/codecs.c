@@ -94,7 +94,7 @@ static void halves_get_the_rounded_results_of_floats(void **state)
                                   "codec=1bit, op=mean, momentum=0.5",
                                   "codec=drive, warmup=2",
                                   "codec=topk",
-                                  "codec=randk",
+                                  "codec=randk, ratio=0.1",
                                   "codec=bf16"};
 
     for (size_t i = 0; i < 2 * LENGTH(codecs); i++)

@@ -28,6 +28,7 @@ static const coding CODINGS[] = {
     {"codec=topk, ratio=0.1", true},
     {"codec=topk, ratio=0.3, momentum=0.75, warmup=1", true, 0.75},
     {"codec=randk, ratio=0.2", true},
+    {"codec=randk, ratio=0.2, feedback=on", true},
     {"codec=randk, ratio=0.2, feedback=off"},
     {"codec=fp16"},
     {"codec=bf16, feedback=on", true},

@@ -25,10 +25,11 @@ static gw_codec codec_of(gw_codec_id id, gw_dtype type, size_t block, double rat
 
     options.codec = id;
     options.block = block;
-    options.ratio = ratio;
     options.seed = 0x123456789abc;
     gw_codec codec = gw_codec_make(&options, type);
     codec.isa = &gw_isa_portable;
+    codec.ratio = ratio;
+    codec.least_kept = 0;
     return codec;
 }
 
@@ -40,6 +41,7 @@ static message message_open(rng *r, gw_codec codec, size_t count, flavour of_res
 
     assert_true(gpu->takes(&codec));
     m.has_residual = !codec.kind->never_feedback && rng_below(r, 3) > 0;
+    m.codec.feedback = m.skewed ? GW_FEEDBACK_ON : GW_FEEDBACK_AUTO;
     m.in = mirror_new(count * value_size(codec.type), skew);
     m.residual = mirror_draw(r, of_residual, codec.type, count, m.skewed);
     m.code = mirror_new(gw_codec_bytes(&codec, count), skew);
@@ -267,6 +269,11 @@ static void cuda_randk_is_the_cpus(void **state)
         assert_same_bytes(sum, "merged code");
         mirror_free(sum);
         message_close(&m);
+
+        gw_codec floored = codec_of(GW_CODEC_RANDK, type, 1, 0.1);
+        floored.least_kept = 300;
+        check_pieces(&r, floored, 12, 4000, NORMAL);
+        check_message(&r, floored, 200, NORMAL);
     }
 }
 
