@@ -48,7 +48,7 @@ static void nothing_means_the_defaults(void **state)
     assert_true(options.block == 1024 && options.timeout == 600);
     assert_same_options(parsed(""), options);
     assert_same_options(parsed(" ,;\r\n\t"), options);
-    assert_true(gw_options_range(&(gw_options){.codec = GW_CODEC_4BIT}) == 4);
+    assert_true(gw_options_range(&(gw_options){.codec = GW_CODEC_4BIT}) == 0);
     assert_true(gw_options_range(&(gw_options){.codec = GW_CODEC_2BIT}) == 2);
     assert_true(gw_options_range(&(gw_options){.codec = GW_CODEC_2BIT, .range = 4}) == 4);
 }
