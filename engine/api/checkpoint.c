@@ -95,15 +95,37 @@ static gw_status open_windows(gw_checkpoint *c, bool writing, uint64_t file_byte
         c, gw_windows_open(&c->windows, c->team, c->timeout, writing, file_bytes), NULL);
 }
 
+/* Adds the next so many bytes, from `*offset` of `**entry` on, and moves past them. */
+static gw_status digest_slice(gw_checkpoint *c, const gw_entry ***entry, uint64_t *offset,
+                              uint64_t bytes)
+{
+    gw_status status = GW_OK;
+
+    while (status == GW_OK && bytes > 0) {
+        const gw_entry *e = **entry;
+        const uint64_t length = GW_MIN(bytes, e->bytes - *offset);
+
+        status = gw_file_digest(c->file, c->catalog.header_bytes + e->start + *offset, length);
+        bytes -= length;
+        *offset += length;
+        if (*offset == e->bytes) {
+            ++*entry;
+            *offset = 0;
+        }
+    }
+    return status;
+}
+
 static gw_status digest_data(gw_checkpoint *c)
 {
     const uint64_t bytes = c->catalog.data_bytes;
+    const gw_entry **entry = c->catalog.order;
+    uint64_t offset = 0;
     gw_status status = GW_OK;
 
     for (uint64_t done = 0; status == GW_OK && done < bytes; done += DIGEST_SLICE) {
         if (is_root(c))
-            status = gw_file_digest(c->file, c->catalog.header_bytes + done,
-                                    GW_MIN(bytes - done, DIGEST_SLICE));
+            status = digest_slice(c, &entry, &offset, GW_MIN(bytes - done, DIGEST_SLICE));
         status = gw_checkpoint_vote(c, status, NULL);
     }
     return status;

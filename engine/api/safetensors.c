@@ -23,6 +23,7 @@ void gw_catalog_free(gw_catalog *catalog)
     json_decref(catalog->metadata);
     json_decref(catalog->places);
     free(catalog->entries.at);
+    free((void *)catalog->order);
 }
 
 /* Entries */

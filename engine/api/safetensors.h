@@ -50,6 +50,7 @@ static inline bool gw_same_shape(gw_shape a, gw_shape b)
 typedef struct gw_entry {
     gw_shape shape;
     uint64_t start, bytes; /* among the data, which follow the header */
+    uint64_t sealed_start; /* as the checksums have it; another program may have moved the entry */
     bool found;            /* by gw_catalog_find() */
 } gw_entry;
 
@@ -64,6 +65,7 @@ typedef struct gw_catalog {
     json_t *metadata;
     json_t *places; /* of the entries, by key */
     GW_ARRAY(gw_entry) entries;
+    const gw_entry **order; /* in which the data's checksum takes the entries; by print or parse */
     uint64_t header_bytes, data_bytes; /* the header with its prefix */
     uint64_t data_checksum;
     gw_error error;
@@ -76,6 +78,9 @@ bool gw_catalog_enter(gw_catalog *catalog, const char *key, gw_entry entry);
 
 /* A name as a JSON string, with every awkward byte as %XX. NULL if memory runs out. */
 json_t *gw_escape_name(const char *name);
+
+/* Puts `metadata` and `places` in the order in which they are written. False if memory runs out. */
+bool gw_catalog_sort(gw_catalog *catalog);
 
 /* Writing */
 
@@ -94,7 +99,7 @@ void gw_header_seal(char *header, size_t bytes, uint64_t data_checksum);
 /* The size of the header that starts with `prefix`, which is padded if the file is shorter. */
 gw_status gw_header_size(const void *prefix, uint64_t file_bytes, uint64_t *bytes);
 
-/* Checks all but the data's checksum. */
+/* Checks all but the data's checksum. The file may have been reordered by another program. */
 gw_status gw_catalog_parse(gw_catalog *catalog, const char *header, size_t bytes,
                            uint64_t file_bytes);
 

@@ -54,19 +54,15 @@ void gw_header_seal(char *header, size_t bytes, uint64_t data_checksum)
         print_digits(digits, header_checksum(header, bytes, digits));
 }
 
-static gw_status check_seal(gw_catalog *catalog, const char *header, size_t bytes)
+static bool is_sealed(const char *header, size_t bytes)
 {
     const char *digits = digits_of(header, bytes, HEADER_CHECKSUM);
-    const char *data = json_string_value(json_object_get(catalog->metadata, "data_xxh3"));
     char expected[DIGITS];
 
-    if (digits == NULL || data == NULL)
-        return gw_fail_damaged("it lacks a checksum");
+    if (digits == NULL)
+        return false;
     print_digits(expected, header_checksum(header, bytes, digits));
-    if (memcmp(expected, digits, DIGITS) != 0)
-        return gw_fail_damaged("its header does not match its checksum");
-    catalog->data_checksum = strtoull(data, NULL, 16);
-    return GW_OK;
+    return memcmp(expected, digits, DIGITS) == 0;
 }
 
 /* Writing */
@@ -74,13 +70,19 @@ static gw_status check_seal(gw_catalog *catalog, const char *header, size_t byte
 /* The widest elements go first: the format allows no padding, and all should be aligned. */
 static void place_entries(gw_catalog *catalog)
 {
-    gw_entry *const entries = catalog->entries.at;
+    const gw_entry **next = catalog->order;
+    uint64_t start = 0;
+    const char *key;
+    const json_t *place;
 
     for (size_t size = sizeof(uint64_t); size > 0; size /= 2) {
-        for (size_t i = 0; i < catalog->entries.count; i++) {
-            if (gw_element_size(entries[i].shape.element) == size) {
-                entries[i].start = catalog->data_bytes;
-                catalog->data_bytes += entries[i].bytes;
+        json_object_foreach(catalog->places, key, place)
+        {
+            gw_entry *entry = &catalog->entries.at[json_integer_value(place)];
+            if (gw_element_size(entry->shape.element) == size) {
+                entry->sealed_start = start;
+                start += entry->bytes;
+                *next++ = entry;
             }
         }
     }
@@ -89,12 +91,12 @@ static void place_entries(gw_catalog *catalog)
 static json_t *describe(const gw_entry *entry)
 {
     const gw_shape *s = &entry->shape;
-    const uint64_t end = entry->start + entry->bytes;
+    const uint64_t end = entry->sealed_start + entry->bytes;
     json_t *shape =
         json_pack(s->dimensions == 1 ? "[I]" : "[II]", (json_int_t)s->rows, (json_int_t)s->columns);
 
     return json_pack("{ss so s[II]}", "dtype", element_names[s->element], "shape", shape,
-                     "data_offsets", (json_int_t)entry->start, (json_int_t)end);
+                     "data_offsets", (json_int_t)entry->sealed_start, (json_int_t)end);
 }
 
 static json_t *make_tree(const gw_catalog *catalog)
@@ -119,26 +121,44 @@ static json_t *make_tree(const gw_catalog *catalog)
     return NULL;
 }
 
-gw_status gw_catalog_print(gw_catalog *catalog, char **header)
+/* Sets `order` and each `sealed_start`, and makes the header that says so. Free it in any case. */
+static gw_status lay_out(gw_catalog *catalog, char **header, uint64_t *bytes)
 {
-    if (catalog->error.status != GW_OK)
-        return gw_error_raise(&catalog->error);
+    if (catalog->order == NULL)
+        catalog->order = (const gw_entry **)gw_zeroed(catalog->entries.count, sizeof(gw_entry *));
+    if (catalog->order == NULL || !gw_catalog_sort(catalog))
+        return gw_fail_memory("a file's header");
 
     place_entries(catalog);
     json_t *tree = make_tree(catalog);
     const uint64_t length = gw_round_up(json_dumpb(tree, NULL, 0, JSON_COMPACT), sizeof(uint64_t));
     bool printed = false;
 
-    catalog->header_bytes = GW_HEADER_PREFIX + length;
-    if (length > 0 && (*header = malloc(catalog->header_bytes)) != NULL) {
+    *bytes = GW_HEADER_PREFIX + length;
+    if (length > 0 && (*header = malloc(*bytes)) != NULL) {
         memcpy(*header, &length, GW_HEADER_PREFIX);
         memset(*header + GW_HEADER_PREFIX, ' ', length);
         printed = json_dumpb(tree, *header + GW_HEADER_PREFIX, length, JSON_COMPACT) > 0;
     }
     json_decref(tree);
-    if (length > GW_MAX_HEADER)
-        return gw_fail(GW_ERR_UNSUPPORTED, "the names pass a header's limit of 100 MB");
     return printed ? GW_OK : gw_fail_memory("a file's header");
+}
+
+gw_status gw_catalog_print(gw_catalog *catalog, char **header)
+{
+    gw_status status = gw_error_raise(&catalog->error);
+
+    if (status == GW_OK)
+        status = lay_out(catalog, header, &catalog->header_bytes);
+    if (status != GW_OK)
+        return status;
+    if (catalog->header_bytes > GW_HEADER_PREFIX + GW_MAX_HEADER)
+        return gw_fail(GW_ERR_UNSUPPORTED, "the names pass a header's limit of 100 MB");
+    for (size_t i = 0; i < catalog->entries.count; i++) {
+        catalog->entries.at[i].start = catalog->entries.at[i].sealed_start;
+        catalog->data_bytes += catalog->entries.at[i].bytes;
+    }
+    return GW_OK;
 }
 
 /* Reading */
@@ -163,6 +183,11 @@ static gw_status check_format(const gw_catalog *catalog)
     const char *format = json_string_value(json_object_get(catalog->metadata, "format"));
     uint64_t version = 0;
 
+    if (json_object_size(catalog->metadata) == 0)
+        return gw_fail(GW_ERR_FORMAT,
+                       "the file is not a %s checkpoint: it has no metadata; a copy that is made "
+                       "with safetensors' save_file() needs metadata= from the original",
+                       catalog->format);
     if (format == NULL || strcmp(format, catalog->format) != 0)
         return gw_fail(GW_ERR_FORMAT, "the file is not a %s checkpoint: its format is %.40s",
                        catalog->format, format != NULL ? format : "not named");
@@ -188,7 +213,7 @@ static gw_status parse_entry(gw_catalog *catalog, const char *key, json_t *value
     while (known < GW_LENGTH(element_names) && strcmp(element_names[known], element) != 0)
         known++;
 
-    gw_entry entry = {{(gw_element)known, dimensions, rows, columns}, start};
+    gw_entry entry = {{(gw_element)known, dimensions, rows, columns}, start, .sealed_start = start};
     if (failed || known == GW_LENGTH(element_names) || rows < 0 || columns < 0 || start < 0 ||
         end < start || !gw_entry_measure(&entry) || entry.bytes != (uint64_t)(end - start))
         return gw_fail_damaged("the entry \"%.200s\" is malformed", key);
@@ -197,27 +222,27 @@ static gw_status parse_entry(gw_catalog *catalog, const char *key, json_t *value
 
 static int compare_places(const void *first, const void *second)
 {
-    const gw_entry *a = first;
-    const gw_entry *b = second;
+    const gw_entry *a = *(const gw_entry *const *)first;
+    const gw_entry *b = *(const gw_entry *const *)second;
     return a->start != b->start ? (a->start > b->start) - (a->start < b->start)
                                 : (a->bytes > b->bytes) - (a->bytes < b->bytes);
 }
 
-/* The entries must cover the data exactly, once. */
+/* The entries must cover the data exactly, once. Sets `order` to that of the file. */
 static gw_status check_cover(gw_catalog *catalog, uint64_t file_bytes)
 {
     const size_t count = catalog->entries.count;
-    gw_entry *sorted = gw_zeroed(count, sizeof *sorted);
+    const gw_entry **sorted = catalog->order =
+        (const gw_entry **)gw_zeroed(count, sizeof(gw_entry *));
     size_t i = 0;
     if (sorted == NULL)
         return gw_fail_memory("a file's header");
 
-    if (count > 0)
-        memcpy(sorted, catalog->entries.at, count * sizeof *sorted);
-    qsort(sorted, count, sizeof *sorted, compare_places);
-    while (i < count && sorted[i].start == catalog->data_bytes)
-        catalog->data_bytes += sorted[i++].bytes;
-    free(sorted);
+    for (size_t k = 0; k < count; k++)
+        sorted[k] = &catalog->entries.at[k];
+    qsort((void *)sorted, count, sizeof(gw_entry *), compare_places);
+    while (i < count && sorted[i]->start == catalog->data_bytes)
+        catalog->data_bytes += sorted[i++]->bytes;
 
     const uint64_t expected = catalog->header_bytes + catalog->data_bytes;
     if (i < count)
@@ -226,6 +251,26 @@ static gw_status check_cover(gw_catalog *catalog, uint64_t file_bytes)
         return gw_fail(GW_ERR_FORMAT, "the file is %s: it has %" PRIu64 " bytes, not %" PRIu64,
                        file_bytes < expected ? "truncated" : "damaged", file_bytes, expected);
     return GW_OK;
+}
+
+/* A header that another program has written anew must give back the one that was sealed. */
+static gw_status check_seal(gw_catalog *catalog, const char *header, size_t bytes)
+{
+    const char *data = json_string_value(json_object_get(catalog->metadata, "data_xxh3"));
+    char *restored = NULL;
+    uint64_t restored_bytes = 0;
+
+    if (data == NULL || json_object_get(catalog->metadata, "header_xxh3") == NULL)
+        return gw_fail_damaged("it lacks a checksum");
+    catalog->data_checksum = strtoull(data, NULL, 16);
+    if (is_sealed(header, bytes))
+        return GW_OK;
+
+    gw_status status = lay_out(catalog, &restored, &restored_bytes);
+    if (status == GW_OK && !is_sealed(restored, restored_bytes))
+        status = gw_fail_damaged("its header does not match its checksum");
+    free(restored);
+    return status;
 }
 
 gw_status gw_catalog_parse(gw_catalog *catalog, const char *header, size_t bytes,
@@ -247,13 +292,13 @@ gw_status gw_catalog_parse(gw_catalog *catalog, const char *header, size_t bytes
 
     /* The version comes first: a later one may be sealed in another way. */
     gw_status status = check_format(catalog);
-    if (status == GW_OK)
-        status = check_seal(catalog, header, bytes);
     json_object_foreach(tree, key, value)
     {
         if (status == GW_OK)
             status = parse_entry(catalog, key, value);
     }
     json_decref(tree);
-    return status == GW_OK ? check_cover(catalog, file_bytes) : status;
+    if (status == GW_OK)
+        status = check_cover(catalog, file_bytes);
+    return status == GW_OK ? check_seal(catalog, header, bytes) : status;
 }

@@ -357,15 +357,20 @@ static void each_rank_keeps_its_own_deliveries(void **state)
 /* Two ranks wrote the file after three steps, none delivered. It must never be written anew. */
 static void a_file_of_version_1_loads(void **state)
 {
+    /* The second is the first, as the safetensors package saves it. */
+    static const char *const paths[] = {SOURCE_DIR "/tests/checkpoint/version1.safetensors",
+                                        SOURCE_DIR
+                                        "/tests/checkpoint/version1-reordered.safetensors"};
     model writer = model_open(2, "op=mean, staleness=3", FIXTURE_LONGEST);
 
     (void)state;
     model_steps(&writer, 3);
-    for (int ranks = 2; ranks <= 3; ranks++) {
-        model m = model_open(ranks, "codec=4bit, block=4, op=mean, staleness=2", FIXTURE_LONGEST);
+    for (int i = 0; i < 4; i++) {
+        model m =
+            model_open(2 + i % 2, "codec=4bit, block=4, op=mean, staleness=2", FIXTURE_LONGEST);
         model_inherit(&m, &writer);
         if (m.sync != NULL) {
-            assert_ok(gw_sync_load(m.sync, SOURCE_DIR "/tests/checkpoint/version1.safetensors"));
+            assert_ok(gw_sync_load(m.sync, paths[i / 2]));
             assert_int_equal(model_counter(&m, GW_SYNC_STEPS), 3);
             assert_int_equal(model_counter(&m, GW_SYNC_LAG), 2);
         }
