@@ -1,5 +1,6 @@
 /* A sync's commit: the ranks' agreement on its tensors, its plans, and the memory they take. */
 #include "api/sync.h"
+#include "api/sync_options.h"
 #include "base/dtype.h"
 #include "base/hash.h"
 #include "codelets/codec.h"
@@ -249,6 +250,7 @@ gw_status gw_sync_commit(gw_sync *sync)
 
     const gw_motion motion = gw_sync_motion(sync, "gw_sync_commit", NULL);
     uint64_t any_gpu = sync->residence.device != NULL;
+    status = gw_sync_check_options(sync);
     if (sync->committed)
         status = gw_fail(GW_ERR_STATE, "gw_sync_commit: the sync has been committed already");
     status = gw_vote(sync->team, status, &motion, sync->options.timeout, &any_gpu);

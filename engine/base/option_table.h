@@ -16,6 +16,7 @@ typedef enum gw_option_kind {
 typedef struct gw_option {
     const char *key;
     unsigned scopes; /* gw_scope bits */
+    unsigned codecs; /* a bit for each gw_codec_id that uses it; 0 if it is no codec's option */
     gw_option_kind kind;
     size_t offset;              /* in gw_options */
     const char *const *choices; /* ends with NULL */
@@ -29,5 +30,11 @@ typedef struct gw_option {
 
 /* Ends with a NULL key. */
 extern const gw_option gw_option_table[];
+
+/* In gw_options.given. */
+static inline uint64_t gw_option_bit(const gw_option *option)
+{
+    return UINT64_C(1) << (option - gw_option_table);
+}
 
 #endif

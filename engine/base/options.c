@@ -2,6 +2,7 @@
 
 #include "base/array.h"
 #include "base/option_table.h"
+#include "base/spelling.h"
 
 #include <limits.h>
 #include <math.h>
@@ -89,15 +90,10 @@ static const gw_option *find_option(const char *key)
     return NULL;
 }
 
-static uint64_t bit_of(const gw_option *option)
-{
-    return UINT64_C(1) << (option - gw_option_table);
-}
-
 bool gw_options_given(const gw_options *options, const char *key)
 {
     const gw_option *option = find_option(key);
-    return option != NULL && (options->given & bit_of(option)) != 0;
+    return option != NULL && (options->given & gw_option_bit(option)) != 0;
 }
 
 gw_options gw_options_inherit(const gw_options *outer)
@@ -105,7 +101,7 @@ gw_options gw_options_inherit(const gw_options *outer)
     gw_options options = gw_options_default();
 
     options.timeout = outer->timeout;
-    options.given = outer->given & bit_of(find_option("timeout"));
+    options.given = outer->given & gw_option_bit(find_option("timeout"));
     return options;
 }
 
@@ -160,26 +156,26 @@ static gw_text name_scopes(unsigned scopes)
 
 /* Values */
 
-/* "on" or "off" for any spelling of those; else `value` itself. */
-static const char *plain_switch(const char *value)
+/* An exact name comes first, so that a registered codec may be called "float16". */
+static int find_choice(const gw_option *option, const char *word)
 {
-    static const char *const words[] = {"off", "on", "false", "true", "0", "1", "no", "yes"};
-
-    for (size_t i = 0; i < GW_LENGTH(words); i++)
-        if (gw_text_same(value, words[i]))
-            return words[i % 2];
-    return value;
+    for (int i = 0; choice_of(option, i) != NULL; i++)
+        if (gw_text_same(word, choice_of(option, i)))
+            return i;
+    for (int i = 0; option->choices[i] != NULL; i++)
+        if (gw_spelling_means(word, option->choices[i]))
+            return i;
+    return -1;
 }
 
 static gw_status set_choice(const gw_option *option, const char *value, void *field)
 {
+    const int choice = find_choice(option, value);
     gw_text known = {0};
 
-    for (int i = 0; choice_of(option, i) != NULL; i++) {
-        if (gw_text_same(plain_switch(value), choice_of(option, i))) {
-            memcpy(field, &i, sizeof i);
-            return GW_OK;
-        }
+    if (choice >= 0) {
+        memcpy(field, &choice, sizeof choice);
+        return GW_OK;
     }
     for (int i = 0; choice_of(option, i) != NULL; i++)
         gw_text_add(&known, "%s%s", i > 0 ? ", " : "", choice_of(option, i));
@@ -189,8 +185,8 @@ static gw_status set_choice(const gw_option *option, const char *value, void *fi
 
 static gw_status set_switch(const gw_option *option, const char *value, bool *field)
 {
-    *field = strcmp(plain_switch(value), "on") == 0;
-    if (*field || strcmp(plain_switch(value), "off") == 0)
+    *field = gw_spelling_means(value, "on");
+    if (*field || gw_spelling_means(value, "off"))
         return GW_OK;
     return gw_fail(GW_ERR_OPTION, "%s=%.64s is not valid; %s is on or off", option->key, value,
                    option->key);
@@ -200,9 +196,9 @@ static gw_status set_number(const gw_option *option, const char *value, void *fi
 {
     double number = 0;
 
-    if (option->limit && gw_text_same(value, "inf")) {
+    if (option->limit && gw_spelling_means(value, "inf")) {
         number = option->most;
-    } else if (!option->automatic || !gw_text_same(value, "auto")) {
+    } else if (!option->automatic || !gw_spelling_means(value, "auto")) {
         const bool parsed = gw_quantity_parse(value, option->dimension, &number);
         if (!parsed || number < option->least || number > option->most ||
             (option->kind == GW_OPTION_WHOLE && number != floor(number)))
@@ -261,7 +257,7 @@ static gw_status take_value(const gw_option *option, const char **at, gw_options
     return set_number(option, value, field);
 }
 
-gw_status gw_options_parse(gw_options *options, const char *text, gw_scope scope)
+gw_status gw_options_parse_shared(gw_options *options, const char *text, gw_scope scope)
 {
     gw_options parsed = *options;
     const char *at = text != NULL ? text : "";
@@ -286,8 +282,30 @@ gw_status gw_options_parse(gw_options *options, const char *text, gw_scope scope
         const gw_status status = take_value(option, &at, &parsed);
         if (status != GW_OK)
             return status;
-        parsed.given |= bit_of(option);
+        parsed.given |= gw_option_bit(option);
     }
+    *options = parsed;
+    return GW_OK;
+}
+
+gw_status gw_options_parse(gw_options *options, const char *text, gw_scope scope)
+{
+    const bool has_one_codec = scope == GW_SCOPE_ALLREDUCE || scope == GW_SCOPE_TENSOR ||
+                               scope == GW_SCOPE_CODING || scope == GW_SCOPE_PIPELINE;
+    gw_options parsed = *options;
+    gw_text codec = {0};
+
+    /* What a tensor inherits may be meant for other tensors, so only this text counts. */
+    parsed.given = 0;
+    const gw_status status = gw_options_parse_shared(&parsed, text, scope);
+    if (status != GW_OK)
+        return status;
+    const uint64_t unused = has_one_codec ? gw_options_unused(&parsed) : 0;
+    if (unused != 0) {
+        gw_text_add(&codec, "codec=%s", gw_options_choice("codec", (int)parsed.codec));
+        return gw_options_refuse_unused(unused, codec.chars);
+    }
+    parsed.given |= options->given;
     *options = parsed;
     return GW_OK;
 }
@@ -303,16 +321,23 @@ double gw_options_range(const gw_options *options)
 
 const char *gw_options_trace(const gw_options *options)
 {
-    const char *value = plain_switch(options->trace);
+    const char *value = options->trace;
 
-    if (value[0] == '\0' || strcmp(value, "off") == 0)
+    if (strpbrk(value, "./") != NULL)
+        return value;
+    if (value[0] == '\0' || gw_spelling_means(value, "off"))
         return NULL;
-    return strcmp(value, "on") == 0 ? "gradweave-trace.json" : value;
+    return gw_spelling_means(value, "on") ? "gradweave-trace.json" : value;
 }
 
 const char *gw_options_choice(const char *key, int choice)
 {
     return choice_of(find_option(key), choice);
+}
+
+int gw_options_find_choice(const char *key, const char *word)
+{
+    return find_choice(find_option(key), word);
 }
 
 void gw_options_describe(const gw_options *options, gw_scope scope, gw_text *text)

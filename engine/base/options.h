@@ -147,8 +147,21 @@ typedef struct gw_options {
 
 gw_options gw_options_default(void);
 
-/* Applies `text`, which may be NULL, on top of `options`. A failure leaves them as they were. */
+/*
+ * Applies `text`, which may be NULL, on top of `options`. A failure leaves them as they were.
+ * For an allreduce, a tensor, a coding or a pipeline, the text may hold no option that the codec
+ * has no use for.
+ */
 gw_status gw_options_parse(gw_options *options, const char *text, gw_scope scope);
+
+/* Likewise, for options that several codecs share. Check them with the next two. */
+gw_status gw_options_parse_shared(gw_options *options, const char *text, gw_scope scope);
+
+/* The bits of `given` for the options that are some codec's, but not those of `options->codec`. */
+uint64_t gw_options_unused(const gw_options *options);
+
+/* Fails if any such bit is set, saying that its option has no effect on `whom`. */
+gw_status gw_options_refuse_unused(uint64_t unused, const char *whom);
 
 /* Whether a text that was applied to `options` held `key`, even with its default value. */
 bool gw_options_given(const gw_options *options, const char *key);
@@ -161,6 +174,9 @@ void gw_options_describe(const gw_options *options, gw_scope scope, gw_text *tex
 
 /* The spelling of a choice, such as "4bit" for ("codec", GW_CODEC_4BIT); NULL past the last. */
 const char *gw_options_choice(const char *key, int choice);
+
+/* The choice that `word` spells, in any of the ways that an option string takes; else -1. */
+int gw_options_find_choice(const char *key, const char *word);
 
 /* Makes `name`, which must last, the spelling of the first codec that has none. One at a time. */
 void gw_options_name_codec(gw_codec_id codec, const char *name);

@@ -1,4 +1,4 @@
-/* Numbers as people write them: "1e-2", "4MiB", "500 ms", "10Gbit". */
+/* Numbers as people write them: "1e-2", "4MiB", "500 ms", "10Gbit", "1%". */
 #ifndef GW_BASE_QUANTITY_H
 #define GW_BASE_QUANTITY_H
 
@@ -6,6 +6,7 @@
 
 typedef enum gw_dimension {
     GW_PLAIN,
+    GW_SHARE, /* also a percentage or a fraction */
     GW_BYTES,
     GW_SECONDS,
     GW_BYTES_PER_SECOND

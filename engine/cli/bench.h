@@ -59,8 +59,7 @@ typedef GW_ARRAY(cli_kernel_result) cli_kernel_results;
 typedef struct cli_sweep {
     cli_list counts, codecs, algos;
     gw_dtype type;
-    const char *options; /* of every call */
-    gw_options parsed;
+    gw_options parsed;   /* --options */
     size_t repeats;      /* 0 to fit them to `seconds` */
     double seconds;      /* for one contender at one size */
     size_t kernel_count; /* values; 0 if the kernels are left out */
@@ -88,6 +87,9 @@ static inline cli_result *cli_results(const cli_sweep *sweep, size_t size)
 }
 
 gw_status cli_read_sweep(const cli_arguments *arguments, cli_sweep *sweep);
+
+/* The options of one row's calls: those of --options that its codec has a use for. */
+gw_text cli_options_of(const cli_sweep *sweep, gw_codec_id codec, gw_algorithm algo);
 
 size_t cli_most_repeats(const cli_sweep *sweep);
 

@@ -250,9 +250,7 @@ static gw_status enrol(contest *c, cli_result *results)
             continue;
         who->result->codec = (gw_codec_id)sweep->codecs.at[(i - rivals) / sweep->algos.count];
         who->result->algo = (gw_algorithm)sweep->algos.at[(i - rivals) % sweep->algos.count];
-        gw_text_add(&who->options, "%s codec=%s algo=%s", sweep->options,
-                    gw_options_choice("codec", (int)who->result->codec),
-                    gw_options_choice("algo", (int)who->result->algo));
+        who->options = cli_options_of(sweep, who->result->codec, who->result->algo);
     }
     return GW_OK;
 }

@@ -65,7 +65,7 @@ static gw_status add_choice(const char *flag, const char *key, const char *name,
 
     for (int choice = 0; gw_options_choice(key, choice) != NULL; choice++) {
         gw_text_add(&known, "%s, ", gw_options_choice(key, choice));
-        if (gw_text_same(name, "all") || gw_text_same(name, gw_options_choice(key, choice)))
+        if (gw_text_same(name, "all") || choice == gw_options_find_choice(key, name))
             found = insert(list, flag, (size_t)choice) == GW_OK;
     }
     return found ? GW_OK
@@ -94,11 +94,10 @@ static gw_status read_contenders(const cli_arguments *arguments, cli_sweep *swee
 {
     const gw_collective allreduce = {.kind = GW_ALLREDUCE, .type = sweep->type};
     gw_options options = gw_options_default();
+    uint64_t unused = UINT64_MAX;
 
-    sweep->options = cli_value(arguments, "options");
-    if (strlen(sweep->options) > GW_ERROR_SIZE / 2)
-        return gw_fail(GW_ERR_ARGUMENT, "--options is too long");
-    gw_status status = gw_options_parse(&options, sweep->options, GW_SCOPE_ALLREDUCE);
+    gw_status status =
+        gw_options_parse_shared(&options, cli_value(arguments, "options"), GW_SCOPE_ALLREDUCE);
     if (status != GW_OK)
         return gw_fail(status, "--options: %s", gw_last_error());
 
@@ -113,8 +112,30 @@ static gw_status read_contenders(const cli_arguments *arguments, cli_sweep *swee
     for (size_t i = 0; status == GW_OK && i < sweep->codecs.count; i++) {
         options.codec = (gw_codec_id)sweep->codecs.at[i];
         status = gw_collective_check(&allreduce, cli_ranks(), &options);
+        unused &= gw_options_unused(&options);
     }
-    return status;
+    return status == GW_OK ? gw_options_refuse_unused(unused, "any codec of --codecs") : status;
+}
+
+gw_text cli_options_of(const cli_sweep *sweep, gw_codec_id codec, gw_algorithm algo)
+{
+    gw_options options = sweep->parsed;
+    gw_text lines = {0};
+    gw_text text = {0};
+
+    options.codec = codec;
+    options.given &= ~gw_options_unused(&options);
+    gw_options_describe(&options, GW_SCOPE_ALLREDUCE, &lines);
+    gw_text_add(&lines, "timeout=%.17g\n", options.timeout);
+    for (const char *line = lines.chars, *end; (end = strchr(line, '\n')) != NULL; line = end + 1) {
+        gw_text key = {0};
+        gw_text_add(&key, "%.*s", (int)strcspn(line, "="), line);
+        if (gw_options_given(&options, key.chars))
+            gw_text_add(&text, "%.*s ", (int)(end - line), line);
+    }
+    gw_text_add(&text, "codec=%s algo=%s", gw_options_choice("codec", (int)codec),
+                gw_options_choice("algo", (int)algo));
+    return text;
 }
 
 static gw_status read_effort(const cli_arguments *arguments, cli_sweep *sweep)

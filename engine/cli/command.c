@@ -2,6 +2,7 @@
 
 #include "base/array.h"
 #include "base/dtype.h"
+#include "base/spelling.h"
 
 #include <assert.h>
 #include <getopt.h>
@@ -143,7 +144,8 @@ gw_status cli_type(const cli_arguments *arguments, gw_dtype *type)
     const char *text = cli_value(arguments, "type");
 
     for (gw_dtype known = GW_F32; gw_dtype_size(known) != 0; known++) {
-        if (gw_text_same(text, gw_dtype_name(known)) && gw_dtype_check_arithmetic(known) == GW_OK) {
+        if (gw_spelling_means(text, gw_dtype_name(known)) &&
+            gw_dtype_check_arithmetic(known) == GW_OK) {
             *type = known;
             return GW_OK;
         }

@@ -115,13 +115,16 @@ static void the_check_follows_the_options(void **state)
 static void every_codec_passes_on_five_ranks(void **state)
 {
     (void)state;
-    json_t *report = parsed(shell(0, MPIRUN "5 " GRADWEAVE "bench --json --counts 8192 --repeats 1 "
-                                            "--codecs drive,topk,randk,fp16,bf16 "
-                                            "--algos striped,ring --options ratio=0.25"));
+    json_t *report =
+        parsed(shell(0, MPIRUN "5 " GRADWEAVE "bench --json --counts 8192 --repeats 1 "
+                               "--codecs drive,top-k,randk,float16,bf16 --type float32 "
+                               "--algos striped,ring --options ratio=0.25,seed=1"));
 
     assert_int_equal(json_array_size(member(report, "sizes.0.results")), 10);
     assert_string_equal(text_at(report, "sizes.0.results.0.codec"), "drive");
     assert_string_equal(text_at(report, "sizes.0.results.2.codec"), "topk");
+    /* At the default ratio it would send a small part of the tensor. */
+    assert_true(number_at(report, "sizes.0.results.2.sent_bytes") > 8192 * sizeof(float));
 }
 
 static void wrong_results_fail(void **state)

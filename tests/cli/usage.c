@@ -65,6 +65,8 @@ static void bad_flags_name_the_cause(void **state)
         {PLAN "--type byte", "--type: \"byte\""},
         {PLAN "--options codec=3bit", "codec=3bit"},
         {PLAN "--options 'codec=1bit op=max'", "op=max cannot use codec=1bit"},
+        {PLAN "--options ratio=1%", "\"ratio\" has no effect on codec=none"},
+        {"bench --options ratio=1%", "\"ratio\" has no effect on any codec of --codecs"},
         {PLAN "--hosts 5", "hosts"},
         {PLAN "--link 10", "link=10"},
         {PLAN "--dot --json", "not both"},

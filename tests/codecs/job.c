@@ -45,9 +45,11 @@ static void every_rank_has_the_same_bits_at_every_step(void **state)
     const char *name;
 
     for (int c = 0; (name = lossy_codec(c)) != NULL; c++) {
-        const gw_text plain = text_of("codec=%s algo=striped chunk=1MiB block=256", name);
-        const gw_text laden =
-            text_of("codec=%s algo=ring chunk=512B block=64 warmup=2 momentum=0.9 audit=on", name);
+        gw_text plain = text_of("codec=%s algo=striped chunk=1MiB ", name);
+        gw_text laden =
+            text_of("codec=%s algo=ring chunk=512B warmup=2 momentum=0.9 audit=on ", name);
+        gw_text_add(&plain, "%s", if_blocked(plain.chars, "block=256"));
+        gw_text_add(&laden, "%s", if_blocked(laden.chars, "block=64"));
         check_steps(*state, GW_F32, plain.chars, 1000);
         check_steps(*state, GW_F16, laden.chars, 5);
     }

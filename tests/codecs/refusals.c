@@ -138,9 +138,11 @@ static void a_declared_graph_takes_every_codec(void **state)
 
     (void)state;
     for (int c = 0; (name = lossy_codec(c)) != NULL; c++) {
+        const gw_options options = options_from(text_of("codec=%s ratio=0.5", name).chars);
         double overlap = 0;
         uint16_t given[COUNT];
-        open_relay(&r, text_of("codec=%s ratio=0.5", name).chars);
+        const bool has_ratio = gw_options_unused(&options) == 0;
+        open_relay(&r, text_of("codec=%s %s", name, has_ratio ? "ratio=0.5" : "").chars);
         memcpy(given, r.x[0], sizeof given);
         assert_ok(gw_interpreter_step(r.interpreter, NULL, NULL));
         for (size_t i = 0; i < COUNT; i++) {

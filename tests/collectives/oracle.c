@@ -30,7 +30,8 @@ static void check_method(gw_engine *engine, const char *machine, method m, rng *
     setup.count = rng_below(r, rng_below(r, 4) == 0 ? 5 : 3000);
     setup.type = rng_below(r, 2) == 0 ? GW_F32 : GW_F64;
     setup.in_place = rng_below(r, 2) == 0;
-    gw_text_add(&options, " block=50 relay=on self=%zu", rng_below(r, 2));
+    const bool self = rng_below(r, 2) && m.codec != GW_CODEC_NONE;
+    gw_text_add(&options, " %s relay=on self=%d", if_blocked(options.chars, "block=50"), self);
     gw_text_add(&options, " chunk=%s", rng_below(r, 4) == 0 ? "auto" : "2KiB");
     assert_ok(gw_allreduce_choice(gw_engine_topology(engine), setup.count, setup.type,
                                   options.chars, &choice));

@@ -57,9 +57,10 @@ static void check_algorithm(const char *algorithm)
 
     for (int ranks = 1; ranks <= 9; ranks++) {
         for (size_t i = 0; i < LENGTH(variants) * LENGTH(counts); i++) {
+            const char *variant = variants[i % LENGTH(variants)];
             char options[100];
-            snprintf(options, sizeof options, "algo=%s, block=32, chunk=256, %s", algorithm,
-                     variants[i % LENGTH(variants)]);
+            snprintf(options, sizeof options, "algo=%s, chunk=256, %s, %s", algorithm, variant,
+                     if_blocked(variant, "block=32"));
             assert_ok(open_allreduce(ranks, counts[i / LENGTH(variants)], options));
             assert_ok(check_allreduce());
         }

@@ -9,7 +9,7 @@ enum {
 };
 
 /* 32 bits lose nothing, so the coded mean is exact too. */
-static const char *const PLAIN = "algo=striped, op=mean, block=16, chunk=64";
+static const char *const PLAIN = "algo=striped, op=mean, chunk=64";
 static const char *const CODED = "algo=striped, op=mean, block=16, chunk=64, codec=32bit";
 
 static bool runs_right(bool in_place)

@@ -52,7 +52,7 @@ static void memory_is_flat_while_a_buffer_moves(void **state)
 
     for (int step = 0; step < (SANITIZED ? 200 : 3000); step++) {
         float *data = values + step % 2;
-        assert_ok(gw_allreduce(*state, "x", data, data, 1024, GW_F32, "block=16, chunk=64B"));
+        assert_ok(gw_allreduce(*state, "x", data, data, 1024, GW_F32, "chunk=64B"));
         if (step == 100)
             before = status_bytes("RssAnon:");
     }

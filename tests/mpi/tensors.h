@@ -97,7 +97,7 @@ static inline void assert_engine_sums(gw_engine *engine, MPI_Comm comm, int step
     MPI_Comm_rank(comm, &rank);
     MPI_Comm_size(comm, &size);
     fill_pattern(t, rank, step);
-    assert_ok(reduce(engine, "probe", t, t, "block=100, chunk=2KiB"));
+    assert_ok(reduce(engine, "probe", t, t, "chunk=2KiB"));
     assert_pattern(t, pattern_sum(size), step);
     free(t.data);
 }

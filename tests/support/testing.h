@@ -32,6 +32,18 @@ static inline void check_status(gw_status got, gw_status expected, const char *w
     abort();
 }
 
+/* For sweeps over codecs: `block`, such as "block=32", if the codec of `options` takes it. */
+static inline const char *if_blocked(const char *options, const char *block)
+{
+    static const char *const others[] = {"codec=none", "codec=topk", "codec=randk", "codec=fp16",
+                                         "codec=bf16"};
+    int blocked = strstr(options, "codec=") != NULL;
+
+    for (size_t i = 0; i < LENGTH(others); i++)
+        blocked &= strstr(options, others[i]) == NULL;
+    return blocked ? block : "";
+}
+
 typedef struct rng {
     unsigned short state[3];
 } rng;

@@ -43,9 +43,9 @@ static size_t read_header(FILE *stream, vector_file *file)
     file->ranks = proto ? (int)read_number(stream) : 1;
     file->steps = proto ? (int)read_number(stream) : 1;
     file->self = proto && read_number(stream) == 1;
-    snprintf(file->options, sizeof file->options, "codec=%dbit block=%zu threshold=%s range=4%s",
-             file->bits, file->block, file->zero_threshold ? "zero" : "mean",
-             file->self ? " self=on" : "");
+    const char *threshold = file->zero_threshold ? "threshold=zero" : "threshold=mean";
+    snprintf(file->options, sizeof file->options, "codec=%dbit block=%zu %s%s", file->bits,
+             file->block, file->bits == 1 ? threshold : "range=4", file->self ? " self=on" : "");
     return proto ? (size_t)file->steps * (size_t)(file->ranks + 1) * file->count
                  : QUANT_BOUNDS * file->count + 2 * file->blocks;
 }

@@ -44,8 +44,8 @@ static tensor_recipe draw_kind(rng *r, bool may_select)
     static const char *const ops[] = {"sum", "mean", "sum", "mean", "max", "min"};
     static const char *const algos[] = {"auto", "striped", "ring",
                                         "tree", "halving", "hierarchical"};
-    static const char *const shapes[] = {"block=32, chunk=1KiB", "block=128, chunk=4KiB",
-                                         "block=1024"};
+    static const char *const shapes[][2] = {
+        {"block=32", "chunk=1KiB"}, {"block=128", "chunk=4KiB"}, {"block=1024", ""}};
     static const gw_dtype types[] = {GW_F32, GW_F32, GW_F64};
     const size_t op = rng_below(r, may_select ? 6 : 4);
     tensor_recipe t = {.type = PICK(r, types), .op = ops[op]};
@@ -53,8 +53,9 @@ static tensor_recipe draw_kind(rng *r, bool may_select)
     t.exact = op >= 4 || rng_below(r, 3) == 0;
     t.coding = t.exact ? (coding){"codec=none", true} : PICK(r, CODINGS);
     const char *algo = PICK(r, algos);
-    snprintf(t.options, sizeof t.options, "op=%s, %s, algo=%s, %s", t.op, t.coding.options, algo,
-             PICK(r, shapes));
+    const char *const *shape = PICK(r, shapes);
+    snprintf(t.options, sizeof t.options, "op=%s, %s, algo=%s, %s, %s", t.op, t.coding.options,
+             algo, if_blocked(t.coding.options, shape[0]), shape[1]);
     return t;
 }
 

@@ -33,7 +33,8 @@ static void a_residual_that_is_set_is_read_and_then_delivered(void **state)
 
     for (size_t k = 0; k < LENGTH(kinds); k++) {
         char options[100];
-        snprintf(options, sizeof options, "%s, block=32, staleness=1, lag=bounded", kinds[k]);
+        snprintf(options, sizeof options, "%s, %s, staleness=1, lag=bounded", kinds[k],
+                 if_blocked(kinds[k], "block=32"));
         model m = model_open(*state, options, 3, COUNT);
         const tensor t = tensor_make(GW_F32, COUNT);
 

@@ -182,9 +182,12 @@ static void every_rank_hears_of_a_nonfinite_value(void **state)
 
     for (size_t k = 0; k < 2 * LENGTH(kinds); k++) {
         const bool skips = k < LENGTH(kinds);
-        model m = model_create(*state, skips ? "nonfinite=skip, block=32" : "block=32");
+        const char *kind = kinds[k % LENGTH(kinds)];
+        char options[100];
+        snprintf(options, sizeof options, "%s, %s", kind, if_blocked(kind, "block=32"));
+        model m = model_create(*state, skips ? "nonfinite=skip" : NULL);
         model_add(&m, GW_F64, 50, NULL);
-        model_add(&m, GW_F32, 50, kinds[k % LENGTH(kinds)]);
+        model_add(&m, GW_F32, 50, options);
         assert_ok(gw_sync_commit(m.sync));
         /* Delivered, one infinity would be hidden by a maximum and the other by a minimum. */
         const size_t steps = skips ? LENGTH(bad) : 1;
@@ -217,7 +220,8 @@ static void a_skipped_step_and_a_halved_loss_scale_leave_no_trace(void **state)
 {
     for (size_t i = 0; i < LENGTH(CODINGS); i++) {
         char options[100];
-        snprintf(options, sizeof options, "%s, block=64, nonfinite=skip", CODINGS[i].options);
+        snprintf(options, sizeof options, "%s, %s, nonfinite=skip", CODINGS[i].options,
+                 if_blocked(CODINGS[i].options, "block=64"));
         model m = model_open(*state, options, 2, 300);
         model untroubled = model_open(*state, options, 2, 300);
         double scale = 1;

@@ -104,6 +104,125 @@ static void values_read_as_people_mean_them(void **state)
                  parsed("self=on self=0").self);
 }
 
+static gw_text all_spelled(const char *text)
+{
+    gw_options options = gw_options_default();
+    gw_text lines = {0};
+
+    assert_ok(gw_options_parse(&options, text, (gw_scope)~0U));
+    gw_options_describe(&options, (gw_scope)~0U, &lines);
+    gw_text_add(&lines, "%a %a %a %d", options.ratio, options.timeout, options.link,
+                (int)options.device);
+    return lines;
+}
+
+static void the_words_of_other_tools_are_understood(void **state)
+{
+    static const char *const rows[][2] = {
+        {"codec=1-bit", "codec=1bit"},
+        {"codec=onebit", "codec=1bit"},
+        {"codec='8 bits'", "codec=8bit"},
+        {"codec=int8", "codec=8bit"},
+        {"codec=top-k", "codec=topk"},
+        {"codec=Random_K", "codec=randk"},
+        {"codec=float16", "codec=fp16"},
+        {"codec=half", "codec=fp16"},
+        {"codec=bfloat16", "codec=bf16"},
+        {"codec=torch.bfloat16", "codec=bf16"},
+        {"codec=1bit codec=off", "codec=none"},
+        {"op=avg", "op=mean"},
+        {"op=ReduceOp.AVG", "op=mean"},
+        {"op=hvd.Average", "op=mean"},
+        {"op=maximum", "op=max"},
+        {"algo=halving-doubling", "algo=halving"},
+        {"schedule=zero_bubble", "schedule=zero-bubble"},
+        {"device=GPU", "device=cuda"},
+        {"device=cuda device=cpu", "device=host"},
+        {"init=zeros", "init=zero"},
+        {"feedback=disabled audit=enabled", "feedback=off audit=on"},
+        {"trace=None", "trace=off"},
+        {"trace=run.off", "trace=on"},
+        {"ratio=1%", "ratio=0.01"},
+        {"ratio=7 %", "ratio=0.07"},
+        {"ratio=0.7%", "ratio=0.007"},
+        {"ratio=1/8 momentum=90%", "ratio=0.125 momentum=0.9"},
+        {"warmup=10_000", "warmup=10000"},
+        {"bucket=25Mi", "bucket=25MiB"},
+        {"bucket=25Mb", "bucket=25000000"},
+        {"bucket=2 MBytes", "bucket=2000000"},
+        {"memory=unlimited", "memory=1024TiB"},
+        {"timeout=Infinity", "timeout=1e9"},
+        {"timeout=None", "timeout=1e9"},
+        {"timeout=1h30m15s", "timeout=5415"},
+        {"timeout=1:30:15.5", "timeout=5415.5"},
+        {"timeout=2 days", "timeout=48hrs"},
+        {"link=10Gb/s", "link=10Gbit"},
+        {"link=10 Gbps", "link=10Gbit"},
+        {"link=10gbps", "link=10Gbit"},
+        {"link=10GBit/s", "link=10Gbit"},
+        {"link=10Gbits/sec", "link=10Gbit"},
+        {"link=10G", "link=10Gbit"},
+        {"link=10GbE", "link=10Gbit"},
+        {"link=1GBps", "link=8Gbit"},
+        {"link=1GB/s", "link=8Gbit"},
+        {"link=125 MBytes/sec", "link=1Gbit"},
+        {"link=1GiB/s", "link=8589934592bit"},
+    };
+
+    (void)state;
+    for (size_t i = 0; i < LENGTH(rows); i++) {
+        const gw_text texts[] = {all_spelled(rows[i][0]), all_spelled(rows[i][1])};
+        if (strcmp(texts[0].chars, texts[1].chars) != 0)
+            fail_msg("%s does not mean %s", rows[i][0], rows[i][1]);
+    }
+}
+
+static void a_registered_name_comes_before_another_spelling(void **state)
+{
+    (void)state;
+    gw_options_name_codec(GW_CODEC_REGISTERED, "float16");
+    assert_int_equal(parsed("codec=Float16").codec, GW_CODEC_REGISTERED);
+    gw_options_name_codec(GW_CODEC_REGISTERED, NULL);
+}
+
+static void a_codec_takes_only_the_options_that_it_uses(void **state)
+{
+    static const char *const rows[][2] = {
+        {"block=64", " 1bit 2bit 4bit 8bit 16bit 32bit drive "},
+        {"threshold=zero", " 1bit "},
+        {"range=4", " 2bit 4bit 8bit 16bit 32bit "},
+        {"ratio=0.01", " topk randk "},
+        {"seed=0", " drive randk "},
+    };
+    static const char *const lossy[] = {"feedback=on", "warmup=1", "self=on"};
+    const gw_scope scopes[] = {GW_SCOPE_ALLREDUCE, GW_SCOPE_TENSOR, GW_SCOPE_CODING};
+
+    (void)state;
+    for (size_t i = 0; i < LENGTH(rows) * GW_CODEC_REGISTERED; i++) {
+        const char *const *row = rows[i % LENGTH(rows)];
+        gw_options options = gw_options_default();
+        gw_text codec = {0};
+        gw_text text = {0};
+
+        gw_text_add(&codec, " %s ", gw_options_choice("codec", (int)(i / LENGTH(rows))));
+        gw_text_add(&text, "%s codec=%s", row[0], codec.chars);
+        assert_ok(gw_options_parse(&options, text.chars, GW_SCOPE_SYNC));
+        for (size_t s = 0; s < LENGTH(scopes); s++)
+            if (strstr(row[1], codec.chars) != NULL)
+                assert_ok(gw_options_parse(&options, text.chars, scopes[s]));
+            else
+                assert_refused(text.chars, scopes[s], "has no effect");
+    }
+    for (size_t i = 0; i < LENGTH(lossy); i++)
+        assert_refused(lossy[i], GW_SCOPE_ALLREDUCE, "has no effect on codec=none");
+    assert_refused("codec=bf16 range=8", GW_SCOPE_PIPELINE, "\"range\" has no effect");
+
+    gw_options options = parsed("codec=topk ratio=0.1");
+    assert_ok(gw_options_parse(&options, "codec=none feedback=off warmup=0 self=off range=auto",
+                               GW_SCOPE_TENSOR));
+    assert_true(gw_options_given(&options, "ratio"));
+}
+
 static void text_keeps_its_case_and_what_quotes_hold(void **state)
 {
     const gw_options path = parsed("topology=/Data/Bob's.xml,hosts=2");
@@ -146,6 +265,21 @@ static void errors_name_the_cause_and_change_nothing(void **state)
         {"timeout=1e999", "timeout=1e999 is not valid"},
         {"timeout=30m s", "unknown option \"s\""},
         {"link=100", "link is a rate such as"},
+        {"link=1GBPS", "in bits, or 3GB/s in bytes"},
+        {"link=10GB", "link=10GB is not valid"},
+        {"chunk=8Mbit", "chunk is a size"},
+        {"ratio=101%", "such as 0.01 or 1%"},
+        {"ratio=1/0", "ratio=1/0 is not valid"},
+        {"range=1%", "range=1% is not valid"},
+        {"block=4k", "block=4k is not valid"},
+        {"block=1__0", "block=1__0 is not valid"},
+        {"timeout=0", "or inf"},
+        {"timeout=30:00", "timeout=30:00 is not valid"},
+        {"timeout=1h30", "timeout=1h30 is not valid"},
+        {"timeout=1m1h", "timeout=1m1h is not valid"},
+        {"self=-1", "self is on or off"},
+        {"codec=0.1bit", "codec is one of"},
+        {"codec=1-6bit", "codec is one of"},
         {"topology=\"pack:2", "no closing quote"},
         {"topology='pack:2 pu:2", "no closing quote"},
         {"topology=runs/n=2/host.xml", "quote"},
@@ -272,6 +406,9 @@ int main(int argc, char **argv)
         cmocka_unit_test(nothing_means_the_defaults),
         cmocka_unit_test(spelling_does_not_matter),
         cmocka_unit_test(values_read_as_people_mean_them),
+        cmocka_unit_test(the_words_of_other_tools_are_understood),
+        cmocka_unit_test(a_registered_name_comes_before_another_spelling),
+        cmocka_unit_test(a_codec_takes_only_the_options_that_it_uses),
         cmocka_unit_test(text_keeps_its_case_and_what_quotes_hold),
         cmocka_unit_test(errors_name_the_cause_and_change_nothing),
         cmocka_unit_test(long_words_do_not_push_the_cause_out_of_an_error),
