@@ -2,6 +2,7 @@
 
 #include "runtime/trace.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 
 static gw_status read_options(const char *text, gw_options *options)
@@ -17,6 +18,44 @@ static gw_status read_options(const char *text, gw_options *options)
     return gw_error_raise(&error);
 }
 
+/* The number of tasks, as the innermost launcher announces it: Open MPI, MPICH or Slurm. */
+static long announced_tasks(const char **variable)
+{
+    static const char *const names[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"};
+
+    for (size_t i = 0; i < GW_LENGTH(names); i++) {
+        const char *value = getenv(*variable = names[i]);
+        if (value != NULL && value[0] != '\0')
+            return strtol(value, NULL, 10);
+    }
+    return 1;
+}
+
+/* A launcher that MPI cannot talk to starts each task as a world of one, which would train alone.
+ */
+static gw_status check_world(MPI_Comm comm)
+{
+    /* Once a task has said so, its pipelines may make engines on communicators of their own. */
+    static atomic_bool independent;
+    const char *variable = NULL;
+    const long tasks = announced_tasks(&variable);
+    int ranks = 0;
+
+    if (comm == MPI_COMM_SELF)
+        independent = true;
+    if (tasks <= 1 || (independent && comm != MPI_COMM_WORLD) || gw_mpi_check() != GW_OK)
+        return GW_OK;
+    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+    if (ranks > 1)
+        return GW_OK;
+    return gw_fail(GW_ERR_STATE,
+                   "this job has %ld processes (%s), but MPI's world has 1, so each would work "
+                   "alone. Start it with `srun --mpi=pmix`, another plugin of `srun --mpi=list` "
+                   "that your MPI has, or that MPI's own `mpirun`. For tasks that are meant to be "
+                   "independent, pass MPI_COMM_SELF",
+                   tasks, variable);
+}
+
 gw_status gw_engine_create(MPI_Comm comm, const char *options, gw_engine **engine)
 {
     gw_options parsed = gw_options_default();
@@ -24,6 +63,8 @@ gw_status gw_engine_create(MPI_Comm comm, const char *options, gw_engine **engin
     gw_team *team = NULL;
     gw_status status = read_options(options, &parsed);
 
+    if (status == GW_OK)
+        status = check_world(comm);
     if (engine == NULL)
         status = gw_fail(GW_ERR_ARGUMENT, "the pointer for the new engine is NULL");
     else if (made == NULL)
