@@ -1,6 +1,7 @@
 /* The kernels of a shard on the host. */
 #include "codelets/table_shard.h"
 
+#include "codelets/isa.h"
 #include "codelets/table_row.h"
 #include "codelets/table_wire.h"
 #include "codelets/values.h"
@@ -156,6 +157,9 @@ static gw_status push_block(gw_shard *shard, gw_senders from, size_t first, size
     const size_t bad = first_nonfinite(c->sums, count, store->dim);
     if (bad < count)
         return blame_gradient(shard, from, first + bad);
+    if (shard->options->op == GW_REDUCE_MEAN)
+        gw_isa_kernels(gw_isa_fastest(), GW_F32)
+            ->divide(count * store->dim, (double)from.ranks, c->sums);
 
     for (size_t k = first; k < first + count; k++) {
         const uint32_t slot = c->stored.slots[k];

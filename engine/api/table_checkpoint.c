@@ -116,7 +116,6 @@ gw_status gw_table_save(gw_table *table, const char *path)
     gw_catalog_set(&file.catalog, "dim", json_integer((json_int_t)table->dim));
     gw_catalog_set(&file.catalog, "optimizer", json_string(gw_optimizer_name(&shard->optimizer)));
     gw_catalog_set(&file.catalog, "pushes", json_integer((json_int_t)shard->pushes));
-    /* For other readers, who need them for the keys that have no row. A load ignores both. */
     gw_catalog_set(&file.catalog, "init",
                    json_string(gw_options_choice("init", (int)table->options.init)));
     gw_catalog_set(&file.catalog, "seed", json_integer((json_int_t)table->options.seed));
@@ -198,6 +197,37 @@ static gw_status read_catalog(gw_catalog *catalog, const gw_table *table, gw_sha
     return status == GW_OK ? gw_catalog_check_found(catalog) : status;
 }
 
+static gw_status read_initial_rows(const gw_catalog *catalog, gw_options *saved)
+{
+    json_t *value = gw_catalog_get(catalog, "init");
+    const int init =
+        json_is_string(value) ? gw_options_find_choice("init", json_string_value(value)) : -1;
+    uint64_t seed = 0;
+
+    json_decref(value);
+    if (init < 0)
+        return gw_fail_damaged("its \"init\" is missing or unknown");
+    const gw_status status = gw_catalog_number(catalog, "seed", 0, (UINT64_C(1) << 53) - 1, &seed);
+    saved->init = (gw_init)init;
+    saved->seed = seed;
+    return status;
+}
+
+/* Collective. Keys without a row read as they did, unless some rank's options say otherwise. */
+static gw_status choose_initial_rows(gw_checkpoint *file, const gw_options *own, gw_options *chosen)
+{
+    uint64_t own_init = gw_options_given(own, "init");
+    uint64_t own_seed = gw_options_given(own, "seed");
+
+    gw_checkpoint_vote(file, read_initial_rows(&file->catalog, chosen), &own_init);
+    const gw_status status = gw_checkpoint_vote(file, GW_OK, &own_seed);
+    if (own_init)
+        chosen->init = own->init;
+    if (own_seed)
+        chosen->seed = own->seed;
+    return status;
+}
+
 /* Collective. `memory` has room for the slice twice, and is zero where the file has nothing. */
 static gw_status load_slice(gw_checkpoint *file, gw_table *table, gw_shard *shard, const section *s,
                             uint64_t first, size_t most, char *memory)
@@ -241,7 +271,8 @@ static gw_status load_section(gw_checkpoint *file, gw_table *table, gw_shard *sh
     return status;
 }
 
-static gw_status load_into(gw_checkpoint *file, gw_table *table, gw_shard *shard)
+static gw_status load_into(gw_checkpoint *file, gw_table *table, gw_shard *shard,
+                           gw_options *chosen)
 {
     gw_ticket census = {.errand = {GW_VERB_LOAD, shard}};
     contents all = contents_of(shard);
@@ -249,6 +280,8 @@ static gw_status load_into(gw_checkpoint *file, gw_table *table, gw_shard *shard
 
     if (status == GW_OK)
         status = gw_checkpoint_vote(file, read_catalog(&file->catalog, table, shard, &all), NULL);
+    if (status == GW_OK)
+        status = choose_initial_rows(file, &table->options, chosen);
     if (status == GW_OK)
         status = load_section(file, table, shard, &all.rows);
     if (status == GW_OK)
@@ -275,13 +308,16 @@ gw_status gw_table_load(gw_table *table, const char *path)
                           shard != NULL ? GW_OK : gw_fail_memory("a shard"));
     if (status == GW_OK && shard != NULL) {
         const size_t held = gw_shard_bytes(live);
+        gw_options chosen = table->options;
         gw_shard_init(shard, live->kernels, live->heap, table->dim, &table->options,
                       live->optimizer);
         shard->limit -= held;
-        status = load_into(&file, table, shard);
+        status = load_into(&file, table, shard, &chosen);
         shard->limit += held;
         shard->peak_bytes = live->peak_bytes = GW_MAX(live->peak_bytes, held + shard->peak_bytes);
         if (status == GW_OK) {
+            table->options.init = chosen.init;
+            table->options.seed = chosen.seed;
             table->shard = shard;
             shard = live;
         }

@@ -162,6 +162,8 @@ static gw_status prepare_push(gw_shard *shard, gw_senders from, double lr)
         return status;
 
     const size_t count = c->stored.count;
+    if (shard->options->op == GW_REDUCE_MEAN && count > 0)
+        GW_GPU_RUN(heap, launchers, divide, GW_F32, count * c->width, c->sums, (double)from.ranks);
     GW_GPU_LAUNCH(heap, fetch, &shard->rows, shard->options, c->stored.keys, c->stored.slots, count,
                   c->values, c->state);
     status = optimize(shard, lr);

@@ -21,6 +21,9 @@ static gw_status check_settings(const char *name, size_t dim, const gw_options *
     if (dim < 1 || dim > GW_TABLE_MOST_DIM)
         return gw_fail(GW_ERR_ARGUMENT, "dim is %zu, but must be from 1 to %d", dim,
                        GW_TABLE_MOST_DIM);
+    if (options->op != GW_REDUCE_SUM && options->op != GW_REDUCE_MEAN)
+        return gw_fail(GW_ERR_OPTION, "a table's op is sum or mean, not %s",
+                       gw_options_choice("op", (int)options->op));
     if (gw_wire_bytes(options->codec, dim) == 0)
         return gw_fail(GW_ERR_OPTION, "a table's codec is one of none, 8bit, fp16, bf16; not %s",
                        gw_options_choice("codec", (int)options->codec));

@@ -116,6 +116,7 @@ static void gpu_tables_give_the_hosts_bits(void **state)
                  {1, "memory=32KiB, chunk=1KiB, init=zero, codec=fp16"},
                  {5, "memory=64KiB, chunk=4KiB, optimizer=adagrad, lr=0.5, bound=0.7, admit=2"},
                  {3, "memory=64KiB, chunk=2KiB, codec=8bit, admit=3, staleness=1, seed=5"},
+                 {6, "chunk=4KiB, op=mean, optimizer=adagrad, admit=2"},
                  {4, "memory=64KiB, chunk=4KiB, codec=bf16"}};
 
     for (size_t i = 0; i < LENGTH(cases); i++) {

@@ -37,7 +37,9 @@ def python(*arguments, ranks=None, seconds=40, **variables):
     return job.returncode, output
 
 
-@pytest.mark.parametrize(("suite", "ranks"), [("arrays", 3), ("hook", 2)])
+@pytest.mark.parametrize(
+    ("suite", "ranks"), [("arrays", 3), ("hook", 2), ("checkpoints", 2), ("embedding", 3)]
+)
 def test_suite(suite, ranks, tmp_path):
     flags = ["-qx", "--tb=short", "--color=no", "-p", "no:cacheprovider", RANKS / f"{suite}.py"]
     status, output = python("-m", "pytest", *flags, ranks=ranks, seconds=180, FOLDER=str(tmp_path))

@@ -142,13 +142,30 @@ static void a_failed_load_changes_nothing(void **state)
     free(m);
 }
 
-static void a_file_names_its_initial_rows_but_a_load_keeps_the_tables(void **state)
+/* Of the magnitudes of some keys that have no row, after a load if there is a `file`. */
+static float initial_sum(gw_engine *engine, const char *options, const char *file)
+{
+    gw_table *table = open_table(engine, 1, options);
+    uint64_t keys[20];
+    float rows[LENGTH(keys)], sum = 0;
+
+    for (size_t i = 0; i < LENGTH(keys); i++)
+        keys[i] = i;
+    if (file != NULL)
+        assert_ok(gw_table_load(table, file));
+    assert_ok(gw_table_pull(table, keys, LENGTH(keys), rows));
+    assert_ok(gw_table_destroy(table));
+    for (size_t i = 0; i < LENGTH(keys); i++)
+        sum += fabsf(rows[i]);
+    return sum;
+}
+
+static void a_load_brings_the_initial_rows_unless_options_give_them(void **state)
 {
     gw_table *table = open_table(*state, 1, "seed=9007199254740991");
-    gw_table *other = open_table(*state, 1, "init=zero");
-    const uint64_t key = 1;
+    const float saved = initial_sum(*state, "seed=9007199254740991", NULL);
+    const float usual = initial_sum(*state, NULL, NULL);
     char header[1024] = {0};
-    float row = 1;
 
     assert_ok(gw_table_save(table, path));
     FILE *file = fopen(path, "rb");
@@ -158,11 +175,16 @@ static void a_file_names_its_initial_rows_but_a_load_keeps_the_tables(void **sta
     assert_non_null(strstr(header + sizeof(uint64_t), "\"seed\":\"9007199254740991\""));
     assert_non_null(strstr(header + sizeof(uint64_t), "\"init\":\"\\\"uniform\\\"\""));
 
-    assert_ok(gw_table_load(other, path));
-    assert_ok(gw_table_pull(other, &key, 1, &row));
-    assert_true(row == 0);
-    assert_ok(gw_table_destroy(other));
     assert_ok(gw_table_destroy(table));
+    assert_true(saved != usual && initial_sum(*state, NULL, path) == saved);
+    assert_true(initial_sum(*state, "init=zero", path) == 0);
+    assert_true(initial_sum(*state, world_rank == 1 ? "seed=0" : NULL, path) == usual);
+
+    table = open_table(*state, 1, "init=zero");
+    assert_ok(gw_table_save(table, path));
+    assert_ok(gw_table_destroy(table));
+    assert_true(initial_sum(*state, NULL, path) == 0);
+    assert_true(initial_sum(*state, "init=uniform", path) == usual);
 }
 
 /*
@@ -260,7 +282,7 @@ int test_files(void)
         cmocka_unit_test(training_resumes_on_any_number_of_ranks),
         cmocka_unit_test(a_load_replaces_everything),
         cmocka_unit_test(a_failed_load_changes_nothing),
-        cmocka_unit_test(a_file_names_its_initial_rows_but_a_load_keeps_the_tables),
+        cmocka_unit_test(a_load_brings_the_initial_rows_unless_options_give_them),
         cmocka_unit_test(a_file_of_version_1_loads),
         cmocka_unit_test(other_calls_take_their_turn_after_requests_in_flight),
     };

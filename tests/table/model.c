@@ -11,6 +11,7 @@ const model_case model_cases[] = {
     {17, "admit=3, chunk=2KiB, memory=256KiB, staleness=2"},
     {3, "optimizer=adagrad, admit=2, codec=8bit, chunk=512B"},
     {7, "codec=fp16"},
+    {6, "op=mean, optimizer=adagrad, admit=2, chunk=1KiB"},
     {4, "codec=bf16, chunk=1KiB"},
 };
 const size_t model_case_count = LENGTH(model_cases);
@@ -109,9 +110,12 @@ static void push(model *m, int ranks)
             add_to(totals[id], &pushed[id], sums[id], m->dim);
         }
     }
-    for (size_t id = 0; id < MODEL_KEYS; id++)
+    for (size_t id = 0; id < MODEL_KEYS; id++) {
+        for (size_t i = 0; pushed[id] && m->options.op == GW_REDUCE_MEAN && i < m->dim; i++)
+            totals[id][i] /= (float)ranks;
         if (pushed[id])
             optimize(m, id, totals[id]);
+    }
 }
 
 static void draw(model *m, model_batch *b)

@@ -22,7 +22,10 @@ static void ranks_must_agree_at_creation(void **state)
     assert_fails(gw_table_create(e, "a", 4, is_last() ? "lr=0,1" : NULL, &t), GW_ERR_OPTION,
                  "comma");
     assert_fails(gw_table_create(e, "a", 4, "codec=1bit", &t), GW_ERR_OPTION, "not 1bit");
-    assert_fails(gw_table_create(e, "a", 4, "op=mean", &t), GW_ERR_OPTION, "not to a table");
+    assert_fails(gw_table_create(e, "a", 4, "op=max", &t), GW_ERR_OPTION, "sum or mean, not max");
+    assert_fails(gw_table_create(e, "a", 4, is_last() ? "op=mean" : NULL, &t), GW_ERR_MISMATCH,
+                 "op: rank 0 has sum");
+    assert_fails(gw_table_create(e, "a", 4, "ratio=0.1", &t), GW_ERR_OPTION, "not to a table");
     assert_fails(gw_table_create(e, "a", is_last() ? 0 : 4, NULL, &t), GW_ERR_ARGUMENT, "dim is 0");
     assert_fails(gw_table_create(e, "a", SIZE_MAX, NULL, &t), GW_ERR_ARGUMENT, "dim is");
     assert_fails(gw_table_create(e, is_last() ? NULL : "a", 4, NULL, &t), GW_ERR_ARGUMENT, "name");

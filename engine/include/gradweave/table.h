@@ -50,6 +50,8 @@ GW_API gw_status gw_table_pull(gw_table *table, const uint64_t *keys, size_t cou
 /**
  * Sum each key's gradients over all ranks, and give its row one step of the optimizer. Collective.
  *
+ * With `op=mean` the sum is divided by the number of ranks, however many of them name the key.
+ *
  * @retval GW_ERR_NONFINITE  A gradient, its sum, its coding or the new row is not finite.
  * @retval GW_ERR_MEMORY     The new rows would take a shard past `memory`.
  */
@@ -76,7 +78,7 @@ GW_API gw_status gw_table_set_learning_rate(gw_table *table, double lr);
 typedef struct gw_table_update {
     size_t count, dim;
     const uint64_t *keys;
-    const float *grads; /**< count * dim, summed over all ranks. */
+    const float *grads; /**< count * dim, summed or averaged over all ranks. */
     float *rows;        /**< count * dim, to be updated. */
     float *state;       /**< count * state_dim, to be updated; zeros for a new row. */
     size_t state_dim;
@@ -152,6 +154,7 @@ GW_API gw_status gw_table_save(gw_table *table, const char *path);
  * Replace the contents with those of a checkpoint from any number of ranks.
  *
  * Collective. A failure changes nothing, so the old contents count against `memory` until the end.
+ * The table takes the file's `init` and `seed`, except for one that its own options gave.
  */
 GW_API gw_status gw_table_load(gw_table *table, const char *path);
 
