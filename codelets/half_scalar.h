@@ -1,12 +1,13 @@
 /*
  * Conversions of one value between f32 and the 16-bit types, for the host and for a GPU.
  *
- * They round to nearest even and give the bits that F16C gives, NaNs included. They have no
- * branches, so compilers vectorise loops over them.
+ * They round to nearest even and give the bits that F16C gives, NaNs included. The plain ones have
+ * no branches, so compilers vectorise loops over them.
  */
 #ifndef GW_CODELETS_HALF_SCALAR_H
 #define GW_CODELETS_HALF_SCALAR_H
 
+#include <float.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -15,6 +16,8 @@
 #else
 #define GW_HALF_FN static inline
 #endif
+
+#define GW_F16_MAX 65504.0F
 
 enum {
     GW_HALF_GROUP = 1024, /* values that share a scale on the wire */
@@ -64,6 +67,39 @@ GW_HALF_FN uint16_t gw_f16_narrow(float value)
     const uint32_t half = gw_bits_if(size < (127U - 14) << 23, subnormal,
                                      gw_bits_if(size < (127U + 16) << 23, normal, special));
     return (uint16_t)(half | (bits >> 16 & 0x8000));
+}
+
+/* Orders as magnitudes do, with infinity and NaN above all others. */
+GW_HALF_FN uint32_t gw_float_size(float value)
+{
+    return gw_float_bits(value) & 0x7fffffff;
+}
+
+/* Whether the value is not finite once it is rounded to f16. */
+GW_HALF_FN int gw_f16_overflows(float value)
+{
+    return gw_float_size(value) >= gw_float_bits(65520.0F);
+}
+
+/* What gw_f16_probe() looks for the greatest of: 0 unless the value is finite and overflows. */
+GW_HALF_FN uint32_t gw_f16_excess(float value)
+{
+    const uint32_t size = gw_float_size(value);
+    return gw_bits_if(gw_f16_overflows(value) & (size < GW_FLOAT_INFINITY), size, 0);
+}
+
+/* One value of gw_f16_narrow_carrying(). */
+GW_HALF_FN uint16_t gw_f16_narrow_with(float value, float *carry, float probe)
+{
+    if (gw_float_size(value) >= GW_FLOAT_INFINITY ||
+        (gw_f16_overflows(value) && gw_f16_overflows(probe)))
+        return gw_f16_narrow(value);
+
+    float owed = *carry != 0 ? value + *carry : value;
+    owed = owed > FLT_MAX ? FLT_MAX : owed < -FLT_MAX ? -FLT_MAX : owed;
+    const float paid = !gw_f16_overflows(owed) ? owed : owed > 0 ? GW_F16_MAX : -GW_F16_MAX;
+    *carry = *carry != 0 || owed != paid ? owed - paid : *carry; /* a zero keeps its sign */
+    return gw_f16_narrow(paid);
 }
 
 GW_HALF_FN float gw_bf16_widen(uint16_t half)

@@ -3,8 +3,8 @@
 #include "base/dtype.h"
 #include "codelets/half.h"
 
-#include <math.h>
 #include <string.h>
+#include <tgmath.h>
 
 #define KERNELS "codelets/values.inc"
 #include "codelets/for_each_type.inc"
@@ -38,6 +38,13 @@ static bool is_half(gw_dtype type)
     return gw_dtype_working(type) != type;
 }
 
+double gw_values_largest(gw_dtype type)
+{
+    if (is_half(type))
+        return type == GW_F16 ? GW_F16_MAX : 0x1.fep127;
+    return type == GW_F32 ? FLT_MAX : DBL_MAX;
+}
+
 bool gw_values_finite(gw_dtype type, size_t count, const void *values)
 {
     if (!is_half(type))
@@ -48,6 +55,17 @@ bool gw_values_finite(gw_dtype type, size_t count, const void *values)
     for (size_t i = 0; i < count; i++)
         others |= (((const uint16_t *)values)[i] & exponent) == exponent;
     return others == 0;
+}
+
+bool gw_values_within(gw_dtype type, size_t count, const void *values, double limit)
+{
+    if (!is_half(type))
+        return type == GW_F32 ? within_f32(count, values, (float)limit)
+                              : within_f64(count, values, limit);
+    for (slab s = {type, values, count}; load_next(&s);)
+        if (!within_f32(s.count, s.values, (float)limit))
+            return false;
+    return true;
 }
 
 bool gw_values_zero(gw_dtype type, size_t count, const void *values)
@@ -96,6 +114,35 @@ void gw_values_add(gw_dtype type, size_t count, void *values, const void *addend
         for (slab s = {type, values, count}; load_next(&s) && load_next(&more); store(&s))
             add_f32(s.count, s.values, more.values, factor);
     }
+}
+
+void gw_values_add_carry(gw_dtype type, size_t count, void *values, void *carry, double limit)
+{
+    if (type == GW_F32) {
+        add_carry_f32(count, values, carry, (float)limit);
+    } else if (type == GW_F64) {
+        add_carry_f64(count, values, carry, limit);
+    } else {
+        float *owed = carry;
+        for (slab s = {type, values, count}; load_next(&s); store(&s), owed += s.count)
+            add_carry_f32(s.count, s.values, owed, (float)limit);
+    }
+}
+
+void gw_values_clamp(gw_dtype type, size_t count, void *state, void *backup, double limit)
+{
+    if (type == GW_F32)
+        clamp_f32(count, state, backup, (float)limit);
+    else
+        clamp_f64(count, state, backup, limit);
+}
+
+void gw_values_unclamp(gw_dtype type, size_t count, void *state, const void *backup, double limit)
+{
+    if (type == GW_F32)
+        unclamp_f32(count, state, backup, (float)limit);
+    else
+        unclamp_f64(count, state, backup, limit);
 }
 
 void gw_values_momentum(gw_dtype type, size_t count, void *out, void *velocity, const void *in,

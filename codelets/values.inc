@@ -24,6 +24,15 @@ static bool T(finite)(size_t count, const void *values)
     return others == 0;
 }
 
+static bool T(within)(size_t count, const real *values, real limit)
+{
+    real_mask others = 0;
+
+    for (size_t i = 0; i < count; i++)
+        others |= fabs(values[i]) <= limit ? 0 : 1;
+    return others == 0;
+}
+
 static bool T(zero)(size_t count, const real *values)
 {
     for (size_t i = 0; i < count; i++)
@@ -48,6 +57,41 @@ static void T(add)(size_t count, real *values, const real *addends, double facto
 {
     for (size_t i = 0; i < count; i++)
         values[i] = addends[i] != 0 ? values[i] + addends[i] * (real)factor : values[i];
+}
+
+static inline real T(clamped)(real value, real limit)
+{
+    const real capped = value > limit ? limit : value;
+    return capped < -limit ? -limit : capped;
+}
+
+static void T(add_carry)(size_t count, real *values, real *carry, real limit)
+{
+    for (size_t i = 0; i < count; i++) {
+        const real owed = T(clamped)(carry[i], REAL_MAX);
+        const real sum = owed != 0 ? values[i] + owed : values[i];
+        const real paid = T(clamped)(sum, limit);
+        carry[i] = fabs(sum) > limit ? owed - (paid - values[i]) : 0;
+        values[i] = paid;
+    }
+}
+
+static void T(clamp)(size_t count, real *state, real *backup, real limit)
+{
+    for (size_t i = 0; i < count; i++) {
+        const real value = state[i];
+        backup[i] = value;
+        state[i] = T(clamped)(value, limit);
+    }
+}
+
+static void T(unclamp)(size_t count, real *state, const real *backup, real limit)
+{
+    if (T(within)(count, backup, limit))
+        return;
+    for (size_t i = 0; i < count; i++)
+        if (fabs(backup[i]) > limit)
+            state[i] = T(clamped)(state[i] + (backup[i] - T(clamped)(backup[i], limit)), REAL_MAX);
 }
 
 static void T(momentum)(size_t count, real *out, real *velocity, const real *in, double factor)

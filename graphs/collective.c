@@ -167,6 +167,16 @@ static void declare_states(gw_builder *b, const gw_options *options)
     buffers->total_backup = declare_state(b, "total backup", undoable && totals);
     buffers->momentum_backup =
         declare_state(b, "momentum backup", undoable && options->momentum > 0);
+
+    if (b->c->kind != GW_ALLREDUCE || b->c->type != GW_F16 || b->c->range.narrow.id == 0 ||
+        !(values || options->momentum > 0))
+        return;
+    buffers->carry = declare_state(b, "carry", true);
+    buffers->carry_backup = declare_state(b, "carry backup", undoable);
+    b->x.results = gw_zeroed((size_t)b->stripes.tiles * (size_t)b->ranks, sizeof *b->x.results);
+    b->x.arrivals = gw_zeroed((size_t)b->stripes.tiles, sizeof *b->x.arrivals);
+    if (b->x.results == NULL || b->x.arrivals == NULL)
+        gw_graph_accept(b->x.graph, gw_fail_memory("a collective's results"));
 }
 
 static void declare_squares(gw_builder *b)
@@ -201,9 +211,9 @@ static void declare_coding(gw_builder *b, gw_method method, const gw_options *op
     b->x.buffers.coded = true;
     b->x.buffers.contributors = by_host ? b->topology->hosts : b->ranks;
     b->x.scheme = codec.kind->scheme;
-    /* Narrowing to 16 bits can overflow, which the code does not show. */
+    /* A code shows neither an overflow in narrowing to 16 bits, nor how large a stale result is. */
     b->x.inspects_code = codec.kind->is_finite != NULL && codec.kind->scheme != GW_GATHERED &&
-                         codec.warmup == 0 && codec.type == b->c->type;
+                         codec.warmup == 0 && codec.type == b->c->type && options->staleness == 0;
     b->x.coding = gw_graph_add_coding(b->x.graph, options, b->c->type);
     if (b->c->bucket != NULL)
         gw_bucket_add_codings(b->x.graph, b->c->bucket, b->x.coding, &b->stripes);
@@ -225,12 +235,15 @@ gw_status gw_build_collective(gw_graph *graph, const gw_topology *topology, cons
               .divisor = options->op == GW_REDUCE_MEAN ? topology->ranks : 1,
               .momentum = options->momentum,
               .bucket = c->bucket,
+              .range = c->range,
+              .is_mean = options->op == GW_REDUCE_MEAN,
               .buffers.audited = options->audit},
         .topology = topology,
         .c = c,
         .ranks = topology->ranks,
         .self = options->self,
     };
+    const bool has_user_kernels = graph->has_user_kernels;
     gw_method method;
 
     gw_status status = gw_method_choose(topology, c, options, &method);
@@ -243,10 +256,17 @@ gw_status gw_build_collective(gw_graph *graph, const gw_topology *topology, cons
         if (gw_method_codes(method, topology, options))
             declare_coding(&b, method, options);
         declare_states(&b, options);
+        b.x.buffers.weighs_in_sums = c->bucket != NULL && gw_dtype_working(c->type) != c->type &&
+                                     b.x.op == GW_OP_SUM && b.ranks > 1 && !b.x.buffers.coded &&
+                                     options->momentum == 0;
         gw_build_rounds(&b);
     }
 
+    /* Those of `c` cannot fail, so a step needs no verdict for them. */
+    graph->has_user_kernels = has_user_kernels;
     *buffers = b.x.buffers;
+    free(b.x.results);
+    free(b.x.arrivals);
     free(b.lanes);
     free(b.hops);
     free(b.partials);

@@ -24,7 +24,21 @@ typedef struct gw_bucketing {
     /* Each runs on every tile of every rank, with the tile's number as its argument. */
     gw_kernel prepare; /* updates the input, or its copy in f32 */
     gw_kernel inspect; /* reads the result, or its code if the operand is of GW_BYTE */
+
+    /*
+     * Uncoded halves are weighted in f32, where they are added. The operands are the sum and its
+     * two terms. Each half of the argument, the low one first, is the rank of a term that is an
+     * input, or -1.
+     */
+    gw_kernel weighted_sum;
 } gw_bucketing;
+
+/* Keep state from making a result overflow. With their operands: */
+typedef struct gw_range_kernels {
+    gw_kernel clamp, unclamp; /* state, its backup */
+    gw_kernel probe;          /* probes, result in f32, carry, input */
+    gw_kernel narrow;         /* output, result in f32, carry, and perhaps the probes' sums */
+} gw_range_kernels;
 
 typedef struct gw_collective {
     gw_collective_kind kind;
@@ -33,6 +47,7 @@ typedef struct gw_collective {
     const size_t *counts; /* of each rank's part, where there are parts; NULL if they are equal */
     int root;             /* of a gather or a broadcast; in an allreduce, of the first stripe */
     const gw_bucketing *bucket; /* NULL for all but a bucket */
+    gw_range_kernels range;     /* a bucket needs them; without, a result has no carry */
 } gw_collective;
 
 static inline bool gw_collective_reduces(const gw_collective *c)
@@ -83,12 +98,14 @@ typedef struct gw_collective_buffers {
     gw_buffer in, out;
     gw_buffer first_part;
     bool coded, audited;
+    bool weighs_in_sums; /* the bucket's `weighted_sum` applies the weights */
 
     /* State, of the working type. Each is zeroed unless the codec or the options call for it. */
     gw_buffer value_residual; /* of partial sums, in the input's units */
     gw_buffer total_residual; /* of totals, in the output's units */
     gw_buffer momentum;       /* in the input's units, and whole on every rank */
-    gw_buffer value_backup, total_backup, momentum_backup; /* only in an undoable bucket */
+    gw_buffer carry;          /* what f16 results had no room for; whole and alike on every rank */
+    gw_buffer value_backup, total_backup, momentum_backup, carry_backup; /* in an undoable bucket */
     int contributors; /* without a total residual, the ranks that store each tile of the other */
 
     /* The audit of the codings of partial sums and of totals. See gw_squares_place(). */

@@ -12,13 +12,19 @@ typedef struct gw_exchange {
     gw_graph *graph;
     const gw_topology *routes; /* NULL if all transfers are direct */
     gw_op op;
-    double divisor;   /* of the total */
+    double divisor; /* of the total */
+    bool is_mean;
     gw_coding coding; /* zeroed for none */
     gw_scheme scheme;
     double momentum;
     const gw_bucketing *bucket;
     bool inspects_code; /* rather than the result */
     gw_collective_buffers buffers;
+    gw_range_kernels range;
+
+    /* With a carry, a tile's results wait in f32 until all ranks have theirs. Else NULL. */
+    gw_ref *results; /* by tile and rank */
+    int *arrivals;   /* by tile */
 } gw_exchange;
 
 /* A rank's running reduction of one tile. */

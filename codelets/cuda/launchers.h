@@ -65,6 +65,21 @@ typedef struct gw_launchers {
     int (*spoil)(const gw_cuda_queue *on, gw_dtype type, size_t count, void *values);
     /* Brings finite values into [-largest, largest]. */
     int (*saturate)(const gw_cuda_queue *on, size_t count, float *values, float largest);
+    /* Reports 1 unless gw_values_within(). */
+    int (*inspect_within)(const gw_cuda_queue *on, gw_dtype type, size_t count, const void *values,
+                          double limit);
+    int (*clamp)(const gw_cuda_queue *on, gw_dtype type, size_t count, void *state, void *backup,
+                 double limit);
+    int (*unclamp)(const gw_cuda_queue *on, gw_dtype type, size_t count, void *state,
+                   const void *backup, double limit);
+
+    /* As their namesakes in half.h. */
+    int (*weighted_sum)(const gw_cuda_queue *on, size_t count, gw_floats a, double factor_a,
+                        gw_floats b, double factor_b, float *out);
+    int (*probe)(const gw_cuda_queue *on, size_t count, float *probes, const float *result,
+                 const float *carry, const uint16_t *input);
+    int (*narrow_carrying)(const gw_cuda_queue *on, size_t count, uint16_t *out,
+                           const float *result, float *carry, const float *probes);
 } gw_launchers;
 
 extern const gw_launchers gw_cuda_launchers;

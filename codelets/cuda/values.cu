@@ -109,6 +109,54 @@ struct saturating : step<FIRST, FIRST> {
     }
 };
 
+struct comparing : step<FIRST, 0> {
+    int *report;
+    double limit;
+
+    template <class real> GW_DEVICE bool operator()(real value, real, real) const
+    {
+        return !(fabs(value) <= real(limit));
+    }
+};
+
+template <class real> GW_DEVICE real clamped(real value, real limit)
+{
+    return fabs(value) > limit ? copysign(limit, value) : value;
+}
+
+struct clamping : step<FIRST, FIRST | SECOND> {
+    double limit;
+
+    template <class real> GW_DEVICE bool operator()(real &state, real &backup, real) const
+    {
+        backup = state;
+        state = clamped(state, real(limit));
+        return true;
+    }
+};
+
+struct unclamping : step<FIRST | SECOND, FIRST> {
+    double limit;
+
+    template <class real> GW_DEVICE bool operator()(real &state, real backup, real) const
+    {
+        const bool is_beyond = fabs(backup) > real(limit);
+        if (is_beyond)
+            state = scalar<real>::saturate(state + (backup - clamped(backup, real(limit))));
+        return is_beyond;
+    }
+};
+
+struct weighing : step<SECOND | THIRD, FIRST> {
+    double factor_a, factor_b;
+
+    GW_DEVICE bool operator()(float &out, float a, float b) const
+    {
+        out = factor_a == 1 && factor_b == 1 ? a + b : float(a * factor_a) + float(b * factor_b);
+        return true;
+    }
+};
+
 gw_floats array_of(gw_dtype type, const void *data)
 {
     return {type, const_cast<void *>(data)};
@@ -249,6 +297,31 @@ int saturate(const gw_cuda_queue *on, size_t count, float *values, float largest
 {
     return launch_pass<plain_arrays<float>>(on, count, {{{GW_F32, values}}},
                                             saturating{{}, largest});
+}
+
+int inspect_within(const gw_cuda_queue *on, gw_dtype type, size_t count, const void *values,
+                   double limit)
+{
+    return pass_any(on, count, {{array_of(type, values)}}, comparing{{}, on->report, limit});
+}
+
+int clamp(const gw_cuda_queue *on, gw_dtype type, size_t count, void *state, void *backup,
+          double limit)
+{
+    return pass_reals(on, count, {{{type, state}, {type, backup}}}, clamping{{}, limit});
+}
+
+int unclamp(const gw_cuda_queue *on, gw_dtype type, size_t count, void *state, const void *backup,
+            double limit)
+{
+    return pass_reals(on, count, {{{type, state}, array_of(type, backup)}}, unclamping{{}, limit});
+}
+
+int weighted_sum(const gw_cuda_queue *on, size_t count, gw_floats a, double factor_a, gw_floats b,
+                 double factor_b, float *out)
+{
+    return launch_pass<mixed_arrays>(on, count, {{{GW_F32, out}, a, b}},
+                                     weighing{{}, factor_a, factor_b});
 }
 
 } // namespace gw

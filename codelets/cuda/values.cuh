@@ -25,6 +25,20 @@ int squares(const gw_cuda_queue *on, gw_dtype type, size_t count, const void *in
 int inspect(const gw_cuda_queue *on, gw_dtype type, size_t count, const void *values);
 int spoil(const gw_cuda_queue *on, gw_dtype type, size_t count, void *values);
 int saturate(const gw_cuda_queue *on, size_t count, float *values, float largest);
+int inspect_within(const gw_cuda_queue *on, gw_dtype type, size_t count, const void *values,
+                   double limit);
+int clamp(const gw_cuda_queue *on, gw_dtype type, size_t count, void *state, void *backup,
+          double limit);
+int unclamp(const gw_cuda_queue *on, gw_dtype type, size_t count, void *state, const void *backup,
+            double limit);
+int weighted_sum(const gw_cuda_queue *on, size_t count, gw_floats a, double factor_a, gw_floats b,
+                 double factor_b, float *out);
+
+/* carry.cu */
+int probe(const gw_cuda_queue *on, size_t count, float *probes, const float *result,
+          const float *carry, const uint16_t *input);
+int narrow_carrying(const gw_cuda_queue *on, size_t count, uint16_t *out, const float *result,
+                    float *carry, const float *probes);
 
 } // namespace gw
 

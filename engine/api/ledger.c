@@ -14,6 +14,7 @@ gw_ledger gw_ledger_make(const gw_plan *plan, const gw_collective_buffers *buffe
                        .value = buffers->value_residual,
                        .total = buffers->total_residual,
                        .momentum = buffers->momentum,
+                       .carry = buffers->carry,
                        .contributors = buffers->contributors,
                        .type = gw_dtype_working(type),
                        .first = first,
@@ -33,6 +34,9 @@ void gw_ledger_share(const gw_ledger *ledger, void *values)
         memcpy((char *)values + s.offset, s.data, s.bytes);
     for (gw_stretch s = walk(ledger, ledger->value); gw_stretch_next(&s);)
         gw_values_add(s.type, s.count, (char *)values + s.offset, s.data, 1 / ledger->divisor);
+    for (gw_stretch s = walk(ledger, ledger->carry);
+         ledger->plan->team->rank == 0 && gw_stretch_next(&s);)
+        gw_values_add(s.type, s.count, (char *)values + s.offset, s.data, 1);
 }
 
 static void store(const gw_ledger *ledger, gw_buffer part, const char *values, double factor)
@@ -49,12 +53,20 @@ void gw_ledger_set(const gw_ledger *ledger, const void *values)
     store(ledger, ledger->total, values, 1);
     store(ledger, ledger->value, ledger->total.id == 0 ? values : NULL,
           ledger->divisor / GW_MAX(ledger->contributors, 1));
+    store(ledger, ledger->carry, ledger->value.id == 0 ? values : NULL, 1);
 }
 
 void gw_ledger_scale(const gw_ledger *ledger, double factor)
 {
-    const gw_buffer parts[] = {ledger->value, ledger->total, ledger->momentum};
-    for (size_t i = 0; i < GW_LENGTH(parts); i++)
-        for (gw_stretch s = walk(ledger, parts[i]); gw_stretch_next(&s);)
-            gw_memory_scale(gw_plan_memory(ledger->plan), s.type, s.count, s.data, factor);
+    const gw_buffer parts[] = {ledger->value, ledger->total, ledger->momentum, ledger->carry};
+    const gw_memory in = gw_plan_memory(ledger->plan);
+
+    for (size_t i = 0; i < GW_LENGTH(parts); i++) {
+        for (gw_stretch s = walk(ledger, parts[i]); gw_stretch_next(&s);) {
+            gw_memory_scale(in, s.type, s.count, s.data, factor);
+            /* This saturates an infinity, which would spoil every later step. */
+            if (factor > 1)
+                gw_memory_unclamp(in, s.type, s.count, s.data, s.data, gw_values_largest(s.type));
+        }
+    }
 }

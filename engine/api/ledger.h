@@ -11,6 +11,7 @@ typedef struct gw_ledger {
     gw_buffer value; /* in the input's units */
     gw_buffer total; /* in the output's; each value is stored on one rank */
     gw_buffer momentum;
+    gw_buffer carry;     /* in the output's units, and whole on every rank */
     int contributors;    /* without `total`, the ranks that store each of `value` */
     gw_dtype type;       /* f32 for halves */
     size_t first, count; /* the tensor's place in them */

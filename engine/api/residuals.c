@@ -147,7 +147,8 @@ static gw_status check_tensor(const gw_sync *sync, const residual_call *a, const
 
     const gw_ledger ledger = gw_tensor_ledger(sync, tensor);
     const gw_status status = check_values(a, &ledger, motion);
-    if (status != GW_OK || ledger.value.id != 0 || !sets_something(a, &ledger))
+    if (status != GW_OK || ledger.value.id != 0 || ledger.carry.id != 0 ||
+        !sets_something(a, &ledger))
         return status;
     const gw_reduction op = sync->buckets.at[tensor->bucket].options.op;
     if (op == GW_REDUCE_MAX || op == GW_REDUCE_MIN)
@@ -232,6 +233,8 @@ gw_status gw_sync_set_loss_scale(gw_sync *sync, double scale)
     if (!(scale >= 1e-30 && scale <= 1e30))
         status = gw_fail(GW_ERR_ARGUMENT, "a loss scale is a number from 1e-30 to 1e30");
     status = gw_sync_settle(sync, status, &motion);
+    if (status == GW_OK && scale > sync->loss_scale)
+        status = gw_sync_let_results_grow(sync, scale / sync->loss_scale);
     if (status != GW_OK)
         return status;
 

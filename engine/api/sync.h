@@ -1,15 +1,17 @@
 /*
  * What a sync is made of.
  *
- * Each bucket has a plan, and one more small plan, the roll call, sums the ranks' weights. All have
- * a slot for each of staleness + 1 steps, and number their steps as the sync does. A step's first
- * mark launches its roll call; a bucket is launched once it is full and the roll call has ended.
+ * Each bucket has a plan, and one more small plan, the roll call, gathers the ranks' weights. All
+ * have a slot for each of staleness + 1 steps, and number their steps as the sync does. A step's
+ * first mark launches its roll call; a bucket is launched once it is full and the roll call has
+ * ended.
  */
 #ifndef GW_API_SYNC_H
 #define GW_API_SYNC_H
 
 #include "api/engine.h"
 #include "api/ledger.h"
+#include "codelets/values.h"
 #include "graphs/map.h"
 #include "runtime/memory.h"
 #include "runtime/stretch.h"
@@ -23,8 +25,7 @@ typedef struct gw_tensor {
     gw_dtype type;
     size_t bucket, first; /* its place */
 
-    /* The residual of a tensor without feedback, in the working type. It joins the next step
-     * that stands. */
+    /* What is owed as it is, in the working type; see sync_carry.c. May be NULL. */
     void *carry;
     /* The last step, plus 1, in which the caller marked it, and in which it was taken unread. */
     atomic_uint_fast64_t marked, waived;
@@ -53,10 +54,17 @@ typedef struct gw_bucket {
 typedef struct gw_sync_step {
     double own_weight, weight;
     atomic_bool nonfinite;
+    double reach;    /* a bound on its result, as a share of the range; 1 if it is not finite */
     bool weighed;    /* its roll call has ended */
     size_t unfilled; /* buckets */
     size_t running;  /* buckets and the roll call, until they have ended */
 } gw_sync_step;
+
+/* What the kernels have met in a step's result. */
+typedef struct gw_findings {
+    atomic_int nonfinite;
+    atomic_int large; /* a stale value beyond gw_sync_small_reach() */
+} gw_findings;
 
 /* A full bucket that waits to be launched. */
 typedef struct gw_launch {
@@ -100,8 +108,8 @@ struct gw_sync {
     size_t depth;
     gw_plan *roll_call;
     gw_buffer weights;
-    gw_sync_step *steps;  /* a ring of `depth` */
-    atomic_int *findings; /* another: whether a kernel has met a NaN or an infinity */
+    gw_sync_step *steps;   /* a ring of `depth` */
+    gw_findings *findings; /* another, and then one for the caller's thread */
 
     /* delivered <= collected <= finished <= begun, and step <= begun <= step + 1. */
     uint64_t step;      /* the current one; those before have been ended by the caller */
@@ -132,6 +140,26 @@ static inline bool gw_sync_stands(const gw_sync *sync, uint64_t step)
 {
     const gw_sync_step *its = gw_sync_step_at(sync, step);
     return its->weight > 0 && !(its->nonfinite && sync->options.nonfinite == GW_NONFINITE_SKIP);
+}
+
+/* All undelivered steps of this reach can be added up, even after the loss scale has doubled. */
+static inline double gw_sync_small_reach(const gw_sync *sync)
+{
+    return 0.5 / (double)sync->depth;
+}
+
+/* The magnitude that is this share of the type's range, with room for the rounding of sums. */
+static inline double gw_limit_of(gw_dtype type, double reach)
+{
+    return 0.999 * reach * gw_values_largest(type);
+}
+
+/* A rank's weight in a step whose roll call has ended. */
+static inline double *gw_sync_weight_at(const gw_sync *sync, uint64_t step, int rank)
+{
+    gw_stretch s = gw_stretch_walk(sync->roll_call, sync->weights, step, (size_t)rank, 1);
+    gw_stretch_next(&s);
+    return s.data;
 }
 
 /* That of the tensors, in the order of this thread's stream. */
@@ -207,7 +235,10 @@ void gw_sync_note_delivery(gw_sync *sync, gw_memory in);
 gw_status gw_sync_finish_on_gpu(gw_sync *sync);
 void gw_sync_follow_delivery(const gw_sync *sync, gw_memory in);
 
-/* gw_cells_borrow() and gw_cells_give_back() for all the buckets of a settled sync. */
+/*
+ * gw_cells_borrow() and gw_cells_give_back() for all the buckets of a settled sync. In between,
+ * each tensor's `carry` stands for its plan's too.
+ */
 gw_status gw_sync_borrow(gw_sync *sync);
 gw_status gw_sync_give_back(gw_sync *sync, gw_status status, bool changed);
 
@@ -258,13 +289,34 @@ bool gw_sync_finish_marking(gw_sync *sync, gw_text *unmarked);
 /* Makes ready for the marks of the current step. */
 void gw_sync_open_marking(gw_sync *sync);
 
+/* sync_carry.c */
+
+/* For a settled sync: copy a plan's carry to the tensor's own, and move that back. */
+void gw_sync_fetch_carries(gw_sync *sync);
+void gw_sync_store_carries(gw_sync *sync);
+
+/* Adds what fits of the carries to a finished step's finite result. False if there are none. */
+bool gw_sync_carry_into_step(gw_sync *sync, uint64_t step);
+
+/* Likewise to the tensors, after a delivery. */
+void gw_sync_carry_into_tensors(gw_sync *sync);
+
 /* sync_delivery.c */
 
 /* Collects the finished steps. Returns false at one that a failure cut short. */
 bool gw_sync_collect(gw_sync *sync);
 
-/* Leaves in the tensors the sum of the undelivered steps before `end`, which are collected. */
-gw_status gw_sync_deliver(gw_sync *sync, uint64_t end);
+/* A wait's delivery: the steps before `due`, which are collected, and with lag=bounded later ones.
+ */
+gw_status gw_sync_deliver(gw_sync *sync, uint64_t due);
+
+/* These two are collective, and for a settled sync. */
+
+/* A drain's delivery: all steps, and the carries. */
+gw_status gw_sync_deliver_all(gw_sync *sync);
+
+/* Comes before the undelivered results are multiplied by `factor`, and fails if they may not be. */
+gw_status gw_sync_let_results_grow(gw_sync *sync, double factor);
 
 /* sync_waiting.c */
 
@@ -272,6 +324,9 @@ gw_status gw_sync_check_committed(const gw_sync *sync);
 
 /* Fails unless the sync is committed and can take a call that waits, from this thread. */
 gw_status gw_sync_check(const gw_sync *sync);
+
+/* After work that can only fail the whole team: tells the peers, and returns that failure. */
+gw_status gw_sync_outcome(const gw_sync *sync);
 
 /* How the steps went that gw_sync_wait() must deliver. */
 typedef struct gw_arrival {

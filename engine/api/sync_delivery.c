@@ -1,12 +1,15 @@
-/* The way of a finished step's result from the plans into the caller's tensors. */
+/*
+ * The way of a finished step's result from the plans into the caller's tensors.
+ *
+ * Finite results can overflow there, when several are added or the loss scale has grown. Those
+ * steps then count as not finite, and must on all ranks alike. So a rank delivers a step before it
+ * is due only if that step is finite, and too small to overflow on any other. The rest come alone,
+ * in the same wait on all ranks.
+ */
 #include "api/sync.h"
 #include "base/dtype.h"
 #include "base/float_mode.h"
-#include "codelets/half.h"
-#include "codelets/values.h"
 #include "runtime/trace.h"
-
-#include <stdlib.h>
 
 enum {
     SLAB = 4096 /* values of a half tensor that are held as floats at a time */
@@ -44,58 +47,18 @@ static void count_bytes(gw_sync *sync, uint64_t step)
     }
 }
 
-/* Spends the carry, which is of the working type. The step is known as finite, and stays so. */
-static void add_carry(const gw_stretch *result, void *carry)
+/* A carry joins a step, not a wait's delivery: with lag=bounded those differ from rank to rank. */
+static void collect_result(gw_sync *sync, uint64_t step)
 {
-    const gw_stretch *s = result;
-    const gw_dtype type = gw_dtype_working(s->type);
-    char *part = (char *)carry + s->offset / gw_dtype_size(s->type) * gw_dtype_size(type);
+    gw_sync_step *its = gw_sync_step_at(sync, step);
 
-    if (type == s->type) {
-        gw_values_add(type, s->count, s->data, part, 1);
-    } else {
-        const gw_floats sum = {type, part};
-        gw_half_reduce(GW_OP_SUM, s->count, sum, (gw_floats){s->type, s->data}, 1, sum);
-        gw_memory_narrow((gw_memory){0}, s->type, s->count, s->data, sum.data);
-    }
-}
-
-/* Carries are rare, and on the host. The step has ended, so its slot is in no stream's use. */
-static void add_carry_on_gpu(const gw_sync *sync, gw_stretch result, void *carry)
-{
-    gw_device *device = sync->residence.device;
-    const gw_memory in = {sync->team, device, device->errands, sync->options.timeout};
-    void *on_gpu = result.data;
-
-    result.data = calloc(1, result.bytes);
-    if (result.data == NULL) {
-        gw_memory_accept(in, gw_fail_memory("a residual"));
-        return;
-    }
-    gw_memory_copy_now(in, result.data, on_gpu, result.bytes);
-    add_carry(&result, carry);
-    gw_memory_copy_now(in, on_gpu, result.data, result.bytes);
-    free(result.data);
-}
-
-/* A carry joins a step, not a delivery: with lag=bounded those differ from rank to rank. */
-static void add_carries(gw_sync *sync, uint64_t step)
-{
-    for (size_t i = 0; i < sync->tensors.count; i++) {
-        gw_tensor *tensor = &sync->tensors.at[i];
-        if (tensor->carry == NULL)
-            continue;
-        const fenv_t callers = gw_float_mode_enter();
-        for (gw_stretch s = gw_tensor_walk(sync, tensor, step); gw_stretch_next(&s);) {
-            if (sync->residence.device != NULL)
-                add_carry_on_gpu(sync, s, tensor->carry);
-            else
-                add_carry(&s, tensor->carry);
-        }
-        gw_float_mode_leave(&callers);
-        free(tensor->carry);
-        tensor->carry = NULL;
-    }
+    if (its->weight == 0)
+        its->reach = 0;
+    else if (its->nonfinite || gw_sync_carry_into_step(sync, step) ||
+             sync->findings[step % sync->depth].large)
+        its->reach = 1;
+    else
+        its->reach = gw_sync_small_reach(sync);
 }
 
 bool gw_sync_collect(gw_sync *sync)
@@ -107,8 +70,7 @@ bool gw_sync_collect(gw_sync *sync)
             return false;
         if (gw_sync_step_at(sync, sync->collected)->weight > 0)
             count_bytes(sync, sync->collected);
-        if (gw_sync_stands(sync, sync->collected))
-            add_carries(sync, sync->collected);
+        collect_result(sync, sync->collected);
         sync->collected++;
     }
     return true;
@@ -148,7 +110,8 @@ static bool sum_and_narrow(const gw_sync *sync, const gw_tensor *tensor, uint64_
         const size_t count = GW_MIN(tensor->count - done, slab);
         if (!sum_results(sync, bucket, end, tensor->first + done, count, (char *)sum))
             return false;
-        gw_memory_narrow(in, tensor->type, count, (uint16_t *)tensor->data + done, sum);
+        gw_memory_convert(in, count, (gw_floats){tensor->type, (uint16_t *)tensor->data + done},
+                          (gw_floats){GW_F32, sum});
     }
     return true;
 }
@@ -170,20 +133,74 @@ static void deliver_tensor(const gw_sync *sync, const gw_tensor *tensor, uint64_
                       tensor->count * gw_dtype_size(tensor->type));
 }
 
-gw_status gw_sync_deliver(gw_sync *sync, uint64_t end)
+static void write_tensors(const gw_sync *sync, uint64_t end)
 {
-    const gw_memory in = gw_sync_callers_memory(sync);
-    const fenv_t callers = gw_float_mode_enter();
-
-    gw_sync_follow_delivery(sync, in);
+    gw_sync_follow_delivery(sync, gw_sync_callers_memory(sync));
     for (size_t i = 0; i < sync->tensors.count; i++)
         deliver_tensor(sync, &sync->tensors.at[i], end);
-    gw_float_mode_leave(&callers);
-    gw_sync_note_delivery(sync, in);
-    if (in.device != NULL && sync->team->failed) {
-        gw_team_announce(sync->team);
-        return gw_error_raise(&sync->team->failure);
+}
+
+/* Overflows */
+
+/* Of the sum of the steps from the first undelivered one up to `end`. */
+static double reach_up_to(const gw_sync *sync, uint64_t end)
+{
+    double reach = 0;
+    for (uint64_t step = sync->delivered; step < end; step++)
+        reach += gw_sync_step_at(sync, step)->reach;
+    return reach;
+}
+
+/* Whether the caller will discard a delivery of those steps. */
+static bool is_spoilt(const gw_sync *sync, uint64_t end)
+{
+    uint64_t nonfinite = 0;
+
+    for (uint64_t step = sync->delivered; step < end; step++)
+        nonfinite += gw_sync_step_at(sync, step)->nonfinite;
+    return nonfinite > 0 &&
+           (sync->options.nonfinite != GW_NONFINITE_SKIP || nonfinite == end - sync->delivered);
+}
+
+/* Waits for the caller's stream, and takes what the inspections there have found. */
+static bool take_finding(const gw_sync *sync)
+{
+    gw_memory_finish(gw_sync_callers_memory(sync));
+    return atomic_exchange(&sync->findings[sync->depth].large, 0) != 0;
+}
+
+static bool tensors_pass(const gw_sync *sync, double reach)
+{
+    for (size_t i = 0; i < sync->tensors.count; i++) {
+        const gw_tensor *t = &sync->tensors.at[i];
+        gw_memory_inspect_within(gw_sync_callers_memory(sync), t->type, t->count, t->data,
+                                 reach * gw_values_largest(t->type),
+                                 &sync->findings[sync->depth].large);
     }
+    return take_finding(sync);
+}
+
+/* After write_tensors(). */
+static bool has_overflowed(const gw_sync *sync, uint64_t end)
+{
+    return reach_up_to(sync, end) > 1 && !is_spoilt(sync, end) && tensors_pass(sync, 1);
+}
+
+/* With nonfinite=skip their results are dropped. It is too late to undo them. */
+static void condemn_steps(const gw_sync *sync, uint64_t first, uint64_t end)
+{
+    for (uint64_t step = first; step < end; step++)
+        gw_sync_step_at(sync, step)->nonfinite |= gw_sync_stands(sync, step);
+    write_tensors(sync, end);
+}
+
+/* Deliveries */
+
+static gw_status finish_delivery(gw_sync *sync, uint64_t end)
+{
+    gw_sync_note_delivery(sync, gw_sync_callers_memory(sync));
+    if (sync->residence.device != NULL && sync->team->failed)
+        return gw_sync_outcome(sync);
 
     sync->first_delivered = sync->delivered;
     for (gw_step_info *info = sync->infos; sync->delivered < end; info++) {
@@ -192,4 +209,104 @@ gw_status gw_sync_deliver(gw_sync *sync, uint64_t end)
         sync->counters[GW_SYNC_NONFINITE_STEPS] += (uint64_t)info->nonfinite;
     }
     return GW_OK;
+}
+
+static bool ranks_may_differ(const gw_sync *sync)
+{
+    return sync->options.lag == GW_LAG_BOUNDED && sync->options.staleness > 0;
+}
+
+gw_status gw_sync_deliver(gw_sync *sync, uint64_t due)
+{
+    const fenv_t callers = gw_float_mode_enter();
+    uint64_t end = GW_MAX(due, sync->delivered);
+
+    while (ranks_may_differ(sync) && end < sync->collected &&
+           gw_sync_step_at(sync, end)->reach <= gw_sync_small_reach(sync) &&
+           reach_up_to(sync, end) + gw_sync_small_reach(sync) <= 1)
+        end++;
+    write_tensors(sync, end);
+    if (has_overflowed(sync, end))
+        condemn_steps(sync, sync->delivered, end);
+    gw_float_mode_leave(&callers);
+    return finish_delivery(sync, end);
+}
+
+/* The largest of the ranks' values. After a failure the team has failed, and it means nothing. */
+static uint64_t most(gw_sync *sync, uint64_t value)
+{
+    const gw_motion motion = gw_sync_motion(sync, "a sync's delivery", NULL);
+
+    if (ranks_may_differ(sync))
+        gw_vote(sync->team, GW_OK, &motion, sync->options.timeout, &value);
+    return value;
+}
+
+/* Ranks whose tensors differ keep equal carries only if the whole of them fits everywhere. */
+static bool may_overflow_with_carries(const gw_sync *sync)
+{
+    bool any = false;
+
+    for (size_t i = 0; i < sync->tensors.count; i++) {
+        const gw_tensor *t = &sync->tensors.at[i];
+        if (t->carry != NULL && !gw_values_within(gw_dtype_working(t->type), t->count, t->carry,
+                                                  gw_limit_of(t->type, 0.5)))
+            return true;
+        any |= t->carry != NULL;
+    }
+    return any && tensors_pass(sync, 0.5);
+}
+
+gw_status gw_sync_deliver_all(gw_sync *sync)
+{
+    const fenv_t callers = gw_float_mode_enter();
+    const uint64_t end = sync->step;
+    const uint64_t common = most(sync, sync->delivered); /* the first step that no rank has had */
+    const bool differ = most(sync, sync->delivered != common);
+
+    write_tensors(sync, end);
+    if (most(sync, has_overflowed(sync, end)))
+        condemn_steps(sync, common, end);
+    gw_sync_fetch_carries(sync);
+    if (!most(sync, is_spoilt(sync, end) || (differ && may_overflow_with_carries(sync))))
+        gw_sync_carry_into_tensors(sync);
+    gw_sync_store_carries(sync);
+    gw_float_mode_leave(&callers);
+
+    const gw_status status = finish_delivery(sync, end);
+    return status == GW_OK ? gw_sync_outcome(sync) : status;
+}
+
+/* Whether any of the undelivered steps before `end` passes that share of the range. */
+static bool results_pass(const gw_sync *sync, uint64_t end, double reach)
+{
+    for (uint64_t step = sync->delivered; step < end; step++) {
+        for (size_t i = 0; gw_sync_step_at(sync, step)->reach > 0 && i < sync->tensors.count; i++) {
+            const gw_tensor *t = &sync->tensors.at[i];
+            for (gw_stretch s = gw_tensor_walk(sync, t, step); gw_stretch_next(&s);)
+                gw_memory_inspect_within(gw_sync_callers_memory(sync), s.type, s.count, s.data,
+                                         gw_limit_of(t->type, reach),
+                                         &sync->findings[sync->depth].large);
+        }
+    }
+    return take_finding(sync);
+}
+
+gw_status gw_sync_let_results_grow(gw_sync *sync, double factor)
+{
+    /* Some rank has delivered the steps before this one as finite, so all must be able to. */
+    const uint64_t common = most(sync, sync->delivered);
+    const bool overflows =
+        reach_up_to(sync, common) * factor > 1 &&
+        results_pass(sync, common, 1 / (factor * (double)(common - sync->delivered)));
+
+    if (most(sync, overflows) && !sync->team->failed)
+        return gw_fail(
+            GW_ERR_STATE,
+            "gw_sync_set_loss_scale: at %g times the scale, results that only some ranks "
+            "have delivered could overflow on the others; call gw_sync_drain first",
+            factor);
+    for (uint64_t step = sync->delivered; step < sync->step; step++)
+        gw_sync_step_at(sync, step)->reach *= factor;
+    return gw_sync_outcome(sync);
 }

@@ -35,7 +35,7 @@ gw_status gw_sync_equip(gw_sync *sync)
     gw_sync_gpu *gpu = &sync->gpu;
 
     if (device == NULL) {
-        sync->findings = gw_zeroed(sync->depth, sizeof *sync->findings);
+        sync->findings = gw_zeroed(sync->depth + 1, sizeof *sync->findings);
         return sync->findings != NULL ? GW_OK : gw_fail_memory("a sync's steps");
     }
     gpu->marks = gw_zeroed(sync->tensors.count * sync->depth, sizeof *gpu->marks);
@@ -46,7 +46,9 @@ gw_status gw_sync_equip(gw_sync *sync)
     gpu->slab_count = slab_for(sync);
     const gw_status status =
         gw_allocator_take(&device->allocator, GW_MEMORY_PINNED,
-                          sync->depth * sizeof *sync->findings, (void **)&sync->findings);
+                          (sync->depth + 1) * sizeof *sync->findings, (void **)&sync->findings);
+    if (status == GW_OK)
+        sync->findings[sync->depth].large = 0;
     if (status != GW_OK || gpu->slab_count == 0)
         return status;
     return gw_allocator_take(&device->allocator, GW_MEMORY_PRIVATE, gpu->slab_count * sizeof(float),
@@ -149,20 +151,30 @@ gw_status gw_sync_finish_on_gpu(gw_sync *sync)
 
 /* Mirrors */
 
+static gw_status give_back_plans(gw_sync *sync, gw_status status, bool changed)
+{
+    for (size_t i = 0; i < sync->buckets.count; i++)
+        status = gw_cells_give_back(sync->buckets.at[i].plan, status, changed);
+    return status;
+}
+
 gw_status gw_sync_borrow(gw_sync *sync)
 {
     gw_status status = GW_OK;
 
     for (size_t i = 0; status == GW_OK && i < sync->buckets.count; i++)
         status = gw_cells_borrow(sync->buckets.at[i].plan);
+    if (status == GW_OK) {
+        gw_sync_fetch_carries(sync);
+        status = gw_sync_outcome(sync);
+    }
     if (status != GW_OK)
-        gw_sync_give_back(sync, status, false);
+        give_back_plans(sync, status, false);
     return status;
 }
 
 gw_status gw_sync_give_back(gw_sync *sync, gw_status status, bool changed)
 {
-    for (size_t i = 0; i < sync->buckets.count; i++)
-        status = gw_cells_give_back(sync->buckets.at[i].plan, status, changed);
-    return status;
+    gw_sync_store_carries(sync);
+    return give_back_plans(sync, status, changed);
 }

@@ -3,15 +3,9 @@
  * made the last one true, and none of it waits.
  */
 #include "api/sync.h"
+#include "base/float_mode.h"
 #include "runtime/numbering.h"
 #include "runtime/trace.h"
-
-static double *weight_at(const gw_sync *sync, uint64_t step, size_t tile)
-{
-    gw_stretch s = gw_stretch_walk(sync->roll_call, sync->weights, step, tile, 1);
-    gw_stretch_next(&s);
-    return s.data;
-}
 
 static gw_launch *launch_at(const gw_sync *sync, uint64_t place)
 {
@@ -88,9 +82,13 @@ void gw_sync_begin(gw_sync *sync)
     const bool first = sync->begun == sync->step;
     if (first) {
         gw_sync_step *step = gw_sync_step_at(sync, sync->step);
-        step->own_weight = *weight_at(sync, sync->step, 0) = sync->next_weight;
+        for (int rank = 0; rank < sync->team->size; rank++)
+            *gw_sync_weight_at(sync, sync->step, rank) = 0;
+        step->own_weight = *gw_sync_weight_at(sync, sync->step, sync->team->rank) =
+            sync->next_weight;
         step->nonfinite = false;
-        sync->findings[sync->step % sync->depth] = 0;
+        sync->findings[sync->step % sync->depth].nonfinite = 0;
+        sync->findings[sync->step % sync->depth].large = 0;
         step->weighed = false;
         step->unfilled = sync->buckets.count;
         step->running = sync->buckets.count + 1;
@@ -126,6 +124,7 @@ static void undo_step(const gw_sync *sync, uint64_t step)
         restore(b, b->buffers.value_residual, b->buffers.value_backup);
         restore(b, b->buffers.total_residual, b->buffers.total_backup);
         restore(b, b->buffers.momentum, b->buffers.momentum_backup);
+        restore(b, b->buffers.carry, b->buffers.carry_backup);
         gw_stint_end_copy(&stint, "undo", b->plan->tensors, step, 0);
     }
 }
@@ -144,10 +143,16 @@ void gw_sync_condemn(gw_sync *sync)
 void gw_sync_roll_call_ended(void *context, uint64_t step)
 {
     gw_sync *sync = context;
+    const fenv_t callers = gw_float_mode_enter();
+    double total = 0;
+
+    for (int rank = 0; rank < sync->team->size; rank++)
+        total += *gw_sync_weight_at(sync, step, rank);
+    gw_float_mode_leave(&callers);
 
     pthread_mutex_lock(&sync->lock);
     /* A failed team's total is whatever lay there. */
-    gw_sync_step_at(sync, step)->weight = sync->team->failed ? 1 : *weight_at(sync, step, 1);
+    gw_sync_step_at(sync, step)->weight = sync->team->failed ? 1 : total;
     gw_sync_step_at(sync, step)->weighed = true;
     end_one(sync, step);
     gw_sync_launch_and_unlock(sync);
@@ -158,7 +163,7 @@ void gw_sync_bucket_ended(void *context, uint64_t step)
     gw_sync *sync = context;
 
     pthread_mutex_lock(&sync->lock);
-    if (sync->findings[step % sync->depth])
+    if (sync->findings[step % sync->depth].nonfinite)
         gw_sync_step_at(sync, step)->nonfinite = true;
     /* The last to end has the state to itself, and must not keep the marking threads waiting. */
     if (sync->undoable && gw_sync_step_at(sync, step)->running == 1 &&

@@ -5,6 +5,7 @@
 #include "runtime/numbering.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 /* Far more than a waiting peer needs to hear of a timeout and to answer. */
 static const double INQUEST_SECONDS = 0.5;
@@ -24,6 +25,14 @@ gw_status gw_sync_check(const gw_sync *sync)
 {
     const gw_status status = gw_sync_check_committed(sync);
     return status == GW_OK ? gw_mpi_check() : status;
+}
+
+gw_status gw_sync_outcome(const gw_sync *sync)
+{
+    if (!sync->team->failed)
+        return GW_OK;
+    gw_team_announce(sync->team);
+    return gw_error_raise(&sync->team->failure);
 }
 
 typedef struct goal {
@@ -141,9 +150,7 @@ gw_status gw_sync_wait(gw_sync *sync)
     const goal g = end_of_step(sync);
     status = reach(g);
     if (status == GW_OK)
-        status = gw_sync_deliver(sync, sync->options.lag == GW_LAG_BOUNDED
-                                           ? sync->collected
-                                           : GW_MAX(g.steps, sync->delivered));
+        status = gw_sync_deliver(sync, g.steps);
     if (status != GW_OK)
         return status;
     sync->step++;
@@ -162,11 +169,11 @@ gw_status gw_sync_test(gw_sync *sync, int *done)
         return status;
 
     *done = 0;
-    if (!gw_sync_finish_marking(sync, &unmarked)) {
-        /* No peer is being waited for yet, so no clock runs. */
-        gw_transport_progress();
+    const bool marked = gw_sync_finish_marking(sync, &unmarked);
+    /* Earlier steps move on, even if this call has nothing to wait for. */
+    gw_transport_progress();
+    if (!marked)
         return GW_OK;
-    }
     goal g = end_of_step(sync);
     const gw_waiting waiting = waiting_for(&g);
     *done = gw_wait_once(&waiting, &sync->watch);
@@ -252,7 +259,7 @@ gw_status gw_sync_drain(gw_sync *sync)
 
     const gw_motion motion = gw_sync_motion(sync, "gw_sync_drain", NULL);
     status = gw_sync_settle(sync, GW_OK, &motion);
-    return status == GW_OK ? gw_sync_deliver(sync, sync->step) : status;
+    return status == GW_OK ? gw_sync_deliver_all(sync) : status;
 }
 
 void gw_sync_resume_at(gw_sync *sync, uint64_t step, uint64_t delivered)
@@ -261,6 +268,10 @@ void gw_sync_resume_at(gw_sync *sync, uint64_t step, uint64_t delivered)
     sync->finished = step;
     sync->step = sync->collected = step;
     sync->delivered = sync->first_delivered = delivered;
+    for (uint64_t loaded = delivered; loaded < step; loaded++) {
+        gw_sync_step *its = gw_sync_step_at(sync, loaded);
+        its->reach = its->weight == 0 ? 0 : INFINITY;
+    }
     gw_plan_resume_at(sync->roll_call, step);
     for (size_t i = 0; i < sync->buckets.count; i++)
         gw_plan_resume_at(sync->buckets.at[i].plan, step);

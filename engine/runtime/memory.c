@@ -50,7 +50,9 @@ void gw_memory_finish(gw_memory in)
 void gw_memory_copy_now(gw_memory in, void *to, const void *from, size_t bytes)
 {
     gw_memory_finish(in);
-    if (!in.team->failed)
+    if (in.device == NULL)
+        memcpy(to, from, bytes);
+    else if (!in.team->failed)
         gw_memory_accept(in, gw_device_copy(in.device, to, from, bytes));
 }
 
@@ -78,23 +80,57 @@ void gw_memory_add(gw_memory in, gw_dtype type, size_t count, void *values, cons
         LAUNCH(in, NULL, add, type, count, values, addends, 1);
 }
 
-void gw_memory_narrow(gw_memory in, gw_dtype type, size_t count, void *halves, float *values)
+void gw_memory_clamp(gw_memory in, gw_dtype type, size_t count, void *state, void *backup,
+                     double limit)
 {
-    const float largest = type == GW_F16 ? 0x1.ffcp15F : 0x1.fep127F;
-    const gw_floats to = {type, halves};
-    const gw_floats from = {GW_F32, values};
+    if (in.device == NULL)
+        gw_values_clamp(type, count, state, backup, limit);
+    else
+        LAUNCH(in, NULL, clamp, type, count, state, backup, limit);
+}
 
-    if (in.device != NULL) {
-        LAUNCH(in, NULL, saturate, count, values, largest);
+void gw_memory_unclamp(gw_memory in, gw_dtype type, size_t count, void *state, const void *backup,
+                       double limit)
+{
+    if (in.device == NULL)
+        gw_values_unclamp(type, count, state, backup, limit);
+    else
+        LAUNCH(in, NULL, unclamp, type, count, state, backup, limit);
+}
+
+void gw_memory_convert(gw_memory in, size_t count, gw_floats to, gw_floats from)
+{
+    if (in.device == NULL)
+        gw_half_convert(count, to, from);
+    else
         LAUNCH(in, NULL, convert, count, to, from);
-        return;
-    }
-    for (size_t i = 0; i < count; i++) {
-        const float size = fabsf(values[i]);
-        const bool beyond = (size > largest) & (size < INFINITY);
-        values[i] = beyond ? copysignf(largest, values[i]) : values[i];
-    }
-    gw_half_convert(count, to, from);
+}
+
+void gw_memory_weighted_sum(gw_memory in, size_t count, gw_floats a, double factor_a, gw_floats b,
+                            double factor_b, float *out)
+{
+    if (in.device == NULL)
+        gw_half_weighted_sum(count, a, factor_a, b, factor_b, out);
+    else
+        LAUNCH(in, NULL, weighted_sum, count, a, factor_a, b, factor_b, out);
+}
+
+void gw_memory_probe(gw_memory in, size_t count, float *probes, const float *result,
+                     const float *carry, const uint16_t *input)
+{
+    if (in.device == NULL)
+        gw_f16_probe(count, probes, result, carry, input);
+    else
+        LAUNCH(in, NULL, probe, count, probes, result, carry, input);
+}
+
+void gw_memory_narrow_carrying(gw_memory in, size_t count, uint16_t *out, const float *result,
+                               float *carry, const float *probes)
+{
+    if (in.device == NULL)
+        gw_f16_narrow_carrying(count, out, result, carry, probes);
+    else
+        LAUNCH(in, NULL, narrow_carrying, count, out, result, carry, probes);
 }
 
 void gw_memory_spoil(gw_memory in, gw_dtype type, size_t count, void *values)
@@ -120,5 +156,14 @@ void gw_memory_inspect_code(gw_memory in, const gw_codec *codec, size_t count, c
     if (in.device != NULL)
         LAUNCH(in, found, inspect_code, codec, count, code);
     else if (!gw_codec_is_finite(codec, count, code))
+        *found = 1;
+}
+
+void gw_memory_inspect_within(gw_memory in, gw_dtype type, size_t count, const void *values,
+                              double limit, atomic_int *found)
+{
+    if (in.device != NULL)
+        LAUNCH(in, found, inspect_within, type, count, values, limit);
+    else if (!gw_values_within(type, count, values, limit))
         *found = 1;
 }

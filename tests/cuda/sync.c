@@ -1,8 +1,10 @@
 /* A sync on device tensors, step by step beside one on the host. */
 #include "tests/cuda/gpu.h"
+#include "tests/support/values.h"
 
 #include <gradweave/residuals.h>
 
+#include <float.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -170,6 +172,58 @@ static void a_syncs_residuals_on_a_gpu_can_be_read_and_set(void **state)
     free(owed[1].data);
 }
 
+/* The f16 values are so large that two steps' worth overflows, and from step 8 on so does a sum. */
+static void take_large_step(const model *m, int step)
+{
+    rng r = rng_seeded((uint32_t)(100 * step + world_rank));
+    const double most = step < 8 ? 65000.0 / world_size : 65000;
+
+    if (step == 6)
+        assert_ok(gw_sync_set_loss_scale(m->sync, 2));
+    for (int i = 0; i < TENSORS; i++) {
+        const twin t = m->tensors[i];
+        twin_draw(t, &r);
+        for (size_t j = 0; TYPES[i] == GW_F16 && j < COUNTS[i]; j++)
+            value_set(GW_F16, t.host.data, j, most * (0.6 + 0.4 * rng_uniform(&r)));
+        twin_push(t);
+        assert_ok(gw_sync_ready(m->sync, i));
+    }
+    assert_ok(gw_sync_wait(m->sync));
+}
+
+static void the_ends_of_the_range_are_alike_on_gpus_and_hosts(void **state)
+{
+    static const struct {
+        const char *options;
+        bool overflows_early;
+    } methods[] = {
+        {"nonfinite=skip, codec=topk, ratio=0.2"},
+        {"nonfinite=skip, momentum=0.5, op=mean"},
+        {"nonfinite=skip, staleness=2", true},
+    };
+    const tensor owed = tensor_make(GW_F32, COUNTS[2]);
+
+    tensor_fill(owed, FLT_MAX);
+    for (size_t i = 0; i < LENGTH(methods); i++) {
+        const model both[] = {model_open(*state, methods[i].options, i != 1 || is_last_rank()),
+                              model_open(*state, methods[i].options, false)};
+        uint64_t skipped = 0;
+
+        for (size_t k = 0; k < 2; k++)
+            assert_ok(gw_sync_residual_set(both[k].sync, "c", owed.data, COUNTS[2]));
+        for (int step = 0; step < 9; step++) {
+            take_large_step(&both[0], step);
+            take_large_step(&both[1], step);
+            assert_alike(&both[0], &both[1]);
+            assert_ok(gw_sync_counter(both[0].sync, GW_SYNC_NONFINITE_STEPS, &skipped));
+            assert_int_equal(skipped > 0,
+                             methods[i].overflows_early ? step >= 6 : step == 8 && i == 0);
+        }
+        finish(&both[0], &both[1]);
+    }
+    free(owed.data);
+}
+
 static void a_sync_in_two_memories_is_refused(void **state)
 {
     const twin on_gpu = twin_make(GW_F32, 8, true);
@@ -189,6 +243,7 @@ int test_syncs(void)
         engine_test(a_sync_on_gpus_gives_the_hosts_bits),
         engine_test(checkpoints_pass_between_gpus_and_hosts),
         engine_test(a_syncs_residuals_on_a_gpu_can_be_read_and_set),
+        engine_test(the_ends_of_the_range_are_alike_on_gpus_and_hosts),
         engine_test(a_sync_in_two_memories_is_refused),
     };
     return cmocka_run_group_tests(syncs, NULL, NULL);

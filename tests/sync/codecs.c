@@ -107,12 +107,12 @@ static void a_mean_of_halves_neither_overflows_nor_vanishes(void **state)
     halves h;
 
     for (size_t i = 0; i < 2 * LENGTH(values); i++) {
-        /* With a codec, even one rank's having all the weight does no harm. */
-        const bool coded = i % 2;
-        halves_open(&h, *state, GW_F16, coded ? "op=mean, codec=fp16" : "op=mean");
-        assert_ok(gw_sync_set_weight(h.m.sync, !coded || world_rank == 0));
-        halves_step_on(&h, values[i / 2]);
-        assert_halves_equal(&h, values[i / 2]);
+        halves_open(&h, *state, GW_F16, i % 2 ? "op=mean, codec=fp16" : "op=mean");
+        for (int uneven = 0; uneven <= 1; uneven++) {
+            assert_ok(gw_sync_set_weight(h.m.sync, !uneven || world_rank == 0));
+            halves_step_on(&h, values[i / 2]);
+            assert_halves_equal(&h, values[i / 2]);
+        }
         assert_ok(model_close(&h.m));
     }
 }
@@ -133,7 +133,7 @@ static void a_sum_that_overflows_the_half_is_not_finite(void **state)
     }
 }
 
-static void stale_halves_wait_in_f32_and_saturate_on_delivery(void **state)
+static void stale_halves_wait_in_f32_and_may_overflow_on_delivery(void **state)
 {
     const double steps[] = {2048, 1, 1, -2048};
     halves h;
@@ -148,7 +148,8 @@ static void stale_halves_wait_in_f32_and_saturate_on_delivery(void **state)
     halves_step_on(&h, -40000);
     halves_step_on(&h, -40000);
     assert_ok(gw_sync_drain(h.m.sync));
-    assert_halves_equal(&h, -65504);
+    assert_halves_equal(&h, -INFINITY);
+    assert_true(info_of(&h.m, 4).nonfinite && info_of(&h.m, 5).nonfinite);
     assert_ok(model_close(&h.m));
 }
 
@@ -302,7 +303,7 @@ int test_codecs(void)
         cmocka_unit_test(halves_get_the_rounded_results_of_floats),
         cmocka_unit_test(a_mean_of_halves_neither_overflows_nor_vanishes),
         cmocka_unit_test(a_sum_that_overflows_the_half_is_not_finite),
-        cmocka_unit_test(stale_halves_wait_in_f32_and_saturate_on_delivery),
+        cmocka_unit_test(stale_halves_wait_in_f32_and_may_overflow_on_delivery),
         cmocka_unit_test(deliveries_ignore_the_callers_rounding_and_traps),
         cmocka_unit_test(the_residual_of_halves_is_set_in_floats),
         cmocka_unit_test(a_warm_up_is_exact_and_counts_only_the_steps_that_stand),

@@ -72,6 +72,7 @@ int test_residuals(void);
 int test_refusals(void);
 int test_stalls(void);
 int test_codecs(void);
+int test_ranges(void);
 int test_properties(void);
 int test_memory(void);
 

@@ -28,7 +28,7 @@ GW_API gw_status gw_residual_reset(gw_engine *engine, const char *name);
 
 GW_API gw_status gw_sync_residual_get(gw_sync *sync, const char *name, void *values, size_t count);
 
-/** A tensor without error feedback gets all of the values with the next step's result. */
+/** A tensor without error feedback gets the values with the next finite result or drain. */
 GW_API gw_status gw_sync_residual_set(gw_sync *sync, const char *name, const void *values,
                                       size_t count);
 GW_API gw_status gw_sync_residual_reset(gw_sync *sync, const char *name);

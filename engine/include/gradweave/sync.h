@@ -82,8 +82,9 @@ GW_API gw_status gw_sync_test(gw_sync *sync, int *done);
 /**
  * End step t, and leave in each tensor the sum of the results that it delivers.
  *
- * Those are the steps up to t - `staleness`, and with `lag=bounded` all later ones that have
- * arrived; zeros if there is none. Every step is delivered once, in order.
+ * Those are the steps up to t - `staleness`, and with `lag=bounded` the later ones that have
+ * arrived; zeros if there is none. Every step is delivered once, in order. One that is not finite,
+ * or that could overflow a sum of steps, never comes early.
  *
  * @retval GW_ERR_STATE     A tensor was not marked. The step stays open.
  * @retval GW_ERR_MISMATCH  A peer has left the step out. The engine has failed.
@@ -92,14 +93,23 @@ GW_API gw_status gw_sync_test(gw_sync *sync, int *done);
  */
 GW_API gw_status gw_sync_wait(gw_sync *sync);
 
-/** Deliver all outstanding steps as gw_sync_wait() does. Collective, between steps. */
+/**
+ * Deliver all outstanding steps as gw_sync_wait() does. Collective, between steps.
+ *
+ * Unless they are not finite, it adds what fits of any residual that waits for no codec, such as
+ * one that was set or loaded without error feedback. So apply the result even if it has no step.
+ */
 GW_API gw_status gw_sync_drain(gw_sync *sync);
 
 /**
  * Say by what the gradients are multiplied from now on; 1 at first.
  *
  * Between steps. A change is collective: it waits for the steps in flight, and rescales their
- * results, the residuals and the momentum.
+ * results, the residuals and the momentum. A result that no longer fits its tensor is delivered as
+ * not finite.
+ *
+ * @retval GW_ERR_STATE  With `lag=bounded`, that could befall a result that some ranks have
+ *                       delivered. Nothing has changed; drain first.
  */
 GW_API gw_status gw_sync_set_loss_scale(gw_sync *sync, double scale);
 
@@ -111,7 +121,7 @@ GW_API gw_status gw_sync_delivered(const gw_sync *sync, uint64_t *first, uint64_
 /** The same on all ranks. */
 typedef struct gw_step_info {
     double weight; /**< The total over the ranks. */
-    int nonfinite; /**< Its result had a NaN or an infinity; with `nonfinite=skip` it was undone. */
+    int nonfinite; /**< Its result or its delivery had a NaN or an infinity; `skip` drops it. */
 
     uint64_t reserved[6]; /**< Zeros; for the fields of later releases. */
 } gw_step_info;

@@ -131,6 +131,67 @@ static void inspect_spoil_saturate(const arrays *x)
         assert_cuda(gpu->saturate(&queue, x->count, (float *)x->c.gpu, 1.5F));
 }
 
+static void within_clamp_unclamp(const arrays *x)
+{
+    const double limit = x->flavour == HUGE_VALUES ? gw_values_largest(x->type) / 32 : 0.7;
+
+    assert_cuda(gpu->inspect_within(&queue, x->type, x->count, x->a.gpu, limit));
+    assert_int_equal(take_report(), !gw_values_within(x->type, x->count, x->a.host, limit));
+    if (gw_dtype_working(x->type) != x->type)
+        return;
+    gw_values_clamp(x->type, x->count, x->a.host, x->b.host, limit);
+    gw_values_unclamp(x->type, x->count, x->c.host, x->b.host, limit);
+    assert_cuda(gpu->clamp(&queue, x->type, x->count, x->a.gpu, x->b.gpu, limit));
+    assert_cuda(gpu->unclamp(&queue, x->type, x->count, x->c.gpu, x->b.gpu, limit));
+}
+
+static void weighted_sum(const arrays *x)
+{
+    if (x->type == GW_F64)
+        return;
+    const mirror sum = mirror_draw(x->r, x->flavour, GW_F32, x->count, x->skewed);
+
+    for (int even = 0; even <= 1; even++) {
+        const double factor = even ? 1 : 1.7;
+        gw_half_weighted_sum(x->count, on_host(GW_F32, sum), 1, on_host(x->type, x->a), factor,
+                             (float *)sum.host);
+        assert_cuda(gpu->weighted_sum(&queue, x->count, on_gpu(GW_F32, sum), 1,
+                                      on_gpu(x->type, x->a), factor, (float *)sum.gpu));
+    }
+    assert_same_values(sum, GW_F32, "sum");
+    mirror_free(sum);
+}
+
+/* The results and the carry are scaled to either side of the end of f16. */
+static void probe_and_narrow(const arrays *x)
+{
+    if (x->type != GW_F32)
+        return;
+    const size_t groups = gw_divide_up(x->count, GW_HALF_GROUP);
+    const mirror halves = mirror_draw(x->r, NORMAL, GW_F16, x->count, x->skewed);
+    const mirror probes = mirror_draw(x->r, NORMAL, GW_F32, groups, x->skewed);
+
+    gw_values_scale(GW_F32, x->count, x->a.host, 50000);
+    gw_values_scale(GW_F32, x->count, x->b.host, 50000);
+    mirror_push(x->a);
+    mirror_push(x->b);
+    gw_f16_probe(x->count, (float *)probes.host, (float *)x->a.host, (float *)x->b.host,
+                 (uint16_t *)halves.host);
+    assert_cuda(gpu->probe(&queue, x->count, (float *)probes.gpu, (float *)x->a.gpu,
+                           (float *)x->b.gpu, (uint16_t *)halves.gpu));
+    assert_same_values(probes, GW_F32, "probes");
+
+    gw_values_scale(GW_F32, groups, probes.host, 1e5);
+    mirror_push(probes);
+    gw_f16_narrow_carrying(x->count, (uint16_t *)halves.host, (float *)x->a.host,
+                           (float *)x->b.host, (float *)probes.host);
+    assert_cuda(gpu->narrow_carrying(&queue, x->count, (uint16_t *)halves.gpu, (float *)x->a.gpu,
+                                     (float *)x->b.gpu, (float *)probes.gpu));
+    assert_same_values(halves, GW_F16, "narrowed");
+    mirror_free(halves);
+    mirror_free(probes);
+}
+
 static void squares(const arrays *x)
 {
     if (gw_dtype_working(x->type) != x->type || x->flavour > TIED)
@@ -183,6 +244,9 @@ PASS_TEST(convert)
 PASS_TEST(scale_add_fill)
 PASS_TEST(momentum_divide_copy)
 PASS_TEST(inspect_spoil_saturate)
+PASS_TEST(within_clamp_unclamp)
+PASS_TEST(weighted_sum)
+PASS_TEST(probe_and_narrow)
 PASS_TEST(squares)
 
 int test_passes(void)
@@ -193,6 +257,9 @@ int test_passes(void)
         cmocka_unit_test(cuda_scale_add_fill),
         cmocka_unit_test(cuda_momentum_divide_copy),
         cmocka_unit_test(cuda_inspect_spoil_saturate),
+        cmocka_unit_test(cuda_within_clamp_unclamp),
+        cmocka_unit_test(cuda_weighted_sum),
+        cmocka_unit_test(cuda_probe_and_narrow),
         cmocka_unit_test(cuda_squares),
         cmocka_unit_test(cuda_long_squares),
     };
