@@ -5,10 +5,10 @@ file(GLOB_RECURSE headers ${PROJECT_SOURCE_DIR}/engine/include/*.h)
 set(generator ${CMAKE_CURRENT_SOURCE_DIR}/native/generate.py)
 add_custom_command(OUTPUT _native.c
   COMMAND Python::Interpreter ${generator} _native.c
-  DEPENDS ${generator} native/bridge.h native/ddp.h ${headers})
+  DEPENDS ${generator} native/bridge.h native/ddp.h native/exit.h native/facts.h ${headers})
 set_source_files_properties(_native.c PROPERTIES COMPILE_OPTIONS -w)
 
-Python_add_library(gw_python MODULE _native.c native/bridge.c native/ddp.c)
+Python_add_library(gw_python MODULE _native.c native/bridge.c native/ddp.c native/exit.c native/facts.c)
 set_target_properties(gw_python PROPERTIES OUTPUT_NAME _native.abi3)
 target_compile_definitions(gw_python PRIVATE GW_PY_CUDA=$<BOOL:${GW_HAVE_CUDA}>)
 target_link_libraries(gw_python PRIVATE gw_api)

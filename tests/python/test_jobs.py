@@ -38,7 +38,20 @@ def python(*arguments, ranks=None, seconds=40, **variables):
 
 
 @pytest.mark.parametrize(
-    ("suite", "ranks"), [("arrays", 3), ("hook", 2), ("checkpoints", 2), ("embedding", 3)]
+    ("suite", "ranks"),
+    [
+        ("arrays", 3),
+        ("layouts", 3),
+        ("tensors", 2),
+        ("checkpoints", 2),
+        ("embedding", 3),
+        ("hook", 2),
+        ("hook", 3),
+        ("contract", 2),
+        ("contract", 3),
+        ("programs", 2),
+        ("programs", 3),
+    ],
 )
 def test_suite(suite, ranks, tmp_path):
     flags = ["-qx", "--tb=short", "--color=no", "-p", "no:cacheprovider", RANKS / f"{suite}.py"]
@@ -54,6 +67,11 @@ def test_suite(suite, ranks, tmp_path):
         ("mpi4py_ends_mpi_first", True, "finalized"),
         ("exception", False, "ZeroDivisionError"),
         ("exit_during_step", False, "rank 1 gave up: the process has exited"),
+        ("exit_with_a_status", False, "rank 1 gives up"),
+        ("exit_with_a_message", False, "no data"),
+        ("one_rank_exits_well", True, "rank 0 is done"),
+        ("mpi4py_ends_mpi_at_exit", True, "rank 0 is done"),
+        ("trace_does_not_fit", False, "cannot write the trace"),
         ("interrupt", True, "interrupted, and the peer was told"),
         ("timeout", True, "the array outlived its engine"),
         ("thread_in_a_call", True, "another of its threads was in a call"),
@@ -64,6 +82,38 @@ def test_job_ends(ending, succeeds, says):
     assert (status == 0) == succeeds, output
     assert says in output
     assert "Signal:" not in output
+
+
+def test_mpi4pys_runner_ends_a_failed_job():
+    status, output = python("-m", "mpi4py", RANKS / "endings.py", "exit_under_mpi4py", ranks=2)
+    assert status == 1, output
+
+
+@pytest.mark.parametrize(
+    ("scenario", "method", "ranks"),
+    [
+        ("asks_later", "spawn", 2),
+        ("asks_later", "spawn", None),
+        ("asks_later", "fork", 2),
+        ("asks_at_import", "spawn", 2),
+        ("asks_at_import", "forkserver", 2),
+        ("asks_first", "fork", 2),
+        ("asks_first", "spawn", 2),
+        ("server_starts_first", "forkserver", 2),
+        ("server_starts_first", "forkserver", None),
+        ("mpi4py_starts_mpi", "fork", None),
+        ("data_loader", "spawn", 2),
+        ("command", "exec", 2),
+        ("command", "exec", None),
+        ("own_job", "exec", 1),
+        ("own_job", "exec", None),
+        ("workers_are_jobs", "spawn", None),
+    ],
+)
+def test_a_ranks_child_is_no_rank(scenario, method, ranks):
+    status, output = python(RANKS / "children.py", scenario, method, ranks=ranks, seconds=60)
+    assert status == 0, output
+    assert f"the job has {ranks or 1}.0 ranks" in output
 
 
 @pytest.mark.parametrize(

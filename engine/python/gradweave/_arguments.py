@@ -1,5 +1,6 @@
 """Arrays, tensors and strings as the library takes them."""
 
+import functools
 import os
 import sys
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar, Union
@@ -35,6 +36,7 @@ class Buffer(NamedTuple):
     itemsize: int
     dtype: str
     gpu: Any = None
+    watch: Any = None
 
 
 def text(value: str) -> bytes:
@@ -58,70 +60,63 @@ def file_path(path: FilePath) -> bytes:
     return encoded
 
 
-def buffer(
+def plain(
     array: Array, what: str, *, writes: bool, dtypes: tuple[str, ...] | None = tuple(FLOATS)
-) -> Buffer:
-    """Checks an array without copying it. `dtypes=None` takes any plain values."""
+) -> Any:
+    """Checks an array of any strides, and gives a view of it. `dtypes=None` takes any values."""
     torch = sys.modules.get("torch")
     if isinstance(array, np.ndarray):
-        found = _of_array(array, what, writes)
+        values = _of_array(array, what, writes)
     elif torch is not None and isinstance(array, torch.Tensor):
-        found = _of_tensor(array, what)
+        values = _of_tensor(array, what)
     else:
         raise TypeError(f"{what} is a {type(array).__name__}, not a NumPy array or a torch tensor")
-    if dtypes is not None and found.dtype not in dtypes:
-        raise TypeError(f"{what} has type {found.dtype}; it must be {' or '.join(dtypes)}")
-    return found
+    if dtypes is not None and (dtype := type_name(values.dtype)) not in dtypes:
+        raise TypeError(f"{what} has type {dtype}; it must be {' or '.join(dtypes)}")
+    return values
 
 
-def out_buffer(out: Array, source: Buffer, size: int) -> Buffer:
-    """Checks the array for a result that has `size` values of the type of `source`."""
-    found = buffer(out, "out", writes=True, dtypes=(source.dtype,))
-    if found.size != size:
-        raise ValueError(f"out has {found.size} values, but the result has {size}")
-    return found
+@functools.lru_cache
+def type_name(dtype: Any) -> str:
+    """The same for a type of NumPy's and its counterpart in PyTorch."""
+    return str(dtype).removeprefix("torch.")
 
 
-def empty_like(array: ArrayT, shape: tuple[int, ...]) -> ArrayT:
-    model: Any = array
-    is_numpy = isinstance(model, np.ndarray)
-    made: Any = np.empty(shape, model.dtype) if is_numpy else model.new_empty(shape)
-    result: ArrayT = made
-    return result
+def address(values: Any) -> int:
+    return int(values.ctypes.data if isinstance(values, np.ndarray) else values.data_ptr())
 
 
-def _of_array(array: NDArray[Any], what: str, writes: bool) -> Buffer:
+def memory_of(values: Any) -> Buffer:
+    """Of a dense array that plain() has checked."""
+    pointer, dtype = ffi.cast("void *", address(values)), type_name(values.dtype)
+    if isinstance(values, np.ndarray):
+        return Buffer(values, pointer, values.size, values.itemsize, dtype)
+    gpu = values.device if values.is_cuda else None
+    return Buffer(values, pointer, values.numel(), values.element_size(), dtype, gpu)
+
+
+def buffer(array: Array, what: str, *, writes: bool) -> Buffer:
+    """Of an array of floats that is known to be contiguous."""
+    return memory_of(plain(array, what, writes=writes))
+
+
+def _of_array(array: NDArray[Any], what: str, writes: bool) -> Any:
     dtype = array.dtype
     if dtype.hasobject or not dtype.isnative:
         raise TypeError(f"{what} has type {dtype}, not plain values in this machine's byte order")
-    if not array.flags.c_contiguous:
-        raise ValueError(
-            f"{what} is not contiguous; numpy.ascontiguousarray() makes a copy that is"
-        )
     if writes and not array.flags.writeable:
         raise ValueError(f"{what} is read-only")
-    return Buffer(
-        array, ffi.cast("void *", array.ctypes.data), array.size, dtype.itemsize, dtype.name
-    )
+    return np.asarray(array)
 
 
-def _of_tensor(tensor: Any, what: str) -> Buffer:
+def _of_tensor(tensor: Any, what: str) -> Any:
     if tensor.layout != sys.modules["torch"].strided or tensor.is_nested:
         raise TypeError(f"{what} is sparse or nested; it must be a dense tensor")
-    if not tensor.is_contiguous() or tensor.is_neg() or tensor.is_conj():
-        raise ValueError(f"{what} is not contiguous, or is a lazy view; pass a contiguous copy")
     if tensor.is_cuda and not HAS_CUDA:
         raise ValueError(f"{what} is on a GPU, and this build of gradweave has no CUDA")
     if tensor.device.type not in ("cpu", "cuda") or (tensor.data_ptr() == 0 and tensor.numel() > 0):
         raise ValueError(f"{what} has no memory on the CPU or on a CUDA device")
-    return Buffer(
-        tensor.detach(),  # keeps the storage even if the caller assigns to `data`
-        ffi.cast("void *", tensor.data_ptr()),
-        tensor.numel(),
-        tensor.element_size(),
-        str(tensor.dtype).removeprefix("torch."),
-        tensor.device if tensor.is_cuda else None,
-    )
+    return tensor.detach()  # keeps the storage even if the caller assigns to `data`
 
 
 def forbid_resizing(found: Buffer) -> None:

@@ -4,20 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, overload
 
-from ._arguments import (
-    FLOATS,
-    Array,
-    ArrayT,
-    Buffer,
-    buffer,
-    follow_stream,
-    forbid_resizing,
-    number,
-    out_buffer,
-    text,
-)
+from ._arguments import FLOATS, Array, ArrayT, follow_stream, number, plain, text
+from ._calls import Call, agree_on_reduction, move, result, run
 from ._engine import Engine, Member, world
 from ._errors import Error
+from ._layout import Operand, Order, order_of, spell_shape, squeezed
 from ._native import ffi, lib
 
 _ResultT = TypeVar("_ResultT")
@@ -48,7 +39,7 @@ class Request(Generic[_ResultT]):
         owner: Engine | Member,
         function: Callable[..., int],
         *arguments: object,
-        holds: tuple[Buffer, ...],
+        holds: tuple[Operand, ...],
         result: _ResultT,
         explain: Callable[[Error], None] | None = None,
         name: str | None = None,
@@ -57,8 +48,11 @@ class Request(Generic[_ResultT]):
         self._owner, self._result, self._explain = owner, result, explain
         self._error: Error | None = None
         self._slot = ffi.new("gw_request **")
-        for data in holds:
-            forbid_resizing(data)
+        self._operands = holds
+        for operand in holds:
+            operand.lend()
+            operand.note_write()
+        follow_stream(holds[0].data.gpu)
         owner._arrays[self] = holds
         self._advance(owner._call, function, *arguments, self._slot)
 
@@ -67,7 +61,9 @@ class Request(Generic[_ResultT]):
             if self._error is not None:
                 raise self._error
             try:
-                call(*arguments, holds=self._owner._arrays.get(self))
+                call(*arguments, holds=self._operands or None)
+                if self._slot[0] == ffi.NULL:
+                    self._deliver()
             except Error as error:
                 self._error = error if self._slot[0] == ffi.NULL else None
                 if self._explain is not None:
@@ -76,6 +72,13 @@ class Request(Generic[_ResultT]):
             finally:
                 if self._slot[0] == ffi.NULL:
                     self._owner._arrays.pop(self, None)
+
+    def _deliver(self) -> None:
+        for operand in self._operands:
+            operand.check_memory()
+            operand.deliver()
+            operand.check_target()
+        self._operands = ()
 
     def wait(self) -> _ResultT:
         """Returns what the blocking call would have, or raises as it would."""
@@ -89,14 +92,25 @@ class Request(Generic[_ResultT]):
         return bool(done[0])
 
 
-def _operands(
-    name: str, array: Array, options: str, out: Array | None
-) -> tuple[tuple[Any, ...], tuple[Buffer, Buffer]]:
-    source = buffer(array, "the array", writes=out is None)
-    target = source if out is None else out_buffer(out, source, source.size)
-    follow_stream(source.gpu)
-    where = source.pointer, target.pointer, source.size, FLOATS[source.dtype]
-    return (text(name), *where, text(options)), (source, target)
+def _allreduce_call(engine: Engine, name: str, array: Array, options: str, out: Any) -> Call:
+    def prepare(order: Order | None) -> Call:
+        with engine._refusing(lib.gw_allreduce, *_NO_ALLREDUCE):
+            values = plain(array, "the array", writes=out is None)
+            order = order_of(values) if order is None else order
+            source = Operand(array, values, "the array", order, writes=out is None).copy_in()
+            operands = (
+                (source,) if out is None else (source, result(out, values, values.shape, order))
+            )
+            data = source.data
+            where = data.pointer, operands[-1].data.pointer, data.size, FLOATS[data.dtype]
+            return Call(
+                (text(name), *where, text(options)), operands, order, squeezed(values.shape)
+            )
+
+    def describe(call: Call) -> tuple[Any, ...]:
+        return lib.GW_PY_ALLREDUCE, *call.arguments[:4], ffi.NULL, *call.arguments[4:]
+
+    return agree_on_reduction(engine, name, prepare, describe)
 
 
 @overload
@@ -121,20 +135,19 @@ def allreduce(
     an error until forget().
     """
     engine = engine or world()
-    with engine._refusing(lib.gw_allreduce, *_NO_ALLREDUCE):
-        arguments, buffers = _operands(name, array, options, out)
-    engine._call(lib.gw_allreduce, *arguments, holds=buffers)
+    with engine._lock:
+        run(engine, lib.gw_allreduce, _allreduce_call(engine, name, array, options, out))
     return array if out is None else out
 
 
 def iallreduce(
     name: str, array: ArrayT, options: str = "", *, engine: Engine | None = None
 ) -> Request[ArrayT]:
-    """Starts an allreduce() in place. Only the first call under a name waits for the peers."""
+    """Starts an allreduce() in place. It waits for the peers only if the name or shape is new."""
     engine = engine or world()
-    with engine._refusing(lib.gw_allreduce, *_NO_ALLREDUCE):
-        arguments, buffers = _operands(name, array, options, None)
-    return Request(engine, lib.gw_iallreduce, *arguments, holds=buffers, result=array, name=name)
+    with engine._lock:
+        arguments, holds, *_ = _allreduce_call(engine, name, array, options, None)
+        return Request(engine, lib.gw_iallreduce, *arguments, holds=holds, result=array, name=name)
 
 
 def forget(name: str, *, engine: Engine | None = None) -> None:
@@ -145,14 +158,21 @@ def forget(name: str, *, engine: Engine | None = None) -> None:
             request.wait()
     with engine._refusing(lib.gw_forget, ffi.NULL):
         encoded = text(name)
-    engine._call(lib.gw_forget, encoded)
+    with engine._lock:
+        engine._call(lib.gw_forget, encoded)
+        engine._layouts.pop(name, None)
 
 
-def read_audit(owner: Engine | Member, function: Callable[..., int], name: str) -> Audit:
+def read_audit(
+    owner: Engine | Member,
+    function: Callable[..., int],
+    name: str,
+    encode: Callable[[str], bytes] = text,
+) -> Audit:
     found = ffi.new("gw_audit *")
     with owner._engine._lock:
         with owner._refusing(function, ffi.NULL, ffi.NULL):
-            encoded = text(name)
+            encoded = encode(name)
         owner._call(function, encoded, found)
     return Audit(found.error, found.residual, found.input)
 
@@ -175,10 +195,18 @@ def broadcast(
 ) -> ArrayT:
     """Copies the root's `array`, of any plain type, into that of every rank. Collective."""
     engine = engine or world()
-    with engine._refusing(lib.gw_broadcast, ffi.NULL, 1, lib.GW_BYTE, 0, ffi.NULL):
-        data = buffer(array, "the array", writes=root != engine.rank, dtypes=None)
-        where = data.pointer, data.size * data.itemsize, lib.GW_BYTE
-        arguments = *where, number("int", root), text(options)
-        follow_stream(data.gpu)
-    engine._call(lib.gw_broadcast, *arguments, holds=data)
+
+    def prepare(order: Order | None) -> Call:
+        with engine._refusing(lib.gw_broadcast, ffi.NULL, 1, lib.GW_BYTE, 0, ffi.NULL):
+            receives = number("int", root) != engine.rank
+            values = plain(array, "the array", writes=receives, dtypes=None)
+            order = order_of(values) if order is None else order
+            operand = Operand(array, values, "the array", order, writes=receives)
+            data = (operand if receives else operand.copy_in()).data
+            where = ffi.NULL, data.pointer, data.size * data.itemsize, ffi.NULL, lib.GW_BYTE
+            arguments = lib.GW_PY_BROADCAST, *where, root, text(options)
+            facts = f"type={data.dtype}\nshape={spell_shape(values.shape)}\n"
+            return Call(arguments, (operand,), order, facts=facts)
+
+    move(engine, prepare)
     return array

@@ -10,30 +10,28 @@ import ctypes
 import functools
 import itertools
 import os
-import signal
 import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from . import _process
+from . import _lineage, _process
 from ._arguments import FilePath, file_path, text
 from ._errors import Error, StateError, check, failure
+from ._layout import Layout
 from ._native import ffi, lib
 
 if TYPE_CHECKING:
     from mpi4py import MPI
 
 _INTERRUPT_SECONDS = 1.0  # for a call to end by itself after Ctrl-C, and spare its engine
-_STRAY_SECONDS = 1.0  # for a message to find its receive at exit
-_FAILED_EXIT_SECONDS = 60  # for MPI to end after a failure, when a peer may be gone for good
 
 _ResourceT = TypeVar("_ResourceT", bound="Resource")
 
 _engines: list["Engine"] = []
 _any_failed = False
-# MPI may write to a failed engine's arrays until it ends, which can be after Python has.
+# Outlives Python, as MPI does, which may write to the arrays of failed and unclosed engines.
 _abandoned: list[object] = []
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(_abandoned))
 _kernel_threads: set[int] = set()
@@ -59,6 +57,7 @@ class Resource:
 
     _engine: "Engine"
     _kind = "engine"
+    _arrays: dict[object, object]
 
     def __init__(self, handle: Any) -> None:
         self._open_handle = handle
@@ -135,7 +134,7 @@ class Member(Resource):
     def __init__(self, engine: "Engine", *arguments: object) -> None:
         self._engine = engine
         self._destroyer = getattr(lib, f"gw_{self._kind}_destroy")
-        self._arrays: dict[object, object] = {}  # that the library holds between calls
+        self._arrays = {}  # that the library holds between calls
         made = ffi.new(f"gw_{self._kind} **")
         self._engine._call(getattr(lib, f"gw_{self._kind}_create"), *arguments, made)
         super().__init__(made[0])
@@ -149,6 +148,9 @@ class Member(Resource):
 
     def _refusing_in_turn(self, function: Callable[..., int], *invalid: object) -> "_Refusal":
         return _Refusal(functools.partial(self._call_in_turn, function, *invalid))
+
+    def _finish_callbacks(self) -> None:
+        """Waits for the work that may still call Python."""
 
     def _call_on_file(self, function: Callable[..., int], path: FilePath) -> None:
         with self._refusing_in_turn(function, ffi.NULL):
@@ -206,7 +208,8 @@ class Engine(Resource):
         self._engine = self
         self._members: list[Member] = []
         self._numbers = itertools.count()
-        self._arrays: dict[object, object] = {}  # of requests in flight
+        self._arrays = {}  # of requests in flight
+        self._layouts: dict[str, Layout] = {}  # by the reductions' names; the same on all ranks
         self._calls: dict[object, object] = {}  # in progress, with their arrays
         self._failing = threading.Lock()  # keeps the handle valid for _fail()
         _engines.append(self)
@@ -259,6 +262,23 @@ class Engine(Resource):
         check(status)
 
 
+class _ChildsWorld(Engine):
+    """The world as a rank's child sees it: it knows the rank's place, and refuses every call."""
+
+    def __init__(self) -> None:
+        place = _lineage.place()
+        if place is None:
+            raise _process.no_rank()
+        Resource.__init__(self, None)
+        self.rank, self.size, self.local_rank = place
+        self._hosts, self._engine = 1, self
+        self._members, self._arrays, self._layouts = [], {}, {}
+
+    @property
+    def _handle(self) -> Any:
+        raise _process.no_rank()
+
+
 _world: Engine | None = None
 _world_lock = threading.Lock()
 
@@ -268,7 +288,7 @@ def world() -> Engine:
     global _world
     with _world_lock:
         if _world is None or _world._open_handle is None:
-            _world = Engine()
+            _world = _ChildsWorld() if _lineage.is_child() else Engine()
         return _world
 
 
@@ -286,30 +306,29 @@ def _interrupt() -> None:
             engine._fail("the process was interrupted")
 
 
-def _farewell(engine: Engine) -> Iterator[None]:
-    """Waits for the peers to exit too, however long they work, unless they call for this rank."""
+def _finish_python_work(engine: Engine) -> None:
+    """Ends all that the engine could not end without the interpreter."""
     if engine._calls:
         engine._fail("the process has exited while another of its threads was in a call")
-    farewell = ffi.new("gw_py_farewell **")
-    if lib.gw_py_farewell_start(engine._handle, farewell) != lib.GW_OK:
-        return
-    quiet_at = time.monotonic()
-    while (news := lib.gw_py_farewell_poll(farewell[0])) != lib.GW_PY_OVER:
-        if news == lib.GW_PY_NONE:
-            quiet_at = time.monotonic()
-        elif time.monotonic() - quiet_at > _STRAY_SECONDS:
-            engine._fail("the process has exited")
-        yield
-
-
-def _close_engines() -> None:
-    farewells = [_farewell(engine) for engine in _engines]
-    while farewells := [each for each in farewells if next(each, "over") is None]:
-        time.sleep(0.005)
-    for engine in _engines[::-1]:
-        # Steps that nobody waited for can no longer matter.
+    for member in engine._members:
+        member._finish_callbacks()
+    if engine._has_failed():
         with contextlib.suppress(StateError):
             engine.close()
+
+
+def _hand_over() -> None:
+    """Leaves the open objects to C, which learns the exit status. See native/exit.h."""
+    leftovers = []
+    for engine in _engines[::-1]:
+        for each in (*engine._members[::-1], engine):
+            with engine._failing:
+                leftovers.append({each._kind: each._open_handle})
+                each._open_handle = None
+            _abandoned.append(each._arrays)
+    listed = ffi.new("gw_py_leftover[]", leftovers)
+    _abandoned.append(listed)
+    check(lib.gw_py_leave_at_exit(listed, len(listed), _process.owns_mpi, _any_failed))
 
 
 def _leave(pid: int) -> None:
@@ -318,11 +337,9 @@ def _leave(pid: int) -> None:
     if _process.is_crashing():
         _process.abort_job()
     try:
-        _close_engines()
+        for engine in _engines[::-1]:
+            _finish_python_work(engine)
+        _hand_over()
     except BaseException:
         traceback.print_exc()
         _process.abort_job()
-    if _any_failed:
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.alarm(_FAILED_EXIT_SECONDS)
-    _process.end_mpi()

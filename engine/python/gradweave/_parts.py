@@ -4,20 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ._arguments import (
-    FLOATS,
-    ArrayT,
-    Buffer,
-    buffer,
-    empty_like,
-    follow_stream,
-    number,
-    out_buffer,
-    text,
-)
+from ._arguments import FLOATS, ArrayT, number, plain, text
+from ._calls import Call, agree_on_reduction, move, result, run
 from ._engine import Engine, world
+from ._layout import Operand, Order, order_of, spell_shape, squeezed
 from ._native import ffi, lib
 
+_LENGTHS_SHOWN = 8  # the library compares the others, in bytes
 _NO_PARTS = (ffi.NULL, ffi.NULL, 1, ffi.NULL, lib.GW_F32)
 
 
@@ -34,22 +27,35 @@ def _sizes(lengths: list[int], unit: int) -> Any:
 
 
 def _gathering(
-    array: Any, counts: Sequence[int] | None, out: Any, engine: Engine, receives: bool
-) -> tuple[tuple[Any, ...], tuple[Buffer, Buffer | None], Any]:
-    part = buffer(array, "the array", writes=False, dtypes=None)
-    length, *others = array.shape or (1,)
+    array: Any,
+    counts: Sequence[int] | None,
+    out: Any,
+    root: int | None,
+    options: str,
+    engine: Engine,
+    order: Order | None,
+) -> Call:
+    """Of a gather to `root`, or with None of an allgather."""
+    values = plain(array, "the array", writes=False, dtypes=None)
+    length, row = (*values.shape, 1)[0], tuple(values.shape[1:])
     lengths = _lengths(counts, length, engine.size)
     if lengths[engine.rank] != length:
         raise ValueError(f"the array's length is {length}, but counts has {lengths[engine.rank]}")
-    sizes = _sizes(lengths, math.prod(others) * part.itemsize)
-    follow_stream(part.gpu)
-    if not receives:
-        return (part.pointer, ffi.NULL, sizes[engine.rank], sizes, lib.GW_BYTE), (part, None), None
 
-    shape = sum(lengths), *others
-    out = empty_like(array, shape) if out is None else out
-    whole = out_buffer(out, part, math.prod(shape))
-    return (part.pointer, whole.pointer, sizes[engine.rank], sizes, lib.GW_BYTE), (part, whole), out
+    order = order_of(values, in_rows=True) if order is None else order
+    operands = [Operand(array, values, "the array", order, writes=False).copy_in()]
+    part, whole = operands[0].data, ffi.NULL
+    if root in (None, engine.rank):
+        operands.append(result(out, values, (sum(lengths), *row), order))
+        whole = operands[1].data.pointer
+    sizes = _sizes(lengths, math.prod(row) * part.itemsize)
+    kind = lib.GW_PY_ALLGATHER if root is None else lib.GW_PY_GATHER
+    where = part.pointer, whole, sizes[engine.rank], sizes, lib.GW_BYTE
+    facts = (
+        f"type={part.dtype}\nthe shape after the first axis={spell_shape(row)}\n"
+        f"the parts' lengths={lengths[:_LENGTHS_SHOWN]}\n"
+    )
+    return Call((kind, *where, root or 0, text(options)), tuple(operands), order, facts=facts)
 
 
 def allgather(
@@ -65,12 +71,13 @@ def allgather(
     If their lengths differ, `counts` lists them all. The result is `out`, or a new array.
     """
     engine = engine or world()
-    result: ArrayT
-    with engine._refusing(lib.gw_allgather, *_NO_PARTS, ffi.NULL):
-        arguments, buffers, result = _gathering(array, counts, out, engine, receives=True)
-        arguments += (text(options),)
-    engine._call(lib.gw_allgather, *arguments, holds=buffers)
-    return result
+
+    def prepare(order: Order | None) -> Call:
+        with engine._refusing(lib.gw_allgather, *_NO_PARTS, ffi.NULL):
+            return _gathering(array, counts, out, None, options, engine, order)
+
+    whole: ArrayT = move(engine, prepare)
+    return whole
 
 
 def gather(
@@ -84,12 +91,13 @@ def gather(
 ) -> ArrayT | None:
     """An allgather() for the root alone. The other ranks get None, and their `out` is ignored."""
     engine = engine or world()
-    result: ArrayT
-    with engine._refusing(lib.gw_gather, *_NO_PARTS, 0, ffi.NULL):
-        arguments, buffers, result = _gathering(array, counts, out, engine, engine.rank == root)
-        arguments += number("int", root), text(options)
-    engine._call(lib.gw_gather, *arguments, holds=buffers)
-    return result if engine.rank == root else None
+
+    def prepare(order: Order | None) -> Call:
+        with engine._refusing(lib.gw_gather, *_NO_PARTS, 0, ffi.NULL):
+            return _gathering(array, counts, out, number("int", root), options, engine, order)
+
+    whole: ArrayT = move(engine, prepare)
+    return whole if engine.rank == root else None
 
 
 def reduce_scatter(
@@ -106,17 +114,29 @@ def reduce_scatter(
     The first axis is cut into equal parts, or into those whose lengths `counts` lists.
     """
     engine = engine or world()
-    with engine._refusing(lib.gw_reduce_scatter, b"?", *_NO_PARTS, ffi.NULL):
-        whole = buffer(array, "the array", writes=False)
-        length, *others = array.shape or (1,)
-        lengths = _lengths(counts, length // engine.size, engine.size)
-        if sum(lengths) != length:
-            raise ValueError(f"the array's length, {length}, is not the sum of the parts {lengths}")
-        sizes = _sizes(lengths, math.prod(others))
-        result = empty_like(array, (lengths[engine.rank], *others)) if out is None else out
-        part = out_buffer(result, whole, sizes[engine.rank])
-        follow_stream(whole.gpu)
-        where = whole.pointer, part.pointer, part.size, sizes, FLOATS[whole.dtype]
-        arguments = text(name), *where, text(options)
-    engine._call(lib.gw_reduce_scatter, *arguments, holds=(whole, part))
-    return result
+
+    def prepare(order: Order | None) -> Call:
+        with engine._refusing(lib.gw_reduce_scatter, b"?", *_NO_PARTS, ffi.NULL):
+            values = plain(array, "the array", writes=False)
+            length, row = (*values.shape, 1)[0], tuple(values.shape[1:])
+            lengths = _lengths(counts, length // engine.size, engine.size)
+            if sum(lengths) != length:
+                raise ValueError(
+                    f"the array's length, {length}, is not the sum of the parts {lengths}"
+                )
+            order = order_of(values, in_rows=True) if order is None else order
+            whole = Operand(array, values, "the array", order, writes=False).copy_in()
+            part = result(out, values, (lengths[engine.rank], *row), order)
+            sizes = _sizes(lengths, math.prod(row))
+            where = whole.data.pointer, part.data.pointer, part.data.size, sizes
+            arguments = text(name), *where, FLOATS[whole.data.dtype], text(options)
+            return Call(arguments, (whole, part), order, (length, *squeezed(row)))
+
+    def describe(call: Call) -> tuple[Any, ...]:
+        return lib.GW_PY_REDUCE_SCATTER, *call.arguments
+
+    with engine._lock:
+        call = agree_on_reduction(engine, name, prepare, describe)
+        run(engine, lib.gw_reduce_scatter, call)
+    own: ArrayT = call.operands[-1].array
+    return own

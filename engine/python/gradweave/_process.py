@@ -8,13 +8,22 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from . import _lineage
 from ._errors import check, failure
 from ._native import ffi, lib
 
-# The number of processes, as Open MPI, MPICH and Slurm announce it.
-_LAUNCHER_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
+_LAUNCHER_SIZES = [size for _, size, _ in _lineage.PLACES]
 
-_owns_mpi = False
+owns_mpi = False
+
+
+def no_rank() -> Exception:
+    return failure(
+        lib.GW_ERR_STATE,
+        "this process is a child of a rank, such as a DataLoader's worker, and is no rank itself. "
+        "Make the call in the process that the launcher started, and there under "
+        '`if __name__ == "__main__":`, since a spawned child imports the main module again',
+    )
 
 
 def no_mpi_world(processes: int, ranks: int) -> Exception:
@@ -33,7 +42,9 @@ def _announced_size(*names: str) -> int:
 
 def start_mpi() -> None:
     """Starts MPI unless it runs, and makes sure that its world is the whole job."""
-    global _owns_mpi
+    global owns_mpi
+    if _lineage.is_child():
+        raise no_rank()
     launched = _announced_size(*_LAUNCHER_SIZES)
     processes = _announced_size("WORLD_SIZE", *_LAUNCHER_SIZES)
     # Before MPI starts, since it aborts if several processes claim the same rank.
@@ -42,14 +53,10 @@ def start_mpi() -> None:
 
     started = ffi.new("bool *")
     check(lib.gw_py_mpi_start(started))
-    _owns_mpi |= started[0]
+    owns_mpi |= started[0]
+    _lineage.claim()
     if processes > 1 and lib.gw_py_mpi_world_size() == 1:
         raise no_mpi_world(processes, 1)
-
-
-def end_mpi() -> None:
-    if _owns_mpi and lib.gw_py_mpi_is_running():
-        lib.gw_py_mpi_end()
 
 
 def fortran_handle(comm: Any) -> int:
@@ -57,6 +64,8 @@ def fortran_handle(comm: Any) -> int:
     mpi = sys.modules.get("mpi4py.MPI")
     if mpi is None or not isinstance(comm, mpi.Comm):
         raise TypeError(f"comm is a {type(comm).__name__}, not an mpi4py communicator")
+    if _lineage.is_child():
+        raise no_rank()
     ours = ffi.string(lib.gw_py_mpi_version()).decode(errors="replace").strip()
     theirs = mpi.Get_library_version().strip("\0 \t\n")
     if ours != theirs or not lib.gw_py_mpi_is_running():

@@ -1,9 +1,11 @@
 """A model's gradients, exchanged in place while the backward pass goes on."""
 
 import contextlib
-from collections.abc import Mapping
+import hashlib
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,15 +17,19 @@ from ._arguments import (
     FilePath,
     buffer,
     follow_stream,
-    forbid_resizing,
+    memory_of,
     number,
+    plain,
     text,
 )
 from ._collectives import Audit, read_audit
 from ._engine import Engine, Member, world
-from ._errors import Error, check
+from ._errors import Error, MismatchError, check
+from ._layout import Operand, Order, Shape, empty, order_of, spell_shape
 from ._native import ffi, lib
+from ._watch import Watch, find_parameters
 
+_ORDERED = " with axes in memory as "
 _REFUSED_TENSOR = (b"(refused)", ffi.NULL, 0, lib.GW_F32, ffi.NULL, ffi.NULL)
 
 
@@ -36,6 +42,28 @@ class Step:
     """The total over the ranks."""
     nonfinite: bool
     """Its result had a NaN or an infinity; with "nonfinite=skip" it was undone."""
+
+
+class _Tensor(NamedTuple):
+    # Its name in the library. That spells any order but C's, so that neither a peer's values nor a
+    # checkpoint's residuals can meet values that lie in another order.
+    key: bytes
+    shape: Shape
+    order: Order
+    dtype: str
+
+
+@contextlib.contextmanager
+def _explaining_orders() -> Iterator[None]:
+    try:
+        yield
+    except MismatchError as error:
+        if _ORDERED in str(error) or "the file has no tensor" in str(error):
+            error.args = (
+                f"{error}; a tensor needs the same name and the same layout, such as channels_last "
+                "or C's, on all ranks and when it is saved and loaded",
+            )
+        raise
 
 
 def refusing_sync(engine: Engine) -> contextlib.AbstractContextManager[None]:
@@ -65,18 +93,26 @@ class Sync(Member):
             encoded = text(options)
         super().__init__(engine, encoded)
         self._indices: dict[str, int] = {}
-        self._residual_kinds: dict[str, tuple[tuple[int, ...], type[np.floating[Any]]]] = {}
+        self._tensors: dict[str, _Tensor] = {}
+        # Each lives in its entry of `_arrays`, so it ends when that is replaced.
+        self._watches: weakref.WeakValueDictionary[int, Watch] = weakref.WeakValueDictionary()
+        self._is_first_mark = True
         self._gpu: Any = None
         try:
             try:
                 self._add_all(tensors, overrides or {})
+                for watch in self._watches.values():
+                    watch.start()
+                find_parameters(self._watches.values())
             except Exception:
                 # Peers whose tensors were fine learn here which one this rank lacks, or has too.
                 with contextlib.suppress(Error):
                     self._call(lib.gw_sync_add, *_REFUSED_TENSOR)
                     self._commit()
                 raise
-            self._commit()
+            with _explaining_orders(), engine._lock:
+                self._commit()
+                self._compare_shapes()
         except Exception:
             self.close()
             raise
@@ -84,15 +120,36 @@ class Sync(Member):
     def _add_all(self, tensors: Mapping[str, Array], overrides: Mapping[str, str]) -> None:
         if unknown := overrides.keys() - tensors.keys():
             raise ValueError(f"overrides names no tensor of the sync: {sorted(unknown)}")
-        for name, array in tensors.items():
-            data = buffer(array, f"tensor {name!r}", writes=True)
-            forbid_resizing(data)
+        given = [tensors]
+        for index, (name, array) in enumerate(tensors.items()):
+            what = f"tensor {name!r}"
+            values = plain(array, what, writes=True)
+            order = order_of(values)
+            operand = Operand(array, values, what, order, writes=True)
+            operand.lend()
+            data = operand.data
+            key = text(name) + (f"{_ORDERED}{order}".encode() if order else b"")
             where = data.pointer, data.size, FLOATS[data.dtype]
-            self._call(lib.gw_sync_add, text(name), *where, text(overrides.get(name, "")), ffi.NULL)
-            self._keep(len(self._indices), data)
-            self._indices[name] = len(self._indices)
-            kind = np.float64 if data.dtype == "float64" else np.float32
-            self._residual_kinds[name] = tuple(array.shape), kind
+            self._call(lib.gw_sync_add, key, *where, text(overrides.get(name, "")), ffi.NULL)
+            watch = self._watches[index] = Watch(operand, name, given)
+            self._keep(index, data._replace(watch=watch))
+            self._indices[name] = index
+            self._tensors[name] = _Tensor(key, tuple(values.shape), order, data.dtype)
+
+    def _compare_shapes(self) -> None:
+        """Compares all at once, and only if they differ, one by one to say where."""
+
+        def compare(name: Any, fact: str) -> None:
+            self._engine._call(lib.gw_py_compare, b"Sync", name, f"{fact}\n".encode())
+
+        shapes = {name: spell_shape(tensor.shape) for name, tensor in self._tensors.items()}
+        try:
+            compare(ffi.NULL, f"the shapes={hashlib.sha256(str(shapes).encode()).hexdigest()}")
+            return
+        except MismatchError:
+            pass
+        for name, shape in shapes.items():
+            compare(text(name), f"shape={shape}")
 
     def _keep(self, index: int, data: Buffer) -> None:
         self._arrays[index] = data
@@ -123,30 +180,57 @@ class Sync(Member):
         """Weights this rank's coming step, before its first mark. At 0 no marks are needed."""
         self._call(lib.gw_sync_set_weight, weight)
 
+    def _watches_of(self, indices: Iterable[int]) -> list[Watch]:
+        return [watch for watch in map(self._watches.get, indices) if watch is not None]
+
     def ready(self, *names: str) -> None:
         """Hands tensors to the library until wait() returns. From any thread; does not block."""
-        self._mark([self._index(name) for name in names])
+        indices = [self._index(name) for name in names]
+        if self._is_first_mark:
+            # A program may make its arrays the gradients only after it has made the sync.
+            self._is_first_mark = False
+            find_parameters(self._watches_of(range(len(self._indices))))
+        watches = self._watches_of(indices)
+        for watch in watches:
+            watch.check_before_mark()
+        for watch in watches:
+            watch.mark()
+        self._mark(indices)
+
+    def _checked_watches(self) -> list[Watch]:
+        """Before a call that may write to any tensor."""
+        watches = list(self._watches.values()) if self._watches else []
+        for watch in watches:
+            watch.operand.check_memory()
+        follow_stream(self._gpu)
+        return watches
+
+    def _deliver(self, function: Any) -> list[Step]:
+        watches = self._checked_watches()
+        self._call(function)
+        for watch in watches:
+            watch.deliver()
+        steps = self._delivered()
+        for watch in watches if steps else ():
+            watch.check_after_delivery()
+        return steps
 
     def done(self) -> bool:
         """Whether wait() would return at once."""
         done = ffi.new("int *")
-        follow_stream(self._gpu)
+        self._checked_watches()
         self._call(lib.gw_sync_test, done)
         return bool(done[0])
 
     def wait(self) -> list[Step]:
         """Ends the step. The tensors hold the sum of the results of the steps that it returns."""
-        follow_stream(self._gpu)
         with self._lock:
-            self._call(lib.gw_sync_wait)
-            return self._delivered()
+            return self._deliver(lib.gw_sync_wait)
 
     def drain(self) -> list[Step]:
         """Delivers all outstanding steps, as wait() does. Collective, between steps."""
-        follow_stream(self._gpu)
         with self._engine._lock, self._lock:
-            self._call(lib.gw_sync_drain)
-            return self._delivered()
+            return self._deliver(lib.gw_sync_drain)
 
     def set_loss_scale(self, scale: float) -> None:
         """Says by what gradients are multiplied from now on. A change is collective."""
@@ -154,27 +238,33 @@ class Sync(Member):
             scale = number("double", scale)
         self._call_in_turn(lib.gw_sync_set_loss_scale, scale)
 
+    def _blank_residual(self, name: str) -> Buffer:
+        self._index(name)
+        _, shape, order, dtype = self._tensors[name]
+        model = np.zeros(0, np.float64 if dtype == "float64" else np.float32)
+        return memory_of(empty(model, shape, order))
+
     def residual(self, name: str) -> NDArray[np.floating[Any]]:
         """What the codec still owes of a tensor, over all ranks. Collective, between steps."""
         with self._refusing_in_turn(lib.gw_sync_residual_get, ffi.NULL, ffi.NULL, 0):
-            self._index(name)
-            values = np.empty(*self._residual_kinds[name])
-        self._call_in_turn(
-            lib.gw_sync_residual_get, text(name), ffi.from_buffer(values), values.size
-        )
+            data = self._blank_residual(name)
+        self._call_in_turn(lib.gw_sync_residual_get, self._key(name), data.pointer, data.size)
+        values: NDArray[np.floating[Any]] = data.owner
         return values
 
     def set_residual(self, name: str, values: ArrayLike) -> None:
         """Replaces it with `values`, the same on all ranks. Collective, between steps."""
         with self._refusing_in_turn(lib.gw_sync_residual_set, ffi.NULL, ffi.NULL, 0):
-            self._index(name)
-            full = np.empty(*self._residual_kinds[name])
-            full[...] = values
-        self._call_in_turn(lib.gw_sync_residual_set, text(name), ffi.from_buffer(full), full.size)
+            data = self._blank_residual(name)
+            data.owner[...] = values
+        self._call_in_turn(lib.gw_sync_residual_set, self._key(name), data.pointer, data.size)
+
+    def _key(self, name: str) -> bytes:
+        return self._tensors[name].key if name in self._tensors else text(name)
 
     def audit(self, name: str) -> Audit:
         """Of the last step of a tensor that has "audit=on". Collective, between steps."""
-        return read_audit(self, lib.gw_sync_audit_get, name)
+        return read_audit(self, lib.gw_sync_audit_get, name, self._key)
 
     def counters(self) -> dict[str, int]:
         """This rank's counters, such as "steps" and "bytes_sent"."""
@@ -186,7 +276,8 @@ class Sync(Member):
 
     def load(self, path: FilePath) -> None:
         """Replaces them with those of a checkpoint. Collective; a failure changes nothing."""
-        self._call_on_file(lib.gw_sync_load, path)
+        with _explaining_orders():
+            self._call_on_file(lib.gw_sync_load, path)
 
 
 class MovableSync(Sync):

@@ -1,5 +1,6 @@
 """Rows of floats under 64-bit keys, sharded over the ranks."""
 
+import contextlib
 import functools
 import sys
 from collections.abc import Callable
@@ -8,29 +9,37 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._arguments import Array, ArrayT, Buffer, FilePath, buffer, number, text
+from ._arguments import Array, ArrayT, FilePath, number, plain, text, type_name
 from ._collectives import Request
 from ._engine import Engine, Member, world
 from ._errors import Error
+from ._layout import Operand
 from ._native import ffi, lib
 from ._optimizer import Optimizer, Update
 
+_INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 
-def _on_host(array: Array, what: str, dtypes: tuple[str, ...], writes: bool = False) -> Buffer:
-    data = buffer(array, what, writes=writes, dtypes=dtypes)
-    if data.gpu is not None:
+
+def _on_host(array: Array, what: str, dtypes: tuple[str, ...] | None, writes: bool = False) -> Any:
+    values = plain(array, what, writes=writes, dtypes=dtypes)
+    if getattr(values, "is_cuda", False):
         raise ValueError(f"{what} is on a GPU, but a table takes host memory")
-    return data
+    return values
 
 
-def _keys(keys: Array) -> Buffer:
-    return _on_host(keys, "keys", ("int64", "uint64"))
+def _keys(keys: Array) -> Operand:
+    values = _on_host(keys, "keys", None)
+    if (dtype := type_name(values.dtype)) not in _INTEGERS:
+        raise TypeError(f"keys has type {dtype}; it must be an integer type")
+    if not dtype.endswith("64"):
+        keys = values = values.astype(np.int64) if isinstance(values, np.ndarray) else values.long()
+    return Operand(keys, values, "keys", writes=False).copy_in()
 
 
 class Table(Member):
     """An embedding table whose rows have `dim` floats. Every key is valid.
 
-    Keys are int64 or uint64 of any shape, and rows are float32 of shape (*keys.shape, dim) or
+    Keys are integers of any shape, and rows are float32 of shape (*keys.shape, dim) or
     (keys.size, dim). Unless a method says otherwise it is collective, and each rank brings a batch
     of its own, which may be empty.
     """
@@ -52,7 +61,7 @@ class Table(Member):
 
     def _batch(
         self, blocking: Callable[..., int], keys: Any, rows: Any
-    ) -> tuple[tuple[Any, ...], tuple[Buffer, Buffer], Any]:
+    ) -> tuple[tuple[Any, ...], tuple[Operand, Operand], Any]:
         """Checks the arrays of a call. A pull without rows gets new ones of its keys' kind."""
         pulls = blocking is lib.gw_table_pull
         with self._refusing(blocking, ffi.NULL, 1, ffi.NULL):
@@ -61,13 +70,23 @@ class Table(Member):
                 rows = np.empty((*keys.shape, self.dim), np.float32)
                 if not isinstance(keys, np.ndarray):
                     rows = sys.modules["torch"].from_numpy(rows)
-            data = _on_host(rows, "the array of rows", ("float32",), writes=pulls)
-            if tuple(rows.shape) not in ((*keys.shape, self.dim), (found.size, self.dim)):
+            values = _on_host(rows, "the array of rows", ("float32",), writes=pulls)
+            count = found.data.size
+            if tuple(rows.shape) not in ((*keys.shape, self.dim), (count, self.dim)):
                 raise ValueError(
-                    f"{found.size} keys need {found.size} rows of {self.dim} values, "
+                    f"{count} keys need {count} rows of {self.dim} values, "
                     f"not an array of shape {tuple(rows.shape)}"
                 )
-        return (found.pointer, found.size, data.pointer), (found, data), rows
+            operand = Operand(rows, values, "the array of rows", writes=pulls)
+            if not pulls:
+                operand.copy_in()
+        return (found.data.pointer, count, operand.data.pointer), (found, operand), rows
+
+    def _finish_callbacks(self) -> None:
+        for request in list(self._arrays) if self._optimizer is not None else ():
+            if isinstance(request, Request):
+                with contextlib.suppress(Error):
+                    request.wait()
 
     def _explainer(self) -> Callable[[Error], None]:
         """For the error of the push that comes next. Hold the lock until that has started."""
@@ -77,46 +96,47 @@ class Table(Member):
 
     def pull(self, keys: ArrayT, *, out: ArrayT | None = None) -> ArrayT:
         """The rows of `keys`, in `out` or in a new array. Allocates no row in the table."""
-        arguments, buffers, rows = self._batch(lib.gw_table_pull, keys, out)
-        self._call(lib.gw_table_pull, *arguments, holds=buffers)
+        arguments, operands, rows = self._batch(lib.gw_table_pull, keys, out)
+        self._call(lib.gw_table_pull, *arguments, holds=operands)
+        operands[1].deliver()
         result: ArrayT = rows
         return result
 
     def push(self, keys: Array, grads: Array) -> None:
         """Sums each key's gradients over all ranks, and gives its row a step of the optimizer."""
-        arguments, buffers, _ = self._batch(lib.gw_table_push, keys, grads)
+        arguments, operands, _ = self._batch(lib.gw_table_push, keys, grads)
         with self._lock:
             explain = self._explainer()
             try:
-                self._call(lib.gw_table_push, *arguments, holds=buffers)
+                self._call(lib.gw_table_push, *arguments, holds=operands)
             except Error as error:
                 explain(error)
                 raise
 
     def ipull(self, keys: ArrayT, *, out: ArrayT | None = None) -> Request[ArrayT]:
         """Starts a pull(), which may overtake the last `staleness` pushes."""
-        arguments, buffers, rows = self._batch(lib.gw_table_pull, keys, out)
-        return Request(self, lib.gw_table_ipull, *arguments, holds=buffers, result=rows)
+        arguments, operands, rows = self._batch(lib.gw_table_pull, keys, out)
+        return Request(self, lib.gw_table_ipull, *arguments, holds=operands, result=rows)
 
     def ipush(self, keys: Array, grads: Array) -> Request[None]:
         """Starts a push(). Pushes take effect in the order in which they were started."""
-        arguments, buffers, _ = self._batch(lib.gw_table_push, keys, grads)
+        arguments, operands, _ = self._batch(lib.gw_table_push, keys, grads)
         with self._lock:
             explain = self._explainer()
             return Request(
-                self, lib.gw_table_ipush, *arguments, holds=buffers, result=None, explain=explain
+                self, lib.gw_table_ipush, *arguments, holds=operands, result=None, explain=explain
             )
 
     def insert(self, keys: Array, rows: Array) -> None:
         """Stores `rows` under `keys`, with fresh optimizer state."""
-        arguments, buffers, _ = self._batch(lib.gw_table_insert, keys, rows)
-        self._call(lib.gw_table_insert, *arguments, holds=buffers)
+        arguments, operands, _ = self._batch(lib.gw_table_insert, keys, rows)
+        self._call(lib.gw_table_insert, *arguments, holds=operands)
 
     def erase(self, keys: Array) -> None:
         """Forgets `keys`. One that has no row is not an error."""
         with self._refusing(lib.gw_table_erase, ffi.NULL, 1):
             found = _keys(keys)
-        self._call(lib.gw_table_erase, found.pointer, found.size, holds=found)
+        self._call(lib.gw_table_erase, found.data.pointer, found.data.size, holds=found)
 
     def set_learning_rate(self, lr: float) -> None:
         """Sets the rate of the pushes to come. Local, but the ranks must agree."""

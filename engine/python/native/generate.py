@@ -9,7 +9,7 @@ from cffi import FFI
 ENGINE = Path(__file__).resolve().parents[2]
 PUBLIC = ["core", "sync", "residuals", "audit", "counters", "collectives", "table"]
 HEADERS = [f"include/gradweave/{name}.h" for name in PUBLIC]
-HEADERS += [f"python/native/{name}.h" for name in ("bridge", "ddp")]
+HEADERS += [f"python/native/{name}.h" for name in ("bridge", "ddp", "exit", "facts")]
 
 # From headers that cffi cannot read whole. The compiler checks these against the originals.
 EXCERPTS = """

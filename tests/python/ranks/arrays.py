@@ -57,8 +57,7 @@ def test_allreduce_reads_a_read_only_array_into_out():
 @pytest.mark.parametrize(
     ("bad", "kind", "says"),
     [
-        (own(8)[::2], ValueError, "not contiguous"),
-        (own(2, 2).T, ValueError, "not contiguous"),
+        (np.lib.stride_tricks.as_strided(own(3), (2, 2), (4, 4)), ValueError, "share memory"),
         (read_only(own(4)), ValueError, "read-only"),
         (own(4, dtype=np.int32), TypeError, "has type int32"),
         (own(4, dtype=np.dtype("f4").newbyteorder()), TypeError, "byte order"),
@@ -221,6 +220,32 @@ def test_sync_keeps_its_arrays_until_it_is_closed():
         sync.ready("a")
 
 
+def test_sync_refuses_an_array_that_was_replaced():
+    named, listed = own(4), {"a": own(6).reshape(2, 3)}
+    with gw.Sync({"a": named}) as first, gw.Sync(listed) as second:
+        for sync in first, second:
+            sync.ready("a")
+            sync.wait()
+        named, listed["a"] = named / 2, listed["a"] / 2
+        for sync in first, second:
+            with pytest.raises(gw.StateError, match="'a' has been replaced by another array"):
+                sync.ready("a")
+
+
+def test_sync_takes_arrays_that_only_views_or_a_mapping_keep():
+    flat, base, listed = own(8), own(4), own(4)
+    view, kept, reused = base[:], {"a": listed}, {"a": flat[:4]}
+    syncs = [gw.Sync(tensors) for tensors in (reused, {"a": base}, kept, {"a": own(4)})]
+    reused["a"] = flat[4:]
+    syncs.append(gw.Sync(reused))
+    del base, listed
+    for sync in syncs:
+        with sync:
+            sync.ready("a")
+            sync.wait()
+    assert_array_equal(np.concatenate([flat, view, kept["a"]]), np.full(16, TOTAL))
+
+
 def test_sync_owes_what_it_has_not_delivered():
     array = np.random.default_rng(RANK).standard_normal((50, 60), np.float32)
     exact = gw.allreduce("exact", array.copy())
@@ -286,10 +311,11 @@ def test_one_ranks_bad_batch_fails_all():
     with gw.Table("words", 4) as table:
         with pytest.raises(ValueError, match="2 keys need 2 rows" if RANK == 1 else "rank 1"):
             table.push(np.arange(2), own(1 if RANK == 1 else 2, 4))
-        with pytest.raises(ValueError, match="not contiguous" if RANK == 1 else "rank 1"):
-            table.ipull(np.arange(4)[:: 2 if RANK == 1 else 1]).wait()
-        with pytest.raises(TypeError, match="int64 or uint64"):
-            table.pull(np.arange(2, dtype=np.int32))
+        with pytest.raises(ValueError, match="read-only" if RANK == 1 else "rank 1"):
+            table.ipull(np.arange(2), out=read_only(own(2, 4)) if RANK == 1 else None).wait()
+        for dtype in np.float64, np.bool_:
+            with pytest.raises(TypeError, match="must be an integer type"):
+                table.pull(np.zeros(2, dtype))
         for shape in (4, 6), (24,), (3, 2, 4):
             with pytest.raises(ValueError, match="6 keys need 6 rows of 4"):
                 table.push(np.arange(6).reshape(2, 3), own(*shape))

@@ -3,8 +3,10 @@
 import contextlib
 import gc
 import os
+import resource
 import signal
 import sys
+import tempfile
 import threading
 import time
 import weakref
@@ -51,6 +53,50 @@ def exit_during_step():
         sys.exit(3)
     sync.ready("a")
     sync.wait()
+
+
+def exit_with_a_status():
+    """The peer is not in the library."""
+    gw.Sync({"a": np.ones(3)})
+    if gw.world().rank == 1:
+        print("rank 1 gives up")
+        sys.exit(1)
+    time.sleep(600)
+
+
+def exit_with_a_message():
+    if gw.world().rank == 1:
+        raise SystemExit("no data")
+    time.sleep(600)
+
+
+def exit_under_mpi4py():
+    from mpi4py import MPI
+
+    gw.Sync({"a": np.ones(3)}, engine=gw.Engine(MPI.COMM_WORLD))
+    if MPI.COMM_WORLD.rank == 1:
+        sys.exit("no data")
+    MPI.COMM_WORLD.Barrier()
+
+
+def one_rank_exits_well():
+    gw.Sync({"a": np.ones(3)})
+    if gw.world().rank == 1:
+        sys.exit(0)
+    time.sleep(6)
+    print("rank 0 is done")
+
+
+def mpi4py_ends_mpi_at_exit():
+    from mpi4py import MPI  # noqa: F401
+
+    one_rank_works_on()
+
+
+def trace_does_not_fit():
+    with tempfile.NamedTemporaryFile() as file:
+        gw.Engine(options=f"trace={file.name}")
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1, 1))
 
 
 def interrupt():
