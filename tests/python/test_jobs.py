@@ -124,3 +124,18 @@ def test_launcher_without_mpi_world_is_named(variables):
     assert status == 1
     assert "this job has 2 processes, but MPI's world has 1" in output
     assert "mpirun -np 2" in output
+
+
+@pytest.mark.parametrize(("socket", "is_child"), [("inherited", True), ("new", False)])
+def test_pmi_ranks_are_told_apart_by_their_sockets(socket, is_child):
+    """MPICH's launcher gives a nested job's ranks the same variables again."""
+    parent = f"""if True:
+        import os, socket, subprocess, sys
+        os.dup2(socket.socketpair()[0].detach(), 9)
+        import gradweave
+        if {socket == "new"}:
+            os.dup2(socket.socketpair()[0].detach(), 9)
+        asks = "import gradweave; print(gradweave._lineage.is_child())"
+        subprocess.run([sys.executable, "-c", asks], pass_fds=[9])
+    """
+    assert python("-c", parent, PMI_RANK="0", PMI_FD="9") == (0, f"{is_child}\n")
