@@ -8,10 +8,15 @@ add_custom_command(OUTPUT _native.c
   DEPENDS ${generator} native/bridge.h native/ddp.h native/exit.h native/facts.h ${headers})
 set_source_files_properties(_native.c PROPERTIES COMPILE_OPTIONS -w)
 
-Python_add_library(gw_python MODULE _native.c native/bridge.c native/ddp.c native/exit.c native/facts.c)
-set_target_properties(gw_python PROPERTIES OUTPUT_NAME _native.abi3)
-target_compile_definitions(gw_python PRIVATE GW_PY_CUDA=$<BOOL:${GW_HAVE_CUDA}>)
-target_link_libraries(gw_python PRIVATE gw_api)
+# The tests link these a second time, with an emulated GPU.
+add_library(gw_python_objects OBJECT
+  _native.c native/bridge.c native/ddp.c native/exit.c native/facts.c)
+target_compile_definitions(gw_python_objects PRIVATE GW_PY_CUDA=$<BOOL:${GW_HAVE_CUDA}>)
+target_link_libraries(gw_python_objects PUBLIC gw_api PRIVATE Python::Module)
+
+add_library(gw_python MODULE)
+set_target_properties(gw_python PROPERTIES PREFIX "" OUTPUT_NAME _native.abi3)
+target_link_libraries(gw_python PRIVATE gw_python_objects)
 # Another extension of the process may link a libgradweave of its own.
 target_link_options(gw_python PRIVATE LINKER:--exclude-libs,ALL)
 

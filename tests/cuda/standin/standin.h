@@ -42,6 +42,9 @@ void standin_stall(struct CUstream_st *stream);
 /* Queues a kernel that faults. From then on, every call about its GPU fails. */
 void standin_queue_fault(struct CUstream_st *stream);
 
+/* How many operations the stream has ever been given. */
+size_t standin_queued(struct CUstream_st *stream);
+
 /* Where a CUDA-aware MPI would reach device memory; NULL for the host's. */
 void *standin_back_door(const void *pointer);
 

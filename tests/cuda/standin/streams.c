@@ -48,6 +48,11 @@ typedef struct bytes_job {
     int value;
 } bytes_job;
 
+typedef struct host_job {
+    cudaHostFn_t function;
+    void *data;
+} host_job;
+
 static struct CUstream_st defaults[STANDIN_GPUS] = {{0, .next = &defaults[1]}, {1}};
 static cudaStream_t streams = defaults;
 static _Thread_local cudaStream_t threads_own[STANDIN_GPUS];
@@ -149,6 +154,29 @@ int standin_launch(cudaStream_t stream, void (*kernel)(void *), const void *argu
     push(stream, (operation){.run = kernel, .is_kernel = true}, arguments, bytes);
     counts.launches++;
     return leave(gpu, cudaSuccess);
+}
+
+static void call_host(void *arguments)
+{
+    const host_job *job = arguments;
+    job->function(job->data);
+}
+
+cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t fn, void *userData)
+{
+    const host_job job = {fn, userData};
+
+    stream = resolve(stream, enter());
+    push(stream, (operation){.run = call_host}, &job, sizeof job);
+    return leave(stream->gpu, cudaSuccess);
+}
+
+size_t standin_queued(cudaStream_t stream)
+{
+    const size_t queued = resolve(stream, enter())->queued;
+
+    unlock();
+    return queued;
 }
 
 void standin_hold(cudaStream_t stream, double seconds)
