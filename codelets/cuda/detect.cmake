@@ -4,7 +4,14 @@ include(CheckSymbolExists)
 
 set(CMAKE_REQUIRED_INCLUDES ${STARPU_INCLUDE_DIRS})
 check_symbol_exists(STARPU_USE_CUDA starpu_config.h GW_STARPU_HAS_CUDA)
+check_symbol_exists(STARPU_USE_OPENCL starpu_config.h GW_STARPU_HAS_OPENCL)
 unset(CMAKE_REQUIRED_INCLUDES)
+# If the application has listed an OpenCL device of the CPU, such a StarPU measures the buses anew.
+if(GW_STARPU_HAS_CUDA AND GW_STARPU_HAS_OPENCL)
+  message(FATAL_ERROR "This StarPU has both CUDA and OpenCL, so it may reset the GPUs when it "
+    "starts, and destroy the application's buffers. Configure it with --disable-opencl, or let "
+    "./run build --cuda build one.")
+endif()
 
 set(GW_HAVE_CUDA ${GRADWEAVE_CUDA})
 if(GRADWEAVE_CUDA STREQUAL "AUTO")

@@ -7,6 +7,12 @@ gw_test_program(test_cuda_absent SOURCES bare/refusal.c
                 LIBRARIES gw_mpi_harness ${CMAKE_DL_LIBS})
 target_compile_definitions(test_cuda_absent PRIVATE DRIVER="$<TARGET_FILE:gw_bare_driver>")
 add_dependencies(test_cuda_absent gw_bare_driver)
+
+add_test(NAME cuda_refuses_opencl
+  COMMAND ${CMAKE_COMMAND} -S ${PROJECT_SOURCE_DIR} -B ${CMAKE_CURRENT_BINARY_DIR}/with_opencl
+          "-DCMAKE_C_FLAGS=-DSTARPU_USE_CUDA=1 -DSTARPU_USE_OPENCL=1")
+set_tests_properties(cuda_refuses_opencl PROPERTIES PASS_REGULAR_EXPRESSION "--disable-opencl")
+
 if(NOT GW_HAVE_CUDA)
   gw_mpi_test(cuda_absent 2 $<TARGET_FILE:test_cuda_absent>)
   return()
