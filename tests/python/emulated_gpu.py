@@ -1,11 +1,9 @@
 """A pytest plugin under which gradweave takes PyTorch's CPU tensors for a GPU's.
 
-    GRADWEAVE_EMULATED=build/lib/emulated_native.so PYTHONPATH=tests/python \\
-        mpirun -np 2 python -m pytest -p emulated_gpu tests/python/ranks/hook.py
-
-The variable names the extension module as built on the CUDA stand-in. To the package, and to no
-other code, a tensor then says `is_cuda`, and its `data_ptr()` is that of a twin on the stand-in's
-GPU. NumPy's arrays, and the tensors that torch.from_numpy() makes of them, stay on the host.
+GRADWEAVE_EMULATED names the extension module as built on the CUDA stand-in; see doc/cuda.md. To
+the package, and to no other code, a tensor then says `is_cuda`, and its `data_ptr()` is that of a
+twin on the stand-in's GPU. Its `device` stays the CPU. NumPy's arrays, and the tensors that
+torch.from_numpy() makes of them, are the host's.
 
 - Twins lie end to end in one allocation, as the blocks of PyTorch's caching allocator do.
 - Before each call into the library, what PyTorch has written is queued on its current stream.

@@ -1,54 +1,49 @@
 """What only a GPU's memory and streams bring out. On two ranks, under the plugin emulated_gpu."""
 
-import copy
 import types
 
 import emulated_gpu
 import numpy as np
 import pytest
 import torch
-import torch.distributed as dist
-from torch import nn
-from torch.nn.parallel import DistributedDataParallel as DDP
-from torch.testing import assert_close
+from twins import (
+    FOLDER,
+    RANK,
+    Ledger,
+    _process_group,  # noqa: F401
+    assert_equal,
+    batch,
+    either_path,
+    gradients,
+    perceptron,
+    twins,
+)
 
 import gradweave as gw
 
-RANK = gw.world().rank
 
-
-@pytest.fixture(scope="module", autouse=True)
-def _process_group():
-    gw.torch.init_process_group()
-    yield
-    dist.destroy_process_group()
-
-
-def twins(width, options="", **settings):
-    """At a width that 128 divides, the caching allocator leaves no gap between two tensors."""
-    module = nn.Sequential(*[nn.Linear(width, width) for _ in range(3)])
-    plain, hooked = (DDP(copy.deepcopy(module), **settings) for _ in range(2))
-    return plain, hooked, gw.torch.attach(hooked, options)
-
-
-def gradients(model, step):
-    generator = torch.Generator().manual_seed(2 * step + RANK)
-    model.zero_grad(set_to_none=True)
-    model(
-        torch.randn(4, model.module[0].in_features, generator=generator)
-    ).square().sum().backward()
-    return {name: p.grad.clone() for name, p in model.module.named_parameters()}
-
-
-@pytest.mark.parametrize(
-    "settings", [{}, {"bucket_cap_mb": 0.05}, {"gradient_as_bucket_view": True}], ids=str
-)
+@either_path
+@pytest.mark.parametrize("as_view", [False, True])
 @pytest.mark.parametrize("width", [128, 256])
-def test_gradients_that_lie_end_to_end_equal_ddps(width, settings):
-    plain, hooked, hook = twins(width, "codec=none", **settings)
-    actual, expected = ([gradients(model, step) for step in range(3)] for model in (hooked, plain))
+def test_gradients_that_lie_end_to_end_equal_ddps(width, as_view, options):
+    """At a width that 128 divides, the caching allocator leaves no gap between two tensors."""
+    *models, hook = twins(perceptron(*[width] * 4), options, gradient_as_bucket_view=as_view)
+    results = [[gradients(model, batch(step, 4, width)) for step in range(3)] for model in models]
     hook.close()
-    assert_close(actual, expected, rtol=0, atol=0)
+    assert_equal(*results)
+
+
+@pytest.mark.parametrize("codec", ["1bit", "4bit", "topk"])
+def test_kernels_work_in_ddps_buckets_at_odd_offsets(codec):
+    """A tensor that fills a bucket of the sync is not copied."""
+    plain, hooked, hook = twins(perceptron(33, 35, 37), f"codec={codec} bucket=4KiB")
+    ledger = Ledger()
+    for step in range(3):
+        ledger.add(*(gradients(model, batch(step, 4, 33)) for model in (plain, hooked)))
+        hook.save(FOLDER / "odd")
+        hook.load(FOLDER / "odd")
+        hook.load_state_dict(hook.state_dict())
+        ledger.check(hook)
 
 
 def test_a_gpu_and_a_host_share_a_sync():
@@ -77,9 +72,10 @@ def test_only_tensors_launch_kernels():
 def test_the_wrong_stream_gives_wrong_gradients(monkeypatch):
     default = types.SimpleNamespace(cuda_stream=0)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda device=None: default)
-    plain, hooked, hook = twins(128, "codec=none")
-    assert not torch.equal(gradients(hooked, 0)["0.weight"], gradients(plain, 0)["0.weight"])
+    plain, hooked, hook = twins(perceptron(8, 8))
+    right, wrong = (gradients(model, batch(0, 4, 8))["0.weight"] for model in (plain, hooked))
     hook.close()
+    assert not torch.equal(wrong, right)
 
 
 def test_a_write_past_a_tensor_is_found(monkeypatch):
