@@ -21,7 +21,7 @@ def test_suite(suite, ranks, tmp_path):
     plugins = ["-p", "no:cacheprovider", "-p", "emulated_gpu"]
     flags = ["-qx", "--tb=short", "--color=no", "-k", f"not ({SLOW})", RANKS / f"{suite}.py"]
     path = os.pathsep.join(filter(None, [str(RANKS.parent), os.environ.get("PYTHONPATH")]))
-    variables = {"FOLDER": str(tmp_path), "PYTHONPATH": path, "PROGRAMS": "0:20"}
+    variables = {"FOLDER": str(tmp_path), "PYTHONPATH": path, "PROGRAMS": "300:320"}
     status, output = python("-m", "pytest", *plugins, *flags, ranks=ranks, seconds=300, **variables)
     assert status == 0, output
     assert len(re.findall(r"the emulated GPU ran [1-9]\d* kernels", output)) == ranks, output
