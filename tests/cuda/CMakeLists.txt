@@ -31,9 +31,7 @@ target_link_libraries(gw_cuda_standin PRIVATE Threads::Threads)
 # Defines gw_cuda_emulated: objects with a gw_cuda_launchers whose kernels run on the stand-in.
 add_subdirectory(kernels)
 
-if(TARGET gw_python)
-  add_subdirectory(python)
-endif()
+add_subdirectory(python)
 
 add_library(gw_cuda_cases OBJECT collectives.c gpu.c plans.c streams.c sync.c table.c
                                  ../mpi/harness.c)
