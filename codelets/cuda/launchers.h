@@ -63,8 +63,6 @@ typedef struct gw_launchers {
     int (*inspect)(const gw_cuda_queue *on, gw_dtype type, size_t count, const void *values);
     /* Turns infinities into NaN, which no maximum or minimum hides. */
     int (*spoil)(const gw_cuda_queue *on, gw_dtype type, size_t count, void *values);
-    /* Brings finite values into [-largest, largest]. */
-    int (*saturate)(const gw_cuda_queue *on, size_t count, float *values, float largest);
     /* Reports 1 unless gw_values_within(). */
     int (*inspect_within)(const gw_cuda_queue *on, gw_dtype type, size_t count, const void *values,
                           double limit);

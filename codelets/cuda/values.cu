@@ -98,17 +98,6 @@ struct spoiling : step<FIRST, FIRST> {
     }
 };
 
-struct saturating : step<FIRST, FIRST> {
-    float largest;
-
-    GW_DEVICE bool operator()(float &value, float, float) const
-    {
-        const bool is_beyond = isfinite(value) && fabsf(value) > largest;
-        value = is_beyond ? copysignf(largest, value) : value;
-        return is_beyond;
-    }
-};
-
 struct comparing : step<FIRST, 0> {
     int *report;
     double limit;
@@ -291,12 +280,6 @@ int inspect(const gw_cuda_queue *on, gw_dtype type, size_t count, const void *va
 int spoil(const gw_cuda_queue *on, gw_dtype type, size_t count, void *values)
 {
     return pass_any(on, count, {{{type, values}}}, spoiling{});
-}
-
-int saturate(const gw_cuda_queue *on, size_t count, float *values, float largest)
-{
-    return launch_pass<plain_arrays<float>>(on, count, {{{GW_F32, values}}},
-                                            saturating{{}, largest});
 }
 
 int inspect_within(const gw_cuda_queue *on, gw_dtype type, size_t count, const void *values,

@@ -24,7 +24,6 @@ int squares(const gw_cuda_queue *on, gw_dtype type, size_t count, const void *in
             const void *decoded, const void *residual, gw_squares *sums);
 int inspect(const gw_cuda_queue *on, gw_dtype type, size_t count, const void *values);
 int spoil(const gw_cuda_queue *on, gw_dtype type, size_t count, void *values);
-int saturate(const gw_cuda_queue *on, size_t count, float *values, float largest);
 int inspect_within(const gw_cuda_queue *on, gw_dtype type, size_t count, const void *values,
                    double limit);
 int clamp(const gw_cuda_queue *on, gw_dtype type, size_t count, void *state, void *backup,

@@ -98,8 +98,9 @@ static json_t *describe_tensors(const gw_sync *sync)
     for (size_t i = 0; tensors != NULL && i < sync->tensors.count; i++) {
         const gw_tensor *t = &sync->tensors.at[i];
         json_t *name = gw_escape_name(t->name);
-        json_t *facts = json_pack("{sI ss ss}", "count", (json_int_t)t->count, "type",
-                                  gw_dtype_name(t->type), "op", op_of(sync, t));
+        json_t *facts =
+            json_pack("{sI ss ss ss*}", "count", (json_int_t)t->count, "type",
+                      gw_dtype_name(t->type), "op", op_of(sync, t), "layout", t->layout);
         if (json_object_set_new(tensors, json_string_value(name), facts) != 0) {
             json_decref(tensors);
             tensors = NULL;
@@ -277,6 +278,27 @@ static gw_status compare_tensors(json_t *own, json_t *saved)
     return GW_OK;
 }
 
+/* State is saved in the order of memory, so in another layout it would meet the wrong values. */
+static gw_status check_layout(const gw_tensor *tensor, const json_t *saved, gw_catalog *catalog)
+{
+    json_t *name = gw_escape_name(tensor->name);
+    const json_t *facts = json_object_get(saved, json_string_value(name));
+    const char *layout = json_string_value(json_object_get(facts, "layout"));
+
+    json_decref(name);
+    if (facts == NULL)
+        return gw_fail_memory("a checkpoint's tensors");
+    if (layout == NULL || tensor->layout == NULL || strcmp(layout, tensor->layout) == 0)
+        return GW_OK;
+    for (gw_kind kind = 0; kind < GW_KINDS; kind++)
+        if (gw_catalog_find(catalog, tensor->name, gw_kinds[kind].name) != NULL)
+            return gw_fail(GW_ERR_MISMATCH,
+                           "tensor \"%.200s\" has its axes in %.100s in the file, but in %.100s in "
+                           "the sync; load it in the layout, such as channels_last, that was saved",
+                           tensor->name, layout, tensor->layout);
+    return GW_OK;
+}
+
 /* Replaces an object by one whose keys lack the `wrappers`. False if memory runs out. */
 static bool unwrap_keys(json_t **object, const char *const *wrappers)
 {
@@ -326,6 +348,8 @@ gw_status gw_manifest_read(gw_manifest *manifest, const gw_sync *sync, gw_catalo
         status = gw_fail_memory("a checkpoint's tensors");
     if (status == GW_OK)
         status = compare_tensors(own, saved);
+    for (size_t i = 0; status == GW_OK && i < sync->tensors.count; i++)
+        status = check_layout(&sync->tensors.at[i], saved, catalog);
     json_decref(own);
     json_decref(saved);
     return status;

@@ -2,6 +2,7 @@
 
 #include "base/dtype.h"
 #include "base/hash.h"
+#include "runtime/range_kernels.h"
 #include "runtime/trace.h"
 #include "runtime/tuning.h"
 
@@ -204,9 +205,11 @@ static gw_status make_plan(const gw_invocation *call, gw_reading *reading)
     named->motion = *reading->motion;
     named->op = reading->options.op;
     gw_status status = gw_graph_create_for(team->size, team->rank, &graph);
+    gw_collective c = call->c;
+    if (status == GW_OK && c.type == GW_F16)
+        c.range = gw_range_kernels_declare(graph, &named->plan);
     if (status == GW_OK)
-        status = gw_build_collective(graph, team->topology, &call->c, &reading->options,
-                                     &named->buffers);
+        status = gw_build_collective(graph, team->topology, &c, &reading->options, &named->buffers);
     status = gw_plan_open_on(team, status, graph, title.chars, &reading->options, reading->device,
                              &named->plan);
     gw_graph_destroy(graph);

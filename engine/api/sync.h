@@ -20,6 +20,7 @@
 
 typedef struct gw_tensor {
     char *name;
+    char *layout; /* the order of its axes in memory, for checkpoints; NULL if unknown */
     void *data;
     size_t count;
     gw_dtype type;

@@ -96,6 +96,7 @@ gw_status gw_sync_destroy(gw_sync *sync)
     gw_sync_close_plans(sync);
     for (size_t i = 0; i < sync->tensors.count; i++) {
         free(sync->tensors.at[i].name);
+        free(sync->tensors.at[i].layout);
         free(sync->tensors.at[i].carry);
     }
     gw_sync_free_packing(sync);

@@ -105,6 +105,7 @@ static gw_bucket *bucket_for(gw_sync *sync, const gw_tensor *tensor, const gw_op
     gw_text text = {0};
 
     gw_options_describe(options, GW_SCOPE_TENSOR, &text);
+    gw_codec_describe(options, &text);
     const uint64_t kind = gw_hash_text(tensor->type, text.chars);
     for (size_t i = sync->buckets.count; !alone && i-- > 0;) {
         gw_bucket *open = &sync->buckets.at[i];

@@ -350,18 +350,18 @@ void gw_options_describe(const gw_options *options, gw_scope scope, gw_text *tex
         if (option->local || !(option->scopes & scope))
             continue;
         gw_text_add(text, "%s=", option->key);
-        if (option->kind == GW_OPTION_CHOICE)
+        const bool is_real = option->kind == GW_OPTION_REAL;
+        if (option->automatic &&
+            (is_real ? *(const double *)field == 0 : *(const size_t *)field == 0))
+            gw_text_add(text, "auto\n");
+        else if (option->kind == GW_OPTION_CHOICE)
             gw_text_add(text, "%s\n", choice_of(option, *(const int *)field));
         else if (option->kind == GW_OPTION_SWITCH)
             gw_text_add(text, "%s\n", *(const bool *)field ? "on" : "off");
         else if (option->offset == offsetof(gw_options, trace)) /* Paths may differ. */
             gw_text_add(text, "%s\n", gw_options_trace(options) != NULL ? "on" : "off");
-        else if (option->kind == GW_OPTION_REAL && option->automatic && *(const double *)field == 0)
-            gw_text_add(text, "auto\n");
-        else if (option->kind == GW_OPTION_REAL)
+        else if (is_real)
             gw_text_add(text, "%.15g\n", *(const double *)field);
-        else if (option->automatic && *(const size_t *)field == 0)
-            gw_text_add(text, "auto\n");
         else
             gw_text_add(text, "%zu\n", *(const size_t *)field);
     }

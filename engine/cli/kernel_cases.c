@@ -39,7 +39,6 @@ static const struct {
     [CLI_NARROW] = {"narrow", OUT, CODE},
     [CLI_WIDEN] = {"widen", CODE, OUT},
     [CLI_SQUARES] = {"squares", IN | STATE | OUT, SUMS},
-    [CLI_SATURATE] = {"saturate", OUT, 0, OUT},
     [CLI_INSPECT] = {"inspect", OUT, 0},
     [CLI_SPOIL] = {"spoil", OUT, 0, OUT},
     [CLI_FILL] = {"fill", 0, OUT},
@@ -65,7 +64,6 @@ static const struct {
 /* So near 1 that no value becomes subnormal, and slow, while a kernel is repeated in place. */
 static const double factor = 1 - 0x1p-20;
 static const double decay = 0.875;
-static const float largest = 3; /* a few normal values are beyond it */
 static const gw_key key = {1, 2};
 
 const char *cli_kernel_name(cli_kernel kernel)
@@ -83,7 +81,6 @@ bool cli_case_exists(const cli_case *c)
     switch (c->kernel) {
     case CLI_NARROW:
     case CLI_WIDEN:
-    case CLI_SATURATE:
         return c->type == GW_F32;
     case CLI_MERGE:
         return c->codec->kind->scheme == GW_MERGED;
@@ -223,8 +220,6 @@ int cli_case_launch(const cli_case *c, const gw_cuda_queue *on, char *const at[C
     case CLI_SQUARES:
         return gpu->squares(on, c->type, c->count, at[CLI_IN], at[CLI_OUT], at[CLI_STATE],
                             (gw_squares *)at[CLI_SUMS]);
-    case CLI_SATURATE:
-        return gpu->saturate(on, c->count, (float *)at[CLI_OUT], largest);
     case CLI_INSPECT:
         return gpu->inspect(on, c->type, c->count, at[CLI_OUT]);
     case CLI_SPOIL:
@@ -247,12 +242,6 @@ int cli_case_launch(const cli_case *c, const gw_cuda_queue *on, char *const at[C
     default:
         return cli_table_launch(c, on, at);
     }
-}
-
-static void saturate(size_t count, float *values)
-{
-    for (size_t i = 0; i < count; i++)
-        values[i] = GW_MAX(GW_MIN(values[i], largest), -largest);
 }
 
 int cli_case_run(const cli_case *c, char *const at[CLI_ARRAYS])
@@ -285,9 +274,6 @@ int cli_case_run(const cli_case *c, char *const at[CLI_ARRAYS])
     case CLI_SQUARES:
         *(gw_squares *)at[CLI_SUMS] =
             gw_values_squares(c->type, c->count, at[CLI_IN], at[CLI_OUT], at[CLI_STATE]);
-        return 0;
-    case CLI_SATURATE:
-        saturate(c->count, (float *)at[CLI_OUT]);
         return 0;
     case CLI_INSPECT:
         return !gw_values_finite(c->type, c->count, at[CLI_OUT]);

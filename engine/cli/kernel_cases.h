@@ -37,7 +37,6 @@ typedef enum cli_kernel {
     CLI_NARROW,
     CLI_WIDEN,
     CLI_SQUARES,
-    CLI_SATURATE,
     CLI_INSPECT,
     CLI_SPOIL,
     CLI_FILL,

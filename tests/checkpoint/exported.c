@@ -70,7 +70,7 @@ static void one_ranks_serves_all_if_none_has_state_of_its_own(void **state)
 {
     (void)state;
     check_resumes("codec=drive, seed=3, staleness=2", exported_by_rank_0);
-    check_resumes("codec=1bit, warmup=4", exported_by_rank_0);
+    check_resumes("codec=1bit, warmup=6", exported_by_rank_0);
 }
 
 static void other_options_keep_what_is_owed(void **state)

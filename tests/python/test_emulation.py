@@ -4,22 +4,22 @@ import os
 import re
 
 import pytest
-from test_jobs import RANKS, python
+from test_jobs import RANKS, files_of, python
 
 pytestmark = pytest.mark.skipif(
     "GRADWEAVE_EMULATED" not in os.environ, reason="./run test --python builds it, given an nvcc"
 )
 
 # These take long, and add nothing that depends on the device.
-SLOW = "compile or python_reducer or accumulation_has_the_error"
+SLOW = "compile or accumulation_has_the_error"
 
 
 @pytest.mark.parametrize(
-    ("suite", "ranks"), [("gpu", 2), ("hook", 2), ("contract", 2), ("programs", 3)]
+    ("suite", "ranks"), [("gpu", 2), ("hook", 2), ("ddp_*", 2), ("programs", 3)]
 )
 def test_suite(suite, ranks, tmp_path):
     plugins = ["-p", "no:cacheprovider", "-p", "emulated_gpu"]
-    flags = ["-qx", "--tb=short", "--color=no", "-k", f"not ({SLOW})", RANKS / f"{suite}.py"]
+    flags = ["-qx", "--tb=short", "--color=no", "-k", f"not ({SLOW})", *files_of(suite)]
     path = os.pathsep.join(filter(None, [str(RANKS.parent), os.environ.get("PYTHONPATH")]))
     variables = {"FOLDER": str(tmp_path), "PYTHONPATH": path, "PROGRAMS": "300:320"}
     status, output = python("-m", "pytest", *plugins, *flags, ranks=ranks, seconds=300, **variables)

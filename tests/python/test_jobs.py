@@ -37,6 +37,12 @@ def python(*arguments, ranks=None, seconds=40, **variables):
     return job.returncode, output
 
 
+def files_of(suite):
+    files = sorted(RANKS.glob(f"{suite}.py"))
+    assert files
+    return files
+
+
 @pytest.mark.parametrize(
     ("suite", "ranks"),
     [
@@ -47,15 +53,15 @@ def python(*arguments, ranks=None, seconds=40, **variables):
         ("embedding", 3),
         ("hook", 2),
         ("hook", 3),
-        ("contract", 2),
-        ("contract", 3),
+        ("ddp_*", 2),
+        ("ddp_*", 3),
         ("programs", 2),
         ("programs", 3),
     ],
 )
 def test_suite(suite, ranks, tmp_path):
-    flags = ["-qx", "--tb=short", "--color=no", "-p", "no:cacheprovider", RANKS / f"{suite}.py"]
-    status, output = python("-m", "pytest", *flags, ranks=ranks, seconds=180, FOLDER=str(tmp_path))
+    flags = ["-qx", "--tb=short", "--color=no", "-p", "no:cacheprovider", *files_of(suite)]
+    status, output = python("-m", "pytest", *flags, ranks=ranks, seconds=600, FOLDER=str(tmp_path))
     assert status == 0, output
     assert output.count(" passed") == ranks, output
 

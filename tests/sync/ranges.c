@@ -154,6 +154,23 @@ static void what_an_f16_result_has_no_room_for_comes_later(void **state)
     }
 }
 
+static void a_named_allreduce_carries_it_too(void **state)
+{
+    static const char *const kinds[] = {"op=mean, codec=topk, ratio=0.1", "op=mean, momentum=0.75"};
+
+    for (size_t n = 0; n < LENGTH(kinds); n++) {
+        run r = {.type = GW_F16};
+        for (int step = 0; step < 56; step++) {
+            fill(&r, step < 16 ? -24576 : 0);
+            assert_ok(gw_allreduce(*state, "A", r.values, r.values, COUNT, GW_F16, kinds[n]));
+            for (size_t i = 0; i < COUNT; i++)
+                r.total[i] += at(&r, i);
+        }
+        assert_total(&r, -24576 * 16 * (n == 0 ? 1 : 4));
+        assert_ok(gw_forget(*state, "A"));
+    }
+}
+
 /* The ranks' largest values add up to more than f16 holds, but lie at different places. */
 static void a_sum_is_reported_only_where_the_inputs_themselves_overflow(void **state)
 {
@@ -488,6 +505,7 @@ int test_ranges(void)
 {
     const struct CMUnitTest ranges[] = {
         cmocka_unit_test(what_an_f16_result_has_no_room_for_comes_later),
+        cmocka_unit_test(a_named_allreduce_carries_it_too),
         cmocka_unit_test(a_sum_is_reported_only_where_the_inputs_themselves_overflow),
         cmocka_unit_test(a_true_overflow_that_is_delivered_is_infinite_and_not_carried),
         cmocka_unit_test(a_residual_beyond_the_range_is_delivered_over_several_steps),

@@ -95,11 +95,6 @@ def memory_of(values: Any) -> Buffer:
     return Buffer(values, pointer, values.numel(), values.element_size(), dtype, gpu)
 
 
-def buffer(array: Array, what: str, *, writes: bool) -> Buffer:
-    """Of an array of floats that is known to be contiguous."""
-    return memory_of(plain(array, what, writes=writes))
-
-
 def _of_array(array: NDArray[Any], what: str, writes: bool) -> Any:
     dtype = array.dtype
     if dtype.hasobject or not dtype.isnative:

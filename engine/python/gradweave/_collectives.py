@@ -163,16 +163,11 @@ def forget(name: str, *, engine: Engine | None = None) -> None:
         engine._layouts.pop(name, None)
 
 
-def read_audit(
-    owner: Engine | Member,
-    function: Callable[..., int],
-    name: str,
-    encode: Callable[[str], bytes] = text,
-) -> Audit:
+def read_audit(owner: Engine | Member, function: Callable[..., int], name: str) -> Audit:
     found = ffi.new("gw_audit *")
     with owner._engine._lock:
         with owner._refusing(function, ffi.NULL, ffi.NULL):
-            encoded = encode(name)
+            encoded = text(name)
         owner._call(function, encoded, found)
     return Audit(found.error, found.residual, found.input)
 

@@ -3,8 +3,8 @@
 from ._native import ffi, lib
 
 
-class Error(Exception):
-    """A failure of the library, with its message."""
+class Error(RuntimeError):
+    """A failure of the library, with its message. A RuntimeError, as torch.distributed's are."""
 
     status: str = ""
     """The name of the C status, such as "GW_ERR_MPI"."""
@@ -22,7 +22,7 @@ class MismatchError(Error, ValueError):
     """The ranks disagree, or a call contradicts an earlier one under its name."""
 
 
-class StateError(Error, RuntimeError):
+class StateError(Error):
     """A call out of order, or on something that is closed or has failed."""
 
 

@@ -29,6 +29,10 @@ def spell_shape(shape: Shape) -> str:
     return "x".join(map(str, squeezed(shape))) or "1"
 
 
+def spell_order(order: Order) -> str:
+    return f"the order {order}" if order else "C's order"
+
+
 def _steps(values: Any) -> list[int]:
     """The strides of the axes that count: in bytes for NumPy, and in values for PyTorch."""
     strides = values.strides if isinstance(values, np.ndarray) else values.stride()

@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,7 +15,6 @@ from ._arguments import (
     Array,
     Buffer,
     FilePath,
-    buffer,
     follow_stream,
     memory_of,
     number,
@@ -25,11 +24,10 @@ from ._arguments import (
 from ._collectives import Audit, read_audit
 from ._engine import Engine, Member, world
 from ._errors import Error, MismatchError, check
-from ._layout import Operand, Order, Shape, empty, order_of, spell_shape
+from ._layout import Operand, Order, Shape, empty, order_of, spell_order, spell_shape
 from ._native import ffi, lib
 from ._watch import Watch, find_parameters
 
-_ORDERED = " with axes in memory as "
 _REFUSED_TENSOR = (b"(refused)", ffi.NULL, 0, lib.GW_F32, ffi.NULL, ffi.NULL)
 
 
@@ -45,25 +43,9 @@ class Step:
 
 
 class _Tensor(NamedTuple):
-    # Its name in the library. That spells any order but C's, so that neither a peer's values nor a
-    # checkpoint's residuals can meet values that lie in another order.
-    key: bytes
     shape: Shape
     order: Order
     dtype: str
-
-
-@contextlib.contextmanager
-def _explaining_orders() -> Iterator[None]:
-    try:
-        yield
-    except MismatchError as error:
-        if _ORDERED in str(error) or "the file has no tensor" in str(error):
-            error.args = (
-                f"{error}; a tensor needs the same name and the same layout, such as channels_last "
-                "or C's, on all ranks and when it is saved and loaded",
-            )
-        raise
 
 
 def refusing_sync(engine: Engine) -> contextlib.AbstractContextManager[None]:
@@ -110,7 +92,7 @@ class Sync(Member):
                     self._call(lib.gw_sync_add, *_REFUSED_TENSOR)
                     self._commit()
                 raise
-            with _explaining_orders(), engine._lock:
+            with engine._lock:
                 self._commit()
                 self._compare_shapes()
         except Exception:
@@ -128,13 +110,16 @@ class Sync(Member):
             operand = Operand(array, values, what, order, writes=True)
             operand.lend()
             data = operand.data
-            key = text(name) + (f"{_ORDERED}{order}".encode() if order else b"")
             where = data.pointer, data.size, FLOATS[data.dtype]
-            self._call(lib.gw_sync_add, key, *where, text(overrides.get(name, "")), ffi.NULL)
+            self._call(lib.gw_sync_add, text(name), *where, text(overrides.get(name, "")), ffi.NULL)
+            self._set_order(index, order)
             watch = self._watches[index] = Watch(operand, name, given)
             self._keep(index, data._replace(watch=watch))
             self._indices[name] = index
-            self._tensors[name] = _Tensor(key, tuple(values.shape), order, data.dtype)
+            self._tensors[name] = _Tensor(tuple(values.shape), order, data.dtype)
+
+    def _set_order(self, index: int, order: Order) -> None:
+        self._call(lib.gw_py_sync_set_layout, index, spell_order(order).encode())
 
     def _compare_shapes(self) -> None:
         """Compares all at once, and only if they differ, one by one to say where."""
@@ -142,14 +127,17 @@ class Sync(Member):
         def compare(name: Any, fact: str) -> None:
             self._engine._call(lib.gw_py_compare, b"Sync", name, f"{fact}\n".encode())
 
-        shapes = {name: spell_shape(tensor.shape) for name, tensor in self._tensors.items()}
+        shapes = {
+            name: f"shape={spell_shape(tensor.shape)}\nlayout={spell_order(tensor.order)}"
+            for name, tensor in self._tensors.items()
+        }
         try:
             compare(ffi.NULL, f"the shapes={hashlib.sha256(str(shapes).encode()).hexdigest()}")
             return
         except MismatchError:
             pass
         for name, shape in shapes.items():
-            compare(text(name), f"shape={shape}")
+            compare(text(name), shape)
 
     def _keep(self, index: int, data: Buffer) -> None:
         self._arrays[index] = data
@@ -240,7 +228,7 @@ class Sync(Member):
 
     def _blank_residual(self, name: str) -> Buffer:
         self._index(name)
-        _, shape, order, dtype = self._tensors[name]
+        shape, order, dtype = self._tensors[name]
         model = np.zeros(0, np.float64 if dtype == "float64" else np.float32)
         return memory_of(empty(model, shape, order))
 
@@ -248,7 +236,7 @@ class Sync(Member):
         """What the codec still owes of a tensor, over all ranks. Collective, between steps."""
         with self._refusing_in_turn(lib.gw_sync_residual_get, ffi.NULL, ffi.NULL, 0):
             data = self._blank_residual(name)
-        self._call_in_turn(lib.gw_sync_residual_get, self._key(name), data.pointer, data.size)
+        self._call_in_turn(lib.gw_sync_residual_get, text(name), data.pointer, data.size)
         values: NDArray[np.floating[Any]] = data.owner
         return values
 
@@ -257,14 +245,11 @@ class Sync(Member):
         with self._refusing_in_turn(lib.gw_sync_residual_set, ffi.NULL, ffi.NULL, 0):
             data = self._blank_residual(name)
             data.owner[...] = values
-        self._call_in_turn(lib.gw_sync_residual_set, self._key(name), data.pointer, data.size)
-
-    def _key(self, name: str) -> bytes:
-        return self._tensors[name].key if name in self._tensors else text(name)
+        self._call_in_turn(lib.gw_sync_residual_set, text(name), data.pointer, data.size)
 
     def audit(self, name: str) -> Audit:
         """Of the last step of a tensor that has "audit=on". Collective, between steps."""
-        return read_audit(self, lib.gw_sync_audit_get, name, self._key)
+        return read_audit(self, lib.gw_sync_audit_get, name)
 
     def counters(self) -> dict[str, int]:
         """This rank's counters, such as "steps" and "bytes_sent"."""
@@ -276,23 +261,4 @@ class Sync(Member):
 
     def load(self, path: FilePath) -> None:
         """Replaces them with those of a checkpoint. Collective; a failure changes nothing."""
-        with _explaining_orders():
-            self._call_on_file(lib.gw_sync_load, path)
-
-
-class MovableSync(Sync):
-    """A sync whose tensors can change their memory, and keep their residuals."""
-
-    def _commit(self) -> None:
-        lib.gw_py_sync_loosen(self._handle)
-        super()._commit()
-
-    def move(self, index: int, array: Array) -> None:
-        """Replaces an unmarked tensor with one of the same size, type and device."""
-        handle, data = self._handle, buffer(array, "a gradient", writes=True)
-        old: Any = self._arrays[index]
-        if (data.size, data.dtype, data.gpu) != (old.size, old.dtype, old.gpu):
-            name = list(self._indices)[index]
-            raise ValueError(f"{name!r} has changed its size, type or device")
-        self._engine._run(lib.gw_py_sync_move, handle, index, data.pointer, holds=(old, data))
-        self._keep(index, data)
+        self._call_on_file(lib.gw_sync_load, path)

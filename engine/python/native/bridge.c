@@ -5,6 +5,7 @@
 #include "runtime/transport.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #ifndef GW_PY_CUDA
 #define GW_PY_CUDA 0
@@ -131,6 +132,15 @@ gw_py_news gw_py_farewell_poll(gw_py_farewell *farewell)
     }
     MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, team->comm, &called, MPI_STATUS_IGNORE);
     return called ? GW_PY_CALLED : GW_PY_NONE;
+}
+
+gw_status gw_py_sync_set_layout(gw_sync *sync, int index, const char *layout)
+{
+    gw_tensor *tensor = &sync->tensors.at[index];
+
+    free(tensor->layout);
+    tensor->layout = strdup(layout);
+    return tensor->layout != NULL ? GW_OK : gw_fail_memory("a tensor's layout");
 }
 
 gw_status gw_py_sync_ready(gw_sync *sync, const int *indices, size_t count)

@@ -92,6 +92,21 @@ gw_status gw_py_sync_follow_scale(gw_sync *sync, double scale)
     return gw_sync_set_loss_scale(sync, scale);
 }
 
+double gw_py_sync_loss_scale(const gw_sync *sync)
+{
+    return sync->loss_scale;
+}
+
+bool gw_py_sync_is_personal(const gw_sync *sync)
+{
+    for (size_t i = 0; i < sync->buckets.count; i++) {
+        const gw_collective_buffers *b = &sync->buckets.at[i].buffers;
+        if (b->value_residual.id != 0 || b->total_residual.id != 0 || b->momentum.id != 0)
+            return true;
+    }
+    return false;
+}
+
 bool gw_py_sync_has_carry(const gw_sync *sync)
 {
     for (size_t i = 0; i < sync->tensors.count; i++)

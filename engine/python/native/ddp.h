@@ -26,7 +26,9 @@ gw_py_traits gw_py_read_options(const gw_engine *engine, const char *options);
 /* Before the commit: lets each tensor move apart from its neighbours, and sets `wrappers`. */
 void gw_py_sync_prepare(gw_sync *sync, const char *const *wrappers);
 
-/* Moves unmarked tensors of one type so that they lie end to end from `data`, on the same device.
+/*
+ * Moves unmarked tensors of one type so that they lie end to end from `data`, on the same device.
+ * Their earlier memory may have been freed: it is only compared with `data`.
  */
 gw_status gw_py_sync_move(gw_sync *sync, const int *indices, size_t count, char *data);
 
@@ -35,6 +37,11 @@ void gw_py_sync_set_timeout(gw_sync *sync, double seconds);
 
 /* gw_sync_set_loss_scale(), but state from a checkpoint that records no scale is taken as it is. */
 gw_status gw_py_sync_follow_scale(gw_sync *sync, double scale);
+
+double gw_py_sync_loss_scale(const gw_sync *sync);
+
+/* Whether the options have each rank keep residuals or momentum of its own. */
+bool gw_py_sync_is_personal(const gw_sync *sync);
 
 /* Whether a checkpoint has left something to add to the next result. */
 bool gw_py_sync_has_carry(const gw_sync *sync);

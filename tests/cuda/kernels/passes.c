@@ -114,21 +114,15 @@ static void momentum_divide_copy(const arrays *x)
     assert_cuda(gpu->divide(&queue, x->type, x->count, x->c.gpu, 7));
 }
 
-static void inspect_spoil_saturate(const arrays *x)
+static void inspect_spoil(const arrays *x)
 {
     assert_cuda(gpu->inspect(&queue, x->type, x->count, x->a.gpu));
     assert_int_equal(take_report(), x->flavour == NOT_FINITE);
 
-    for (size_t i = 0; i < x->count; i++) {
-        const double c = value_at(x->type, x->c.host, i);
+    for (size_t i = 0; i < x->count; i++)
         if (isinf(value_at(x->type, x->a.host, i)))
             value_set(x->type, x->a.host, i, NAN);
-        if (x->type == GW_F32 && isfinite(c) && fabs(c) > 1.5)
-            value_set(x->type, x->c.host, i, copysign(1.5, c));
-    }
     assert_cuda(gpu->spoil(&queue, x->type, x->count, x->a.gpu));
-    if (x->type == GW_F32)
-        assert_cuda(gpu->saturate(&queue, x->count, (float *)x->c.gpu, 1.5F));
 }
 
 static void within_clamp_unclamp(const arrays *x)
@@ -243,7 +237,7 @@ PASS_TEST(reduce)
 PASS_TEST(convert)
 PASS_TEST(scale_add_fill)
 PASS_TEST(momentum_divide_copy)
-PASS_TEST(inspect_spoil_saturate)
+PASS_TEST(inspect_spoil)
 PASS_TEST(within_clamp_unclamp)
 PASS_TEST(weighted_sum)
 PASS_TEST(probe_and_narrow)
@@ -252,16 +246,11 @@ PASS_TEST(squares)
 int test_passes(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(cuda_reduce),
-        cmocka_unit_test(cuda_convert),
-        cmocka_unit_test(cuda_scale_add_fill),
-        cmocka_unit_test(cuda_momentum_divide_copy),
-        cmocka_unit_test(cuda_inspect_spoil_saturate),
-        cmocka_unit_test(cuda_within_clamp_unclamp),
-        cmocka_unit_test(cuda_weighted_sum),
-        cmocka_unit_test(cuda_probe_and_narrow),
-        cmocka_unit_test(cuda_squares),
-        cmocka_unit_test(cuda_long_squares),
+        cmocka_unit_test(cuda_reduce),         cmocka_unit_test(cuda_convert),
+        cmocka_unit_test(cuda_scale_add_fill), cmocka_unit_test(cuda_momentum_divide_copy),
+        cmocka_unit_test(cuda_inspect_spoil),  cmocka_unit_test(cuda_within_clamp_unclamp),
+        cmocka_unit_test(cuda_weighted_sum),   cmocka_unit_test(cuda_probe_and_narrow),
+        cmocka_unit_test(cuda_squares),        cmocka_unit_test(cuda_long_squares),
     };
     return cmocka_run_group_tests_name("passes", tests, NULL, NULL);
 }

@@ -106,6 +106,13 @@ def by_rank_0s_dict(old, new):
     new.load_state_dict(rank_0s(old.state_dict() if RANK == 0 else None))
 
 
+def by_distributed_checkpoint(old, new):
+    from torch.distributed import checkpoint
+
+    checkpoint.save({"hook": old}, checkpoint_id=FOLDER / "distributed")
+    checkpoint.load({"hook": new}, checkpoint_id=FOLDER / "distributed")
+
+
 WITH_OWN_STATE = [
     "codec=1bit",
     "codec=4bit staleness=2 algo=ring",
@@ -118,7 +125,11 @@ WITHOUT = ["", "codec=drive", "codec=drive staleness=1", "codec=bf16", "codec=1b
 @pytest.mark.parametrize(
     ("resume", "options"),
     [(how, options) for how in (by_file, by_own_dicts) for options in WITH_OWN_STATE + WITHOUT]
-    + [(by_rank_0s_dict, options) for options in WITHOUT],
+    + [(by_rank_0s_dict, options) for options in WITHOUT]
+    + [
+        pytest.param(by_distributed_checkpoint, options, marks=recent)
+        for options in ("codec=1bit staleness=1", "codec=drive staleness=1", "codec=1bit warmup=2")
+    ],
 )
 def test_a_new_model_resumes_bit_for_bit(resume, options):
     second, first, hook = twins(Branches(), options)
@@ -141,7 +152,7 @@ def test_a_dict_rewinds_and_taking_it_changes_nothing():
     _, model, hook = twins(Branches(), "codec=1bit staleness=1", find_unused_parameters=True)
     run(model, range(2)), run(model, range(2), (0,))
     state = hook.state_dict()
-    assert state["withheld"].keys() == {"heads.1.weight", "heads.1.bias"}
+    assert state[f"rank {RANK}"][1].keys() == {"heads.1.weight", "heads.1.bias"}
     first = run(model, range(3))
     for _ in range(2):
         hook.load_state_dict(state)
@@ -160,6 +171,40 @@ def test_other_options_keep_what_is_owed(resume, options):
     assert_near({0: new.residual("heads.1.weight")}, {0: owed["heads.1.weight"]})
 
 
+@pytest.mark.parametrize("resume", [by_file, by_own_dicts])
+def test_another_memory_format_is_refused_if_it_has_state(resume):
+    def hooks(options):
+        _, model, old = twins(convolution(), options)
+        gradients(model, batch(0, 2, 3, 8, 8))
+        return old, twins(convolution().to(memory_format=torch.contiguous_format), options)[2]
+
+    resume(*hooks("codec=drive"))
+    with pytest.raises(gw.MismatchError, match="such as channels_last"):
+        resume(*hooks("codec=1bit"))
+
+
+@recent
+@pytest.mark.parametrize("resume", [by_file, by_own_dicts])
+def test_a_drain_after_a_load_has_the_saved_scale(resume):
+    second, first, hook = twins(Branches(), "staleness=1")
+    torch.amp.GradScaler("cpu", 1024).scale(first(batch(0, 8, 300)).mean()).backward()
+    resume(hook, new := gw.torch.attach(second, "staleness=1"))
+    assert hook.drain()
+    assert new.drain()
+    assert_equal(grads_of(second), grads_of(first))
+
+
+def test_inference_mode_leaves_no_trace():
+    plain, model = (DDP(m) for m in map(copy.deepcopy, [Branches()] * 2))
+    with torch.inference_mode():
+        hook = gw.torch.attach(model, "staleness=1")
+    exact, _ = run(plain, [0]), run(model, [0])
+    with torch.inference_mode():
+        hook.load_state_dict(hook.state_dict())
+        hook.drain()
+    assert_near(gradients(model, batch(1, 8, 300), keep=True), exact[0])
+
+
 def test_a_dict_from_one_rank_serves_many():
     alone = [dist.new_group([rank]) for rank in range(RANKS)][RANK]
     _, model, hook = twins(Branches(), "codec=drive", process_group=alone)
@@ -172,8 +217,9 @@ def test_a_dict_from_one_rank_serves_many():
     ("spoil", "says"),
     [
         (lambda state, _: {"weight": torch.ones(1)}, "not one that Hook.state_dict"),
-        (lambda state, _: state | {"sync": state["sync"][:-4]}, "truncated"),
-        (lambda state, _: state | {"sync": state["sync"].roll(1)}, "safetensors|truncated"),
+        (lambda state, _: {0: (state["rank 1"][0][:-4], {})}, "truncated"),
+        (lambda state, _: {0: (state["rank 1"][0].roll(1), {})}, "safetensors|truncated"),
+        (lambda state, _: {0: (state["rank 1"][0], {"heads.0.bias": torch.ones(7)})}, "shape"),
         (lambda _, earlier: earlier, "the step of the state"),
     ],
 )

@@ -1,5 +1,6 @@
 """NumPy arrays of any strides, and ranks whose arrays differ. Each of three ranks runs these."""
 
+import itertools
 import os
 import tracemalloc
 from pathlib import Path
@@ -134,15 +135,17 @@ def test_sync_treats_gaps_as_it_does_dense_arrays(options):
 
 def test_sync_refuses_other_layouts_and_shapes():
     array = draw(2, 3)
-    with pytest.raises(gw.MismatchError, match=r"in memory as \(1, 0\).*the same layout"):
+    with pytest.raises(gw.MismatchError, match=r"layout: rank 0 has C's order, .* order \(1, 0\)"):
         gw.Sync({"a": np.asfortranarray(array) if RANK == 1 else array})
     with pytest.raises(gw.MismatchError, match=r'"b".*shape: rank 0 has 2x3, rank 1 has 3x2'):
         gw.Sync({"a": draw(2), "b": draw(3, 2) if RANK == 1 else array})
-    with gw.Sync({"a": array}) as plain, gw.Sync({"a": np.asfortranarray(array)}) as fortran:
-        for saver, loader in (plain, fortran), (fortran, plain):
+    for saved, loaded in itertools.permutations([array, np.asfortranarray(array)]):
+        with gw.Sync({"a": saved}, "codec=1bit") as saver, gw.Sync({"a": loaded}) as loader:
             saver.save(FOLDER / "other")
-            with pytest.raises(gw.MismatchError, match="the same layout"):
+            with pytest.raises(gw.MismatchError, match="load it in the layout"):
                 loader.load(FOLDER / "other")
+            loader.save(FOLDER / "other")  # which has no state to misplace
+            saver.load(FOLDER / "other")
 
 
 @pytest.mark.parametrize("call", [gw.broadcast, gw.allgather, gw.gather])

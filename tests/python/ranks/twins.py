@@ -4,6 +4,7 @@ import copy
 import inspect
 import itertools
 import os
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel as DDP
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import gradweave as gw
 
@@ -149,3 +151,55 @@ class Ledger:
         assert max(owed.abs().max() for owed in self.owed.values()) > 1e-3
         residuals = {name: hook.residual(name) / scale for name in self.owed}
         assert_close(residuals, self.owed, rtol=0, atol=1e-6)
+
+
+def steps(shape, *rest, count=3, **keywords):
+    return lambda m: [gradients(m, batch(s, *shape), *rest, **keywords) for s in range(count)]
+
+
+class Lookup(nn.Module):
+    def __init__(self, kind):
+        super().__init__()
+        self.table, self.head = kind(50, 8, sparse=True), nn.Linear(8, 3)
+
+    def forward(self, ids):
+        return self.head(self.table(ids))
+
+
+def ids(step):
+    """Of another length on each rank; in step 1, none on rank 0."""
+    count = 0 if (step, RANK) == (1, 0) else 3 + 4 * RANK + step
+    return torch.randint(50, (count, 2), generator=generator(step))
+
+
+class Twice(nn.Module):
+    """Comes to one layer in two reentrant passes."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.shared = nn.Linear(200, 200), nn.Linear(200, 200)
+
+    def forward(self, inputs):
+        hidden = checkpoint(self.shared, self.first(inputs), use_reentrant=True)
+        return checkpoint(self.shared, hidden.relu(), use_reentrant=True)
+
+
+def impatient_group():
+    return dist.new_group(timeout=timedelta(seconds=20))
+
+
+def scaled_steps(model, scaler, count, first=0):
+    """Yields each step's unscaled gradients, or None for step 1, which overflows on rank 0."""
+    optimizer = torch.optim.SGD(model.parameters(), 0)
+    for step in range(first, first + count):
+        optimizer.zero_grad()
+        loss = model(batch(step, 8, 300)).square().mean()
+        scaler.scale(loss * (float("inf") if (step, RANK) == (1, 0) else 1)).backward()
+        scale = scaler.get_scale()
+        scaler.step(optimizer)
+        scaler.update()
+        yield None if scaler.get_scale() < scale else grads_of(model), scale
+
+
+def grad_scaler():
+    return torch.amp.GradScaler("cpu", init_scale=1024, growth_interval=2)

@@ -21,34 +21,37 @@ class Answer(NamedTuple):
     active: int
     all_kept: bool
     kept_alike: bool
+    scale: float | None
+    """The greatest loss scale that any knows of."""
     used: NDArray[np.bool_]
     """By parameter, on any rank."""
 
 
 class Census:
     def __init__(self, sync: BucketSync, parameters: int) -> None:
-        self._sync, self._engine = sync, sync._engine
+        """The ranks compare their use of the first `parameters`."""
+        self._sync, self._engine, self._parameters = sync, sync._engine, parameters
         # A name takes one request at a time, and its first call waits for the peers.
         self._names = [f"hook {sync._number}: census {n}" for n in range(sync.staleness + 1)]
         self._requests: dict[str, Request[NDArray[np.float64]]] = {}
-        self._size = 2 + self._engine.size + parameters
-        self._scale_name = f"hook {sync._number}: scale"
+        self._size = 3 + self._engine.size + parameters
         for name in self._names:
             allreduce(name, np.zeros(self._size), self._options, engine=self._engine)
-        self.greatest(0)
 
     @property
     def _options(self) -> str:
         return f"op=max {self._sync.timeout}"
 
-    def start(self, fingerprint: int, used: NDArray[np.bool_], *, joined: bool) -> None:
+    def start(
+        self, fingerprint: int, scale: float | None, used: NDArray[np.bool_], *, joined: bool
+    ) -> None:
         form = np.zeros(self._size)
         if joined:
             form[:2] = -np.inf
         else:
-            form[:2] = fingerprint, -fingerprint
-            form[2 + self._engine.rank] = 1
-            form[2 + self._engine.size :] = used
+            form[:3] = fingerprint, -fingerprint, scale or 0
+            form[3 + self._engine.rank] = 1
+            form[3 + self._engine.size :] = used[: self._parameters]
         name = self._names.pop(0)
         self._names.append(name)
         if name in self._requests:
@@ -58,15 +61,10 @@ class Census:
     def answer(self) -> Answer:
         form = self._requests.pop(self._names[-1]).wait()
         most, least = form[0], -form[1]
-        active, used = np.split(form[2:], [self._engine.size])
-        return Answer(int(active.sum()), least > 0, least == most, used > 0)
-
-    def greatest(self, scale: float) -> float:
-        """Waits for all ranks."""
-        value = np.array([scale], np.float64)
-        return float(allreduce(self._scale_name, value, self._options, engine=self._engine)[0])
+        active, used = np.split(form[3:], [self._engine.size])
+        return Answer(int(active.sum()), least > 0, least == most, form[2] or None, used > 0)
 
     def close(self) -> None:
-        for name in [*self._names, self._scale_name]:
+        for name in self._names:
             with contextlib.suppress(Error):
                 forget(name, engine=self._engine)

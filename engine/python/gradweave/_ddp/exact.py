@@ -1,6 +1,7 @@
 """The exact exchanges that the hook makes beside its sync."""
 
 import torch
+from torch._ops import ops
 
 from .._collectives import allreduce, forget
 from .._parts import allgather
@@ -41,7 +42,7 @@ def sparse_mean(sync: BucketSync, gradient: torch.Tensor, weight: int) -> torch.
         total.index_add_(0, its_places, its_values)
     values = (total / sum(weights)).to(gradient.dtype)
     # Unlike torch.sparse_coo_tensor(), this warns in no release that it checks nothing.
-    result: torch.Tensor = torch.ops.aten._sparse_coo_tensor_unsafe(
+    result: torch.Tensor = ops.aten._sparse_coo_tensor_unsafe(
         rows[None], values, own.shape, dtype=values.dtype, device=values.device
     )
     return result.to(gradient.device).coalesce()

@@ -9,13 +9,8 @@ import numpy as np
 import torch
 from torch.nn import Parameter
 
-from . import scaler
-from .model import accumulator, eager
-
-
-def _remove(handles: list[Any]) -> None:
-    for handle in handles:
-        handle.remove()
+from .model import accumulator, eager, remove_hooks
+from .scaler import ScaleFinder
 
 
 def _before_accumulation(history: "weakref.ref[History]", index: int, added: Any) -> None:
@@ -26,13 +21,11 @@ def _before_accumulation(history: "weakref.ref[History]", index: int, added: Any
 class History:
     """DDP averages the whole of `.grad`, so a bucket does not show what a pass has added to it."""
 
-    def __init__(self, parameters: list[Parameter]) -> None:
-        self._parameters = parameters
+    def __init__(self, parameters: list[Parameter], scales: ScaleFinder) -> None:
+        self._parameters, self._scales = parameters, scales
         self.kept: dict[int, torch.Tensor] = {}
         """By index, what `.grad` held before the first pass since the last step, unless zeros."""
         self.used = np.zeros(len(parameters), bool)
-        self.scaler: scaler.Scaler | None = None
-        """That of the latest pass."""
         self._has_looked = False
 
         # Weakly, since no collector sees a cycle through an autograd node.
@@ -41,10 +34,10 @@ class History:
             accumulator(parameter).register_prehook(functools.partial(before, index))
             for index, parameter in enumerate(parameters)
         ]
-        self.stop = weakref.finalize(self, _remove, handles)
+        self.stop = weakref.finalize(self, remove_hooks, handles)
 
     def note(self, index: int, is_used: bool) -> None:
-        self.scaler = scaler.running
+        self._scales.note_pass()
         if not self._has_looked:
             self._has_looked = True
             self.kept = {

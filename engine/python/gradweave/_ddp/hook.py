@@ -13,12 +13,12 @@ from .._engine import Engine
 from .._errors import Error
 from .._sync import refusing_sync
 from . import groups
-from .census import Census
 from .lossy import Lossy
 from .model import Model, shaped, stands_in_for_joined_rank
 from .scaler import Scaler
 from .step import Steps
 from .sync import BucketSync
+from .withheld import Withheld
 
 
 class Hook:
@@ -43,6 +43,7 @@ class Hook:
             self._resources.close()
             raise
 
+    @torch.inference_mode(False)
     def _open(
         self,
         ddp: Any,
@@ -65,42 +66,33 @@ class Hook:
         groups.check_members(engine, group, self._sync.timeout)
 
         self._scaler = scaler
+        self._withheld = Withheld(self._model, self._sync)
         self._steps = Steps(self._model, self._sync)
         if not self._sync.exact:
             self._become_lossy()
         groups.enrol(self, self._resources.close, engine, group, self._sync.timeout)
-        self._model.register(self, Hook._take_bucket, self._steps.take_gradient)
+        self._model.register(ddp, self, Hook._take_bucket, self._steps.take_gradient)
 
     def _become_lossy(self) -> None:
-        model = self._model
-        census = Census(self._sync, len(model.parameters) if model.drops_unused else 0)
-        self._steps.lossy = Lossy(model, self._sync, census, self._scaler)
-        self._resources.callback(census.close)
-        self._resources.callback(self._steps.lossy.history.stop)
+        self._steps.lossy = Lossy(self._model, self._sync, self._withheld, self._scaler)
+        for close in self._steps.lossy.closers:
+            self._resources.callback(close)
 
     def _take_bucket(self, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
         joined = stands_in_for_joined_rank()
         return self._steps.take_bucket(bucket.buffer(), bucket.parameters(), joined=joined)
 
-    @property
-    def _withheld(self) -> dict[int, torch.Tensor]:
-        return {} if self._steps.lossy is None else self._steps.lossy.withheld
-
-    def _owed(self, name: str) -> torch.Tensor:
-        owed = torch.from_numpy(self._sync.residual(name))
-        if (index := self._sync._index(name)) in self._withheld and self._steps.lossy is not None:
-            owed += self._withheld[index].cpu() * self._steps.lossy.scale
-        return owed
-
     def residual(self, name: str) -> torch.Tensor:
         """What a parameter's gradients lack, on the CPU, at the last step's or drain's scale."""
-        name = self._model.tensor_name(name)
-        return shaped(self._owed(name), self._model.parameters[self._sync._index(name)])
+        with self._sync.refusing_residual():
+            index = self._sync._index(self._model.tensor_name(name))
+        return shaped(self._withheld.with_residual(index), self._model.parameters[index])
 
     def audit(self, name: str) -> Audit:
         """What the codec did to a parameter's last gradient. It needs "audit=on"."""
         return self._sync.audit(self._model.tensor_name(name))
 
+    @torch.inference_mode(False)
     def drain(self) -> bool:
         """Makes the outstanding stale results the gradients. False if there are none."""
         lossy = self._steps.lossy
@@ -110,7 +102,7 @@ class Hook:
         buckets = [self._sync.blank(index) for index in range(len(self._model.parameters))]
         steps = self._sync.drain_to(buckets)
         for index, bucket in enumerate(buckets):
-            lossy.release(index, bucket.values)
+            self._withheld.release(index, bucket.values)
         results = [bucket.values if bucket.values.any() else None for bucket in buckets]
         if all(step.nonfinite for step in steps) and all(result is None for result in results):
             return False
@@ -123,46 +115,44 @@ class Hook:
 
     def save(self, path: FilePath) -> None:
         """Writes all ranks' state, by the parameters' names. Only rank 0 touches the file."""
-        for index in sorted(self._withheld):
-            name = self._model.names[index]
-            self._sync.set_residual(name, self._owed(name).numpy())
-            del self._withheld[index]
+        self._withheld.join_residuals()
         self._sync.save(path)
 
     def load(self, path: FilePath) -> None:
         """Replaces the state with that of save(), from any number of ranks."""
         self._sync.load(path)
-        self._after_load({}, 1.0)
+        self._after_load({})
+
+    def _state_key(self) -> str:
+        # torch.distributed.checkpoint keeps one rank's value of a key that all ranks have.
+        return f"rank {self._sync._engine.rank}" if self._sync.is_personal() else "any rank"
 
     def state_dict(self) -> dict[str, Any]:
         """This rank's state, as tensors on the CPU, for the program's own checkpoint. Local."""
-        lossy, names = self._steps.lossy, self._model.names
-        return {
-            "sync": self._sync.export_state(),
-            "withheld": {names[i]: owed.to("cpu", copy=True) for i, owed in self._withheld.items()},
-            "loss_scale": torch.tensor(1 if lossy is None else lossy.scale, dtype=torch.float64),
-        }
+        # A tuple, since torch.distributed.checkpoint would want a bare tensor to keep its size.
+        return {self._state_key(): (self._sync.export_state(), self._withheld.export())}
 
+    @torch.inference_mode(False)
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Replaces the state with that of state_dict(). A failure changes nothing.
 
         Another rank's will do if the options keep nothing for each rank, such as a residual.
         """
         with self._sync.refusing_import():
-            if not isinstance(state, Mapping) or set(state) != {"sync", "withheld", "loss_scale"}:
-                raise ValueError("the state is not one that Hook.state_dict() has returned")
-            image = state["sync"].cpu().contiguous().numpy().view("uint8")
-            withheld = {self._sync._index(n): owed.clone() for n, owed in state["withheld"].items()}
-            scale = float(state["loss_scale"])
+            match list(state.values()) if isinstance(state, Mapping) else None:
+                case [(torch.Tensor() as exported, Mapping() as withheld)]:
+                    image = exported.cpu().contiguous().numpy().view("uint8")
+                    results = self._withheld.parse(withheld)
+                case _:
+                    raise ValueError("the state is not one that Hook.state_dict() has returned")
         self._sync.import_state(image)
-        self._after_load(withheld, scale)
+        self._after_load(results)
 
-    def _after_load(self, withheld: dict[int, torch.Tensor], scale: float) -> None:
+    def _after_load(self, withheld: dict[int, torch.Tensor]) -> None:
+        self._withheld.results = withheld
         # What a codec of the earlier run still owes must be kept as a codec's own would be.
         if self._steps.lossy is None and (withheld or self._sync.has_carry()):
             self._become_lossy()
-        if self._steps.lossy is not None:
-            self._steps.lossy.withheld, self._steps.lossy.scale = withheld, scale
 
     def counters(self) -> dict[str, int]:
         """As Sync.counters()."""

@@ -11,76 +11,99 @@ DDP relies on that mean in three ways, which this restores:
 
 import torch
 
-from .._sync import Step
 from . import exact
 from .census import Answer, Census
+from .discards import Discards
 from .history import History
 from .model import Model, shaped
-from .scaler import Scaler, watch_scalers
+from .scaler import ScaleFinder, Scaler
 from .sync import Bucket, BucketSync
-
-_LEAST_SCALE, _MOST_SCALE = 1e-30, 1e30  # that a sync takes
+from .withheld import Withheld
 
 
 class Lossy:
     def __init__(
-        self, model: Model, sync: BucketSync, census: Census, scaler: Scaler | None
+        self, model: Model, sync: BucketSync, withheld: Withheld, scaler: Scaler | None
     ) -> None:
-        self._model, self._sync, self._census, self._scaler = model, sync, census, scaler
-        self.history = History(model.parameters)
-        self.withheld: dict[int, torch.Tensor] = {}
-        """By index, at a loss scale of 1; the same on all ranks that have delivered the same."""
-        self.scale = 1.0
-        if scaler is None:
-            watch_scalers()
+        self._model, self._sync, self._withheld = model, sync, withheld
+        self._census = Census(sync, len(model.parameters) if model.drops_unused else 0)
+        self._scales = ScaleFinder(scaler)
+        self._history = History(model.parameters, self._scales)
+        self.closers = self._census.close, self._history.stop
+        """They do not hold the model."""
+        self._discards = Discards(model.parameters)
+        self._own_scale: float | None = None  # of the open step, if this rank can tell
 
-    def follow_scaler(self, *, joined: bool = False) -> None:
-        scaler = self._scaler or self.history.scaler
-        scale = 1.0 if scaler is None else scaler.get_scale()
+    def follow_scaler(self) -> None:
+        """Collective, between steps. Without a known scaler, the state keeps its scale."""
+        scale = self._scales.current()
         if self._model.may_join:
-            # The scaler of a rank that has joined falls behind, and stays so after the join.
-            scale = self._census.greatest(0 if joined else scale)
-        self.scale = min(max(scale, _LEAST_SCALE), _MOST_SCALE)
-        self._sync.follow_scale(self.scale)
+            self._census.start(0, scale, self._history.used, joined=False)
+            scale = self._census.answer().scale
+        if scale is not None:
+            self._sync.follow_scale(scale)
 
     def begin(self, *, joined: bool) -> bool:
-        """Returns whether the buckets must wait for end(), which has to change them first."""
+        """Returns whether the buckets must wait for end(), which changes them or the scale."""
         if joined:
-            self.history.reset()
-        self.follow_scaler(joined=joined)
-        return bool(self.history.kept)
+            self._history.reset()
+        elif self._sync.staleness > 0:
+            self._discards.check(accumulates=bool(self._history.kept))
+        self._own_scale = self._scales.of_step()
+        if self._needs_peers_scale(joined) or (self._own_scale or 1) != self._sync.scale:
+            return True
+        self._sync.follow_scale(self._sync.scale)
+        return bool(self._history.kept)
+
+    def _needs_peers_scale(self, joined: bool) -> bool:
+        is_scaled = self._scales.scaler is not None or self._sync.scale != 1
+        # A rank that has joined misses the changes of scale, and stays behind after the join.
+        return joined or (is_scaled and (self._own_scale is None or self._model.may_join))
 
     def end(self, buckets: list[Bucket], blanks: list[Bucket], *, held: bool, joined: bool) -> None:
         """Leaves the step's gradients in `buckets`. DDP has left out the tensors of `blanks`."""
+        model, sync = self._model, self._sync
         answer = self._ask(blanks, joined)
-        divisor = self._sync._engine.size if self._model.counts_joined_ranks else answer.active
         must_average = answer.all_kept and not answer.kept_alike
-        aside = [(b, self._kept(b, answer)) for b in buckets] if held or must_average else []
-        self.history.reset()
-        for bucket, kept in aside if held else []:
-            bucket.values.sub_(kept)
-            self._sync.hand_over(bucket)
+        has_kept = must_average or bool(self._history.kept)
+        aside = [(bucket, self._kept(bucket, answer)) for bucket in buckets] if has_kept else []
+        self._history.reset()
 
-        if was_skipped(self._sync.end_step()) and self._sync.skips:
-            self._repair(buckets, divisor, joined)
-            return
-        self._withhold(buckets + blanks, answer)
+        if held:
+            if answer.scale is None:  # the program has stopped scaling, if it ever did
+                self._scales.scaler = None
+            sync.follow_scale(answer.scale or 1)
+            for bucket, kept in aside:
+                # What was not finite has been reported, and must not spoil this step too.
+                bucket.values.sub_(kept).masked_fill_(~kept.isfinite(), 0)
+        for bucket in buckets + blanks if held else blanks:
+            sync.hand_over(bucket)
+        steps = sync.end_step()
+
+        divisor = sync._engine.size if model.counts_joined_ranks else answer.active
+        if sync.skips and steps and all(step.nonfinite for step in steps):
+            self._discards.excuse()
+            # Only a scaler is sure to look for a stale NaN; others go by this step's loss.
+            if sync.staleness == 0 or answer.scale is not None:
+                self._repair(buckets, divisor, joined)
+                return
+        self._withheld.update(buckets + blanks, answer.used)
         for bucket, kept in aside:
             if must_average:
-                exact.mean(self._sync, kept, divisor)
+                exact.mean(sync, kept, divisor)
             bucket.values.add_(kept, alpha=1 if must_average else answer.active / divisor)
 
     def _ask(self, blanks: list[Bucket], joined: bool) -> Answer:
-        model, history = self._model, self.history
+        model, history = self._model, self._history
         used = history.used | (not model.drops_unused)
         used[[bucket.indices[0] for bucket in blanks]] = False
         # With lag=bounded, ranks have had different deliveries, and each keeps its own.
         compares = bool(history.kept) and not self._sync.bounded
         fingerprint = history.fingerprint() if compares else 0
-        self._census.start(fingerprint, used if model.drops_unused else used[:0], joined=joined)
+        self._census.start(fingerprint, self._own_scale, used, joined=joined)
 
-        answer = Answer(self._sync._engine.size, False, True, used)
-        if compares or model.may_join or not used.all():
+        answer = Answer(self._sync._engine.size, False, True, self._own_scale, used)
+        if compares or model.may_join or not used.all() or self._needs_peers_scale(joined):
             answer = self._census.answer()
         if self._sync.bounded:
             answer = answer._replace(all_kept=True)
@@ -90,28 +113,10 @@ class Lossy:
         """The part of a bucket that is set aside. If some rank has kept nothing, all travels."""
         aside = torch.zeros_like(bucket.values)
         for index, place in self._sync.places(Bucket(aside, bucket.indices)):
-            kept = self.history.kept.pop(index, None)
+            kept = self._history.kept.pop(index, None)
             if kept is not None and (answer.all_kept or not answer.used[index]):
                 shaped(place, self._model.parameters[index]).copy_(kept)
         return aside
-
-    def _withhold(self, buckets: list[Bucket], answer: Answer) -> None:
-        if not self.withheld and answer.used.all():
-            return
-        for bucket in buckets:
-            for index, result in self._sync.places(bucket):
-                if answer.used[index]:
-                    self.release(index, result)
-                elif result.any():
-                    wide = result.to(torch.promote_types(result.dtype, torch.float32)) / self.scale
-                    self.release(index, wide, scale=1)
-                    self.withheld[index] = wide
-                    result.zero_()
-
-    def release(self, index: int, result: torch.Tensor, scale: float | None = None) -> None:
-        """Adds to `result` what has been withheld."""
-        if index in self.withheld:
-            result += self.withheld.pop(index).to(result.device) * (scale or self.scale)
 
     def _repair(self, buckets: list[Bucket], divisor: int, joined: bool) -> None:
         """After a step that a NaN or an infinity has undone: gives DDP's gradients, if it can."""
@@ -127,7 +132,3 @@ class Lossy:
                 if not joined and (own := model.parameters[index].grad) is not None:
                     shaped(place, model.parameters[index]).copy_(own)
             exact.mean(sync, bucket.values, divisor)
-
-
-def was_skipped(steps: list[Step]) -> bool:
-    return bool(steps) and all(step.nonfinite for step in steps)

@@ -40,12 +40,6 @@ def stands_in_for_joined_rank() -> bool:
     return caller is not None and caller.f_code is ddp._match_all_reduce_for_bwd_pass.__code__
 
 
-def after_backward(callback: Callable[[], None]) -> None:
-    """Runs `callback` when the current backward pass has computed all its gradients."""
-    engine: Any = torch.autograd.Variable._execution_engine
-    engine.queue_callback(callback)
-
-
 def eager(function: Callable[..., Any]) -> Callable[..., Any]:
     """Keeps torch.compile, in the releases that have it, from tracing `function`."""
     return torch.compiler.disable(function) if hasattr(torch, "compiler") else function
@@ -61,8 +55,14 @@ def accumulator(parameter: Parameter) -> Any:
     return node
 
 
+def remove_hooks(handles: list[Any]) -> None:
+    for handle in handles:
+        handle.remove()
+
+
 def is_in_this_pass(parameter: Parameter) -> bool:
-    return bool(torch._C._will_engine_execute_node(accumulator(parameter)))
+    private: Any = torch
+    return bool(private._C._will_engine_execute_node(accumulator(parameter)))
 
 
 def flat_like(parameter: Parameter, device: torch.device | None = None) -> torch.Tensor:
@@ -107,12 +107,12 @@ def _reduced(ddp: Any) -> tuple[set[int], set[int]]:
         return set(), set()
     if getattr(ddp, "_use_python_reducer", False):
         parameters = [parameter for parameter in ddp._module_parameters if parameter.requires_grad]
-    elif len(parameters) != ddp._get_ddp_logging_data()["num_parameter_tensors"]:
-        # Some were frozen or thawed since DDP was made. Its buckets tell, unless one is sparse.
-        if sparse:
-            raise ValueError("with sparse gradients, attach before freezing or thawing parameters")
+    elif not sparse:
+        # Some may have been frozen or thawed since DDP was made. Only dense buckets can tell.
         buckets = ddp.reducer._get_zeros_like_grad_buckets()
         parameters = [parameter for bucket in buckets for parameter in bucket.parameters()]
+    elif len(parameters) != ddp._get_ddp_logging_data()["num_parameter_tensors"]:
+        raise ValueError("with sparse gradients, attach before freezing or thawing parameters")
     return {id(parameter) for parameter in parameters} - sparse, sparse
 
 
@@ -172,16 +172,24 @@ class Model:
     @property
     def counts_joined_ranks(self) -> bool:
         """Whether a mean divides by all ranks, and not by those that still have data."""
-        return getattr(self._ddp, "_divide_by_initial_world_size", True)
+        # Only the first model of a Join learns how many those are.
+        is_first = self._ddp._join_config.is_first_joinable
+        return not is_first or getattr(self._ddp, "_divide_by_initial_world_size", True)
+
+    @property
+    def waits_for_callbacks(self) -> bool:
+        """Whether an after_backward() from the hook is sure to run before DDP reads its results."""
+        return not (self.python_reducer or self._ddp.static_graph)
 
     @property
     def synchronizes(self) -> bool:
         """False under no_sync()."""
         return bool(self._ddp.require_backward_grad_sync)
 
-    def register(self, state: object, on_bucket: Callable[..., Any], on_gradient: Any) -> None:
+    def register(
+        self, ddp: Any, state: object, on_bucket: Callable[..., Any], on_gradient: Any
+    ) -> None:
         """Has DDP call `on_bucket(state, bucket)`; its Python reducer, `on_gradient(parameter)`."""
-        ddp = self._ddp
         if ddp.logger is None:
             return
         ddp.register_comm_hook(state, on_bucket)
@@ -190,5 +198,8 @@ class Model:
         if self.python_reducer:
             for handle in ddp._accum_grad_hooks:
                 handle.remove()
-            for parameter in self.reduced:
-                parameter.register_post_accumulate_grad_hook(eager(on_gradient))
+            # The parameters may outlive this DDP, in a new one.
+            handles = [
+                p.register_post_accumulate_grad_hook(eager(on_gradient)) for p in self.reduced
+            ]
+            weakref.finalize(ddp, remove_hooks, handles)

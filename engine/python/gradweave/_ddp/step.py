@@ -1,9 +1,10 @@
 """The way of a backward pass's gradients through the sync.
 
 DDP calls the hook for each bucket, and reads no result before the last call has returned. So each
-call hands its bucket over, and the last also waits.
+call hands its bucket over, and the wait comes at the end of the pass, just before DDP's own.
 """
 
+import itertools
 from dataclasses import dataclass, field
 
 import torch
@@ -14,8 +15,12 @@ from .._errors import failure
 from .._native import lib
 from . import exact
 from .lossy import Lossy
-from .model import Model, after_backward, flat_like, is_in_this_pass, shaped
+from .model import Model, flat_like, is_in_this_pass, shaped
+from .passes import after_backward
 from .sync import Bucket, BucketSync
+
+# Attaching is collective, so ranks have their common models in the same order.
+_turns = itertools.count()
 
 
 @dataclass
@@ -31,7 +36,7 @@ class _Step:
 
 class Steps:
     def __init__(self, model: Model, sync: BucketSync) -> None:
-        self._model, self._sync = model, sync
+        self._model, self._sync, self._turn = model, sync, next(_turns)
         self.lossy: Lossy | None = None
         self._open: _Step | None = None
         self._awaited: set[int] = set()
@@ -56,7 +61,12 @@ class Steps:
         future: Future[torch.Tensor] = Future(devices=[values.device] if values.is_cuda else None)
         step.results.append((future, values))
         # The first pass of a static graph numbers all its buckets 0, so is_last() cannot tell.
-        if len(step.arrived) == len(self._model.reduced):
+        if len(step.arrived) < len(self._model.reduced):
+            return future
+        if self._model.waits_for_callbacks and not joined:
+            # A peer may need the rest of this pass to finish its own.
+            after_backward(self._end, self._turn)
+        else:
             self._end()
         return future
 
@@ -95,7 +105,7 @@ class Steps:
         weight = int(not joined or model.counts_joined_ranks)
         sync.set_weight(weight)
         if model.skips_buckets and not joined:
-            after_backward(self._end)
+            after_backward(self._end, self._turn)
         self._open = _Step(joined, weight, holds)
         return self._open
 
@@ -108,10 +118,10 @@ class Steps:
         if len(step.arrived) < len(self._model.reduced):
             missing = [p for p in self._model.parameters if id(p) not in step.arrived]
             blanks = [self._sync.blank(index) for index in self._model.indices(missing)]
-        for blank in blanks:
-            self._sync.hand_over(blank)
 
         if self.lossy is None:
+            for blank in blanks:
+                self._sync.hand_over(blank)
             self._sync.end_step()
         else:
             self.lossy.end(step.dense, blanks, held=step.holds, joined=step.joined)

@@ -11,6 +11,7 @@ import torch
 from .._arguments import HAS_CUDA, follow_stream, text
 from .._engine import Engine
 from .._errors import Error, check, failure
+from .._layout import order_of
 from .._native import ffi, lib
 from .._sync import Step, Sync, refusing_sync
 from .model import WRAPPERS, Model, flat_like
@@ -73,6 +74,8 @@ class BucketSync(Sync):
         options = f"op=mean {'' if self.exact else 'nonfinite=skip'} {self.timeout} {options}"
         self.skips: bool = lib.gw_py_read_options(engine._handle, text(options)).skips
         super().__init__(tensors, options, overrides=overrides, engine=engine)
+        for index, parameter in enumerate(model.parameters):
+            self._set_order(index, order_of(parameter))
         self._arrays.clear()
         self._arrays["buckets"] = self._handed
 
@@ -91,8 +94,18 @@ class BucketSync(Sync):
             lib.gw_py_sync_set_timeout(self._handle, seconds)
             self._seconds = seconds
 
+    @property
+    def scale(self) -> float:
+        """The loss scale of the state."""
+        return float(lib.gw_py_sync_loss_scale(self._handle))
+
     def follow_scale(self, scale: float) -> None:
+        """Collective if it is a change."""
         self._call_in_turn(lib.gw_py_sync_follow_scale, scale)
+
+    def is_personal(self) -> bool:
+        """Whether ranks may differ in their state."""
+        return self.bounded or bool(lib.gw_py_sync_is_personal(self._handle))
 
     def has_carry(self) -> bool:
         return bool(lib.gw_py_sync_has_carry(self._handle))
@@ -154,6 +167,9 @@ class BucketSync(Sync):
         state = np.empty(size[0], np.uint8)
         self._call(lib.gw_sync_export, ffi.from_buffer(state), state.size, size)
         return torch.from_numpy(state)
+
+    def refusing_residual(self) -> contextlib.AbstractContextManager[None]:
+        return self._refusing_in_turn(lib.gw_sync_residual_get, ffi.NULL, ffi.NULL, 0)
 
     def refusing_import(self) -> contextlib.AbstractContextManager[None]:
         return self._refusing_in_turn(lib.gw_sync_import, ffi.NULL, 0)

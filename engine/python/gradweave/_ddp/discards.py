@@ -1,0 +1,44 @@
+"""Refuses staleness in a program that throws gradients away, as a GAN does its critic's.
+
+A stale result arrives in a later pass than its own. Such a program would apply the gradients that
+it meant to drop, and drop those that it meant to apply.
+"""
+
+from torch.nn import Parameter
+
+from .._errors import failure
+from .._native import lib
+
+# Fewer discards are those of a program that skips a bad batch now and then.
+_LEAST_DISCARDS, _MOST_UPDATES_EACH = 3, 16
+
+
+class Discards:
+    def __init__(self, parameters: list[Parameter]) -> None:
+        self._parameters = parameters
+        self._version = self._current_version()
+        self._updates = self._discards = 0
+        self._has_updated = False  # before the passes whose gradients are now in `.grad`
+
+    def _current_version(self) -> int:
+        return sum(parameter._version for parameter in self._parameters)
+
+    def excuse(self) -> None:
+        """For gradients that were not finite."""
+        self._has_updated = False
+
+    def check(self, *, accumulates: bool) -> None:
+        """At the start of a step."""
+        last, self._version = self._version, self._current_version()
+        if last != self._version:
+            self._updates += 1
+            self._has_updated = True
+        elif self._has_updated and not accumulates:
+            self._discards += 1
+            self._has_updated = False
+        if self._discards >= max(_LEAST_DISCARDS, self._updates / _MOST_UPDATES_EACH):
+            raise failure(
+                lib.GW_ERR_STATE,
+                "the program clears gradients that no optimizer has used, and with staleness those "
+                "are another pass's; run such passes under no_sync(), or leave out staleness",
+            )

@@ -1,0 +1,51 @@
+"""What lasts as long as the current backward pass, and what runs at its end."""
+
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+_endings: "weakref.WeakSet[_Ending]" = weakref.WeakSet()
+
+
+def _queue(callback: Callable[[], None]) -> None:
+    """Autograd calls it after the pass, unless that fails or is compiled. It always drops it."""
+    engine: Any = torch.autograd.Variable._execution_engine
+    engine.queue_callback(callback)
+
+
+class Mark:
+    """Tells whether the pass in which it was made is still running."""
+
+    def __init__(self) -> None:
+        def end() -> None:
+            self._has_ended = True
+
+        self._has_ended, self._end = False, weakref.ref(end)
+        _queue(end)
+
+    def is_running(self) -> bool:
+        return not self._has_ended and self._end() is not None
+
+
+class _Ending:
+    def __init__(self, callback: Callable[[], None], turn: int) -> None:
+        self.callback, self.turn, self.thread = callback, turn, threading.get_ident()
+
+    def __call__(self) -> None:
+        due = [ending for ending in list(_endings) if ending.thread == self.thread]
+        _endings.difference_update(due)
+        for ending in sorted(due, key=lambda ending: ending.turn):
+            ending.callback()
+
+
+def after_backward(callback: Callable[[], None], turn: int) -> None:
+    """Runs `callback` when the pass has computed all its gradients.
+
+    Callbacks may wait for peers whose passes have another order, so they run in that of `turn`.
+    """
+    ending = _Ending(callback, turn)
+    _endings.add(ending)
+    _queue(ending)
