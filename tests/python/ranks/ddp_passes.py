@@ -55,7 +55,11 @@ def test_two_models_in_one_pass(options):
 @either_path
 def test_two_groups_in_another_order_on_each_rank(options):
     results = []
-    pairs = (twins(nn.Linear(6, 2), options, process_group=impatient_group())[:2] for _ in range(2))
+    settings = {"find_unused_parameters": True}  # or DDP's own rebuilding of buckets would hang
+    pairs = [
+        twins(nn.Linear(6, 2), options, process_group=impatient_group(), **settings)[:2]
+        for _ in range(2)
+    ]
     for models in zip(*pairs, strict=True):
         for step in range(2):
             sum(model(batch(step, 4, 6)).sum() for model in models[:: 1 if RANK else -1]).backward()

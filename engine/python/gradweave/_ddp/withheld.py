@@ -28,7 +28,7 @@ class Withheld:
                 if used[index]:
                     self.release(index, result)
                 elif result.any():
-                    unscaled = _widened(result) / self._sync.scale
+                    unscaled = _widened(result).div(self._sync.scale)
                     if index in self.results:
                         unscaled += self.results[index].to(result.device)
                     self.results[index] = unscaled
