@@ -42,7 +42,11 @@ GW_API gw_status gw_sync_add(gw_sync *sync, const char *name, void *data, size_t
 /** The bytes of residuals and scratch that this rank needs for the tensors so far. Local. */
 GW_API gw_status gw_sync_memory(const gw_sync *sync, size_t *bytes);
 
-/** Make sure that all ranks have added the same, and allocate that memory. Collective. */
+/**
+ * Make sure that all ranks have added the same, and allocate that memory. Collective.
+ *
+ * @retval GW_ERR_OPTION  The sync has an option for a codec that none of its tensors has.
+ */
 GW_API gw_status gw_sync_commit(gw_sync *sync);
 
 /**

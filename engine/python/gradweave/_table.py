@@ -103,7 +103,7 @@ class Table(Member):
         return result
 
     def push(self, keys: Array, grads: Array) -> None:
-        """Sums each key's gradients over all ranks, and gives its row a step of the optimizer."""
+        """Sums or averages each key's gradients over the ranks, and updates its row."""
         arguments, operands, _ = self._batch(lib.gw_table_push, keys, grads)
         with self._lock:
             explain = self._explainer()
@@ -185,5 +185,8 @@ class Table(Member):
         self._call_on_file(lib.gw_table_save, path)
 
     def load(self, path: FilePath) -> None:
-        """Replaces the contents with those of a checkpoint. A failure changes nothing."""
+        """Replaces the contents with those of a checkpoint. A failure changes nothing.
+
+        The file's seed and init apply too, unless the table's options give them.
+        """
         self._call_on_file(lib.gw_table_load, path)
