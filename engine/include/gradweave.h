@@ -39,6 +39,9 @@ extern "C" {
  *
  * @param options      Such as "timeout=30s", or NULL. Overrides GRADWEAVE_OPTIONS.
  * @param[out] engine  NULL on failure.
+ *
+ * @retval GW_ERR_STATE  A launcher has started several tasks, but MPI's world has one. Tasks that
+ *                       are meant to be independent pass MPI_COMM_SELF.
  */
 GW_API gw_status gw_engine_create(MPI_Comm comm, const char *options, gw_engine **engine);
 

@@ -37,41 +37,29 @@ class Hook:
     ) -> None:
         # It must not hold the model, since it outlives one that is dropped; see groups.enrol().
         self._resources = contextlib.ExitStack()
-        try:
-            self._open(ddp, options, scaler, overrides, engine)
-        except Exception:
-            self._resources.close()
-            raise
+        with contextlib.ExitStack() as on_failure, torch.inference_mode(False):
+            on_failure.callback(self._resources.close)
+            group = ddp.process_group
+            if engine is None:
+                engine, is_own = groups.engine_for(group, ddp.device)
+                if is_own:
+                    self._resources.push(contextlib.suppress(Error))
+                    self._resources.callback(engine.close)
+            with refusing_sync(engine):
+                groups.check_size(engine, group)
+                self._model = Model(ddp)
+            self._sync = BucketSync(self._model, options, overrides, engine)
+            self._resources.callback(self._sync.close)
+            groups.check_members(engine, group, self._sync.timeout)
 
-    @torch.inference_mode(False)
-    def _open(
-        self,
-        ddp: Any,
-        options: str,
-        scaler: Scaler | None,
-        overrides: Mapping[str, str],
-        engine: Engine | None,
-    ) -> None:
-        group = ddp.process_group
-        if engine is None:
-            engine, is_own = groups.engine_for(group, ddp.device)
-            if is_own:
-                self._resources.push(contextlib.suppress(Error))
-                self._resources.callback(engine.close)
-        with refusing_sync(engine):
-            groups.check_size(engine, group)
-            self._model = Model(ddp)
-        self._sync = BucketSync(self._model, options, overrides, engine)
-        self._resources.callback(self._sync.close)
-        groups.check_members(engine, group, self._sync.timeout)
-
-        self._scaler = scaler
-        self._withheld = Withheld(self._model, self._sync)
-        self._steps = Steps(self._model, self._sync)
-        if not self._sync.exact:
-            self._become_lossy()
-        groups.enrol(self, self._resources.close, engine, group, self._sync.timeout)
-        self._model.register(ddp, self, Hook._take_bucket, self._steps.take_gradient)
+            self._scaler = scaler
+            self._withheld = Withheld(self._model, self._sync)
+            self._steps = Steps(self._model, self._sync)
+            if not self._sync.exact:
+                self._become_lossy()
+            groups.enrol(self, self._resources.close, engine, group, self._sync.timeout)
+            self._model.register(ddp, self, Hook._take_bucket, self._steps.take_gradient)
+            on_failure.pop_all()
 
     def _become_lossy(self) -> None:
         self._steps.lossy = Lossy(self._model, self._sync, self._withheld, self._scaler)
