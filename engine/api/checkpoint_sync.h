@@ -10,9 +10,9 @@ typedef struct gw_manifest {
     uint64_t ranks, step, undone;
     double loss_scale;
     bool scale_known;
-    bool exported; /* the entries have the row of one rank, and only its part of a total */
-    uint64_t *delivered;       /* by rank */
-    uint64_t first;            /* the least of those */
+    bool exported;       /* the entries have the row of one rank, and only its part of a total */
+    uint64_t *delivered; /* by rank */
+    uint64_t first;      /* the least of those */
     gw_step_info *undelivered; /* from `first` to `step` */
 } gw_manifest;
 

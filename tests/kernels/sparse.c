@@ -169,7 +169,7 @@ static void check_visits(size_t n, double ratio)
 {
     gw_sparsifier s = {under_test.type, ratio, .seed = 7};
     const size_t k = gw_sparse_kept(&s, n);
-    const size_t round_steps = gw_divide_up(n, k);
+    const size_t round_steps = gw_divide_up(n, GW_MAX(k, 1));
     void *in = filled(n, 1);
     void *residual = filled(n, 0);
     double *sent = must_allocate(n, sizeof *sent);
