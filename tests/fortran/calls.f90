@@ -112,7 +112,7 @@ contains
     call fails(gw_allreduce(engine, "grid", grid(4:1:-1, 1)), GW_ERR_ARGUMENT, "not contiguous")
     call fails(gw_allreduce(engine, "grid", grid(:, 1), grid(:, 2:3)), GW_ERR_ARGUMENT, "output 8")
     call fails(reduce_assumed_size(grid), GW_ERR_ARGUMENT, "assumed-size")
-    call fails(gw_allreduce(engine, "grid", grid, "op=avg"), GW_ERR_OPTION, "mean")
+    call fails(gw_allreduce(engine, "grid", grid, "op=median"), GW_ERR_OPTION, "mean")
     call expect(all(near(grid, 1.0)), "untouched values")
 
     ! A compiler may hand over the members where they are, or a copy that it then copies back.
