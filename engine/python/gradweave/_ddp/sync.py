@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._arguments import HAS_CUDA, follow_stream, text
+from .._arguments import HAS_CUDA, Array, follow_stream, text
 from .._engine import Engine
 from .._errors import Error, check, failure
 from .._layout import order_of
@@ -78,6 +78,11 @@ class BucketSync(Sync):
             self._set_order(index, order_of(parameter))
         self._arrays.clear()
         self._arrays["buckets"] = self._handed
+
+    def _add_all(self, tensors: Mapping[str, Array], overrides: Mapping[str, str]) -> None:
+        super()._add_all(tensors, overrides)
+        # No program has the stand-ins, and the search for their users reads the whole heap.
+        self._watches.clear()
 
     def _commit(self) -> None:
         lib.gw_py_sync_prepare(self._handle, _WRAPPERS)
