@@ -6,6 +6,7 @@ below. Between them they have every kind of entry and of metadata. They must nev
 
 import json
 import os
+import re
 from pathlib import Path
 from urllib.parse import quote
 
@@ -94,7 +95,8 @@ def assert_same_contents(path, original):
         assert entries[key].dtype == values.dtype
         assert_array_equal(entries[key][row_order(entries, key)], values[row_order(wanted, key)])
     for key in wanted_metadata.keys() - {"header_xxh3", "data_xxh3"}:
-        assert metadata[key] == wanted_metadata[key]
+        # Saving adds the layouts, which the released files lack.
+        assert re.sub(r',"layout":"[^"]*"', "", metadata[key]) == wanted_metadata[key]
 
 
 def row_order(entries, key):
@@ -135,15 +137,16 @@ def test_released_sync_goes_on_where_it_was():
         assert steps == [(3, 4, False), (4, 2, True), (5, 6, False)][RANK:]
         for name, tensor in tensors.items():
             results = torch.from_numpy(entry(name, "results", ())[RANK:].sum(0))
+            results += torch.from_numpy(entry(name, "carry", tensor.shape))
             torch.testing.assert_close(tensor, results.to(tensor.dtype))
 
-        # With no new gradient, what is left of the velocities comes, and the carry.
+        # With no new gradient, what is left of the velocities comes.
         for tensor in tensors.values():
             tensor.zero_()
         sync.ready(*tensors)
         early = tensors["exact"].clone() if sync.wait() else 0
         late = tensors["exact"] if sync.drain() else 0
-        expected = 0.5 * entries["exact/momentum"].sum(0) + [1, -2, 3]
+        expected = 0.5 * entries["exact/momentum"].sum(0)
         assert_allclose(early + late, expected, atol=1e-6)
 
 
