@@ -8,6 +8,7 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel as DDP
 from twins import (
+    RANKS,
     Branches,
     Ledger,
     Twice,
@@ -28,6 +29,8 @@ from twins import (
 )
 
 import gradweave as gw
+
+slow = pytest.mark.skipif(RANKS > 2, reason="every rank compiles for ten seconds; two suffice")
 
 
 @recent
@@ -71,7 +74,9 @@ def test_grad_scaler_under_compiled_autograd():
 
 @recent
 @either_path
-@pytest.mark.parametrize(("heads", "compiled"), [((0,), False), ((0, 1), False), ((0,), True)])
+@pytest.mark.parametrize(
+    ("heads", "compiled"), [((0,), False), ((0, 1), False), pytest.param((0,), True, marks=slow)]
+)
 def test_python_reducer_and_compiled_autograd(options, heads, compiled):
     def program(model):
         torch._dynamo.reset()
