@@ -73,6 +73,8 @@ int test_refusals(void);
 int test_stalls(void);
 int test_codecs(void);
 int test_ranges(void);
+int test_deliveries(void);
+int test_carries(void);
 int test_properties(void);
 int test_memory(void);
 

@@ -3,8 +3,8 @@
 
 int main(int argc, char **argv)
 {
-    int (*const groups[])(void) = {test_steps,      test_staleness, test_residuals,
-                                   test_refusals,   test_codecs,    test_ranges,
+    int (*const groups[])(void) = {test_steps,      test_staleness, test_residuals,  test_refusals,
+                                   test_codecs,     test_ranges,    test_deliveries, test_carries,
                                    test_properties, test_memory,    test_stalls};
     int failures = 0;
 
