@@ -24,6 +24,22 @@ typedef struct gw_cuda_queue {
     int *report;     /* in pinned host memory; a kernel writes it only to report a finding */
 } gw_cuda_queue;
 
+enum {
+    GW_CUDA_MOST_COPIES = 128 /* that fit a kernel's 4 KiB of parameters */
+};
+
+typedef struct gw_cuda_copy {
+    void *to;
+    const void *from;
+    size_t bytes;
+} gw_cuda_copy;
+
+/* Copies within a GPU that may run in any order. */
+typedef struct gw_cuda_copies {
+    int count;
+    gw_cuda_copy at[GW_CUDA_MOST_COPIES];
+} gw_cuda_copies;
+
 typedef struct gw_launchers {
     /* Whether the codec has kernels. The raw class, which serves its warm-up, comes with it. */
     bool (*takes)(const gw_codec *codec);
@@ -42,6 +58,7 @@ typedef struct gw_launchers {
                         const void *code);
 
     int (*copy)(const gw_cuda_queue *on, void *to, const void *from, size_t bytes);
+    int (*copy_all)(const gw_cuda_queue *on, const gw_cuda_copies *copies);
     int (*convert)(const gw_cuda_queue *on, size_t count, gw_floats out, gw_floats in);
     /* As gw_half_reduce(), or with all three of f64. */
     int (*reduce)(const gw_cuda_queue *on, gw_op op, size_t count, gw_floats a, gw_floats b,

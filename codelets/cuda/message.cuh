@@ -66,15 +66,8 @@ struct piece_table {
 
     GW_DEVICE duty mine() const
     {
-        int low = 0;
-        for (int high = count; high - low > 1;) {
-            const int middle = (low + high) / 2;
-            if (first_cta[middle] <= blockIdx.x)
-                low = middle;
-            else
-                high = middle;
-        }
-        return {pieces[low], low, blockIdx.x - first_cta[low], first_cta[low + 1] - first_cta[low]};
+        const int i = part_of_cta(first_cta, count);
+        return {pieces[i], i, blockIdx.x - first_cta[i], first_cta[i + 1] - first_cta[i]};
     }
 
     /* The same pieces, where one of n values has ctas_of(n) CTAs. */

@@ -33,6 +33,9 @@ int unclamp(const gw_cuda_queue *on, gw_dtype type, size_t count, void *state, c
 int weighted_sum(const gw_cuda_queue *on, size_t count, gw_floats a, double factor_a, gw_floats b,
                  double factor_b, float *out);
 
+/* copies.cu */
+int copy_all(const gw_cuda_queue *on, const gw_cuda_copies *copies);
+
 /* carry.cu */
 int probe(const gw_cuda_queue *on, size_t count, float *probes, const float *result,
           const float *carry, const uint16_t *input);

@@ -45,6 +45,20 @@ GW_DEVICE int share(size_t count, size_t first, int most)
     return first < count ? int(GW_MIN(count - first, size_t(most))) : 0;
 }
 
+/* Which of a launch's parts this CTA works on, given the first CTA of each. */
+GW_DEVICE int part_of_cta(const unsigned *first_cta, int parts)
+{
+    int low = 0;
+    for (int high = parts; high - low > 1;) {
+        const int middle = (low + high) / 2;
+        if (first_cta[middle] <= blockIdx.x)
+            low = middle;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 template <class To, class From> GW_DEVICE To bit_cast(From from)
 {
     To to;

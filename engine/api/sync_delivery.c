@@ -77,10 +77,10 @@ bool gw_sync_collect(gw_sync *sync)
 }
 
 /* Sets `sum` to that of the steps to deliver, over a part of a bucket. False if none stands. */
-static bool sum_results(const gw_sync *sync, const gw_bucket *bucket, uint64_t end, size_t first,
+static bool sum_results(gw_memory in, const gw_bucket *bucket, uint64_t end, size_t first,
                         size_t count, char *sum)
 {
-    const gw_memory in = gw_sync_callers_memory(sync);
+    const gw_sync *sync = bucket->sync;
     bool any = false;
 
     for (uint64_t step = sync->delivered; step < end; step++) {
@@ -98,17 +98,16 @@ static bool sum_results(const gw_sync *sync, const gw_bucket *bucket, uint64_t e
     return any;
 }
 
-static bool sum_and_narrow(const gw_sync *sync, const gw_tensor *tensor, uint64_t end)
+static bool sum_and_narrow(const gw_sync *sync, gw_memory in, const gw_tensor *tensor, uint64_t end)
 {
     const gw_bucket *bucket = &sync->buckets.at[tensor->bucket];
-    const gw_memory in = gw_sync_callers_memory(sync);
     float on_host[SLAB];
     float *sum = in.device != NULL ? sync->gpu.slab : on_host;
     const size_t slab = in.device != NULL ? sync->gpu.slab_count : SLAB;
 
     for (size_t done = 0; done < tensor->count; done += slab) {
         const size_t count = GW_MIN(tensor->count - done, slab);
-        if (!sum_results(sync, bucket, end, tensor->first + done, count, (char *)sum))
+        if (!sum_results(in, bucket, end, tensor->first + done, count, (char *)sum))
             return false;
         gw_memory_convert(in, count, (gw_floats){tensor->type, (uint16_t *)tensor->data + done},
                           (gw_floats){GW_F32, sum});
@@ -116,17 +115,15 @@ static bool sum_and_narrow(const gw_sync *sync, const gw_tensor *tensor, uint64_
     return true;
 }
 
-static void deliver_tensor(const gw_sync *sync, const gw_tensor *tensor, uint64_t end)
+static void deliver_tensor(const gw_sync *sync, gw_memory in, const gw_tensor *tensor, uint64_t end)
 {
     const gw_bucket *bucket = &sync->buckets.at[tensor->bucket];
-    const gw_memory in = gw_sync_callers_memory(sync);
     const gw_stint stint = bucket->staged && end > sync->delivered
                                ? gw_stint_begin(in.team, in.device, in.stream)
                                : (gw_stint){0};
-    const bool any =
-        bucket->results.id == bucket->buffers.out.id
-            ? sum_results(sync, bucket, end, tensor->first, tensor->count, tensor->data)
-            : sum_and_narrow(sync, tensor, end);
+    const bool any = bucket->results.id == bucket->buffers.out.id
+                         ? sum_results(in, bucket, end, tensor->first, tensor->count, tensor->data)
+                         : sum_and_narrow(sync, in, tensor, end);
     if (!any && tensor->count > 0)
         gw_memory_fill(in, tensor->type, tensor->count, tensor->data, 0);
     gw_stint_end_copy(&stint, "copy out", tensor->name, end - 1,
@@ -135,9 +132,13 @@ static void deliver_tensor(const gw_sync *sync, const gw_tensor *tensor, uint64_
 
 static void write_tensors(const gw_sync *sync, uint64_t end)
 {
-    gw_sync_follow_delivery(sync, gw_sync_callers_memory(sync));
+    gw_cuda_copies batch;
+    const gw_memory in = gw_memory_batched(gw_sync_callers_memory(sync), &batch);
+
+    gw_sync_follow_delivery(sync, in);
     for (size_t i = 0; i < sync->tensors.count; i++)
-        deliver_tensor(sync, &sync->tensors.at[i], end);
+        deliver_tensor(sync, in, &sync->tensors.at[i], end);
+    gw_memory_flush(in);
 }
 
 /* Overflows */

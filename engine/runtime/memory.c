@@ -1,13 +1,12 @@
 #include "runtime/memory.h"
 
-#include "codelets/cuda/launchers.h"
 #include "runtime/driver.h"
 #include "runtime/lane.h"
 
 #include <math.h>
 #include <string.h>
 
-#define LAUNCH(in, found, launcher, ...)                                                         \
+#define LAUNCH_NOW(in, found, launcher, ...)                                                     \
     do {                                                                                         \
         const int gpu = (in).device->ordinal;                                                    \
         const gw_cuda_queue queue = {(in).stream, NULL, (int *)(found)};                         \
@@ -18,6 +17,12 @@
                 gw_cuda.check(gpu, gw_cuda.launchers->launcher(&queue, __VA_ARGS__), #launcher); \
         gw_driver_restore(previous);                                                             \
         gw_memory_accept(in, status);                                                            \
+    } while (0)
+
+#define LAUNCH(in, ...)              \
+    do {                             \
+        gw_memory_flush(in);         \
+        LAUNCH_NOW(in, __VA_ARGS__); \
     } while (0)
 
 void gw_memory_accept(gw_memory in, gw_status status)
@@ -33,16 +38,38 @@ gw_memory gw_plan_memory(const gw_plan *plan)
     return (gw_memory){plan->team, plan->device, plan->lane->stream, plan->timeout};
 }
 
+gw_memory gw_memory_batched(gw_memory in, gw_cuda_copies *batch)
+{
+    batch->count = 0;
+    /* A trace times each copy by itself. */
+    in.batch = in.device != NULL && in.team->trace == NULL ? batch : NULL;
+    return in;
+}
+
+void gw_memory_flush(gw_memory in)
+{
+    if (in.batch == NULL || in.batch->count == 0)
+        return;
+    LAUNCH_NOW(in, NULL, copy_all, in.batch);
+    in.batch->count = 0;
+}
+
 void gw_memory_copy(gw_memory in, void *to, const void *from, size_t bytes)
 {
-    if (in.device == NULL)
+    if (in.device == NULL) {
         memcpy(to, from, bytes);
-    else
+    } else if (in.batch == NULL) {
         gw_memory_accept(in, gw_cuda.copy(in.device->ordinal, in.stream, to, from, bytes));
+    } else {
+        in.batch->at[in.batch->count++] = (gw_cuda_copy){to, from, bytes};
+        if (in.batch->count == GW_CUDA_MOST_COPIES)
+            gw_memory_flush(in);
+    }
 }
 
 void gw_memory_finish(gw_memory in)
 {
+    gw_memory_flush(in);
     if (in.device != NULL)
         gw_memory_accept(in, gw_device_await(in.device, in.team, in.stream, in.timeout));
 }

@@ -5,7 +5,7 @@
 #ifndef GW_RUNTIME_MEMORY_H
 #define GW_RUNTIME_MEMORY_H
 
-#include "codelets/half.h"
+#include "codelets/cuda/launchers.h"
 #include "runtime/plan.h"
 
 /* Zeroed, it is the host's. */
@@ -13,13 +13,21 @@ typedef struct gw_memory {
     gw_team *team;
     gw_device *device;
     gw_stream stream;
-    double timeout; /* of a wait for the stream */
+    double timeout;        /* of a wait for the stream */
+    gw_cuda_copies *batch; /* copies that are not queued yet; may be NULL */
 } gw_memory;
 
 /* That of a plan's state and scratch, in the order of its kernels. */
 gw_memory gw_plan_memory(const gw_plan *plan);
 
 void gw_memory_copy(gw_memory in, void *to, const void *from, size_t bytes);
+
+/*
+ * The same memory, but a GPU's copies gather in `batch` until the next other pass, or a flush. They
+ * must not depend on each other.
+ */
+gw_memory gw_memory_batched(gw_memory in, gw_cuda_copies *batch);
+void gw_memory_flush(gw_memory in);
 
 /* Waits for what has been queued. */
 void gw_memory_finish(gw_memory in);

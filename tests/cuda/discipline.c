@@ -185,6 +185,40 @@ static void a_model_of_many_tensors_takes_few_messages(void **state)
     twin_free(all);
 }
 
+/* They lie in the reverse of their order, so the sync copies them in and out. */
+static void tensors_marked_together_share_their_copies(void **state)
+{
+    enum {
+        TENSORS = 300,
+        VALUES = 37
+    };
+    const twin all = twin_make(GW_F32, (size_t)TENSORS * VALUES, true);
+    gw_sync *sync = NULL;
+    int indices[TENSORS];
+
+    assert_ok(gw_sync_create(*state, NULL, &sync));
+    for (int i = 0; i < TENSORS; i++) {
+        gw_text name = {0};
+        gw_text_add(&name, "%d", i);
+        assert_ok(gw_sync_add(sync, name.chars,
+                              (float *)all.data + (size_t)(TENSORS - 1 - i) * VALUES, VALUES,
+                              GW_F32, NULL, &indices[i]));
+    }
+    assert_ok(gw_sync_commit(sync));
+    hold(stream, A_WHILE);
+    fill_pattern(all.host, world_rank, 0);
+    twin_push(all);
+
+    const size_t before = standin_queued(stream);
+    assert_ok(gw_sync_ready_many(sync, indices, TENSORS));
+    assert_ok(gw_sync_wait(sync));
+    assert_in_range(standin_queued(stream) - before, 1, 15);
+    twin_pull(all);
+    assert_pattern(all.host, pattern_sum(world_size), 0);
+    assert_ok(gw_sync_destroy(sync));
+    twin_free(all);
+}
+
 static int note_worker(gw_call *call, cudaStream_t on, void *kind)
 {
     (void)call;
@@ -335,6 +369,7 @@ int test_discipline(void)
         engine_test(a_value_for_many_peers_is_copied_out_once),
         engine_test(a_large_tensor_takes_few_launches),
         engine_test(a_model_of_many_tensors_takes_few_messages),
+        engine_test(tensors_marked_together_share_their_copies),
         cmocka_unit_test(the_applications_starpu_launches_from_any_worker),
         engine_test(starpus_cuda_worker_launches_and_then_sleeps),
         engine_test(each_call_uses_the_gpu_of_its_buffers),

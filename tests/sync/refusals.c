@@ -128,7 +128,8 @@ static void calls_out_of_order_are_refused(void **state)
     /* One rank opens the step. */
     model_fill(&m, 1);
     if (is_last_rank()) {
-        assert_ok(gw_sync_ready(m.sync, 0));
+        assert_fails(gw_sync_ready_many(m.sync, NULL, 1), GW_ERR_ARGUMENT, "indices is NULL");
+        assert_fails(gw_sync_ready_many(m.sync, (int[]){0, 2, 1}, 3), GW_ERR_ARGUMENT, "tensor 2");
         assert_fails(gw_sync_ready(m.sync, 0), GW_ERR_STATE, "\"A\" was marked twice in step 0");
         assert_fails(gw_sync_set_weight(m.sync, 2), GW_ERR_STATE, "has begun");
         assert_fails(gw_sync_wait(m.sync), GW_ERR_STATE, "not marked \"B\" ready");

@@ -2,7 +2,7 @@
  * A model's gradients, exchanged in place while the backward pass goes on.
  *
  * Add the tensors and commit. In each step, mark every tensor ready and then wait. Any thread may
- * call gw_sync_ready(); the other calls on a sync are made one at a time. Ranks may order their
+ * mark tensors; the other calls on a sync are made one at a time. Ranks may order their
  * steps differently among the engine's other collective calls, but none may block in such a call
  * before it has marked a step that a peer waits for.
  */
@@ -75,6 +75,13 @@ GW_API gw_status gw_sync_set_weight(gw_sync *sync, double weight);
  * In any order and from any thread. Does not block.
  */
 GW_API gw_status gw_sync_ready(gw_sync *sync, int index);
+
+/**
+ * Mark several tensors, as gw_sync_ready() would in turn. A GPU copies them all with one launch.
+ *
+ * After an error, the tensors before the offending one are marked.
+ */
+GW_API gw_status gw_sync_ready_many(gw_sync *sync, const int *indices, size_t count);
 
 /**
  * Set @p done to whether gw_sync_wait() would end the step without waiting.

@@ -153,7 +153,7 @@ class Sync(Member):
 
     def _mark(self, indices: Any) -> None:
         follow_stream(self._gpu)
-        check(lib.gw_py_sync_ready(self._handle, indices, len(indices)))
+        check(lib.gw_sync_ready_many(self._handle, indices, len(indices)))
 
     def _delivered(self) -> list[Step]:
         span, info = ffi.new("uint64_t[2]"), ffi.new("gw_step_info *")

@@ -143,15 +143,6 @@ gw_status gw_py_sync_set_layout(gw_sync *sync, int index, const char *layout)
     return tensor->layout != NULL ? GW_OK : gw_fail_memory("a tensor's layout");
 }
 
-gw_status gw_py_sync_ready(gw_sync *sync, const int *indices, size_t count)
-{
-    gw_status status = GW_OK;
-
-    for (size_t i = 0; status == GW_OK && i < count; i++)
-        status = gw_sync_ready(sync, indices[i]);
-    return status;
-}
-
 bool gw_py_table_is_on_host(const gw_table *table)
 {
     return table->options.device != GW_SHARD_CUDA;

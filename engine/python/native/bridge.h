@@ -50,8 +50,6 @@ gw_py_news gw_py_farewell_poll(gw_py_farewell *farewell);
 /* Sets what checkpoints say of a tensor's layout, and what a load compares. */
 gw_status gw_py_sync_set_layout(gw_sync *sync, int index, const char *layout);
 
-gw_status gw_py_sync_ready(gw_sync *sync, const int *indices, size_t count);
-
 /* Tables */
 
 bool gw_py_table_is_on_host(const gw_table *table);

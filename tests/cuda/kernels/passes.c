@@ -243,6 +243,35 @@ PASS_TEST(weighted_sum)
 PASS_TEST(probe_and_narrow)
 PASS_TEST(squares)
 
+/* Of every alignment, and of lengths around a CTA's share. */
+static void cuda_many_copies(void **state)
+{
+    (void)state;
+    static const size_t units[] = {16, 4, 2, 1};
+    enum {
+        ROOM = 40 << 10
+    };
+    rng r = rng_seeded(2);
+    const size_t floats = GW_CUDA_MOST_COPIES * ROOM / sizeof(float);
+    const mirror from = mirror_draw(&r, NORMAL, GW_F32, floats, false);
+    const mirror to = mirror_draw(&r, NORMAL, GW_F32, floats, false);
+    gw_cuda_copies copies = {GW_CUDA_MOST_COPIES};
+
+    for (size_t i = 0; i < GW_CUDA_MOST_COPIES; i++) {
+        const size_t unit = units[i % LENGTH(units)];
+        const size_t bytes = i % 5 == 0 ? 0 : i % 3 * (16 << 10) + unit * rng_below(&r, 3);
+        const size_t source = rng_below(&r, GW_CUDA_MOST_COPIES) * ROOM + unit * rng_below(&r, 4);
+        const size_t target = i * ROOM + unit * rng_below(&r, 4);
+
+        memcpy(to.host + target, from.host + source, bytes);
+        copies.at[i] = (gw_cuda_copy){to.gpu + target, from.gpu + source, bytes};
+    }
+    assert_cuda(gpu->copy_all(&queue, &copies));
+    assert_same_bytes(to, "copies");
+    mirror_free(from);
+    mirror_free(to);
+}
+
 int test_passes(void)
 {
     const struct CMUnitTest tests[] = {
@@ -251,6 +280,7 @@ int test_passes(void)
         cmocka_unit_test(cuda_inspect_spoil),  cmocka_unit_test(cuda_within_clamp_unclamp),
         cmocka_unit_test(cuda_weighted_sum),   cmocka_unit_test(cuda_probe_and_narrow),
         cmocka_unit_test(cuda_squares),        cmocka_unit_test(cuda_long_squares),
+        cmocka_unit_test(cuda_many_copies),
     };
     return cmocka_run_group_tests_name("passes", tests, NULL, NULL);
 }

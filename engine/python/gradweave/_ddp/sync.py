@@ -146,7 +146,7 @@ class BucketSync(Sync):
     def hand_over(self, bucket: Bucket) -> None:
         self._move_to(bucket)
         follow_stream(self._gpu)
-        check(lib.gw_py_sync_ready(self._handle, bucket.indices, len(bucket.indices)))
+        check(lib.gw_sync_ready_many(self._handle, bucket.indices, len(bucket.indices)))
 
     def missing(self) -> list[int]:
         """The tensors that have not been handed over in this step."""
