@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import nn
 from twins import (
+    DEVICE,
     LOSSLESS,
     RANK,
     Branches,
@@ -134,7 +135,10 @@ def test_a_pass_that_bypasses_the_scaler_keeps_its_scale(odd_pass):
 @pytest.mark.parametrize("spoiled", [4, 5])
 def test_a_stale_overflow_in_accumulation_costs_one_update(options, spoiled):
     _, model, _ = twins(nn.Linear(6, 2), options, process_group=impatient_group())
-    scaler, optimizer = torch.amp.GradScaler("cpu", 1024), torch.optim.SGD(model.parameters(), 0.01)
+    scaler, optimizer = (
+        torch.amp.GradScaler(DEVICE, 1024),
+        torch.optim.SGD(model.parameters(), 0.01),
+    )
     for number in range(20):
         time.sleep(0.01 * RANK)
         loss = model(batch(number, 4, 6)).square().mean()

@@ -16,6 +16,7 @@ from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoi
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 from torch.nn.parallel import DistributedDataParallel as DDP
 from twins import (
+    DEVICE,
     FOLDER,
     RANK,
     RANKS,
@@ -187,7 +188,7 @@ def test_another_memory_format_is_refused_if_it_has_state(resume):
 @pytest.mark.parametrize("resume", [by_file, by_own_dicts])
 def test_a_drain_after_a_load_has_the_saved_scale(resume):
     second, first, hook = twins(Branches(), "staleness=1")
-    torch.amp.GradScaler("cpu", 1024).scale(first(batch(0, 8, 300)).mean()).backward()
+    torch.amp.GradScaler(DEVICE, 1024).scale(first(batch(0, 8, 300)).mean()).backward()
     resume(hook, new := gw.torch.attach(second, "staleness=1"))
     assert hook.drain()
     assert new.drain()

@@ -15,6 +15,7 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel as DDP
 from torch.utils.checkpoint import checkpoint
 from twins import (
+    DEVICE,
     IS_RECENT,
     LOSSLESS,
     OTHER_TYPE,
@@ -155,7 +156,7 @@ def run(p, module, hooked):
     # Rounding to bf16 would let two runs drift apart. The ignored bias is no concern of DDP's.
     shared = [q for name, q in module.named_parameters() if name != "second.bias" or not p.ignored]
     optimizer = torch.optim.SGD(shared, 0.1 if p.exact and not p.other_type else 0)
-    scaler = torch.amp.GradScaler("cpu", 256, growth_interval=2) if p.scales else None
+    scaler = torch.amp.GradScaler(DEVICE, 256, growth_interval=2) if p.scales else None
 
     results = []
     with model.join(divide_by_initial_world_size=p.divide, enable=p.join):

@@ -19,6 +19,7 @@ import gradweave as gw
 
 RANK, RANKS = gw.world().rank, gw.world().size
 FOLDER = Path(os.environ["FOLDER"])
+DEVICE = os.environ.get("DEVICE", "cpu")  # see real_gpu.py
 
 # It passes f32 unchanged, so the hook does all that it does for a codec and must still equal DDP.
 LOSSLESS = "codec=32bit"
@@ -84,7 +85,7 @@ def twins(module, options="", scaler=None, **settings):
 
 def grads_of(model):
     named = model.module.named_parameters()
-    return {name: p.grad.detach().clone() for name, p in named if p.grad is not None}
+    return {name: p.grad.detach().to("cpu", copy=True) for name, p in named if p.grad is not None}
 
 
 def gradients(model, *inputs, scale=1.0, keep=False):
@@ -202,4 +203,4 @@ def scaled_steps(model, scaler, count, first=0):
 
 
 def grad_scaler():
-    return torch.amp.GradScaler("cpu", init_scale=1024, growth_interval=2)
+    return torch.amp.GradScaler(DEVICE, init_scale=1024, growth_interval=2)
