@@ -52,9 +52,13 @@ find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
 include(codelets/cuda/detect.cmake)
 include(engine/fortran/detect.cmake)
 
-# A layer is every C file of its folder.
+# gw_add_layer(NAME [PATTERN...]): the C files that match, or else all in and below this folder.
 function(gw_add_layer name)
-  file(GLOB sources CONFIGURE_DEPENDS *.c)
+  if(ARGN)
+    file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  else()
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+  endif()
   add_library(${name} STATIC ${sources})
 endfunction()
 
@@ -75,7 +79,6 @@ if(GW_HAVE_CUDA)
 endif()
 add_subdirectory(graphs)
 add_subdirectory(engine/runtime)
-add_subdirectory(engine/api)
 add_subdirectory(engine)
 if(GW_HAVE_FORTRAN)
   add_subdirectory(engine/fortran)

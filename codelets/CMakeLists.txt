@@ -1,5 +1,5 @@
 # A file named for an instruction set is built only for that set's processors, with its flags.
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 set(for_x86 "(avx2|avx512|f16c)\\.c$")
 set(for_arm "neon\\.c$")
 if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

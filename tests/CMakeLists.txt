@@ -21,7 +21,10 @@ function(gw_test name)
   set_tests_properties(${name} PROPERTIES TIMEOUT 120)
 endfunction()
 
-include(mpi/leaks.cmake)
+include(support/leaks.cmake)
+
+# For programs that link the layers. Those that link the shared library take gw_mpi_harness.
+set(GW_HARNESS ${CMAKE_CURRENT_SOURCE_DIR}/support/harness.c)
 
 # gw_mpi_test(NAME RANKS command...): a job on this host. A failed assertion ends all its ranks.
 function(gw_mpi_test name ranks)
@@ -32,6 +35,23 @@ function(gw_mpi_test name ranks)
     OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
     OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_oob_tcp_if_include=lo)
   set_tests_properties(${name} PROPERTIES TIMEOUT 180 LABELS mpi ENVIRONMENT "${environment}")
+endfunction()
+
+# gw_mpi_suite(NAME RUNS ranks:level:threads... [LIBRARIES target...]):
+# NAME.c, with a job for each run.
+function(gw_mpi_suite name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "RUNS;LIBRARIES")
+  get_filename_component(folder ${CMAKE_CURRENT_SOURCE_DIR} NAME)
+  gw_test_program(test_${folder}_${name} SOURCES ${name}.c
+                  LIBRARIES gw_mpi_harness Threads::Threads ${arg_LIBRARIES})
+  foreach(run IN LISTS arg_RUNS)
+    string(REPLACE ":" ";" parts ${run})
+    list(POP_FRONT parts ranks level threads)
+    set(test ${folder}_${name}_${ranks}_${level})
+    gw_mpi_test(${test} ${ranks} $<TARGET_FILE:test_${folder}_${name}> ${level})
+    set_property(TEST ${test} APPEND PROPERTY ENVIRONMENT
+                 GRADWEAVE_OPTIONS=threads=${threads})
+  endforeach()
 endfunction()
 
 gw_add_subdirectories()

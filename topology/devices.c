@@ -43,7 +43,7 @@ static bool is_gpu(hwloc_obj_t pci)
            (kind == CLASS_DISPLAY || kind == CLASS_ACCELERATOR);
 }
 
-static gw_span cores_near(const devices *d, hwloc_obj_t pci)
+static gw_interval cores_near(const devices *d, hwloc_obj_t pci)
 {
     return gw_probe_span(d->loaded, hwloc_get_non_io_ancestor_obj(d->loaded, pci)->cpuset);
 }

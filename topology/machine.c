@@ -5,26 +5,26 @@
 
 #include <string.h>
 
-gw_span gw_span_part(gw_span span, int part, int parts)
+gw_interval gw_span_part(gw_interval span, int part, int parts)
 {
     const int32_t from = (int32_t)((int64_t)span.count * part / parts);
     const int32_t to = (int32_t)((int64_t)span.count * (part + 1) / parts);
-    return (gw_span){span.first + from, GW_MAX(to - from, 1)};
+    return (gw_interval){span.first + from, GW_MAX(to - from, 1)};
 }
 
-int gw_domain_of(const gw_domains *domains, gw_span span)
+int gw_domain_of(const gw_domains *domains, gw_interval span)
 {
     for (int i = 0; i < domains->count; i++) {
-        const gw_span domain = domains->at[i];
+        const gw_interval domain = domains->at[i];
         if (domain.first <= span.first && span.first + span.count <= domain.first + domain.count)
             return i;
     }
     return -1;
 }
 
-gw_span gw_probe_span(hwloc_topology_t loaded, hwloc_const_cpuset_t cpus)
+gw_interval gw_probe_span(hwloc_topology_t loaded, hwloc_const_cpuset_t cpus)
 {
-    gw_span span = {0, 0};
+    gw_interval span = {0, 0};
 
     for (hwloc_obj_t core = hwloc_get_obj_by_depth(loaded, gw_probe_core_depth(loaded), 0);
          core != NULL; core = core->next_cousin) {

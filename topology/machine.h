@@ -15,24 +15,24 @@ enum {
 };
 
 /* Consecutive cores in hwloc's logical order, in which every package and NUMA node is one span. */
-typedef struct gw_span {
+typedef struct gw_interval {
     int32_t first, count;
-} gw_span;
+} gw_interval;
 
 typedef struct gw_domains {
     int32_t count;
-    gw_span at[GW_MAX_DOMAINS];
+    gw_interval at[GW_MAX_DOMAINS];
 } gw_domains;
 
 typedef struct gw_gpu {
     char bus[GW_DEVICE_NAME_SIZE]; /* its PCI address */
-    gw_span near;
+    gw_interval near;
     uint8_t nic_closeness[GW_MAX_NICS]; /* how many PCI bridges it shares with each NIC */
 } gw_gpu;
 
 typedef struct gw_nic {
     char name[GW_DEVICE_NAME_SIZE];
-    gw_span near;
+    gw_interval near;
     uint32_t megabits; /* a second; 0 if unknown */
 } gw_nic;
 
@@ -55,15 +55,15 @@ static inline double gw_nic_rate(const gw_nic *nic)
     return nic->megabits * (1e6 / 8);
 }
 
-static inline bool gw_spans_meet(gw_span a, gw_span b)
+static inline bool gw_spans_meet(gw_interval a, gw_interval b)
 {
     return a.first < b.first + b.count && b.first < a.first + a.count;
 }
 
 /* One of `parts` even parts of `span`. Parts share a core only if there are too few. */
-gw_span gw_span_part(gw_span span, int part, int parts);
+gw_interval gw_span_part(gw_interval span, int part, int parts);
 
 /* The first domain that holds all of `span`, or -1. */
-int gw_domain_of(const gw_domains *domains, gw_span span);
+int gw_domain_of(const gw_domains *domains, gw_interval span);
 
 #endif

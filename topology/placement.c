@@ -5,8 +5,8 @@
 
 void gw_host_spread(const gw_residents *host)
 {
-    const gw_span cores = {0, host->machine->cores};
-    const gw_span gpus = {0, host->machine->gpu_count};
+    const gw_interval cores = {0, host->machine->cores};
+    const gw_interval gpus = {0, host->machine->gpu_count};
 
     for (int i = 0; i < host->count; i++) {
         gw_place *place = gw_resident(host, i);
@@ -17,7 +17,7 @@ void gw_host_spread(const gw_residents *host)
 }
 
 /* 2 for a device on the rank's own cores, 1 for one elsewhere in its package, else 0. */
-static int nearness(const gw_machine *machine, gw_span rank, gw_span device)
+static int nearness(const gw_machine *machine, gw_interval rank, gw_interval device)
 {
     const int package = gw_domain_of(&machine->packages, rank);
 

@@ -33,7 +33,7 @@ int gw_topology_gpu(const gw_topology *topology, int rank)
     return has_rank(topology, rank) ? topology->places[rank].gpu : -1;
 }
 
-gw_span gw_topology_linked_places(const gw_topology *topology, int rank)
+gw_interval gw_topology_linked_places(const gw_topology *topology, int rank)
 {
     const int host = topology->host_of[rank];
     const int *start = &topology->host_start[host];
@@ -41,8 +41,8 @@ gw_span gw_topology_linked_places(const gw_topology *topology, int rank)
 
     for (int gpu = 0; gpu < machine->gpu_count; gpu++)
         if (machine->links[topology->places[rank].gpu][gpu] > 0)
-            return (gw_span){start[0], start[1] - start[0]};
-    return (gw_span){0, 0};
+            return (gw_interval){start[0], start[1] - start[0]};
+    return (gw_interval){0, 0};
 }
 
 /*
@@ -72,7 +72,7 @@ int gw_topology_relay(const gw_topology *topology, int from, int to)
     if (source == target || machine->links[source][target] > 0)
         return -1;
 
-    const gw_span peers = gw_topology_linked_places(topology, from);
+    const gw_interval peers = gw_topology_linked_places(topology, from);
     uint64_t best = 0;
     int relay = -1;
     for (int place = peers.first; place < peers.first + peers.count; place++) {

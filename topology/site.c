@@ -140,18 +140,18 @@ gw_share gw_site_share(const gw_site *sites, int ranks, int rank)
 gw_workers gw_survey_workers(const gw_survey *survey, gw_share share)
 {
     const gw_site *site = &survey->site;
-    const gw_span all = {0, site->cores};
-    const gw_span own = gw_span_part(all, share.part, share.parts);
+    const gw_interval all = {0, site->cores};
+    const gw_interval own = gw_span_part(all, share.part, share.parts);
     gw_workers workers = {.threads = site->threads};
 
     if (workers.threads == 0)
         workers.threads = GW_MAX(site->cores / share.parts, 1);
 
     /* Threads that must share cores anyway are best placed by the kernel. */
-    const gw_span cores = share.divisible && workers.threads <= own.count ? own : all;
+    const gw_interval cores = share.divisible && workers.threads <= own.count ? own : all;
     for (int cpu = 0; cpu < GW_MAX_CPUS; cpu++)
         if (gw_cpus_have(&site->cpus, cpu) &&
-            gw_spans_meet(cores, (gw_span){survey->core_of[cpu], 1}))
+            gw_spans_meet(cores, (gw_interval){survey->core_of[cpu], 1}))
             gw_cpus_add(&workers.cpus, cpu);
     return workers;
 }

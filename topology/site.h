@@ -19,7 +19,7 @@ typedef struct gw_site {
     uint64_t boot;    /* equal for ranks that share processors, even across containers */
     uint64_t machine; /* a hash of the rank's gw_machine, so that each kind travels only once */
     gw_cpus cpus;     /* the inherited CPU mask */
-    gw_span span;     /* from its first core to its last */
+    gw_interval span; /* from its first core to its last */
     int32_t cores;    /* in that mask */
     int32_t threads;  /* the option, or 0 */
     double link;      /* likewise */

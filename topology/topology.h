@@ -8,7 +8,7 @@
 
 /* Where a rank is in its host. An index is -1 if there is no such thing, or not just one. */
 typedef struct gw_place {
-    gw_span span;
+    gw_interval span;
     int package, numa_node;
     int gpu, nic;
     double cores; /* that it has to itself */
@@ -39,7 +39,7 @@ struct gw_topology {
 };
 
 /* The places in the ring that `rank` could reach by a relay: its host's, if its GPU has links. */
-gw_span gw_topology_linked_places(const gw_topology *topology, int rank);
+gw_interval gw_topology_linked_places(const gw_topology *topology, int rank);
 
 /* gw_topology_create(), for options that are already parsed. */
 gw_status gw_topology_plan(int ranks, const gw_options *options, gw_topology **topology);

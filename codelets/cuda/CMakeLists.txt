@@ -1,7 +1,7 @@
 # The project's options are the C compiler's.
 set_property(DIRECTORY PROPERTY COMPILE_OPTIONS "")
 
-file(GLOB sources CONFIGURE_DEPENDS *.cu)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/codelets/*.cu)
 add_library(gw_codelets_cuda STATIC ${sources})
 target_link_libraries(gw_codelets_cuda PUBLIC gw_codelets CUDA::cudart)
 set_target_properties(gw_codelets_cuda PROPERTIES CUDA_STANDARD 17 CUDA_STANDARD_REQUIRED ON)

@@ -1,6 +1,6 @@
 /* The table of launchers, and what they do alike for every codec. */
-#include "codelets/cuda/sparse.cuh"
-#include "codelets/cuda/values.cuh"
+#include "codelets/codecs/sparse/common.cuh"
+#include "codelets/reduce/values.cuh"
 
 namespace gw
 {

@@ -14,9 +14,9 @@
 extern "C" {
 #endif
 
-#include "codelets/codec.h"
-#include "codelets/half.h"
-#include "codelets/values.h"
+#include "codelets/codecs/codec.h"
+#include "codelets/reduce/half.h"
+#include "codelets/reduce/values.h"
 
 typedef struct gw_cuda_queue {
     struct CUstream_st *stream;

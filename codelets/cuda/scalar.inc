@@ -7,9 +7,10 @@ template <> struct gw::scalar<real> {
     static constexpr gw_dtype type = REAL_TYPE;
     static constexpr real most = REAL_MAX, down = DOWN, up = UP;
 
-#include "codelets/arithmetic.inc"
-#include "codelets/drive_scalar.inc"
-#include "codelets/half_group.inc"
-#include "codelets/quantizer_scalar.inc"
-#include "codelets/sparse_scalar.inc"
+#include "codelets/simd/arithmetic.inc"
+
+#include "codelets/codecs/drive/scalar.inc"
+#include "codelets/codecs/half/scalar.inc"
+#include "codelets/codecs/quantizer/scalar.inc"
+#include "codelets/codecs/sparse/scalar.inc"
 };

@@ -9,7 +9,7 @@
 
 #include "codelets/cuda/launch.cuh"
 
-#include "codelets/arithmetic.h"
+#include "codelets/simd/arithmetic.h"
 
 namespace gw
 {
@@ -17,7 +17,7 @@ template <class real> struct scalar;
 }
 
 #define KERNELS "codelets/cuda/scalar.inc"
-#include "codelets/for_each_type.inc"
+#include "codelets/simd/for_each_type.inc"
 #undef real
 #undef T
 

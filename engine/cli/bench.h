@@ -8,7 +8,7 @@
 #include "base/array.h"
 #include "cli/command.h"
 #include "cli/nccl.h"
-#include "graphs/collective.h"
+#include "graphs/collectives/collective.h"
 
 #include <gradweave.h>
 #include <jansson.h>

@@ -5,7 +5,7 @@
 #include "base/hash.h"
 #include "cli/bench_call.h"
 #include "cli/job.h"
-#include "codelets/codec.h"
+#include "codelets/codecs/codec.h"
 #include "runtime/tuning.h"
 
 #include <gradweave/topology.h>

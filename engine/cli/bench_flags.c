@@ -2,7 +2,7 @@
 #include "base/dtype.h"
 #include "cli/bench.h"
 #include "cli/job.h"
-#include "graphs/collective.h"
+#include "graphs/collectives/collective.h"
 
 #include <limits.h>
 #include <string.h>

@@ -1,9 +1,9 @@
 /* gradweave plan pipeline: a schedule as a chart, from the graph that a job would run. */
-#include "graphs/pipeline.h"
+#include "graphs/pipeline/pipeline.h"
 #include "cli/command.h"
 #include "cli/job.h"
 #include "cli/output.h"
-#include "graphs/graph.h"
+#include "graphs/ir/graph.h"
 
 #include <gradweave/check.h>
 

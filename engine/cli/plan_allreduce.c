@@ -3,9 +3,9 @@
 #include "cli/command.h"
 #include "cli/job.h"
 #include "cli/output.h"
-#include "graphs/allreduce.h"
-#include "graphs/graph.h"
-#include "graphs/program.h"
+#include "graphs/collectives/allreduce.h"
+#include "graphs/compile/program.h"
+#include "graphs/ir/graph.h"
 
 #include <gradweave/check.h>
 #include <gradweave/collectives.h>

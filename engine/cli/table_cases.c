@@ -1,10 +1,10 @@
 #include "cli/table_cases.h"
 
-#include "codelets/cuda/table_launchers.h"
-#include "codelets/table_index.h"
-#include "codelets/table_optimizers.h"
-#include "codelets/table_wire.h"
-#include "runtime/gpu.h"
+#include "codelets/table/index.h"
+#include "codelets/table/launchers.h"
+#include "codelets/table/optimizers.h"
+#include "codelets/table/wire.h"
+#include "runtime/cuda/gpu.h"
 
 #include <stdlib.h>
 

@@ -29,7 +29,7 @@ static json_t *integers(const int *numbers, int count)
     return array;
 }
 
-static json_t *span_json(gw_span span)
+static json_t *span_json(gw_interval span)
 {
     return json_pack("{si si}", "first", span.first, "count", span.count);
 }
@@ -88,7 +88,7 @@ static json_t *rank_json(const gw_topology *topology, int rank)
 
 static json_t *append_relays(json_t *relays, const gw_topology *topology, int from)
 {
-    const gw_span peers = gw_topology_linked_places(topology, from);
+    const gw_interval peers = gw_topology_linked_places(topology, from);
 
     for (int place = peers.first; place < peers.first + peers.count; place++) {
         const int to = topology->ring[place];

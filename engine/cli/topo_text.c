@@ -21,7 +21,7 @@ static void print_list(const int *numbers, int count)
 }
 
 /* Such as "4-7" or "4"; "-" for none. */
-static gw_text span_text(gw_span span)
+static gw_text span_text(gw_interval span)
 {
     gw_text text = {0};
 
@@ -36,7 +36,7 @@ static gw_text span_text(gw_span span)
 
 static gw_text index_text(int index)
 {
-    return span_text((gw_span){index, 1});
+    return span_text((gw_interval){index, 1});
 }
 
 static void print_gpu(const gw_machine *machine, int gpu)
@@ -97,7 +97,7 @@ static void print_places(const gw_topology *topology)
 /* One line for each run of destinations that share a relay. Returns whether there was any. */
 static bool print_routes_from(const gw_topology *topology, int from, bool headed)
 {
-    const gw_span peers = gw_topology_linked_places(topology, from);
+    const gw_interval peers = gw_topology_linked_places(topology, from);
     int last_relay = -1;
 
     for (int place = peers.first; place < peers.first + peers.count; place++) {

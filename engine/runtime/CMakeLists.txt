@@ -1,12 +1,12 @@
-gw_add_layer(gw_runtime)
+gw_add_layer(gw_runtime ../transport/*.c ../comm/*.c *.c starpu/*.c cuda/*.c trace/*.c)
 target_link_libraries(gw_runtime
   PUBLIC gw_graphs MPI::MPI_C PRIVATE PkgConfig::STARPU PkgConfig::JANSSON ${CMAKE_DL_LIBS})
 
 if(GW_HAVE_CUDA)
-  target_sources(gw_runtime PRIVATE cuda/calls.c)
+  target_sources(gw_runtime PRIVATE cuda/backend/calls.c)
   target_link_libraries(gw_runtime PRIVATE gw_codelets_cuda)
 else()
-  target_sources(gw_runtime PRIVATE cuda/absent.c)
+  target_sources(gw_runtime PRIVATE cuda/backend/absent.c)
 endif()
 if(GW_STARPU_HAS_CUDA)
   target_link_libraries(gw_runtime PRIVATE CUDA::cudart)

@@ -4,8 +4,8 @@
  * A handle only orders the jobs that use its cell, and holds no address. So a buffer moves for
  * free, and StarPU has nothing to copy or to allocate on a GPU.
  */
-#include "graphs/call_cuda.h"
-#include "runtime/lane.h"
+#include "graphs/compile/call_cuda.h"
+#include "runtime/cuda/gpu_plan.h"
 
 #include <starpu.h>
 #include <stdlib.h>
@@ -48,7 +48,7 @@ static gw_status allocate_on_host(const gw_plan *plan, void **arena)
 
 static gw_status await_lane(const gw_plan *plan, const gw_lane *lane)
 {
-    return gw_device_await(lane->device, plan->team, lane->stream, plan->timeout);
+    return gw_device_await(lane->device, plan->comm, lane->stream, plan->timeout);
 }
 
 static gw_status allocate_on_gpu(const gw_plan *plan, gw_device *device, gw_lane **lane,
@@ -72,13 +72,13 @@ static gw_status allocate_on_gpu(const gw_plan *plan, gw_device *device, gw_lane
 }
 
 /* No queued work may use it, unless that has been given up on. */
-static void free_arena(const gw_team *team, gw_lane *lane, void *arena)
+static void free_arena(const gw_comm *comm, gw_lane *lane, void *arena)
 {
     if (lane == NULL)
-        gw_team_dispose(team, arena);
-    else if (!(lane->direct && team->pinned))
-        gw_device_release(lane->device, team, arena);
-    gw_lane_close(team, lane);
+        gw_comm_dispose(comm, arena);
+    else if (!(lane->direct && comm->pinned))
+        gw_device_release(lane->device, comm, arena);
+    gw_lane_close(comm, lane);
 }
 
 /* Blocks. One of the two is on the host, and the other on the lane's GPU. */
@@ -117,10 +117,10 @@ gw_status gw_cells_move(gw_plan *plan, gw_device *device)
     if (status == GW_OK && plan->state != NULL)
         status = carry_state(plan, lane, arena);
     if (status != GW_OK) {
-        free_arena(plan->team, lane, arena);
+        free_arena(plan->comm, lane, arena);
         return status;
     }
-    free_arena(plan->team, plan->lane, plan->state);
+    free_arena(plan->comm, plan->lane, plan->state);
     plan->device = device;
     plan->lane = lane;
     point_at(plan, arena);
@@ -128,13 +128,13 @@ gw_status gw_cells_move(gw_plan *plan, gw_device *device)
 }
 
 /* For a failure that no vote follows, at which the peers could hear of it. */
-static gw_status fail_team(const gw_plan *plan, gw_status status)
+static gw_status fail_comm(const gw_plan *plan, gw_status status)
 {
     if (status == GW_OK)
         return GW_OK;
-    gw_team_fail(plan->team, status, true);
-    gw_team_announce(plan->team);
-    return gw_error_raise(&plan->team->failure);
+    gw_comm_fail(plan->comm, status, true);
+    gw_comm_announce(plan->comm);
+    return gw_error_raise(&plan->comm->failure);
 }
 
 gw_status gw_cells_borrow(gw_plan *plan)
@@ -148,7 +148,7 @@ gw_status gw_cells_borrow(gw_plan *plan)
         status = copy_through(plan, plan->lane, mirror, plan->state, arena_bytes(plan));
     if (status != GW_OK) {
         free(mirror);
-        return fail_team(plan, status);
+        return fail_comm(plan, status);
     }
     plan->lent = plan->state;
     point_at(plan, mirror);
@@ -160,7 +160,7 @@ gw_status gw_cells_give_back(gw_plan *plan, gw_status status, bool changed)
     if (plan->lent == NULL)
         return status;
     if (status == GW_OK && changed)
-        status = fail_team(
+        status = fail_comm(
             plan, copy_through(plan, plan->lane, plan->lent, plan->state, arena_bytes(plan)));
 
     free(plan->state);
@@ -204,7 +204,7 @@ gw_status gw_cells_allocate(gw_plan *plan, gw_device *device)
 
     const gw_status status = ok ? gw_cells_move(plan, device) : gw_fail_memory("a plan's cells");
     if (status == GW_OK)
-        plan->team->counters[GW_ENGINE_PLAN_BYTES] += arena_bytes(plan);
+        plan->comm->counters[GW_ENGINE_PLAN_BYTES] += arena_bytes(plan);
     return status;
 }
 
@@ -214,8 +214,8 @@ void gw_cells_free(gw_plan *plan)
     for (size_t i = 0; i < plan->depth; i++)
         unregister_cells(&plan->program, plan->slots[i].handles);
     if (plan->state != NULL)
-        plan->team->counters[GW_ENGINE_PLAN_BYTES] -= arena_bytes(plan);
-    free_arena(plan->team, plan->lane, plan->state);
+        plan->comm->counters[GW_ENGINE_PLAN_BYTES] -= arena_bytes(plan);
+    free_arena(plan->comm, plan->lane, plan->state);
 }
 
 /* Binding */
@@ -245,5 +245,5 @@ gw_status gw_cells_rebind(gw_plan *plan)
     if (!plan->binding.stale)
         return GW_OK;
     const gw_status status = gw_binding_resolve(&plan->program, &plan->binding);
-    return status == GW_OK ? fail_team(plan, follow_buffers(plan)) : status;
+    return status == GW_OK ? fail_comm(plan, follow_buffers(plan)) : status;
 }

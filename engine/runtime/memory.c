@@ -1,7 +1,7 @@
 #include "runtime/memory.h"
 
-#include "runtime/driver.h"
-#include "runtime/lane.h"
+#include "runtime/cuda/driver.h"
+#include "runtime/cuda/gpu_plan.h"
 
 #include <math.h>
 #include <string.h>
@@ -28,21 +28,21 @@
 void gw_memory_accept(gw_memory in, gw_status status)
 {
     if (status != GW_OK)
-        gw_team_fail_anywhere(in.team, status);
+        gw_comm_fail_anywhere(in.comm, status);
 }
 
 gw_memory gw_plan_memory(const gw_plan *plan)
 {
     if (plan->lane == NULL || plan->lent != NULL)
         return (gw_memory){0};
-    return (gw_memory){plan->team, plan->device, plan->lane->stream, plan->timeout};
+    return (gw_memory){plan->comm, plan->device, plan->lane->stream, plan->timeout};
 }
 
 gw_memory gw_memory_batched(gw_memory in, gw_cuda_copies *batch)
 {
     batch->count = 0;
     /* A trace times each copy by itself. */
-    in.batch = in.device != NULL && in.team->trace == NULL ? batch : NULL;
+    in.batch = in.device != NULL && in.comm->trace == NULL ? batch : NULL;
     return in;
 }
 
@@ -71,7 +71,7 @@ void gw_memory_finish(gw_memory in)
 {
     gw_memory_flush(in);
     if (in.device != NULL)
-        gw_memory_accept(in, gw_device_await(in.device, in.team, in.stream, in.timeout));
+        gw_memory_accept(in, gw_device_await(in.device, in.comm, in.stream, in.timeout));
 }
 
 void gw_memory_copy_now(gw_memory in, void *to, const void *from, size_t bytes)
@@ -79,7 +79,7 @@ void gw_memory_copy_now(gw_memory in, void *to, const void *from, size_t bytes)
     gw_memory_finish(in);
     if (in.device == NULL)
         memcpy(to, from, bytes);
-    else if (!in.team->failed)
+    else if (!in.comm->failed)
         gw_memory_accept(in, gw_device_copy(in.device, to, from, bytes));
 }
 

@@ -1,6 +1,6 @@
 /*
  * Passes over values, wherever they are. On the host each is done at once. On a GPU it is queued,
- * and an error fails the team.
+ * and an error fails the comm.
  */
 #ifndef GW_RUNTIME_MEMORY_H
 #define GW_RUNTIME_MEMORY_H
@@ -10,7 +10,7 @@
 
 /* Zeroed, it is the host's. */
 typedef struct gw_memory {
-    gw_team *team;
+    gw_comm *comm;
     gw_device *device;
     gw_stream stream;
     double timeout;        /* of a wait for the stream */
@@ -32,7 +32,7 @@ void gw_memory_flush(gw_memory in);
 /* Waits for what has been queued. */
 void gw_memory_finish(gw_memory in);
 
-/* Waits likewise, and then copies unless the team has failed. One side may be the host's. */
+/* Waits likewise, and then copies unless the comm has failed. One side may be the host's. */
 void gw_memory_copy_now(gw_memory in, void *to, const void *from, size_t bytes);
 
 /* As gw_values_*(). */
@@ -44,7 +44,7 @@ void gw_memory_clamp(gw_memory in, gw_dtype type, size_t count, void *state, voi
 void gw_memory_unclamp(gw_memory in, gw_dtype type, size_t count, void *state, const void *backup,
                        double limit);
 
-/* As their namesakes in codelets/half.h. */
+/* As their namesakes in codelets/reduce/half.h. */
 void gw_memory_convert(gw_memory in, size_t count, gw_floats to, gw_floats from);
 void gw_memory_weighted_sum(gw_memory in, size_t count, gw_floats a, double factor_a, gw_floats b,
                             double factor_b, float *out);
@@ -66,7 +66,7 @@ void gw_memory_inspect_code(gw_memory in, const gw_codec *codec, size_t count, c
 void gw_memory_inspect_within(gw_memory in, gw_dtype type, size_t count, const void *values,
                               double limit, atomic_int *found);
 
-/* Fails the team, from any thread, unless `status` is GW_OK. */
+/* Fails the comm, from any thread, unless `status` is GW_OK. */
 void gw_memory_accept(gw_memory in, gw_status status);
 
 #endif

@@ -1,7 +1,7 @@
 /* A plan's making and its end. */
 #include "runtime/plan.h"
 
-#include "runtime/session.h"
+#include "runtime/starpu/session.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -29,7 +29,7 @@ static gw_status make_slot(gw_plan *plan, gw_slot *slot)
 static gw_status prepare(gw_plan *plan, const gw_graph *graph, size_t depth, gw_device *device)
 {
     gw_program *program = &plan->program;
-    gw_status status = gw_program_make(graph, plan->team->rank, gw_session_threads(), program);
+    gw_status status = gw_program_make(graph, plan->comm->rank, gw_session_threads(), program);
     if (status == GW_OK)
         status = gw_binding_make(program, &plan->binding);
     if (status != GW_OK)
@@ -48,22 +48,22 @@ static gw_status prepare(gw_plan *plan, const gw_graph *graph, size_t depth, gw_
     for (size_t i = 0; status == GW_OK && i < depth; i++)
         status = make_slot(plan, &plan->slots[i]);
     /* So that taking tags, after the vote, cannot fail on one rank alone. */
-    if (status == GW_OK && !gw_array_reserve(&plan->team->tags, 1))
+    if (status == GW_OK && !gw_array_reserve(&plan->comm->tags, 1))
         status = gw_fail_memory("a plan's tags");
     return status == GW_OK ? gw_cells_allocate(plan, device) : status;
 }
 
-static gw_motion motion_for(const gw_graph *graph, const gw_options *options)
+static gw_signature signature_for(const gw_graph *graph, const gw_options *options)
 {
-    gw_motion motion = gw_motion_make("gw_plan_create", NULL);
+    gw_signature signature = gw_signature_make("gw_plan_create", NULL);
     gw_text lines = {0};
 
     gw_options_describe(options, GW_SCOPE_PLAN, &lines);
     gw_text_add(&lines, "the graph's number of buffers=%zu\n", graph->buffers.count);
     gw_text_add(&lines, "the graph's number of nodes=%" PRIu32 "\n", graph->declared);
     gw_text_add(&lines, "the graph=hash %016" PRIx64 "\n", graph->hash);
-    gw_motion_add(&motion, lines.chars);
-    return motion;
+    gw_signature_add(&signature, lines.chars);
+    return signature;
 }
 
 /* A transfer's tag is its step's first, plus its place among those between its two ranks. */
@@ -71,7 +71,7 @@ static gw_status take_tags(gw_plan *plan, uint64_t sequences)
 {
     const uint64_t per_step = sequences + 1; /* and the verdict */
     const gw_status status =
-        gw_team_take_tags(plan->team, per_step * plan->depth, &plan->first_tag);
+        gw_comm_take_tags(plan->comm, per_step * plan->depth, &plan->first_tag);
 
     plan->tags_per_step = (int)per_step;
     for (size_t i = 0; status == GW_OK && i < plan->depth; i++)
@@ -79,31 +79,31 @@ static gw_status take_tags(gw_plan *plan, uint64_t sequences)
     return status;
 }
 
-gw_status gw_plan_open(gw_team *team, gw_status status, const gw_graph *graph, const char *name,
+gw_status gw_plan_open(gw_comm *comm, gw_status status, const gw_graph *graph, const char *name,
                        const gw_options *options, gw_plan **plan)
 {
-    return gw_plan_open_on(team, status, graph, name, options, NULL, plan);
+    return gw_plan_open_on(comm, status, graph, name, options, NULL, plan);
 }
 
-gw_status gw_plan_open_on(gw_team *team, gw_status status, const gw_graph *graph, const char *name,
+gw_status gw_plan_open_on(gw_comm *comm, gw_status status, const gw_graph *graph, const char *name,
                           const gw_options *options, gw_device *device, gw_plan **plan)
 {
     gw_plan *made = status == GW_OK ? malloc(sizeof *made) : NULL;
-    gw_motion motion = gw_motion_make("gw_plan_create", NULL);
+    gw_signature signature = gw_signature_make("gw_plan_create", NULL);
     uint64_t sequences = 0;
 
     if (made != NULL) {
         *made = (gw_plan){
-            .team = gw_team_retain(team), .timeout = options->timeout, .void_from = UINT64_MAX};
+            .comm = gw_comm_retain(comm), .timeout = options->timeout, .void_from = UINT64_MAX};
         snprintf(made->name, sizeof made->name, "%s", name);
         status = prepare(made, graph, options->depth, device);
-        motion = motion_for(graph, options);
+        signature = signature_for(graph, options);
         sequences = made->program.sequences;
     } else if (status == GW_OK) {
         status = gw_fail_memory("a plan");
     }
 
-    status = gw_vote(team, status, &motion, options->timeout, &sequences);
+    status = gw_vote(comm, status, &signature, options->timeout, &sequences);
     if (status == GW_OK && made != NULL)
         status = take_tags(made, sequences);
     if (status == GW_OK)
@@ -117,23 +117,23 @@ void gw_plan_free(gw_plan *plan)
 {
     if (plan == NULL)
         return;
-    gw_team *team = plan->team;
+    gw_comm *comm = plan->comm;
 
     gw_cells_free(plan);
     if (plan->first_tag != 0)
-        gw_team_return_tags(team, plan->first_tag);
+        gw_comm_return_tags(comm, plan->first_tag);
     for (size_t i = 0; i < plan->depth; i++) {
         free(plan->slots[i].lengths);
         free(plan->slots[i].views);
         free(plan->slots[i].tasks);
     }
-    gw_team_dispose(team, plan->slots);
+    gw_comm_dispose(comm, plan->slots);
     free(plan->port_jobs);
     free(plan->tensors);
     gw_binding_free(&plan->binding);
     gw_program_free(&plan->program);
     free(plan);
-    gw_team_release(team);
+    gw_comm_release(comm);
 }
 
 /* A peer may be waiting for a step behind one of them, and would never come to the vote. */
@@ -151,23 +151,23 @@ gw_status gw_plan_destroy(gw_plan *plan)
         return GW_OK;
     if (gw_fork_check() != GW_OK)
         return GW_ERR_STATE;
-    gw_team *team = plan->team;
+    gw_comm *comm = plan->comm;
     gw_error error = {0};
 
     /* The vote comes first: a step that some rank never started could not be drained. */
-    if (!team->failed) {
-        gw_motion motion = gw_motion_make("gw_plan_destroy", plan->name);
-        gw_motion_add_number(&motion, "the number of steps started", plan->started);
-        motion.halt = (gw_halt){plan->first_tag, plan->started};
+    if (!comm->failed) {
+        gw_signature signature = gw_signature_make("gw_plan_destroy", plan->name);
+        gw_signature_add_number(&signature, "the number of steps started", plan->started);
+        signature.halt = (gw_halt){plan->first_tag, plan->started};
         gw_status status = gw_mpi_check();
         if (status == GW_OK) {
             release_all_ports(plan);
-            status = gw_vote(team, GW_OK, &motion, plan->timeout, NULL);
+            status = gw_vote(comm, GW_OK, &signature, plan->timeout, NULL);
         }
         gw_error_keep(&error, status);
         /* This rank frees its plan regardless, so the ranks' tags would no longer agree. */
         if (status != GW_OK)
-            gw_team_fail(team, status, gw_mpi_check() == GW_OK);
+            gw_comm_fail(comm, status, gw_mpi_check() == GW_OK);
     }
     gw_error_keep(&error, gw_plan_drain(plan));
     gw_plan_free(plan);

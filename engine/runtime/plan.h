@@ -2,11 +2,11 @@
 #ifndef GW_RUNTIME_PLAN_H
 #define GW_RUNTIME_PLAN_H
 
-#include "graphs/binding.h"
-#include "runtime/device.h"
-#include "runtime/gossip.h"
+#include "comm/gossip.h"
+#include "comm/vote.h"
+#include "graphs/compile/binding.h"
+#include "runtime/cuda/device.h"
 #include "runtime/progress.h"
-#include "runtime/vote.h"
 
 #include <gradweave/plan.h>
 
@@ -56,7 +56,7 @@ struct gw_slot {
     gw_kernel omitted;       /* from this step */
     size_t submitted;        /* jobs */
     atomic_size_t remaining; /* jobs, and one for the submission */
-    atomic_bool cut_short;   /* by the team's failure */
+    atomic_bool cut_short;   /* by the comm's failure */
     atomic_bool ended;
 
     pthread_mutex_t verdict_lock;
@@ -66,7 +66,7 @@ struct gw_slot {
 };
 
 struct gw_plan {
-    gw_team *team;
+    gw_comm *comm;
     char name[2 * GW_NAME_SIZE]; /* as errors call it */
     char *tensors;               /* as a trace calls them; may be NULL */
     double timeout;
@@ -105,11 +105,11 @@ struct gw_plan {
  * Collective. `status` is this rank's so far, and `graph` is read only if that is GW_OK.
  * The options used are `depth` and `timeout`.
  */
-gw_status gw_plan_open(gw_team *team, gw_status status, const gw_graph *graph, const char *name,
+gw_status gw_plan_open(gw_comm *comm, gw_status status, const gw_graph *graph, const char *name,
                        const gw_options *options, gw_plan **plan);
 
 /* The same for a plan that starts out on `device`, so that all ranks hear if it has no room. */
-gw_status gw_plan_open_on(gw_team *team, gw_status status, const gw_graph *graph, const char *name,
+gw_status gw_plan_open_on(gw_comm *comm, gw_status status, const gw_graph *graph, const char *name,
                           const gw_options *options, gw_device *device, gw_plan **plan);
 
 /* Local. No step may be in flight, and no other work be queued on its memory. */
@@ -123,12 +123,12 @@ void gw_cells_free(gw_plan *plan);
 /* Local, between steps. Takes the state along. A failure leaves the plan where it was. */
 gw_status gw_cells_move(gw_plan *plan, gw_device *device);
 
-/* Checks the bound addresses, and moves the plan to their device; if it cannot, the team fails. */
+/* Checks the bound addresses, and moves the plan to their device; if it cannot, the comm fails. */
 gw_status gw_cells_rebind(gw_plan *plan);
 
 /*
  * Between these two, which block and come between steps, the host can reach state and scratch.
- * If either fails, so does the team. The second passes on `status`, and keeps changes if it is
+ * If either fails, so does the comm. The second passes on `status`, and keeps changes if it is
  * GW_OK.
  */
 gw_status gw_cells_borrow(gw_plan *plan);
@@ -191,7 +191,7 @@ void gw_slot_finish_one(gw_slot *slot);
 
 static inline bool gw_slot_is_void(const gw_slot *slot)
 {
-    return slot->step >= slot->plan->void_from || slot->plan->team->failed;
+    return slot->step >= slot->plan->void_from || slot->plan->comm->failed;
 }
 
 /* Waits for every step in flight, releasing their ports. Returns a failure not yet reported. */

@@ -1,10 +1,10 @@
 #include "runtime/progress.h"
 
 #include "base/clock.h"
-#include "runtime/scheduler.h"
-#include "runtime/session.h"
-#include "runtime/trace.h"
-#include "runtime/transport.h"
+#include "runtime/starpu/scheduler.h"
+#include "runtime/starpu/session.h"
+#include "runtime/trace/trace.h"
+#include "transport/transport.h"
 
 #include <sched.h>
 
@@ -86,19 +86,19 @@ static void time_out(const gw_waiting *w)
 
     gw_text_add(&text, "timed out after %g s in ", w->timeout);
     w->describe(w->context, &text);
-    gw_transport_name_peers(w->team, &text);
-    if (w->team->fences > 0)
+    gw_transport_name_peers(w->comm, &text);
+    if (w->comm->fences > 0)
         gw_text_add(&text, ", with work still queued on the GPU or on the caller's stream");
-    gw_team_fail(w->team, gw_fail(GW_ERR_TIMEOUT, "%s", text.chars), true);
+    gw_comm_fail(w->comm, gw_fail(GW_ERR_TIMEOUT, "%s", text.chars), true);
 }
 
-/* Returns how long the team has been silent, and gives up on it if that is too long. */
+/* Returns how long the comm has been silent, and gives up on it if that is too long. */
 static double keep_watch(const gw_waiting *w, gw_watch *watch)
 {
-    const uint64_t activity = w->team->activity;
+    const uint64_t activity = w->comm->activity;
     const double now = gw_now();
 
-    gw_team_announce(w->team);
+    gw_comm_announce(w->comm);
     if (watch->since == 0 || activity != watch->activity)
         *watch = (gw_watch){activity, now, now};
     /* Time in which nobody looked is not silence: several empty polls precede any timeout. */
@@ -106,11 +106,11 @@ static double keep_watch(const gw_waiting *w, gw_watch *watch)
     watch->last = now;
     const double silence = now - watch->since;
     if (silence > SPIN_SECONDS)
-        gw_team_hear_notices(w->team);
-    if (silence > SUSPICIOUS_SECONDS && w->on_silence != NULL && !w->team->failed)
+        gw_comm_hear_notices(w->comm);
+    if (silence > SUSPICIOUS_SECONDS && w->on_silence != NULL && !w->comm->failed)
         w->on_silence(w->context);
     /* A long kernel of this rank's is not a wait for a peer; its end restarts the clock. */
-    if (silence > w->timeout && w->team->running == 0 && activity == w->team->activity)
+    if (silence > w->timeout && w->comm->running == 0 && activity == w->comm->activity)
         time_out(w);
     return silence;
 }
@@ -123,8 +123,8 @@ bool gw_wait_once(const gw_waiting *waiting, gw_watch *watch)
             return false;
         }
     }
-    gw_team_announce(waiting->team);
-    gw_trace_rescue(waiting->team);
+    gw_comm_announce(waiting->comm);
+    gw_trace_rescue(waiting->comm);
     return true;
 }
 
@@ -138,18 +138,18 @@ void gw_pause(gw_bell *bell, unsigned rings, double silence, bool may_spin)
 }
 
 /* Waking takes the core from a kernel that runs. If none does, the next waits for the message. */
-static double nap_beside_long_kernels(const gw_team *team, double silence)
+static double nap_beside_long_kernels(const gw_comm *comm, double silence)
 {
     const double nap = silence * NAP_SHARE;
 
-    if (team->running > 0)
+    if (comm->running > 0)
         return 2 * GW_MIN(nap, LONGEST_NAP_SECONDS);
     return GW_MIN(GW_MAX(nap / 8, SPIN_SECONDS * NAP_SHARE), LONGEST_NAP_SECONDS);
 }
 
 static void work_until_over(const gw_waiting *waiting)
 {
-    const bool seated = !waiting->polls_only && waiting->team->in_session && gw_scheduler_sit();
+    const bool seated = !waiting->polls_only && waiting->comm->in_session && gw_scheduler_sit();
     gw_watch watch = {0};
 
     waiters++;
@@ -165,11 +165,11 @@ static void work_until_over(const gw_waiting *waiting)
             continue;
         /* Without the seat, spinning would take the core from the worker that has the kernel. */
         if (waiting->polls_only && silence >= SPIN_SECONDS)
-            gw_bell_sleep(&gw_callers_bell, rings, nap_beside_long_kernels(waiting->team, silence));
+            gw_bell_sleep(&gw_callers_bell, rings, nap_beside_long_kernels(waiting->comm, silence));
         else
-            gw_pause(&gw_callers_bell, rings, silence, seated || waiting->team->running == 0);
+            gw_pause(&gw_callers_bell, rings, silence, seated || waiting->comm->running == 0);
     }
-    gw_team_announce(waiting->team);
+    gw_comm_announce(waiting->comm);
     if (--waiters == 0 && gw_transport_pending())
         gw_bell_ring(&background_bell);
     if (seated)
@@ -178,15 +178,15 @@ static void work_until_over(const gw_waiting *waiting)
 
 void gw_wait(const gw_waiting *waiting)
 {
-    if (waiting->team->trace == NULL) {
+    if (waiting->comm->trace == NULL) {
         work_until_over(waiting);
         return;
     }
-    const gw_stint stint = gw_stint_open(waiting->team, NULL, NULL);
+    const gw_span span = gw_span_open(waiting->comm, NULL, NULL);
     gw_text what = {0};
 
     waiting->describe(waiting->context, &what);
     work_until_over(waiting);
-    gw_stint_end_wait(&stint, what.chars);
-    gw_trace_rescue(waiting->team);
+    gw_span_end_wait(&span, what.chars);
+    gw_trace_rescue(waiting->comm);
 }

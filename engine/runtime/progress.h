@@ -6,29 +6,29 @@
 #define GW_RUNTIME_PROGRESS_H
 
 #include "base/text.h"
+#include "comm/comm.h"
 #include "runtime/bell.h"
-#include "runtime/team.h"
 
 typedef struct gw_waiting {
-    gw_team *team;
+    gw_comm *comm;
     double timeout;
-    /* Polled. It must come true once the team has failed and its transfers have unwound. */
+    /* Polled. It must come true once the comm has failed and its transfers have unwound. */
     bool (*is_over)(void *context);
     /* Says what was waited for, after "timed out after 2 s in ". */
     void (*describe)(void *context, gw_text *text);
     void *context;
     bool polls_only; /* leaves kernels to the workers, so that transfers advance beside long ones */
-    /* If set, is polled once nothing has moved for a moment. It may fail the team. */
+    /* If set, is polled once nothing has moved for a moment. It may fail the comm. */
     void (*on_silence)(void *context);
 } gw_waiting;
 
-/* Since when a team has been silent. Zeroed, it starts at its first use. */
+/* Since when a comm has been silent. Zeroed, it starts at its first use. */
 typedef struct gw_watch {
     uint64_t activity;
     double since, last;
 } gw_watch;
 
-/* Works until the wait is over. Fails the team if nothing at all happens for `timeout`. */
+/* Works until the wait is over. Fails the comm if nothing at all happens for `timeout`. */
 void gw_wait(const gw_waiting *waiting);
 
 /* One turn of that, without running kernels or sleeping. Returns whether the wait is over. */

@@ -1,7 +1,7 @@
 #include "runtime/range_kernels.h"
 
-#include "codelets/values.h"
-#include "graphs/call.h"
+#include "codelets/reduce/values.h"
+#include "graphs/compile/call.h"
 #include "runtime/memory.h"
 
 #include <gradweave/cuda.h>
@@ -30,7 +30,7 @@ static gw_memory memory_of(void *context)
 /* All ranks' velocities and two residuals together leave most of the range to the inputs. */
 static double state_limit(void *context, gw_dtype type)
 {
-    return gw_values_largest(type) / (16.0 * (*(gw_plan **)context)->team->size);
+    return gw_values_largest(type) / (16.0 * (*(gw_plan **)context)->comm->size);
 }
 
 static int clamp(gw_call *call, void *context)

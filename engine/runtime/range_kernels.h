@@ -2,8 +2,8 @@
 #ifndef GW_RUNTIME_RANGE_KERNELS_H
 #define GW_RUNTIME_RANGE_KERNELS_H
 
-#include "graphs/collective.h"
-#include "graphs/graph.h"
+#include "graphs/collectives/collective.h"
+#include "graphs/ir/graph.h"
 #include "runtime/plan.h"
 
 /* `plan` is where the graph's plan will be kept for as long as it runs. */

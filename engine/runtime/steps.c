@@ -1,6 +1,6 @@
 /* Starting steps, and waiting for them and their ports. */
 #include "runtime/bell.h"
-#include "runtime/lane.h"
+#include "runtime/cuda/gpu_plan.h"
 
 #include <inttypes.h>
 
@@ -30,7 +30,7 @@ static void end_step(void *context)
 
     if (slot->verdicts[0].node != UINT32_MAX)
         gw_slot_make_void(slot);
-    slot->cut_short = plan->team->failed;
+    slot->cut_short = plan->comm->failed;
     if (plan->on_end != NULL)
         plan->on_end(plan->on_end_context, slot->step);
     void (*after_end)(void *) = plan->after_end;
@@ -54,7 +54,7 @@ static void reach_verdict(gw_slot *slot)
         end_step(slot);
         return;
     }
-    slot->gossip = (gw_gossip){.team = plan->team,
+    slot->gossip = (gw_gossip){.comm = plan->comm,
                                .tag = slot->first_tag + plan->tags_per_step - 1,
                                .bytes = sizeof(gw_verdict),
                                .values = slot->verdicts,
@@ -147,8 +147,8 @@ static gw_status outcome(const gw_slot *slot)
                        " (%s) returned %d on rank %d",
                        slot->step, plan->name, verdict->node,
                        plan->program.kernels.at[verdict->kernel - 1].name, verdict->result,
-                       gw_team_known_as(plan->team, verdict->rank));
-    return slot->cut_short ? gw_error_raise(&plan->team->failure) : GW_OK;
+                       gw_comm_known_as(plan->comm, verdict->rank));
+    return slot->cut_short ? gw_error_raise(&plan->comm->failure) : GW_OK;
 }
 
 /* Steps retire only as the caller asks for them, so all ranks meet a failure in the same call. */
@@ -159,7 +159,7 @@ bool gw_plan_retire(gw_plan *plan, uint64_t through)
             gw_error_keep(&plan->error, outcome(slot_of(plan, plan->retired)));
             plan->error_step = plan->retired;
         }
-        plan->team->counters[GW_ENGINE_STEPS]++;
+        plan->comm->counters[GW_ENGINE_STEPS]++;
         plan->watch = (gw_watch){0};
     }
     return plan->retired > through;
@@ -222,13 +222,13 @@ static void describe_goal(void *context, gw_text *text)
 static void check_peers(void *context)
 {
     const gw_plan *plan = ((const goal *)context)->plan;
-    gw_poll_check_halts(plan->team, (gw_halt){plan->first_tag, plan->retired}, plan->name);
+    gw_poll_check_halts(plan->comm, (gw_halt){plan->first_tag, plan->retired}, plan->name);
 }
 
 static gw_waiting waiting_for(goal *g)
 {
     return (gw_waiting){
-        g->plan->team, g->plan->timeout, is_reached, describe_goal, g, .on_silence = check_peers};
+        g->plan->comm, g->plan->timeout, is_reached, describe_goal, g, .on_silence = check_peers};
 }
 
 static gw_status result_of(const gw_plan *plan, uint64_t step)
@@ -277,7 +277,7 @@ static gw_status find_port(const gw_plan *plan, uint64_t step, gw_port port, gw_
 
     *task = known ? port_task(slot_of(plan, step), (size_t)port.id) : NULL;
     if (*task == NULL)
-        return gw_fail(GW_ERR_ARGUMENT, "the port is not one of rank %d's in %s", plan->team->rank,
+        return gw_fail(GW_ERR_ARGUMENT, "the port is not one of rank %d's in %s", plan->comm->rank,
                        plan->name);
     /* The ports of a step that has gone wrong release themselves. */
     if (step + plan->depth < plan->started ||
@@ -295,14 +295,14 @@ void gw_plan_follow_caller(gw_plan *plan)
     const gw_status status =
         gw_device_follow(plan->device, plan->lane->stream, gw_callers_stream());
     if (status != GW_OK)
-        gw_team_fail(plan->team, status, true);
+        gw_comm_fail(plan->comm, status, true);
 }
 
 static gw_status prepare_step(gw_plan *plan)
 {
     if (plan == NULL)
         return gw_fail(GW_ERR_ARGUMENT, "plan is NULL");
-    gw_status status = gw_team_check(plan->team);
+    gw_status status = gw_comm_check(plan->comm);
     if (status == GW_OK && plan->error.status != GW_OK)
         status = gw_fail(GW_ERR_STATE, "the plan can only be destroyed: %s", plan->error.text);
     if (status == GW_OK && plan->started >= plan->depth)

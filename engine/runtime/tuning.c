@@ -1,6 +1,6 @@
 #include "runtime/tuning.h"
 
-#include "runtime/vote.h"
+#include "comm/vote.h"
 #include "topology/topology.h"
 
 /*
@@ -13,23 +13,23 @@ enum {
     LEAST_TABLE_CHUNK = 32 << 10
 };
 
-bool gw_has_direct_paths(const gw_team *team, const gw_device *device)
+bool gw_has_direct_paths(const gw_comm *comm, const gw_device *device)
 {
-    const gw_topology *topology = team->topology;
-    const gw_machine *machine = topology->host_info[topology->host_of[team->rank]].machine;
-    const int gpu = topology->places[team->rank].gpu;
+    const gw_topology *topology = comm->topology;
+    const gw_machine *machine = topology->host_info[topology->host_of[comm->rank]].machine;
+    const int gpu = topology->places[comm->rank].gpu;
 
     return device != NULL && gpu >= 0 && gw_mpi_reaches_devices() &&
            (machine->stands_in || gw_cuda.is_at(device->ordinal, machine->gpus[gpu].bus));
 }
 
-gw_status gw_agree_on_links(gw_team *team, gw_status status, const gw_device *device,
+gw_status gw_agree_on_links(gw_comm *comm, gw_status status, const gw_device *device,
                             double timeout, bool *linked)
 {
-    const gw_motion motion = gw_motion_make("the choice of routes between GPUs", NULL);
-    uint64_t any_indirect = !gw_has_direct_paths(team, device);
+    const gw_signature signature = gw_signature_make("the choice of routes between GPUs", NULL);
+    uint64_t any_indirect = !gw_has_direct_paths(comm, device);
 
-    status = gw_vote(team, status, &motion, timeout, &any_indirect);
+    status = gw_vote(comm, status, &signature, timeout, &any_indirect);
     *linked = !any_indirect;
     return status;
 }

@@ -2,13 +2,13 @@
 #ifndef GW_RUNTIME_TUNING_H
 #define GW_RUNTIME_TUNING_H
 
-#include "runtime/device.h"
+#include "runtime/cuda/device.h"
 
 /* Whether the messages of this rank's `device` take the links that the routes count on. */
-bool gw_has_direct_paths(const gw_team *team, const gw_device *device);
+bool gw_has_direct_paths(const gw_comm *comm, const gw_device *device);
 
 /* Collective, once the ranks know that one of them is on a GPU. Finds out whether all have them. */
-gw_status gw_agree_on_links(gw_team *team, gw_status status, const gw_device *device,
+gw_status gw_agree_on_links(gw_comm *comm, gw_status status, const gw_device *device,
                             double timeout, bool *linked);
 
 /* All ranks get the same options, and so the same graph. */

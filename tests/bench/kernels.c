@@ -1,6 +1,6 @@
 /* Times each instruction set's codec kernels as a ratio to memcpy() of the same tensor. */
 #include "base/clock.h"
-#include "codelets/isa.h"
+#include "codelets/simd/isa.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 #ifndef GW_TESTS_CHECKPOINT_MODEL_H
 #define GW_TESTS_CHECKPOINT_MODEL_H
 
-#include "tests/mpi/harness.h"
+#include "tests/support/harness.h"
 
 #include <gradweave/collectives.h>
 #include <gradweave/residuals.h>

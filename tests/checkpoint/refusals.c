@@ -1,6 +1,6 @@
 /* Every failure is an error on all ranks that names the file, and changes nothing. */
-#include "api/safetensors.h"
 #include "base/hash.h"
+#include "checkpoint/safetensors.h"
 #include "tests/checkpoint/faults.h"
 #include "tests/checkpoint/model.h"
 

@@ -1,5 +1,5 @@
 /* What a load gives back: the same bits on the same ranks, and all that is owed on any others. */
-#include "codelets/values.h"
+#include "codelets/reduce/values.h"
 #include "tests/checkpoint/model.h"
 
 #include <stdio.h>

@@ -26,3 +26,5 @@ foreach(part usage plan bench)
   add_dependencies(test_cli_${part} gradweave_cli faulty_gradweave)
   set_tests_properties(cli_${part} PROPERTIES TIMEOUT 180 LABELS mpi ENVIRONMENT "${mpi_environment}")
 endforeach()
+
+add_subdirectory(gpu)

@@ -1,11 +1,14 @@
-foreach(name algorithms shapes choice parts)
-  gw_test(collectives_${name} SOURCES ${name}.c LIBRARIES gw_test_simulation)
-  # These model thousands of machines, and hwloc would load its plugins anew for each.
-  set_tests_properties(collectives_${name} PROPERTIES ENVIRONMENT HWLOC_PLUGINS_PATH=)
-endforeach()
+gw_mpi_suite(allreduce RUNS 1:plain:auto 2:multiple:3 3:plain:1 4:funneled:3 5:multiple:1)
+gw_mpi_suite(numbers RUNS 3:plain:1)
+gw_mpi_suite(options RUNS 2:multiple:1)
+gw_mpi_suite(refusals RUNS 2:multiple:1 5:plain:1)
+gw_mpi_suite(vectors RUNS 5:plain:1 LIBRARIES gw_test_vectors)
+gw_mpi_suite(memory RUNS 2:plain:1)
+string(COMPARE NOTEQUAL "${GRADWEAVE_SANITIZE}" "" sanitized)
+target_compile_definitions(test_collectives_memory PRIVATE SANITIZED=${sanitized})
 
 # The interpreter is internal, so this program links the layers and not the shared library.
-gw_test_program(test_collectives_oracle SOURCES oracle.c ../mpi/harness.c
+gw_test_program(test_collectives_oracle SOURCES oracle.c ${GW_HARNESS}
                 LIBRARIES gw_api gw_test_simulation)
 gw_test_program(test_collectives_blocking SOURCES blocking.c LIBRARIES gw_mpi_harness)
 gw_test_program(test_collectives_requests SOURCES requests.c LIBRARIES gw_mpi_harness)

@@ -1,5 +1,5 @@
 /* Broadcast, gather, allgather, reduce-scatter and barrier under MPI. */
-#include "tests/mpi/tensors.h"
+#include "tests/support/tensors.h"
 
 #include <gradweave/collectives.h>
 

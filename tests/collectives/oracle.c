@@ -1,6 +1,6 @@
 /* Under MPI, every method gives the interpreter's bits. */
-#include "tests/collectives/cases.h"
-#include "tests/mpi/harness.h"
+#include "tests/support/cases.h"
+#include "tests/support/harness.h"
 #include "tests/support/simulation.h"
 
 #include <gradweave/collectives.h>

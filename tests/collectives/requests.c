@@ -1,5 +1,5 @@
 /* The non-blocking allreduce. */
-#include "tests/mpi/tensors.h"
+#include "tests/support/tensors.h"
 
 #include <gradweave/collectives.h>
 

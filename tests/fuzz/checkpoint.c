@@ -1,6 +1,6 @@
 /* Any file is refused with no change, or gives a sync that can go on. One rank, real loads. */
-#include "api/safetensors.h"
 #include "base/hash.h"
+#include "checkpoint/safetensors.h"
 #include "tests/checkpoint/model.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -2,8 +2,8 @@
 #ifndef GW_TESTS_GRAPHS_FIXTURE_H
 #define GW_TESTS_GRAPHS_FIXTURE_H
 
-#include "graphs/allreduce.h"
-#include "graphs/graph.h"
+#include "graphs/collectives/allreduce.h"
+#include "graphs/ir/graph.h"
 #include "tests/support/testing.h"
 
 #include <gradweave/check.h>

@@ -1,5 +1,5 @@
 /* Damages an allreduce at one node, and compares the checker's verdict with the interpreter's. */
-#include "graphs/interpreter.h"
+#include "graphs/verify/interpreter.h"
 #include "tests/graphs/fixture.h"
 
 enum {

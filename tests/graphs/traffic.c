@@ -1,6 +1,6 @@
 /* No declared graph can deadlock, so these tests damage the ranks' lists of transfers. */
-#include "graphs/check.h"
-#include "graphs/program.h"
+#include "graphs/compile/program.h"
+#include "graphs/verify/check.h"
 #include "tests/graphs/fixture.h"
 
 static gw_traffic traffic;

@@ -35,7 +35,7 @@ if(TARGET example_train_stages)
 endif()
 
 if(TARGET gw_cuda_standin)
-  gw_test_program(test_pipeline_device SOURCES cuda/device.c toy.c ../mpi/harness.c
+  gw_test_program(test_pipeline_device SOURCES cuda/device.c toy.c ${GW_HARNESS}
                   LIBRARIES gw_cuda_standin gw_cuda_emulated gw_api)
   gw_mpi_test(pipeline_device 4 $<TARGET_FILE:test_pipeline_device> funneled)
   set_property(TEST pipeline_device APPEND PROPERTY LABELS cuda)

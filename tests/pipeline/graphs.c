@@ -1,6 +1,6 @@
 /* The schedules, and their graphs in the checker and the interpreter. */
-#include "graphs/interpreter.h"
-#include "graphs/pipeline.h"
+#include "graphs/pipeline/pipeline.h"
+#include "graphs/verify/interpreter.h"
 #include "tests/pipeline/toy.h"
 
 #include <gradweave/check.h>

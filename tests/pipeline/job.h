@@ -2,8 +2,8 @@
 #ifndef GW_TESTS_PIPELINE_JOB_H
 #define GW_TESTS_PIPELINE_JOB_H
 
-#include "tests/mpi/harness.h"
 #include "tests/pipeline/toy.h"
+#include "tests/support/harness.h"
 
 #include <stdio.h>
 

@@ -1,6 +1,6 @@
 /* Splitting layers into stages, and placing stages on hosts. */
 #include "base/array.h"
-#include "graphs/pipeline.h"
+#include "graphs/pipeline/pipeline.h"
 #include "tests/support/testing.h"
 
 #include <float.h>

@@ -1,7 +1,7 @@
 #include "tests/support/simulation.h"
 
 #include "base/dtype.h"
-#include "graphs/graph.h"
+#include "graphs/ir/graph.h"
 #include "tests/support/testing.h"
 #include "tests/support/values.h"
 

@@ -2,8 +2,8 @@
 #ifndef GW_TESTS_SIMULATION_H
 #define GW_TESTS_SIMULATION_H
 
-#include "graphs/allreduce.h"
-#include "graphs/interpreter.h"
+#include "graphs/collectives/allreduce.h"
+#include "graphs/verify/interpreter.h"
 
 typedef struct simulation_setup {
     int ranks;

@@ -2,7 +2,7 @@
 #ifndef GW_TESTS_VALUES_H
 #define GW_TESTS_VALUES_H
 
-#include "codelets/half_scalar.h"
+#include "codelets/reduce/half_scalar.h"
 
 #include <gradweave/core.h>
 

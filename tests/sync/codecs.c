@@ -1,5 +1,5 @@
 /* What the codecs' options and half tensors mean for a sync. */
-#include "codelets/half_scalar.h"
+#include "codelets/reduce/half_scalar.h"
 #include "tests/sync/fixture.h"
 
 #include <gradweave/audit.h>

@@ -2,7 +2,7 @@
 #ifndef GW_TESTS_SYNC_FIXTURE_H
 #define GW_TESTS_SYNC_FIXTURE_H
 
-#include "tests/mpi/tensors.h"
+#include "tests/support/tensors.h"
 
 #include <gradweave/residuals.h>
 

@@ -5,7 +5,7 @@ gw_test(table_kernels SOURCES kernels.c LIBRARIES gw_table_model)
 gw_test(table_graph SOURCES graph.c LIBRARIES gw_table_model)
 
 # The model is internal, so this links the layers and not the shared library.
-gw_test_program(test_table_calls SOURCES calls.c refusals.c requests.c files.c ../mpi/harness.c
+gw_test_program(test_table_calls SOURCES calls.c refusals.c requests.c files.c ${GW_HARNESS}
                 LIBRARIES gw_api gw_table_model)
 foreach(job 5:plain:1 2:multiple:3)
   string(REPLACE ":" ";" parts ${job})
@@ -15,7 +15,7 @@ foreach(job 5:plain:1 2:multiple:3)
                GRADWEAVE_OPTIONS=threads=${threads})
 endforeach()
 
-gw_test_program(test_table_memory SOURCES memory.c scarcity.c ../mpi/harness.c LIBRARIES gw_api)
+gw_test_program(test_table_memory SOURCES memory.c scarcity.c ${GW_HARNESS} LIBRARIES gw_api)
 foreach(name malloc calloc realloc aligned_alloc posix_memalign strdup mmap gw_transport_progress)
   target_link_options(test_table_memory PRIVATE LINKER:--wrap=${name})
 endforeach()

@@ -2,7 +2,7 @@
 #ifndef GW_TESTS_TABLE_CALLS_H
 #define GW_TESTS_TABLE_CALLS_H
 
-#include "tests/mpi/harness.h"
+#include "tests/support/harness.h"
 #include "tests/table/model.h"
 
 /* The first ranks of the job. `engine` is NULL on the others. */

@@ -1,5 +1,5 @@
 /* A table's graph under the checker, and in the interpreter beside the serial dictionary. */
-#include "graphs/interpreter.h"
+#include "graphs/verify/interpreter.h"
 #include "tests/table/model.h"
 #include "tests/topology/fixtures.h"
 

@@ -1,6 +1,6 @@
 /* A table's kernels, each on its own. */
-#include "codelets/table_row.h"
-#include "codelets/table_wire.h"
+#include "codelets/table/row.h"
+#include "codelets/table/wire.h"
 #include "tests/table/model.h"
 
 #include <float.h>

@@ -1,5 +1,5 @@
 /* Each allocation of a call fails in turn, on each rank in turn. */
-#include "tests/mpi/harness.h"
+#include "tests/support/harness.h"
 #include "tests/table/scarcity.h"
 
 #include <stdio.h>

@@ -1,7 +1,7 @@
 #include "tests/table/model.h"
 
-#include "codelets/table_row.h"
-#include "codelets/table_wire.h"
+#include "codelets/table/row.h"
+#include "codelets/table/wire.h"
 
 /* A limit makes the pages small, so that these few keys fill many of them. */
 const model_case model_cases[] = {

@@ -2,7 +2,7 @@
 #ifndef GW_TESTS_TABLE_MODEL_H
 #define GW_TESTS_TABLE_MODEL_H
 
-#include "graphs/table.h"
+#include "graphs/table/table.h"
 #include "tests/support/testing.h"
 
 enum {

@@ -1,7 +1,7 @@
 #include "tests/table/scarcity.h"
 
-#include "runtime/transport.h"
 #include "tests/support/wrap.h"
+#include "transport/transport.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* The model of a running job. Its ranks start unbound, on one host. */
-#include "tests/mpi/harness.h"
+#include "tests/support/harness.h"
 #include "tests/topology/fixtures.h"
 
 #include <gradweave/plan.h>

@@ -1,5 +1,5 @@
 /* Relays, and the transfers that follow them. */
-#include "graphs/graph.h"
+#include "graphs/ir/graph.h"
 #include "tests/topology/fixtures.h"
 #include "topology/topology.h"
 

@@ -1,8 +1,8 @@
 #include "python/native/bridge.h"
 
-#include "api/sync.h"
-#include "api/table.h"
-#include "runtime/transport.h"
+#include "sync/sync.h"
+#include "table/table.h"
+#include "transport/transport.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -66,34 +66,34 @@ const char *gw_py_mpi_version(void)
     return version;
 }
 
-gw_status gw_py_engine_create(const int *comm, const char *options, gw_engine **engine)
+gw_status gw_py_engine_create(const int *mpi, const char *options, gw_engine **engine)
 {
-    return gw_engine_create(comm != NULL ? MPI_Comm_f2c(*comm) : MPI_COMM_WORLD, options, engine);
+    return gw_engine_create(mpi != NULL ? MPI_Comm_f2c(*mpi) : MPI_COMM_WORLD, options, engine);
 }
 
 gw_py_place gw_py_engine_place(const gw_engine *engine)
 {
-    const gw_team *team = engine->team;
-    const int host = gw_topology_host(team->topology, team->rank);
-    gw_py_place place = {team->rank, team->size, 0, gw_topology_hosts(team->topology)};
+    const gw_comm *comm = engine->comm;
+    const int host = gw_topology_host(comm->topology, comm->rank);
+    gw_py_place place = {comm->rank, comm->size, 0, gw_topology_hosts(comm->topology)};
 
-    for (int rank = 0; rank < team->rank; rank++)
-        place.local_rank += gw_topology_host(team->topology, rank) == host;
+    for (int rank = 0; rank < comm->rank; rank++)
+        place.local_rank += gw_topology_host(comm->topology, rank) == host;
     return place;
 }
 
 bool gw_py_engine_has_failed(const gw_engine *engine)
 {
-    return engine->team->failed;
+    return engine->comm->failed;
 }
 
 void gw_py_engine_fail(gw_engine *engine, const char *reason)
 {
-    gw_team_fail_anywhere(engine->team, gw_fail(GW_ERR_STATE, "%s", reason));
+    gw_comm_fail_anywhere(engine->comm, gw_fail(GW_ERR_STATE, "%s", reason));
 }
 
 struct gw_py_farewell {
-    gw_team *team;
+    gw_comm *comm;
     MPI_Request barrier;
 };
 
@@ -106,8 +106,8 @@ gw_status gw_py_farewell_start(gw_engine *engine, gw_py_farewell **farewell)
     if (made == NULL)
         return gw_fail_memory("a farewell");
 
-    made->team = engine->team;
-    status = gw_mpi_status(MPI_Ibarrier(made->team->comm, &made->barrier), "MPI_Ibarrier");
+    made->comm = engine->comm;
+    status = gw_mpi_status(MPI_Ibarrier(made->comm->mpi, &made->barrier), "MPI_Ibarrier");
     if (status == GW_OK)
         *farewell = made;
     else
@@ -117,20 +117,20 @@ gw_status gw_py_farewell_start(gw_engine *engine, gw_py_farewell **farewell)
 
 gw_py_news gw_py_farewell_poll(gw_py_farewell *farewell)
 {
-    gw_team *team = farewell->team;
+    gw_comm *comm = farewell->comm;
     int over = 0;
     int called = 0;
 
     while (gw_transport_progress())
         ;
-    gw_team_announce(team);
-    gw_team_hear_notices(team);
+    gw_comm_announce(comm);
+    gw_comm_hear_notices(comm);
     MPI_Test(&farewell->barrier, &over, MPI_STATUS_IGNORE);
-    if (over || team->failed) {
+    if (over || comm->failed) {
         free(farewell);
         return GW_PY_OVER;
     }
-    MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, team->comm, &called, MPI_STATUS_IGNORE);
+    MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, comm->mpi, &called, MPI_STATUS_IGNORE);
     return called ? GW_PY_CALLED : GW_PY_NONE;
 }
 

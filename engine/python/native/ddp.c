@@ -1,8 +1,8 @@
 #include "python/native/ddp.h"
 
-#include "api/sync.h"
 #include "base/dtype.h"
-#include "runtime/transport.h"
+#include "sync/sync.h"
+#include "transport/transport.h"
 
 int gw_py_mpi_world_rank(void)
 {
@@ -15,15 +15,15 @@ int gw_py_mpi_world_rank(void)
 gw_status gw_py_engine_create_among(const int *ranks, int count, gw_engine **engine)
 {
     MPI_Group world, members;
-    MPI_Comm comm = MPI_COMM_NULL;
+    MPI_Comm mpi = MPI_COMM_NULL;
 
     MPI_Comm_group(MPI_COMM_WORLD, &world);
     MPI_Group_incl(world, count, ranks, &members);
-    gw_status status = gw_mpi_status(MPI_Comm_create_group(MPI_COMM_WORLD, members, 0, &comm),
+    gw_status status = gw_mpi_status(MPI_Comm_create_group(MPI_COMM_WORLD, members, 0, &mpi),
                                      "MPI_Comm_create_group");
     if (status == GW_OK) {
-        status = gw_engine_create(comm, NULL, engine);
-        MPI_Comm_free(&comm);
+        status = gw_engine_create(mpi, NULL, engine);
+        MPI_Comm_free(&mpi);
     }
     MPI_Group_free(&members);
     MPI_Group_free(&world);
@@ -121,10 +121,10 @@ gw_status gw_py_sync_most_begun(gw_sync *sync, uint64_t *steps)
     if (status != GW_OK)
         return status;
 
-    gw_motion motion = gw_motion_make("Hook.close", NULL);
-    gw_motion_add_number(&motion, "the sync's number", sync->number);
+    gw_signature signature = gw_signature_make("Hook.close", NULL);
+    gw_signature_add_number(&signature, "the sync's number", sync->number);
     /* A peer that waits for a step which this rank will not complete must hear of it. */
-    motion.halt = gw_sync_motion(sync, "", NULL).halt;
+    signature.halt = gw_sync_signature(sync, "", NULL).halt;
     *steps = sync->begun;
-    return gw_vote(sync->team, GW_OK, &motion, sync->options.timeout, steps);
+    return gw_vote(sync->comm, GW_OK, &signature, sync->options.timeout, steps);
 }

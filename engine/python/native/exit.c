@@ -4,7 +4,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "python/native/bridge.h"
-#include "runtime/session.h"
+#include "runtime/starpu/session.h"
 
 #include <gradweave.h>
 

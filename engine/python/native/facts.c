@@ -1,7 +1,7 @@
 #include "python/native/facts.h"
 
-#include "api/invocation.h"
 #include "base/hash.h"
+#include "collectives/invocation.h"
 
 #include <string.h>
 
@@ -12,11 +12,11 @@ static const gw_collective_kind kinds[] = {
 };
 
 /* The facts go right after the call's name: a type says more than a count of bytes would. */
-static gw_motion led_by(const char *facts, const gw_motion *motion)
+static gw_signature led_by(const char *facts, const gw_signature *signature)
 {
-    const char *lines = motion->lines.chars;
+    const char *lines = signature->lines.chars;
     const size_t call = strcspn(lines, "\n") + 1;
-    gw_motion made = {.hash = gw_hash_text(motion->hash, facts)};
+    gw_signature made = {.hash = gw_hash_text(signature->hash, facts)};
 
     gw_text_add(&made.lines, "%.*s%s%s", (int)call, lines, facts, lines + call);
     return made;
@@ -33,12 +33,12 @@ gw_status gw_py_move(gw_engine *engine, gw_py_kind kind, const void *in, void *o
         return status;
 
     status = gw_invocation_read(&call, &reading);
-    const gw_motion plain = reading.fresh;
+    const gw_signature plain = reading.fresh;
     reading.fresh = led_by(facts, &plain);
     status = gw_invocation_agree(&call, &reading, status);
     if (status != GW_OK)
         return status;
-    reading.named->motion = plain; /* The plan serves all arrays of this many bytes. */
+    reading.named->signature = plain; /* The plan serves all arrays of this many bytes. */
     gw_invocation_bind(&call, &reading);
     return gw_plan_run(reading.named->plan);
 }
@@ -54,9 +54,9 @@ gw_status gw_py_compare_reduction(gw_engine *engine, gw_py_kind kind, const char
         return status;
 
     status = gw_invocation_read(&call, &reading);
-    gw_motion motion = *reading.motion;
-    gw_motion_add(&motion, facts);
-    return gw_vote(engine->team, status, &motion, reading.options.timeout, NULL);
+    gw_signature signature = *reading.signature;
+    gw_signature_add(&signature, facts);
+    return gw_vote(engine->comm, status, &signature, reading.options.timeout, NULL);
 }
 
 gw_status gw_py_compare(gw_engine *engine, const char *call, const char *name, const char *facts)
@@ -65,7 +65,7 @@ gw_status gw_py_compare(gw_engine *engine, const char *call, const char *name, c
     if (status != GW_OK)
         return status;
 
-    gw_motion motion = gw_motion_make(call, name);
-    gw_motion_add(&motion, facts);
-    return gw_vote(engine->team, GW_OK, &motion, engine->team->timeout, NULL);
+    gw_signature signature = gw_signature_make(call, name);
+    gw_signature_add(&signature, facts);
+    return gw_vote(engine->comm, GW_OK, &signature, engine->comm->timeout, NULL);
 }

@@ -1,6 +1,6 @@
 /* Boundaries and gradients on the stand-in's GPUs, where the toy's passes are queued kernels. */
-#include "tests/cuda/standin/standin.h"
 #include "tests/pipeline/job.h"
+#include "tests/runtime/cuda/standin/standin.h"
 
 #include <cuda_runtime_api.h>
 #include <gradweave/cuda.h>

@@ -1,0 +1,218 @@
+/* What all codecs share: their options, and the layout of a message. */
+#include "codelets/codecs/codec.h"
+
+#include "base/dtype.h"
+#include "base/hash.h"
+
+#include <string.h>
+
+/*
+ * What random-k keeps if no ratio is given. It multiplies a weight's step by n / k, which the few
+ * weights of a small tensor, such as an output layer's, cannot bear: the loss is too steep in each.
+ */
+static const double RANDK_RATIO = 0.1;
+static const size_t RANDK_LEAST = 8192;
+
+static bool chooses_ratio(const gw_options *options)
+{
+    return options->codec == GW_CODEC_RANDK && !gw_options_given(options, "ratio");
+}
+
+const gw_codec_class *gw_codec_class_of(gw_codec_id id)
+{
+    static const gw_codec_class *const classes[] = {
+        [GW_CODEC_NONE] = &gw_raw_class,        [GW_CODEC_1BIT] = &gw_quantizer_class,
+        [GW_CODEC_2BIT] = &gw_coarse_class,     [GW_CODEC_4BIT] = &gw_coarse_class,
+        [GW_CODEC_8BIT] = &gw_quantizer_class,  [GW_CODEC_16BIT] = &gw_quantizer_class,
+        [GW_CODEC_32BIT] = &gw_quantizer_class, [GW_CODEC_DRIVE] = &gw_drive_class,
+        [GW_CODEC_TOPK] = &gw_topk_class,       [GW_CODEC_RANDK] = &gw_randk_class,
+        [GW_CODEC_FP16] = &gw_half_class,       [GW_CODEC_BF16] = &gw_half_class,
+    };
+    return id < GW_CODEC_REGISTERED ? classes[id] : gw_registered_class(id);
+}
+
+size_t gw_codec_grain(const gw_options *options)
+{
+    const size_t grain = gw_codec_class_of(options->codec)->grain;
+    return grain > 0 ? grain : options->block;
+}
+
+gw_scheme gw_codec_scheme(const gw_options *options)
+{
+    return gw_codec_class_of(options->codec)->scheme;
+}
+
+bool gw_codec_keeps_residuals(const gw_options *options)
+{
+    if (options->codec == GW_CODEC_NONE || options->feedback == GW_FEEDBACK_OFF)
+        return false;
+    return options->feedback == GW_FEEDBACK_ON || gw_codec_class_of(options->codec)->feedback;
+}
+
+gw_status gw_codec_check(const gw_options *options, gw_dtype type)
+{
+    const gw_codec codec = gw_codec_make(options, type);
+
+    if (options->feedback == GW_FEEDBACK_ON && codec.kind->never_feedback)
+        return gw_fail(GW_ERR_OPTION, "codec=%s keeps no residual, so it cannot take feedback=on",
+                       gw_options_choice("codec", (int)options->codec));
+    return codec.kind->check != NULL ? codec.kind->check(&codec) : GW_OK;
+}
+
+void gw_codec_describe(const gw_options *options, gw_text *text)
+{
+    const gw_codec_class *kind = gw_codec_class_of(options->codec);
+
+    if (options->codec == GW_CODEC_RANDK)
+        gw_text_add(text, "randk's ratio=%s\n",
+                    chooses_ratio(options) ? "its default" : "as given");
+    if (options->codec >= GW_CODEC_REGISTERED)
+        gw_text_add(text, "the codec's version=%u\nthe codec's flags=%s%s\n", kind->version,
+                    kind->feedback ? "feedback" : "no feedback",
+                    kind->scheme == GW_GATHERED ? ", gathered" : "");
+}
+
+gw_codec gw_codec_make(const gw_options *options, gw_dtype type)
+{
+    gw_codec codec = {.kind = gw_codec_class_of(options->codec),
+                      .id = options->codec,
+                      .type = gw_dtype_working(type),
+                      .isa = gw_isa_fastest(),
+                      .block = gw_codec_grain(options),
+                      .ratio = options->ratio,
+                      .seed = options->seed,
+                      .warmup = options->warmup,
+                      .feedback = options->feedback};
+
+    if (chooses_ratio(options)) {
+        codec.ratio = RANDK_RATIO;
+        codec.least_kept = RANDK_LEAST;
+    }
+    if (codec.id >= GW_CODEC_1BIT && codec.id <= GW_CODEC_32BIT)
+        codec.quantizer = (gw_quantizer){.type = codec.type,
+                                         .bits = 1 << (codec.id - GW_CODEC_1BIT),
+                                         .block = codec.block,
+                                         .mean_threshold = options->threshold == GW_THRESHOLD_MEAN,
+                                         .range = gw_options_range(options)};
+    return codec;
+}
+
+gw_codec gw_codec_at(gw_codec codec, const size_t *ends, size_t tensors, size_t position)
+{
+    codec.ends = ends + gw_count_up_to(ends, tensors, position);
+    codec.position = position;
+    return codec;
+}
+
+gw_codec gw_codec_in_step(gw_codec codec, uint64_t step)
+{
+    if (step < codec.warmup)
+        codec.kind = &gw_raw_class;
+    return codec;
+}
+
+/* Messages */
+
+bool gw_codec_next_piece(const gw_codec *codec, size_t count, gw_piece *p)
+{
+    p->first += p->count;
+    p->offset = p->first * gw_dtype_size(codec->type);
+    p->code_offset += p->count > 0 ? codec->kind->bytes(codec, p->count) : 0;
+    p->count = 0;
+    while (p->count == 0 && p->first < count) {
+        const size_t end = codec->ends != NULL ? codec->ends[p->index] - codec->position : count;
+        p->index++;
+        p->count = GW_MIN(end, count) - p->first;
+    }
+    return p->count > 0;
+}
+
+size_t gw_codec_bytes(const gw_codec *codec, size_t count)
+{
+    gw_piece p = {0};
+    while (gw_codec_next_piece(codec, count, &p))
+        ;
+    return gw_codec_key_bytes(codec) + p.code_offset;
+}
+
+gw_key gw_codec_key(const gw_codec *codec, gw_occasion occasion)
+{
+    /* Codes that are added as they are must have drawn alike. */
+    const bool shared = codec->kind->scheme == GW_MERGED;
+    const uint64_t words[] = {occasion.position, shared ? 0 : occasion.sender,
+                              shared ? 0 : occasion.stage};
+    return (gw_key){occasion.step, gw_hash(0, words, sizeof words)};
+}
+
+int gw_codec_encode(const gw_codec *codec, gw_key key, size_t count, const void *in, void *residual,
+                    void *code)
+{
+    char *body = (char *)code + gw_codec_key_bytes(codec);
+    int result = 0;
+
+    if (codec->kind->keyed)
+        memcpy(code, &key, sizeof key);
+    for (gw_piece p = {0}; result == 0 && gw_codec_next_piece(codec, count, &p);)
+        result = codec->kind->encode(
+            codec, gw_piece_key(&p, key), p.count, (const char *)in + p.offset,
+            residual != NULL ? (char *)residual + p.offset : NULL, body + p.code_offset);
+    return result;
+}
+
+int gw_codec_decode(const gw_codec *codec, size_t count, const void *code, const gw_sink *sink)
+{
+    const char *body = (const char *)code + gw_codec_key_bytes(codec);
+    gw_key key = {0};
+    int result = 0;
+
+    if (codec->kind->keyed)
+        memcpy(&key, code, sizeof key);
+    for (gw_piece p = {0}; result == 0 && gw_codec_next_piece(codec, count, &p);) {
+        const gw_sink rest = gw_codec_sink_from(codec, sink, p.first);
+        result =
+            codec->kind->decode(codec, gw_piece_key(&p, key), p.count, body + p.code_offset, &rest);
+    }
+    return result;
+}
+
+bool gw_codec_is_finite(const gw_codec *codec, size_t count, const void *code)
+{
+    const char *body = (const char *)code + gw_codec_key_bytes(codec);
+    bool finite = true;
+
+    for (gw_piece p = {0}; finite && gw_codec_next_piece(codec, count, &p);)
+        finite = codec->kind->is_finite(codec, p.count, body + p.code_offset);
+    return finite;
+}
+
+void gw_codec_merge(const gw_codec *codec, size_t bytes, const void *a, const void *b,
+                    double divisor, void *out)
+{
+    const size_t head = gw_codec_key_bytes(codec);
+
+    memmove(out, a, head);
+    gw_codec_kernels(codec)->reduce(GW_OP_SUM, (bytes - head) / gw_dtype_size(codec->type),
+                                    (const char *)a + head, (const char *)b + head, divisor,
+                                    (char *)out + head);
+}
+
+/* Sinks */
+
+gw_sink gw_codec_sink_from(const gw_codec *codec, const gw_sink *sink, size_t first)
+{
+    const size_t offset = first * gw_dtype_size(codec->type);
+    gw_sink rest = *sink;
+
+    rest.out = (char *)sink->out + offset;
+    rest.base = sink->base != NULL ? (const char *)sink->base + offset : NULL;
+    return rest;
+}
+
+void gw_codec_pour(const gw_codec *codec, size_t count, const void *values, const gw_sink *sink)
+{
+    if (sink->base != NULL)
+        gw_codec_kernels(codec)->reduce(GW_OP_SUM, count, sink->base, values, sink->divisor,
+                                        sink->out);
+    else if (values != sink->out)
+        memcpy(sink->out, values, count * gw_dtype_size(codec->type));
+}

@@ -1,0 +1,61 @@
+/* DRIVE as a codec. Each sender and stage has its own rotation, so that their errors average out.
+ */
+#include "codelets/codecs/codec.h"
+#include "base/hash.h"
+
+static gw_drive drive_of(const gw_codec *codec, gw_key key)
+{
+    return (gw_drive){codec->type, codec->block, gw_hash(codec->seed, &key, sizeof key)};
+}
+
+static gw_status check(const gw_codec *codec)
+{
+    if (gw_drive_takes_block(codec->block))
+        return GW_OK;
+    return gw_fail(GW_ERR_OPTION,
+                   "codec=drive cannot take block=%zu; it takes a power of two from %d to %d",
+                   codec->block, GW_DRIVE_MIN_BLOCK, GW_DRIVE_MAX_BLOCK);
+}
+
+static size_t bytes(const gw_codec *codec, size_t count)
+{
+    const gw_drive drive = {codec->type, codec->block};
+    return gw_drive_bytes(&drive, count);
+}
+
+static int encode(const gw_codec *codec, gw_key key, size_t count, const void *in, void *residual,
+                  void *code)
+{
+    const gw_drive drive = drive_of(codec, key);
+
+    (void)residual;
+    gw_codec_kernels(codec)->drive_encode(&drive, count, in, code);
+    return 0;
+}
+
+static int decode(const gw_codec *codec, gw_key key, size_t count, const void *code,
+                  const gw_sink *sink)
+{
+    const gw_drive drive = drive_of(codec, key);
+
+    gw_codec_kernels(codec)->drive_decode(&drive, count, code, sink);
+    return 0;
+}
+
+static bool is_finite(const gw_codec *codec, size_t count, const void *code)
+{
+    const gw_drive drive = {codec->type, codec->block};
+    return gw_codec_kernels(codec)->drive_is_finite(&drive, count, code);
+}
+
+/* Each coding adds 57% to the energy of what it codes, and a ring compounds that. */
+const gw_codec_class gw_drive_class = {.never_feedback = true,
+                                       .unbiased = true,
+                                       .random = true,
+                                       .keyed = true,
+                                       .longest_arc = 3,
+                                       .check = check,
+                                       .bytes = bytes,
+                                       .encode = encode,
+                                       .decode = decode,
+                                       .is_finite = is_finite};

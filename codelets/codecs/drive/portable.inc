@@ -1,0 +1,87 @@
+/*
+ * The reference DRIVE block; a part of portable.inc. It serves the vector kernels for rare blocks:
+ *  - one with NaN or infinity has a NaN scale;
+ *  - a huge one is coded scaled by DOWN, and a tiny one by UP.
+ */
+#include "codelets/codecs/drive/arithmetic.inc"
+
+static void T(flip_signs)(const gw_drive *d, size_t width, real *x)
+{
+    uint32_t words[GROUP];
+
+    for (size_t i = 0; i < width; i++) {
+        if (i % GW_SIGN_TILE == 0)
+            gw_drive_signs(d, i / GW_SIGN_TILE, words);
+        if (gw_drive_negates(words, i))
+            x[i] = -x[i];
+    }
+}
+
+static void T(hadamard)(size_t width, real *x)
+{
+    for (size_t stride = 1; stride < width; stride *= 2) {
+        for (size_t first = 0; first < width; first += 2 * stride) {
+            for (size_t i = first; i < first + stride; i++) {
+                const real a = x[i];
+                const real b = x[i + stride];
+                x[i] = a + b;
+                x[i + stride] = a - b;
+            }
+        }
+    }
+}
+
+static real T(sum_columns)(size_t width, const real *x, sum_term term)
+{
+    real columns[GROUP] = {0};
+    for (size_t i = 0; i < width; i++)
+        columns[i % GROUP] += T(term_of)(term, x[i], 0);
+    return T(fold_columns)(columns);
+}
+
+static void T(drive_encode_block)(const gw_drive *d, size_t n, const real *in, uint8_t *code)
+{
+    const size_t width = gw_drive_width(n);
+    real x[width];
+
+    memset(code, 0, gw_drive_block_bytes(REAL_TYPE, n));
+    if (!T(all_finite)(in, n)) {
+        memcpy(code, &(real){NAN}, sizeof(real));
+        return;
+    }
+    for (size_t i = 0; i < width; i++)
+        x[i] = i < n ? in[i] : 0;
+
+    real squares = T(sum_columns)(width, x, TERM_SQUARE);
+    real factor = 1;
+    if (!T(drive_is_ordinary)(squares)) {
+        factor = squares < 1 ? UP : DOWN;
+        for (size_t i = 0; i < width; i++)
+            x[i] *= factor;
+        squares = T(sum_columns)(width, x, TERM_SQUARE);
+    }
+    if (squares == 0)
+        return;
+
+    T(flip_signs)(d, width, x);
+    T(hadamard)(width, x);
+    for (size_t i = 0; i < width; i++)
+        gw_put_level(code + sizeof(real), 1, i, x[i] < 0);
+
+    const real scale = T(drive_scale)(squares, T(sum_columns)(width, x, TERM_DISTANCE), factor);
+    memcpy(code, &scale, sizeof scale);
+}
+
+static void T(drive_decode_block)(const gw_drive *d, size_t n, const uint8_t *code, gw_sink sink)
+{
+    const size_t width = gw_drive_width(n);
+    const real scale = T(wire_value)(code, 0);
+    real x[width];
+
+    for (size_t i = 0; i < width; i++)
+        x[i] = gw_get_level(code + sizeof(real), 1, i) ? -1 : 1;
+    T(hadamard)(width, x);
+    T(flip_signs)(d, width, x);
+    for (size_t i = 0; i < GW_MIN(n, width); i++)
+        T(deliver)(&sink, i, T(drive_value)(scale, (int)x[i]));
+}

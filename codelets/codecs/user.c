@@ -1,0 +1,202 @@
+/*
+ * Makes a whole codec of the caller's three functions.
+ *
+ * A block travels as a 32-bit mark and then the caller's code, padded to a multiple of 4 bytes.
+ */
+#include "codelets/codecs/user.h"
+
+#include "base/dtype.h"
+#include "base/hash.h"
+#include "codelets/reduce/values.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    CODED,
+    NONFINITE /* the block has no code, and decodes to NaN */
+};
+
+enum {
+    MOST_BYTES_A_VALUE = 64,
+    MOST_BYTES_MORE = 4096
+};
+
+static const gw_codec_definition *definition_of(const gw_codec *codec)
+{
+    return &((const gw_user_codec *)codec->kind)->definition;
+}
+
+static gw_block block_of(const gw_codec *codec, size_t count, uint64_t key)
+{
+    return (gw_block){count, key, codec->ratio, definition_of(codec)->context};
+}
+
+/* 0 if the caller's answer is no size. */
+static size_t own_bytes(const gw_codec *codec, size_t count)
+{
+    const gw_block block = block_of(codec, count, 0);
+    const size_t bytes = definition_of(codec)->bytes(&block);
+    return bytes <= MOST_BYTES_A_VALUE * count + MOST_BYTES_MORE ? bytes : 0;
+}
+
+static gw_status check(const gw_codec *codec)
+{
+    if (own_bytes(codec, codec->block) > 0)
+        return GW_OK;
+    return gw_fail(GW_ERR_OPTION, "codec=%s gives no valid size for block=%zu and ratio=%g",
+                   definition_of(codec)->name, codec->block, codec->ratio);
+}
+
+static size_t block_bytes(const gw_codec *codec, size_t count)
+{
+    return sizeof(uint32_t) + gw_round_up(own_bytes(codec, count), sizeof(uint32_t));
+}
+
+static size_t bytes(const gw_codec *codec, size_t count)
+{
+    const size_t rest = count % codec->block;
+    return count / codec->block * block_bytes(codec, codec->block) +
+           (rest > 0 ? block_bytes(codec, rest) : 0);
+}
+
+/* Room for a block, as floats and in the codec's type. */
+typedef struct room {
+    void *values;
+    float *floats;
+} room;
+
+static bool make_room(const gw_codec *codec, size_t count, room *r)
+{
+    const size_t most = GW_MIN(count, codec->block);
+
+    r->values = malloc(most * (sizeof(double) + sizeof(float)));
+    r->floats = r->values != NULL ? (float *)((double *)r->values + most) : NULL;
+    return r->values != NULL;
+}
+
+/* Leaves the values in the room. */
+static int decode_block(const gw_codec *codec, const gw_block *block, const uint32_t *code, room r)
+{
+    if (code[0] == NONFINITE) {
+        gw_values_fill(codec->type, block->count, r.values, NAN);
+        return 0;
+    }
+    if (code[0] != CODED || own_bytes(codec, block->count) == 0)
+        return GW_ERR_FORMAT;
+
+    float *floats = codec->type == GW_F32 ? r.values : r.floats;
+    const int result = definition_of(codec)->decode(block, code + 1, floats);
+    for (size_t i = 0; result == 0 && codec->type == GW_F64 && i < block->count; i++)
+        ((double *)r.values)[i] = floats[i];
+    return result;
+}
+
+/* NULL unless all are finite as floats. */
+static const float *as_floats(const gw_codec *codec, size_t count, const void *values, room r)
+{
+    for (size_t i = 0; codec->type == GW_F64 && i < count; i++)
+        r.floats[i] = (float)((const double *)values)[i];
+    const float *floats = codec->type == GW_F64 ? r.floats : values;
+    return gw_values_finite(GW_F32, count, floats) ? floats : NULL;
+}
+
+/* residual += in - decoded, unless that is not finite. */
+static void keep_loss(const gw_codec *codec, size_t count, const void *in, void *decoded,
+                      void *residual)
+{
+    const gw_kernels *kernels = gw_codec_kernels(codec);
+
+    kernels->divide(count, -1, decoded);
+    kernels->reduce(GW_OP_SUM, count, decoded, in, 1, decoded);
+    kernels->reduce(GW_OP_SUM, count, decoded, residual, 1, decoded);
+    if (gw_values_finite(codec->type, count, decoded))
+        memcpy(residual, decoded, count * gw_dtype_size(codec->type));
+}
+
+static int encode_block(const gw_codec *codec, const gw_block *block, const void *in,
+                        void *residual, uint32_t *code, room r)
+{
+    const float *floats = NULL;
+
+    if (own_bytes(codec, block->count) == 0)
+        return GW_ERR_ARGUMENT;
+    if (residual != NULL) {
+        gw_codec_kernels(codec)->reduce(GW_OP_SUM, block->count, in, residual, 1, r.values);
+        floats = as_floats(codec, block->count, r.values, r);
+    }
+    /* A residual that would make the values overflow waits for another step. */
+    if (floats == NULL)
+        floats = as_floats(codec, block->count, in, r);
+    code[0] = floats != NULL ? CODED : NONFINITE;
+    if (floats == NULL)
+        return 0;
+
+    int result = definition_of(codec)->encode(block, floats, code + 1);
+    if (result == 0 && residual != NULL)
+        result = decode_block(codec, block, code, r);
+    if (result == 0 && residual != NULL)
+        keep_loss(codec, block->count, in, r.values, residual);
+    return result;
+}
+
+static gw_block block_at(const gw_codec *codec, gw_key key, size_t count, size_t first)
+{
+    const uint64_t words[] = {key.step, key.stream, first};
+    return block_of(codec, GW_MIN(count - first, codec->block),
+                    gw_hash(codec->seed, words, sizeof words));
+}
+
+static int encode(const gw_codec *codec, gw_key key, size_t count, const void *in, void *residual,
+                  void *code)
+{
+    uint32_t *at = memset(code, 0, bytes(codec, count));
+    room r;
+    int result = make_room(codec, count, &r) ? 0 : GW_ERR_MEMORY;
+
+    for (size_t first = 0; result == 0 && first < count; first += codec->block) {
+        const gw_block block = block_at(codec, key, count, first);
+        const size_t offset = first * gw_dtype_size(codec->type);
+        result = encode_block(codec, &block, (const char *)in + offset,
+                              residual != NULL ? (char *)residual + offset : NULL, at, r);
+        at += block_bytes(codec, block.count) / sizeof *at;
+    }
+    free(r.values);
+    return result;
+}
+
+static int decode(const gw_codec *codec, gw_key key, size_t count, const void *code,
+                  const gw_sink *sink)
+{
+    const uint32_t *at = code;
+    room r;
+    int result = make_room(codec, count, &r) ? 0 : GW_ERR_MEMORY;
+
+    for (size_t first = 0; result == 0 && first < count; first += codec->block) {
+        const gw_block block = block_at(codec, key, count, first);
+        const gw_sink rest = gw_codec_sink_from(codec, sink, first);
+        result = decode_block(codec, &block, at, r);
+        if (result == 0)
+            gw_codec_pour(codec, block.count, r.values, &rest);
+        at += block_bytes(codec, block.count) / sizeof *at;
+    }
+    free(r.values);
+    return result;
+}
+
+gw_codec_class gw_user_class(const gw_codec_definition *definition)
+{
+    return (gw_codec_class){
+        .scheme = definition->flags & GW_CODEC_GATHERED ? GW_GATHERED : GW_RECODED,
+        .feedback = (definition->flags & GW_CODEC_FEEDBACK) != 0,
+        .random = true,
+        .keyed = true,
+        .fallible = true,
+        .version = definition->version,
+        .check = check,
+        .bytes = bytes,
+        .encode = encode,
+        .decode = decode,
+    };
+}

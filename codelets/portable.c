@@ -1,9 +1,0 @@
-/* The reference kernels, in plain C. */
-static inline void end_stream(void)
-{
-}
-
-#define KERNELS "codelets/portable.inc"
-#include "codelets/for_each_type.inc"
-
-const gw_isa gw_isa_portable = {"portable", &kernels_f32, &kernels_f64};

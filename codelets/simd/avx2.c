@@ -1,0 +1,65 @@
+/* The kernels for AVX2. Only this file is compiled for it. */
+#include "codelets/simd/x86.h"
+
+#define VECTOR_BYTES 32
+
+static inline void pack_group(uint8_t *out, const void *group, int bits)
+{
+    const __m256i_u *q = group; /* The levels of f64 come in vectors of half this alignment. */
+
+    if (bits == 1) {
+        for (int k = 0; k < 4; k++)
+            out[k] = (uint8_t)_mm256_movemask_ps(_mm256_castsi256_ps(q[k]));
+        return;
+    }
+    /* The packs work within 128-bit halves; the permutations restore the order. */
+    const __m256i low = _mm256_packus_epi32(q[0], q[1]);
+    const __m256i high = _mm256_packus_epi32(q[2], q[3]);
+    if (bits == 16) {
+        _mm256_storeu_si256((__m256i *)out, _mm256_permute4x64_epi64(low, 0xd8));
+        _mm256_storeu_si256((__m256i *)out + 1, _mm256_permute4x64_epi64(high, 0xd8));
+        return;
+    }
+    const __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+    pack_bytes(out, _mm256_permutevar8x32_epi32(_mm256_packus_epi16(low, high), order), bits);
+}
+
+static inline __m256i unpack_vector(const uint8_t *in, int k, int bits)
+{
+    if (bits == 16)
+        return _mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)in + k));
+    if (bits == 8)
+        return _mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)(in + 8L * k)));
+
+    const int first = 8 * k * bits;
+    const __m256i word = _mm256_set1_epi32(load_word(in + first / 32 * 4L));
+    const __m256i places = _mm256_add_epi32(
+        _mm256_set1_epi32(first % 32),
+        _mm256_setr_epi32(0, bits, 2 * bits, 3 * bits, 4 * bits, 5 * bits, 6 * bits, 7 * bits));
+    if (bits == 1) {
+        const __m256i to_sign = _mm256_sub_epi32(_mm256_set1_epi32(31), places);
+        return _mm256_srai_epi32(_mm256_sllv_epi32(word, to_sign), 31);
+    }
+    return _mm256_and_si256(_mm256_srlv_epi32(word, places), _mm256_set1_epi32((1 << bits) - 1));
+}
+
+static inline void unpack_group(void *group, const uint8_t *in, int bits)
+{
+    __m256i_u *q = group;
+    q[0] = unpack_vector(in, 0, bits);
+    q[1] = unpack_vector(in, 1, bits);
+    q[2] = unpack_vector(in, 2, bits);
+    q[3] = unpack_vector(in, 3, bits);
+}
+
+static inline void stream_vector(void *out, const void *vector)
+{
+    const __m256i v = _mm256_loadu_si256(vector);
+    _mm_stream_si128(out, _mm256_castsi256_si128(v));
+    _mm_stream_si128((__m128i *)out + 1, _mm256_extracti128_si256(v, 1));
+}
+
+#define KERNELS "codelets/simd/vector.inc"
+#include "codelets/simd/for_each_type.inc"
+
+const gw_isa gw_isa_avx2 = {"avx2", &kernels_f32, &kernels_f64};

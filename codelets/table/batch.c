@@ -1,0 +1,146 @@
+/* The kernels of a batch on the host. */
+#include "codelets/table/batch.h"
+
+#include "codelets/table/wire.h"
+
+#include <string.h>
+
+void gw_batch_free(gw_batch *batch)
+{
+    gw_room_free(&batch->room);
+    batch->count = 0;
+}
+
+/* The references for a GPU */
+
+void gw_batch_sum(const gw_batch *batch, size_t first, size_t count, size_t dim, const float *rows,
+                  float *dense)
+{
+    for (size_t k = first; k < first + count; k++, dense += dim) {
+        memcpy(dense, rows + batch->places[batch->starts[k]] * dim, dim * sizeof *dense);
+        for (size_t at = batch->starts[k] + 1; at < batch->starts[k + 1]; at++)
+            for (size_t i = 0; i < dim; i++)
+                dense[i] += rows[batch->places[at] * dim + i];
+    }
+}
+
+void gw_batch_scatter(const gw_batch *batch, const gw_parcel *p, const float *dense, float *rows)
+{
+    for (size_t k = p->first; k < p->first + p->count; k++, dense += p->width)
+        for (size_t at = batch->starts[k]; at < batch->starts[k + 1]; at++)
+            memcpy(rows + batch->places[at] * p->width, dense, p->width * sizeof *dense);
+}
+
+/* The splits that are kept */
+
+void gw_splits_free(gw_splits *splits)
+{
+    for (gw_kept_split *kept = splits->at; kept < splits->at + splits->count; kept++) {
+        gw_room_free(&kept->split.room);
+        gw_room_free(&kept->given);
+    }
+}
+
+/* NULL if none is of these keys. */
+static gw_kept_split *recall(gw_splits *splits, const uint64_t *keys, size_t count)
+{
+    for (gw_kept_split *kept = splits->at; kept < splits->at + splits->count; kept++)
+        if (kept->count == count && memcmp(keys, kept->given.data, count * sizeof *keys) == 0)
+            return kept;
+    return NULL;
+}
+
+/* The one that was made longest ago, unless another batch has it. */
+static gw_kept_split *forget(gw_splits *splits)
+{
+    gw_kept_split *kept;
+
+    do
+        kept = &splits->at[splits->made++ % splits->count];
+    while (kept->users > 0);
+    kept->count = 0;
+    return kept;
+}
+
+/* Points `host->kept` at a split of the keys. */
+static bool take_split(gw_host_batch *host, const uint64_t *keys, size_t count, size_t shards)
+{
+    gw_splits *splits = host->splits;
+
+    pthread_mutex_lock(&splits->lock);
+    if (host->kept != NULL)
+        host->kept->users--;
+    gw_kept_split *known = recall(splits, keys, count);
+    gw_kept_split *kept = host->kept = known != NULL ? known : forget(splits);
+    kept->users++;
+    pthread_mutex_unlock(&splits->lock);
+    if (known != NULL)
+        return true;
+
+    if (!gw_split_make(&kept->split, &host->work, keys, count, shards) ||
+        !gw_room_reset(&kept->given, 1, count * sizeof *keys))
+        return false;
+    memcpy(kept->given.data, keys, count * sizeof *keys);
+    pthread_mutex_lock(&splits->lock);
+    kept->count = count;
+    pthread_mutex_unlock(&splits->lock);
+    return true;
+}
+
+/* The kernels */
+
+static bool split(gw_batch *batch, const uint64_t *keys, size_t count, size_t shards)
+{
+    gw_host_batch *host = (gw_host_batch *)batch;
+
+    /* Calls without keys push no split out. */
+    if (count > 0 ? !take_split(host, keys, count, shards)
+                  : !gw_split_make(&host->empty, &host->work, keys, 0, shards))
+        return false;
+    host->split = count > 0 ? &host->kept->split : &host->empty;
+    batch->shards = host->split->shards;
+    return true;
+}
+
+static bool fold(gw_batch *batch, size_t width, bool summed, const float *rows)
+{
+    gw_host_batch *host = (gw_host_batch *)batch;
+    return gw_split_fold(host->split, &host->work, width, summed, rows);
+}
+
+static void pack(gw_batch *batch, const gw_parcel *p, const float *rows, uint64_t *message)
+{
+    const gw_host_batch *host = (const gw_host_batch *)batch;
+    const bool coded = p->codec != GW_CODEC_NONE;
+    float *values = (float *)(message + p->count);
+
+    memcpy(message, host->split->keys + p->first, p->count * sizeof *message);
+    if (p->width > 0)
+        gw_split_gather(host->split, &host->work, p->first, p->count, p->width, rows,
+                        coded ? p->room : values);
+    if (coded)
+        gw_wire_encode(p->codec, p->count, p->width, p->room, values);
+}
+
+static void scatter(gw_batch *batch, const gw_parcel *p, const float *message, float *rows)
+{
+    const gw_host_batch *host = (const gw_host_batch *)batch;
+    gw_split_scatter(host->split, p->first, p->count, p->width, message, rows);
+}
+
+static void spread(gw_batch *batch, size_t width, float *rows)
+{
+    gw_split_spread(((const gw_host_batch *)batch)->split, width, rows);
+}
+
+gw_host_batch gw_host_batch_make(gw_splits *splits)
+{
+    static const gw_batch_kernels kernels = {split, pack, scatter, fold, spread};
+    return (gw_host_batch){{&kernels}, splits};
+}
+
+void gw_host_batch_free(gw_host_batch *host)
+{
+    gw_room_free(&host->empty.room);
+    gw_workspace_free(&host->work);
+}

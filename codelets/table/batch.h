@@ -1,0 +1,91 @@
+/* The asking side of a call: a batch of keys without its duplicates, split by shard. */
+#ifndef GW_CODELETS_TABLE_BATCH_H
+#define GW_CODELETS_TABLE_BATCH_H
+
+#include "base/options.h"
+#include "codelets/table/split.h"
+
+#include <pthread.h>
+
+#define GW_MOST_BATCH_KEYS ((size_t)INT32_MAX)
+
+/* Zeroed, it is empty. */
+typedef struct gw_batch {
+    const struct gw_batch_kernels *kernels;
+    size_t *shards; /* shard s has the distinct keys from shards[s] up to shards[s + 1] */
+
+    /* On a GPU. Key k appeared at places[starts[k]] up to places[starts[k + 1]], which ascend. */
+    size_t count;
+    uint64_t *keys;
+    uint32_t *starts, *places;
+    gw_room room;
+} gw_batch;
+
+/* Some of a batch's distinct keys, on their way to a shard. */
+typedef struct gw_parcel {
+    size_t first, count;
+    size_t width; /* floats for each key */
+    bool summed;  /* over a key's places; else they are those of its last place */
+    gw_codec_id codec;
+    float *room; /* for them all, if there is a codec */
+} gw_parcel;
+
+/* For `rows` in one kind of memory. Messages are on the host. */
+typedef struct gw_batch_kernels {
+    /* Leaves `shards` on the host. False if memory runs out. */
+    bool (*split)(gw_batch *batch, const uint64_t *keys, size_t count, size_t shards);
+    /* Writes the keys, and then their coded floats. */
+    void (*pack)(gw_batch *batch, const gw_parcel *parcel, const float *rows, uint64_t *message);
+    void (*scatter)(gw_batch *batch, const gw_parcel *parcel, const float *message, float *rows);
+
+    /* NULL where those two see to repeated keys themselves. See table_split.h. */
+    bool (*fold)(gw_batch *batch, size_t width, bool summed, const float *rows);
+    void (*spread)(gw_batch *batch, size_t width, float *rows);
+} gw_batch_kernels;
+
+void gw_batch_free(gw_batch *batch);
+
+/* What a GPU's merge and scatter are checked against: the host's, over `starts` and `places`. */
+void gw_batch_sum(const gw_batch *batch, size_t first, size_t count, size_t dim, const float *rows,
+                  float *dense);
+void gw_batch_scatter(const gw_batch *batch, const gw_parcel *parcel, const float *dense,
+                      float *rows);
+
+/* On the host, the latest splits are kept, since a push usually has the keys of a recent pull. */
+
+enum {
+    /* For a pull that runs one batch ahead. */
+    GW_KEPT_SPLITS = 2,
+    /* And if it runs beside a push, each of the two holds on to its last split as well. */
+    GW_MOST_KEPT_SPLITS = 4
+};
+
+typedef struct gw_kept_split {
+    gw_split split;
+    size_t count; /* of the keys in `given`; 0 until the split is whole */
+    gw_room given;
+    int users;
+} gw_kept_split;
+
+/* Set the first two fields and zero the rest. Keep more splits than there are batches. */
+typedef struct gw_splits {
+    pthread_mutex_t lock;
+    size_t count, made;
+    gw_kept_split at[GW_MOST_KEPT_SPLITS];
+} gw_splits;
+
+void gw_splits_free(gw_splits *splits);
+
+typedef struct gw_host_batch {
+    gw_batch base;
+    gw_splits *splits;
+    gw_kept_split *kept; /* which it uses until it takes another */
+    gw_split empty;
+    const gw_split *split; /* one of those two */
+    gw_workspace work;
+} gw_host_batch;
+
+gw_host_batch gw_host_batch_make(gw_splits *splits);
+void gw_host_batch_free(gw_host_batch *host);
+
+#endif

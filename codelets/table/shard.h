@@ -1,0 +1,138 @@
+/*
+ * One rank's part of a table.
+ *
+ * A change has two phases. Preparing it does all that can fail, on copies: it sums, runs the
+ * optimizer, checks the results and reserves the memory. Committing only stores them, once every
+ * rank is known to be prepared. One change is under way at a time, and lookups may run beside it.
+ */
+#ifndef GW_CODELETS_TABLE_SHARD_H
+#define GW_CODELETS_TABLE_SHARD_H
+
+#include "codelets/table/batch.h"
+#include "codelets/table/optimizers.h"
+#include "codelets/table/store.h"
+
+#include <pthread.h>
+
+typedef enum gw_change_kind {
+    GW_CHANGE_PUSH,
+    GW_CHANGE_INSERT,        /* a value is a row, with or without its state */
+    GW_CHANGE_INSERT_COUNTS, /* of candidates */
+    GW_CHANGE_ERASE
+} gw_change_kind;
+
+/* Some keys and their places in a store. */
+typedef struct gw_claims {
+    size_t count, missing;
+    uint64_t *keys;
+    uint32_t *slots;
+} gw_claims;
+
+typedef struct gw_change {
+    gw_change_kind kind;
+    size_t width; /* floats for each key */
+
+    /* What the ranks sent, in rank order. Preparing turns the values into the new rows. */
+    size_t count;
+    uint64_t *keys;
+    float *values;
+
+    /* Those keys without their duplicates: on the host, or else on a GPU. */
+    gw_split split;
+    gw_workspace work;
+    gw_batch merged;
+
+    gw_claims stored;  /* the keys that get those rows */
+    gw_claims counted; /* those that stay candidates */
+    float *state;      /* of the stored, after a push */
+    float *sums;       /* of one block of gradients; in a heap, of all */
+    gw_room room;
+} gw_change;
+
+/* Rank r sent a change's keys from starts[r] up to starts[r + 1]. */
+typedef struct gw_senders {
+    const size_t *starts;
+    size_t ranks;
+} gw_senders;
+
+typedef struct gw_shard gw_shard;
+
+/* The serving side of a call, for a shard in one kind of memory. Messages are on the host. */
+typedef struct gw_shard_kernels {
+    /* This and `commit` run under the shard's lock. */
+    void (*look_up)(gw_shard *shard, const uint64_t *keys, size_t count, float *rows);
+    /* Puts a message of keys and their coded floats into the change, from place `first` on. */
+    void (*receive)(gw_shard *shard, size_t first, size_t count, gw_codec_id codec,
+                    const uint64_t *message);
+    gw_status (*prepare)(gw_shard *shard, gw_senders senders, double lr);
+    void (*commit)(gw_shard *shard);
+} gw_shard_kernels;
+
+extern const gw_shard_kernels gw_host_shard_kernels;
+
+struct gw_shard {
+    const gw_shard_kernels *kernels;
+    gw_heap *heap;
+    const gw_options *options;
+    gw_optimizer optimizer;
+    size_t limit;
+
+    pthread_mutex_t lock; /* held to change these, or to read them beside a change */
+    gw_store rows;
+    gw_store candidates; /* a key's one float of state counts the pushes that named it */
+    uint64_t pushes;
+    size_t peak_bytes;
+
+    gw_change change;
+};
+
+/* `options` must outlive the shard, which holds no memory at first. */
+void gw_shard_init(gw_shard *shard, const gw_shard_kernels *kernels, gw_heap *heap, size_t dim,
+                   const gw_options *options, gw_optimizer optimizer);
+void gw_shard_free(gw_shard *shard);
+
+/* It must have no rows. */
+void gw_shard_set_optimizer(gw_shard *shard, gw_optimizer optimizer);
+
+size_t gw_shard_bytes(const gw_shard *shard);
+
+void gw_shard_look_up(gw_shard *shard, const uint64_t *keys, size_t count, float *rows);
+
+/* Makes room for the keys that the change will receive. */
+gw_status gw_shard_begin(gw_shard *shard, gw_change_kind kind, size_t width, size_t count);
+
+/* Commits the change, or drops it, however far it has come. */
+void gw_shard_end(gw_shard *shard, bool commit);
+
+/* For the kernels. */
+
+enum {
+    /* So few that the next block of rows arrives from memory while this one is worked on. */
+    GW_BLOCK_FLOATS = 512
+};
+
+/* Where a NaN or an infinity was found. */
+typedef enum gw_flaw {
+    GW_FLAW_SENT,
+    GW_FLAW_SUM,
+    GW_FLAW_ROW,
+    GW_FLAW_STATE
+} gw_flaw;
+
+/* `place`, among what was sent, matters only for the first. */
+gw_status gw_shard_refuse(const gw_shard *shard, gw_flaw flaw, uint64_t key, gw_senders senders,
+                          size_t place);
+
+/* The caller's or the host's. */
+gw_status gw_shard_optimize(const gw_shard *shard, const gw_table_update *update);
+
+/* The store that gets the change's `stored` keys. */
+static inline gw_store *gw_shard_target(gw_shard *shard)
+{
+    return shard->change.kind == GW_CHANGE_INSERT_COUNTS ? &shard->candidates : &shard->rows;
+}
+
+/* Takes or frees memory, so that the stores can hold this many more keys within the limit. */
+gw_status gw_shard_fit(gw_shard *shard, size_t more_rows, size_t more_candidates);
+
+#endif

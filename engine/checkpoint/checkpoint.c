@@ -1,0 +1,216 @@
+#include "checkpoint/checkpoint.h"
+
+#include <stdlib.h>
+
+enum {
+    SHARE = 64 << 10,
+    /* Rank 0 reads this much between votes, so that a large file is not taken for a stall. */
+    DIGEST_SLICE = 64 << 20
+};
+
+static bool is_root(const gw_checkpoint *c)
+{
+    return c->comm->rank == 0;
+}
+
+gw_status gw_checkpoint_vote(gw_checkpoint *c, gw_status status, uint64_t *largest)
+{
+    if (c->error.status == GW_OK) {
+        const gw_signature signature = gw_signature_make(c->call, c->path);
+        /* First, since a lookup that runs out of memory makes the file look damaged. */
+        if (c->catalog.error.status != GW_OK)
+            c->unvoted = c->catalog.error;
+        gw_error_keep(&c->unvoted, status);
+        gw_error_keep(&c->error, gw_vote(c->comm, gw_error_raise(&c->unvoted), &signature,
+                                         c->timeout, largest));
+    }
+    return gw_error_raise(&c->error);
+}
+
+/* False if no rank had anything queued, which means that all are flushing, or after a failure. */
+static bool take_round(gw_checkpoint *c)
+{
+    uint64_t queued = c->windows.extents != NULL && c->windows.extents->count > 0;
+
+    if (gw_checkpoint_vote(c, GW_OK, &queued) != GW_OK || !queued)
+        return false;
+    gw_error_keep(&c->unvoted, gw_windows_move(&c->windows, c->file));
+    return true;
+}
+
+gw_status gw_checkpoint_flush(gw_checkpoint *c, gw_status status)
+{
+    gw_error_keep(&c->unvoted, status);
+    while (take_round(c))
+        ;
+    return gw_error_raise(&c->error);
+}
+
+static void queue(gw_checkpoint *c, uint64_t offset, void *data, size_t bytes)
+{
+    for (size_t done = 0; done < bytes && c->error.status == GW_OK;) {
+        done += gw_windows_queue(&c->windows, offset + done, (char *)data + done, bytes - done);
+        if (done < bytes)
+            take_round(c);
+    }
+}
+
+void gw_checkpoint_get(gw_checkpoint *c, const gw_entry *entry, uint64_t offset, void *data,
+                       size_t bytes)
+{
+    if (entry != NULL && offset <= entry->bytes && bytes <= entry->bytes - offset)
+        queue(c, c->catalog.header_bytes + entry->start + offset, data, bytes);
+    else if (bytes > 0)
+        gw_error_keep(&c->unvoted, gw_fail_damaged("an entry is missing or too short"));
+}
+
+/* The windows know the direction. */
+void gw_checkpoint_put(gw_checkpoint *c, const gw_entry *entry, uint64_t offset, const void *data,
+                       size_t bytes)
+{
+    gw_checkpoint_get(c, entry, offset, (void *)data, bytes);
+}
+
+void gw_checkpoint_put_shared(gw_checkpoint *c, const gw_entry *entry, uint64_t offset,
+                              const void *data, size_t bytes)
+{
+    for (size_t done = 0, length; done < bytes; done += length) {
+        const uint64_t place = (entry != NULL ? entry->start : 0) + offset + done;
+        length = GW_MIN(bytes - done, SHARE - place % SHARE);
+        if (place / SHARE % (uint64_t)c->comm->size == (uint64_t)c->comm->rank)
+            gw_checkpoint_put(c, entry, offset + done, (const char *)data + done, length);
+    }
+}
+
+static gw_status begin(gw_checkpoint *c, gw_status status)
+{
+    if (status == GW_OK && c->path == NULL)
+        status = gw_fail(GW_ERR_ARGUMENT, "path is NULL");
+    return gw_checkpoint_vote(c, status, NULL);
+}
+
+static gw_status open_windows(gw_checkpoint *c, bool writing, uint64_t file_bytes)
+{
+    return gw_checkpoint_vote(
+        c, gw_windows_open(&c->windows, c->comm, c->timeout, writing, file_bytes), NULL);
+}
+
+/* Adds the next so many bytes, from `*offset` of `**entry` on, and moves past them. */
+static gw_status digest_slice(gw_checkpoint *c, const gw_entry ***entry, uint64_t *offset,
+                              uint64_t bytes)
+{
+    gw_status status = GW_OK;
+
+    while (status == GW_OK && bytes > 0) {
+        const gw_entry *e = **entry;
+        const uint64_t length = GW_MIN(bytes, e->bytes - *offset);
+
+        status = gw_file_digest(c->file, c->catalog.header_bytes + e->start + *offset, length);
+        bytes -= length;
+        *offset += length;
+        if (*offset == e->bytes) {
+            ++*entry;
+            *offset = 0;
+        }
+    }
+    return status;
+}
+
+static gw_status digest_data(gw_checkpoint *c)
+{
+    const uint64_t bytes = c->catalog.data_bytes;
+    const gw_entry **entry = c->catalog.order;
+    uint64_t offset = 0;
+    gw_status status = GW_OK;
+
+    for (uint64_t done = 0; status == GW_OK && done < bytes; done += DIGEST_SLICE) {
+        if (is_root(c))
+            status = digest_slice(c, &entry, &offset, GW_MIN(bytes - done, DIGEST_SLICE));
+        status = gw_checkpoint_vote(c, status, NULL);
+    }
+    return status;
+}
+
+gw_status gw_checkpoint_create(gw_checkpoint *c, gw_status status)
+{
+    status = begin(c, status == GW_OK ? gw_catalog_print(&c->catalog, &c->header) : status);
+
+    const uint64_t bytes = c->catalog.header_bytes + c->catalog.data_bytes;
+    if (status == GW_OK)
+        status = gw_checkpoint_vote(
+            c, is_root(c) ? gw_file_create(c->path, bytes, &c->file) : GW_OK, NULL);
+    return status == GW_OK ? open_windows(c, true, bytes) : status;
+}
+
+gw_status gw_checkpoint_commit(gw_checkpoint *c, gw_status status)
+{
+    status = gw_checkpoint_flush(c, status);
+    if (status == GW_OK)
+        status = digest_data(c);
+    if (status == GW_OK && is_root(c)) {
+        gw_header_seal(c->header, c->catalog.header_bytes, gw_file_checksum(c->file));
+        status = gw_file_write(c->file, 0, c->header, c->catalog.header_bytes);
+        if (status == GW_OK)
+            status = gw_file_commit(c->file);
+    }
+    return gw_checkpoint_vote(c, status, NULL);
+}
+
+/* Tells all ranks the sizes of the file and of its header. */
+static gw_status measure(gw_checkpoint *c, uint64_t *file_bytes, uint64_t *header_bytes)
+{
+    char prefix[GW_HEADER_PREFIX] = {0};
+    gw_status status = GW_OK;
+
+    if (is_root(c)) {
+        status = gw_file_open(c->path, &c->file, file_bytes);
+        if (status == GW_OK)
+            status = gw_file_read(c->file, 0, prefix, GW_MIN(sizeof prefix, *file_bytes));
+        if (status == GW_OK)
+            status = gw_header_size(prefix, *file_bytes, header_bytes);
+    }
+    gw_checkpoint_vote(c, status, file_bytes);
+    return gw_checkpoint_vote(c, GW_OK, header_bytes);
+}
+
+gw_status gw_checkpoint_open(gw_checkpoint *c, gw_status status)
+{
+    uint64_t file_bytes = 0;
+    uint64_t header_bytes = 0;
+
+    status = begin(c, status);
+    if (status == GW_OK)
+        status = measure(c, &file_bytes, &header_bytes);
+    if (status == GW_OK)
+        status = open_windows(c, false, file_bytes);
+    if (status != GW_OK)
+        return status;
+
+    c->header = gw_zeroed(header_bytes, 1);
+    if (c->header != NULL)
+        queue(c, 0, c->header, header_bytes);
+    status = gw_checkpoint_flush(c, c->header != NULL ? GW_OK : gw_fail_memory("a file's header"));
+    if (status == GW_OK)
+        status = gw_checkpoint_vote(
+            c, gw_catalog_parse(&c->catalog, c->header, header_bytes, file_bytes), NULL);
+    if (status == GW_OK)
+        status = digest_data(c);
+    if (status == GW_OK && is_root(c) && gw_file_checksum(c->file) != c->catalog.data_checksum)
+        status = gw_fail_damaged("its data do not match their checksum");
+    return gw_checkpoint_vote(c, status, NULL);
+}
+
+gw_status gw_checkpoint_close(gw_checkpoint *c, gw_status status)
+{
+    gw_error error = {0};
+
+    gw_error_keep(&error, status);
+    gw_windows_close(&c->windows);
+    gw_file_close(c->file);
+    gw_catalog_free(&c->catalog);
+    free(c->header);
+    if (status == GW_OK)
+        return GW_OK;
+    return gw_fail(status, "%s \"%.500s\": %s", c->call, c->path != NULL ? c->path : "",
+                   error.text);
+}

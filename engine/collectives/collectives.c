@@ -1,0 +1,70 @@
+/* The blocking collectives. */
+#include "collectives/invocation.h"
+
+#include <gradweave/collectives.h>
+
+gw_status gw_allreduce(gw_engine *engine, const char *name, const void *in, void *out, size_t count,
+                       gw_dtype type, const char *options)
+{
+    const gw_collective c = {.kind = GW_ALLREDUCE, .type = type, .count = count};
+    return gw_invocation_run((gw_invocation){engine, c, name, in, out, options});
+}
+
+gw_status gw_reduce_scatter(gw_engine *engine, const char *name, const void *in, void *out,
+                            size_t count, const size_t *counts, gw_dtype type, const char *options)
+{
+    const gw_collective c = {
+        .kind = GW_REDUCE_SCATTER, .type = type, .count = count, .counts = counts};
+    return gw_invocation_run((gw_invocation){engine, c, name, in, out, options});
+}
+
+gw_status gw_allgather(gw_engine *engine, const void *in, void *out, size_t count,
+                       const size_t *counts, gw_dtype type, const char *options)
+{
+    const gw_collective c = {.kind = GW_ALLGATHER, .type = type, .count = count, .counts = counts};
+    return gw_invocation_run((gw_invocation){engine, c, NULL, in, out, options});
+}
+
+gw_status gw_gather(gw_engine *engine, const void *in, void *out, size_t count,
+                    const size_t *counts, gw_dtype type, int root, const char *options)
+{
+    const gw_collective c = {GW_GATHER, type, count, counts, root};
+    return gw_invocation_run((gw_invocation){engine, c, NULL, in, out, options});
+}
+
+gw_status gw_broadcast(gw_engine *engine, void *data, size_t count, gw_dtype type, int root,
+                       const char *options)
+{
+    const gw_collective c = {.kind = GW_BROADCAST, .type = type, .count = count, .root = root};
+    return gw_invocation_run((gw_invocation){engine, c, NULL, NULL, data, options});
+}
+
+/* No vote ends before every rank has cast its own, so a barrier needs no graph. */
+gw_status gw_barrier(gw_engine *engine, const char *options)
+{
+    gw_status status = gw_engine_check(engine);
+    if (status != GW_OK)
+        return status;
+
+    const gw_signature signature = gw_signature_make("gw_barrier", NULL);
+    gw_options parsed = gw_engine_defaults(engine);
+    status = gw_options_parse(&parsed, options, GW_SCOPE_BARRIER);
+    return gw_vote(engine->comm, status, &signature, parsed.timeout, NULL);
+}
+
+gw_status gw_forget(gw_engine *engine, const char *name)
+{
+    gw_status status = gw_engine_check(engine);
+    if (status != GW_OK)
+        return status;
+
+    const gw_signature signature = gw_signature_make("gw_forget", name);
+    status = name != NULL ? gw_named_check_idle(gw_registry_find(&engine->named, name))
+                          : gw_fail(GW_ERR_ARGUMENT, "name is NULL");
+    if (status != GW_OK)
+        status = gw_fail(status, "gw_forget: %s", gw_last_error());
+    status = gw_vote(engine->comm, status, &signature, engine->comm->timeout, NULL);
+    if (status == GW_OK)
+        gw_registry_remove(&engine->named, name);
+    return status;
+}

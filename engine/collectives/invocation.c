@@ -1,0 +1,271 @@
+#include "collectives/invocation.h"
+
+#include "base/dtype.h"
+#include "base/hash.h"
+#include "runtime/range_kernels.h"
+#include "runtime/trace/trace.h"
+#include "runtime/tuning.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    UNNAMED_PLANS_KEPT = 32,
+    COUNTS_SHOWN = 8
+};
+
+static const char *const call_names[] = {
+    [GW_ALLREDUCE] = "gw_allreduce", [GW_REDUCE_SCATTER] = "gw_reduce_scatter",
+    [GW_ALLGATHER] = "gw_allgather", [GW_GATHER] = "gw_gather",
+    [GW_BROADCAST] = "gw_broadcast",
+};
+
+/* Arguments */
+
+/* Turns this rank's count into the whole tensor's. */
+static gw_status add_up_parts(gw_collective *c, const gw_comm *comm)
+{
+    const size_t own = c->count;
+    bool equal = true;
+
+    if (c->counts != NULL && c->counts[comm->rank] != own)
+        return gw_fail(GW_ERR_ARGUMENT, "count is %zu, but counts[%d] is %zu", own, comm->rank,
+                       c->counts[comm->rank]);
+    c->count = 0;
+    for (int rank = 0; rank < comm->size; rank++) {
+        const size_t part = c->counts != NULL ? c->counts[rank] : own;
+        equal &= part == own;
+        if (__builtin_add_overflow(c->count, part, &c->count))
+            return gw_fail(GW_ERR_ARGUMENT, "the counts are too large for any buffer");
+    }
+    if (equal)
+        c->counts = NULL;
+    return GW_OK;
+}
+
+static gw_status check_pointer(const char *name, const void *pointer, size_t count, gw_dtype type,
+                               gw_residence *residence)
+{
+    if (count > 0 && pointer == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "%s is NULL", name);
+    if (count > 0 && pointer == MPI_IN_PLACE)
+        return gw_fail(GW_ERR_ARGUMENT, "%s is MPI_IN_PLACE; pass the address itself", name);
+    if (count > 0 && (uintptr_t)pointer % gw_dtype_size(type) != 0)
+        return gw_fail(GW_ERR_ARGUMENT, "%s is not aligned for %s", name, gw_dtype_name(type));
+    return count > 0 ? gw_residence_add(residence, name, pointer) : GW_OK;
+}
+
+static gw_status check_buffers(const gw_invocation *call, gw_residence *residence)
+{
+    const gw_collective *c = &call->c;
+    const gw_comm *comm = call->engine->comm;
+    if (c->kind == GW_BROADCAST)
+        return check_pointer("data", call->out, c->count, c->type, residence);
+
+    size_t part = c->count;
+    size_t before = 0;
+    if (gw_collective_has_parts(c)) {
+        part = gw_collective_part(c, comm->size, comm->rank);
+        for (int rank = 0; rank < comm->rank; rank++)
+            before += gw_collective_part(c, comm->size, rank);
+    }
+    const size_t whole = c->kind == GW_GATHER && comm->rank != c->root ? 0 : c->count;
+    const bool scatters = c->kind == GW_REDUCE_SCATTER;
+    gw_status status = check_pointer("in", call->in, scatters ? whole : part, c->type, residence);
+    if (status == GW_OK)
+        status = check_pointer("out", call->out, scatters ? part : whole, c->type, residence);
+
+    const size_t size = gw_dtype_size(c->type);
+    const uintptr_t part_at = (uintptr_t)(scatters ? call->out : call->in);
+    const uintptr_t whole_at = (uintptr_t)(scatters ? call->in : call->out);
+    if (status == GW_OK && part > 0 && whole > 0 && part_at != whole_at + before * size &&
+        part_at < whole_at + whole * size && whole_at < part_at + part * size)
+        return gw_fail(GW_ERR_ARGUMENT, "in and out overlap without being %s",
+                       c->kind == GW_ALLREDUCE ? "the same"
+                                               : "a tensor and this rank's part of it");
+    return status;
+}
+
+/* Motions */
+
+static void describe_counts(const gw_collective *c, int ranks, gw_text *lines)
+{
+    gw_text_add(lines, "counts=");
+    for (int rank = 0; rank < GW_MIN(ranks, COUNTS_SHOWN); rank++)
+        gw_text_add(lines, "%s%zu", rank > 0 ? " " : "", gw_collective_part(c, ranks, rank));
+    if (ranks > COUNTS_SHOWN && c->counts != NULL)
+        gw_text_add(lines, " ... (hash %016" PRIx64 ")",
+                    gw_hash(0, c->counts, (size_t)ranks * sizeof *c->counts));
+    gw_text_add(lines, "\n");
+}
+
+static gw_status read_afresh(gw_invocation *call, gw_reading *reading)
+{
+    gw_collective *c = &call->c;
+    const gw_comm *comm = call->engine->comm;
+    const gw_scope scope = gw_collective_reduces(c) ? GW_SCOPE_ALLREDUCE : GW_SCOPE_MOVE;
+    gw_text lines = {0};
+
+    reading->fresh = gw_signature_make(call_names[c->kind], call->name);
+    reading->signature = &reading->fresh;
+    gw_status status = gw_options_parse(&reading->options, call->text, scope);
+    if (status == GW_OK && gw_collective_reduces(c) && call->name == NULL && !call->internal)
+        status = gw_fail(GW_ERR_ARGUMENT, "name is NULL");
+    if (status == GW_OK && gw_collective_has_parts(c))
+        status = add_up_parts(c, comm);
+    if (status == GW_OK)
+        status = gw_collective_check(c, comm->size, &reading->options);
+    if (status != GW_OK)
+        return status;
+
+    if (gw_collective_has_parts(c))
+        describe_counts(c, comm->size, &lines);
+    gw_text_add(&lines, "count=%zu\ntype=%s\nroot=%d\n", c->count, gw_dtype_name(c->type), c->root);
+    gw_options_describe(&reading->options, scope, &lines);
+    gw_codec_describe(&reading->options, &lines);
+    gw_signature_add(&reading->fresh, lines.chars);
+
+    if (call->name == NULL) {
+        snprintf(reading->key, sizeof reading->key, "%" PRIx64, reading->fresh.hash);
+        reading->named = gw_registry_find(&call->engine->unnamed, reading->key);
+    }
+    if (reading->named == NULL || reading->named->signature.hash == reading->fresh.hash)
+        return GW_OK;
+    const gw_difference d = gw_signature_compare(&reading->named->signature, &reading->fresh);
+    return gw_fail(GW_ERR_MISMATCH, "its plan has %s=%s, not %s; gw_forget() frees the name",
+                   d.key.chars, d.first.chars, d.second.chars);
+}
+
+static bool is_repeat(const gw_invocation *call, const gw_named *named)
+{
+    return named != NULL && call->c.kind == GW_ALLREDUCE && named->spelled.kind == GW_ALLREDUCE &&
+           named->spelled.count == call->c.count && named->spelled.type == call->c.type &&
+           named->options != NULL && strcmp(named->options, call->text) == 0;
+}
+
+gw_status gw_named_check_idle(const gw_named *named)
+{
+    if (named != NULL && named->request != NULL)
+        return gw_fail(GW_ERR_STATE, "the name's last request has not been completed");
+    return GW_OK;
+}
+
+gw_status gw_invocation_read(gw_invocation *call, gw_reading *reading)
+{
+    gw_residence residence = {0};
+    gw_status status = GW_OK;
+
+    if (call->text == NULL)
+        call->text = "";
+    reading->options = gw_engine_defaults(call->engine);
+    reading->named = call->name != NULL ? gw_registry_find(&call->engine->named, call->name) : NULL;
+    if (is_repeat(call, reading->named)) {
+        reading->signature = &reading->named->signature;
+        reading->options.timeout = reading->named->plan->timeout;
+    } else {
+        status = read_afresh(call, reading);
+    }
+    if (status == GW_OK)
+        status = check_buffers(call, &residence);
+    if (status == GW_OK)
+        status = gw_named_check_idle(reading->named);
+    reading->device = residence.device;
+    if (status == GW_OK)
+        status = gw_device_check_stream(reading->device);
+    if (status == GW_OK && reading->named != NULL)
+        status = gw_cells_move(reading->named->plan, reading->device);
+    if (status == GW_OK)
+        return GW_OK;
+
+    gw_text text = {0};
+    gw_signature_describe(reading->signature, &text);
+    return gw_fail(status, "%s: %s", text.chars, gw_last_error());
+}
+
+/* Plans */
+
+static gw_status make_plan(const gw_invocation *call, gw_reading *reading)
+{
+    gw_engine *engine = call->engine;
+    gw_comm *comm = engine->comm;
+    gw_registry *registry = call->name != NULL ? &engine->named : &engine->unnamed;
+    const char *key = call->name != NULL ? call->name : reading->key;
+    gw_graph *graph = NULL;
+    gw_text title = {0};
+
+    gw_signature_describe(reading->signature, &title);
+    if (call->name == NULL && registry->count == UNNAMED_PLANS_KEPT)
+        gw_registry_remove_oldest(registry);
+    gw_named *named = gw_registry_add(registry, key);
+    if (named == NULL)
+        return gw_plan_open(comm, gw_fail_memory("a name"), NULL, "", &reading->options, NULL);
+
+    named->signature = *reading->signature;
+    named->op = reading->options.op;
+    gw_status status = gw_graph_create_for(comm->size, comm->rank, &graph);
+    gw_collective c = call->c;
+    if (status == GW_OK && c.type == GW_F16)
+        c.range = gw_range_kernels_declare(graph, &named->plan);
+    if (status == GW_OK)
+        status = gw_build_collective(graph, comm->topology, &c, &reading->options, &named->buffers);
+    status = gw_plan_open_on(comm, status, graph, title.chars, &reading->options, reading->device,
+                             &named->plan);
+    gw_graph_destroy(graph);
+    if (status != GW_OK) {
+        gw_registry_remove(registry, key);
+        return status;
+    }
+    gw_trace_label(named->plan, call->name);
+    reading->named = named;
+    return GW_OK;
+}
+
+gw_status gw_invocation_agree(const gw_invocation *call, gw_reading *reading, gw_status status)
+{
+    gw_comm *comm = call->engine->comm;
+    uint64_t any_gpu = reading->device != NULL;
+
+    status = gw_vote(comm, status, reading->signature, reading->options.timeout, &any_gpu);
+    if (status != GW_OK || reading->named != NULL)
+        return status;
+    if (any_gpu) {
+        bool linked = false;
+        status = gw_agree_on_links(comm, GW_OK, reading->device, reading->options.timeout, &linked);
+        gw_tune_for_gpus(&reading->options, linked);
+    }
+    return status == GW_OK ? make_plan(call, reading) : status;
+}
+
+void gw_invocation_bind(const gw_invocation *call, const gw_reading *reading)
+{
+    gw_named *named = reading->named;
+    const gw_collective_buffers *buffers = &named->buffers;
+    const gw_buffer part = gw_part_buffer(buffers, call->engine->comm->rank);
+
+    if (reading->signature == &reading->fresh) {
+        free(named->options);
+        named->options = strdup(call->text); /* Without it, the next call is only parsed again. */
+        named->spelled = call->c;
+        named->plan->timeout = reading->options.timeout;
+    }
+    named->last_use = call->engine->calls++;
+    if (call->c.kind != GW_BROADCAST)
+        gw_plan_bind(named->plan, buffers->in.id != 0 ? buffers->in : part, (void *)call->in);
+    gw_plan_bind(named->plan, buffers->out.id != 0 ? buffers->out : part, call->out);
+    gw_plan_follow_caller(named->plan);
+}
+
+gw_status gw_invocation_run(gw_invocation call)
+{
+    gw_reading reading;
+    gw_status status = gw_engine_check(call.engine);
+
+    if (status == GW_OK)
+        status = gw_invocation_agree(&call, &reading, gw_invocation_read(&call, &reading));
+    if (status != GW_OK)
+        return status;
+    gw_invocation_bind(&call, &reading);
+    return gw_plan_run(reading.named->plan);
+}

@@ -1,0 +1,43 @@
+/* One call of a built-in collective, from its arguments to a plan that is ready to run. */
+#ifndef GW_COLLECTIVES_INVOCATION_H
+#define GW_COLLECTIVES_INVOCATION_H
+
+#include "collectives/engine.h"
+
+typedef struct gw_invocation {
+    /* As the caller gave them. For a tensor with parts, `c.count` starts as this rank's. */
+    gw_engine *engine;
+    gw_collective c;
+    const char *name; /* only for the collectives that reduce */
+    const void *in;
+    void *out;
+    const char *text;
+    bool internal; /* the library's own exact reduction, which needs no name */
+} gw_invocation;
+
+/* What reading the arguments found. */
+typedef struct gw_reading {
+    gw_options options;
+    gw_named *named;               /* NULL while there is no plan */
+    const gw_signature *signature; /* the plan's, or `fresh` */
+    gw_signature fresh;
+    gw_device *device; /* of the buffers */
+    char key[20];      /* of an unnamed plan */
+} gw_reading;
+
+/* Local. Whatever this returns, the rank must go on to vote for `reading->signature`. */
+gw_status gw_invocation_read(gw_invocation *call, gw_reading *reading);
+
+/* Collective. Votes with `status`, and makes the plan if there is none. */
+gw_status gw_invocation_agree(const gw_invocation *call, gw_reading *reading, gw_status status);
+
+/* Local. Ties the plan to this call's buffers, stream and timeout. */
+void gw_invocation_bind(const gw_invocation *call, const gw_reading *reading);
+
+/* All three, and then a step. */
+gw_status gw_invocation_run(gw_invocation call);
+
+/* Fails if the plan has a request in flight. */
+gw_status gw_named_check_idle(const gw_named *named);
+
+#endif

@@ -1,0 +1,35 @@
+/* The plans that an engine keeps for its collectives, each under a name. */
+#ifndef GW_COLLECTIVES_NAMED_H
+#define GW_COLLECTIVES_NAMED_H
+
+#include "graphs/collectives/collective.h"
+#include "runtime/plan.h"
+
+typedef struct gw_named {
+    char *name;
+    gw_plan *plan;
+    gw_collective_buffers buffers;
+    gw_signature signature;
+    gw_reduction op;
+    uint64_t last_use;
+    struct gw_request *request; /* in flight, or NULL */
+
+    /* The last call as it was spelled; the next is rarely different, and then needs no parsing. */
+    gw_collective spelled;
+    char *options;
+} gw_named;
+
+/* Sorted by name. */
+typedef GW_ARRAY(gw_named *) gw_registry;
+
+gw_named *gw_registry_find(const gw_registry *registry, const char *name);
+
+/* Adds an entry with no plan yet. NULL if memory runs out. */
+gw_named *gw_registry_add(gw_registry *registry, const char *name);
+
+/* Frees the entry and its plan, if there is one. */
+void gw_registry_remove(gw_registry *registry, const char *name);
+void gw_registry_remove_oldest(gw_registry *registry);
+void gw_registry_clear(gw_registry *registry);
+
+#endif

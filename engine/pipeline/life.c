@@ -1,0 +1,322 @@
+/* A pipeline's making, its commit and its end. */
+#include "base/dtype.h"
+#include "base/hash.h"
+#include "pipeline/pipeline.h"
+#include "runtime/trace/trace.h"
+#include "topology/topology.h"
+
+#include <stdlib.h>
+
+static const char CREATE[] = "gw_pipeline_create";
+
+/* What gw_pipeline_create() was given. */
+typedef struct request {
+    gw_model model;
+    gw_layer *layers; /* the model's */
+    gw_options options, sync_options;
+    const char *sync_text;
+    double shortest_timeout; /* of any rank */
+} request;
+
+/* What a rank does by itself */
+
+static gw_status check_request(const request *r)
+{
+    const gw_model *model = &r->model;
+
+    if (model->forward == NULL || model->backward == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "the model's %s callback is NULL",
+                       model->forward == NULL ? "forward" : "backward");
+    if (model->weight == NULL && r->options.schedule == GW_SCHEDULE_ZERO_BUBBLE)
+        return gw_fail(GW_ERR_ARGUMENT, "schedule=zero-bubble needs the model's weight callback");
+    if (r->sync_options.nonfinite == GW_NONFINITE_SKIP && r->sync_options.staleness > 0)
+        return gw_fail(GW_ERR_OPTION, "in a pipeline, nonfinite=skip needs staleness=0: all stages "
+                                      "must know a step's result before any takes the next");
+    if (r->sync_options.lag == GW_LAG_BOUNDED && r->sync_options.staleness > 0)
+        return gw_fail(GW_ERR_OPTION, "a pipeline needs lag=fixed: all stages must deliver the "
+                                      "same steps");
+    return GW_OK;
+}
+
+static gw_status read_request(request *r, const gw_model *model, const char *options)
+{
+    gw_status status = gw_options_parse(&r->options, options, GW_SCOPE_PIPELINE);
+    if (status != GW_OK)
+        return status;
+    status = gw_options_parse(&r->sync_options, r->sync_text, GW_SCOPE_SYNC);
+    if (status != GW_OK)
+        return gw_fail(status, "in the sync options: %s", gw_last_error());
+    status = gw_model_read(model, &r->model, &r->layers);
+    return status == GW_OK ? check_request(r) : status;
+}
+
+static gw_status lay_out(gw_pipeline *p, const request *r)
+{
+    const gw_layout *layout = &p->layout;
+    const gw_schedule *schedule = &layout->schedule;
+    const gw_status status = gw_layout_make(r->model.layers, r->model.layer_count, &r->options,
+                                            p->comm->topology, &p->layout);
+    if (status != GW_OK)
+        return status;
+    p->stages = gw_zeroed((size_t)schedule->stages, sizeof *p->stages);
+    if (p->stages == NULL)
+        return gw_fail_memory("a pipeline's stages");
+
+    int seat = 0;
+    while (layout->ranks[seat] != p->comm->rank)
+        seat++;
+    p->lane = seat % schedule->lanes;
+    p->replica = seat / schedule->lanes;
+    p->model = r->model;
+    p->model.layers = NULL;
+    for (int i = 0; i < schedule->stages; i++)
+        p->stages[i] = (gw_stage){.index = i,
+                                  .stages = schedule->stages,
+                                  .replica = p->replica,
+                                  .replicas = layout->replicas,
+                                  .microbatches = schedule->microbatches,
+                                  .first_layer = layout->first_layers[i],
+                                  .end_layer = layout->first_layers[i + 1],
+                                  .rank = gw_layout_rank(layout, p->replica, i),
+                                  .slots = gw_schedule_held(schedule, i)};
+    return GW_OK;
+}
+
+/* Agreeing */
+
+static gw_signature layer_signature(const gw_layer *layers, int index)
+{
+    const gw_layer *layer = &layers[index];
+    gw_signature signature = gw_signature_make(CREATE, NULL);
+    gw_text lines = {0};
+
+    gw_text_add(&lines, "the output of layer %d=%zu values of %s\n", index, layer->count,
+                gw_dtype_name(layer->type));
+    gw_text_add(&lines, "the cost of layer %d=%.17g\n", index, layer->cost);
+    gw_signature_add(&signature, lines.chars);
+    return signature;
+}
+
+/* Compares all layers at once, and only if they differ, one by one to say where. */
+static gw_status agree_on_layers(gw_comm *comm, const request *r)
+{
+    gw_signature signature = gw_signature_make(CREATE, NULL);
+    uint64_t hash = 0;
+
+    for (int i = 0; i < r->model.layer_count; i++)
+        hash = gw_hash_number(hash, layer_signature(r->model.layers, i).hash);
+    gw_signature_add_number(&signature, "the layers", hash);
+    const gw_status status = gw_vote(comm, GW_OK, &signature, r->options.timeout, NULL);
+
+    for (int i = 0; status == GW_ERR_MISMATCH && i < r->model.layer_count; i++) {
+        signature = layer_signature(r->model.layers, i);
+        const gw_status found = gw_vote(comm, GW_OK, &signature, r->options.timeout, NULL);
+        if (found != GW_OK)
+            return found;
+    }
+    return status;
+}
+
+static gw_status agree_on_options(gw_comm *comm, gw_status status, request *r)
+{
+    gw_signature signature = gw_signature_make(CREATE, NULL);
+    gw_text lines = {0};
+    uint64_t inverted_microseconds = ~(uint64_t)(1e6 * r->options.timeout);
+
+    gw_options_describe(&r->options, GW_SCOPE_PIPELINE, &lines);
+    gw_text_add(&lines, "the number of layers=%d\nthe weight callback=%s\n", r->model.layer_count,
+                r->model.weight != NULL ? "one" : "none");
+    gw_signature_add(&signature, lines.chars);
+    status = gw_vote(comm, status, &signature, r->options.timeout, &inverted_microseconds);
+    r->shortest_timeout = 1e-6 * (double)~inverted_microseconds;
+    if (status != GW_OK)
+        return status;
+
+    signature = gw_signature_make(CREATE, "sync options");
+    lines = (gw_text){0};
+    gw_options_describe(&r->sync_options, GW_SCOPE_SYNC, &lines);
+    gw_signature_add(&signature, lines.chars);
+    return gw_vote(comm, GW_OK, &signature, r->options.timeout, NULL);
+}
+
+/* What the ranks do together */
+
+/* If memory runs out, errors and traces number the ranks as replicas. */
+static void adopt_replicas(const gw_pipeline *p)
+{
+    gw_comm *comm = p->replicas->comm;
+
+    comm->known_as = gw_zeroed((size_t)comm->size, sizeof *comm->known_as);
+    for (int replica = 0; comm->known_as != NULL && replica < comm->size; replica++)
+        comm->known_as[replica] = gw_layout_rank(&p->layout, replica, p->lane);
+    gw_trace_share(comm, p->comm);
+}
+
+static gw_status open_syncs(gw_pipeline *p, const request *r)
+{
+    MPI_Comm mpi = MPI_COMM_NULL;
+    gw_text options = {0};
+
+    /* This has no timeout, but every rank has just voted, and so is on its way here. */
+    gw_status status =
+        gw_mpi_status(MPI_Comm_split(p->comm->mpi, p->lane, p->replica, &mpi), "MPI_Comm_split");
+    if (status != GW_OK) {
+        gw_comm_fail(p->comm, status, true);
+        return status;
+    }
+    /* A number of hosts in GRADWEAVE_OPTIONS is that of the whole job, and so is a trace. */
+    gw_text_add(&options, "timeout=%.17g link=%.0fkbit hosts=auto trace=off", r->options.timeout,
+                8e-3 * p->comm->topology->link_rate);
+    status = gw_engine_create(mpi, options.chars, &p->replicas);
+    MPI_Comm_free(&mpi);
+    if (status == GW_OK)
+        adopt_replicas(p);
+    for (gw_stage *s = NULL; status == GW_OK && (s = gw_pipeline_next(p, s)) != NULL;) {
+        status = gw_sync_create(p->replicas, r->sync_text, &s->sync);
+        if (status == GW_OK)
+            s->sync->of_a_stage = true;
+    }
+    return status;
+}
+
+static gw_status open_plan(gw_pipeline *p, gw_status status)
+{
+    const gw_pass_kernel kernel = gw_pipeline_kernel(p);
+    gw_graph *graph = NULL;
+
+    if (status == GW_OK)
+        status = gw_graph_create_for(p->comm->size, p->comm->rank, &graph);
+    if (status == GW_OK)
+        status = gw_build_pipeline(graph, &p->layout, &p->options, &kernel);
+    /* The muster carries a pass's failure, so the plan needs no verdict of its own. */
+    if (status == GW_OK)
+        graph->has_user_kernels = false;
+    status =
+        gw_plan_open_on(p->comm, status, graph, "a pipeline", &p->options, p->device, &p->plan);
+    gw_graph_destroy(graph);
+    return status;
+}
+
+static gw_status open_all(gw_pipeline *p, const request *r)
+{
+    gw_status status = agree_on_layers(p->comm, r);
+    if (status != GW_OK)
+        return status;
+
+    status = open_syncs(p, r);
+    if (status == GW_OK)
+        status = gw_muster_create(p->comm, r->shortest_timeout, &p->muster);
+    return open_plan(p, status);
+}
+
+/* Collective, once the pipeline has a plan or syncs. Keeps the first failure in `error`. */
+static void dismantle(gw_pipeline *p, gw_error *error)
+{
+    if (p == NULL)
+        return;
+    gw_pipeline_share_failure(p);
+    gw_error_keep(error, gw_plan_destroy(p->plan));
+    gw_pipeline_share_failure(p);
+    for (gw_stage *s = NULL; p->stages != NULL && (s = gw_pipeline_next(p, s)) != NULL;) {
+        if (s->sync != NULL)
+            s->sync->of_a_stage = false;
+        const gw_status status = gw_sync_destroy(s->sync);
+        /* A step that failed has been reported, and is bound to be undelivered. */
+        gw_error_keep(error, p->error.status == GW_OK ? status : GW_OK);
+    }
+    gw_error_keep(error, gw_engine_destroy(p->replicas));
+    gw_muster_destroy(p->muster);
+    gw_layout_free(&p->layout);
+    free(p->stages);
+    gw_comm_release(p->comm);
+    free(p);
+}
+
+/* The calls */
+
+gw_status gw_pipeline_create(gw_engine *engine, const gw_model *model, const char *options,
+                             const char *sync_options, gw_pipeline **pipeline)
+{
+    if (pipeline != NULL)
+        *pipeline = NULL;
+    gw_status status = gw_engine_check(engine);
+    if (status != GW_OK)
+        return status;
+
+    request r = {.options = gw_engine_defaults(engine),
+                 .sync_options = gw_engine_defaults(engine),
+                 .sync_text = sync_options};
+    gw_pipeline *made = NULL;
+
+    status = read_request(&r, model, options);
+    if (status == GW_OK && pipeline == NULL)
+        status = gw_fail(GW_ERR_ARGUMENT, "the pointer for the new pipeline is NULL");
+    if (status == GW_OK && (made = malloc(sizeof *made)) == NULL)
+        status = gw_fail_memory("a pipeline");
+    if (made != NULL) {
+        *made = (gw_pipeline){.comm = gw_comm_retain(engine->comm),
+                              .options = r.options,
+                              .lock = PTHREAD_MUTEX_INITIALIZER};
+        status = lay_out(made, &r);
+    }
+    if (status == GW_OK && r.model.gpu_address != NULL)
+        status = gw_device_locate(r.model.gpu_address, &made->device);
+    status = agree_on_options(engine->comm, status, &r);
+    if (status == GW_OK && made != NULL)
+        status = open_all(made, &r);
+    free(r.layers);
+    if (status == GW_OK && made != NULL) {
+        *pipeline = made;
+        return GW_OK;
+    }
+
+    gw_error error = {0};
+    gw_error_keep(&error, status);
+    dismantle(made, &error);
+    return gw_error_raise(&error);
+}
+
+const gw_stage *gw_pipeline_stage(const gw_pipeline *pipeline, int index)
+{
+    const bool exists = pipeline != NULL && index >= 0 && index < pipeline->layout.schedule.stages;
+    return exists ? &pipeline->stages[index] : NULL;
+}
+
+static gw_status commit_syncs(const gw_pipeline *p)
+{
+    for (gw_stage *s = NULL; (s = gw_pipeline_next(p, s)) != NULL;) {
+        const gw_status status = s->sync->committed ? GW_OK : gw_sync_commit(s->sync);
+        if (status != GW_OK)
+            return gw_fail(status, "at stage %d: %s", s->index, gw_last_error());
+    }
+    return GW_OK;
+}
+
+gw_status gw_pipeline_commit(gw_pipeline *pipeline)
+{
+    gw_status status = pipeline != NULL ? gw_comm_check(pipeline->comm)
+                                        : gw_fail(GW_ERR_ARGUMENT, "pipeline is NULL");
+    if (status != GW_OK)
+        return status;
+
+    const gw_signature signature = gw_signature_make("gw_pipeline_commit", NULL);
+    if (pipeline->committed)
+        status = gw_fail(GW_ERR_STATE, "the pipeline has been committed already");
+    /* Replicas vote on another engine, where a rank that is in the wrong call would never come. */
+    status = gw_vote(pipeline->comm, status, &signature, pipeline->options.timeout, NULL);
+    if (status == GW_OK)
+        status = gw_vote(pipeline->comm, commit_syncs(pipeline), &signature,
+                         pipeline->options.timeout, NULL);
+    pipeline->committed |= status == GW_OK;
+    return status;
+}
+
+gw_status gw_pipeline_destroy(gw_pipeline *pipeline)
+{
+    gw_error error = {0};
+
+    if (pipeline != NULL && gw_fork_check() != GW_OK)
+        return GW_ERR_STATE;
+    dismantle(pipeline, &error);
+    return gw_error_raise(&error);
+}

@@ -1,0 +1,274 @@
+/* A pipeline's step: the passes on the workers, and the caller's wait beside them. */
+#include "base/clock.h"
+#include "pipeline/pipeline.h"
+
+#include <inttypes.h>
+
+/* Passes */
+
+static void note(gw_pipeline *p, gw_incident running, gw_incident ended)
+{
+    pthread_mutex_lock(&p->lock);
+    p->running = running;
+    p->ended = ended;
+    p->since = gw_now();
+    pthread_mutex_unlock(&p->lock);
+}
+
+static gw_pass_kind last_kind(const gw_pipeline *p)
+{
+    return p->model.weight != NULL ? GW_PASS_WEIGHT : GW_PASS_BACKWARD;
+}
+
+static int run_pass(gw_pipeline *p, gw_call *call, gw_stream stream)
+{
+    const gw_pass_fn callbacks[] = {p->model.forward, p->model.backward, p->model.weight};
+    gw_pass pass;
+    gw_incident incident = {gw_pipeline_turn(&p->layout, call, &pass), p->comm->rank};
+    const gw_station at = incident.turn.station;
+
+    pass.stage = &p->stages[at.stage];
+    pass.stream = stream;
+    pass.slot = pass.microbatch % pass.stage->slots;
+    note(p, incident, (gw_incident){0});
+    incident.result = callbacks[at.kind](&pass, p->model.context);
+    note(p, (gw_incident){0}, incident);
+
+    /* Marks on the host cannot wait for a stream, so those are left to the end of the passes. */
+    if (at.kind == last_kind(p) && pass.microbatch == pass.stage->microbatches - 1 &&
+        (stream == NULL || pass.stage->sync->residence.device == p->device))
+        gw_sync_mark_rest(pass.stage->sync);
+    return incident.result;
+}
+
+static int run_on_host(gw_call *call, void *pipeline)
+{
+    return run_pass(pipeline, call, NULL);
+}
+
+/* A tensor that is marked in a pass is exchanged after what the pass has queued. */
+static int run_on_gpu(gw_call *call, gw_stream stream, void *pipeline)
+{
+    gw_stream before = gw_callers_stream();
+
+    gw_cuda_set_stream(stream);
+    const int result = run_pass(pipeline, call, stream);
+    gw_cuda_set_stream(before);
+    return result;
+}
+
+gw_pass_kernel gw_pipeline_kernel(gw_pipeline *pipeline)
+{
+    return (gw_pass_kernel){last_kind(pipeline), run_on_host, run_on_gpu, pipeline};
+}
+
+/* Waiting */
+
+typedef struct vigil {
+    gw_pipeline *pipeline;
+    uint64_t step;
+    gw_report all; /* of the last round */
+    uint64_t traffic;
+    double last_traffic;
+} vigil;
+
+static gw_text name_pass(const gw_incident *incident)
+{
+    const gw_turn *turn = &incident->turn;
+    gw_text name = {0};
+
+    gw_text_add(&name, "the %s pass of micro-batch %d at stage %d",
+                gw_pass_name(turn->station.kind), turn->microbatch, turn->station.stage);
+    return name;
+}
+
+static void describe_step(void *context, gw_text *text)
+{
+    gw_text_add(text, "step %" PRIu64 " of a pipeline", ((const vigil *)context)->step);
+}
+
+void gw_pipeline_share_failure(const gw_pipeline *pipeline)
+{
+    gw_comm *all = pipeline->comm;
+    gw_comm *replicas = pipeline->replicas != NULL ? pipeline->replicas->comm : all;
+
+    if (all->failed != replicas->failed)
+        gw_comm_fail(all->failed ? replicas : all,
+                     gw_error_raise(all->failed ? &all->failure : &replicas->failure),
+                     gw_mpi_check() == GW_OK);
+}
+
+/* For how long nothing has got done on this rank. The muster's own messages do not count. */
+static double stillness(vigil *v, double last_pass)
+{
+    const gw_pipeline *p = v->pipeline;
+    const uint64_t traffic =
+        p->comm->counters[GW_ENGINE_BYTES_RECEIVED] + p->replicas->comm->activity;
+    const double now = gw_now();
+
+    if (traffic != v->traffic)
+        v->last_traffic = now;
+    v->traffic = traffic;
+    return now - GW_MAX(last_pass, v->last_traffic);
+}
+
+static void time_out(vigil *v)
+{
+    const gw_pipeline *p = v->pipeline;
+    gw_text text = {0};
+
+    gw_text_add(&text, "timed out after %g s in ", p->options.timeout);
+    describe_step(v, &text);
+    if (v->all.longest.seconds > 0)
+        gw_text_add(&text, ", waiting for %s on rank %d", name_pass(&v->all.longest).chars,
+                    v->all.longest.rank);
+    else
+        gw_text_add(&text, ": every rank answers, but none gets any further");
+    gw_comm_fail(p->comm, gw_fail(GW_ERR_TIMEOUT, "%s", text.chars), true);
+}
+
+/* Reports to the muster. Live peers keep the wait alive, so a step that is stuck is caught here. */
+static void attend(vigil *v, gw_report own)
+{
+    gw_pipeline *p = v->pipeline;
+
+    pthread_mutex_lock(&p->lock);
+    own.failure = p->ended;
+    own.longest = p->running;
+    own.longest.seconds = p->running.turn.end > 0 ? gw_now() - p->since : 0;
+    own.stillness = stillness(v, p->since);
+    pthread_mutex_unlock(&p->lock);
+
+    if (!p->comm->failed)
+        gw_muster_offer(p->muster, &own);
+    /* A rank that runs a kernel is not waiting for anyone. */
+    if (gw_muster_take(p->muster, &v->all) && v->all.busy && p->comm->running == 0 &&
+        GW_MIN(own.stillness, v->all.stillness) > p->options.timeout)
+        time_out(v);
+    gw_pipeline_share_failure(p);
+}
+
+static bool passes_have_ended(void *context)
+{
+    vigil *v = context;
+
+    attend(v, (gw_report){.busy = true});
+    return gw_plan_retire(v->pipeline->plan, v->step);
+}
+
+static bool all_are_done(void *context)
+{
+    vigil *v = context;
+    const gw_pipeline *p = v->pipeline;
+    gw_report own = {0};
+
+    for (gw_stage *s = NULL; (s = gw_pipeline_next(p, s)) != NULL;) {
+        gw_arrival arrival = {0};
+        own.busy |= !gw_sync_has_arrived(s->sync, &arrival);
+        own.nonfinite |= arrival.nonfinite;
+        if (own.miscoding.result == 0)
+            own.miscoding =
+                (gw_miscoding){s->index, gw_comm_known_as(s->sync->comm, arrival.verdict.rank),
+                               arrival.verdict.result};
+    }
+    attend(v, own);
+    /* A failed comm holds no more rounds, and what its syncs have launched only unwinds. */
+    return p->comm->failed ? !own.busy && !p->muster->joined : !v->all.busy;
+}
+
+static void check_peers(void *context)
+{
+    const vigil *v = context;
+    const gw_pipeline *p = v->pipeline;
+
+    gw_poll_check_halts(p->comm, (gw_halt){p->plan->first_tag, v->step}, "a pipeline");
+    for (gw_stage *s = NULL; !p->replicas->comm->failed && (s = gw_pipeline_next(p, s)) != NULL;)
+        gw_sync_check_halts(s->sync, s->sync->step);
+}
+
+static void await_step(vigil *v)
+{
+    const gw_pipeline *p = v->pipeline;
+
+    /* This thread runs no pass, so that it can move transfers at any of MPI's thread levels. */
+    gw_wait(&(gw_waiting){p->comm, p->options.timeout, passes_have_ended, describe_step, v,
+                          .polls_only = true, .on_silence = check_peers});
+    /* Even after a failure: replicas that got further are waiting for these. */
+    for (gw_stage *s = NULL; (s = gw_pipeline_next(p, s)) != NULL;)
+        gw_sync_mark_rest(s->sync);
+    gw_wait(&(gw_waiting){p->comm, p->options.timeout, all_are_done, describe_step, v,
+                          .on_silence = check_peers});
+}
+
+/* A step stands or falls as a whole, so one stage's trouble undoes it at all of them. */
+static gw_status end_step(const vigil *v)
+{
+    const gw_pipeline *p = v->pipeline;
+    const gw_incident *failure = &v->all.failure;
+    const gw_miscoding *miscoding = &v->all.miscoding;
+    gw_error error = {0};
+
+    if (p->comm->failed)
+        return gw_error_raise(&p->comm->failure);
+    if (failure->result != 0)
+        gw_error_keep(&error,
+                      gw_fail(GW_ERR_KERNEL,
+                              "step %" PRIu64 " of a pipeline failed: %s returned %d on rank %d",
+                              v->step, name_pass(failure).chars, failure->result, failure->rank));
+    if (miscoding->result != 0)
+        gw_error_keep(&error,
+                      gw_fail(GW_ERR_KERNEL,
+                              "step %" PRIu64 " of a pipeline failed: a codec of stage %d's "
+                              "sync returned %d on rank %d",
+                              v->step, miscoding->stage, miscoding->result, miscoding->rank));
+
+    const bool falls = v->all.nonfinite || error.status != GW_OK;
+    for (gw_stage *s = NULL; (s = gw_pipeline_next(p, s)) != NULL;) {
+        if (s->sync->options.nonfinite == GW_NONFINITE_SKIP && falls)
+            gw_sync_condemn(s->sync);
+        gw_error_keep(&error, gw_sync_wait(s->sync));
+    }
+    gw_pipeline_share_failure(p);
+    return gw_error_raise(&error);
+}
+
+static gw_status check_steppable(const gw_pipeline *p)
+{
+    if (!p->committed)
+        return gw_fail(GW_ERR_STATE,
+                       "the pipeline has not been committed; call gw_pipeline_commit first");
+    if (p->error.status != GW_OK)
+        return gw_fail(GW_ERR_STATE, "the pipeline can only be destroyed: %s", p->error.text);
+    return gw_comm_check(p->comm);
+}
+
+static gw_status run_step(gw_pipeline *p, int *nonfinite)
+{
+    vigil v = {.pipeline = p, .all = {.busy = true}};
+    gw_status status = check_steppable(p);
+
+    if (status != GW_OK)
+        return status;
+    note(p, (gw_incident){0}, (gw_incident){0});
+    status = gw_plan_start(p->plan, &v.step);
+    if (status != GW_OK)
+        return status;
+
+    await_step(&v);
+    status = end_step(&v);
+    gw_error_keep(&p->error, status);
+    if (status == GW_OK && nonfinite != NULL)
+        *nonfinite = v.all.nonfinite;
+    return status;
+}
+
+gw_status gw_pipeline_step(gw_pipeline *pipeline, int *nonfinite)
+{
+    if (pipeline == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "pipeline is NULL");
+    if (atomic_exchange(&pipeline->stepping, true))
+        return gw_fail(GW_ERR_STATE, "a step of the pipeline is running already");
+    const gw_status status = run_step(pipeline, nonfinite);
+    pipeline->stepping = false;
+    return status;
+}

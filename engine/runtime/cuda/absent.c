@@ -1,4 +1,0 @@
-/* Stands for calls.c in a build without CUDA. */
-#include "runtime/gpu.h"
-
-const gw_gpu_calls gw_cuda = {0};

@@ -1,0 +1,52 @@
+/*
+ * A GPU's memory, freed without cudaFree() or cudaFreeHost(), which wait for the whole GPU.
+ *
+ * Most of it comes from a stream-ordered pool. Pinned memory cannot, and a CUDA-aware MPI may fail
+ * on a pool's, so blocks of those two kinds are kept for reuse instead. They go back to the driver
+ * when it has no more of their kind, and when the allocator closes.
+ */
+#ifndef GW_RUNTIME_CUDA_ALLOCATOR_H
+#define GW_RUNTIME_CUDA_ALLOCATOR_H
+
+#include "base/array.h"
+#include "runtime/cuda/gpu.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+typedef enum gw_memory_kind {
+    GW_MEMORY_PRIVATE, /* on the GPU, for kernels and copies alone */
+    GW_MEMORY_FOR_MPI, /* on the GPU */
+    GW_MEMORY_PINNED
+} gw_memory_kind;
+
+typedef struct gw_kept {
+    void *memory;
+    size_t bytes;
+    bool pinned, in_use;
+} gw_kept;
+
+typedef struct gw_allocator {
+    int gpu;
+    gw_stream stream; /* the owner's; it must never be made to wait */
+    gw_pool pool;     /* NULL if the GPU has none; then all blocks are kept */
+
+    atomic_bool stalled; /* a wait for the whole GPU might never end, so kept blocks stay */
+
+    pthread_mutex_t lock;
+    GW_ARRAY(gw_kept) kept;
+} gw_allocator;
+
+void gw_allocator_open(gw_allocator *allocator, int gpu, gw_stream stream);
+
+/* Blocks that are still in use are lost. */
+void gw_allocator_close(gw_allocator *allocator);
+
+/* The memory is undefined, and ready for any stream. */
+gw_status gw_allocator_take(gw_allocator *allocator, gw_memory_kind kind, size_t bytes,
+                            void **memory);
+
+/* No queued work may use the memory, which can be NULL. */
+void gw_allocator_return(gw_allocator *allocator, void *memory);
+
+#endif

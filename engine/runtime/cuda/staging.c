@@ -1,0 +1,133 @@
+/*
+ * Transfers of cells that are on a GPU. Each goes its own way, so the kernels, copies and messages
+ * of different chunks overlap:
+ *
+ *   a send      fence, copy to the host, fence, MPI
+ *   a receive   fence, MPI, copy from the host, fence
+ *
+ * An MPI that takes device pointers needs only the first fence. Fences pass on one thread, so the
+ * sends of a cell need no lock to share its copy.
+ */
+#include "runtime/cuda/gpu_plan.h"
+#include "runtime/trace/trace.h"
+
+static uint32_t cell_of(const gw_task *task)
+{
+    return task->slot->plan->program.uses.at[task->job->first].cell;
+}
+
+static gw_staged *stage_of(const gw_task *task)
+{
+    return &gw_slot_stages(task->slot)[task->slot->plan->binding.merged[cell_of(task)]];
+}
+
+static void *pinned_of(const gw_task *task)
+{
+    return gw_slot_pinned(task->slot) + task->slot->plan->lane->offsets[cell_of(task)];
+}
+
+void gw_staging_outdate(const gw_task *task)
+{
+    uint32_t count;
+    const gw_hold *holds = gw_task_holds(task, &count);
+
+    for (uint32_t i = 0; i < count; i++)
+        if (holds[i].access & GW_WRITE)
+            gw_slot_stages(task->slot)[holds[i].cell].fresh = NULL;
+}
+
+static void copy_then(gw_task *task, gw_stream stream, void *to, const void *from,
+                      void (*then)(void *))
+{
+    const gw_plan *plan = task->slot->plan;
+    const gw_span span = gw_span_begin(plan->comm, plan->device, stream);
+    const gw_status status =
+        gw_cuda.copy(plan->device->ordinal, stream, to, from, task->transfer.bytes);
+
+    gw_span_end_staging(&span, task);
+    if (status != GW_OK)
+        gw_comm_fail_anywhere(plan->comm, status);
+    task->fence = (gw_fence){plan->comm, then, task, plan->timeout};
+    gw_fence_raise(&task->fence, plan->device, stream);
+}
+
+/* Sends */
+
+static void send_staged(void *context)
+{
+    gw_staged *stage = stage_of(context);
+    void *staged = stage->fresh;
+    gw_task *task = stage->waiting;
+
+    /* The step may end, and its plan be freed, as soon as the last is submitted. */
+    stage->waiting = NULL;
+    for (gw_task *next; task != NULL; task = next) {
+        next = task->staging.next;
+        task->transfer.data = staged;
+        gw_transport_submit(&task->transfer);
+    }
+}
+
+static void stage_send(void *context)
+{
+    gw_task *task = context;
+    gw_staged *stage = stage_of(task);
+    const bool is_under_way = stage->waiting != NULL;
+
+    task->staging.next = stage->waiting;
+    stage->waiting = task;
+    if (stage->fresh == NULL) {
+        stage->fresh = pinned_of(task);
+        copy_then(task, task->slot->plan->device->to_host, stage->fresh, task->transfer.data,
+                  send_staged);
+    } else if (!is_under_way) {
+        send_staged(task);
+    }
+}
+
+/* Receives */
+
+static void end_receive(void *context)
+{
+    gw_task *task = context;
+    task->staging.done(&task->transfer);
+}
+
+static void unstage(gw_transfer *transfer)
+{
+    gw_task *task = transfer->context;
+
+    /* What is passed on needs no copy back from the GPU. */
+    stage_of(task)->fresh = transfer->data;
+    if (transfer->comm->failed || transfer->bytes == 0)
+        end_receive(task);
+    else
+        copy_then(task, task->slot->plan->device->from_host,
+                  gw_cell_address(task->slot, cell_of(task)), transfer->data, end_receive);
+}
+
+static void submit(void *context)
+{
+    gw_transport_submit(&((gw_task *)context)->transfer);
+}
+
+void gw_staging_start(gw_task *task)
+{
+    const gw_plan *plan = task->slot->plan;
+    gw_transfer *transfer = &task->transfer;
+
+    if (transfer->bytes == 0) {
+        transfer->data = NULL;
+        submit(task);
+    } else if (plan->lane->direct) {
+        transfer->device = plan->device;
+        gw_lane_fence(plan, &task->fence, submit, task);
+    } else if (transfer->is_send) {
+        gw_lane_fence(plan, &task->fence, stage_send, task);
+    } else {
+        task->staging.done = transfer->done;
+        transfer->done = unstage;
+        transfer->data = pinned_of(task);
+        gw_lane_fence(plan, &task->fence, submit, task);
+    }
+}

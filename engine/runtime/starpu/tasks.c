@@ -1,0 +1,279 @@
+/*
+ * Jobs as StarPU sees them. A kernel is a task. A transfer or a port acquires its cells in the
+ * same dependency graph, and releases them when MPI or the caller is done.
+ *
+ * A void step still runs every job, so that all ranks reach its end. Its kernels are skipped and
+ * its sends are empty, and an empty message voids the receiver's step in turn.
+ */
+#include "base/dtype.h"
+#include "runtime/bell.h"
+#include "runtime/cuda/gpu_plan.h"
+#include "runtime/starpu/scheduler.h"
+#include "runtime/trace/trace.h"
+
+#include <starpu.h>
+#include <stdlib.h>
+
+static enum starpu_data_access_mode mode_of(gw_access access)
+{
+    if (access == GW_UPDATE)
+        return STARPU_RW;
+    return access == GW_READ ? STARPU_R : STARPU_W;
+}
+
+static const gw_use *uses_of(const gw_task *task)
+{
+    return &task->slot->plan->program.uses.at[task->job->first];
+}
+
+void gw_slot_make_void(const gw_slot *slot)
+{
+    uint_fast64_t from = slot->plan->void_from;
+    while (slot->step < from &&
+           !atomic_compare_exchange_weak(&slot->plan->void_from, &from, slot->step))
+        ;
+}
+
+/* Kernels */
+
+void gw_task_blame(const gw_task *task, int result)
+{
+    gw_slot *slot = task->slot;
+
+    gw_slot_make_void(slot);
+    pthread_mutex_lock(&slot->verdict_lock);
+    if (task->job->node < slot->verdicts[0].node)
+        slot->verdicts[0] =
+            (gw_verdict){task->job->node, slot->plan->comm->rank, task->job->id, result};
+    pthread_mutex_unlock(&slot->verdict_lock);
+}
+
+static void run_kernel(void *buffers[], void *argument)
+{
+    (void)buffers;
+    const gw_task *task = argument;
+    const gw_job *job = task->job;
+    gw_slot *slot = task->slot;
+    gw_plan *plan = slot->plan;
+    gw_view *views = &slot->views[job->first];
+
+    if (gw_slot_is_void(slot))
+        return;
+    for (uint32_t i = 0; i < job->count; i++)
+        views[i].data = gw_cell_address(slot, uses_of(task)[i].cell);
+
+    /* A launch lasts only when its stream has stalled, which must not put off the timeout. */
+    const int computes = plan->lane == NULL;
+    plan->comm->running += computes;
+    const gw_span span =
+        gw_span_begin(plan->comm, plan->device, plan->lane != NULL ? plan->lane->stream : NULL);
+    const int result = plan->lane != NULL
+                           ? gw_lane_launch(task, views)
+                           : gw_program_call(&plan->program, job, slot->step, views, slot->lengths);
+    gw_span_end_kernel(&span, task);
+    plan->comm->activity++;
+    plan->comm->running -= computes;
+    if (result != 0)
+        gw_task_blame(task, result);
+}
+
+static void kernel_done(void *argument)
+{
+    gw_slot_finish_one(((const gw_task *)argument)->slot);
+}
+
+/* All STARPU_MAIN_RAM: wherever a task runs, its handles stay at home. */
+static int home_nodes[GW_MAX_OPERANDS];
+
+/* One codelet serves every kernel; each task says where it runs. */
+static struct starpu_codelet codelet = {
+    .where = STARPU_CPU | STARPU_CUDA,
+    .cpu_funcs = {run_kernel},
+    .cuda_funcs = {run_kernel},
+    .cuda_flags = {STARPU_CUDA_ASYNC},
+    .nbuffers = STARPU_VARIABLE_NBUFFERS,
+    .specific_nodes = 1,
+    .dyn_nodes = home_nodes,
+    .name = "gradweave",
+};
+
+static bool make_room(struct starpu_task *st, uint32_t count)
+{
+    st->nbuffers = (int)count;
+    if (count <= STARPU_NMAXBUFS)
+        return true;
+    st->dyn_handles = malloc(count * sizeof(starpu_data_handle_t));
+    st->dyn_modes = malloc(count * sizeof *st->dyn_modes);
+    return st->dyn_handles != NULL && st->dyn_modes != NULL;
+}
+
+static void submit_kernel(gw_task *task)
+{
+    const gw_program *program = &task->slot->plan->program;
+    const gw_kernel_info *kernel = &program->kernels.at[task->job->id - 1];
+    const gw_device *device = task->slot->plan->device;
+    struct starpu_task *st = starpu_task_create();
+    uint32_t count;
+    const gw_hold *holds = gw_task_holds(task, &count);
+    const bool has_room = make_room(st, count);
+
+    st->cl = &codelet;
+    st->cl_arg = st->callback_arg = task;
+    st->callback_func = kernel_done;
+    st->priority = (int)kernel->priority;
+    /* Where StarPU has no worker for the GPU, any other can queue the kernel as well. */
+    gw_scheduler_assign(st, device != NULL && device->has_worker ? device->ordinal : -1);
+    /* Nothing is known of the caller's kernels, so each counts as worth a thread. */
+    st->flops = kernel->role == GW_ROLE_USER ? GW_MAX_TILE_BYTES : 0;
+    for (uint32_t i = 0; has_room && i < count; i++) {
+        STARPU_TASK_SET_HANDLE(st, gw_cell_handle(task->slot, holds[i].cell), i);
+        STARPU_TASK_SET_MODE(st, mode_of(holds[i].access), i);
+        st->flops += (double)program->cells.at[holds[i].cell].bytes;
+    }
+    if (has_room && starpu_task_submit(st) == 0)
+        return;
+
+    st->destroy = 0;
+    starpu_task_destroy(st);
+    gw_comm_fail_anywhere(
+        task->slot->plan->comm,
+        gw_fail(GW_ERR_SYSTEM, "StarPU refused the task of kernel \"%s\"", kernel->name));
+    gw_slot_finish_one(task->slot);
+}
+
+/* Transfers and ports */
+
+static void acquire_cells(gw_task *task, void (*acquired)(void *))
+{
+    uint32_t count;
+    const gw_hold *holds = gw_task_holds(task, &count);
+
+    for (uint32_t i = 0; i < count; i++)
+        starpu_data_acquire_cb(gw_cell_handle(task->slot, holds[i].cell), mode_of(holds[i].access),
+                               acquired, task);
+}
+
+static void release_cells(gw_task *task)
+{
+    uint32_t count;
+    const gw_hold *holds = gw_task_holds(task, &count);
+
+    for (uint32_t i = 0; i < count; i++)
+        starpu_data_release(gw_cell_handle(task->slot, holds[i].cell));
+    gw_slot_finish_one(task->slot);
+}
+
+static void record_transfer(const gw_transfer *transfer)
+{
+    const gw_task *task = transfer->context;
+    const gw_use *use = uses_of(task);
+    const size_t size = gw_dtype_size(use->type);
+    /* A message carries one byte more than its values, so that an empty one is not a void one. */
+    const size_t payload = transfer->bytes - (use->variable && transfer->bytes > 0);
+    atomic_uint_fast64_t *counters = transfer->comm->counters;
+
+    if (transfer->is_send) {
+        counters[GW_ENGINE_MESSAGES_SENT]++;
+        counters[GW_ENGINE_BYTES_SENT] += payload;
+    } else {
+        counters[GW_ENGINE_BYTES_RECEIVED] += payload;
+        task->slot->lengths[use->cell] = payload / size;
+        if (transfer->bytes == 0 && (use->variable || use->count > 0))
+            gw_slot_make_void(task->slot);
+    }
+}
+
+static void transfer_done(gw_transfer *transfer)
+{
+    /* A failed comm's transfers end without having moved. */
+    if (!transfer->comm->failed)
+        record_transfer(transfer);
+    release_cells(transfer->context);
+}
+
+static void start_transfer(void *argument)
+{
+    gw_task *task = argument;
+    const gw_slot *slot = task->slot;
+    const gw_plan *plan = slot->plan;
+    const gw_use *use = uses_of(task);
+    const bool is_send = task->job->kind == GW_JOB_SEND;
+    const size_t count = is_send && use->variable ? slot->lengths[use->cell] : use->count;
+    const size_t bytes = count * gw_dtype_size(use->type) + use->variable;
+
+    task->transfer = (gw_transfer){
+        .comm = plan->comm,
+        .is_send = is_send,
+        .peer = task->job->peer,
+        .tag = slot->first_tag + (int)task->job->sequence,
+        .data = gw_cell_address(slot, use->cell),
+        .bytes = is_send && gw_slot_is_void(slot) ? 0 : bytes,
+        .done = transfer_done,
+        .context = task,
+        .task = task,
+    };
+    if (plan->lane != NULL)
+        gw_staging_start(task);
+    else
+        gw_transport_submit(&task->transfer);
+}
+
+static void unblock_port(void *argument)
+{
+    gw_task *task = argument;
+
+    if (--task->port.blocks == 0)
+        release_cells(task);
+}
+
+static void reach_port(void *argument)
+{
+    gw_task *task = argument;
+
+    task->port.missing--;
+    task->slot->plan->comm->activity++;
+    unblock_port(task);
+    gw_bell_ring(&gw_callers_bell);
+}
+
+static void acquire_for_port(void *argument)
+{
+    gw_task *task = argument;
+    const gw_plan *plan = task->slot->plan;
+
+    if (plan->lane == NULL || --task->port.unacquired > 0) {
+        reach_port(task);
+        return;
+    }
+    gw_staging_outdate(task);
+    gw_lane_fence(plan, &task->fence, reach_port, task);
+}
+
+bool gw_task_release_port(gw_task *task)
+{
+    if (atomic_exchange(&task->port.released, true))
+        return false;
+    task->slot->plan->comm->activity++;
+    unblock_port(task);
+    return true;
+}
+
+void gw_task_return_port(gw_task *task)
+{
+    const gw_plan *plan = task->slot->plan;
+
+    if (plan->device == NULL) {
+        gw_task_release_port(task);
+    } else if (!atomic_exchange(&task->port.released, true)) {
+        task->port.release = (gw_fence){plan->comm, unblock_port, task, plan->timeout};
+        gw_fence_raise(&task->port.release, plan->device, gw_callers_stream());
+    }
+}
+
+void gw_task_submit(gw_task *task)
+{
+    if (task->job->kind == GW_JOB_COMPUTE)
+        submit_kernel(task);
+    else
+        acquire_cells(task, task->job->kind == GW_JOB_PORT ? acquire_for_port : start_transfer);
+}

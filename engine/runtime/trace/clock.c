@@ -1,0 +1,124 @@
+/*
+ * The common clock, which is rank 0's. It is handed down a binomial tree, whose subtrees are runs
+ * of ranks and so mostly share a host. A child asks its parent for the time; the answer was true at
+ * some moment between question and reply, which bounds their offset from both sides.
+ */
+#include "base/clock.h"
+#include "runtime/trace/parts.h"
+
+#include <math.h>
+
+enum {
+    QUESTIONS = 12
+};
+
+typedef struct message {
+    gw_transfer transfer;
+    atomic_bool ended;
+} message;
+
+static void end_message(gw_transfer *transfer)
+{
+    ((message *)transfer->context)->ended = true;
+    gw_bell_ring(&gw_callers_bell);
+}
+
+static bool has_ended(void *context)
+{
+    return ((const message *)context)->ended;
+}
+
+static void describe(void *context, gw_text *text)
+{
+    (void)context;
+    gw_text_add(text, "an exchange for the trace");
+}
+
+static gw_status pass(message *m, size_t *bytes)
+{
+    gw_comm *comm = m->transfer.comm;
+
+    m->transfer.bytes = *bytes;
+    m->transfer.done = end_message;
+    m->transfer.context = m;
+    gw_transport_submit(&m->transfer);
+    gw_wait(&(gw_waiting){comm, comm->timeout, has_ended, describe, m});
+    *bytes = m->transfer.bytes;
+    return comm->failed ? gw_error_raise(&comm->failure) : GW_OK;
+}
+
+gw_status gw_trace_send(gw_comm *comm, const gw_trace *trace, int peer, void *data, size_t bytes)
+{
+    return pass(&(message){{comm, true, peer, trace->tag, data}}, &bytes);
+}
+
+gw_status gw_trace_receive(gw_comm *comm, const gw_trace *trace, int peer, void *data,
+                           size_t *bytes)
+{
+    return pass(&(message){{comm, false, peer, trace->tag, data}}, bytes);
+}
+
+static gw_status ask(gw_comm *comm, gw_trace *trace, int parent, gw_clock_fix *fix)
+{
+    gw_clock_fix *heard = &trace->heard;
+    double least = -INFINITY;
+    double most = INFINITY;
+    gw_status status = GW_OK;
+
+    for (int i = 0; status == GW_OK && i < QUESTIONS; i++) {
+        const double asked = gw_now();
+        size_t bytes = sizeof *heard;
+        status = gw_trace_send(comm, trace, parent, NULL, 0);
+        if (status == GW_OK)
+            status = gw_trace_receive(comm, trace, parent, heard, &bytes);
+        least = fmax(least, heard->when - gw_now());
+        most = fmin(most, heard->when - asked);
+    }
+    if (status != GW_OK)
+        return status;
+
+    /* Hosts count from their own boots, so clocks that might be equal are one and the same. */
+    *fix = (gw_clock_fix){gw_now(), heard->offset, heard->error};
+    if (least > 0 || most < 0) {
+        fix->offset += (least + most) / 2;
+        fix->error += fabs(most - least) / 2;
+    }
+    return GW_OK;
+}
+
+static gw_status answer(gw_comm *comm, const gw_trace *trace, int child, gw_clock_fix *fix)
+{
+    gw_status status = GW_OK;
+
+    for (int i = 0; status == GW_OK && i < QUESTIONS; i++) {
+        status = gw_trace_receive(comm, trace, child, NULL, &(size_t){0});
+        fix->when = gw_now();
+        if (status == GW_OK)
+            status = gw_trace_send(comm, trace, child, fix, sizeof *fix);
+    }
+    return status;
+}
+
+gw_status gw_trace_fix_clock(gw_comm *comm, gw_trace *trace, gw_clock_fix *fix)
+{
+    const int rank = comm->rank;
+    const int subtree = rank > 0 ? rank & -rank : 1 << 30;
+    gw_status status = rank > 0 ? ask(comm, trace, rank - subtree, fix) : GW_OK;
+
+    for (int distance = subtree / 2; status == GW_OK && distance > 0; distance /= 2)
+        if (distance < comm->size - rank)
+            status = answer(comm, trace, rank + distance, fix);
+    return status;
+}
+
+int64_t gw_trace_time(const gw_trace *trace, double time)
+{
+    const gw_clock_fix *first = &trace->first;
+    const gw_clock_fix *last = &trace->last;
+    const double drift = last->offset - first->offset;
+    double offset = first->offset;
+
+    if (fabs(drift) > first->error + last->error)
+        offset += drift * (time - first->when) / (last->when - first->when);
+    return llround(1e9 * fmax(time + offset, 0));
+}

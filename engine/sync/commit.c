@@ -1,0 +1,267 @@
+/* A sync's commit: the ranks' agreement on its tensors, its plans, and the memory they take. */
+#include "base/dtype.h"
+#include "base/hash.h"
+#include "codelets/codecs/codec.h"
+#include "runtime/starpu/session.h"
+#include "runtime/trace/trace.h"
+#include "runtime/tuning.h"
+#include "sync/options.h"
+#include "sync/sync.h"
+
+#include <stdlib.h>
+
+/* Every event of a trace repeats its bucket's names, so their list ends here. */
+static const size_t LABEL_LENGTH = 80;
+
+/* Memory */
+
+static gw_status add_memory(const gw_sync *sync, gw_status status, gw_graph *graph, size_t *bytes)
+{
+    gw_program program = {0};
+
+    if (status == GW_OK)
+        status = gw_program_make(graph, sync->comm->rank, gw_session_threads(), &program);
+    *bytes += program.state_bytes + sync->depth * program.scratch_bytes;
+    gw_program_free(&program);
+    gw_graph_destroy(graph);
+    return status;
+}
+
+static gw_status count_memory(const gw_sync *sync, const gw_sync *packed, size_t *bytes)
+{
+    gw_graph *graph = NULL;
+    gw_buffer weights;
+    size_t sum = 0;
+    gw_status status = gw_roll_call_graph(sync->comm, &graph, &weights);
+
+    status = add_memory(sync, status, graph, &sum);
+    for (size_t i = 0; status == GW_OK && i < packed->buckets.count; i++) {
+        const gw_bucket *bucket = &packed->buckets.at[i];
+        gw_bucket copy = {.sync = bucket->sync,
+                          .number = i,
+                          .options = bucket->options,
+                          .type = bucket->type,
+                          .staged = bucket->staged,
+                          .ends = bucket->ends,
+                          .count = bucket->count};
+        status = gw_bucket_graph(&copy, &graph);
+        status = add_memory(sync, status, graph, &sum);
+    }
+    if (status == GW_OK)
+        *bytes = sum;
+    return status;
+}
+
+static void tune_buckets(gw_sync *sync, bool linked)
+{
+    for (size_t i = 0; i < sync->buckets.count; i++)
+        gw_tune_for_gpus(&sync->buckets.at[i].options, linked);
+}
+
+gw_status gw_sync_memory(const gw_sync *sync, size_t *bytes)
+{
+    if (sync == NULL || bytes == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "%s is NULL", sync == NULL ? "sync" : "bytes");
+    if (sync->committed || sync->residence.device == NULL)
+        return count_memory(sync, sync, bytes);
+
+    gw_sync packed;
+    gw_status status = gw_sync_pack_tightly(sync, &packed);
+    tune_buckets(&packed, gw_has_direct_paths(sync->comm, sync->residence.device));
+    if (status == GW_OK)
+        status = count_memory(sync, &packed, bytes);
+    gw_sync_free_packing(&packed);
+    return status;
+}
+
+/* The commit */
+
+static gw_signature tensor_signature(const gw_sync *sync, size_t index)
+{
+    if (index >= sync->tensors.count)
+        return gw_signature_make("gw_sync_commit", NULL);
+
+    const gw_tensor *tensor = &sync->tensors.at[index];
+    gw_signature signature = gw_signature_make("gw_sync_commit", tensor->name);
+    gw_text lines = {0};
+    gw_text_add(&lines, "count=%zu\ntype=%s\n", tensor->count, gw_dtype_name(tensor->type));
+    gw_options_describe(&sync->buckets.at[tensor->bucket].options, GW_SCOPE_TENSOR, &lines);
+    gw_codec_describe(&sync->buckets.at[tensor->bucket].options, &lines);
+    gw_signature_add(&signature, lines.chars);
+    return signature;
+}
+
+/* Compares all tensors at once, and only if they differ, one by one to say where. */
+static gw_status agree_on_tensors(const gw_sync *sync)
+{
+    gw_signature all = gw_signature_make("gw_sync_commit", NULL);
+    uint64_t most = sync->tensors.count;
+    uint64_t hash = 0;
+
+    for (size_t i = 0; i < sync->tensors.count; i++)
+        hash = gw_hash_number(hash, tensor_signature(sync, i).hash);
+    gw_signature_add_number(&all, "the tensors", hash);
+    const gw_status status = gw_vote(sync->comm, GW_OK, &all, sync->options.timeout, &most);
+
+    for (size_t i = 0; status == GW_ERR_MISMATCH && i < most; i++) {
+        const gw_signature one = tensor_signature(sync, i);
+        const gw_status found = gw_vote(sync->comm, GW_OK, &one, sync->options.timeout, NULL);
+        if (found != GW_OK)
+            return gw_fail(found, "%s (tensor %zu)", gw_last_error(), i);
+    }
+    return status;
+}
+
+/* Ranks share one graph, so all copy a bucket whose tensors lie apart on any of them. */
+static gw_status agree_on_staging(gw_sync *sync)
+{
+    const gw_signature signature = gw_signature_make("gw_sync_commit", NULL);
+    gw_status status = GW_OK;
+
+    for (size_t i = 0; status == GW_OK && i < sync->buckets.count; i++) {
+        gw_bucket *bucket = &sync->buckets.at[i];
+        uint64_t staged = bucket->staged || (sync->movable && bucket->ends.count > 1);
+        if (bucket->ends.count > 1)
+            status = gw_vote(sync->comm, GW_OK, &signature, sync->options.timeout, &staged);
+        bucket->staged |= status == GW_OK && staged;
+    }
+    return status;
+}
+
+static gw_status tune_for_gpus(gw_sync *sync)
+{
+    bool linked = false;
+    gw_sync packed;
+    const gw_status status =
+        gw_agree_on_links(sync->comm, gw_sync_pack_tightly(sync, &packed), sync->residence.device,
+                          sync->options.timeout, &linked);
+
+    gw_sync_free_packing(status == GW_OK ? sync : &packed);
+    if (status != GW_OK)
+        return status;
+    sync->buckets = packed.buckets;
+    sync->tensors.at = packed.tensors.at;
+    tune_buckets(sync, linked);
+    return GW_OK;
+}
+
+static gw_status open_plan(gw_sync *sync, gw_status status, gw_graph *graph, gw_device *device,
+                           void (*on_end)(void *, uint64_t), gw_plan **plan)
+{
+    status = gw_plan_open_on(sync->comm, status, graph, "a sync", &sync->options, device, plan);
+    gw_graph_destroy(graph);
+    if (status == GW_OK) {
+        (*plan)->on_end = on_end;
+        (*plan)->on_end_context = sync;
+    }
+    return status;
+}
+
+static void label_bucket(const gw_sync *sync, const gw_bucket *bucket)
+{
+    gw_text names = {0};
+    size_t named = 0;
+
+    for (size_t i = 0; i < sync->tensors.count && names.length < LABEL_LENGTH; i++)
+        if (sync->tensors.at[i].bucket == bucket->number)
+            gw_text_add(&names, "%s%s", named++ > 0 ? ", " : "", sync->tensors.at[i].name);
+    if (named < bucket->ends.count)
+        gw_text_add(&names, " and %zu more", bucket->ends.count - named);
+    gw_trace_label(bucket->plan, names.chars);
+}
+
+static gw_status open_bucket(gw_sync *sync, gw_bucket *bucket)
+{
+    gw_graph *graph = NULL;
+    gw_status status = gw_bucket_graph(bucket, &graph);
+
+    status =
+        open_plan(sync, status, graph, sync->residence.device, gw_sync_bucket_ended, &bucket->plan);
+    if (status != GW_OK)
+        return status;
+
+    if (sync->comm->trace != NULL)
+        label_bucket(sync, bucket);
+    bucket->unmarked = bucket->ends.count;
+    /* Even a codec without residuals counts its steps, for its warm-up and its random numbers. */
+    sync->undoable |= sync->options.nonfinite == GW_NONFINITE_SKIP &&
+                      (bucket->buffers.coded || bucket->buffers.momentum.id != 0);
+    return GW_OK;
+}
+
+/* Binding cannot fail: each tensor was checked as it was added. */
+static void bind_plans(gw_sync *sync)
+{
+    for (size_t i = 0; i < sync->buckets.count; i++) {
+        const gw_bucket *bucket = &sync->buckets.at[i];
+        if (!bucket->staged)
+            gw_plan_bind(bucket->plan, bucket->buffers.out, bucket->data);
+        gw_cells_rebind(bucket->plan);
+    }
+    gw_cells_rebind(sync->roll_call);
+}
+
+void gw_sync_close_plans(gw_sync *sync)
+{
+    for (size_t i = 0; i < sync->buckets.count; i++) {
+        gw_plan_free(sync->buckets.at[i].plan);
+        sync->buckets.at[i].plan = NULL;
+    }
+    gw_plan_free(sync->roll_call);
+    gw_sync_unequip(sync);
+    free(sync->steps);
+    free(sync->infos);
+    free(sync->launches);
+    sync->roll_call = NULL;
+    sync->steps = NULL;
+    sync->infos = NULL;
+    sync->launches = NULL;
+}
+
+static gw_status open_plans(gw_sync *sync)
+{
+    gw_graph *graph = NULL;
+    gw_status status = gw_roll_call_graph(sync->comm, &graph, &sync->weights);
+
+    sync->steps = gw_zeroed(sync->depth, sizeof *sync->steps);
+    sync->infos = gw_zeroed(sync->depth, sizeof *sync->infos);
+    sync->launches = gw_zeroed(sync->depth * sync->buckets.count, sizeof *sync->launches);
+    if (sync->steps == NULL || sync->infos == NULL || sync->launches == NULL)
+        status = gw_fail_memory("a sync's steps");
+    if (status == GW_OK)
+        status = gw_sync_equip(sync);
+    status = open_plan(sync, status, graph, NULL, gw_sync_roll_call_ended, &sync->roll_call);
+    for (size_t i = 0; status == GW_OK && i < sync->buckets.count; i++)
+        status = open_bucket(sync, &sync->buckets.at[i]);
+
+    if (status == GW_OK)
+        bind_plans(sync);
+    else
+        gw_sync_close_plans(sync);
+    return status;
+}
+
+gw_status gw_sync_commit(gw_sync *sync)
+{
+    gw_status status =
+        sync != NULL ? gw_comm_check(sync->comm) : gw_fail(GW_ERR_ARGUMENT, "sync is NULL");
+    if (status != GW_OK)
+        return status;
+
+    const gw_signature signature = gw_sync_signature(sync, "gw_sync_commit", NULL);
+    uint64_t any_gpu = sync->residence.device != NULL;
+    status = gw_sync_check_options(sync);
+    if (sync->committed)
+        status = gw_fail(GW_ERR_STATE, "gw_sync_commit: the sync has been committed already");
+    status = gw_vote(sync->comm, status, &signature, sync->options.timeout, &any_gpu);
+    if (status == GW_OK)
+        status = agree_on_tensors(sync);
+    if (status == GW_OK && any_gpu)
+        status = tune_for_gpus(sync);
+    if (status == GW_OK)
+        status = agree_on_staging(sync);
+    if (status == GW_OK)
+        status = open_plans(sync);
+    sync->committed |= status == GW_OK;
+    return status;
+}

@@ -1,0 +1,313 @@
+/*
+ * The way of a finished step's result from the plans into the caller's tensors.
+ *
+ * Finite results can overflow there, when several are added or the loss scale has grown. Those
+ * steps then count as not finite, and must on all ranks alike. So a rank delivers a step before it
+ * is due only if that step is finite, and too small to overflow on any other. The rest come alone,
+ * in the same wait on all ranks.
+ */
+#include "base/dtype.h"
+#include "base/float_mode.h"
+#include "runtime/trace/trace.h"
+#include "sync/sync.h"
+
+enum {
+    SLAB = 4096 /* values of a half tensor that are held as floats at a time */
+};
+
+static bool retire_everywhere(gw_sync *sync, uint64_t step, bool *whole)
+{
+    bool ended = gw_plan_retire(sync->roll_call, step);
+
+    *whole = sync->roll_call->error.status == GW_OK;
+    for (size_t i = 0; ended && i < sync->buckets.count; i++) {
+        ended = gw_plan_retire(sync->buckets.at[i].plan, step);
+        *whole &= sync->buckets.at[i].plan->error.status == GW_OK;
+    }
+    return ended;
+}
+
+/* Messages shrink when a warm-up ends, so only the step's own transfers tell. */
+static uint64_t bytes_sent(const gw_plan *plan, uint64_t step)
+{
+    const gw_task *tasks = plan->slots[step % plan->depth].tasks;
+    uint64_t bytes = 0;
+
+    for (const gw_task *t = tasks; t < tasks + plan->program.jobs.count; t++)
+        if (t->job->kind == GW_JOB_SEND)
+            bytes += t->transfer.bytes - plan->program.uses.at[t->job->first].variable;
+    return bytes;
+}
+
+static void count_bytes(gw_sync *sync, uint64_t step)
+{
+    for (size_t i = 0; i < sync->buckets.count; i++) {
+        sync->counters[GW_SYNC_RAW_BYTES] += sync->buckets.at[i].buffers.raw_bytes_sent;
+        sync->counters[GW_SYNC_BYTES_SENT] += bytes_sent(sync->buckets.at[i].plan, step);
+    }
+}
+
+/* A carry joins a step, not a wait's delivery: with lag=bounded those differ from rank to rank. */
+static void collect_result(gw_sync *sync, uint64_t step)
+{
+    gw_sync_step *its = gw_sync_step_at(sync, step);
+
+    if (its->weight == 0)
+        its->reach = 0;
+    else if (its->nonfinite || gw_sync_carry_into_step(sync, step) ||
+             sync->findings[step % sync->depth].large)
+        its->reach = 1;
+    else
+        its->reach = gw_sync_small_reach(sync);
+}
+
+bool gw_sync_collect(gw_sync *sync)
+{
+    bool whole = true;
+
+    while (sync->collected < sync->finished && retire_everywhere(sync, sync->collected, &whole)) {
+        if (!whole)
+            return false;
+        if (gw_sync_step_at(sync, sync->collected)->weight > 0)
+            count_bytes(sync, sync->collected);
+        collect_result(sync, sync->collected);
+        sync->collected++;
+    }
+    return true;
+}
+
+/* Sets `sum` to that of the steps to deliver, over a part of a bucket. False if none stands. */
+static bool sum_results(gw_memory in, const gw_bucket *bucket, uint64_t end, size_t first,
+                        size_t count, char *sum)
+{
+    const gw_sync *sync = bucket->sync;
+    bool any = false;
+
+    for (uint64_t step = sync->delivered; step < end; step++) {
+        if (!gw_sync_stands(sync, step))
+            continue;
+        gw_stretch s = gw_stretch_walk(bucket->plan, bucket->results, step, first, count);
+        while (bucket->staged && gw_stretch_next(&s)) {
+            if (any)
+                gw_memory_add(in, s.type, s.count, sum + s.offset, s.data);
+            else
+                gw_memory_copy(in, sum + s.offset, s.data, s.bytes);
+        }
+        any = true;
+    }
+    return any;
+}
+
+static bool sum_and_narrow(const gw_sync *sync, gw_memory in, const gw_tensor *tensor, uint64_t end)
+{
+    const gw_bucket *bucket = &sync->buckets.at[tensor->bucket];
+    float on_host[SLAB];
+    float *sum = in.device != NULL ? sync->gpu.slab : on_host;
+    const size_t slab = in.device != NULL ? sync->gpu.slab_count : SLAB;
+
+    for (size_t done = 0; done < tensor->count; done += slab) {
+        const size_t count = GW_MIN(tensor->count - done, slab);
+        if (!sum_results(in, bucket, end, tensor->first + done, count, (char *)sum))
+            return false;
+        gw_memory_convert(in, count, (gw_floats){tensor->type, (uint16_t *)tensor->data + done},
+                          (gw_floats){GW_F32, sum});
+    }
+    return true;
+}
+
+static void deliver_tensor(const gw_sync *sync, gw_memory in, const gw_tensor *tensor, uint64_t end)
+{
+    const gw_bucket *bucket = &sync->buckets.at[tensor->bucket];
+    const gw_span span = bucket->staged && end > sync->delivered
+                             ? gw_span_begin(in.comm, in.device, in.stream)
+                             : (gw_span){0};
+    const bool any = bucket->results.id == bucket->buffers.out.id
+                         ? sum_results(in, bucket, end, tensor->first, tensor->count, tensor->data)
+                         : sum_and_narrow(sync, in, tensor, end);
+    if (!any && tensor->count > 0)
+        gw_memory_fill(in, tensor->type, tensor->count, tensor->data, 0);
+    gw_span_end_copy(&span, "copy out", tensor->name, end - 1,
+                     tensor->count * gw_dtype_size(tensor->type));
+}
+
+static void write_tensors(const gw_sync *sync, uint64_t end)
+{
+    gw_cuda_copies batch;
+    const gw_memory in = gw_memory_batched(gw_sync_callers_memory(sync), &batch);
+
+    gw_sync_follow_delivery(sync, in);
+    for (size_t i = 0; i < sync->tensors.count; i++)
+        deliver_tensor(sync, in, &sync->tensors.at[i], end);
+    gw_memory_flush(in);
+}
+
+/* Overflows */
+
+/* Of the sum of the steps from the first undelivered one up to `end`. */
+static double reach_up_to(const gw_sync *sync, uint64_t end)
+{
+    double reach = 0;
+    for (uint64_t step = sync->delivered; step < end; step++)
+        reach += gw_sync_step_at(sync, step)->reach;
+    return reach;
+}
+
+/* Whether the caller will discard a delivery of those steps. */
+static bool is_spoilt(const gw_sync *sync, uint64_t end)
+{
+    uint64_t nonfinite = 0;
+
+    for (uint64_t step = sync->delivered; step < end; step++)
+        nonfinite += gw_sync_step_at(sync, step)->nonfinite;
+    return nonfinite > 0 &&
+           (sync->options.nonfinite != GW_NONFINITE_SKIP || nonfinite == end - sync->delivered);
+}
+
+/* Waits for the caller's stream, and takes what the inspections there have found. */
+static bool take_finding(const gw_sync *sync)
+{
+    gw_memory_finish(gw_sync_callers_memory(sync));
+    return atomic_exchange(&sync->findings[sync->depth].large, 0) != 0;
+}
+
+static bool tensors_pass(const gw_sync *sync, double reach)
+{
+    for (size_t i = 0; i < sync->tensors.count; i++) {
+        const gw_tensor *t = &sync->tensors.at[i];
+        gw_memory_inspect_within(gw_sync_callers_memory(sync), t->type, t->count, t->data,
+                                 reach * gw_values_largest(t->type),
+                                 &sync->findings[sync->depth].large);
+    }
+    return take_finding(sync);
+}
+
+/* After write_tensors(). */
+static bool has_overflowed(const gw_sync *sync, uint64_t end)
+{
+    return reach_up_to(sync, end) > 1 && !is_spoilt(sync, end) && tensors_pass(sync, 1);
+}
+
+/* With nonfinite=skip their results are dropped. It is too late to undo them. */
+static void condemn_steps(const gw_sync *sync, uint64_t first, uint64_t end)
+{
+    for (uint64_t step = first; step < end; step++)
+        gw_sync_step_at(sync, step)->nonfinite |= gw_sync_stands(sync, step);
+    write_tensors(sync, end);
+}
+
+/* Deliveries */
+
+static gw_status finish_delivery(gw_sync *sync, uint64_t end)
+{
+    gw_sync_note_delivery(sync, gw_sync_callers_memory(sync));
+    if (sync->residence.device != NULL && sync->comm->failed)
+        return gw_sync_outcome(sync);
+
+    sync->first_delivered = sync->delivered;
+    for (gw_step_info *info = sync->infos; sync->delivered < end; info++) {
+        const gw_sync_step *step = gw_sync_step_at(sync, sync->delivered++);
+        *info = (gw_step_info){step->weight, step->nonfinite};
+        sync->counters[GW_SYNC_NONFINITE_STEPS] += (uint64_t)info->nonfinite;
+    }
+    return GW_OK;
+}
+
+static bool ranks_may_differ(const gw_sync *sync)
+{
+    return sync->options.lag == GW_LAG_BOUNDED && sync->options.staleness > 0;
+}
+
+gw_status gw_sync_deliver(gw_sync *sync, uint64_t due)
+{
+    const fenv_t callers = gw_float_mode_enter();
+    uint64_t end = GW_MAX(due, sync->delivered);
+
+    while (ranks_may_differ(sync) && end < sync->collected &&
+           gw_sync_step_at(sync, end)->reach <= gw_sync_small_reach(sync) &&
+           reach_up_to(sync, end) + gw_sync_small_reach(sync) <= 1)
+        end++;
+    write_tensors(sync, end);
+    if (has_overflowed(sync, end))
+        condemn_steps(sync, sync->delivered, end);
+    gw_float_mode_leave(&callers);
+    return finish_delivery(sync, end);
+}
+
+/* The largest of the ranks' values. After a failure the comm has failed, and it means nothing. */
+static uint64_t most(gw_sync *sync, uint64_t value)
+{
+    const gw_signature signature = gw_sync_signature(sync, "a sync's delivery", NULL);
+
+    if (ranks_may_differ(sync))
+        gw_vote(sync->comm, GW_OK, &signature, sync->options.timeout, &value);
+    return value;
+}
+
+/* Ranks whose tensors differ keep equal carries only if the whole of them fits everywhere. */
+static bool may_overflow_with_carries(const gw_sync *sync)
+{
+    bool any = false;
+
+    for (size_t i = 0; i < sync->tensors.count; i++) {
+        const gw_tensor *t = &sync->tensors.at[i];
+        if (t->carry != NULL && !gw_values_within(gw_dtype_working(t->type), t->count, t->carry,
+                                                  gw_limit_of(t->type, 0.5)))
+            return true;
+        any |= t->carry != NULL;
+    }
+    return any && tensors_pass(sync, 0.5);
+}
+
+gw_status gw_sync_deliver_all(gw_sync *sync)
+{
+    const fenv_t callers = gw_float_mode_enter();
+    const uint64_t end = sync->step;
+    const uint64_t common = most(sync, sync->delivered); /* the first step that no rank has had */
+    const bool differ = most(sync, sync->delivered != common);
+
+    write_tensors(sync, end);
+    if (most(sync, has_overflowed(sync, end)))
+        condemn_steps(sync, common, end);
+    gw_sync_fetch_carries(sync);
+    if (!most(sync, is_spoilt(sync, end) || (differ && may_overflow_with_carries(sync))))
+        gw_sync_carry_into_tensors(sync);
+    gw_sync_store_carries(sync);
+    gw_float_mode_leave(&callers);
+
+    const gw_status status = finish_delivery(sync, end);
+    return status == GW_OK ? gw_sync_outcome(sync) : status;
+}
+
+/* Whether any of the undelivered steps before `end` passes that share of the range. */
+static bool results_pass(const gw_sync *sync, uint64_t end, double reach)
+{
+    for (uint64_t step = sync->delivered; step < end; step++) {
+        for (size_t i = 0; gw_sync_step_at(sync, step)->reach > 0 && i < sync->tensors.count; i++) {
+            const gw_tensor *t = &sync->tensors.at[i];
+            for (gw_stretch s = gw_tensor_walk(sync, t, step); gw_stretch_next(&s);)
+                gw_memory_inspect_within(gw_sync_callers_memory(sync), s.type, s.count, s.data,
+                                         gw_limit_of(t->type, reach),
+                                         &sync->findings[sync->depth].large);
+        }
+    }
+    return take_finding(sync);
+}
+
+gw_status gw_sync_let_results_grow(gw_sync *sync, double factor)
+{
+    /* Some rank has delivered the steps before this one as finite, so all must be able to. */
+    const uint64_t common = most(sync, sync->delivered);
+    const bool overflows =
+        reach_up_to(sync, common) * factor > 1 &&
+        results_pass(sync, common, 1 / (factor * (double)(common - sync->delivered)));
+
+    if (most(sync, overflows) && !sync->comm->failed)
+        return gw_fail(
+            GW_ERR_STATE,
+            "gw_sync_set_loss_scale: at %g times the scale, results that only some ranks "
+            "have delivered could overflow on the others; call gw_sync_drain first",
+            factor);
+    for (uint64_t step = sync->delivered; step < sync->step; step++)
+        gw_sync_step_at(sync, step)->reach *= factor;
+    return gw_sync_outcome(sync);
+}

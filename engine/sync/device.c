@@ -1,0 +1,180 @@
+/*
+ * What a sync on a GPU has besides. Its buckets live there; its roll call stays on the host.
+ *
+ * Copies into and out of the slots go to the caller's own stream. A mark raises a fence there, and
+ * a bucket is launched once its fences have passed. Were its stream to wait instead, the marks of
+ * a host that runs ahead of its GPU would hold up the steps and the buckets before them.
+ */
+#include "sync/sync.h"
+
+#include <stdlib.h>
+
+enum {
+    SLAB = 1 << 22 /* values; enough that a launch costs little beside its work */
+};
+
+typedef struct gw_mark {
+    gw_fence fence;
+    gw_bucket *bucket;
+    size_t slot;
+} gw_mark;
+
+static size_t slab_for(const gw_sync *sync)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; sync->options.staleness > 0 && i < sync->tensors.count; i++)
+        if (sync->tensors.at[i].type == GW_F16 || sync->tensors.at[i].type == GW_BF16)
+            count = GW_MAX(count, sync->tensors.at[i].count);
+    return GW_MIN(count, (size_t)SLAB);
+}
+
+gw_status gw_sync_equip(gw_sync *sync)
+{
+    gw_device *device = sync->residence.device;
+    gw_sync_gpu *gpu = &sync->gpu;
+
+    if (device == NULL) {
+        sync->findings = gw_zeroed(sync->depth + 1, sizeof *sync->findings);
+        return sync->findings != NULL ? GW_OK : gw_fail_memory("a sync's steps");
+    }
+    gpu->marks = gw_zeroed(sync->tensors.count * sync->depth, sizeof *gpu->marks);
+    gpu->unready = gw_zeroed(sync->buckets.count * sync->depth, sizeof *gpu->unready);
+    if (gpu->marks == NULL || gpu->unready == NULL)
+        return gw_fail_memory("a sync's marks");
+
+    gpu->slab_count = slab_for(sync);
+    const gw_status status =
+        gw_allocator_take(&device->allocator, GW_MEMORY_PINNED,
+                          (sync->depth + 1) * sizeof *sync->findings, (void **)&sync->findings);
+    if (status == GW_OK)
+        sync->findings[sync->depth].large = 0;
+    if (status != GW_OK || gpu->slab_count == 0)
+        return status;
+    return gw_allocator_take(&device->allocator, GW_MEMORY_PRIVATE, gpu->slab_count * sizeof(float),
+                             (void **)&gpu->slab);
+}
+
+void gw_sync_unequip(gw_sync *sync)
+{
+    gw_device *device = sync->residence.device;
+
+    if (device == NULL) {
+        free(sync->findings);
+    } else {
+        gw_device_release(device, sync->comm, sync->findings);
+        gw_device_release(device, sync->comm, sync->gpu.slab);
+        gw_cuda.close_event(device->ordinal, sync->gpu.delivery);
+    }
+    free(sync->gpu.marks);
+    free(sync->gpu.unready);
+    sync->findings = NULL;
+    sync->gpu = (gw_sync_gpu){0};
+}
+
+/* Marks */
+
+static size_t *unready_of(const gw_bucket *bucket, uint64_t step)
+{
+    const gw_sync *sync = bucket->sync;
+    return &sync->gpu.unready[bucket->number * sync->depth + step % sync->depth];
+}
+
+bool gw_bucket_is_ready(const gw_bucket *bucket, uint64_t step)
+{
+    return bucket->sync->gpu.unready == NULL || *unready_of(bucket, step) == 0;
+}
+
+static void pass_mark(void *context)
+{
+    const gw_mark *mark = context;
+    gw_sync *sync = mark->bucket->sync;
+
+    pthread_mutex_lock(&sync->lock);
+    --*unready_of(mark->bucket, mark->slot);
+    sync->gpu.fences--;
+    gw_sync_launch_and_unlock(sync);
+}
+
+void gw_sync_fence_mark(gw_sync *sync, const gw_tensor *tensor, uint64_t step)
+{
+    if (sync->residence.device == NULL)
+        return;
+    const size_t slot = step % sync->depth;
+    gw_mark *mark = &sync->gpu.marks[(size_t)(tensor - sync->tensors.at) * sync->depth + slot];
+
+    *mark = (gw_mark){{sync->comm, pass_mark, mark, sync->options.timeout},
+                      &sync->buckets.at[tensor->bucket],
+                      slot};
+    pthread_mutex_lock(&sync->lock);
+    ++*unready_of(mark->bucket, slot);
+    sync->gpu.fences++;
+    pthread_mutex_unlock(&sync->lock);
+    gw_fence_raise(&mark->fence, sync->residence.device, gw_callers_stream());
+}
+
+/* Deliveries */
+
+static void accept_order(gw_memory in, gw_status status)
+{
+    if (status != GW_OK)
+        gw_device_strand(in.device, in.comm);
+    gw_memory_accept(in, status);
+}
+
+void gw_sync_follow_delivery(const gw_sync *sync, gw_memory in)
+{
+    if (in.device != NULL && sync->gpu.delivery != NULL)
+        accept_order(in, gw_cuda.follow(in.device->ordinal, in.stream, sync->gpu.delivery));
+}
+
+void gw_sync_note_delivery(gw_sync *sync, gw_memory in)
+{
+    if (in.device != NULL)
+        accept_order(in, gw_cuda.record(in.device->ordinal, in.stream, &sync->gpu.delivery));
+}
+
+gw_status gw_sync_finish_on_gpu(gw_sync *sync)
+{
+    if (sync->residence.device == NULL)
+        return GW_OK;
+    const bool had_failed = sync->comm->failed;
+
+    for (size_t i = 0; i < sync->buckets.count; i++) {
+        const gw_memory in = gw_plan_memory(sync->buckets.at[i].plan);
+        gw_sync_follow_delivery(sync, in);
+        gw_memory_finish(in);
+    }
+    gw_comm_announce(sync->comm);
+    return sync->comm->failed && !had_failed ? gw_error_raise(&sync->comm->failure) : GW_OK;
+}
+
+/* Mirrors */
+
+static gw_status give_back_plans(gw_sync *sync, gw_status status, bool changed)
+{
+    for (size_t i = 0; i < sync->buckets.count; i++)
+        status = gw_cells_give_back(sync->buckets.at[i].plan, status, changed);
+    return status;
+}
+
+gw_status gw_sync_borrow(gw_sync *sync)
+{
+    gw_status status = GW_OK;
+
+    for (size_t i = 0; status == GW_OK && i < sync->buckets.count; i++)
+        status = gw_cells_borrow(sync->buckets.at[i].plan);
+    if (status == GW_OK) {
+        gw_sync_fetch_carries(sync);
+        status = gw_sync_outcome(sync);
+    }
+    if (status != GW_OK)
+        give_back_plans(sync, status, false);
+    return status;
+}
+
+gw_status gw_sync_give_back(gw_sync *sync, gw_status status, bool changed)
+{
+    gw_sync_store_carries(sync);
+    return give_back_plans(sync, status, changed);
+}

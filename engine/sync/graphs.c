@@ -1,0 +1,203 @@
+/* The graphs of a sync's buckets and of its roll call, with the kernels that they add. */
+#include "base/dtype.h"
+#include "graphs/compile/call.h"
+#include "runtime/range_kernels.h"
+#include "sync/sync.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum {
+    /* Up to here every rank hears every other directly, so a timeout names the very one missing. */
+    DIRECT_ROLL_CALL = 8
+};
+
+static bool selects(const gw_bucket *bucket)
+{
+    return bucket->options.op == GW_REDUCE_MAX || bucket->options.op == GW_REDUCE_MIN;
+}
+
+/* Weights scale the inputs, so that residuals keep their units whatever the weights are. */
+static double factor_of(const gw_bucket *bucket, const gw_sync_step *step, double weight)
+{
+    if (bucket->options.op == GW_REDUCE_MEAN)
+        return weight * bucket->sync->comm->size / step->weight;
+    return selects(bucket) ? 1 : weight;
+}
+
+/* What a rank without weight gives. */
+static double neutral_of(const gw_bucket *bucket)
+{
+    if (!selects(bucket))
+        return 0;
+    return bucket->options.op == GW_REDUCE_MAX ? -INFINITY : INFINITY;
+}
+
+bool gw_bucket_needs_weighing(const gw_bucket *bucket, const gw_sync_step *step)
+{
+    return step->own_weight == 0 ||
+           (!bucket->buffers.weighs_in_sums && factor_of(bucket, step, step->own_weight) != 1) ||
+           (selects(bucket) && bucket->options.nonfinite == GW_NONFINITE_SKIP);
+}
+
+static int weigh(gw_call *call, void *context)
+{
+    const gw_bucket *bucket = context;
+    const gw_sync_step *step = gw_sync_step_at(bucket->sync, gw_call_step(call));
+    const gw_memory in = gw_plan_memory(bucket->plan);
+    const gw_view *v = &call->views[0];
+
+    if (step->own_weight == 0)
+        gw_memory_fill(in, v->type, v->count, v->data, neutral_of(bucket));
+    else if (!selects(bucket))
+        gw_memory_scale(in, v->type, v->count, v->data, factor_of(bucket, step, step->own_weight));
+    else
+        gw_memory_spoil(in, v->type, v->count, v->data);
+    return 0;
+}
+
+static int weighted_sum(gw_call *call, void *context)
+{
+    const gw_bucket *bucket = context;
+    const uint64_t step = gw_call_step(call);
+    const gw_view *v = call->views;
+    double factors[] = {1, 1};
+
+    for (int i = 0; i < 2; i++) {
+        const int32_t rank = (int32_t)((uint64_t)gw_call_argument(call) >> 32 * i);
+        if (rank >= 0)
+            factors[i] = factor_of(bucket, gw_sync_step_at(bucket->sync, step),
+                                   *gw_sync_weight_at(bucket->sync, step, rank));
+    }
+    gw_memory_weighted_sum(gw_plan_memory(bucket->plan), v->count,
+                           (gw_floats){v[1].type, v[1].data}, factors[0],
+                           (gw_floats){v[2].type, v[2].data}, factors[1], v->data);
+    return 0;
+}
+
+/* All ranks get the same results, so each can tell by itself whether they are finite. */
+static int inspect(gw_call *call, void *context)
+{
+    const gw_bucket *bucket = context;
+    const gw_view *v = &call->views[0];
+    const gw_memory in = gw_plan_memory(bucket->plan);
+    gw_findings *found = &bucket->sync->findings[gw_call_step(call) % bucket->sync->depth];
+
+    if (v->type != GW_BYTE) {
+        gw_memory_inspect(in, v->type, v->count, v->data, &found->nonfinite);
+        if (bucket->options.staleness > 0)
+            gw_memory_inspect_within(in, v->type, v->count, v->data,
+                                     gw_limit_of(v->type, gw_sync_small_reach(bucket->sync)),
+                                     &found->large);
+    } else {
+        const gw_program_buffer *out =
+            &bucket->plan->program.buffers.at[bucket->buffers.out.id - 1];
+        const size_t *bounds = &out->starts[gw_call_argument(call)];
+        const gw_codec codec = gw_codec_at(gw_codec_make(&bucket->options, bucket->type),
+                                           bucket->ends.at, bucket->ends.count, bounds[0]);
+        gw_memory_inspect_code(in, &codec, bounds[1] - bounds[0], v->data, &found->nonfinite);
+    }
+    return 0;
+}
+
+/* A result that waits may be rescaled and added to others, which halves would not survive. */
+static gw_buffer widen_results(gw_graph *graph, gw_buffer out)
+{
+    const gw_buffer_info *halves = gw_graph_find_buffer(graph, out.id);
+    const int tiles = halves->tiles;
+    size_t *lengths = gw_zeroed((size_t)tiles, sizeof *lengths);
+    if (lengths == NULL) {
+        gw_graph_accept(graph, gw_fail_memory("a bucket's results"));
+        return out;
+    }
+
+    for (int tile = 0; tile < tiles; tile++)
+        lengths[tile] = halves->starts[tile + 1] - halves->starts[tile];
+    const gw_buffer wide =
+        gw_graph_buffer_tiled(graph, "results", GW_SCRATCH, lengths, tiles, GW_F32);
+    free(lengths);
+    for (int tile = 0; tile < tiles; tile++)
+        for (int rank = 0; rank < graph->ranks; rank++)
+            gw_graph_convert(graph, gw_tile(wide, rank, tile), gw_tile(out, rank, tile));
+    return wide;
+}
+
+gw_status gw_bucket_graph(gw_bucket *bucket, gw_graph **graph)
+{
+    const gw_comm *comm = bucket->sync->comm;
+    gw_status status = gw_graph_create_for(comm->size, comm->rank, graph);
+    if (status != GW_OK)
+        return status;
+
+    bucket->weigh = gw_memory_kernel(*graph, "weigh", weigh, bucket, GW_PRIORITY_NORMAL);
+    const gw_kernel sum =
+        gw_memory_kernel(*graph, "weighted sum", weighted_sum, bucket, GW_PRIORITY_SUM);
+    const gw_bucketing bucketing = {
+        .ends = bucket->ends.at,
+        .tensors = bucket->ends.count,
+        .storage = bucket->staged ? GW_SCRATCH : GW_CALLER,
+        .undoable = bucket->options.nonfinite == GW_NONFINITE_SKIP,
+        .prepare = bucket->weigh,
+        .inspect = gw_memory_kernel(*graph, "inspect", inspect, bucket, GW_PRIORITY_NORMAL),
+        .weighted_sum = sum,
+    };
+    /* Buckets start their stripes at different ranks, or rank 0 would own every small one. */
+    const gw_collective allreduce = {.kind = GW_ALLREDUCE,
+                                     .type = bucket->type,
+                                     .count = bucket->count,
+                                     .root = (int)(bucket->number % (size_t)comm->size),
+                                     .bucket = &bucketing,
+                                     .range = gw_range_kernels_declare(*graph, &bucket->plan)};
+    status =
+        gw_build_collective(*graph, comm->topology, &allreduce, &bucket->options, &bucket->buffers);
+    if (status != GW_OK)
+        return status;
+
+    bucket->results = bucket->buffers.out;
+    if (bucket->options.staleness > 0 && gw_dtype_working(bucket->type) != bucket->type)
+        bucket->results = widen_results(*graph, bucket->buffers.out);
+    return gw_graph_status(*graph);
+}
+
+/* A tile for each rank's weight. */
+static void call_directly(gw_graph *graph, gw_buffer weights)
+{
+    for (int rank = 0; rank < graph->ranks; rank++)
+        for (int peer = 0; peer < graph->ranks; peer++)
+            gw_graph_transfer(graph, gw_tile(weights, rank, peer), gw_tile(weights, peer, peer));
+    /* A plan stores only the tiles that some node uses. */
+    if (graph->ranks == 1)
+        gw_graph_send(graph, 0, gw_tile(weights, 0, 0));
+}
+
+/*
+ * One tile, in which a rank has zeros for the others' weights. It is summed up and sent down a tree
+ * in which a rank has as many children as a direct call has peers.
+ */
+static void call_by_tree(gw_graph *graph, gw_buffer weights)
+{
+    for (int child = graph->ranks - 1; child > 0; child--) {
+        const gw_ref sum = gw_tile(weights, (child - 1) / DIRECT_ROLL_CALL, 0);
+        gw_graph_reduce(graph, GW_OP_SUM, sum, sum,
+                        gw_graph_send(graph, sum.rank, gw_tile(weights, child, 0)));
+    }
+    for (int child = 1; child < graph->ranks; child++)
+        gw_graph_transfer(graph, gw_tile(weights, child, 0),
+                          gw_tile(weights, (child - 1) / DIRECT_ROLL_CALL, 0));
+}
+
+gw_status gw_roll_call_graph(const gw_comm *comm, gw_graph **graph, gw_buffer *weights)
+{
+    const bool directly = comm->size <= DIRECT_ROLL_CALL;
+    const gw_status status = gw_graph_create_for(comm->size, comm->rank, graph);
+    if (status != GW_OK)
+        return status;
+
+    *weights = gw_graph_buffer(*graph, "weights", GW_SCRATCH, (size_t)comm->size, GW_F64,
+                               directly ? 1 : 0);
+    if (directly)
+        call_directly(*graph, *weights);
+    else
+        call_by_tree(*graph, *weights);
+    return gw_graph_status(*graph);
+}

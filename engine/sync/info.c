@@ -1,0 +1,38 @@
+/* What a sync tells about its steps. */
+#include "sync/sync.h"
+
+#include <inttypes.h>
+
+gw_status gw_sync_delivered(const gw_sync *sync, uint64_t *first, uint64_t *count)
+{
+    if (sync == NULL || first == NULL || count == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "sync, first or count is NULL");
+    *first = sync->first_delivered;
+    *count = sync->delivered - sync->first_delivered;
+    return GW_OK;
+}
+
+gw_status gw_sync_step_info(const gw_sync *sync, uint64_t step, gw_step_info *info)
+{
+    if (sync == NULL || info == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "%s is NULL", sync == NULL ? "sync" : "info");
+    if (step < sync->first_delivered || step >= sync->delivered)
+        return gw_fail(GW_ERR_ARGUMENT, "the last wait or drain did not deliver step %" PRIu64,
+                       step);
+    *info = sync->infos[step - sync->first_delivered];
+    return GW_OK;
+}
+
+gw_status gw_sync_counter(const gw_sync *sync, gw_sync_stat counter, uint64_t *value)
+{
+    if (sync == NULL || value == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "%s is NULL", sync == NULL ? "sync" : "value");
+    if ((size_t)counter >= GW_LENGTH(sync->counters))
+        return gw_fail(GW_ERR_ARGUMENT, "counter %d is not a gw_sync_stat", (int)counter);
+
+    if (counter == GW_SYNC_STEPS)
+        *value = sync->step;
+    else
+        *value = counter == GW_SYNC_LAG ? sync->step - sync->delivered : sync->counters[counter];
+    return GW_OK;
+}

@@ -1,0 +1,108 @@
+/* A sync's making and its end. */
+#include "base/hash.h"
+#include "sync/sync.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+gw_status gw_sync_create(gw_engine *engine, const char *options, gw_sync **sync)
+{
+    if (sync != NULL)
+        *sync = NULL;
+    gw_status status = gw_engine_check(engine);
+    if (status != GW_OK)
+        return status;
+
+    gw_sync *made = malloc(sizeof *made);
+    gw_options parsed = gw_engine_defaults(engine);
+    gw_signature signature = gw_signature_make("gw_sync_create", NULL);
+    gw_text lines = {0};
+
+    status = gw_options_parse(&parsed, options, GW_SCOPE_SYNC);
+    if (status == GW_OK && sync == NULL)
+        status = gw_fail(GW_ERR_ARGUMENT, "the pointer for the new sync is NULL");
+    if (status == GW_OK && made == NULL)
+        status = gw_fail_memory("a sync");
+    gw_options_describe(&parsed, GW_SCOPE_SYNC, &lines);
+    gw_signature_add(&signature, lines.chars);
+    status = gw_vote(engine->comm, status, &signature, parsed.timeout, NULL);
+    if (status != GW_OK || made == NULL || sync == NULL) {
+        free(made);
+        return status;
+    }
+
+    parsed.depth = parsed.staleness + 1;
+    *made = (gw_sync){.engine = engine,
+                      .comm = gw_comm_retain(engine->comm),
+                      .options = parsed,
+                      .number = engine->syncs_made++,
+                      .depth = parsed.depth,
+                      .next_weight = 1,
+                      .loss_scale = 1,
+                      .scale_known = true,
+                      .lock = PTHREAD_MUTEX_INITIALIZER};
+    *sync = made;
+    return GW_OK;
+}
+
+static void describe_destroy(void *context, gw_text *text)
+{
+    (void)context;
+    gw_text_add(text, "gw_sync_destroy");
+}
+
+/* What has been launched can end only if all ranks have launched the same. */
+static gw_status agree_to_end(gw_sync *sync)
+{
+    gw_signature signature = gw_sync_signature(sync, "gw_sync_destroy", NULL);
+    uint64_t full = 0;
+    gw_status status = gw_mpi_check();
+
+    for (size_t i = 0; sync->committed && i < sync->buckets.count; i++)
+        full = gw_hash_number(full, sync->buckets.at[i].unmarked == 0);
+    gw_signature_add_number(&signature, "the number of steps begun", sync->begun);
+    gw_signature_add_number(&signature, "the hash of the tensors marked", full);
+    if (status == GW_OK)
+        status = gw_vote(sync->comm, GW_OK, &signature, sync->options.timeout, NULL);
+    if (status != GW_OK)
+        gw_comm_fail(sync->comm, status, gw_mpi_check() == GW_OK);
+    return status;
+}
+
+gw_status gw_sync_destroy(gw_sync *sync)
+{
+    if (sync == NULL)
+        return GW_OK;
+    if (gw_fork_check() != GW_OK)
+        return GW_ERR_STATE;
+    if (sync->of_a_stage)
+        return gw_fail(GW_ERR_STATE, "the sync is a stage's; gw_pipeline_destroy frees it");
+    gw_error error = {0};
+
+    if (!sync->comm->failed)
+        gw_error_keep(&error, agree_to_end(sync));
+    if (sync->committed)
+        gw_wait(&(gw_waiting){sync->comm, sync->options.timeout, gw_sync_is_quiet, describe_destroy,
+                              sync});
+    if (sync->delivered < sync->begun)
+        gw_error_keep(&error, gw_fail(GW_ERR_STATE,
+                                      "the sync was destroyed with %" PRIu64
+                                      " steps undelivered, from step %" PRIu64,
+                                      (uint64_t)sync->begun - sync->delivered, sync->delivered));
+
+    /* The caller's stream may still be reading the last results. */
+    if (sync->committed)
+        gw_error_keep(&error, gw_sync_finish_on_gpu(sync));
+    gw_sync_close_plans(sync);
+    for (size_t i = 0; i < sync->tensors.count; i++) {
+        free(sync->tensors.at[i].name);
+        free(sync->tensors.at[i].layout);
+        free(sync->tensors.at[i].carry);
+    }
+    gw_sync_free_packing(sync);
+    free(sync->addresses.at);
+    free(sync->names.entries);
+    gw_comm_release(sync->comm);
+    free(sync);
+    return gw_error_raise(&error);
+}

@@ -1,0 +1,250 @@
+/* Reading, setting and rescaling residuals, of named plans and of syncs alike. */
+#include "base/dtype.h"
+#include "base/float_mode.h"
+#include "base/hash.h"
+#include "codelets/reduce/values.h"
+#include "collectives/invocation.h"
+#include "sync/sync.h"
+
+#include <gradweave/residuals.h>
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef enum action {
+    GET,
+    SET,
+    RESET
+} action;
+
+/* A call on the residual of one tensor. */
+typedef struct residual_call {
+    action action;
+    const char *call, *name;
+    void *values;
+    size_t count;
+} residual_call;
+
+/* Checks the caller's array, and adds to the signature what ranks must agree on. */
+static gw_status check_values(const residual_call *a, const gw_ledger *ledger,
+                              gw_signature *signature)
+{
+    if (a->action == RESET)
+        return GW_OK;
+    if (a->count != ledger->count)
+        return gw_fail(GW_ERR_ARGUMENT, "the tensor has %zu values, not %zu", ledger->count,
+                       a->count);
+    if (a->count == 0)
+        return GW_OK;
+    if (a->values == NULL || (uintptr_t)a->values % gw_dtype_size(ledger->type) != 0)
+        return gw_fail(GW_ERR_ARGUMENT, "values is %s", a->values == NULL ? "NULL" : "not aligned");
+    const gw_status status = gw_device_refuse("values", a->values);
+    if (status != GW_OK || a->action == GET)
+        return status;
+    if (!gw_values_finite(ledger->type, a->count, a->values))
+        return gw_fail(GW_ERR_ARGUMENT, "a residual cannot hold NaN or infinity");
+    gw_signature_add_number(signature, "the hash of the values",
+                            gw_hash(0, a->values, a->count * gw_dtype_size(ledger->type)));
+    return GW_OK;
+}
+
+static bool sets_something(const residual_call *a, const gw_ledger *ledger)
+{
+    return a->action == SET && !gw_values_zero(ledger->type, a->count, a->values);
+}
+
+static gw_status in_context(const gw_signature *signature, gw_status status)
+{
+    gw_text call = {0};
+
+    if (status == GW_OK)
+        return GW_OK;
+    gw_signature_describe(signature, &call);
+    return gw_fail(status, "%s: %s", call.chars, gw_last_error());
+}
+
+static gw_status perform(gw_engine *engine, gw_plan *plan, const residual_call *a,
+                         const gw_ledger *ledger)
+{
+    gw_status status = gw_cells_borrow(plan);
+    if (status != GW_OK)
+        return status;
+
+    const fenv_t callers = gw_float_mode_enter();
+    if (a->action == GET)
+        gw_ledger_share(ledger, a->values);
+    else
+        gw_ledger_set(ledger, a->values);
+    gw_float_mode_leave(&callers);
+    status = gw_cells_give_back(plan, GW_OK, a->action != GET);
+    if (status != GW_OK || a->action != GET)
+        return status;
+
+    const gw_collective sum = {GW_ALLREDUCE, ledger->type, ledger->count};
+    return gw_invocation_run(
+        (gw_invocation){engine, sum, .in = a->values, .out = a->values, .internal = true});
+}
+
+/* Named plans */
+
+static gw_status check_named(const residual_call *a, const gw_named *named, gw_ledger *ledger,
+                             gw_signature *signature)
+{
+    if (named == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, a->name != NULL ? "the name has no plan" : "name is NULL");
+
+    *ledger = gw_ledger_make(named->plan, &named->buffers, named->op, named->spelled.type, 0,
+                             named->spelled.count);
+    gw_status status = gw_named_check_idle(named);
+    if (status == GW_OK)
+        status = check_values(a, ledger, signature);
+    /* In a reduce-scatter, the total that would hold them is never coded. */
+    if (status == GW_OK && sets_something(a, ledger) &&
+        (ledger->value.id == 0 || (ledger->total.id != 0 && named->spelled.kind != GW_ALLREDUCE)))
+        status = gw_fail(GW_ERR_STATE, "the plan has no place for the values");
+    return status;
+}
+
+static gw_status access_named(gw_engine *engine, residual_call a)
+{
+    gw_status status = gw_engine_check(engine);
+    if (status != GW_OK)
+        return status;
+
+    const gw_named *named = a.name != NULL ? gw_registry_find(&engine->named, a.name) : NULL;
+    gw_signature signature = gw_signature_make(a.call, a.name);
+    gw_ledger ledger = {0};
+
+    status = in_context(&signature, check_named(&a, named, &ledger, &signature));
+    status = gw_vote(engine->comm, status, &signature, engine->comm->timeout, NULL);
+    return status == GW_OK && named != NULL ? perform(engine, named->plan, &a, &ledger) : status;
+}
+
+gw_status gw_residual_get(gw_engine *engine, const char *name, void *values, size_t count)
+{
+    return access_named(engine, (residual_call){GET, __func__, name, values, count});
+}
+
+gw_status gw_residual_set(gw_engine *engine, const char *name, const void *values, size_t count)
+{
+    return access_named(engine, (residual_call){SET, __func__, name, (void *)values, count});
+}
+
+gw_status gw_residual_reset(gw_engine *engine, const char *name)
+{
+    return access_named(engine, (residual_call){RESET, __func__, name});
+}
+
+/* Syncs */
+
+/* Allocates the carry that the call leaves, if any, since nothing may fail after the vote. */
+static gw_status check_tensor(const gw_sync *sync, const residual_call *a, const gw_tensor *tensor,
+                              gw_signature *signature, void **carry)
+{
+    if (tensor == NULL)
+        return gw_fail(GW_ERR_ARGUMENT,
+                       a->name != NULL ? "the sync has no such tensor" : "name is NULL");
+
+    const gw_ledger ledger = gw_tensor_ledger(sync, tensor);
+    const gw_status status = check_values(a, &ledger, signature);
+    if (status != GW_OK || ledger.value.id != 0 || ledger.carry.id != 0 ||
+        !sets_something(a, &ledger))
+        return status;
+    const gw_reduction op = sync->buckets.at[tensor->bucket].options.op;
+    if (op == GW_REDUCE_MAX || op == GW_REDUCE_MIN)
+        return gw_fail(GW_ERR_STATE, "op=%s has no residual", gw_options_choice("op", (int)op));
+    const size_t bytes = a->count * gw_dtype_size(ledger.type);
+    *carry = malloc(bytes);
+    if (*carry == NULL)
+        return gw_fail_memory("a residual");
+    memcpy(*carry, a->values, bytes);
+    return GW_OK;
+}
+
+static gw_status access_tensor(gw_sync *sync, residual_call a)
+{
+    gw_status status = gw_sync_check(sync);
+    if (status != GW_OK)
+        return status;
+
+    gw_tensor *tensor = a.name != NULL ? gw_sync_find(sync, a.name) : NULL;
+    gw_signature signature = gw_sync_signature(sync, a.call, a.name);
+    void *carry = NULL;
+
+    status = in_context(&signature, check_tensor(sync, &a, tensor, &signature, &carry));
+    status = gw_sync_settle(sync, status, &signature);
+    if (status != GW_OK || tensor == NULL) {
+        free(carry);
+        return status;
+    }
+
+    const gw_ledger ledger = gw_tensor_ledger(sync, tensor);
+    status = perform(sync->engine, sync->buckets.at[tensor->bucket].plan, &a, &ledger);
+    if (a.action != GET) {
+        free(tensor->carry);
+        tensor->carry = carry;
+    } else if (status == GW_OK && tensor->carry != NULL) {
+        const fenv_t callers = gw_float_mode_enter();
+        gw_values_add(ledger.type, tensor->count, a.values, tensor->carry, 1);
+        gw_float_mode_leave(&callers);
+    }
+    return status;
+}
+
+gw_status gw_sync_residual_get(gw_sync *sync, const char *name, void *values, size_t count)
+{
+    return access_tensor(sync, (residual_call){GET, __func__, name, values, count});
+}
+
+gw_status gw_sync_residual_set(gw_sync *sync, const char *name, const void *values, size_t count)
+{
+    return access_tensor(sync, (residual_call){SET, __func__, name, (void *)values, count});
+}
+
+gw_status gw_sync_residual_reset(gw_sync *sync, const char *name)
+{
+    return access_tensor(sync, (residual_call){RESET, __func__, name});
+}
+
+static void rescale(const gw_sync *sync, const gw_tensor *tensor, double factor)
+{
+    const gw_ledger ledger = gw_tensor_ledger(sync, tensor);
+
+    gw_ledger_scale(&ledger, factor);
+    if (tensor->carry != NULL)
+        gw_values_scale(ledger.type, tensor->count, tensor->carry, factor);
+    /* Also those that this rank has delivered: a checkpoint may need them for another. */
+    for (uint64_t step = sync->step - GW_MIN(sync->step, sync->options.staleness);
+         step < sync->step; step++)
+        for (gw_stretch s = gw_tensor_walk(sync, tensor, step); gw_stretch_next(&s);)
+            gw_memory_scale(gw_plan_memory(ledger.plan), s.type, s.count, s.data, factor);
+}
+
+gw_status gw_sync_set_loss_scale(gw_sync *sync, double scale)
+{
+    gw_status status = gw_sync_check(sync);
+    if (status != GW_OK || scale == sync->loss_scale)
+        return status;
+
+    gw_signature signature = gw_sync_signature(sync, __func__, NULL);
+    gw_text line = {0};
+    gw_text_add(&line, "the scale=%.17g\n", scale);
+    gw_signature_add(&signature, line.chars);
+    if (!(scale >= 1e-30 && scale <= 1e30))
+        status = gw_fail(GW_ERR_ARGUMENT, "a loss scale is a number from 1e-30 to 1e30");
+    status = gw_sync_settle(sync, status, &signature);
+    if (status == GW_OK && scale > sync->loss_scale)
+        status = gw_sync_let_results_grow(sync, scale / sync->loss_scale);
+    if (status != GW_OK)
+        return status;
+
+    const fenv_t callers = gw_float_mode_enter();
+    for (size_t i = 0; i < sync->tensors.count; i++)
+        rescale(sync, &sync->tensors.at[i], scale / sync->loss_scale);
+    gw_float_mode_leave(&callers);
+    sync->loss_scale = scale;
+    /* The next marks and deliveries go to another stream. */
+    status = gw_sync_finish_on_gpu(sync);
+    return status == GW_OK && sync->residence.device != NULL ? gw_sync_check(sync) : status;
+}

@@ -1,0 +1,362 @@
+/*
+ * What a sync is made of.
+ *
+ * Each bucket has a plan, and one more small plan, the roll call, gathers the ranks' weights. All
+ * have a slot for each of staleness + 1 steps, and number their steps as the sync does. A step's
+ * first mark launches its roll call; a bucket is launched once it is full and the roll call has
+ * ended.
+ */
+#ifndef GW_SYNC_SYNC_H
+#define GW_SYNC_SYNC_H
+
+#include "base/map.h"
+#include "codelets/reduce/values.h"
+#include "collectives/engine.h"
+#include "collectives/ledger.h"
+#include "runtime/memory.h"
+#include "runtime/stretch.h"
+
+#include <gradweave/sync.h>
+
+typedef struct gw_tensor {
+    char *name;
+    char *layout; /* the order of its axes in memory, for checkpoints; NULL if unknown */
+    void *data;
+    size_t count;
+    gw_dtype type;
+    size_t bucket, first; /* its place */
+
+    /* What is owed as it is, in the working type; see sync_carry.c. May be NULL. */
+    void *carry;
+    /* The last step, plus 1, in which the caller marked it, and in which it was taken unread. */
+    atomic_uint_fast64_t marked, waived;
+} gw_tensor;
+
+typedef struct gw_bucket {
+    gw_sync *sync;
+    size_t number;
+    gw_options options;
+    gw_dtype type;
+    uint64_t kind; /* a hash of those two; tensors share a bucket only with their kind */
+    bool closed;   /* takes no more tensors */
+    bool staged;   /* works on a copy for each step in flight, not on its tensors */
+    char *data;    /* of its first tensor that has values */
+    GW_ARRAY(size_t) ends;
+    size_t count;
+
+    gw_plan *plan;
+    gw_collective_buffers buffers;
+    gw_buffer results; /* `buffers.out`, but a copy in f32 for halves that may be stale */
+    gw_kernel weigh;
+    atomic_size_t unmarked;
+} gw_bucket;
+
+/* A step that has begun. */
+typedef struct gw_sync_step {
+    double own_weight, weight;
+    atomic_bool nonfinite;
+    double reach;    /* a bound on its result, as a share of the range; 1 if it is not finite */
+    bool weighed;    /* its roll call has ended */
+    size_t unfilled; /* buckets */
+    size_t running;  /* buckets and the roll call, until they have ended */
+} gw_sync_step;
+
+/* What the kernels have met in a step's result. */
+typedef struct gw_findings {
+    atomic_int nonfinite;
+    atomic_int large; /* a stale value beyond gw_sync_small_reach() */
+} gw_findings;
+
+/* A full bucket that waits to be launched. */
+typedef struct gw_launch {
+    gw_bucket *bucket;
+    uint64_t step;
+} gw_launch;
+
+/* See sync_device.c. */
+typedef struct gw_sync_gpu {
+    struct gw_mark *marks; /* by tensor and slot */
+    size_t *unready;       /* by bucket and slot: marks whose fences have not passed */
+    size_t fences;         /* the total of those; both are under the sync's lock */
+    gw_event delivery;     /* after the last, in the stream that it went to */
+    float *slab;           /* in which stale halves are added up */
+    size_t slab_count;
+} gw_sync_gpu;
+
+struct gw_sync {
+    gw_engine *engine; /* valid while the comm has not failed */
+    gw_comm *comm;
+    gw_options options;
+    uint64_t number; /* among its engine's syncs */
+
+    GW_ARRAY(gw_tensor) tensors;
+    GW_ARRAY(gw_bucket) buckets;
+    gw_map names;               /* from a hash to an index plus 1 */
+    GW_ARRAY(size_t) addresses; /* the indices of the tensors that have values, by address */
+    gw_residence residence;     /* of those */
+    gw_sync_gpu gpu;
+    bool committed;
+    /* Its tensors may get other memory, so those that share a bucket are always copied. */
+    bool movable;
+    /* Parts of the names in a checkpoint that a load leaves out. NULL, or ends with NULL. */
+    const char *const *wrappers;
+    /* False after loading a checkpoint that was saved under a loss scale which it was not told. */
+    bool scale_known;
+    bool of_a_stage; /* and so its pipeline's to destroy */
+    bool undoable;   /* some bucket has state that a skipped step must put back */
+    gw_error error;  /* a codec's, which ends the sync but not its comm */
+
+    size_t depth;
+    gw_plan *roll_call;
+    gw_buffer weights;
+    gw_sync_step *steps;   /* a ring of `depth` */
+    gw_findings *findings; /* another, and then one for the caller's thread */
+
+    /* delivered <= collected <= finished <= begun, and step <= begun <= step + 1. */
+    uint64_t step;      /* the current one; those before have been ended by the caller */
+    uint64_t delivered; /* to the caller */
+    uint64_t collected; /* retired from the plans */
+    double next_weight, loss_scale;
+    gw_watch watch;
+
+    uint64_t first_delivered; /* by the last wait or drain */
+    gw_step_info *infos;      /* of the steps that it delivered */
+    uint64_t counters[GW_SYNC_GREATEST_LAG + 1];
+
+    /* Shared with the threads that mark tensors and end plans' steps. */
+    pthread_mutex_t lock;
+    atomic_uint_fast64_t begun, finished;
+    gw_launch *launches; /* a queue in a ring of depth * buckets */
+    uint64_t queued, launched;
+    bool launching;
+};
+
+static inline gw_sync_step *gw_sync_step_at(const gw_sync *sync, uint64_t step)
+{
+    return &sync->steps[step % sync->depth];
+}
+
+/* Whether a finished step counts. One that does not has changed no state, and delivers zeros. */
+static inline bool gw_sync_stands(const gw_sync *sync, uint64_t step)
+{
+    const gw_sync_step *its = gw_sync_step_at(sync, step);
+    return its->weight > 0 && !(its->nonfinite && sync->options.nonfinite == GW_NONFINITE_SKIP);
+}
+
+/* All undelivered steps of this reach can be added up, even after the loss scale has doubled. */
+static inline double gw_sync_small_reach(const gw_sync *sync)
+{
+    return 0.5 / (double)sync->depth;
+}
+
+/* The magnitude that is this share of the type's range, with room for the rounding of sums. */
+static inline double gw_limit_of(gw_dtype type, double reach)
+{
+    return 0.999 * reach * gw_values_largest(type);
+}
+
+/* A rank's weight in a step whose roll call has ended. */
+static inline double *gw_sync_weight_at(const gw_sync *sync, uint64_t step, int rank)
+{
+    gw_stretch s = gw_stretch_walk(sync->roll_call, sync->weights, step, (size_t)rank, 1);
+    gw_stretch_next(&s);
+    return s.data;
+}
+
+/* That of the tensors, in the order of this thread's stream. */
+static inline gw_memory gw_sync_callers_memory(const gw_sync *sync)
+{
+    return (gw_memory){sync->comm, sync->residence.device, gw_callers_stream(),
+                       sync->options.timeout};
+}
+
+/* Where a staged tensor's values go in a step. */
+static inline gw_stretch gw_tensor_stage(const gw_sync *sync, const gw_tensor *tensor,
+                                         uint64_t step)
+{
+    const gw_bucket *bucket = &sync->buckets.at[tensor->bucket];
+    return gw_stretch_walk(bucket->plan, bucket->buffers.in, step, tensor->first, tensor->count);
+}
+
+/* Its result of a step. Unless its bucket is staged, that is the tensor itself. */
+static inline gw_stretch gw_tensor_walk(const gw_sync *sync, const gw_tensor *tensor, uint64_t step)
+{
+    const gw_bucket *bucket = &sync->buckets.at[tensor->bucket];
+    return gw_stretch_walk(bucket->plan, bucket->results, step, tensor->first, tensor->count);
+}
+
+static inline gw_ledger gw_tensor_ledger(const gw_sync *sync, const gw_tensor *tensor)
+{
+    const gw_bucket *bucket = &sync->buckets.at[tensor->bucket];
+    return gw_ledger_make(bucket->plan, &bucket->buffers, bucket->options.op, tensor->type,
+                          tensor->first, tensor->count);
+}
+
+/* sync_tensors.c */
+
+/* NULL if there is none. */
+gw_tensor *gw_sync_find(const gw_sync *sync, const char *name);
+
+/*
+ * Before the commit: packs the tensors anew, with none alone that leaves room in a bucket. A GPU
+ * copies a tensor in less time than the launches of its own plan take.
+ * `packed` gets only buckets and a list of tensors; free them whatever this returns.
+ */
+gw_status gw_sync_pack_tightly(const gw_sync *sync, gw_sync *packed);
+
+/* Frees those two, but nothing that the tensors point to. */
+void gw_sync_free_packing(gw_sync *sync);
+
+typedef bool (*gw_tensor_test)(const gw_sync *sync, const gw_tensor *tensor);
+
+/* Lists the tensors that pass the test, as far as an error has room. Returns how many there are. */
+size_t gw_sync_name_tensors(const gw_sync *sync, gw_tensor_test holds, gw_text *text);
+
+/* sync_commit.c */
+
+/* Frees what the commit made. The sync must be quiet. */
+void gw_sync_close_plans(gw_sync *sync);
+
+/* sync_device.c. For a sync on the host, these do next to nothing. */
+
+/* Make and free `findings` and `gpu`. */
+gw_status gw_sync_equip(gw_sync *sync);
+void gw_sync_unequip(gw_sync *sync);
+
+/* Keeps the tensor's bucket back until this thread's stream has done what it holds now. */
+void gw_sync_fence_mark(gw_sync *sync, const gw_tensor *tensor, uint64_t step);
+
+/* With the lock: whether nothing keeps it back. */
+bool gw_bucket_is_ready(const gw_bucket *bucket, uint64_t step);
+
+/* A delivery may be still queued when its call returns. Whoever needs it done follows it. */
+void gw_sync_note_delivery(gw_sync *sync, gw_memory in);
+
+/* Between steps: waits for the last delivery, and for what the plans' streams hold. */
+gw_status gw_sync_finish_on_gpu(gw_sync *sync);
+void gw_sync_follow_delivery(const gw_sync *sync, gw_memory in);
+
+/*
+ * gw_cells_borrow() and gw_cells_give_back() for all the buckets of a settled sync. In between,
+ * each tensor's `carry` stands for its plan's too.
+ */
+gw_status gw_sync_borrow(gw_sync *sync);
+gw_status gw_sync_give_back(gw_sync *sync, gw_status status, bool changed);
+
+/* sync_graphs.c */
+
+/* Whether the bucket's `weigh` kernel has work in a step whose roll call has ended. */
+bool gw_bucket_needs_weighing(const gw_bucket *bucket, const gw_sync_step *step);
+
+/* Both make a graph that keeps this rank's nodes; destroy it in any case. */
+gw_status gw_bucket_graph(gw_bucket *bucket, gw_graph **graph);
+gw_status gw_roll_call_graph(const gw_comm *comm, gw_graph **graph, gw_buffer *weights);
+
+/* sync_flow.c: what goes on behind the caller's back. */
+
+/* Launches the buckets that may be. */
+void gw_sync_launch_and_unlock(gw_sync *sync);
+
+/* Begins the current step, unless it has begun. From any thread. */
+void gw_sync_begin(gw_sync *sync);
+
+/* Says that a bucket has all its values for a step. From any thread. */
+void gw_sync_fill(gw_sync *sync, gw_bucket *bucket, uint64_t step);
+
+/*
+ * Makes the current step count as not finite. At staleness 0, on all ranks alike, between
+ * gw_sync_has_arrived() and gw_sync_wait().
+ */
+void gw_sync_condemn(gw_sync *sync);
+
+/* The `on_end` of the plans; the context is the sync. */
+void gw_sync_roll_call_ended(void *context, uint64_t step);
+void gw_sync_bucket_ended(void *context, uint64_t step);
+
+/* Whether the current step has begun, and every bucket has been filled for it. */
+bool gw_sync_is_filled(gw_sync *sync);
+
+/* Whether nothing is running or waiting to. Retires what has ended. */
+bool gw_sync_is_quiet(void *context);
+
+/* sync_marking.c */
+
+/* Marks every tensor that has no mark in the current step. From any thread; does not wait. */
+void gw_sync_mark_rest(gw_sync *sync);
+
+/* Takes the tensors that need no mark. False, with their names, if others have none. */
+bool gw_sync_finish_marking(gw_sync *sync, gw_text *unmarked);
+
+/* Makes ready for the marks of the current step. */
+void gw_sync_open_marking(gw_sync *sync);
+
+/* sync_carry.c */
+
+/* For a settled sync: copy a plan's carry to the tensor's own, and move that back. */
+void gw_sync_fetch_carries(gw_sync *sync);
+void gw_sync_store_carries(gw_sync *sync);
+
+/* Adds what fits of the carries to a finished step's finite result. False if there are none. */
+bool gw_sync_carry_into_step(gw_sync *sync, uint64_t step);
+
+/* Likewise to the tensors, after a delivery. */
+void gw_sync_carry_into_tensors(gw_sync *sync);
+
+/* sync_delivery.c */
+
+/* Collects the finished steps. Returns false at one that a failure cut short. */
+bool gw_sync_collect(gw_sync *sync);
+
+/* A wait's delivery: the steps before `due`, which are collected, and with lag=bounded later ones.
+ */
+gw_status gw_sync_deliver(gw_sync *sync, uint64_t due);
+
+/* These two are collective, and for a settled sync. */
+
+/* A drain's delivery: all steps, and the carries. */
+gw_status gw_sync_deliver_all(gw_sync *sync);
+
+/* Comes before the undelivered results are multiplied by `factor`, and fails if they may not be. */
+gw_status gw_sync_let_results_grow(gw_sync *sync, double factor);
+
+/* sync_waiting.c */
+
+gw_status gw_sync_check_committed(const gw_sync *sync);
+
+/* Fails unless the sync is committed and can take a call that waits, from this thread. */
+gw_status gw_sync_check(const gw_sync *sync);
+
+/* After work that can only fail the whole comm: tells the peers, and returns that failure. */
+gw_status gw_sync_outcome(const gw_sync *sync);
+
+/* How the steps went that gw_sync_wait() must deliver. */
+typedef struct gw_arrival {
+    bool nonfinite;
+    gw_verdict verdict; /* its result is 0 unless a codec has failed */
+} gw_arrival;
+
+/*
+ * Whether gw_sync_wait() would not have to wait; only then is `arrival` set. For a caller that has
+ * a wait of its own: it drives nothing, and runs no clock.
+ */
+bool gw_sync_has_arrived(gw_sync *sync, gw_arrival *arrival);
+
+/* For such a wait, once it is silent: fails the comm if a peer has left out `step`. */
+void gw_sync_check_halts(const gw_sync *sync, uint64_t step);
+
+/* A signature for one of the sync's collective calls, which says which sync and step it is in. */
+gw_signature gw_sync_signature(gw_sync *sync, const char *call, const char *name);
+
+/*
+ * Collective, after gw_sync_check(). Votes with `status`, and fails if a step is open. Then waits
+ * until every ended step has been collected, so that residuals and results can be touched.
+ */
+gw_status gw_sync_settle(gw_sync *sync, gw_status status, const gw_signature *signature);
+
+/* The same without a vote, for a local `call`. */
+gw_status gw_sync_pause(gw_sync *sync, const char *call);
+
+/* Makes a settled sync continue at `step`, with the steps from `delivered` on in its slots. */
+void gw_sync_resume_at(gw_sync *sync, uint64_t step, uint64_t delivered);
+
+#endif

@@ -1,0 +1,284 @@
+/* The calls that wait: the end of a step, the drain, and the pause that other calls need. */
+#include "base/clock.h"
+#include "comm/inquest.h"
+#include "runtime/numbering.h"
+#include "sync/sync.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+/* Far more than a waiting peer needs to hear of a timeout and to answer. */
+static const double INQUEST_SECONDS = 0.5;
+
+gw_status gw_sync_check_committed(const gw_sync *sync)
+{
+    if (sync == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "sync is NULL");
+    if (!sync->committed)
+        return gw_fail(GW_ERR_STATE, "the sync has not been committed; call gw_sync_commit first");
+    if (sync->error.status != GW_OK)
+        return gw_fail(GW_ERR_STATE, "the sync can only be destroyed: %s", sync->error.text);
+    return sync->comm->failed ? gw_comm_check(sync->comm) : gw_fork_check();
+}
+
+gw_status gw_sync_check(const gw_sync *sync)
+{
+    const gw_status status = gw_sync_check_committed(sync);
+    return status == GW_OK ? gw_mpi_check() : status;
+}
+
+gw_status gw_sync_outcome(const gw_sync *sync)
+{
+    if (!sync->comm->failed)
+        return GW_OK;
+    gw_comm_announce(sync->comm);
+    return gw_error_raise(&sync->comm->failure);
+}
+
+typedef struct goal {
+    gw_sync *sync;
+    uint64_t steps;    /* that must have been collected */
+    bool ends_current; /* and the current one filled */
+} goal;
+
+static bool is_reached(void *context)
+{
+    const goal *g = context;
+    const bool whole = gw_sync_collect(g->sync);
+
+    /* A step that has failed is reported once it is due, so all ranks meet it in the same call. */
+    return (!whole || g->sync->collected >= g->steps) &&
+           (!g->ends_current || g->sync->comm->failed || gw_sync_is_filled(g->sync));
+}
+
+static void describe_goal(void *context, gw_text *text)
+{
+    const gw_sync *sync = ((const goal *)context)->sync;
+    gw_text_add(text, "step %" PRIu64 " of a sync", sync->collected);
+}
+
+void gw_sync_check_halts(const gw_sync *sync, uint64_t step)
+{
+    gw_poll_check_halts(sync->comm, (gw_halt){sync->roll_call->first_tag, step}, "a sync");
+}
+
+static void check_peers(void *context)
+{
+    const goal *g = context;
+
+    if (g->sync->collected < g->steps)
+        gw_sync_check_halts(g->sync, g->sync->collected);
+}
+
+static gw_waiting waiting_for(goal *g)
+{
+    return (gw_waiting){g->sync->comm,
+                        g->sync->options.timeout,
+                        is_reached,
+                        describe_goal,
+                        g,
+                        .on_silence = check_peers};
+}
+
+static bool was_cut_short(const gw_sync *sync, const gw_tensor *tensor)
+{
+    const gw_plan *plan = sync->buckets.at[tensor->bucket].plan;
+    return plan->error.status != GW_OK && plan->error_step <= sync->collected;
+}
+
+static const gw_error *codec_failure(const gw_sync *sync)
+{
+    const gw_bucket *bucket = sync->buckets.at;
+
+    while (bucket->plan->error.status == GW_OK)
+        bucket++;
+    return &bucket->plan->error;
+}
+
+static gw_status report(const gw_sync *sync, const gw_error *failure)
+{
+    gw_text names = {0};
+    gw_text text = {0};
+
+    if (gw_sync_name_tensors(sync, was_cut_short, &names) > 0)
+        gw_text_add(&text, "step %" PRIu64 " did not exchange %s: ", sync->collected, names.chars);
+    gw_text_add(&text, "%s", failure->text);
+    if (failure->status == GW_ERR_TIMEOUT && sync->comm->size > 2)
+        gw_comm_name_silent(sync->comm, GW_MIN(INQUEST_SECONDS, sync->options.timeout), &text);
+    return gw_fail(failure->status, "%s", text.chars);
+}
+
+static void count_wait(gw_sync *sync, double start)
+{
+    sync->counters[GW_SYNC_WAIT_NANOSECONDS] += (uint64_t)(1e9 * (gw_now() - start));
+}
+
+static gw_status reach(goal g)
+{
+    const gw_waiting waiting = waiting_for(&g);
+    const double start = gw_now();
+
+    /* Even a wait that is already over may be MPI's only chance to move. */
+    while (gw_transport_progress())
+        ;
+    gw_wait(&waiting);
+    g.sync->watch = (gw_watch){0};
+    count_wait(g.sync, start);
+    if (g.sync->comm->failed)
+        return report(g.sync, &g.sync->comm->failure);
+    if (g.sync->collected < g.steps)
+        gw_error_keep(&g.sync->error, report(g.sync, codec_failure(g.sync)));
+    return gw_error_raise(&g.sync->error);
+}
+
+static goal end_of_step(gw_sync *sync)
+{
+    const uint64_t ended = sync->step + 1;
+    return (goal){sync, ended - GW_MIN(ended, sync->options.staleness), true};
+}
+
+gw_status gw_sync_wait(gw_sync *sync)
+{
+    gw_text unmarked = {0};
+    gw_status status = gw_sync_check(sync);
+    if (status != GW_OK)
+        return status;
+    if (!gw_sync_finish_marking(sync, &unmarked))
+        return gw_fail(GW_ERR_STATE, "rank %d has not marked %s ready in step %" PRIu64,
+                       gw_comm_known_as(sync->comm, sync->comm->rank), unmarked.chars, sync->step);
+
+    const goal g = end_of_step(sync);
+    status = reach(g);
+    if (status == GW_OK)
+        status = gw_sync_deliver(sync, g.steps);
+    if (status != GW_OK)
+        return status;
+    sync->step++;
+    sync->counters[GW_SYNC_GREATEST_LAG] =
+        GW_MAX(sync->counters[GW_SYNC_GREATEST_LAG], sync->step - sync->delivered);
+    gw_sync_open_marking(sync);
+    return GW_OK;
+}
+
+gw_status gw_sync_test(gw_sync *sync, int *done)
+{
+    gw_text unmarked = {0};
+    const gw_status status =
+        done != NULL ? gw_sync_check(sync) : gw_fail(GW_ERR_ARGUMENT, "done is NULL");
+    if (status != GW_OK)
+        return status;
+
+    *done = 0;
+    const bool marked = gw_sync_finish_marking(sync, &unmarked);
+    /* Earlier steps move on, even if this call has nothing to wait for. */
+    gw_transport_progress();
+    if (!marked)
+        return GW_OK;
+    goal g = end_of_step(sync);
+    const gw_waiting waiting = waiting_for(&g);
+    *done = gw_wait_once(&waiting, &sync->watch);
+    return sync->comm->failed ? reach(g) : GW_OK;
+}
+
+static void find_verdict(const gw_sync *sync, uint64_t step, gw_verdict *first)
+{
+    for (size_t i = 0; first->result == 0 && i < sync->buckets.count; i++) {
+        const gw_plan *plan = sync->buckets.at[i].plan;
+        const gw_verdict *verdict = &plan->slots[step % plan->depth].verdicts[0];
+        if (verdict->node != UINT32_MAX)
+            *first = *verdict;
+    }
+}
+
+bool gw_sync_has_arrived(gw_sync *sync, gw_arrival *arrival)
+{
+    const uint64_t due = end_of_step(sync).steps;
+
+    if (sync->finished < due || !gw_sync_is_filled(sync))
+        return false;
+    *arrival = (gw_arrival){0};
+    for (uint64_t step = sync->delivered; step < due; step++)
+        arrival->nonfinite |= gw_sync_step_at(sync, step)->nonfinite;
+    for (uint64_t step = sync->collected; step < due; step++)
+        find_verdict(sync, step, &arrival->verdict);
+    return true;
+}
+
+gw_signature gw_sync_signature(gw_sync *sync, const char *call, const char *name)
+{
+    gw_signature signature = gw_signature_make(call, name);
+    gw_signature_add_number(&signature, "the sync's number", sync->number);
+    gw_signature_add_number(&signature, "the step", sync->step);
+    if (sync->committed)
+        signature.halt =
+            (gw_halt){sync->roll_call->first_tag, sync->step + gw_sync_is_filled(sync)};
+    return signature;
+}
+
+static gw_status check_between_steps(const gw_sync *sync, const char *call)
+{
+    if (sync->begun == sync->step)
+        return GW_OK;
+    return gw_fail(GW_ERR_STATE, "%s: step %" PRIu64 " is open; call gw_sync_wait first", call,
+                   sync->step);
+}
+
+static gw_status collect_ended_steps(gw_sync *sync)
+{
+    const gw_status status = reach((goal){sync, sync->step, false});
+
+    for (size_t i = 0; status == GW_OK && i < sync->buckets.count; i++)
+        gw_sync_follow_delivery(sync, gw_plan_memory(sync->buckets.at[i].plan));
+    return status;
+}
+
+gw_status gw_sync_pause(gw_sync *sync, const char *call)
+{
+    const gw_status status = check_between_steps(sync, call);
+    return status == GW_OK ? collect_ended_steps(sync) : status;
+}
+
+gw_status gw_sync_settle(gw_sync *sync, gw_status status, const gw_signature *signature)
+{
+    gw_text call = {0};
+
+    gw_signature_describe(signature, &call);
+    if (status == GW_OK)
+        status = check_between_steps(sync, call.chars);
+    const double start = gw_now();
+    status = gw_vote(sync->comm, status, signature, sync->options.timeout, NULL);
+    count_wait(sync, start);
+    /* A peer that is missing from the vote may have stalled in a step, which is then named. */
+    return status == GW_OK || sync->comm->failed ? collect_ended_steps(sync) : status;
+}
+
+gw_status gw_sync_drain(gw_sync *sync)
+{
+    gw_status status = gw_sync_check(sync);
+    if (status != GW_OK)
+        return status;
+
+    const gw_signature signature = gw_sync_signature(sync, "gw_sync_drain", NULL);
+    status = gw_sync_settle(sync, GW_OK, &signature);
+    return status == GW_OK ? gw_sync_deliver_all(sync) : status;
+}
+
+void gw_sync_resume_at(gw_sync *sync, uint64_t step, uint64_t delivered)
+{
+    sync->begun = step;
+    sync->finished = step;
+    sync->step = sync->collected = step;
+    sync->delivered = sync->first_delivered = delivered;
+    for (uint64_t loaded = delivered; loaded < step; loaded++) {
+        gw_sync_step *its = gw_sync_step_at(sync, loaded);
+        its->reach = its->weight == 0 ? 0 : INFINITY;
+    }
+    gw_plan_resume_at(sync->roll_call, step);
+    for (size_t i = 0; i < sync->buckets.count; i++)
+        gw_plan_resume_at(sync->buckets.at[i].plan, step);
+    for (size_t i = 0; i < sync->tensors.count; i++) {
+        sync->tensors.at[i].marked = 0;
+        sync->tensors.at[i].waived = 0;
+    }
+    gw_sync_open_marking(sync);
+}

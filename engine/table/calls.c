@@ -1,0 +1,297 @@
+/* The calls that move keys, and the local ones. */
+#include "table/table.h"
+
+#include <stdlib.h>
+
+gw_status gw_table_check(const gw_table *table)
+{
+    return table != NULL ? gw_comm_check(table->comm) : gw_fail(GW_ERR_ARGUMENT, "table is NULL");
+}
+
+gw_status gw_table_blame(const gw_table *table, const char *call, gw_status status)
+{
+    /* A timeout has named them. */
+    if (status == GW_OK || status == GW_ERR_TIMEOUT)
+        return status;
+    return gw_fail(status, "%s \"%.200s\": %s", call, table->name, gw_last_error());
+}
+
+static gw_status result_of(const gw_ticket *ticket)
+{
+    return gw_table_blame(ticket->table, gw_verb_name(ticket->errand.verb),
+                          gw_error_raise(&ticket->request.result));
+}
+
+/* The rows decide where a batch is worked on. A GPU can also take its keys from the host. */
+static gw_status place_batch(gw_table *table, gw_ticket *ticket)
+{
+    gw_errand *e = &ticket->errand;
+    const void *rows = e->verb == GW_VERB_PULL ? e->out : e->in;
+    gw_device *of_keys = NULL;
+    gw_device *device = NULL;
+    gw_status status = gw_device_locate(e->keys, &of_keys);
+
+    if (status == GW_OK)
+        status = gw_device_locate(rows != NULL ? rows : e->keys, &device);
+    if (status == GW_OK && of_keys != NULL && of_keys != device)
+        status = gw_fail(GW_ERR_ARGUMENT, "the keys are on %s, but their rows are on %s",
+                         gw_device_name(of_keys).chars, gw_device_name(device).chars);
+    if (status != GW_OK || device == NULL)
+        return status;
+
+    gw_lane *lane = gw_table_lane(table, e->verb);
+    const gw_memory in = {table->comm, device, .timeout = table->options.timeout};
+    status = gw_device_check_stream(device);
+    if (status == GW_OK)
+        status = gw_gpu_batch_take(&lane->gpu_batch, in, lane->party.capacity, &e->batch);
+    if (status == GW_OK)
+        ticket->held_by = device;
+    return status;
+}
+
+/* A rank whose arguments are wrong takes part even so, to tell the others. */
+static void submit(gw_table *table, gw_ticket *ticket, gw_status status)
+{
+    if (ticket->errand.shard == NULL)
+        ticket->errand.shard = table->shard;
+    if (ticket->errand.verb == GW_VERB_PUSH)
+        ticket->errand.term = table->options.lr;
+    if (status == GW_OK && ticket->errand.count > 0)
+        status = place_batch(table, ticket);
+    gw_error_keep(&ticket->errand.fault, status);
+    gw_table_submit(table, ticket);
+}
+
+gw_status gw_table_run(gw_table *table, gw_ticket *ticket, gw_status status)
+{
+    submit(table, ticket, status);
+    gw_table_advance(ticket, true);
+    return gw_error_raise(&ticket->request.result);
+}
+
+static gw_status check_array(const char *name, const void *array, size_t alignment)
+{
+    if (array == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "%s is NULL", name);
+    if ((uintptr_t)array % alignment != 0)
+        return gw_fail(GW_ERR_ARGUMENT, "%s is not aligned", name);
+    return GW_OK;
+}
+
+static gw_status check_batch(const gw_errand *e)
+{
+    if (e->count == 0)
+        return GW_OK;
+    if (e->count > GW_MOST_BATCH_KEYS)
+        return gw_fail(GW_ERR_ARGUMENT, "the batch has %zu keys, but the most is %zu", e->count,
+                       GW_MOST_BATCH_KEYS);
+
+    const gw_status status = check_array("keys", e->keys, _Alignof(uint64_t));
+    if (status != GW_OK || e->verb == GW_VERB_ERASE)
+        return status;
+    return check_array(e->verb == GW_VERB_PUSH ? "grads" : "rows",
+                       e->verb == GW_VERB_PULL ? e->out : e->in, _Alignof(float));
+}
+
+/* Requests */
+
+static void close_request(gw_ticket *ticket)
+{
+    const gw_status status = result_of(ticket);
+
+    ticket->request.result.status = GW_OK;
+    gw_error_keep(&ticket->request.result, status);
+    ticket->request.advance = NULL;
+    *ticket->open_link = ticket->next_open;
+    if (ticket->next_open != NULL)
+        ticket->next_open->open_link = ticket->open_link;
+}
+
+static void advance_request(gw_request *request, bool block)
+{
+    if (gw_table_advance((gw_ticket *)request, block))
+        close_request((gw_ticket *)request);
+}
+
+size_t gw_table_disown_requests(gw_table *table)
+{
+    size_t count = 0;
+    for (; table->open != NULL; count++)
+        close_request(table->open);
+    return count;
+}
+
+static void open_request(gw_table *table, gw_ticket *ticket)
+{
+    ticket->request.advance = advance_request;
+    ticket->open_link = &table->open;
+    ticket->next_open = table->open;
+    if (table->open != NULL)
+        table->open->open_link = &ticket->next_open;
+    table->open = ticket;
+}
+
+/* Collective calls */
+
+static gw_status call(gw_table *table, gw_ticket *ticket, gw_status status)
+{
+    gw_table_run(table, ticket, status == GW_OK ? check_batch(&ticket->errand) : status);
+    return result_of(ticket);
+}
+
+static gw_status call_now(gw_table *table, gw_errand errand)
+{
+    const gw_status status = gw_table_check(table);
+    return status == GW_OK ? call(table, &(gw_ticket){.errand = errand}, GW_OK) : status;
+}
+
+static gw_status call_later(gw_table *table, gw_errand errand, gw_request **request)
+{
+    if (request != NULL)
+        *request = NULL;
+    const gw_status status = gw_table_check(table);
+    if (status != GW_OK)
+        return status;
+
+    gw_ticket *ticket = request != NULL ? malloc(sizeof *ticket) : NULL;
+    if (ticket == NULL)
+        return call(table, &(gw_ticket){.errand = errand},
+                    request == NULL
+                        ? gw_fail(GW_ERR_ARGUMENT, "the pointer for the request is NULL")
+                        : gw_fail_memory("a request"));
+
+    *ticket = (gw_ticket){.errand = errand};
+    open_request(table, ticket);
+    submit(table, ticket, check_batch(&errand));
+    *request = &ticket->request;
+    return GW_OK;
+}
+
+gw_status gw_table_pull(gw_table *table, const uint64_t *keys, size_t count, float *rows)
+{
+    return call_now(table, (gw_errand){GW_VERB_PULL, .keys = keys, count, .out = rows});
+}
+
+gw_status gw_table_push(gw_table *table, const uint64_t *keys, size_t count, const float *grads)
+{
+    return call_now(table, (gw_errand){GW_VERB_PUSH, .keys = keys, count, grads});
+}
+
+gw_status gw_table_ipull(gw_table *table, const uint64_t *keys, size_t count, float *rows,
+                         gw_request **request)
+{
+    return call_later(table, (gw_errand){GW_VERB_PULL, .keys = keys, count, .out = rows}, request);
+}
+
+gw_status gw_table_ipush(gw_table *table, const uint64_t *keys, size_t count, const float *grads,
+                         gw_request **request)
+{
+    return call_later(table, (gw_errand){GW_VERB_PUSH, .keys = keys, count, grads}, request);
+}
+
+gw_status gw_table_insert(gw_table *table, const uint64_t *keys, size_t count, const float *rows)
+{
+    return call_now(table, (gw_errand){GW_VERB_INSERT, .keys = keys, count, rows});
+}
+
+gw_status gw_table_erase(gw_table *table, const uint64_t *keys, size_t count)
+{
+    return call_now(table, (gw_errand){GW_VERB_ERASE, .keys = keys, count});
+}
+
+gw_status gw_table_size(gw_table *table, uint64_t *rows)
+{
+    gw_ticket ticket = {.errand = {GW_VERB_SIZE}};
+    gw_status status = gw_table_check(table);
+
+    if (status == GW_OK)
+        status =
+            call(table, &ticket, rows != NULL ? GW_OK : gw_fail(GW_ERR_ARGUMENT, "rows is NULL"));
+    if (status == GW_OK && rows != NULL)
+        *rows = ticket.total.rows;
+    return status;
+}
+
+gw_status gw_table_set_optimizer(gw_table *table, size_t state_dim, gw_optimizer_fn function,
+                                 void *context)
+{
+    gw_status status = gw_table_check(table);
+    if (status != GW_OK)
+        return status;
+
+    if (function == NULL)
+        status = gw_fail(GW_ERR_ARGUMENT, "function is NULL");
+    else if (state_dim > gw_table_most_state(table->dim))
+        status = gw_fail(GW_ERR_ARGUMENT, "state_dim is %zu, but the most for this dim is %zu",
+                         state_dim, gw_table_most_state(table->dim));
+    status =
+        call(table, &(gw_ticket){.errand = {GW_VERB_OPTIMIZER, .term = (double)state_dim}}, status);
+    if (status == GW_OK)
+        gw_shard_set_optimizer(table->shard, (gw_optimizer){function, context, state_dim});
+    return status;
+}
+
+/* Local calls */
+
+gw_status gw_table_set_learning_rate(gw_table *table, double lr)
+{
+    if (table == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "table is NULL");
+    if (!(lr >= 0 && lr <= 1e30))
+        return gw_fail(GW_ERR_ARGUMENT, "lr is %g, but must be from 0 to 1e30", lr);
+    table->options.lr = lr;
+    return GW_OK;
+}
+
+gw_status gw_table_export(gw_table *table, uint64_t first, size_t most, uint64_t *keys, float *rows,
+                          size_t *count)
+{
+    if (table == NULL || count == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "%s is NULL", table == NULL ? "table" : "count");
+    *count = 0;
+    gw_status status = gw_mpi_check();
+    if (status == GW_OK)
+        status = gw_device_refuse("keys", keys);
+    if (status == GW_OK)
+        status = gw_device_refuse("rows", rows);
+    if (status != GW_OK)
+        return status;
+    /* A failed engine's rows can still be rescued, but not in ignorance of a push just lost. */
+    const bool had_failed = table->comm->failed;
+    gw_table_drain(table);
+
+    const gw_store *store = &table->shard->rows;
+    gw_heap *heap = table->shard->heap;
+    while (*count < most && first < store->count - *count) {
+        const gw_records run = gw_store_at(store, (uint32_t)(first + *count));
+        const size_t taken = GW_MIN(run.count, most - *count);
+        if (keys != NULL)
+            gw_heap_copy(heap, keys + *count, run.keys, taken * sizeof *keys);
+        if (rows != NULL)
+            gw_heap_copy(heap, rows + *count * store->dim, run.rows,
+                         taken * store->dim * sizeof *rows);
+        *count += taken;
+    }
+    /* A GPU's fault ends the engine too. */
+    gw_comm_announce(table->comm);
+    return heap != NULL || !had_failed ? gw_comm_check(table->comm) : GW_OK;
+}
+
+gw_status gw_table_counter(gw_table *table, gw_table_stat counter, uint64_t *value)
+{
+    if (table == NULL || value == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "%s is NULL", table == NULL ? "table" : "value");
+    if ((unsigned)counter > GW_TABLE_PUSHES)
+        return gw_fail(GW_ERR_ARGUMENT, "counter %d is not a gw_table_stat", (int)counter);
+
+    gw_shard *shard = table->shard;
+    pthread_mutex_lock(&shard->lock);
+    const uint64_t values[] = {[GW_TABLE_ROWS] = shard->rows.count,
+                               [GW_TABLE_CANDIDATES] = shard->candidates.count,
+                               [GW_TABLE_BYTES] = gw_shard_bytes(shard),
+                               [GW_TABLE_PEAK_BYTES] = shard->peak_bytes,
+                               [GW_TABLE_PUSHES] = shard->pushes};
+    pthread_mutex_unlock(&shard->lock);
+    *value = values[counter];
+    return GW_OK;
+}

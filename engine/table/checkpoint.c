@@ -1,0 +1,328 @@
+/*
+ * A table's checkpoint: the shards one after another, in arrays that say nothing of ranks. A load
+ * reads them in slices and inserts each like any batch, into a new shard beside the live one.
+ */
+#include "checkpoint/checkpoint.h"
+#include "table/table.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    VERSION = 1,
+    SLICE_BYTES = 4 << 20
+};
+
+typedef enum column {
+    KEYS,
+    ROWS,
+    STATE,
+    COLUMNS
+} column;
+
+/* One of a shard's two stores, as the file has it. */
+typedef struct section {
+    const char *kinds[COLUMNS];
+    gw_verb verb;
+    const gw_store *store;
+    uint64_t count;
+    const gw_entry *entries[COLUMNS]; /* NULL for an array that is left out */
+} section;
+
+typedef struct contents {
+    section rows, candidates;
+} contents;
+
+static contents contents_of(const gw_shard *shard)
+{
+    return (contents){{{"keys", "rows", "state"}, GW_VERB_LOAD_ROWS, &shard->rows},
+                      {{"candidates", NULL, "counts"}, GW_VERB_LOAD_COUNTS, &shard->candidates}};
+}
+
+static gw_checkpoint checkpoint_for(const gw_table *table, gw_verb verb, const char *path)
+{
+    return (gw_checkpoint){table->comm,
+                           table->options.timeout,
+                           gw_verb_name(verb),
+                           path,
+                           {"gradweave.table", VERSION}};
+}
+
+/* Of one key. */
+static size_t bytes_of(const section *s, column c)
+{
+    if (c == KEYS)
+        return sizeof(uint64_t);
+    return (c == ROWS ? s->store->dim : s->store->state_dim) * sizeof(float);
+}
+
+static gw_shape shape_of(const section *s, column c)
+{
+    return c == KEYS ? gw_vector(GW_ELEMENT_U64, s->count)
+                     : gw_matrix(GW_ELEMENT_F32, s->count, bytes_of(s, c) / sizeof(float));
+}
+
+/* Saving */
+
+static void list(gw_catalog *catalog, const char *name, section *s, uint64_t count)
+{
+    s->count = count;
+    for (column c = KEYS; c < COLUMNS; c++)
+        if (bytes_of(s, c) > 0)
+            gw_catalog_add(catalog, name, s->kinds[c], shape_of(s, c));
+}
+
+/* Once all is listed, and before the file is created, since a lookup may run out of memory. */
+static void locate(gw_catalog *catalog, const char *name, section *s)
+{
+    for (column c = KEYS; c < COLUMNS; c++)
+        if (bytes_of(s, c) > 0)
+            s->entries[c] = gw_catalog_find(catalog, name, s->kinds[c]);
+}
+
+/* A store that is not on the host passes through `page`. */
+static void put(gw_checkpoint *file, const section *s, uint64_t first, void *page)
+{
+    for (column c = KEYS; c < COLUMNS; c++) {
+        const size_t bytes = bytes_of(s, c);
+        for (uint32_t slot = 0; bytes > 0 && slot < s->store->count;) {
+            const gw_records run = gw_store_at(s->store, slot);
+            const void *const data[COLUMNS] = {run.keys, run.rows, run.state};
+            if (page != NULL)
+                gw_heap_copy(s->store->records.heap, page, data[c], run.count * bytes);
+            gw_checkpoint_put(file, s->entries[c], (first + slot) * bytes,
+                              page != NULL ? page : data[c], run.count * bytes);
+            slot += (uint32_t)run.count;
+        }
+    }
+}
+
+gw_status gw_table_save(gw_table *table, const char *path)
+{
+    gw_status status = gw_table_check(table);
+    if (status != GW_OK)
+        return status;
+
+    const gw_shard *shard = table->shard;
+    gw_checkpoint file = checkpoint_for(table, GW_VERB_SAVE, path);
+    gw_ticket census = {.errand = {GW_VERB_SAVE}};
+    contents all = contents_of(shard);
+
+    status = gw_table_run(table, &census, GW_OK);
+    if (status != GW_OK)
+        return gw_checkpoint_close(&file, status);
+
+    gw_catalog_set(&file.catalog, "dim", json_integer((json_int_t)table->dim));
+    gw_catalog_set(&file.catalog, "optimizer", json_string(gw_optimizer_name(&shard->optimizer)));
+    gw_catalog_set(&file.catalog, "pushes", json_integer((json_int_t)shard->pushes));
+    gw_catalog_set(&file.catalog, "init",
+                   json_string(gw_options_choice("init", (int)table->options.init)));
+    gw_catalog_set(&file.catalog, "seed", json_integer((json_int_t)table->options.seed));
+    list(&file.catalog, table->name, &all.rows, census.total.rows);
+    list(&file.catalog, table->name, &all.candidates, census.total.candidates);
+    locate(&file.catalog, table->name, &all.rows);
+    locate(&file.catalog, table->name, &all.candidates);
+
+    const size_t page_bytes = GW_MAX(shard->rows.records.page_bytes, (size_t)GW_HUGE_PAGE);
+    void *page = shard->heap != NULL ? calloc(1, page_bytes) : NULL;
+    status = gw_checkpoint_create(
+        &file, shard->heap != NULL && page == NULL ? gw_fail_memory("a page of rows") : GW_OK);
+    if (status == GW_OK) {
+        put(&file, &all.rows, census.before.rows, page);
+        put(&file, &all.candidates, census.before.candidates, page);
+        status = gw_checkpoint_commit(&file, GW_OK);
+    }
+    free(page);
+    return gw_checkpoint_close(&file, status);
+}
+
+/* Loading */
+
+static gw_status find(gw_catalog *catalog, const char *name, section *s, bool stateless)
+{
+    for (column c = KEYS; c < COLUMNS; c++) {
+        if (bytes_of(s, c) == 0 || (c == STATE && stateless))
+            continue;
+        const gw_entry *entry = s->entries[c] = gw_catalog_find(catalog, name, s->kinds[c]);
+        if (entry != NULL && c == KEYS)
+            s->count = entry->shape.rows;
+        if (entry == NULL || !gw_same_shape(entry->shape, shape_of(s, c)))
+            return gw_fail_damaged("\"%s\" is missing or has a wrong shape", s->kinds[c]);
+    }
+    return GW_OK;
+}
+
+/* State means something only to the optimizer that made it. A file without any suits them all. */
+static gw_status check_optimizer(const gw_catalog *catalog, const gw_optimizer *optimizer,
+                                 const gw_entry *state)
+{
+    json_t *value = gw_catalog_get(catalog, "optimizer");
+    const char *saved = json_string_value(value);
+    const char *name = gw_optimizer_name(optimizer);
+    gw_status status = GW_OK;
+
+    if (saved == NULL)
+        status = gw_fail_damaged("it names no optimizer");
+    else if (state != NULL &&
+             (strcmp(saved, name) != 0 || state->shape.columns != optimizer->state_dim))
+        status = gw_fail(GW_ERR_MISMATCH,
+                         "the file has optimizer %.32s with state_dim %" PRIu64
+                         ", but the table has %s with %zu",
+                         saved, state->shape.columns, name, optimizer->state_dim);
+    json_decref(value);
+    return status;
+}
+
+static gw_status read_catalog(gw_catalog *catalog, const gw_table *table, gw_shard *shard,
+                              contents *all)
+{
+    const gw_entry *state = gw_catalog_find(catalog, table->name, all->rows.kinds[STATE]);
+    uint64_t dim = 0;
+    gw_status status = gw_catalog_number(catalog, "dim", 1, GW_TABLE_MOST_DIM, &dim);
+
+    if (status == GW_OK && gw_catalog_find(catalog, table->name, all->rows.kinds[KEYS]) == NULL)
+        status = gw_fail(GW_ERR_MISMATCH, "the file has no table \"%.200s\"", table->name);
+    if (status == GW_OK && dim != table->dim)
+        status = gw_fail(GW_ERR_MISMATCH, "the file has dim %" PRIu64 ", but the table has %zu",
+                         dim, table->dim);
+    if (status == GW_OK)
+        status = gw_catalog_number(catalog, "pushes", 0, INT64_MAX, &shard->pushes);
+    if (status == GW_OK)
+        status = check_optimizer(catalog, &shard->optimizer, state);
+    if (status == GW_OK)
+        status = find(catalog, table->name, &all->rows, state == NULL);
+    if (status == GW_OK)
+        status = find(catalog, table->name, &all->candidates, false);
+    return status == GW_OK ? gw_catalog_check_found(catalog) : status;
+}
+
+static gw_status read_initial_rows(const gw_catalog *catalog, gw_options *saved)
+{
+    json_t *value = gw_catalog_get(catalog, "init");
+    const int init =
+        json_is_string(value) ? gw_options_find_choice("init", json_string_value(value)) : -1;
+    uint64_t seed = 0;
+
+    json_decref(value);
+    if (init < 0)
+        return gw_fail_damaged("its \"init\" is missing or unknown");
+    const gw_status status = gw_catalog_number(catalog, "seed", 0, (UINT64_C(1) << 53) - 1, &seed);
+    saved->init = (gw_init)init;
+    saved->seed = seed;
+    return status;
+}
+
+/* Collective. Keys without a row read as they did, unless some rank's options say otherwise. */
+static gw_status choose_initial_rows(gw_checkpoint *file, const gw_options *own, gw_options *chosen)
+{
+    uint64_t own_init = gw_options_given(own, "init");
+    uint64_t own_seed = gw_options_given(own, "seed");
+
+    gw_checkpoint_vote(file, read_initial_rows(&file->catalog, chosen), &own_init);
+    const gw_status status = gw_checkpoint_vote(file, GW_OK, &own_seed);
+    if (own_init)
+        chosen->init = own->init;
+    if (own_seed)
+        chosen->seed = own->seed;
+    return status;
+}
+
+/* Collective. `memory` has room for the slice twice, and is zero where the file has nothing. */
+static gw_status load_slice(gw_checkpoint *file, gw_table *table, gw_shard *shard, const section *s,
+                            uint64_t first, size_t most, char *memory)
+{
+    const size_t count = GW_MIN(most, s->count - GW_MIN(first, s->count));
+    char *columns[COLUMNS];
+
+    for (column c = KEYS; c < COLUMNS; memory += most * bytes_of(s, c++)) {
+        columns[c] = memory;
+        if (s->entries[c] != NULL && count > 0)
+            gw_checkpoint_get(file, s->entries[c], first * bytes_of(s, c), memory,
+                              count * bytes_of(s, c));
+    }
+    gw_status status = gw_checkpoint_flush(file, GW_OK);
+    if (status != GW_OK)
+        return status;
+
+    gw_ticket insert = {
+        .errand = {s->verb, shard, (const uint64_t *)columns[KEYS], count, (const float *)memory}};
+    for (size_t k = 0; k < count; k++)
+        for (column c = ROWS; c < COLUMNS; memory += bytes_of(s, c++))
+            memcpy(memory, columns[c] + k * bytes_of(s, c), bytes_of(s, c));
+    status = gw_table_run(table, &insert, GW_OK);
+    return status == GW_ERR_ARGUMENT ? gw_fail_damaged("%s", gw_last_error()) : status;
+}
+
+static gw_status load_section(gw_checkpoint *file, gw_table *table, gw_shard *shard,
+                              const section *s)
+{
+    const size_t bytes = bytes_of(s, KEYS) + bytes_of(s, ROWS) + bytes_of(s, STATE);
+    const size_t most = gw_divide_up(SLICE_BYTES, bytes);
+    char *memory = gw_zeroed(2 * most, bytes);
+    gw_status status = gw_checkpoint_vote(
+        file, memory != NULL ? GW_OK : gw_fail_memory("a slice of the checkpoint"), NULL);
+
+    for (uint64_t done = 0; memory != NULL && status == GW_OK && done < s->count;
+         done += most * (size_t)table->comm->size)
+        status = load_slice(file, table, shard, s, done + most * (size_t)table->comm->rank, most,
+                            memory);
+    free(memory);
+    return status;
+}
+
+static gw_status load_into(gw_checkpoint *file, gw_table *table, gw_shard *shard,
+                           gw_options *chosen)
+{
+    gw_ticket census = {.errand = {GW_VERB_LOAD, shard}};
+    contents all = contents_of(shard);
+    gw_status status = gw_checkpoint_open(file, GW_OK);
+
+    if (status == GW_OK)
+        status = gw_checkpoint_vote(file, read_catalog(&file->catalog, table, shard, &all), NULL);
+    if (status == GW_OK)
+        status = choose_initial_rows(file, &table->options, chosen);
+    if (status == GW_OK)
+        status = load_section(file, table, shard, &all.rows);
+    if (status == GW_OK)
+        status = load_section(file, table, shard, &all.candidates);
+    if (status == GW_OK)
+        status = gw_table_run(table, &census, GW_OK);
+    if (status == GW_OK &&
+        (census.total.rows != all.rows.count || census.total.candidates != all.candidates.count))
+        return gw_fail_damaged("it has a key twice");
+    return status;
+}
+
+gw_status gw_table_load(gw_table *table, const char *path)
+{
+    gw_status status = gw_table_check(table);
+    if (status != GW_OK)
+        return status;
+
+    gw_checkpoint file = checkpoint_for(table, GW_VERB_LOAD, path);
+    gw_shard *live = table->shard;
+    gw_shard *shard = malloc(sizeof *shard);
+
+    status = gw_table_run(table, &(gw_ticket){.errand = {GW_VERB_LOAD}},
+                          shard != NULL ? GW_OK : gw_fail_memory("a shard"));
+    if (status == GW_OK && shard != NULL) {
+        const size_t held = gw_shard_bytes(live);
+        gw_options chosen = table->options;
+        gw_shard_init(shard, live->kernels, live->heap, table->dim, &table->options,
+                      live->optimizer);
+        shard->limit -= held;
+        status = load_into(&file, table, shard, &chosen);
+        shard->limit += held;
+        shard->peak_bytes = live->peak_bytes = GW_MAX(live->peak_bytes, held + shard->peak_bytes);
+        if (status == GW_OK) {
+            table->options.init = chosen.init;
+            table->options.seed = chosen.seed;
+            table->shard = shard;
+            shard = live;
+        }
+        gw_shard_free(shard);
+    }
+    free(shard);
+    return gw_checkpoint_close(&file, status);
+}

@@ -1,0 +1,178 @@
+/* A table's making and its end. */
+#include "table/table.h"
+
+#include "codelets/table/wire.h"
+#include "collectives/engine.h"
+#include "runtime/trace/trace.h"
+#include "runtime/tuning.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    /* Enough for one to be packed, one on the wire each way, and one served. */
+    ROUNDS_IN_FLIGHT = 4
+};
+
+static gw_status check_settings(const char *name, size_t dim, const gw_options *options)
+{
+    if (name == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "the table's name is NULL");
+    if (dim < 1 || dim > GW_TABLE_MOST_DIM)
+        return gw_fail(GW_ERR_ARGUMENT, "dim is %zu, but must be from 1 to %d", dim,
+                       GW_TABLE_MOST_DIM);
+    if (options->op != GW_REDUCE_SUM && options->op != GW_REDUCE_MEAN)
+        return gw_fail(GW_ERR_OPTION, "a table's op is sum or mean, not %s",
+                       gw_options_choice("op", (int)options->op));
+    if (gw_wire_bytes(options->codec, dim) == 0)
+        return gw_fail(GW_ERR_OPTION, "a table's codec is one of none, 8bit, fp16, bf16; not %s",
+                       gw_options_choice("codec", (int)options->codec));
+    return GW_OK;
+}
+
+/* Local. No step may be in flight. */
+static void free_table(gw_table *table)
+{
+    if (table == NULL)
+        return;
+    for (int i = 0; i < GW_LANES; i++) {
+        gw_gpu_batch_close(table->lanes[i].gpu_batch);
+        gw_party_free(&table->lanes[i].party);
+    }
+    if (table->shard != NULL)
+        gw_shard_free(table->shard);
+    gw_gpu_shard_close(table->gpu_shard);
+    /* Last, since they may be all that keeps the comm and its GPUs. */
+    for (int i = 0; i < GW_LANES; i++)
+        gw_plan_free(table->lanes[i].plan);
+    free(table->shard);
+    free(table->name);
+    free(table);
+}
+
+static gw_table *allocate(gw_comm *comm, const char *name, size_t dim, const gw_options *options)
+{
+    gw_table *table = malloc(sizeof *table);
+    if (table == NULL)
+        return NULL;
+
+    *table = (gw_table){.comm = comm,
+                        .name = strdup(name),
+                        .dim = dim,
+                        .options = *options,
+                        .shard = malloc(sizeof *table->shard),
+                        .lock = PTHREAD_MUTEX_INITIALIZER};
+    if (table->shard != NULL)
+        gw_shard_init(table->shard, &gw_host_shard_kernels, NULL, dim, &table->options,
+                      gw_optimizer_make(&table->options));
+    if (table->shard != NULL && table->name != NULL)
+        return table;
+    free_table(table);
+    return NULL;
+}
+
+/* Collective. */
+static gw_status open_lane(gw_table *table, gw_lane *lane)
+{
+    gw_comm *comm = table->comm;
+    gw_options options = table->options;
+    gw_graph *graph = NULL;
+    gw_text name = {0};
+    gw_status status = gw_party_make(&lane->party, comm->rank, comm->size, table->dim, &options);
+
+    if (status == GW_OK && options.device == GW_SHARD_CUDA && table->gpu_shard == NULL)
+        status = gw_gpu_shard_open(&table->gpu_shard, comm, table->shard, lane->party.capacity);
+    if (status == GW_OK)
+        status = gw_graph_create_for(comm->size, comm->rank, &graph);
+    if (status == GW_OK)
+        status = gw_build_table(graph, options.relay == GW_RELAY_ON ? comm->topology : NULL,
+                                &lane->party, options.codec != GW_CODEC_NONE, &lane->split);
+    gw_text_add(&name, "table \"%s\"", table->name);
+    options.depth = ROUNDS_IN_FLIGHT;
+    status = gw_plan_open(comm, status, graph, name.chars, &options, &lane->plan);
+    gw_graph_destroy(graph);
+    if (status != GW_OK)
+        return status;
+    gw_trace_label(lane->plan, table->name);
+
+    lane->end = &lane->first;
+    lane->plan->after_end = gw_table_step_ended;
+    lane->plan->on_end_context = table;
+    return gw_cells_rebind(lane->plan);
+}
+
+gw_status gw_table_create(gw_engine *engine, const char *name, size_t dim, const char *options,
+                          gw_table **table)
+{
+    if (table != NULL)
+        *table = NULL;
+    gw_status status = gw_engine_check(engine);
+    if (status != GW_OK)
+        return status;
+
+    gw_options parsed = gw_engine_defaults(engine);
+    gw_table *made = NULL;
+    status = gw_options_parse(&parsed, options, GW_SCOPE_TABLE);
+    if (status == GW_OK)
+        status = table != NULL ? check_settings(name, dim, &parsed)
+                               : gw_fail(GW_ERR_ARGUMENT, "the pointer for the new table is NULL");
+    if (status == GW_OK && (made = allocate(engine->comm, name, dim, &parsed)) == NULL)
+        status = gw_fail_memory("a table");
+
+    gw_signature signature = gw_signature_make("gw_table_create", name);
+    gw_text lines = {0};
+    uint64_t any_gpu = parsed.device == GW_SHARD_CUDA;
+    gw_signature_add_number(&signature, "dim", dim);
+    gw_options_describe(&parsed, GW_SCOPE_TABLE, &lines);
+    gw_signature_add(&signature, lines.chars);
+    status = gw_vote(engine->comm, status, &signature, parsed.timeout, &any_gpu);
+    if (made == NULL)
+        return status;
+
+    if (any_gpu)
+        gw_tune_table_for_gpus(&made->options, engine->comm->size);
+    if (status == GW_OK)
+        status = open_lane(made, &made->lanes[GW_LANE_MAIN]);
+    if (status == GW_OK && parsed.staleness > 0) {
+        status = open_lane(made, &made->lanes[GW_LANE_PULLS]);
+        gw_party_share_splits(&made->lanes[GW_LANE_PULLS].party, &made->lanes[GW_LANE_MAIN].party);
+    }
+
+    gw_error error = {0};
+    gw_error_keep(&error, status);
+    if (status == GW_OK)
+        *table = made;
+    else
+        free_table(made);
+    return gw_error_raise(&error);
+}
+
+gw_status gw_table_destroy(gw_table *table)
+{
+    if (table == NULL)
+        return GW_OK;
+    if (gw_fork_check() != GW_OK)
+        return GW_ERR_STATE;
+    gw_comm *comm = table->comm;
+    gw_error error = {0};
+
+    if (!comm->failed) {
+        gw_status status = gw_mpi_check();
+        if (status == GW_OK)
+            status = gw_table_run(table, &(gw_ticket){.errand = {GW_VERB_DESTROY}}, GW_OK);
+        gw_error_keep(&error, gw_table_blame(table, "gw_table_destroy", status));
+        /* This rank frees its plans regardless, so the ranks' tags would no longer agree. */
+        if (status != GW_OK)
+            gw_comm_fail(comm, status, gw_mpi_check() == GW_OK);
+    }
+    gw_table_drain(table);
+
+    const size_t requests = gw_table_disown_requests(table);
+    if (requests > 0)
+        gw_error_keep(&error, gw_fail(GW_ERR_STATE,
+                                      "table \"%s\" was destroyed before %zu of its requests had "
+                                      "been completed",
+                                      table->name, requests));
+    free_table(table);
+    return gw_error_raise(&error);
+}

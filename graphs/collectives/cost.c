@@ -1,0 +1,285 @@
+/*
+ * One chunk is walked through each stripe's trees. That gives the work of every rank, the bytes on
+ * every host's link, and the longest path. A collective takes as long as the worst of the three,
+ * plus the part of the work that a short pipeline cannot hide.
+ */
+#include "graphs/collectives/cost.h"
+
+#include "base/dtype.h"
+#include "codelets/codecs/codec.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Seconds, and seconds a byte. doc/algorithms.md says where they were measured. */
+typedef struct medium {
+    double latency;
+    double send, receive;
+    double send_byte, receive_byte;
+} medium;
+
+static const medium SHARED_MEMORY = {1e-6, 3e-6, 4e-6, 0, 0.14e-9};
+static const medium NETWORK = {15e-6, 10e-6, 6e-6, 0.30e-9, 0.25e-9};
+static const double TASK = 3e-6;
+static const double REDUCE_BYTE = 0.12e-9;
+static const double ENCODE_BYTE = 0.13e-9;
+static const double DECODE_BYTE = 0.06e-9;
+static const double FRAMING = 1.012; /* headers and acknowledgements on a link */
+
+/* A chunk and its residual should fit a core's cache. */
+static const size_t CACHED_CHUNK = (size_t)1 << 20;
+/* A longer message delays the handshakes of those going the other way; an eager one has none. */
+static const double LONGEST_MESSAGE_SECONDS = 200e-6;
+static const double EAGER_MESSAGE_BYTES = 63 << 10;
+
+enum {
+    /* Beyond so many hops, the stripes that were walked stand for the rest. */
+    MOST_HOPS = 1 << 20
+};
+
+typedef struct walk {
+    const gw_topology *topology;
+    double raw, coded; /* bytes of a chunk; `coded` is 0 without a codec */
+    double sum;        /* of a partial sum of it, which for halves is twice `raw` */
+    gw_scheme scheme;
+    double encode_byte;
+    double threads;
+
+    double *work;            /* by rank */
+    double *sent, *received; /* by host */
+    double *clock;           /* by rank, for the stripe being walked */
+    double *link_clock;      /* by host: outward, then inward */
+} walk;
+
+/* Against the quantizer's. */
+static double encoding_effort(gw_codec_id codec)
+{
+    if (codec == GW_CODEC_TOPK)
+        return 2.5;
+    return codec == GW_CODEC_DRIVE ? 1.6 : 1;
+}
+
+static void compute(const walk *w, int rank, double byte_seconds)
+{
+    w->work[rank] += TASK + w->sum * byte_seconds / w->threads;
+    w->clock[rank] += TASK + w->sum * byte_seconds;
+}
+
+static void transfer(const walk *w, gw_hop hop, double bytes)
+{
+    const int from = w->topology->host_of[hop.from];
+    const int to = w->topology->host_of[hop.to];
+    const medium *m = from == to ? &SHARED_MEMORY : &NETWORK;
+    const double sending = m->send + bytes * m->send_byte;
+    const double receiving = m->receive + bytes * m->receive_byte;
+    double arrival = w->clock[hop.from] + sending;
+
+    if (from != to) {
+        const double wire = bytes * FRAMING / w->topology->link_rate;
+        double *outward = &w->link_clock[from];
+        double *inward = &w->link_clock[w->topology->hosts + to];
+        w->sent[from] += wire;
+        w->received[to] += wire;
+        *outward = *inward = fmax(w->clock[hop.from], fmax(*outward, *inward)) + wire;
+        arrival = fmax(arrival, *inward);
+    }
+    w->work[hop.from] += sending;
+    w->work[hop.to] += receiving;
+    w->clock[hop.from] += sending;
+    /* A rank that shares its core also waits for its turn on it. */
+    arrival += m->latency / fmin(w->topology->cores, 1);
+    w->clock[hop.to] = fmax(w->clock[hop.to], arrival) + receiving;
+}
+
+/* A rank's clock is 0 until it has been given something, so until then it holds only its input. */
+static void add_exactly(const walk *w, gw_hop hop)
+{
+    transfer(w, hop, w->clock[hop.from] > 0 ? w->sum : w->raw);
+    compute(w, hop.to, REDUCE_BYTE);
+}
+
+static void walk_up(const walk *w, const gw_hop *hops)
+{
+    for (int rank = 0; w->scheme == GW_MERGED && rank < w->topology->ranks; rank++)
+        compute(w, rank, w->encode_byte);
+    for (const gw_hop *hop = hops; hop < hops + w->topology->ranks - 1; hop++) {
+        if (w->scheme == GW_MERGED) {
+            transfer(w, *hop, w->coded);
+            compute(w, hop->to, REDUCE_BYTE * w->coded / fmax(w->sum, 1));
+        } else if (w->coded == 0 || hop->exact) {
+            add_exactly(w, *hop);
+        } else if (w->scheme == GW_RECODED) {
+            compute(w, hop->from, w->encode_byte);
+            transfer(w, *hop, w->coded);
+            compute(w, hop->to, DECODE_BYTE);
+        }
+    }
+}
+
+static void walk_down(const walk *w, int root, const gw_hop *hops)
+{
+    if (w->coded > 0 && w->scheme == GW_RECODED)
+        compute(w, root, w->encode_byte);
+    for (const gw_hop *hop = hops; hop < hops + w->topology->ranks - 1; hop++)
+        transfer(w, *hop, w->coded > 0 ? w->coded : w->raw);
+    for (int rank = 0; w->coded > 0 && rank < w->topology->ranks; rank++)
+        compute(w, rank, DECODE_BYTE);
+}
+
+/* The code of every rank, or of one on each host, goes down a tree of its own. */
+static void walk_gathering(const walk *w, const gw_collective *c, gw_algorithm algo, int root,
+                           gw_trees trees)
+{
+    const gw_topology *t = w->topology;
+    const bool by_host = algo == GW_ALGO_HIERARCHICAL;
+    const bool to_all = c->kind == GW_ALLREDUCE;
+
+    for (int i = 0; i < (by_host ? t->hosts : t->ranks); i++) {
+        const int on_host = by_host ? t->host_start[i + 1] - t->host_start[i] : 0;
+        const int source = by_host ? t->ring[t->host_start[i] + root % on_host] : i;
+        compute(w, source, w->encode_byte);
+        if (to_all)
+            gw_algorithm_trees(algo, t, source, trees);
+        else if (source != root)
+            transfer(w, (gw_hop){source, root}, w->coded);
+        for (int hop = 0; to_all && hop < t->ranks - 1; hop++)
+            transfer(w, trees.down[hop], w->coded);
+        /* The first code fills the chunk; each later one touches only what it holds. */
+        for (int rank = 0; rank < t->ranks; rank++)
+            if (to_all || rank == root)
+                compute(w, rank,
+                        i == 0 ? DECODE_BYTE : 8 * REDUCE_BYTE * w->coded / fmax(w->sum, 1));
+    }
+}
+
+static double largest(const double *values, int count)
+{
+    double most = 0;
+    for (int i = 0; i < count; i++)
+        most = fmax(most, values[i]);
+    return most;
+}
+
+static double mean(const double *values, int count)
+{
+    double sum = 0;
+    for (int i = 0; i < count; i++)
+        sum += values[i];
+    return sum / count;
+}
+
+/* Returns the time that the stripe's chunk takes alone. */
+static double walk_stripe(const walk *w, const gw_collective *c, gw_algorithm algo, int root,
+                          gw_trees trees)
+{
+    const gw_topology *topology = w->topology;
+
+    memset(w->clock, 0, (size_t)topology->ranks * sizeof *w->clock);
+    memset(w->link_clock, 0, 2 * (size_t)topology->hosts * sizeof *w->link_clock);
+    gw_algorithm_trees(algo, topology, root, trees);
+    if (gw_collective_reduces(c))
+        walk_up(w, trees.up);
+    if (w->scheme == GW_GATHERED)
+        walk_gathering(w, c, algo, root, trees);
+    else if (c->kind != GW_REDUCE_SCATTER)
+        walk_down(w, root, trees.down);
+    return largest(w->clock, topology->ranks);
+}
+
+/* The agreement that precedes every call: rounds of small messages with up to seven peers. */
+static double vote_seconds(const gw_topology *topology)
+{
+    const medium *m = topology->hosts > 1 ? &NETWORK : &SHARED_MEMORY;
+    double seconds = TASK;
+
+    for (int64_t stride = 1; stride < topology->ranks; stride *= 8)
+        seconds += m->latency + fmin(floor((double)(topology->ranks - 1) / (double)stride), 7) *
+                                    (m->send + m->receive) / 2;
+    return seconds / fmin(topology->cores, 1);
+}
+
+static gw_cost combine(const walk *w, double path, double rounds, double share_walked)
+{
+    const gw_topology *t = w->topology;
+    /* A sample of the roots shows the mean load, but not the greatest. */
+    double (*const load)(const double *, int) = share_walked < 1 ? mean : largest;
+    const double scale = rounds / share_walked;
+    const double work =
+        scale * fmax(load(w->work, t->ranks), mean(w->work, t->ranks) / fmin(t->cores, 1));
+    const double wire = scale * fmax(load(w->sent, t->hosts), load(w->received, t->hosts));
+    const double steady = fmax(work, wire) + fmin(work, wire) / rounds;
+
+    return (gw_cost){vote_seconds(t) + fmax(steady, path) + fmin(steady, path) / (2 * rounds),
+                     work};
+}
+
+gw_status gw_cost_predict(const gw_topology *topology, const gw_collective *c,
+                          const gw_options *options, gw_method method, gw_cost *cost)
+{
+    const size_t ranks = (size_t)topology->ranks;
+    const size_t hosts = (size_t)topology->hosts;
+    const size_t size = gw_dtype_size(c->type);
+    const size_t block = gw_codec_grain(options);
+    const size_t blocks = GW_MAX(gw_divide_up(c->count, block), 1);
+    const int stripes = gw_method_stripes(method, c, topology->ranks, options);
+    const size_t filled = GW_MIN((size_t)stripes, blocks);
+    const size_t rounds =
+        gw_divide_up(gw_divide_up(blocks, filled), GW_MAX(method.chunk / size / block, 1));
+    const size_t values = gw_divide_up(c->count, filled * rounds);
+
+    double *numbers = gw_zeroed(2 * ranks + 4 * hosts, sizeof *numbers);
+    gw_hop *hops = gw_zeroed(2 * ranks, sizeof *hops);
+    if (numbers == NULL || hops == NULL) {
+        free(numbers);
+        free(hops);
+        return gw_fail_memory("the cost model");
+    }
+    walk w = {.topology = topology,
+              .raw = (double)(values * size),
+              .sum = (double)(values * (gw_collective_reduces(c)
+                                            ? gw_dtype_size(gw_dtype_working(c->type))
+                                            : size)),
+              .threads = fmax(topology->cores, 1),
+              .work = numbers,
+              .clock = numbers + ranks,
+              .sent = numbers + 2 * ranks,
+              .received = numbers + 2 * ranks + hosts,
+              .link_clock = numbers + 2 * ranks + 2 * hosts};
+    if (gw_method_codes(method, topology, options)) {
+        const gw_codec codec = gw_codec_make(options, c->type);
+        w.coded = (double)gw_codec_bytes(&codec, values);
+        w.encode_byte = ENCODE_BYTE * encoding_effort(codec.id);
+        w.scheme = w.coded > 0 ? codec.kind->scheme : GW_RECODED;
+    }
+
+    const size_t hops_a_stripe = w.scheme == GW_GATHERED ? ranks * ranks : ranks;
+    const size_t walked = GW_MIN(filled, GW_MAX(MOST_HOPS / hops_a_stripe, 1));
+    const gw_trees trees = {hops, hops + ranks, gw_codec_class_of(options->codec)->longest_arc};
+    double path = 0;
+    for (size_t i = 0; i < walked; i++) {
+        const int root = gw_method_root(method, c, topology, (int)(i * filled / walked), stripes);
+        path = fmax(path, walk_stripe(&w, c, method.algo, root, trees));
+    }
+    *cost = combine(&w, path, (double)rounds, (double)walked / (double)filled);
+    free(numbers);
+    free(hops);
+    return GW_OK;
+}
+
+size_t gw_cost_largest_chunk(const gw_topology *topology, const gw_collective *c,
+                             const gw_options *options)
+{
+    if (topology->hosts == 1)
+        return CACHED_CHUNK;
+
+    double bytes = fmax(topology->link_rate * LONGEST_MESSAGE_SECONDS, EAGER_MESSAGE_BYTES);
+    if (options->codec != GW_CODEC_NONE) {
+        const gw_codec codec = gw_codec_make(options, c->type);
+        const size_t values = gw_round_up(1 << 16, codec.block);
+        bytes *= (double)(values * gw_dtype_size(c->type)) / (double)gw_codec_bytes(&codec, values);
+    }
+    /* Without a residual, twice the chunk fits, and half as many messages cost less. */
+    const bool is_alone = options->codec != GW_CODEC_NONE && !gw_codec_keeps_residuals(options);
+    return (size_t)fmin(bytes, (double)CACHED_CHUNK * (is_alone ? 2 : 1));
+}

@@ -1,0 +1,50 @@
+/*
+ * A program tied to the caller's addresses.
+ *
+ * Tiles that coincide in memory are one, so their cells are merged before anything derives an order
+ * from them. That is all that an exchange in place needs.
+ */
+#ifndef GW_GRAPHS_COMPILE_BINDING_H
+#define GW_GRAPHS_COMPILE_BINDING_H
+
+#include "graphs/compile/program.h"
+
+/* A cell that a job needs, listed once however many operands name it. */
+typedef struct gw_hold {
+    uint32_t cell;
+    gw_access access;
+} gw_hold;
+
+typedef struct gw_extent {
+    uintptr_t start, end;
+    uint32_t cell;
+} gw_extent;
+
+typedef struct gw_binding {
+    void **addresses; /* by buffer */
+    bool stale;       /* an address has changed since gw_binding_resolve() */
+
+    uint32_t *merged; /* by cell: the cell that stands for it */
+    gw_hold *holds;   /* each job's, from the index of its first use */
+    uint32_t *counts; /* by job: how many holds */
+
+    /* Working space, by cell. */
+    uint32_t *seen;
+    gw_extent *extents;
+} gw_binding;
+
+/* Free `binding` whatever this returns. */
+gw_status gw_binding_make(const gw_program *program, gw_binding *binding);
+void gw_binding_free(gw_binding *binding);
+
+gw_status gw_binding_set(const gw_program *program, gw_binding *binding, gw_buffer buffer,
+                         void *address);
+
+/* Checks the addresses and fills in the rest. */
+gw_status gw_binding_resolve(const gw_program *program, gw_binding *binding);
+
+/* Where a cell's bytes are, given the arenas of a step. */
+void *gw_binding_address(const gw_program *program, const gw_binding *binding, uint32_t cell,
+                         void *scratch, void *state);
+
+#endif

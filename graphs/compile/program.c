@@ -1,0 +1,261 @@
+#include "graphs/compile/program.h"
+
+#include "base/dtype.h"
+#include "graphs/compile/cell_pool.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    ALIGNMENT = 64,
+    /* Enough messages ahead to keep a link busy, and few enough to stay in the cache. */
+    MESSAGES_AHEAD = 4,
+    MESSAGE_BYTES_AHEAD = 4 << 20
+};
+
+typedef struct life {
+    uint32_t last_node;
+    uint32_t cell_plus_one; /* 0 while it has none */
+    bool travels;
+} life;
+
+typedef struct lowering {
+    const gw_graph *graph;
+    gw_program *program;
+    life *lives;           /* by temporary */
+    uint32_t *sequences;   /* by peer: sends, then receives */
+    gw_cell_pool pools[2]; /* for those that stay, and those that travel */
+} lowering;
+
+static bool copy_tables(const gw_graph *graph, gw_program *program)
+{
+    for (size_t i = 0; i < graph->kernels.count; i++)
+        if (!gw_array_push(&program->kernels, graph->kernels.at[i]))
+            return false;
+    for (size_t i = 0; i < graph->ports.count; i++)
+        if (!gw_array_push(&program->ports, graph->ports.at[i]))
+            return false;
+    if (!gw_array_reserve(&program->buffers, graph->buffers.count))
+        return false;
+
+    for (size_t i = 0; i < graph->buffers.count; i++) {
+        const gw_buffer_info *from = &graph->buffers.at[i];
+        const size_t tiles = (size_t)from->tiles;
+        gw_program_buffer *to = &program->buffers.at[program->buffers.count++];
+        *to = (gw_program_buffer){
+            .storage = from->storage,
+            .type = from->type,
+            .tiles = tiles,
+            .starts = gw_zeroed(tiles + 1, sizeof *to->starts),
+            .cells = gw_zeroed(tiles, sizeof *to->cells),
+        };
+        if (to->starts == NULL || to->cells == NULL)
+            return false;
+        memcpy(to->starts, from->starts, (tiles + 1) * sizeof *to->starts);
+        memset(to->cells, 0xff, tiles * sizeof *to->cells);
+        memcpy(to->name, from->name, sizeof to->name);
+    }
+    return true;
+}
+
+static void find_lives(lowering *l)
+{
+    for (size_t n = 0; n < l->graph->nodes.count; n++) {
+        const gw_node *node = &l->graph->nodes.at[n];
+        for (uint32_t i = 0; i < node->count; i++) {
+            const gw_ref ref = l->graph->operands.at[node->first + i].tile;
+            if (ref.buffer == GW_TEMPORARIES && ref.rank == l->program->rank) {
+                l->lives[ref.tile].last_node = node->number;
+                l->lives[ref.tile].travels |= node->kind == GW_NODE_TRANSFER;
+            }
+        }
+    }
+}
+
+static uint32_t add_cell(gw_program *program, gw_cell cell)
+{
+    if (cell.storage != GW_CALLER) {
+        size_t *arena = cell.storage == GW_STATE ? &program->state_bytes : &program->scratch_bytes;
+        cell.offset = *arena;
+        *arena += gw_round_up(cell.bytes, ALIGNMENT);
+    }
+    return gw_array_push(&program->cells, cell) ? (uint32_t)program->cells.count - 1 : GW_NO_CELL;
+}
+
+static uint32_t cell_for(lowering *l, gw_operand operand, gw_tile_info tile)
+{
+    const gw_ref ref = operand.tile;
+    const size_t size = gw_dtype_size(tile.type);
+    gw_cell cell = {.storage = tile.storage, .buffer = ref.buffer, .bytes = tile.count * size};
+
+    if (ref.buffer == GW_TEMPORARIES) {
+        life *its = &l->lives[ref.tile];
+        uint32_t index = its->cell_plus_one - 1;
+        /* A message travels with one byte more than its values. */
+        cell.bytes = gw_cell_pool_round(cell.bytes + tile.variable);
+        if (index == GW_NO_CELL && !gw_cell_pool_take(&l->pools[its->travels], cell.bytes, &index))
+            index = add_cell(l->program, cell);
+        its->cell_plus_one = index + 1;
+        return index;
+    }
+
+    gw_program_buffer *buffer = &l->program->buffers.at[ref.buffer - 1];
+    buffer->written |= (operand.access & GW_WRITE) != 0;
+    cell.offset = l->graph->buffers.at[ref.buffer - 1].starts[ref.tile] * size;
+    if (buffer->cells[ref.tile] == GW_NO_CELL)
+        buffer->cells[ref.tile] = add_cell(l->program, cell);
+    return buffer->cells[ref.tile];
+}
+
+static bool bury_the_dead(lowering *l, const gw_node *node, const gw_operand *operands,
+                          uint32_t count)
+{
+    /* A port holds up what follows it for as long as the caller likes, so nothing may share. */
+    if (l->graph->ports.count > 0)
+        return true;
+    for (uint32_t i = 0; i < count; i++) {
+        if (operands[i].tile.buffer != GW_TEMPORARIES)
+            continue;
+        life *its = &l->lives[operands[i].tile.tile];
+        if (its->last_node != node->number || its->cell_plus_one == 0)
+            continue;
+        const uint32_t cell = its->cell_plus_one - 1;
+        its->cell_plus_one = 0;
+        if (!gw_cell_pool_give(&l->pools[its->travels], l->program->cells.at[cell].bytes, cell))
+            return false;
+    }
+    return true;
+}
+
+/* Folds a divide into the job before it, if that one sums into the same cell. */
+static bool fold_divide(gw_program *program, const gw_job *job)
+{
+    if (job->kind != GW_JOB_COMPUTE || program->jobs.count == 0)
+        return false;
+    gw_job *before = &program->jobs.at[program->jobs.count - 1];
+    const gw_kernel_info *kernel = &program->kernels.at[job->id - 1];
+    if (kernel->role != GW_ROLE_DIVIDE || before->kind != GW_JOB_COMPUTE || before->divisor != 0 ||
+        program->uses.at[before->first].cell != program->uses.at[job->first].cell)
+        return false;
+
+    const gw_role role = program->kernels.at[before->id - 1].role;
+    if (role != GW_ROLE_REDUCE && role != GW_ROLE_ACCUMULATE)
+        return false;
+    before->divisor = kernel->divisor;
+    program->uses.count = job->first;
+    return true;
+}
+
+static bool lower_node(lowering *l, const gw_node *node)
+{
+    gw_program *program = l->program;
+    const gw_operand *operands = &l->graph->operands.at[node->first];
+    gw_job job = {.kind = node->kind == GW_NODE_PORT ? GW_JOB_PORT : GW_JOB_COMPUTE,
+                  .node = node->number,
+                  .id = node->id,
+                  .count = node->count,
+                  .first = program->uses.count,
+                  .argument = node->argument};
+
+    if (node->kind == GW_NODE_TRANSFER && operands[1].tile.rank == program->rank) {
+        job.kind = GW_JOB_SEND;
+        job.peer = (operands++)->tile.rank;
+    } else if (operands[0].tile.rank != program->rank) {
+        return true;
+    } else if (node->kind == GW_NODE_TRANSFER) {
+        job.kind = GW_JOB_RECEIVE;
+        job.peer = operands[1].tile.rank;
+    }
+    if (node->kind == GW_NODE_TRANSFER) {
+        job.count = 1;
+        job.sequence = l->sequences[2 * job.peer + (job.kind == GW_JOB_RECEIVE)]++;
+        program->sequences = GW_MAX(program->sequences, job.sequence + 1);
+    }
+
+    for (uint32_t i = 0; i < job.count; i++) {
+        const gw_tile_info tile = gw_graph_tile_info(l->graph, operands[i].tile);
+        const gw_use use = {cell_for(l, operands[i], tile), operands[i].access, tile.type,
+                            tile.variable, tile.count};
+        if (use.cell == GW_NO_CELL || !gw_array_push(&program->uses, use))
+            return false;
+    }
+    return (fold_divide(program, &job) || gw_array_push(&program->jobs, job)) &&
+           bury_the_dead(l, node, operands, job.count);
+}
+
+gw_status gw_program_make(const gw_graph *graph, int rank, int threads, gw_program *program)
+{
+    *program = (gw_program){.rank = rank,
+                            .fallible = graph->has_user_kernels || graph->has_fallible_codecs};
+    lowering l = {
+        .graph = graph,
+        .program = program,
+        .lives = gw_zeroed(graph->temporaries.count, sizeof *l.lives),
+        .sequences = gw_zeroed(2 * (size_t)graph->ranks, sizeof *l.sequences),
+        .pools = {{.idle_cells = (size_t)threads + 1},
+                  {.idle_cells = MESSAGES_AHEAD, .idle_bytes = MESSAGE_BYTES_AHEAD}},
+    };
+    bool ok = l.lives != NULL && l.sequences != NULL && copy_tables(graph, program);
+
+    if (ok)
+        find_lives(&l);
+    for (size_t n = 0; ok && n < graph->nodes.count; n++)
+        ok = lower_node(&l, &graph->nodes.at[n]);
+
+    free(l.lives);
+    free(l.sequences);
+    gw_cell_pool_free(&l.pools[0]);
+    gw_cell_pool_free(&l.pools[1]);
+    return ok ? GW_OK : gw_fail_memory("a plan's program");
+}
+
+void gw_program_free(gw_program *program)
+{
+    for (size_t i = 0; i < program->buffers.count; i++) {
+        free(program->buffers.at[i].starts);
+        free(program->buffers.at[i].cells);
+    }
+    free(program->buffers.at);
+    free(program->kernels.at);
+    free(program->ports.at);
+    free(program->cells.at);
+    free(program->jobs.at);
+    free(program->uses.at);
+    *program = (gw_program){0};
+}
+
+static int run_here(gw_call *call, void *context)
+{
+    (void)context;
+    return gw_call_run(call);
+}
+
+int gw_program_call(const gw_program *program, const gw_job *job, uint64_t step, gw_view *views,
+                    size_t *lengths)
+{
+    return gw_program_call_with(program, job, step, views, lengths, run_here, NULL);
+}
+
+int gw_program_call_with(const gw_program *program, const gw_job *job, uint64_t step,
+                         gw_view *views, size_t *lengths, gw_kernel_fn run, void *context)
+{
+    const gw_use *uses = &program->uses.at[job->first];
+    gw_kernel_info kernel = program->kernels.at[job->id - 1];
+    gw_call call = {&kernel,       views, (int)job->count,       program->rank,
+                    job->argument, step,  step - program->undone};
+
+    if (job->divisor != 0)
+        kernel.divisor = job->divisor;
+    for (uint32_t i = 0; i < job->count; i++) {
+        const gw_use *use = &uses[i];
+        views[i].type = use->type;
+        views[i].capacity = use->count;
+        views[i].count = use->variable && (use->access & GW_READ) ? lengths[use->cell] : use->count;
+        views[i].resizable = use->variable && (use->access & GW_WRITE);
+    }
+    const int result = run(&call, context);
+    for (uint32_t i = 0; i < job->count; i++)
+        if (views[i].resizable)
+            lengths[uses[i].cell] = views[i].count;
+    return result;
+}

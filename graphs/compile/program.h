@@ -1,0 +1,90 @@
+/*
+ * One rank's share of a graph, with memory laid out: what the runtime replays.
+ *
+ * Tiles become cells, the units of memory and of dependency. Temporaries whose lives do not
+ * overlap may share a cell. That only orders nodes as the program already does, so it cannot
+ * deadlock, and it bounds both the memory and how far a rank runs ahead.
+ */
+#ifndef GW_GRAPHS_COMPILE_PROGRAM_H
+#define GW_GRAPHS_COMPILE_PROGRAM_H
+
+#include "graphs/compile/call.h"
+
+typedef struct gw_cell {
+    gw_storage storage;
+    int32_t buffer; /* an id, or GW_TEMPORARIES */
+    size_t offset;  /* in the caller's buffer, or in the scratch or state arena */
+    size_t bytes;
+} gw_cell;
+
+typedef struct gw_use {
+    uint32_t cell;
+    gw_access access;
+    gw_dtype type;
+    bool variable;
+    size_t count;
+} gw_use;
+
+typedef enum gw_job_kind {
+    GW_JOB_COMPUTE,
+    GW_JOB_SEND,
+    GW_JOB_RECEIVE,
+    GW_JOB_PORT
+} gw_job_kind;
+
+/* A node, or this rank's end of one. */
+typedef struct gw_job {
+    gw_job_kind kind;
+    uint32_t node;
+    int32_t id;        /* of its kernel or port */
+    int peer;          /* of a transfer */
+    uint32_t sequence; /* among the transfers in this direction with that peer */
+    uint32_t count;    /* of uses */
+    size_t first;      /* use */
+    int64_t argument;
+    double divisor; /* of a divide node that was folded into this one; else 0 */
+} gw_job;
+
+typedef struct gw_program_buffer {
+    char name[GW_NAME_SIZE];
+    gw_storage storage;
+    gw_dtype type;
+    size_t tiles;
+    size_t *starts;  /* tiles + 1 offsets, in values */
+    uint32_t *cells; /* by tile; GW_NO_CELL where this rank does not touch it */
+    bool written;
+} gw_program_buffer;
+
+#define GW_NO_CELL UINT32_MAX
+
+typedef struct gw_program {
+    int rank;
+    bool fallible;      /* some rank runs a kernel of the caller's, or a codec that can fail */
+    uint64_t undone;    /* steps that codecs do not count; it changes only while none is running */
+    uint32_t sequences; /* the most transfers in one direction with one peer */
+    size_t scratch_bytes, state_bytes;
+
+    GW_ARRAY(gw_program_buffer) buffers;
+    GW_ARRAY(gw_kernel_info) kernels;
+    GW_ARRAY(gw_port_info) ports;
+    GW_ARRAY(gw_cell) cells;
+    GW_ARRAY(gw_job) jobs;
+    GW_ARRAY(gw_use) uses;
+} gw_program;
+
+/* `threads` is how many kernels may run at once. Free `program` whatever this returns. */
+gw_status gw_program_make(const gw_graph *graph, int rank, int threads, gw_program *program);
+void gw_program_free(gw_program *program);
+
+/*
+ * Runs a compute job, whose `views` already have their data. `lengths` holds the values in use of
+ * each cell that is a message. Returns the kernel's result.
+ */
+int gw_program_call(const gw_program *program, const gw_job *job, uint64_t step, gw_view *views,
+                    size_t *lengths);
+
+/* The same, with `run` in place of gw_call_run(). */
+int gw_program_call_with(const gw_program *program, const gw_job *job, uint64_t step,
+                         gw_view *views, size_t *lengths, gw_kernel_fn run, void *context);
+
+#endif

@@ -1,0 +1,52 @@
+/* The built-in nodes that only the library's own builders use, and what declaring them shares. */
+#ifndef GW_GRAPHS_IR_STEPS_H
+#define GW_GRAPHS_IR_STEPS_H
+
+#include "graphs/ir/graph.h"
+
+/* steps.c */
+
+const char *gw_role_name(gw_role role);
+
+/* Appends a node whose operands are checked. A zeroed divisor stands for 1. */
+void gw_graph_append_built_in(gw_graph *graph, gw_kernel_info kernel, int64_t argument,
+                              const gw_operand *operands, int count);
+
+/* Rejects the node unless the tile has the wanted type and length. */
+bool gw_graph_expect(gw_graph *graph, const char *node_name, gw_ref ref, gw_tile_info wanted);
+
+/* Checks that the operands are values of one working type and one fixed length. */
+bool gw_graph_expect_alike(gw_graph *graph, gw_role role, const gw_operand *operands, int count);
+
+/* A new temporary like `model`, but of its working type. */
+gw_ref gw_graph_working_like(gw_graph *graph, gw_ref model);
+
+/* Whether the tile exists and holds f16 or bf16. */
+bool gw_graph_is_half(const gw_graph *graph, gw_ref ref);
+
+/* `src` itself, or for halves a new temporary that they are converted into. */
+gw_ref gw_graph_widen(gw_graph *graph, gw_ref src, gw_priority priority);
+
+/* Returns a new temporary with momentum * velocity + src, which is also the new velocity. */
+gw_ref gw_graph_momentum(gw_graph *graph, double momentum, gw_ref src, gw_ref velocity);
+
+/* coding.c */
+
+gw_coding gw_graph_add_coding(gw_graph *graph, const gw_options *options, gw_dtype type);
+
+typedef struct gw_encoding {
+    gw_coding coding;
+    gw_ref src, residual;
+    uint64_t position; /* these two set its random numbers apart from the rank's other codings' */
+    int stage;
+    bool forwards;  /* other ranks have given to `src`, and wait for it */
+    gw_ref squares; /* gets a gw_squares for each tensor in `src`; gw_no_tile() for no audit */
+} gw_encoding;
+
+/* gw_graph_encode(), with more to say. */
+gw_ref gw_graph_encode_as(gw_graph *graph, gw_encoding encoding);
+
+/* code = the code of (code + other) / divisor, for a GW_MERGED coding. */
+void gw_graph_merge(gw_graph *graph, gw_coding coding, gw_ref code, gw_ref other, double divisor);
+
+#endif

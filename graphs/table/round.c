@@ -1,0 +1,361 @@
+/* The kernels of a table's round, and the messages between them. */
+#include "graphs/table/table.h"
+
+#include "codelets/table/wire.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    /* What a rank sends in a round; enough to repay a message's handshake, yet it stays cached. */
+    ROUND_BYTES = 1 << 20,
+    LEAST_CHUNK = 8 << 10
+};
+
+/*
+ * Every message starts with this. A request goes on with its keys and then their values, and a
+ * reply with rows. If `status` is an error, its text stands there instead.
+ */
+typedef struct head {
+    int64_t status;
+    /* Of a request, for the whole call. */
+    int64_t verb;
+    double term;
+    uint64_t keys, rounds;
+    /* Of a reply. */
+    gw_holdings held;
+    uint64_t padding;
+} head;
+
+_Static_assert(sizeof(head) == GW_CACHE_LINE, "rows stay aligned");
+
+/* What the messages of a call hold. */
+typedef struct cargo {
+    size_t width; /* floats that a key brings to its shard */
+    gw_codec_id codec;
+    size_t per_round; /* keys */
+} cargo;
+
+/* The keys of a list that travel in one round. */
+typedef struct slice {
+    size_t first, count;
+} slice;
+
+const char *gw_verb_name(gw_verb verb)
+{
+    static const char *const names[] = {
+        [GW_VERB_PULL] = "gw_table_pull",      [GW_VERB_PUSH] = "gw_table_push",
+        [GW_VERB_INSERT] = "gw_table_insert",  [GW_VERB_ERASE] = "gw_table_erase",
+        [GW_VERB_LOAD_ROWS] = "gw_table_load", [GW_VERB_LOAD_COUNTS] = "gw_table_load",
+        [GW_VERB_SIZE] = "gw_table_size",      [GW_VERB_OPTIMIZER] = "gw_table_set_optimizer",
+        [GW_VERB_SAVE] = "gw_table_save",      [GW_VERB_LOAD] = "gw_table_load",
+        [GW_VERB_DESTROY] = "gw_table_destroy"};
+    return names[verb];
+}
+
+gw_status gw_party_make(gw_party *party, int rank, int ranks, size_t dim, const gw_options *options)
+{
+    const size_t chunk =
+        options->chunk != 0 ? options->chunk : (size_t)GW_MAX(ROUND_BYTES / ranks, LEAST_CHUNK);
+    const size_t widest = sizeof(uint64_t) + (dim + gw_table_most_state(dim)) * sizeof(float);
+
+    _Static_assert(GW_ERROR_SIZE <= 256 * sizeof(float), "an error fits where the widest key does");
+    *party = (gw_party){.rank = rank,
+                        .ranks = (size_t)ranks,
+                        .chunk = chunk,
+                        .capacity = sizeof(head) + GW_MAX(chunk, widest),
+                        .splits = {PTHREAD_MUTEX_INITIALIZER, GW_KEPT_SPLITS},
+                        .batch = gw_host_batch_make(&party->splits),
+                        .senders = gw_zeroed((size_t)ranks + 1, sizeof *party->senders)};
+    return party->senders != NULL ? GW_OK : gw_fail_memory("a table");
+}
+
+void gw_party_free(gw_party *party)
+{
+    gw_host_batch_free(&party->batch);
+    gw_splits_free(&party->splits);
+    free(party->senders);
+}
+
+void gw_party_share_splits(gw_party *party, gw_party *owner)
+{
+    owner->splits.count = GW_MOST_KEPT_SPLITS;
+    party->batch.splits = &owner->splits;
+}
+
+void gw_party_begin(gw_party *party, const gw_errand *errand, uint64_t step)
+{
+    party->errand = *errand;
+    if (errand->batch == NULL)
+        party->errand.batch = &party->batch.base;
+    party->first_step = step;
+    party->rounds = 1;
+    party->unpacked = 0;
+    party->refusal.status = party->verdict.status = GW_OK;
+}
+
+static gw_party *party_of(const gw_call *call, void *parties)
+{
+    gw_party *first = parties;
+    return first + (gw_call_rank(call) - first->rank);
+}
+
+static size_t round_of(const gw_call *call, const gw_party *p)
+{
+    return gw_call_step(call) - p->first_step;
+}
+
+static bool is_change(gw_verb verb)
+{
+    return verb >= GW_VERB_PUSH && verb <= GW_VERB_LOAD_COUNTS;
+}
+
+static cargo cargo_of(const gw_party *p)
+{
+    const gw_verb verb = p->errand.verb;
+    const gw_store *rows = &p->errand.shard->rows;
+    cargo c = {.codec = verb == GW_VERB_PUSH ? p->errand.shard->options->codec : GW_CODEC_NONE};
+
+    if (verb == GW_VERB_PUSH || verb == GW_VERB_INSERT)
+        c.width = rows->dim;
+    else if (verb == GW_VERB_LOAD_ROWS)
+        c.width = rows->dim + rows->state_dim;
+    else if (verb == GW_VERB_LOAD_COUNTS)
+        c.width = 1;
+
+    const size_t bytes = verb == GW_VERB_PULL ? rows->dim * sizeof(float)
+                                              : sizeof(uint64_t) + gw_wire_bytes(c.codec, c.width);
+    c.per_round = GW_MAX(p->chunk / GW_MAX(bytes, sizeof(uint64_t)), 1);
+    return c;
+}
+
+static slice slice_of(const cargo *c, size_t round, size_t first, size_t count)
+{
+    const size_t done = GW_MIN(round * c->per_round, count);
+    return (slice){first + done, GW_MIN(c->per_round, count - done)};
+}
+
+static size_t keys_for(const gw_party *p, size_t shard)
+{
+    return p->errand.batch->shards[shard + 1] - p->errand.batch->shards[shard];
+}
+
+static gw_parcel parcel_for(const gw_party *p, const cargo *c, size_t round, size_t shard)
+{
+    const slice s = slice_of(c, round, p->errand.batch->shards[shard], keys_for(p, shard));
+    return (gw_parcel){s.first, s.count, c->width, p->errand.verb == GW_VERB_PUSH, c->codec};
+}
+
+/* Finishes a message that has `bytes` of payload, unless `error` replaces that. */
+static void seal(gw_call *call, int operand, head h, const gw_error *error, size_t bytes)
+{
+    head *message = gw_call_data(call, operand);
+
+    h.status = error->status;
+    *message = h;
+    if (error->status != GW_OK) {
+        bytes = strlen(error->text) + 1;
+        memcpy(message + 1, error->text, bytes);
+    }
+    gw_call_resize(call, operand, sizeof h + bytes);
+}
+
+/* The asking side */
+
+static bool split_batch(const gw_party *p, const cargo *c)
+{
+    const gw_errand *e = &p->errand;
+    const gw_batch_kernels *kernels = e->batch->kernels;
+
+    if (!kernels->split(e->batch, e->keys, e->count, p->ranks))
+        return false;
+    return kernels->fold == NULL || c->width == 0 ||
+           kernels->fold(e->batch, c->width, e->verb == GW_VERB_PUSH, e->in);
+}
+
+int gw_table_split(gw_call *call, void *parties)
+{
+    gw_party *p = party_of(call, parties);
+    gw_errand *e = &p->errand;
+    const cargo c = cargo_of(p);
+
+    if (round_of(call, p) > 0)
+        return 0;
+    if (e->fault.status == GW_OK && !split_batch(p, &c))
+        gw_error_keep(&e->fault, gw_fail_memory("splitting a batch of keys"));
+
+    p->own_rounds = 1;
+    for (size_t s = 0; e->fault.status == GW_OK && s < p->ranks; s++)
+        p->own_rounds = GW_MAX(p->own_rounds, gw_divide_up(keys_for(p, s), c.per_round));
+    p->rounds = p->own_rounds;
+    return 0;
+}
+
+int gw_table_pack(gw_call *call, void *parties)
+{
+    const gw_party *p = party_of(call, parties);
+    const cargo c = cargo_of(p);
+    gw_batch *batch = p->errand.batch;
+
+    for (size_t s = 0; s < p->ranks; s++) {
+        head h = {.verb = p->errand.verb, .term = p->errand.term, .rounds = p->own_rounds};
+        head *request = gw_call_data(call, 1 + (int)s);
+        size_t bytes = 0;
+        if (p->errand.fault.status == GW_OK) {
+            h.keys = keys_for(p, s);
+            gw_parcel parcel = parcel_for(p, &c, round_of(call, p), s);
+            parcel.room = gw_call_data(call, 1 + (int)p->ranks);
+            if (parcel.count > 0)
+                batch->kernels->pack(batch, &parcel, p->errand.in, (uint64_t *)(request + 1));
+            bytes = parcel.count * (sizeof(uint64_t) + gw_wire_bytes(c.codec, c.width));
+        }
+        seal(call, 1 + (int)s, h, &p->errand.fault, bytes);
+    }
+    return 0;
+}
+
+static void hear_verdict(const gw_call *call, gw_party *p)
+{
+    p->total = (gw_holdings){0};
+    for (size_t s = 0; s < p->ranks; s++) {
+        const head *reply = gw_call_data(call, 1 + (int)s);
+        if (s == (size_t)p->rank)
+            p->before = p->total;
+        p->total.rows += reply->held.rows;
+        p->total.candidates += reply->held.candidates;
+        if (reply->status != GW_OK && p->verdict.status == GW_OK)
+            gw_error_keep(&p->verdict,
+                          gw_fail((gw_status)reply->status, "%s", (const char *)(reply + 1)));
+    }
+}
+
+int gw_table_unpack(gw_call *call, void *parties)
+{
+    gw_party *p = party_of(call, parties);
+    const gw_errand *e = &p->errand;
+    const cargo c = cargo_of(p);
+
+    for (size_t s = 0; e->verb == GW_VERB_PULL && s < p->ranks; s++) {
+        const head *reply = gw_call_data(call, 1 + (int)s);
+        if (reply->status != GW_OK)
+            break;
+        gw_parcel parcel = parcel_for(p, &c, round_of(call, p), s);
+        parcel.width = e->shard->rows.dim;
+        if (parcel.count > 0)
+            e->batch->kernels->scatter(e->batch, &parcel, (const float *)(reply + 1), e->out);
+    }
+    if (round_of(call, p) + 1 == p->rounds) {
+        hear_verdict(call, p);
+        if (is_change(e->verb))
+            gw_shard_end(e->shard, p->verdict.status == GW_OK);
+    }
+    /* Rounds are unpacked side by side, so the last of them need not be the last to finish. */
+    if (++p->unpacked == p->rounds && e->verb == GW_VERB_PULL && p->verdict.status == GW_OK &&
+        e->batch->kernels->spread != NULL)
+        e->batch->kernels->spread(e->batch, e->shard->rows.dim, e->out);
+    return 0;
+}
+
+/* The serving side */
+
+static const head *request_of(const gw_call *call, size_t rank)
+{
+    return gw_call_data(call, 1 + (int)rank);
+}
+
+/* Every shard sees the same heads, and so finds the same fault. */
+static gw_status check_requests(const gw_call *call, const gw_party *p)
+{
+    const head *first = request_of(call, 0);
+
+    for (size_t r = 0; r < p->ranks; r++) {
+        const head *h = request_of(call, r);
+        if (h->status != GW_OK)
+            return gw_fail((gw_status)h->status, "on rank %zu: %s", r, (const char *)(h + 1));
+        if (h->verb != first->verb)
+            return gw_fail(GW_ERR_MISMATCH,
+                           "ranks disagree on the call: rank 0 has %s, rank %zu has %s",
+                           gw_verb_name((gw_verb)first->verb), r, gw_verb_name((gw_verb)h->verb));
+        if (h->term != first->term)
+            return gw_fail(GW_ERR_MISMATCH,
+                           "ranks disagree on %s: rank 0 has %.17g, rank %zu has %.17g",
+                           h->verb == GW_VERB_PUSH ? "lr" : "state_dim", first->term, r, h->term);
+    }
+    return GW_OK;
+}
+
+static void refuse_here(gw_party *p, gw_status status)
+{
+    if (status != GW_OK)
+        gw_error_keep(&p->refusal,
+                      gw_fail(status, "in the shard of rank %d: %s", p->rank, gw_last_error()));
+}
+
+static void open_call(const gw_call *call, gw_party *p, const cargo *c)
+{
+    static const gw_change_kind changes[] = {[GW_VERB_PUSH] = GW_CHANGE_PUSH,
+                                             [GW_VERB_INSERT] = GW_CHANGE_INSERT,
+                                             [GW_VERB_ERASE] = GW_CHANGE_ERASE,
+                                             [GW_VERB_LOAD_ROWS] = GW_CHANGE_INSERT,
+                                             [GW_VERB_LOAD_COUNTS] = GW_CHANGE_INSERT_COUNTS};
+    const gw_errand *e = &p->errand;
+    size_t rounds = 1;
+
+    for (size_t r = 0; r < p->ranks; r++) {
+        rounds = GW_MAX(rounds, request_of(call, r)->rounds);
+        p->senders[r + 1] = p->senders[r] + request_of(call, r)->keys;
+    }
+    p->rounds = rounds;
+    gw_error_keep(&p->refusal, check_requests(call, p));
+    if (p->refusal.status != GW_OK)
+        return;
+    if (is_change(e->verb))
+        refuse_here(p, gw_shard_begin(e->shard, changes[e->verb], c->width, p->senders[p->ranks]));
+    else if (e->verb == GW_VERB_OPTIMIZER && e->shard->rows.count > 0)
+        gw_error_keep(&p->refusal, gw_fail(GW_ERR_STATE, "the table has rows already"));
+}
+
+/* Returns the bytes of the reply's payload. */
+static size_t serve_slice(const gw_party *p, const cargo *c, slice s, const uint64_t *keys,
+                          float *rows)
+{
+    gw_shard *shard = p->errand.shard;
+
+    if (s.count == 0)
+        return 0;
+    if (p->errand.verb != GW_VERB_PULL) {
+        shard->kernels->receive(shard, s.first, s.count, c->codec, keys);
+        return 0;
+    }
+    gw_shard_look_up(shard, keys, s.count, rows);
+    return s.count * shard->rows.dim * sizeof *rows;
+}
+
+int gw_table_serve(gw_call *call, void *parties)
+{
+    gw_party *p = party_of(call, parties);
+    const gw_errand *e = &p->errand;
+    const size_t round = round_of(call, p);
+    const int replies = 1 + (int)p->ranks;
+    const cargo c = cargo_of(p);
+    head h = {0};
+
+    if (round == 0)
+        open_call(call, p, &c);
+    /* A pull may run beside a change. */
+    if (e->verb != GW_VERB_PULL)
+        h.held = (gw_holdings){e->shard->rows.count, e->shard->candidates.count};
+    for (size_t r = 0; p->refusal.status == GW_OK && r < p->ranks; r++) {
+        const slice s = slice_of(&c, round, p->senders[r], p->senders[r + 1] - p->senders[r]);
+        head *reply = gw_call_data(call, replies + (int)r);
+        const uint64_t *keys = (const uint64_t *)(request_of(call, r) + 1);
+        seal(call, replies + (int)r, h, &p->refusal,
+             serve_slice(p, &c, s, keys, (float *)(reply + 1)));
+    }
+    if (p->refusal.status == GW_OK && is_change(e->verb) && round + 1 == p->rounds)
+        refuse_here(
+            p, e->shard->kernels->prepare(e->shard, (gw_senders){p->senders, p->ranks}, e->term));
+    for (size_t r = 0; p->refusal.status != GW_OK && r < p->ranks; r++)
+        seal(call, replies + (int)r, h, &p->refusal, 0);
+    return 0;
+}

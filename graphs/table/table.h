@@ -1,0 +1,121 @@
+/*
+ * A table's calls as a graph. One step is a round, in which every rank sends every shard a request
+ * of bounded size and gets a reply:
+ *
+ *     split -> pack -> requests -> serve -> replies -> unpack
+ *
+ * A call takes as many rounds as the longest of its lists from a rank to a shard needs. The first
+ * requests tell all ranks that number, and a rank need not wait for it to start the rounds that it
+ * needs itself. So the graph and its memory are fixed, and any batch costs one round trip.
+ *
+ * A pull's replies are rows. A change's requests are kept until the last round, whose replies say
+ * whether each shard is prepared; all ranks read the same ones, and so all commit or none.
+ */
+#ifndef GW_GRAPHS_TABLE_TABLE_H
+#define GW_GRAPHS_TABLE_TABLE_H
+
+#include "codelets/table/shard.h"
+#include "graphs/ir/graph.h"
+
+#include <gradweave/topology.h>
+
+#include <stdatomic.h>
+
+enum {
+    /* Serving has a request and a reply for each rank as its operands. */
+    GW_TABLE_MOST_RANKS = GW_MAX_OPERANDS / 2 - 1,
+    GW_TABLE_MOST_DIM = 1 << 20
+};
+
+typedef enum gw_verb {
+    GW_VERB_PULL,
+    GW_VERB_PUSH,
+    GW_VERB_INSERT,
+    GW_VERB_ERASE,
+    GW_VERB_LOAD_ROWS,
+    GW_VERB_LOAD_COUNTS,
+    /* These move no keys. */
+    GW_VERB_SIZE,
+    GW_VERB_OPTIMIZER, /* fails unless the table is empty */
+    GW_VERB_SAVE,
+    GW_VERB_LOAD,
+    GW_VERB_DESTROY
+} gw_verb;
+
+/* The public call. */
+const char *gw_verb_name(gw_verb verb);
+
+/* The most floats of state that the messages have room for. */
+static inline size_t gw_table_most_state(size_t dim)
+{
+    return 4 * dim + 256;
+}
+
+/* One rank's part in one call. */
+typedef struct gw_errand {
+    gw_verb verb;
+    gw_shard *shard;
+    const uint64_t *keys;
+    size_t count;
+    const float *in;
+    float *out;
+    double term;     /* that the ranks must agree on: a push's rate, or an optimizer's state_dim */
+    gw_batch *batch; /* whose kernels suit those arrays; NULL for the party's, on the host */
+    gw_error fault;  /* what is wrong with this rank's arguments */
+} gw_errand;
+
+/* The keys that shards held when a call began. */
+typedef struct gw_holdings {
+    uint64_t rows, candidates;
+} gw_holdings;
+
+/* What one rank's kernels share. */
+typedef struct gw_party {
+    int rank;
+    size_t ranks;
+    size_t chunk, capacity; /* the payload that a message aims at, and the size of its tile */
+
+    gw_errand errand;
+    uint64_t first_step;
+    /* Never more than the call takes, and exactly that once its first round has ended. */
+    atomic_size_t rounds;
+
+    gw_splits splits;
+    gw_host_batch batch;
+    atomic_size_t unpacked; /* rounds */
+    size_t own_rounds;
+    size_t *senders;  /* ranks + 1 places among the keys of the change */
+    gw_error refusal; /* by this shard */
+
+    /* Once the last round has ended. */
+    gw_error verdict;
+    gw_holdings total, before; /* of all shards, and of those of lower ranks */
+} gw_party;
+
+/* Free `party` whatever this returns. */
+gw_status gw_party_make(gw_party *party, int rank, int ranks, size_t dim,
+                        const gw_options *options);
+void gw_party_free(gw_party *party);
+
+/* Lets two parties of one rank, which may run at the same time, reuse each other's splits. */
+void gw_party_share_splits(gw_party *party, gw_party *owner);
+
+/* Makes `errand` the call whose first round is `step`. No step may be in flight. */
+void gw_party_begin(gw_party *party, const gw_errand *errand, uint64_t step);
+
+/*
+ * `parties` has one for each rank whose nodes the graph stores, and must outlive the plan. `routes`
+ * is NULL if all transfers are direct. Only a first round needs the kernel `split`; leaving it out
+ * of the others lets them overlap.
+ */
+gw_status gw_build_table(gw_graph *graph, const gw_topology *routes, gw_party *parties, bool coded,
+                         gw_kernel *split);
+
+/* The kernels, with their operands. Each list of messages is in rank order. */
+
+int gw_table_split(gw_call *call, void *parties);  /* batch */
+int gw_table_pack(gw_call *call, void *parties);   /* batch, requests, and sums if coded */
+int gw_table_serve(gw_call *call, void *parties);  /* shard, requests, replies */
+int gw_table_unpack(gw_call *call, void *parties); /* batch, replies */
+
+#endif

@@ -1,0 +1,149 @@
+/* gw_graph_check(): what each tile holds when a node reads it. Declaration has checked sizes. */
+#include "graphs/verify/check.h"
+
+#include <stdlib.h>
+
+typedef struct content {
+    const gw_node *encoder; /* if it is known to be a code */
+    bool written;
+} content;
+
+typedef struct walk {
+    const gw_graph *graph;
+    const gw_places *places;
+    content *contents; /* by place */
+    bool keeps_codes;  /* in a GW_STATE tile, for the next step */
+} walk;
+
+static content *content_of(const walk *w, const gw_node *node, uint32_t operand)
+{
+    return &w->contents[w->places->of_operand[node->first + operand]];
+}
+
+static gw_storage storage_of(const gw_graph *graph, gw_ref ref)
+{
+    return gw_graph_tile_info(graph, ref).storage;
+}
+
+static gw_status check_reads(const walk *w, const gw_node *node)
+{
+    const gw_graph *graph = w->graph;
+    const gw_operand *operands = gw_graph_operands(graph, node);
+
+    for (uint32_t i = 0; i < node->count; i++) {
+        const gw_ref ref = operands[i].tile;
+        const bool in_sight = graph->kept == GW_ALL_RANKS || graph->kept == ref.rank;
+        if ((operands[i].access & GW_READ) && in_sight && !content_of(w, node, i)->written &&
+            storage_of(graph, ref) == GW_SCRATCH)
+            return gw_graph_blame(graph, node, "it reads %s, which is scratch and not yet written",
+                                  gw_graph_tile_name(graph, ref).chars);
+    }
+    return GW_OK;
+}
+
+/* Codes of one size can differ in their coding and, through padding, in their length. */
+static gw_status check_code(const walk *w, const gw_node *decoder)
+{
+    const gw_graph *graph = w->graph;
+    const gw_node *encoder = content_of(w, decoder, decoder->count - 1)->encoder;
+    if (encoder == NULL)
+        return GW_OK;
+
+    const gw_operand *operands = gw_graph_operands(graph, decoder);
+    const gw_ref code = operands[decoder->count - 1].tile;
+    const size_t wanted = gw_graph_tile_info(graph, operands[0].tile).count;
+    const size_t made = gw_graph_tile_info(graph, gw_graph_operands(graph, encoder)[1].tile).count;
+
+    if (gw_graph_kernel_of(graph, encoder)->coding.id !=
+        gw_graph_kernel_of(graph, decoder)->coding.id)
+        return gw_graph_blame(graph, decoder, "%s holds a code that node %u made by another coding",
+                              gw_graph_tile_name(graph, code).chars, encoder->number);
+    if (made != wanted)
+        return gw_graph_blame(graph, decoder,
+                              "%s holds a code that node %u made for %zu values, not %zu",
+                              gw_graph_tile_name(graph, code).chars, encoder->number, made, wanted);
+    return GW_OK;
+}
+
+static void note_writes(walk *w, const gw_node *node, gw_role role)
+{
+    const gw_operand *operands = gw_graph_operands(w->graph, node);
+    const gw_node *moved = role == GW_ROLE_COPY ? content_of(w, node, 1)->encoder : NULL;
+
+    for (uint32_t i = 0; i < node->count; i++)
+        if (operands[i].access & GW_WRITE)
+            *content_of(w, node, i) = (content){moved, true};
+    if (role == GW_ROLE_ENCODE)
+        content_of(w, node, 0)->encoder = node;
+    w->keeps_codes |= moved != NULL && storage_of(w->graph, operands[0].tile) == GW_STATE;
+}
+
+static gw_status walk_step(walk *w)
+{
+    for (size_t n = 0; n < w->graph->nodes.count; n++) {
+        const gw_node *node = &w->graph->nodes.at[n];
+        const gw_role role = gw_graph_role(w->graph, node);
+        gw_status status = check_reads(w, node);
+
+        if (status == GW_OK && (role == GW_ROLE_DECODE || role == GW_ROLE_ACCUMULATE))
+            status = check_code(w, node);
+        if (status != GW_OK)
+            return status;
+        note_writes(w, node, role);
+    }
+    return GW_OK;
+}
+
+/* A code that is kept as state is decoded a step later. */
+static gw_status walk_next_step(walk *w)
+{
+    for (size_t i = 0; i < w->graph->operands.count; i++)
+        if (storage_of(w->graph, w->graph->operands.at[i].tile) != GW_STATE)
+            w->contents[w->places->of_operand[i]] = (content){0};
+    return walk_step(w);
+}
+
+static gw_status check_contents(const gw_graph *graph, const gw_places *places)
+{
+    walk w = {graph, places, gw_zeroed(places->count, sizeof *w.contents)};
+    gw_status status = w.contents != NULL ? walk_step(&w) : gw_fail_memory("checking the graph");
+
+    if (status == GW_OK && w.keeps_codes)
+        status = walk_next_step(&w);
+    free(w.contents);
+    return status;
+}
+
+static gw_status check_traffic(const gw_graph *graph)
+{
+    gw_traffic traffic;
+    gw_status status = gw_traffic_make(graph, &traffic);
+
+    if (status == GW_OK)
+        status = gw_traffic_drain(graph, &traffic);
+    gw_traffic_free(&traffic);
+    return status;
+}
+
+gw_status gw_check_graph(const gw_graph *graph, gw_places *places)
+{
+    gw_status status = gw_graph_status(graph);
+
+    *places = (gw_places){0};
+    if (status == GW_OK)
+        status = gw_places_make(graph, places);
+    if (status == GW_OK)
+        status = check_contents(graph, places);
+    if (status == GW_OK && graph->kept == GW_ALL_RANKS)
+        status = check_traffic(graph);
+    return status;
+}
+
+gw_status gw_graph_check(const gw_graph *graph)
+{
+    gw_places places;
+    const gw_status status = gw_check_graph(graph, &places);
+
+    gw_places_free(&places);
+    return status;
+}

@@ -1,0 +1,324 @@
+/* gw_graph_write_dot(): a box for each rank, in which its jobs stand below those they wait for. */
+#include "base/dtype.h"
+#include "base/text.h"
+#include "graphs/ir/places.h"
+
+#include <gradweave/check.h>
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* How many jobs to search for a path that makes an arrow needless. It keeps drawing linear. */
+enum {
+    SEARCH_LIMIT = 64
+};
+
+static const char *const PREAMBLE =
+    "digraph gradweave {\n"
+    "  graph [fontname=\"Helvetica-Bold\", fontsize=14, fontcolor=\"#334155\", newrank=true,\n"
+    "         nodesep=0.35, ranksep=0.25, pad=0.15];\n"
+    "  node [fontname=\"Helvetica\", fontsize=11, fontcolor=\"#0f172a\", shape=box,\n"
+    "        style=\"rounded,filled\", color=\"#94a3b8\", height=0.3, margin=\"0.14,0.06\"];\n"
+    "  edge [color=\"#64748b\", arrowsize=0.7];\n";
+
+#define WIRE "\"#c2410c\""
+
+static const char *const fills[] = {
+    [GW_ROLE_USER] = "#ede9fe",       [GW_ROLE_COPY] = "#ffffff",    [GW_ROLE_REDUCE] = "#fef3c7",
+    [GW_ROLE_DIVIDE] = "#fef3c7",     [GW_ROLE_ENCODE] = "#dbeafe",  [GW_ROLE_DECODE] = "#dcfce7",
+    [GW_ROLE_ACCUMULATE] = "#fef3c7", [GW_ROLE_CONVERT] = "#ffffff", [GW_ROLE_MERGE] = "#fef3c7",
+    [GW_ROLE_MOMENTUM] = "#fef3c7",   [GW_ROLE_AUDIT] = "#ffffff",
+};
+
+/* A node, or one end of a transfer. Jobs are numbered from 1, in the order of their nodes. */
+typedef struct job {
+    const gw_node *node;
+    size_t first, count; /* of its operands in the graph */
+    size_t first_cause;  /* the next job's first ends them */
+    uint32_t next_on_rank;
+    uint32_t reached_from; /* the latest job that is known to come after it */
+} job;
+
+typedef struct reading {
+    uint32_t job;
+    size_t earlier_plus_one;
+} reading;
+
+typedef struct history {
+    uint32_t writer;
+    size_t reading_plus_one; /* the latest since that write */
+} history;
+
+typedef struct drawing {
+    const gw_graph *graph;
+    FILE *file;
+    gw_places places;
+    history *histories; /* by place */
+    reading *readings;  /* by operand */
+    GW_ARRAY(job) jobs;
+    GW_ARRAY(uint32_t) causes; /* the jobs from which arrows come */
+} drawing;
+
+static const gw_operand *operands_of(const drawing *d, const job *j)
+{
+    return &d->graph->operands.at[j->first];
+}
+
+static bool list_jobs(drawing *d)
+{
+    bool ok = gw_array_push(&d->jobs, (job){0});
+
+    for (size_t n = 0; ok && n < d->graph->nodes.count; n++) {
+        const gw_node *node = &d->graph->nodes.at[n];
+        if (node->kind == GW_NODE_TRANSFER)
+            ok = gw_array_push(&d->jobs, (job){node, node->first + 1, 1}) &&
+                 gw_array_push(&d->jobs, (job){node, node->first, 1});
+        else
+            ok = gw_array_push(&d->jobs, (job){node, node->first, node->count});
+    }
+    return ok;
+}
+
+/* Labels are HTML, in which Graphviz refuses an empty element and still reads backslashes. */
+static void put_name(FILE *file, const char *name)
+{
+    if (*name == '\0')
+        fputc(' ', file);
+    for (size_t length; *name != '\0'; name += GW_MAX(length, 1)) {
+        const unsigned char *c = (const unsigned char *)name;
+        length = gw_text_character(name);
+        if (length == 0)
+            fprintf(file, "\\\\x%02X", *c);
+        else if (length > 1)
+            fprintf(file, "%.*s", (int)length, name);
+        else if (*c == '\\')
+            fputs("\\\\", file);
+        else if (strchr("<>&\"[]", *c) != NULL)
+            fprintf(file, "&#%d;", *c);
+        else
+            fputc(*c < ' ' ? ' ' : *c, file);
+    }
+}
+
+static void put_tile(const drawing *d, gw_ref ref)
+{
+    if (ref.buffer == GW_TEMPORARIES) {
+        fprintf(d->file, "t%d", ref.tile);
+    } else {
+        put_name(d->file, d->graph->buffers.at[ref.buffer - 1].name);
+        fprintf(d->file, "[%d]", ref.tile);
+    }
+}
+
+/* Lists the job's tiles that have this access, after `before`. Returns whether there are any. */
+static bool put_tiles(const drawing *d, const job *j, gw_access access, const char *before)
+{
+    bool any = false;
+
+    for (size_t i = 0; i < j->count; i++) {
+        if (operands_of(d, j)[i].access != access)
+            continue;
+        fputs(any ? ", " : before, d->file);
+        put_tile(d, operands_of(d, j)[i].tile);
+        any = true;
+    }
+    return any;
+}
+
+static void put_title(const drawing *d, const job *j)
+{
+    const gw_role role = gw_graph_role(d->graph, j->node);
+    gw_text detail = {0};
+
+    if (role == GW_ROLE_DIVIDE)
+        gw_text_add(&detail, " by %g", gw_graph_kernel_of(d->graph, j->node)->divisor);
+    else if (role == GW_ROLE_REDUCE)
+        gw_text_add(&detail, " %s", gw_op_name(gw_graph_kernel_of(d->graph, j->node)->op));
+    else if (role == GW_ROLE_ENCODE)
+        gw_text_add(&detail, " %s",
+                    gw_options_choice("codec", gw_graph_kernel_of(d->graph, j->node)->codec.id));
+
+    fprintf(d->file, "<font color=\"#64748b\">%u</font> <b>", j->node->number);
+    if (j->node->kind == GW_NODE_TRANSFER)
+        fputs(j->first == j->node->first ? "receive" : "send", d->file);
+    else
+        put_name(d->file, gw_graph_node_name(d->graph, j->node));
+    fprintf(d->file, "%s</b>", detail.chars);
+}
+
+static void put_job(const drawing *d, uint32_t number)
+{
+    const job *j = &d->jobs.at[number];
+
+    fprintf(d->file, "    j%u [label=<", number);
+    put_title(d, j);
+    if (j->node->kind == GW_NODE_TRANSFER) {
+        const gw_tile_info tile = gw_graph_tile_info(d->graph, operands_of(d, j)->tile);
+        put_tiles(d, j, operands_of(d, j)->access, "<br/>");
+        fprintf(d->file, ", %s%zu bytes>, fillcolor=\"#ffedd5\", color=" WIRE "];\n",
+                tile.variable ? "up to " : "", tile.count * gw_dtype_size(tile.type));
+        return;
+    }
+    const bool reads = put_tiles(d, j, GW_READ, "<br/>");
+    put_tiles(d, j, GW_WRITE, reads ? " &rarr; " : "<br/>&rarr; ");
+    put_tiles(d, j, GW_UPDATE, "<br/>updates ");
+    fprintf(d->file, ">, fillcolor=\"%s\"%s];\n", fills[gw_graph_role(d->graph, j->node)],
+            j->node->kind == GW_NODE_PORT ? ", style=\"filled,bold\"" : "");
+}
+
+static bool put_ranks(drawing *d)
+{
+    uint32_t *first = gw_zeroed((size_t)d->graph->ranks, sizeof *first);
+    if (first == NULL)
+        return false;
+
+    for (uint32_t n = (uint32_t)d->jobs.count - 1; n > 0; n--) {
+        const int rank = operands_of(d, &d->jobs.at[n])->tile.rank;
+        d->jobs.at[n].next_on_rank = first[rank];
+        first[rank] = n;
+    }
+    for (int rank = 0; rank < d->graph->ranks && !ferror(d->file); rank++) {
+        fprintf(d->file,
+                "  subgraph cluster_%d {\n    label=\"rank %d\"; style=\"rounded,filled\"; "
+                "color=\"#cbd5e1\"; fillcolor=\"#f8fafc\"; margin=14;\n",
+                rank, rank);
+        for (uint32_t n = first[rank]; n != 0; n = d->jobs.at[n].next_on_rank)
+            put_job(d, n);
+        fputs("  }\n", d->file);
+    }
+    free(first);
+    return true;
+}
+
+/* Marks the nearest jobs that lead to `to` through its arrows from `first_cause` on. */
+static void mark_paths(drawing *d, uint32_t to, size_t first_cause)
+{
+    uint32_t found[SEARCH_LIMIT];
+    size_t count = 0;
+    size_t stop = d->causes.count;
+
+    for (size_t visited = 0;; visited++) {
+        for (size_t i = first_cause; i < stop && i < first_cause + SEARCH_LIMIT; i++) {
+            const uint32_t cause = d->causes.at[i];
+            if (count < SEARCH_LIMIT && (visited == 0 || d->jobs.at[cause].reached_from != to))
+                found[count++] = cause;
+            d->jobs.at[cause].reached_from = to;
+        }
+        if (visited == count)
+            return;
+        first_cause = d->jobs.at[found[visited]].first_cause;
+        stop = d->jobs.at[found[visited] + 1].first_cause;
+    }
+}
+
+static bool put_arrow(drawing *d, uint32_t from, uint32_t to, const char *attributes)
+{
+    if (from == 0 || d->jobs.at[from].reached_from == to)
+        return true;
+    d->jobs.at[from].reached_from = to;
+    fprintf(d->file, "  j%u -> j%u%s;\n", from, to, attributes);
+    return gw_array_push(&d->causes, from);
+}
+
+static history *history_of(const drawing *d, size_t operand)
+{
+    return &d->histories[d->places.of_operand[operand]];
+}
+
+/* Arrows that carry values: from the send, or from the writers of what the job reads. */
+static bool put_flows(drawing *d, uint32_t to)
+{
+    const job *j = &d->jobs.at[to];
+    bool ok = true;
+
+    if (j->node == j[-1].node)
+        return put_arrow(d, to - 1, to, " [color=" WIRE ", penwidth=1.6, minlen=2]");
+    for (size_t i = j->first; ok && i < j->first + j->count; i++)
+        if (d->graph->operands.at[i].access & GW_READ)
+            ok = put_arrow(d, history_of(d, i)->writer, to, " [weight=4]");
+    return ok;
+}
+
+/* A dashed arrow only orders two jobs, so it is left out where a path already does. */
+static bool put_order(drawing *d, uint32_t from, uint32_t to)
+{
+    const size_t before = d->causes.count;
+    const bool ok = put_arrow(d, from, to, " [style=dashed]");
+
+    mark_paths(d, to, before);
+    return ok;
+}
+
+/* A write waits for the tile's readers, and for its last writer. */
+static bool put_orders(drawing *d, uint32_t to)
+{
+    const job *j = &d->jobs.at[to];
+    bool ok = true;
+
+    mark_paths(d, to, j->first_cause);
+    for (size_t i = j->first; ok && i < j->first + j->count; i++) {
+        if (!(d->graph->operands.at[i].access & GW_WRITE))
+            continue;
+        const history *past = history_of(d, i);
+        for (size_t r = past->reading_plus_one; ok && r; r = d->readings[r - 1].earlier_plus_one)
+            ok = put_order(d, d->readings[r - 1].job, to);
+        ok = ok && put_order(d, past->writer, to);
+    }
+    return ok;
+}
+
+static void record(drawing *d, uint32_t number)
+{
+    const job *j = &d->jobs.at[number];
+
+    for (size_t i = j->first; i < j->first + j->count; i++) {
+        history *past = history_of(d, i);
+        if (d->graph->operands.at[i].access & GW_WRITE) {
+            *past = (history){number, 0};
+        } else {
+            d->readings[i] = (reading){number, past->reading_plus_one};
+            past->reading_plus_one = i + 1;
+        }
+    }
+}
+
+static bool draw(drawing *d)
+{
+    d->histories = gw_zeroed(d->places.count, sizeof *d->histories);
+    d->readings = gw_zeroed(d->graph->operands.count, sizeof *d->readings);
+    if (d->histories == NULL || d->readings == NULL || !list_jobs(d))
+        return false;
+
+    fputs(PREAMBLE, d->file);
+    bool ok = put_ranks(d);
+    for (uint32_t n = 1; ok && n < d->jobs.count && !ferror(d->file); n++) {
+        d->jobs.at[n].first_cause = d->causes.count;
+        ok = put_flows(d, n) && put_orders(d, n);
+        record(d, n);
+    }
+    fputs("}\n", d->file);
+    return ok;
+}
+
+gw_status gw_graph_write_dot(const gw_graph *graph, FILE *file)
+{
+    drawing d = {.graph = graph, .file = file};
+    gw_status status = gw_graph_status(graph);
+
+    if (status == GW_OK && file == NULL)
+        status = gw_fail(GW_ERR_ARGUMENT, "file is NULL");
+    if (status == GW_OK)
+        status = gw_places_make(graph, &d.places);
+    if (status == GW_OK && !draw(&d))
+        status = gw_fail_memory("drawing the graph");
+    if (status == GW_OK && (fflush(file) != 0 || ferror(file)))
+        status = gw_fail(GW_ERR_SYSTEM, "cannot write the drawing: %s", strerror(errno));
+
+    gw_places_free(&d.places);
+    free(d.histories);
+    free(d.readings);
+    free(d.jobs.at);
+    free(d.causes.at);
+    return status;
+}

@@ -1,0 +1,249 @@
+#include "graphs/verify/interpreter.h"
+
+#include "base/dtype.h"
+#include "base/hash.h"
+#include "graphs/compile/binding.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define NONE UINT32_MAX
+
+typedef struct machine {
+    gw_program program;
+    gw_binding binding;
+    void *scratch, *state;
+    size_t *lengths;
+} machine;
+
+/* A node, with its job on each rank that takes part; a transfer has the receiver's first. */
+typedef struct vertex {
+    machine *machines[2];
+    const gw_job *jobs[2];
+    uint32_t waits_for;
+    uint32_t first_edge;
+} vertex;
+
+/* An entry of a linked list of nodes: a vertex's successors, or a cell's readers. */
+typedef struct edge {
+    uint32_t node, next;
+} edge;
+
+struct gw_interpreter {
+    int ranks;
+    uint32_t nodes;
+    uint64_t random, step;
+    machine *machines;
+    vertex *vertices;
+    uint32_t *ready;
+    gw_view *views;
+    GW_ARRAY(edge) edges;
+};
+
+static gw_status make_machine(const gw_graph *graph, int rank, machine *m)
+{
+    gw_status status = gw_program_make(graph, rank, 1, &m->program);
+    if (status == GW_OK)
+        status = gw_binding_make(&m->program, &m->binding);
+    if (status != GW_OK)
+        return status;
+    m->scratch = gw_zeroed(m->program.scratch_bytes, 1);
+    m->state = gw_zeroed(m->program.state_bytes, 1);
+    m->lengths = gw_zeroed(m->program.cells.count, sizeof *m->lengths);
+    return m->scratch != NULL && m->state != NULL && m->lengths != NULL
+               ? GW_OK
+               : gw_fail_memory("an interpreted rank");
+}
+
+gw_status gw_interpreter_create(const gw_graph *graph, uint64_t seed, gw_interpreter **interpreter)
+{
+    gw_status status = gw_graph_status(graph);
+    *interpreter = NULL;
+    if (status != GW_OK)
+        return status;
+
+    gw_interpreter *it = malloc(sizeof *it);
+    if (it == NULL)
+        return gw_fail_memory("an interpreter");
+    *it = (gw_interpreter){
+        .ranks = graph->ranks,
+        .nodes = graph->declared,
+        .random = seed,
+        .machines = gw_zeroed((size_t)graph->ranks, sizeof *it->machines),
+        .vertices = gw_zeroed(graph->declared, sizeof *it->vertices),
+        .ready = gw_zeroed(graph->declared, sizeof *it->ready),
+        .views = gw_zeroed(GW_MAX_OPERANDS, sizeof *it->views),
+    };
+    if (it->machines == NULL || it->vertices == NULL || it->ready == NULL || it->views == NULL)
+        status = gw_fail_memory("an interpreter");
+    for (int rank = 0; status == GW_OK && rank < it->ranks; rank++)
+        status = make_machine(graph, rank, &it->machines[rank]);
+
+    if (status == GW_OK)
+        *interpreter = it;
+    else
+        gw_interpreter_destroy(it);
+    return status;
+}
+
+void gw_interpreter_destroy(gw_interpreter *interpreter)
+{
+    if (interpreter == NULL)
+        return;
+    for (int rank = 0; interpreter->machines != NULL && rank < interpreter->ranks; rank++) {
+        machine *m = &interpreter->machines[rank];
+        gw_program_free(&m->program);
+        gw_binding_free(&m->binding);
+        free(m->scratch);
+        free(m->state);
+        free(m->lengths);
+    }
+    free(interpreter->machines);
+    free(interpreter->vertices);
+    free(interpreter->ready);
+    free(interpreter->views);
+    free(interpreter->edges.at);
+    free(interpreter);
+}
+
+gw_status gw_interpreter_bind(gw_interpreter *interpreter, int rank, gw_buffer buffer, void *data)
+{
+    machine *m = &interpreter->machines[rank];
+    return gw_binding_set(&m->program, &m->binding, buffer, data);
+}
+
+static void *address(const machine *m, uint32_t cell)
+{
+    return gw_binding_address(&m->program, &m->binding, cell, m->scratch, m->state);
+}
+
+void *gw_interpreter_state(const gw_interpreter *interpreter, gw_ref tile)
+{
+    const machine *m = &interpreter->machines[tile.rank];
+    const uint32_t cell = m->program.buffers.at[tile.buffer - 1].cells[tile.tile];
+    return cell != GW_NO_CELL ? address(m, cell) : NULL;
+}
+
+const gw_program *gw_interpreter_program(const gw_interpreter *interpreter, int rank)
+{
+    return &interpreter->machines[rank].program;
+}
+
+/* Dependencies */
+
+static bool prepend(gw_interpreter *it, uint32_t *list, uint32_t node)
+{
+    if (!gw_array_push(&it->edges, (edge){node, *list}))
+        return false;
+    *list = (uint32_t)it->edges.count - 1;
+    return true;
+}
+
+static bool order(gw_interpreter *it, uint32_t before, uint32_t after)
+{
+    if (before == NONE)
+        return true;
+    it->vertices[after].waits_for++;
+    return prepend(it, &it->vertices[before].first_edge, after);
+}
+
+typedef struct history {
+    uint32_t writer, readers;
+} history;
+
+/* A node follows the cell's last writer and, if it writes, the readers since. */
+static bool order_hold(gw_interpreter *it, history *past, gw_access access, uint32_t node)
+{
+    bool ok = order(it, past->writer, node);
+    if (access == GW_READ)
+        return ok && prepend(it, &past->readers, node);
+    for (uint32_t e = past->readers; ok && e != NONE; e = it->edges.at[e].next)
+        ok = order(it, it->edges.at[e].node, node);
+    *past = (history){node, NONE};
+    return ok;
+}
+
+static gw_status connect(gw_interpreter *it, machine *m)
+{
+    const gw_status status = gw_binding_resolve(&m->program, &m->binding);
+    if (status != GW_OK)
+        return status;
+    history *cells = gw_zeroed(m->program.cells.count, sizeof *cells);
+    bool ok = cells != NULL;
+
+    if (ok)
+        memset(cells, 0xff, m->program.cells.count * sizeof *cells);
+    for (size_t j = 0; ok && j < m->program.jobs.count; j++) {
+        const gw_job *job = &m->program.jobs.at[j];
+        const gw_hold *holds = &m->binding.holds[job->first];
+        it->vertices[job->node].machines[job->kind == GW_JOB_SEND] = m;
+        it->vertices[job->node].jobs[job->kind == GW_JOB_SEND] = job;
+        for (uint32_t i = 0; ok && i < m->binding.counts[j]; i++)
+            ok = order_hold(it, &cells[holds[i].cell], holds[i].access, job->node);
+    }
+    free(cells);
+    return ok ? GW_OK : gw_fail_memory("an interpreter's dependencies");
+}
+
+/* Running */
+
+static void transfer(const vertex *v)
+{
+    machine *to = v->machines[0];
+    const machine *from = v->machines[1];
+    const gw_use *dst = &to->program.uses.at[v->jobs[0]->first];
+    const gw_use *src = &from->program.uses.at[v->jobs[1]->first];
+    const size_t count = src->variable ? from->lengths[src->cell] : src->count;
+
+    memmove(address(to, dst->cell), address(from, src->cell), count * gw_dtype_size(src->type));
+    to->lengths[dst->cell] = count;
+}
+
+static gw_status compute(gw_interpreter *it, machine *m, const gw_job *job)
+{
+    for (uint32_t i = 0; i < job->count; i++)
+        it->views[i].data = address(m, m->program.uses.at[job->first + i].cell);
+    const int result = gw_program_call(&m->program, job, it->step, it->views, m->lengths);
+    if (result != 0)
+        return gw_fail(GW_ERR_KERNEL, "node %u (%s) returned %d on rank %d", job->node,
+                       m->program.kernels.at[job->id - 1].name, result, m->program.rank);
+    return GW_OK;
+}
+
+gw_status gw_interpreter_step(gw_interpreter *interpreter, gw_port_visitor visit, void *context)
+{
+    gw_interpreter *it = interpreter;
+    gw_status status = GW_OK;
+    uint32_t ready = 0;
+
+    it->edges.count = 0;
+    for (uint32_t n = 0; n < it->nodes; n++)
+        it->vertices[n] = (vertex){.first_edge = NONE};
+    for (int rank = 0; status == GW_OK && rank < it->ranks; rank++) {
+        /* All ones is NaN, which shows any scratch that is read before it is written. */
+        memset(it->machines[rank].scratch, 0xff, it->machines[rank].program.scratch_bytes);
+        status = connect(it, &it->machines[rank]);
+    }
+    for (uint32_t n = 0; n < it->nodes; n++)
+        if (it->vertices[n].jobs[0] != NULL && it->vertices[n].waits_for == 0)
+            it->ready[ready++] = n;
+
+    while (status == GW_OK && ready > 0) {
+        it->random = gw_hash_number(it->random, ready);
+        uint32_t *chosen = &it->ready[it->random % ready];
+        const vertex *v = &it->vertices[*chosen];
+        *chosen = it->ready[--ready];
+
+        if (v->jobs[0]->kind == GW_JOB_COMPUTE)
+            status = compute(it, v->machines[0], v->jobs[0]);
+        else if (v->jobs[0]->kind == GW_JOB_RECEIVE)
+            transfer(v);
+        else if (visit != NULL)
+            visit((gw_port){v->jobs[0]->id}, context);
+        for (uint32_t e = v->first_edge; e != NONE; e = it->edges.at[e].next)
+            if (--it->vertices[it->edges.at[e].node].waits_for == 0)
+                it->ready[ready++] = it->edges.at[e].node;
+    }
+    it->step++;
+    return status;
+}

@@ -1,0 +1,195 @@
+/* The collectives on device pointers. The host's results are the reference. */
+#include "tests/runtime/cuda/gpu.h"
+
+#include <gradweave/audit.h>
+#include <gradweave/collectives.h>
+#include <gradweave/residuals.h>
+
+#include <stdio.h>
+
+enum {
+    COUNT = 2501
+};
+
+/* Three steps, so that residuals count. `on_gpu` has a bit for each. */
+static void compare(gw_engine *engine, gw_dtype type, const char *options, unsigned on_gpu,
+                    bool in_place)
+{
+    const twin reference = twin_make(type, COUNT, false);
+    rng r = rng_seeded((uint32_t)world_rank);
+    char text[200];
+
+    snprintf(text, sizeof text, "%s, chunk=4KiB", options);
+    for (int step = 0; step < 3; step++) {
+        const twin in = twin_make(type, COUNT, on_gpu >> step & 1);
+        const twin out = in_place ? in : twin_make(type, COUNT, on_gpu >> step & 1);
+        twin_draw(in, &r);
+        memcpy(reference.data, in.host.data, in.host.bytes);
+        twin_push(in);
+        assert_ok(twin_reduce(engine, "gpu", in, out, text));
+        assert_ok(twin_reduce(engine, "host", reference, reference, text));
+        twin_pull(out);
+        if (memcmp(out.host.data, reference.data, out.host.bytes) != 0)
+            fail_msg("step %d of \"%s\" in type %d differs from the host's", step, text, type);
+        if (!in_place)
+            twin_free(out);
+        twin_free(in);
+    }
+    assert_ok(gw_forget(engine, "gpu"));
+    assert_ok(gw_forget(engine, "host"));
+    twin_free(reference);
+}
+
+static const struct {
+    gw_dtype type;
+    const char *options;
+} METHODS[] = {
+    {GW_F32, "op=sum"},
+    {GW_F64, "op=mean, algo=ring"},
+    {GW_F32, "op=max, algo=tree"},
+    {GW_F32, "op=min, algo=halving"},
+    {GW_F32, "codec=1bit, block=256"},
+    {GW_F32, "codec=1bit, threshold=mean, self=on, op=mean"},
+    {GW_F64, "codec=4bit, block=100, algo=ring"},
+    {GW_F32, "codec=8bit, algo=tree"},
+    {GW_F32, "codec=drive, block=256, op=mean"},
+    {GW_F32, "codec=topk, ratio=0.05, momentum=0.5, warmup=1"},
+    {GW_F64, "codec=randk, ratio=0.1"},
+    {GW_F32, "codec=fp16"},
+    {GW_BF16, "op=mean"},
+    {GW_F16, "codec=2bit"},
+};
+
+static void gpus_give_the_hosts_bits(void **state)
+{
+    for (size_t i = 0; i < LENGTH(METHODS); i++)
+        compare(*state, METHODS[i].type, METHODS[i].options, 7, i % 2);
+}
+
+static void gpu_and_cpu_ranks_mix(void **state)
+{
+    for (size_t i = 0; i < LENGTH(METHODS); i++)
+        compare(*state, METHODS[i].type, METHODS[i].options, (world_rank + i / 2) % 2 ? 7 : 0,
+                i % 2 == 0);
+}
+
+static void residuals_follow_their_buffers(void **state)
+{
+    compare(*state, GW_F32, "codec=1bit", world_rank % 2 ? 5 : 2, true);
+}
+
+static void mixed_ranks_choose_one_graph(void **state)
+{
+    const twin t = twin_make(GW_F32, 300000, world_rank == 0);
+
+    fill_pattern(t.host, world_rank, 0);
+    twin_push(t);
+    assert_ok(twin_reduce(*state, "large", t, t, NULL));
+    twin_pull(t);
+    assert_pattern(t.host, pattern_sum(world_size), 0);
+    twin_free(t);
+}
+
+static void assert_parts(twin whole, int step)
+{
+    twin_pull(whole);
+    for (int rank = 0; rank < world_size; rank++)
+        assert_pattern((tensor){GW_F32, COUNT, 0, (float *)whole.host.data + (size_t)rank * COUNT},
+                       rank + 1, step);
+}
+
+static void the_other_collectives_take_device_pointers(void **state)
+{
+    const twin part = twin_make(GW_F32, COUNT, true);
+    const twin whole = twin_make(GW_F32, COUNT * (size_t)world_size, true);
+    float ignored = 0;
+
+    fill_pattern(part.host, world_rank, 0);
+    twin_push(part);
+    assert_ok(gw_allgather(*state, part.data, whole.data, COUNT, NULL, GW_F32, NULL));
+    assert_parts(whole, 0);
+
+    assert_ok(gw_reduce_scatter(*state, "parts", whole.data, part.data, COUNT, NULL, GW_F32, NULL));
+    twin_pull(part);
+    assert_pattern(part.host, world_size * (world_rank + 1), 0);
+
+    fill_pattern(part.host, world_rank, 1);
+    twin_push(part);
+    assert_ok(gw_gather(*state, part.data, world_rank == 1 ? whole.data : &ignored, COUNT, NULL,
+                        GW_F32, 1, NULL));
+    if (world_rank == 1)
+        assert_parts(whole, 1);
+
+    assert_ok(gw_broadcast(*state, part.data, COUNT, GW_F32, 1, "algo=ring, chunk=4KiB"));
+    twin_pull(part);
+    assert_pattern(part.host, 2, 1);
+    assert_ok(gw_allreduce(*state, "empty", part.data, part.data, 0, GW_F32, NULL));
+    twin_free(part);
+    twin_free(whole);
+}
+
+static void residuals_on_a_gpu_can_be_read_and_set(void **state)
+{
+    const twin t = twin_make(GW_F32, COUNT, true);
+    const tensor owed = tensor_make(GW_F32, COUNT);
+
+    twin_push(t);
+    assert_ok(twin_reduce(*state, "owing", t, t, "codec=1bit"));
+    tensor_fill(owed, 3);
+    assert_ok(gw_residual_set(*state, "owing", owed.data, COUNT));
+    tensor_fill(owed, 0);
+    assert_ok(gw_residual_get(*state, "owing", owed.data, COUNT));
+    assert_all_equal(owed, 3);
+    assert_fails(gw_residual_get(*state, "owing", t.data, COUNT), GW_ERR_UNSUPPORTED,
+                 "host memory");
+
+    assert_ok(twin_reduce(*state, "owing", t, t, "codec=1bit"));
+    twin_pull(t);
+    assert_all_equal(t.host, 3);
+    free(owed.data);
+    twin_free(t);
+}
+
+static void an_audit_reads_the_gpus_squares(void **state)
+{
+    gw_audit audits[2];
+
+    for (int on_gpu = 0; on_gpu < 2; on_gpu++) {
+        const twin t = twin_make(GW_F32, COUNT, on_gpu);
+        rng r = rng_seeded((uint32_t)world_rank);
+        twin_draw(t, &r);
+        twin_push(t);
+        assert_ok(twin_reduce(*state, "audited", t, t, "codec=1bit, audit=on"));
+        assert_ok(gw_audit_get(*state, "audited", &audits[on_gpu]));
+        assert_ok(gw_forget(*state, "audited"));
+        twin_free(t);
+    }
+    assert_true(audits[0].error > 0.1 && fabs(audits[1].error - audits[0].error) < 1e-9);
+}
+
+static void buffers_in_two_memories_are_refused(void **state)
+{
+    const twin in = twin_make(GW_F32, COUNT, true);
+    const twin out = twin_make(GW_F32, COUNT, !is_last_rank());
+
+    assert_fails(twin_reduce(*state, "split", in, out, NULL), GW_ERR_ARGUMENT,
+                 "\"out\" is on the host");
+    assert_engine_sums(*state, MPI_COMM_WORLD, 0);
+    twin_free(in);
+    twin_free(out);
+}
+
+int test_collectives(void)
+{
+    const struct CMUnitTest collectives[] = {
+        engine_test(gpus_give_the_hosts_bits),
+        engine_test(gpu_and_cpu_ranks_mix),
+        engine_test(residuals_follow_their_buffers),
+        engine_test(mixed_ranks_choose_one_graph),
+        engine_test(the_other_collectives_take_device_pointers),
+        engine_test(residuals_on_a_gpu_can_be_read_and_set),
+        engine_test(an_audit_reads_the_gpus_squares),
+        engine_test(buffers_in_two_memories_are_refused),
+    };
+    return cmocka_run_group_tests(collectives, NULL, NULL);
+}
