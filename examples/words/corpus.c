@@ -114,22 +114,26 @@ static size_t colour_code(const text *t, size_t at)
     return end < t->size && isalpha((unsigned char)t->bytes[end]) ? end + 1 - at : 0;
 }
 
-static bool split(const text *t, corpus *c)
+static const char *split(const text *t, corpus *c)
 {
+    static const char no_memory[] = "its words do not fit in memory";
     size_t start = 0;
+    size_t strays = 0; /* The default dictionary has three in 40 MB. They end a word. */
 
     for (size_t at = 0, next; at < t->size; at = next) {
         utf8proc_int32_t point = 0;
         const utf8proc_ssize_t length = utf8proc_iterate((const utf8proc_uint8_t *)t->bytes + at,
                                                          (utf8proc_ssize_t)(t->size - at), &point);
         next = at + (length > 0 ? (size_t)length : 1);
+        if ((length <= 0 || point == 0) && ++strays > t->size / 1000000)
+            return "it is not UTF-8 text; convert it with iconv";
         if (length > 0 && belongs_to_word(point, start < at))
             continue;
         if (start < at && !add(c, t->bytes + start, at - start))
-            return false;
+            return no_memory;
         start = next = colour_code(t, at) > 0 ? at + colour_code(t, at) : next;
     }
-    return start == t->size || add(c, t->bytes + start, t->size - start);
+    return start == t->size || add(c, t->bytes + start, t->size - start) ? NULL : no_memory;
 }
 
 const char *corpus_read(const char *path, corpus *c)
@@ -138,8 +142,8 @@ const char *corpus_read(const char *path, corpus *c)
     const char *problem = text_read(path, &t);
 
     *c = (corpus){0};
-    if (problem == NULL && !split(&t, c))
-        problem = "its words do not fit in memory";
+    if (problem == NULL)
+        problem = split(&t, c);
     free(t.bytes);
     return problem == NULL && c->distinct < 2 ? "it has fewer than two words" : problem;
 }

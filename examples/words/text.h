@@ -1,4 +1,4 @@
-/* Reads a text file, however it was saved. */
+/* Reads a whole file, gzipped or not. */
 #ifndef WORDS_TEXT_H
 #define WORDS_TEXT_H
 
@@ -9,10 +9,7 @@ typedef struct text {
     size_t size;
 } text;
 
-/*
- * Takes UTF-8, UTF-16, UTF-32 and Windows-1252, gzipped or not, and gives UTF-8. Returns NULL, or
- * what is wrong with the file. Free the bytes in either case.
- */
+/* Returns NULL, or what is wrong with the file. Free the bytes in either case. */
 const char *text_read(const char *path, text *read);
 
 #endif

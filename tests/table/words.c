@@ -2,7 +2,6 @@
 #include "examples/words/corpus.h"
 #include "tests/support/testing.h"
 
-#include <iconv.h>
 #include <stdio.h>
 #include <unistd.h>
 #include <zlib.h>
@@ -41,29 +40,18 @@ static void assert_words(const char *bytes, size_t size, const char *mode)
     corpus_free(&c);
 }
 
-static void every_encoding_gives_the_same_words(void **state)
+static void a_gzipped_text_gives_the_same_words(void **state)
 {
-    const char *const encodings[] = {"UTF-8",    "UTF-16", "UTF-16LE",
-                                     "UTF-16BE", "UTF-32", "WINDOWS-1252"};
     (void)state;
-    for (size_t i = 0; i < LENGTH(encodings); i++) {
-        char saved[8 * sizeof plain];
-        char *from = (char *)plain, *to = saved;
-        size_t left = strlen(plain), room = sizeof saved;
-        iconv_t converter = iconv_open(encodings[i], "UTF-8");
-
-        assert_int_equal(iconv(converter, &from, &left, &to, &room), 0);
-        iconv_close(converter);
-        assert_words(saved, sizeof saved - room, "wT");
-        assert_words(saved, sizeof saved - room, "w");
-    }
+    assert_words(plain, strlen(plain), "wT");
+    assert_words(plain, strlen(plain), "w");
 }
 
 static void so_does_every_spelling(void **state)
 {
     const char *const texts[] = {
         "\ufeffthe cafe\u0301's \ufb01rst do\u00ador\r\nthe\u00a0first\u200bcaf\u00e9\r\n\x1a",
-        "the caf\u00e9 s first \x1b[1;31mdoor\x1b[0m the first caf\xe9",
+        "the caf\u00e9 s first \x1b[1;31mdoor\x1b[0m the first caf\u00e9",
     };
     (void)state;
     for (size_t i = 0; i < LENGTH(texts); i++)
@@ -84,7 +72,9 @@ static void what_is_no_text_is_refused(void **state)
     (void)state;
     assert_problem(read_saved("", 0, "wT", 0, &c), "fewer than two", &c);
     assert_problem(read_saved("1 2 so So", 9, "wT", 0, &c), "fewer than two", &c);
-    assert_problem(read_saved(archive, sizeof archive, "wT", 0, &c), "not plain text", &c);
+    assert_problem(read_saved(archive, sizeof archive, "wT", 0, &c), "not UTF-8", &c);
+    assert_problem(read_saved("the caf\xe9", 8, "wT", 0, &c), "not UTF-8", &c);
+    assert_problem(read_saved("a\0 \0b\0", 6, "wT", 0, &c), "not UTF-8", &c);
     assert_problem(read_saved(plain, strlen(plain), "w", 12, &c), "cut short", &c);
     assert_problem(corpus_read(SOURCE_DIR, &c), "directory", &c);
     assert_problem(corpus_read(SOURCE_DIR "/no such file", &c), "No such file", &c);
@@ -93,7 +83,7 @@ static void what_is_no_text_is_refused(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_encoding_gives_the_same_words),
+        cmocka_unit_test(a_gzipped_text_gives_the_same_words),
         cmocka_unit_test(so_does_every_spelling),
         cmocka_unit_test(what_is_no_text_is_refused),
     };
