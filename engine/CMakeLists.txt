@@ -8,7 +8,7 @@ set(layers gw_api gw_runtime gw_graphs gw_codelets gw_topology gw_base)
 list(TRANSFORM layers REPLACE ".+" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE objects)
 add_library(gradweave SHARED ${objects})
 add_library(gradweave::gradweave ALIAS gradweave)
-set_target_properties(gradweave PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+set_target_properties(gradweave PROPERTIES SOVERSION 1)
 target_include_directories(gradweave PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)

@@ -42,7 +42,7 @@ static gw_status check_definition(const gw_codec_definition *d)
 {
     if (d == NULL)
         return gw_fail(GW_ERR_ARGUMENT, "the codec's definition is NULL");
-    if (d->size < sizeof *d || d->size > 64 * sizeof *d)
+    if (d->size != sizeof *d)
         return gw_fail(GW_ERR_ARGUMENT,
                        "a codec's size must be sizeof(gw_codec_definition), not %zu", d->size);
     const gw_status status = check_name(d->name);
@@ -51,14 +51,8 @@ static gw_status check_definition(const gw_codec_definition *d)
     if (d->bytes == NULL || d->encode == NULL || d->decode == NULL)
         return gw_fail(GW_ERR_ARGUMENT, "codec \"%s\" lacks one of bytes, encode and decode",
                        d->name);
-
-    bool is_later = (d->flags & ~(uint32_t)(GW_CODEC_FEEDBACK | GW_CODEC_GATHERED)) != 0;
-    for (size_t i = sizeof *d; i < d->size; i++)
-        is_later |= ((const char *)d)[i] != 0;
-    if (is_later)
-        return gw_fail(GW_ERR_UNSUPPORTED,
-                       "codec \"%s\" sets a flag or a field that this release does not have",
-                       d->name);
+    if ((d->flags & ~(uint32_t)(GW_CODEC_FEEDBACK | GW_CODEC_GATHERED)) != 0)
+        return gw_fail(GW_ERR_UNSUPPORTED, "codec \"%s\" has an unknown flag", d->name);
     if (registered_count == GW_LENGTH(registered))
         return gw_fail(GW_ERR_UNSUPPORTED, "no more than %zu codecs can be registered",
                        registered_count);

@@ -9,7 +9,7 @@ set(installed_modules ${CMAKE_INSTALL_LIBDIR}/gradweave/fortran)
 add_library(gradweave_fortran SHARED glue.c base.f90 engine.f90 sync.f90 table.f90 gradweave.f90)
 add_library(gradweave::fortran ALIAS gradweave_fortran)
 set_target_properties(gradweave_fortran PROPERTIES EXPORT_NAME fortran
-  VERSION ${PROJECT_VERSION} SOVERSION 0 Fortran_MODULE_DIRECTORY ${modules})
+  SOVERSION 1 Fortran_MODULE_DIRECTORY ${modules})
 target_include_directories(gradweave_fortran SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/binding)
 target_include_directories(gradweave_fortran
   INTERFACE $<BUILD_INTERFACE:${modules}> $<INSTALL_INTERFACE:${installed_modules}>)

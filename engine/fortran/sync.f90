@@ -25,7 +25,6 @@ module gradweave_sync
   type, bind(c), public :: gw_step_info
     real(c_double) :: weight
     integer(c_int) :: nonfinite
-    integer(c_int64_t), private :: reserved(6) = 0
   end type
 
   interface gw_sync_add

@@ -12,7 +12,6 @@ static const char CREATE[] = "gw_pipeline_create";
 /* What gw_pipeline_create() was given. */
 typedef struct request {
     gw_model model;
-    gw_layer *layers; /* the model's */
     gw_options options, sync_options;
     const char *sync_text;
     double shortest_timeout; /* of any rank */
@@ -46,8 +45,15 @@ static gw_status read_request(request *r, const gw_model *model, const char *opt
     status = gw_options_parse(&r->sync_options, r->sync_text, GW_SCOPE_SYNC);
     if (status != GW_OK)
         return gw_fail(status, "in the sync options: %s", gw_last_error());
-    status = gw_model_read(model, &r->model, &r->layers);
-    return status == GW_OK ? check_request(r) : status;
+    if (model == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "model is NULL");
+    if (model->size != sizeof *model || model->layer_size != sizeof *model->layers)
+        return gw_fail(GW_ERR_ARGUMENT,
+                       "the model's size and layer_size are %zu and %zu; set them with "
+                       "GW_MODEL_SIZES, and build against this release",
+                       model->size, model->layer_size);
+    r->model = *model;
+    return check_request(r);
 }
 
 static gw_status lay_out(gw_pipeline *p, const request *r)
@@ -264,7 +270,6 @@ gw_status gw_pipeline_create(gw_engine *engine, const gw_model *model, const cha
     status = agree_on_options(engine->comm, status, &r);
     if (status == GW_OK && made != NULL)
         status = open_all(made, &r);
-    free(r.layers);
     if (status == GW_OK && made != NULL) {
         *pipeline = made;
         return GW_OK;

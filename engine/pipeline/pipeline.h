@@ -39,11 +39,6 @@ static inline gw_stage *gw_pipeline_next(const gw_pipeline *pipeline, const gw_s
     return index < schedule->stages ? &pipeline->stages[index] : NULL;
 }
 
-/* pipeline_model.c */
-
-/* Copies `given` into this release's structs. Free `layers`, which `model` uses, in any case. */
-gw_status gw_model_read(const gw_model *given, gw_model *model, gw_layer **layers);
-
 /* pipeline_step.c */
 
 gw_pass_kernel gw_pipeline_kernel(gw_pipeline *pipeline);

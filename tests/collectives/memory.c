@@ -14,13 +14,15 @@ static void one_bit_takes_little_more_than_its_residual(void **state)
 
     tensor_draw(t, &r);
     const double before = status_bytes("VmRSS:");
+    const double allocated_before = status_bytes("RssAnon:");
     for (int step = 0; step < 3; step++)
         assert_ok(reduce(*state, "large", t, t, "codec=1bit"));
     assert_growth_below("a large tensor", status_bytes("VmHWM:") - before, 1.25 * (double)t.bytes);
     assert_in_range(counter_of(*state, GW_ENGINE_PLAN_BYTES), t.bytes / 2, t.bytes + t.bytes / 4);
 
     assert_ok(gw_forget(*state, "large"));
-    assert_growth_below("once forgotten", status_bytes("VmRSS:") - before, 0.1 * (double)t.bytes);
+    assert_growth_below("once forgotten", status_bytes("RssAnon:") - allocated_before,
+                        0.1 * (double)t.bytes);
     free(t.data);
 }
 

@@ -160,7 +160,7 @@ contains
     call ok(gw_sync_delivered(sync, first, delivered))
     call ok(gw_sync_step_info(sync, first, info))
     call expect(first == 2 .and. delivered == 1 .and. nint(info%weight) == 2 * ranks, "a step")
-    call expect(storage_size(info) == 8 * 64, "the size of C's gw_step_info")
+    call expect(storage_size(info) == 8 * 16, "the size of C's gw_step_info")
     call ok(gw_sync_drain(sync))
     call ok(gw_sync_save(sync, "fortran.safetensors  "))
     call ok(gw_sync_load(sync, "fortran.safetensors"))

@@ -111,48 +111,18 @@ static void bad_models_fail_on_every_rank(void **state)
     assert_engine_works(*state);
 }
 
-static void structs_shorter_than_any_release_are_refused(void **state)
+static void structs_of_another_size_are_refused(void **state)
 {
     toy *t = toy_create(LAYERS, 20, true);
 
     assert_refused(*state, &(gw_model){.layers = t->layers}, NULL, NULL, GW_ERR_ARGUMENT,
-                   "not 0; GW_MODEL_SIZES sets it");
+                   "are 0 and 0; set them with GW_MODEL_SIZES");
     t->model.layer_size = offsetof(gw_layer, cost);
-    assert_refused(*state, &t->model, NULL, NULL, GW_ERR_ARGUMENT, "must be sizeof(gw_layer)");
+    assert_refused(*state, &t->model, NULL, NULL, GW_ERR_ARGUMENT, "build against this release");
+    t->model.layer_size = sizeof(gw_layer);
     t->model.size = offsetof(gw_model, gpu_address);
-    assert_refused(*state, &t->model, NULL, NULL, GW_ERR_ARGUMENT, "must be sizeof(gw_model)");
+    assert_refused(*state, &t->model, NULL, NULL, GW_ERR_ARGUMENT, "build against this release");
     toy_destroy(t);
-}
-
-static void a_later_releases_structs_serve_unless_they_set_a_new_field(void **state)
-{
-    toy *t = toy_create(LAYERS, 20, true);
-    struct {
-        gw_layer known;
-        uint64_t added;
-    } layers[LAYERS] = {0};
-    struct {
-        gw_model known;
-        uint64_t added;
-    } model = {t->model};
-    gw_pipeline *pipeline;
-
-    for (int i = 0; i < LAYERS; i++)
-        layers[i].known = t->layers[i];
-    model.known.size = sizeof model;
-    model.known.layer_size = sizeof layers[0];
-    model.known.layers = &layers[0].known;
-    assert_ok(gw_pipeline_create(*state, world_rank == 2 ? &model.known : &t->model, NULL, NULL,
-                                 &pipeline));
-    add_gradients(t, next_own(pipeline, NULL));
-    assert_ok(gw_pipeline_commit(pipeline));
-    assert_true(step_error(pipeline, t) == 0);
-
-    layers[LAYERS - 1].added = 1;
-    assert_refused(*state, &model.known, NULL, NULL, GW_ERR_UNSUPPORTED, "a gw_layer sets a field");
-    model.added = 1;
-    assert_refused(*state, &model.known, NULL, NULL, GW_ERR_UNSUPPORTED, "a gw_model sets a field");
-    close_pipeline(pipeline, t);
 }
 
 static void replicas_that_disagree_on_a_tensor_fail_every_stage(void **state)
@@ -377,8 +347,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         engine_test(bad_options_fail_on_every_rank),
         engine_test(bad_models_fail_on_every_rank),
-        engine_test(structs_shorter_than_any_release_are_refused),
-        engine_test(a_later_releases_structs_serve_unless_they_set_a_new_field),
+        engine_test(structs_of_another_size_are_refused),
         engine_test(replicas_that_disagree_on_a_tensor_fail_every_stage),
         engine_test(calls_out_of_order_change_nothing),
         engine_test(a_failing_callback_ends_the_step_on_every_rank),

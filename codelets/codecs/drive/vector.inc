@@ -161,7 +161,7 @@ static void T(drive_encode_block)(const gw_drive *d, size_t n, const real *in, u
 
 INLINE vec T(widen)(const int16_t *levels)
 {
-    level_vec wide;
+    level_vec wide = {0};
     UNROLLED
     for (size_t lane = 0; lane < LANES; lane++)
         wide[lane] = levels[lane];

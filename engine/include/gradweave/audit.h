@@ -16,8 +16,6 @@ typedef struct gw_audit {
     double error;    /**< The norm of what the codings lost, over that of what they coded. */
     double residual; /**< The root of the residuals' summed squares, per value; 0 if none. */
     double input;    /**< The same measure of the values that were given to the codings. */
-
-    uint64_t reserved[5]; /**< Zeros; for the fields of later releases. */
 } gw_audit;
 
 /**

@@ -60,7 +60,7 @@ typedef struct gw_codec_definition {
  * codec before it is named. There is room for 64.
  *
  * @retval GW_ERR_ARGUMENT     A field is not valid, or the name is taken.
- * @retval GW_ERR_UNSUPPORTED  It uses a flag or a field of a later release, or there is no room.
+ * @retval GW_ERR_UNSUPPORTED  It has an unknown flag, or there is no room for it.
  */
 GW_API gw_status gw_codec_register(const gw_codec_definition *definition);
 

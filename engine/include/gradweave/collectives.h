@@ -69,8 +69,6 @@ typedef struct gw_choice {
     const char *algo; /**< A value of the option `algo`, never "auto". */
     size_t chunk;     /**< In bytes of the tensor. */
     double seconds;   /**< Predicted, not measured. */
-
-    uint64_t reserved[5]; /**< Zeros; for the fields of later releases. */
 } gw_choice;
 
 /** What gw_allreduce() chooses for these arguments on @p topology. Local; needs no MPI. */

@@ -103,8 +103,7 @@ typedef struct gw_model {
  * @param options        Such as "schedule=1f1b, microbatches=16, replicas=2, codec=bf16", or NULL.
  * @param sync_options   Of the stages' syncs, such as "codec=4bit, nonfinite=skip", or NULL.
  * @param[out] pipeline  NULL on failure.
- * @retval GW_ERR_MISMATCH     The ranks disagree on a boundary, a layer or an option.
- * @retval GW_ERR_UNSUPPORTED  The model or a layer sets a field of a later release.
+ * @retval GW_ERR_MISMATCH  The ranks disagree on a boundary, a layer or an option.
  */
 GW_API gw_status gw_pipeline_create(gw_engine *engine, const gw_model *model, const char *options,
                                     const char *sync_options, gw_pipeline **pipeline);

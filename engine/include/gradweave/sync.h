@@ -133,8 +133,6 @@ GW_API gw_status gw_sync_delivered(const gw_sync *sync, uint64_t *first, uint64_
 typedef struct gw_step_info {
     double weight; /**< The total over the ranks. */
     int nonfinite; /**< Its result or its delivery had a NaN or an infinity; `skip` drops it. */
-
-    uint64_t reserved[6]; /**< Zeros; for the fields of later releases. */
 } gw_step_info;
 
 /** About one of those steps. Local. */

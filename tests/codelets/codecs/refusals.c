@@ -52,36 +52,33 @@ static void bad_definitions_are_refused(void **state)
     static const char *const names[] = {
         "",     "4way",    "two words", "a=b",
         "TopK", "Clipped", "on",        "a_name_that_is_one_letter_too_long"};
-    struct {
-        gw_codec_definition known;
-        void *later;
-    } d = {clipped};
+    gw_codec_definition d = clipped;
 
     (void)state;
     assert_fails(gw_codec_register(NULL), GW_ERR_ARGUMENT, "NULL");
     for (size_t i = 0; i < LENGTH(names); i++) {
-        d.known.name = names[i];
-        assert_fails(gw_codec_register(&d.known), GW_ERR_ARGUMENT, names[i]);
+        d.name = names[i];
+        assert_fails(gw_codec_register(&d), GW_ERR_ARGUMENT, names[i]);
     }
-    d.known.name = "sizeless";
-    d.known.size = 0;
-    assert_fails(gw_codec_register(&d.known), GW_ERR_ARGUMENT, "sizeof");
-    d.known.size = sizeof d;
-    d.known.bytes = NULL;
-    assert_fails(gw_codec_register(&d.known), GW_ERR_ARGUMENT, "lacks");
-    d.known.bytes = no_size;
-    d.later = &d;
-    assert_fails(gw_codec_register(&d.known), GW_ERR_UNSUPPORTED, "this release");
-    d.later = NULL;
-    assert_ok(gw_codec_register(&d.known));
+    d.name = "sizeless";
+    d.size = 0;
+    assert_fails(gw_codec_register(&d), GW_ERR_ARGUMENT, "sizeof");
+    d.size = sizeof d;
+    d.bytes = NULL;
+    assert_fails(gw_codec_register(&d), GW_ERR_ARGUMENT, "lacks");
+    d.bytes = no_size;
+    d.flags = 1U << 30;
+    assert_fails(gw_codec_register(&d), GW_ERR_UNSUPPORTED, "unknown flag");
+    d.flags = clipped.flags;
+    assert_ok(gw_codec_register(&d));
     assert_fails(choose(2, "codec=sizeless"), GW_ERR_OPTION, "no valid size");
     assert_fails(choose(2, "codec=sizeless block=5"), GW_ERR_OPTION, "no valid size");
 
     gw_status status = GW_OK;
     for (int i = 3; status == GW_OK; i++) {
         const gw_text name = text_of("more%d", i);
-        d.known.name = name.chars;
-        status = gw_codec_register(&d.known);
+        d.name = name.chars;
+        status = gw_codec_register(&d);
         assert_int_equal(status, i < 64 ? GW_OK : GW_ERR_UNSUPPORTED);
     }
     assert_fails(choose(2, "codec=more64"), GW_ERR_OPTION, "more64");
