@@ -15,7 +15,7 @@ extern "C" {
 #endif
 
 #include "codelets/codecs/codec.h"
-#include "codelets/reduce/half.h"
+#include "codelets/reduce/carry.h"
 #include "codelets/reduce/values.h"
 
 typedef struct gw_cuda_queue {
@@ -88,7 +88,7 @@ typedef struct gw_launchers {
     int (*unclamp)(const gw_cuda_queue *on, gw_dtype type, size_t count, void *state,
                    const void *backup, double limit);
 
-    /* As their namesakes in half.h. */
+    /* As their namesakes in half.h and carry.h. */
     int (*weighted_sum)(const gw_cuda_queue *on, size_t count, gw_floats a, double factor_a,
                         gw_floats b, double factor_b, float *out);
     int (*probe)(const gw_cuda_queue *on, size_t count, float *probes, const float *result,

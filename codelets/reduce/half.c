@@ -2,7 +2,6 @@
 #include "codelets/reduce/half.h"
 
 #include "base/dtype.h"
-#include "codelets/reduce/values.h"
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -86,50 +85,10 @@ void gw_half_weighted_sum(size_t count, gw_floats a, double factor_a, gw_floats 
         const size_t n = GW_MIN(count - first, (size_t)GW_HALF_GROUP);
         gw_half_convert(n, terms[0], from(a, first));
         gw_half_convert(n, terms[1], from(b, first));
-        gw_values_scale(GW_F32, n, rooms[0], factor_a);
-        gw_values_scale(GW_F32, n, rooms[1], factor_b);
-        gw_half_reduce(GW_OP_SUM, n, terms[0], terms[1], 1, (gw_floats){GW_F32, out + first});
-    }
-}
-
-/* The usual case, which vectorised loops can tell and serve. */
-static bool has_nothing_to_carry(size_t count, const float *result, const float *carry)
-{
-    return gw_values_within(GW_F32, count, result, GW_F16_MAX) &&
-           gw_values_within(GW_F32, count, carry, 0);
-}
-
-void gw_f16_probe(size_t count, float *probes, const float *result, const float *carry,
-                  const uint16_t *input)
-{
-    for (size_t first = 0; first < count; first += GW_HALF_GROUP, probes++) {
-        const size_t n = GW_MIN(count - first, (size_t)GW_HALF_GROUP);
-        uint32_t most = 0;
-
-        *probes = 0;
-        if (has_nothing_to_carry(n, result + first, carry + first))
-            continue;
-        for (size_t i = first; i < first + n; i++) {
-            const uint32_t excess = gw_f16_excess(result[i] + carry[i]);
-            *probes = excess > most ? gw_f16_widen(input[i]) : *probes;
-            most = GW_MAX(most, excess);
+        for (size_t i = 0; i < n; i++) {
+            rooms[0][i] = (float)(rooms[0][i] * factor_a);
+            rooms[1][i] = (float)(rooms[1][i] * factor_b);
         }
-    }
-}
-
-void gw_f16_narrow_carrying(size_t count, uint16_t *out, const float *result, float *carry,
-                            const float *probes)
-{
-    const gw_half_kernels *kernels = gw_half_kernels_of(gw_isa_fastest());
-
-    for (size_t first = 0; first < count; first += GW_HALF_GROUP) {
-        const size_t n = GW_MIN(count - first, (size_t)GW_HALF_GROUP);
-        const float probe = probes != NULL ? probes[first / GW_HALF_GROUP] : 0;
-
-        if (has_nothing_to_carry(n, result + first, carry + first))
-            kernels->narrow(GW_F16, n, result + first, out + first);
-        else
-            for (size_t i = first; i < first + n; i++)
-                out[i] = gw_f16_narrow_with(result[i], &carry[i], probe);
+        gw_half_reduce(GW_OP_SUM, n, terms[0], terms[1], 1, (gw_floats){GW_F32, out + first});
     }
 }

@@ -2,7 +2,7 @@
 #ifndef GW_CODELETS_TABLE_INDEX_H
 #define GW_CODELETS_TABLE_INDEX_H
 
-#include "codelets/table/store.h"
+#include "codelets/table/records.h"
 
 #include <string.h>
 

@@ -1,3 +1,5 @@
+#include "codelets/table/store.h"
+
 #include "codelets/table/index.h"
 
 enum {

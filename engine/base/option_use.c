@@ -1,5 +1,5 @@
 /* Which of a codec's options its codec uses. */
-#include "base/option_table.h"
+#include "base/options.h"
 
 static bool takes(gw_codec_id codec, const gw_option *option)
 {

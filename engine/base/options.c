@@ -1,7 +1,6 @@
 #include "base/options.h"
 
 #include "base/array.h"
-#include "base/option_table.h"
 #include "base/spelling.h"
 
 #include <limits.h>

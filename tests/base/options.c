@@ -1,5 +1,5 @@
 /* Option strings as people write them. With FOLDER and LOCALE, runs in that locale. */
-#include "base/option_table.h"
+#include "base/options.h"
 #include "tests/support/testing.h"
 
 #include <locale.h>

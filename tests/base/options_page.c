@@ -1,5 +1,5 @@
 /* The table of doc/options.md says what gw_option_table does. */
-#include "base/option_table.h"
+#include "base/options.h"
 #include "tests/support/testing.h"
 
 #include <stdio.h>
