@@ -1,7 +1,7 @@
 /*
  * Keeps StarPU from measuring the machine's buses, for which it resets every GPU, and so frees the
  * application's buffers. It measures unless it finds the results for a machine like this one.
- * The runtime never lets StarPU copy, so any results will do.
+ * No setting turns that off, up to 1.4.7. The runtime never lets StarPU copy, so any results do.
  */
 #ifndef GW_RUNTIME_STARPU_CALIBRATION_H
 #define GW_RUNTIME_STARPU_CALIBRATION_H

@@ -14,8 +14,9 @@ enum {
  * Until it is uncovered, the environment has `settings`, each "NAME=value", and lacks their other
  * values and the entries that `hides` picks. False if memory runs out. One cover at a time.
  *
- * Other threads may be inside getenv(), so the real environment is set aside and never edited.
- * For the same reason `settings` must have static storage.
+ * Other threads may be inside getenv(), where setenv() could free what they read. So this assigns
+ * to `environ`, as POSIX allows, and never edits the real environment. For the same reason
+ * `settings` must have static storage.
  */
 bool gw_environment_cover(char *const *settings, size_t count, bool (*hides)(const char *entry));
 void gw_environment_uncover(void);
