@@ -49,7 +49,8 @@ GW_API gw_status gw_engine_create(MPI_Comm comm, const char *options, gw_engine 
  * Free @p engine with its named plans and their residuals. NULL is ignored.
  *
  * Collective, before MPI_Finalize(). Frees whatever it returns, and waits for no peer once the
- * engine has failed.
+ * engine has failed. With requests in flight it waits for them and returns GW_ERR_STATE; they must
+ * still be completed. GW_ERR_IO, here or from gw_engine_create(), means an unwritable trace.
  */
 GW_API gw_status gw_engine_destroy(gw_engine *engine);
 
@@ -58,11 +59,15 @@ GW_API gw_status gw_engine_destroy(gw_engine *engine);
  *
  * Collective and blocking. The first call under @p name makes a plan, which keeps the codec's
  * residuals; later calls replay it. If any rank's call is wrong, all ranks return the error with
- * buffers and residuals untouched, and the engine stays usable.
+ * buffers and residuals untouched, and the engine stays usable. At count 0 the buffers are ignored.
+ * A result that its type cannot hold is infinite; but what a residual or momentum adds beyond the
+ * range of GW_F16 comes with later results.
  *
  * @param in       May equal @p out, but not overlap it otherwise. Both may change between calls.
  * @param options  Such as "codec=4bit, op=mean", or NULL for an exact sum.
- * @retval GW_ERR_MISMATCH  The ranks disagree, or @p name has another count, type or options.
+ * @retval GW_ERR_MISMATCH  The ranks disagree, or @p name has another count, type or options,
+ *                          `timeout` apart.
+ * @retval GW_ERR_KERNEL    A codec failed. The output is undefined; gw_forget() the name.
  * @retval GW_ERR_TIMEOUT   MPI may still hold both buffers: keep them allocated.
  */
 GW_API gw_status gw_allreduce(gw_engine *engine, const char *name, const void *in, void *out,

@@ -1,4 +1,13 @@
-/* Trains on Fashion-MNIST: mpirun -np 2 build/examples/train codec=4bit */
+/*
+ * Trains on Fashion-MNIST, or MNIST: mpirun -np 2 build/examples/train codec=4bit
+ *
+ * train.c has the loop, and --help the flags. It needs OpenBLAS and zlib. If the BLAS kernels that
+ * it names are for an older CPU than yours, set OPENBLAS_CORETYPE.
+ *
+ * A run repeats bit for bit on the same machine and ranks, also if it is stopped or killed and then
+ * resumed. With lag=bounded it does not, and the ranks' weights drift apart a little. The ranks,
+ * the options, --rate and --steps may change at a resume, where --seed has no effect.
+ */
 #include "trainer.h"
 
 /* One seed gives every rank the same first weights and the same order of images. */

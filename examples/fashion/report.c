@@ -1,4 +1,11 @@
-/* What the trainer prints and logs. */
+/*
+ * What the trainer prints and logs.
+ *
+ * A row of the log has the steps done, rank 0's seconds in them (without loading, scoring and
+ * saving), its mean loss since the row before, and the test accuracy in percent. Stale steps may
+ * arrive while the ranks score, so keep the rows far apart when times matter. A resumed run appends
+ * to the log, and after a kill repeats the rows since the last checkpoint.
+ */
 #include "trainer.h"
 
 #include <cblas.h>

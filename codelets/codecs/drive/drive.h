@@ -1,9 +1,17 @@
 /*
- * DRIVE's parameters and wire format. doc/drive.md has the arithmetic.
+ * DRIVE's definition and wire format. With D random signs (draws.h), H the Walsh-Hadamard matrix of
+ * +1 and -1, and the block x padded with zeros to a power of two:
  *
- * A block is a scale, in the tensor's type, and one bit for each rotated value, low bit first,
- * padded to a multiple of the type's size. A last block of under GW_DRIVE_MIN_BLOCK values is
- * those values.
+ *     encode   y = H D x    b = sign(y), with +1 for 0    s = sum(x^2) / sum(|y|)
+ *     decode   x' = s D H b
+ *
+ * The error is at right angles to x, with about sqrt(pi / 2 - 1) of its norm. arithmetic.inc fixes
+ * the order of the operations, and no inexact product is fused with a sum.
+ *
+ * A block is s, in the tensor's type, and b, with 1 for negative and low bit first, padded to a
+ * multiple of the type's size. A last block of under GW_DRIVE_MIN_BLOCK values is those values. If
+ * x is not finite, s is NaN. If its squares overflow or vanish, x is coded scaled by 2^-96 or 2^96
+ * (in f64, the exponent is 768), the latter signalled by sending -s. Decodings saturate.
  */
 #ifndef GW_CODELETS_CODECS_DRIVE_DRIVE_H
 #define GW_CODELETS_CODECS_DRIVE_DRIVE_H

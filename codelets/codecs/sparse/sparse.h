@@ -1,8 +1,12 @@
 /*
- * The parameters and wire formats of top-k and random-k. doc/sparsifiers.md has the methods.
+ * The definitions and wire formats of top-k and random-k. Top-k keeps the k largest magnitudes of
+ * input + residual, and ties go to the lower index. Random-k keeps the positions of draws.h. For an
+ * input x and a residual e among n values, it sends x n/k + e max(k/n, 1/4) under feedback=auto,
+ * x + e under feedback=on, and x n/k under feedback=off. Values that overflow saturate.
  *
- * A code starts with the k kept values, in the tensor's type. If the first is NaN, all of the code
- * decodes to NaN. Random-k sends nothing else, so codes of one step can be summed as they are.
+ * A code starts with the k kept values, in the tensor's type. If any input is not finite they are
+ * NaN, all of the code decodes to NaN, and the residual stays as it was. Random-k sends nothing
+ * else, so codes of one step can be summed as they are.
  *
  * Top-k adds its ascending indices in Elias-Fano form: the low byte of each, and then a bit string,
  * low bit first, in which index number j sets bit (index >> 8) + j. Zeros pad both to 8 bytes.

@@ -11,6 +11,9 @@ extern "C" {
 /**
  * Each field pools every coding of the tensor, on all ranks, in the result's units. All are 0 if
  * nothing was coded, and NaN after a step that was not finite.
+ *
+ * With x a coding's input, v = x + its old residual, e = v - its decoding, and n values in the
+ * tensor, the fields are sqrt(sum(e^2) / sum(v^2)), sqrt(sum(e^2) / n) and sqrt(sum(x^2) / n).
  */
 typedef struct gw_audit {
     double error;    /**< The norm of what the codings lost, over that of what they coded. */

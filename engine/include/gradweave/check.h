@@ -31,7 +31,9 @@ GW_API gw_status gw_graph_check(const gw_graph *graph);
  * On every rank, each tile of @p out must end as the reduction of that tile of @p in over all
  * ranks, each counted once, with one operation and one divisor throughout. All ranks must hold
  * the same expression, and so the same bits. This must stay true if the two buffers share an
- * address. What a kernel of the caller's writes is unknown, so it may not reach @p out.
+ * address. What a kernel of the caller's writes is unknown, so it may not reach @p out. A residual
+ * must serve one tile at one scale. A code counts as the values that it stands for, and expressions
+ * are compared by 64-bit hashes.
  *
  * @param in,out  Buffers with the same type and tiles, or one buffer twice.
  */

@@ -3,7 +3,7 @@
  *
  * A codec turns one block of finite floats into a fixed number of bytes, and back. The library does
  * the rest: it cuts tensors into blocks of `block` values, converts other types, keeps residuals,
- * and deals with blocks that hold NaN or infinity.
+ * and decodes a block that holds NaN or infinity to NaN, without showing it to the codec.
  */
 #ifndef GRADWEAVE_CODEC_H
 #define GRADWEAVE_CODEC_H
@@ -57,7 +57,8 @@ typedef struct gw_codec_definition {
 
 /**
  * Add a codec for the life of the process. Local, from any thread; every rank must register a
- * codec before it is named. There is room for 64.
+ * codec before it is named. There is room for 64. A rank that lacks it fails the exchange with
+ * GW_ERR_OPTION, and one with another version, flags or sizes with GW_ERR_MISMATCH.
  *
  * @retval GW_ERR_ARGUMENT     A field is not valid, or the name is taken.
  * @retval GW_ERR_UNSUPPORTED  It has an unknown flag, or there is no room for it.

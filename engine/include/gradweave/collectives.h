@@ -3,7 +3,7 @@
  *
  * All are collective, and fail as gw_allreduce() does: on all ranks together, with buffers
  * untouched. Those that only move data take any type, GW_BYTE included, and the options `algo`,
- * `chunk`, `relay` and `timeout`; the engine keeps the plans of their most recent shapes.
+ * `chunk`, `relay` and `timeout`; the engine keeps the plans of their last 32 shapes.
  *
  * Where a tensor has a part for each rank, the parts lie side by side in rank order. `count` is
  * the size of this rank's; `counts` lists them all and is the same on all ranks, or is NULL if all
@@ -26,7 +26,11 @@ GW_API gw_status gw_broadcast(gw_engine *engine, void *data, size_t count, gw_dt
 GW_API gw_status gw_allgather(gw_engine *engine, const void *in, void *out, size_t count,
                               const size_t *counts, gw_dtype type, const char *options);
 
-/** Put every rank's part @p in into the root's @p out. Other ranks' @p out is ignored. */
+/**
+ * Put every rank's part @p in into the root's @p out. Other ranks' @p out is ignored.
+ *
+ * Parts go straight to the root, whatever `algo` says.
+ */
 GW_API gw_status gw_gather(gw_engine *engine, const void *in, void *out, size_t count,
                            const size_t *counts, gw_dtype type, int root, const char *options);
 
@@ -34,6 +38,7 @@ GW_API gw_status gw_gather(gw_engine *engine, const void *in, void *out, size_t 
  * Reduce the tensor @p in over all ranks, and leave this rank's part of the result in @p out.
  *
  * @p name and @p options are as for gw_allreduce(). A codec codes what is sent, not the result.
+ * A GW_F16 result that a residual takes out of range is infinite.
  */
 GW_API gw_status gw_reduce_scatter(gw_engine *engine, const char *name, const void *in, void *out,
                                    size_t count, const size_t *counts, gw_dtype type,
@@ -50,9 +55,11 @@ typedef struct gw_request gw_request;
  *
  * The first call under a name waits for all ranks, to make the plan; so does a call that is wrong.
  * Others return at once, while fewer than 1,024 requests still lack a rank.
- * Requests complete in any order, and each name has one at a time.
+ * Requests complete in any order, and each name has one at a time. One rank's gw_iallreduce() may
+ * pair with another's gw_allreduce().
  *
  * @param[out] request  NULL on failure. Another rank's mistake is reported when it completes.
+ * @retval GW_ERR_STATE  Some rank has not completed the name's last request.
  */
 GW_API gw_status gw_iallreduce(gw_engine *engine, const char *name, const void *in, void *out,
                                size_t count, gw_dtype type, const char *options,

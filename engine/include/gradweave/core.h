@@ -26,12 +26,12 @@ typedef enum gw_status {
     GW_ERR_OPTION = 2,       /**< A bad option string. */
     GW_ERR_MISMATCH = 3,     /**< The ranks disagree, or a call contradicts its plan. */
     GW_ERR_STATE = 4,        /**< A call out of order, or on an engine that has failed. */
-    GW_ERR_MEMORY = 5,       /**< Memory ran out. */
+    GW_ERR_MEMORY = 5,       /**< Memory ran out, or a table has reached its limit. */
     GW_ERR_TIMEOUT = 6,      /**< A peer did not come. The engine has failed. */
     GW_ERR_MPI = 7,          /**< MPI reported an error. The engine has failed. */
     GW_ERR_SYSTEM = 8,       /**< StarPU, hwloc or the operating system refused. */
     GW_ERR_GRAPH = 9,        /**< An invalid graph. */
-    GW_ERR_KERNEL = 10,      /**< One of the caller's kernels failed. */
+    GW_ERR_KERNEL = 10,      /**< A callback failed, or a code was malformed. */
     GW_ERR_UNSUPPORTED = 11, /**< A valid request that this build cannot serve. */
     GW_ERR_IO = 12,          /**< A file cannot be read or written. */
     GW_ERR_FORMAT = 13,      /**< A file is damaged, foreign, or from a later release. */

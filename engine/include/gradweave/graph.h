@@ -111,7 +111,7 @@ GW_API gw_buffer gw_graph_buffer_like(gw_graph *graph, const char *name, gw_stor
 /** How many tiles @p buffer has; 0 if there is no such buffer. */
 GW_API int gw_graph_tiles(const gw_graph *graph, gw_buffer buffer);
 
-/** A scratch tile on one rank. Declare them freely: a plan reuses the memory of dead ones. */
+/** A scratch tile on one rank. A plan without ports reuses the memory of dead ones. */
 GW_API gw_ref gw_graph_temporary(gw_graph *graph, int rank, size_t count, gw_dtype type);
 
 /** A temporary on @p rank with the type and the length of @p model. */

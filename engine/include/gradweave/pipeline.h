@@ -38,8 +38,9 @@ typedef struct gw_stage {
     int slots;                  /**< The most micro-batches whose activations it holds at once. */
 
     /**
-     * Exchanges its gradients with the other replicas, if any; NULL on any rank but `rank`.
-     * The pipeline commits it, ends its steps and destroys it.
+     * Exchanges its gradients with the other replicas, if any; NULL on any rank but `rank`. The
+     * pipeline commits it, ends its steps and destroys it. Between steps, its other calls are the
+     * caller's. With `staleness`, it can have neither `lag=bounded` nor `nonfinite=skip`.
      */
     gw_sync *sync;
 } gw_stage;
@@ -62,8 +63,8 @@ typedef struct gw_pass {
 
 /**
  * Runs on one of the engine's threads, and a rank's passes run one at a time. Of the library's
- * calls, it may use gw_pipeline_stage() and gw_sync_ready(). A result other than 0 fails the step
- * on every rank.
+ * calls, it may use gw_pipeline_stage() and gw_sync_ready(); MPI only at MPI_THREAD_MULTIPLE. It
+ * has the default floating-point environment. A result other than 0 fails the step on every rank.
  */
 typedef int (*gw_pass_fn)(const gw_pass *pass, void *context);
 
@@ -98,7 +99,9 @@ typedef struct gw_model {
 /**
  * Split @p model into stages, and place them on the ranks of @p engine.
  *
- * Collective; all ranks fail together. @p model and its layers are copied.
+ * Collective; all ranks fail together. @p model and its layers are copied. It has at most 16,384
+ * layers, and one for each stage at least. Stages times micro-batches is at most 2^20, and a
+ * stage's output is from 1 byte to 1 GiB.
  *
  * @param options        Such as "schedule=1f1b, microbatches=16, replicas=2, codec=bf16", or NULL.
  * @param sync_options   Of the stages' syncs, such as "codec=4bit, nonfinite=skip", or NULL.
@@ -124,7 +127,8 @@ GW_API gw_status gw_pipeline_commit(gw_pipeline *pipeline);
  *                         `nonfinite=skip` all stages then undid the step. May be NULL.
  * @retval GW_ERR_KERNEL   A callback failed on some rank. The engine stays usable.
  * @retval GW_ERR_TIMEOUT  For `timeout`, a rank was silent, or no rank got any further.
- *                         MPI may still hold the tensors: keep them allocated.
+ *                         MPI may still hold the tensors: keep them allocated. The timeout has to
+ *                         cover one pass, not the step, and may be noticed a quarter late.
  */
 GW_API gw_status gw_pipeline_step(gw_pipeline *pipeline, int *nonfinite);
 

@@ -44,7 +44,8 @@ GW_API gw_status gw_plan_bind(gw_plan *plan, gw_buffer buffer, void *data);
  *
  * Every rank starts every step. Blocks only while `depth` steps are in flight. Bound buffers
  * belong to the plan until the step has ended, except while a port lends them. If a start is
- * refused, the peers wait until this rank mends it and starts again, or destroys the plan.
+ * refused, the peers wait until this rank mends it and starts again, or destroys the plan, which
+ * fails the engine with GW_ERR_MISMATCH.
  *
  * @param[out] step  Its number, from 0. May be NULL.
  */

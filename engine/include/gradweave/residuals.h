@@ -4,7 +4,7 @@
  * It lies spread over the ranks. These calls deal in its total, in the output's units, which does
  * not depend on the algorithm or the number of ranks. `values` are doubles for a GW_F64 tensor, and
  * floats for all others. All are collective. `count` must be the tensor's, and the values that are
- * set must be finite and the same on all ranks.
+ * set must be finite and the same on all ranks. The momentum is left alone.
  */
 #ifndef GRADWEAVE_RESIDUALS_H
 #define GRADWEAVE_RESIDUALS_H

@@ -5,6 +5,9 @@
  * mark tensors; the other calls on a sync are made one at a time. Ranks may order their
  * steps differently among the engine's other collective calls, but none may block in such a call
  * before it has marked a step that a peer waits for.
+ *
+ * A collective call inside a step, or at different steps, fails on all ranks and changes nothing.
+ * Destroying the sync at different steps fails the engine.
  */
 #ifndef GRADWEAVE_SYNC_H
 #define GRADWEAVE_SYNC_H
@@ -30,8 +33,9 @@ GW_API gw_status gw_sync_create(gw_engine *engine, const char *options, gw_sync 
 /**
  * Add a tensor, whose memory must stay valid until the sync is destroyed.
  *
- * Local; all ranks add the same tensors in the same order. Small tensors share a bucket with
- * their neighbours in that order.
+ * Local; all ranks add the same tensors in the same order. A repeated name or overlapping memory is
+ * refused. Tensors under 256 KiB (under `bucket` if any rank uses a GPU) share buckets with those
+ * of the same type and options, in that order. A codec's block never spans two tensors.
  *
  * @param options     Overrides the sync's, or NULL.
  * @param[out] index  Counts the tensors from 0. May be NULL.
@@ -39,7 +43,10 @@ GW_API gw_status gw_sync_create(gw_engine *engine, const char *options, gw_sync 
 GW_API gw_status gw_sync_add(gw_sync *sync, const char *name, void *data, size_t count,
                              gw_dtype type, const char *options, int *index);
 
-/** The bytes of residuals and scratch that this rank needs for the tensors so far. Local. */
+/**
+ * The bytes of residuals and scratch that this rank needs for the tensors so far. Local, so it
+ * assumes that no rank uses a GPU, and that tensors which lie end to end here do so everywhere.
+ */
 GW_API gw_status gw_sync_memory(const gw_sync *sync, size_t *bytes);
 
 /**
@@ -64,15 +71,17 @@ GW_API gw_status gw_sync_destroy(gw_sync *sync);
  * Weight this rank's tensors in the coming step, for instance by its samples. It is 1 otherwise.
  *
  * Local; before the step's first gw_sync_ready(). A mean becomes the weighted mean, and a sum the
- * weighted sum. At weight 0 the tensors are not read, and need not be marked. A step without
- * weight on any rank exchanges nothing, keeps the residuals and has zeros as its result.
+ * weighted sum; a maximum or minimum leaves out ranks of weight 0. Momentum applies after the
+ * weight. At weight 0 the tensors are not read, and need not be marked. A step without weight on
+ * any rank exchanges nothing and gives zeros. Like a skipped step, it leaves the codecs' state as
+ * it was.
  */
 GW_API gw_status gw_sync_set_weight(gw_sync *sync, double weight);
 
 /**
  * Mark a tensor as holding this step's values. It is the library's until gw_sync_wait() returns.
  *
- * In any order and from any thread. Does not block.
+ * In any order and from any thread. Does not block. A second mark is an error; the first holds.
  */
 GW_API gw_status gw_sync_ready(gw_sync *sync, int index);
 
@@ -129,7 +138,20 @@ GW_API gw_status gw_sync_set_loss_scale(gw_sync *sync, double scale);
 /** The steps that the last wait or drain delivered: @p count of them, from @p first. Local. */
 GW_API gw_status gw_sync_delivered(const gw_sync *sync, uint64_t *first, uint64_t *count);
 
-/** The same on all ranks. */
+/**
+ * What is known of a delivered step, the same on all ranks.
+ *
+ * Where values pass the tensor's range:
+ *  - A step is not finite if the sum of its own gradients overflows.
+ *  - Steps that are delivered together are not finite if their sum overflows. `nonfinite=skip`
+ *    drops their results, but does not restore the residuals.
+ *  - A step stands, and the excess comes later, if it is due to a residual that was set or loaded,
+ *    or to any residual or momentum of a GW_F16 tensor. Under `skip`, that also holds where the f32
+ *    sum of the ranks' residuals or velocities overflows.
+ *
+ * To tell the first case from the last in GW_F16, the ranks sum their gradients exactly at the
+ * largest result of each 1,024. An overflow beside a larger residual is thus only delivered late.
+ */
 typedef struct gw_step_info {
     double weight; /**< The total over the ranks. */
     int nonfinite; /**< Its result or its delivery had a NaN or an infinity; `skip` drops it. */
@@ -139,12 +161,12 @@ typedef struct gw_step_info {
 GW_API gw_status gw_sync_step_info(const gw_sync *sync, uint64_t step, gw_step_info *info);
 
 typedef enum gw_sync_stat {
-    GW_SYNC_STEPS = 0,           /**< Ended, so also the number of the next; a load sets it. */
-    GW_SYNC_NONFINITE_STEPS = 1, /**< Among those delivered. */
-    GW_SYNC_RAW_BYTES = 2,       /**< What this rank would have sent without codecs. */
-    GW_SYNC_BYTES_SENT = 3,      /**< What it did send. */
-    GW_SYNC_WAIT_NANOSECONDS = 4,
-    GW_SYNC_LAG = 5, /**< Steps ended but not delivered. */
+    GW_SYNC_STEPS = 0,            /**< Ended, so also the number of the next; a load sets it. */
+    GW_SYNC_NONFINITE_STEPS = 1,  /**< Among those delivered. */
+    GW_SYNC_RAW_BYTES = 2,        /**< What this rank would have sent without codecs. */
+    GW_SYNC_BYTES_SENT = 3,       /**< What it did send. */
+    GW_SYNC_WAIT_NANOSECONDS = 4, /**< In all calls that wait for steps. */
+    GW_SYNC_LAG = 5,              /**< Steps ended but not delivered. */
     GW_SYNC_GREATEST_LAG = 6
 } gw_sync_stat;
 
@@ -156,16 +178,28 @@ GW_API gw_status gw_sync_counter(const gw_sync *sync, gw_sync_stat counter, uint
 /**
  * Write all residuals and undelivered steps to one safetensors file.
  *
- * Collective, between steps; only rank 0 touches the file. The file is replaced atomically, and is
- * on stable storage when this returns.
+ * Collective, between steps, with the same path on all ranks. Only rank 0 touches the file, through
+ * buffers of at most 32 MiB or 16 KiB a rank; `timeout` must cover its writing 256 MiB. The file is
+ * replaced atomically, keeps its mode, and is on stable storage when this returns. A symbolic link
+ * is followed. A kill leaves `.NAME.partial-*`, which the next save removes where files can be
+ * locked.
+ *
+ * @retval GW_ERR_IO  The earlier file stands, unless the text says that the new one is in place.
  */
 GW_API gw_status gw_sync_save(gw_sync *sync, const char *path);
 
 /**
- * Replace the residuals, the undelivered steps and the step number with those of a checkpoint.
+ * Replace the residuals, momentum, undelivered steps, step number and loss scale from a checkpoint.
  *
  * Collective, after the commit and between steps. With the same ranks and options, training resumes
- * bit for bit; otherwise each tensor keeps its total residual. A failure changes nothing.
+ * bit for bit; otherwise each tensor keeps its total residual. Finite results that a smaller
+ * `staleness` has no room for come with the next result or drain, and are not reported as steps.
+ *
+ * A failure changes nothing, since the new state is built beside the old. With k undelivered steps,
+ * that takes up to 5 + k times the tensors' size.
+ *
+ * @retval GW_ERR_MISMATCH  The file has other tensors, counts, types or `op`. Order does not
+ * matter.
  */
 GW_API gw_status gw_sync_load(gw_sync *sync, const char *path);
 

@@ -5,10 +5,12 @@
  * All ranks make a table's collective calls in the same order, one call at a time, each with a
  * batch of its own: any keys, repeated or not, or none. Such a call succeeds on all ranks, or fails
  * on all and changes nothing. Only create, save, load and destroy have to be ordered with the
- * engine's other collective calls.
+ * engine's other collective calls. A failure of the engine may leave the last push applied on some
+ * shards only. With `staleness`, a pull that meets a peer's push times out.
  *
  * A batch's arrays may be on the host or on a GPU (see <gradweave/cuda.h>), wherever the shards
- * are.
+ * are. A table spans at most 2,047 ranks, a shard holds at most 2^32 - 2 rows of at most 2^20
+ * floats, and a call takes at most 2^31 - 1 keys from a rank or to a shard.
  */
 #ifndef GRADWEAVE_TABLE_H
 #define GRADWEAVE_TABLE_H
@@ -74,7 +76,7 @@ GW_API gw_status gw_table_ipush(gw_table *table, const uint64_t *keys, size_t co
 /** Set `lr` for the pushes that are started from now on. Local, but the ranks must agree. */
 GW_API gw_status gw_table_set_learning_rate(gw_table *table, double lr);
 
-/** Some distinct keys of one push. Later releases may add members. */
+/** Some distinct keys of one push; on a GPU, all of them. Later releases may add members. */
 typedef struct gw_table_update {
     size_t count, dim;
     const uint64_t *keys;
@@ -97,7 +99,8 @@ typedef int (*gw_optimizer_fn)(const gw_table_update *update, void *context);
 /**
  * Replace the optimizer with @p function, which keeps @p state_dim floats beside each row.
  *
- * Collective, while the table is empty. @p context must outlive the table.
+ * Collective, while the table is empty. @p state_dim is at most 4 * dim + 256. @p context must
+ * outlive the table.
  */
 GW_API gw_status gw_table_set_optimizer(gw_table *table, size_t state_dim, gw_optimizer_fn function,
                                         void *context);
@@ -108,11 +111,12 @@ GW_API gw_status gw_table_set_optimizer(gw_table *table, size_t state_dim, gw_op
  * Store @p rows under @p keys, with fresh optimizer state. Load a large table in several calls.
  *
  * Collective, and refused as a push is. Of a repeated key, the highest rank's last row counts.
+ * It admits its keys at once, whatever `admit` says.
  */
 GW_API gw_status gw_table_insert(gw_table *table, const uint64_t *keys, size_t count,
                                  const float *rows);
 
-/** Forget @p keys, and free their memory. Collective. A key that has no row is not an error. */
+/** Free the rows and `admit` counts of @p keys. Collective. An unknown key is not an error. */
 GW_API gw_status gw_table_erase(gw_table *table, const uint64_t *keys, size_t count);
 
 /** The number of rows over all ranks. Collective. */
@@ -145,8 +149,7 @@ GW_API gw_status gw_table_counter(gw_table *table, gw_table_stat counter, uint64
 /**
  * Write the rows, their optimizer state and the counts of candidates to one safetensors file.
  *
- * Collective; waits for the requests in flight, and only rank 0 touches the file. The file is
- * replaced atomically, and is on stable storage when this returns.
+ * Collective; waits for the requests in flight, and treats the file as gw_sync_save() does.
  */
 GW_API gw_status gw_table_save(gw_table *table, const char *path);
 
@@ -154,7 +157,8 @@ GW_API gw_status gw_table_save(gw_table *table, const char *path);
  * Replace the contents with those of a checkpoint from any number of ranks.
  *
  * Collective. A failure changes nothing, so the old contents count against `memory` until the end.
- * The table takes the file's `init` and `seed`, except for one that its own options gave.
+ * The table takes the file's `init` and `seed`, except for one that its own options gave. It must
+ * have the file's name and dim, and the same optimizer if the file has optimizer state.
  */
 GW_API gw_status gw_table_load(gw_table *table, const char *path);
 

@@ -131,8 +131,9 @@ def allreduce(
 ) -> Array:
     """Reduces `array` over all ranks, in place or into `out`, and returns the result.
 
-    Collective. `name` keys the plan and its residuals: another size, type or options under it is
-    an error until forget().
+    Collective. `name` keys the plan and its residuals: another size, type or options under it is an
+    error until forget(). `out` needs only the result's type and size. An array that takes a result
+    must be writable, and its values must not share memory, as those of expand() do.
     """
     engine = engine or world()
     with engine._lock:

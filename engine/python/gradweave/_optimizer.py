@@ -18,7 +18,7 @@ from ._native import ffi, lib
 
 @dataclass(eq=False, kw_only=True, slots=True)
 class Update:
-    """Some distinct keys of one push. An optimizer changes or replaces `rows` and `state`."""
+    """Copies for some distinct keys of one push. An optimizer changes `rows` and `state`."""
 
     keys: NDArray[np.uint64]
     grads: NDArray[np.float32]

@@ -172,7 +172,11 @@ class Sync(Member):
         return [watch for watch in map(self._watches.get, indices) if watch is not None]
 
     def ready(self, *names: str) -> None:
-        """Hands tensors to the library until wait() returns. From any thread; does not block."""
+        """Hands tensors to the library until wait() returns. From any thread; does not block.
+
+        Raises StateError if the program has replaced a tensor, as zero_grad() or `tensor.data = x`
+        may, or has grown a CUDA tensor. If that happens in flight, wait() raises it.
+        """
         indices = [self._index(name) for name in names]
         if self._is_first_mark:
             # A program may make its arrays the gradients only after it has made the sync.

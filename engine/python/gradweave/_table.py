@@ -39,9 +39,9 @@ def _keys(keys: Array) -> Operand:
 class Table(Member):
     """An embedding table whose rows have `dim` floats. Every key is valid.
 
-    Keys are integers of any shape, and rows are float32 of shape (*keys.shape, dim) or
-    (keys.size, dim). Unless a method says otherwise it is collective, and each rank brings a batch
-    of its own, which may be empty.
+    Keys are integers of any shape, read as int64. Rows are float32 of shape (*keys.shape, dim) or
+    (keys.size, dim). Both are in host memory. Unless a method says otherwise it is collective, and
+    each rank brings a batch of its own, which may be empty.
     """
 
     _kind = "table"
@@ -146,7 +146,9 @@ class Table(Member):
         """Replaces the optimizer, while the table is empty. A row gets `state_dim` more floats.
 
         `function` runs on any thread, a few rows at a time, and must not wait for anything. If it
-        raises, the push fails on all ranks, and on this one has the exception as its cause.
+        raises, the push fails on all ranks, and on this one has the exception as its cause. It
+        needs the GIL and a shard on the host, cannot call this package, and is slower than those
+        built in.
         """
         with self._lock:
             with self._refusing(lib.gw_table_set_optimizer, 0, ffi.NULL, ffi.NULL):

@@ -33,8 +33,9 @@ def attach(
     """Has Gradweave average the gradients of a DDP, compiled or not. Collective, between steps.
 
     `options` are a sync's, and `overrides` gives some parameters their own, by their names in
-    `model.module`. `scaler` is for a loss scale of your own; a GradScaler is found without it.
-    `engine` must have the ranks of the model's process group.
+    `model.module`, less what torch.compile and activation checkpointing add. `scaler` is for a loss
+    scale of your own; a GradScaler is found without it. `engine` must have the ranks of the model's
+    process group. The state of models that all ranks have dropped is freed here.
     """
     ddp = unwrap(model)
     if not isinstance(ddp, DistributedDataParallel):
