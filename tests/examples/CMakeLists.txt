@@ -7,6 +7,15 @@ gw_mpi_test(example_allreduce 3 ${expect} 0 "^rank [0-2]: 2 -2$" $<TARGET_FILE:e
 gw_mpi_test(example_ring 4 ${expect} 0 " to 1\\.5$" $<TARGET_FILE:example_ring>)
 gw_mpi_test(example_ring_alone 1 ${expect} 0 " to -?0\\.0$" $<TARGET_FILE:example_ring>)
 
+# The programs of the guides. tests/python/test_guides.py runs those in Python.
+gw_mpi_test(example_fit 2 ${expect} 0 "has 1\\.[45]., and the best is 1\\.50$" $<TARGET_FILE:example_fit>)
+add_test(NAME example_cluster
+         COMMAND sh -c "PATH=\"$0:$PATH\" exec \"$@\"" $<TARGET_FILE_DIR:gradweave_cli>
+                 ${expect} 0 "drive.*rank 1 has" ${PROJECT_SOURCE_DIR}/examples/cluster.sh
+                 localhost:2 $<TARGET_FILE:example_fit>)
+get_test_property(example_fit ENVIRONMENT environment)
+set_tests_properties(example_cluster PROPERTIES TIMEOUT 180 LABELS mpi ENVIRONMENT "${environment}")
+
 if(NOT TARGET example_train)
   return()
 endif()
