@@ -1,4 +1,4 @@
-/* The passes over a batch, for table.cu. */
+/* The passes over a batch, for kernels.cu. One thread sums a key, however often it comes. */
 
 /* How many of `count` items pass the test, which none does after one that fails. */
 template <class Test> __device__ size_t count_passing(size_t count, Test passes)

@@ -1,6 +1,6 @@
 /*
- * A store in the GPU's memory, for table.cu. It has the host's layout. No kernel both searches the
- * index and changes it, so only the writers of one bucket have to agree.
+ * A store in the GPU's memory, for kernels.cu. It has the host's layout. No kernel both searches
+ * the index and changes it, so only the writers of one bucket have to agree.
  */
 
 /* As a kernel sees it. */

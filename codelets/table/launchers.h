@@ -1,4 +1,7 @@
-/* A table's kernels for a GPU, under the rules of launchers.h. They give the CPU's bits. */
+/*
+ * A table's kernels for a GPU, under the rules of launchers.h. They give the CPU's bits.
+ * A split clears the thread's last CUDA error, as every call of CUB does.
+ */
 #ifndef GW_CODELETS_TABLE_LAUNCHERS_H
 #define GW_CODELETS_TABLE_LAUNCHERS_H
 

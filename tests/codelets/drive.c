@@ -1,4 +1,4 @@
-/* The DRIVE kernels against the definition in doc/drive.md, and on the rare blocks. */
+/* The DRIVE kernels against the definition in drive.h, and on the rare blocks. */
 #include "tests/codelets/sets.h"
 
 #include <Random123/philox.h>

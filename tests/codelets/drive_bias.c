@@ -1,4 +1,4 @@
-/* DRIVE's bias and error over many keys. It prints the tables of doc/drive.md, and checks them. */
+/* DRIVE's bias and error over many keys. It prints and checks the tables of doc/performance.md. */
 #include "codelets/simd/isa.h"
 #include "tests/support/testing.h"
 

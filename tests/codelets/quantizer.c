@@ -100,7 +100,7 @@ static void results_are_cntks(void **state)
     }
 }
 
-/* The example of doc/quantizer.md. */
+/* Five values, small enough to follow. */
 static void a_block_is_its_bounds_then_its_levels(void **state)
 {
     static const float in[] = {3, -1, 5, 1, -3};

@@ -1,6 +1,6 @@
 """A pytest plugin under which gradweave takes PyTorch's CPU tensors for a GPU's.
 
-GRADWEAVE_EMULATED names the extension module as built on the CUDA stand-in; see doc/cuda.md. To
+GRADWEAVE_EMULATED names the extension module as .ci/python builds it on the CUDA stand-in. To
 the package, and to no other code, a tensor then says `is_cuda`, and its `data_ptr()` is that of a
 twin on the stand-in's GPU. Its `device` stays the CPU. NumPy's arrays, and the tensors that
 torch.from_numpy() makes of them, are the host's.
@@ -10,6 +10,9 @@ torch.from_numpy() makes of them, are the host's.
   After the call, PyTorch gets what the library has written, or has queued on that stream.
 - Each backward pass runs on autograd's own thread, and on a new stream.
 - A test fails if the library writes outside the tensors, and a session if no kernel is launched.
+
+PyTorch itself still computes on the CPU. So its CUDA futures, NCCL, and an operation that mixes a
+host's tensor with a GPU's go untested here; real_gpu.py is for those.
 """
 
 import ctypes
