@@ -46,9 +46,6 @@ typedef struct gw_machine {
     uint32_t links[GW_MAX_GPUS][GW_MAX_GPUS]; /* MB/s over NVLink or XGMI; 0 leaves only PCI */
 } gw_machine;
 
-/* Reads an hwloc XML file or synthetic description, or with "" the machine that we run on. */
-gw_status gw_machine_read(const char *description, gw_machine *machine);
-
 /* In bytes a second. */
 static inline double gw_nic_rate(const gw_nic *nic)
 {

@@ -1,15 +1,15 @@
 /* Each rank's cores, GPU and NIC. */
 #include "topology/host.h"
 
-#include <string.h>
+#include <gradweave/graph.h>
 
-void gw_host_spread(const gw_residents *host)
+void gw_host_spread(const gw_local_ranks *host)
 {
     const gw_interval cores = {0, host->machine->cores};
     const gw_interval gpus = {0, host->machine->gpu_count};
 
     for (int i = 0; i < host->count; i++) {
-        gw_place *place = gw_resident(host, i);
+        gw_place *place = gw_local_place(host, i);
         place->span = gw_span_part(cores, i, host->count);
         place->cores = (double)cores.count / host->count;
         place->gpu = gpus.count > 0 ? gw_span_part(gpus, i, host->count).first : -1;
@@ -27,13 +27,13 @@ static int nearness(const gw_machine *machine, gw_interval rank, gw_interval dev
 }
 
 /* Deals the GPUs that are not `taken` to waiting ranks that are at least so near. */
-static int deal_gpus(const gw_residents *host, int least_nearness, bool *taken)
+static int deal_gpus(const gw_local_ranks *host, int least_nearness, bool *taken)
 {
     const gw_machine *machine = host->machine;
     int dealt = 0;
 
     for (int i = 0; i < host->count; i++) {
-        gw_place *place = gw_resident(host, i);
+        gw_place *place = gw_local_place(host, i);
         for (int gpu = 0; gpu < machine->gpu_count && place->gpu < 0; gpu++) {
             if (!taken[gpu] &&
                 nearness(machine, place->span, machine->gpus[gpu].near) >= least_nearness) {
@@ -46,10 +46,10 @@ static int deal_gpus(const gw_residents *host, int least_nearness, bool *taken)
     return dealt;
 }
 
-void gw_host_choose_gpus(const gw_residents *host)
+void gw_host_choose_gpus(const gw_local_ranks *host)
 {
     for (int i = 0; i < host->count; i++)
-        gw_resident(host, i)->gpu = -1;
+        gw_local_place(host, i)->gpu = -1;
 
     /* Near pairs go first, so that a rank with no GPU nearby does not take another's. */
     for (int waiting = host->count; waiting > 0 && host->machine->gpu_count > 0;) {
@@ -59,44 +59,31 @@ void gw_host_choose_gpus(const gw_residents *host)
     }
 }
 
-/* Whether the first of two lists of criteria, the weightiest first, is the better. */
-static bool beats(const int64_t *a, const int64_t *b, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        if (a[i] != b[i])
-            return a[i] > b[i];
-    return false;
-}
-
+/* The fastest NIC; of those the closest to the GPU, then to the cores, then the least used. */
 static int best_nic(const gw_machine *machine, const gw_place *place, const int *users)
 {
-    enum {
-        CRITERIA = 4
-    };
-    int64_t best_merits[CRITERIA] = {-1};
+    int64_t best_merit = INT64_MIN;
     int best = -1;
 
     for (int nic = 0; nic < machine->nic_count; nic++) {
-        const int64_t merits[CRITERIA] = {
-            machine->nics[nic].megabits,
-            place->gpu >= 0 ? machine->gpus[place->gpu].nic_closeness[nic] : 0,
-            nearness(machine, place->span, machine->nics[nic].near),
-            -users[nic],
-        };
-        if (beats(merits, best_merits, CRITERIA)) {
-            memcpy(best_merits, merits, sizeof merits);
+        const int closeness = place->gpu >= 0 ? machine->gpus[place->gpu].nic_closeness[nic] : 0;
+        const int near = nearness(machine, place->span, machine->nics[nic].near);
+        const int64_t grade = ((int64_t)machine->nics[nic].megabits * 256 + closeness) * 3 + near;
+        const int64_t merit = grade * GW_MAX_RANKS - users[nic];
+        if (merit > best_merit) {
+            best_merit = merit;
             best = nic;
         }
     }
     return best;
 }
 
-void gw_host_choose_nics(const gw_residents *host)
+void gw_host_choose_nics(const gw_local_ranks *host)
 {
     int users[GW_MAX_NICS] = {0};
 
     for (int i = 0; i < host->count; i++) {
-        gw_place *place = gw_resident(host, i);
+        gw_place *place = gw_local_place(host, i);
         place->nic = best_nic(host->machine, place, users);
         if (place->nic >= 0)
             users[place->nic]++;

@@ -6,6 +6,9 @@
 
 #include <hwloc.h>
 
+/* Reads an hwloc XML file or synthetic description, or with "" the machine that we run on. */
+gw_status gw_machine_read(const char *description, gw_machine *machine);
+
 /* Loads what gw_machine_read() would, silently. Free it with hwloc_topology_destroy(). */
 gw_status gw_probe_load(const char *description, hwloc_topology_t *loaded);
 

@@ -11,7 +11,7 @@ enum {
 
 /* A walk along GPU links that visits each GPU in use once. */
 typedef struct tour {
-    const gw_residents *host;
+    const gw_local_ranks *host;
     int gpus[GW_MAX_GPUS]; /* in use, in the order of their ranks' packages and NUMA nodes */
     int count;
     int stop_of[GW_MAX_GPUS]; /* by GPU, from 1; 0 if it is not on the walk */
@@ -88,14 +88,14 @@ static bool find_tour(tour *t)
     return false;
 }
 
-void gw_host_order(const gw_residents *host)
+void gw_host_order(const gw_local_ranks *host)
 {
     bool listed[GW_MAX_GPUS] = {false};
     tour t = {.host = host};
 
     qsort_r(host->ranks, (size_t)host->count, sizeof *host->ranks, compare_ranks, &t);
     for (int i = 0; i < host->count; i++) {
-        const int gpu = gw_resident(host, i)->gpu;
+        const int gpu = gw_local_place(host, i)->gpu;
         if (gpu >= 0 && !listed[gpu]) {
             listed[gpu] = true;
             t.gpus[t.count++] = gpu;

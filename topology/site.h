@@ -22,7 +22,7 @@ typedef struct gw_site {
     gw_interval span; /* from its first core to its last */
     int32_t cores;    /* in that mask */
     int32_t threads;  /* the option, or 0 */
-    double link;      /* likewise */
+    double link;      /* the option, or 0 */
     /* For an unbound rank, if the launcher says: the whole job's ranks here, and which this is. */
     int32_t launched_here, launched_as;
 } gw_site;
@@ -34,7 +34,7 @@ typedef struct gw_survey {
     int32_t core_of[GW_MAX_CPUS]; /* for each CPU of the mask, which of the mask's cores has it */
 } gw_survey;
 
-/* Surveys the calling thread's surroundings. */
+/* Finds the calling thread's host and CPU mask. */
 gw_status gw_survey_take(const gw_options *options, gw_survey *survey);
 
 /* A rank's place among those whose masks overlap its own, itself included. */

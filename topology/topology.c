@@ -1,7 +1,10 @@
 /* Building the model, from a job's census or from options alone. */
-#include "topology/host.h"
+#include "topology/topology.h"
 
 #include "base/array.h"
+#include "base/hash.h"
+#include "base/map.h"
+#include "topology/probe.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -16,6 +19,7 @@ void gw_topology_destroy(gw_topology *topology)
     free(topology->ring);
     free(topology->host_start);
     free(topology->host_of);
+    free(topology->ring_index);
     free(topology->places);
     free(topology->host_info);
     free(topology->machines);
@@ -38,13 +42,14 @@ static gw_status allocate(int ranks, int most_hosts, const gw_machine *machines,
                        .ring = gw_zeroed((size_t)ranks, sizeof *t->ring),
                        .host_start = gw_zeroed((size_t)most_hosts + 1, sizeof *t->host_start),
                        .host_of = gw_zeroed((size_t)ranks, sizeof *t->host_of),
+                       .ring_index = gw_zeroed((size_t)ranks, sizeof *t->ring_index),
                        .link_rate = INFINITY,
                        .cores = INFINITY,
                        .places = gw_zeroed((size_t)ranks, sizeof *t->places),
                        .host_info = gw_zeroed((size_t)most_hosts, sizeof *t->host_info),
                        .machines = gw_zeroed((size_t)kinds, sizeof *t->machines)};
-    if (t->ring == NULL || t->host_start == NULL || t->host_of == NULL || t->places == NULL ||
-        t->host_info == NULL || t->machines == NULL) {
+    if (t->ring == NULL || t->host_start == NULL || t->host_of == NULL || t->ring_index == NULL ||
+        t->places == NULL || t->host_info == NULL || t->machines == NULL) {
         gw_topology_destroy(t);
         return gw_fail_memory("a topology");
     }
@@ -60,19 +65,22 @@ static void group_consecutively(gw_topology *t, int hosts)
         t->host_of[rank] = (int)((int64_t)rank * hosts / t->ranks);
 }
 
-static void group_by_name(gw_topology *t, const gw_site *sites)
+static gw_status group_by_name(gw_topology *t, const gw_site *sites)
 {
-    for (int rank = 0; rank < t->ranks; rank++) {
-        /* Backwards, since a host's ranks are mostly consecutive. */
-        int host = t->hosts - 1;
-        while (host >= 0 && strcmp(t->host_info[host].name, sites[rank].host) != 0)
-            host--;
-        if (host < 0) {
-            host = t->hosts++;
-            memcpy(t->host_info[host].name, sites[rank].host, GW_HOST_NAME_SIZE);
+    gw_map hosts = {0}; /* their numbers, from 1, by the hash of their names */
+    int rank = 0;
+
+    for (uint32_t *host;
+         rank < t->ranks && (host = gw_map_at(&hosts, gw_hash_text(0, sites[rank].host))) != NULL;
+         rank++) {
+        if (*host == 0) {
+            memcpy(t->host_info[t->hosts].name, sites[rank].host, GW_HOST_NAME_SIZE);
+            *host = (uint32_t)++t->hosts;
         }
-        t->host_of[rank] = host;
+        t->host_of[rank] = (int)*host - 1;
     }
+    free(hosts.entries);
+    return rank == t->ranks ? GW_OK : gw_fail_memory("a topology");
 }
 
 /* Fills the ring host by host, in rank order for now: a counting sort. */
@@ -93,22 +101,24 @@ static double rate_through(const gw_machine *machine, int nic)
 }
 
 /* Derives the rest from the ranks' cores and GPUs. `link` is the option, or 0. */
-static void settle_host(gw_topology *t, int host, double link)
+static void finish_host(gw_topology *t, int host, double link)
 {
-    const gw_residents residents = gw_residents_of(t, host);
-    const gw_machine *machine = residents.machine;
+    const gw_local_ranks local = gw_local_ranks_of(t, host);
+    const gw_machine *machine = local.machine;
 
-    for (int i = 0; i < residents.count; i++) {
-        gw_place *place = gw_resident(&residents, i);
+    for (int i = 0; i < local.count; i++) {
+        gw_place *place = gw_local_place(&local, i);
         place->package = gw_domain_of(&machine->packages, place->span);
         place->numa_node = gw_domain_of(&machine->numa_nodes, place->span);
         t->cores = fmin(t->cores, place->cores);
     }
-    gw_host_choose_nics(&residents);
-    gw_host_order(&residents);
+    gw_host_choose_nics(&local);
+    gw_host_order(&local);
+    for (int i = 0; i < local.count; i++)
+        t->ring_index[local.ranks[i]] = t->host_start[host] + i;
 
     t->host_info[host].link_rate =
-        link > 0 ? link : rate_through(machine, gw_resident(&residents, 0)->nic);
+        link > 0 ? link : rate_through(machine, gw_local_place(&local, 0)->nic);
     t->link_rate = fmin(t->link_rate, t->host_info[host].link_rate);
 }
 
@@ -118,55 +128,83 @@ static double limited(double value, double limit)
     return value > 0 && limit > 0 ? fmin(value, limit) : fmax(value, limit);
 }
 
-static void place_by_masks(const gw_residents *host, const gw_census *census)
+static int by_boot(const void *first, const void *second)
 {
-    for (int i = 0; i < host->count; i++) {
-        const gw_site *site = &census->sites[host->ranks[i]];
-        const gw_share share = gw_site_share(census->sites, census->ranks, host->ranks[i]);
-        const bool has_gaps = site->cores < site->span.count;
-        gw_place *place = gw_resident(host, i);
+    const gw_site *a = *(const gw_site *const *)first;
+    const gw_site *b = *(const gw_site *const *)second;
+    return a->boot != b->boot ? (a->boot < b->boot ? -1 : 1) : (int)(a - b);
+}
 
-        place->span = share.divisible && !has_gaps
-                          ? gw_span_part(site->span, share.part, share.parts)
-                          : site->span;
-        place->cores = (double)GW_MAX(site->cores, 1) / share.parts;
+/* Only ranks of one boot can share cores, so each is compared with those alone. */
+static gw_status place_by_masks(gw_topology *t, const gw_site *sites)
+{
+    const gw_site **order = gw_zeroed((size_t)t->ranks, sizeof(const gw_site *));
+    gw_site *group = gw_zeroed((size_t)t->ranks, sizeof *group);
+    const bool ok = order != NULL && group != NULL;
+
+    for (int rank = 0; ok && rank < t->ranks; rank++)
+        order[rank] = &sites[rank];
+    if (ok)
+        qsort((void *)order, (size_t)t->ranks, sizeof(const gw_site *), by_boot);
+    for (int first = 0, size = 0; ok && first < t->ranks; first += size) {
+        for (size = 0; first + size < t->ranks && order[first + size]->boot == order[first]->boot;
+             size++)
+            group[size] = *order[first + size];
+        for (int i = 0; i < size; i++) {
+            const gw_site *site = &group[i];
+            const gw_share share = gw_site_share(group, size, i);
+            const bool has_gaps = site->cores < site->span.count;
+            gw_place *place = &t->places[order[first + i] - sites];
+
+            place->span = share.divisible && !has_gaps
+                              ? gw_span_part(site->span, share.part, share.parts)
+                              : site->span;
+            place->cores = (double)GW_MAX(site->cores, 1) / share.parts;
+        }
     }
-    gw_host_choose_gpus(host);
+    free((void *)order);
+    free(group);
+    return ok ? GW_OK : gw_fail_memory("a topology");
 }
 
 static void assemble_host(gw_topology *t, int host, const gw_census *census)
 {
-    /* The lowest rank speaks for its host. */
+    /* A host's hardware is what its lowest rank reports. */
     t->host_info[host].machine = &t->machines[census->kind_of[t->ring[t->host_start[host]]]];
-    const gw_residents residents = gw_residents_of(t, host);
+    const gw_local_ranks local = gw_local_ranks_of(t, host);
     double link = 0;
 
-    if (residents.machine->stands_in)
-        gw_host_spread(&residents);
+    if (local.machine->stands_in)
+        gw_host_spread(&local);
     else
-        place_by_masks(&residents, census);
-    for (int i = 0; i < residents.count; i++) {
-        const gw_site *site = &census->sites[residents.ranks[i]];
-        gw_place *place = gw_resident(&residents, i);
+        gw_host_choose_gpus(&local);
+    for (int i = 0; i < local.count; i++) {
+        const gw_site *site = &census->sites[local.ranks[i]];
+        gw_place *place = gw_local_place(&local, i);
         place->cores = limited(place->cores, site->threads);
         link = limited(link, site->link);
     }
-    settle_host(t, host, link);
+    finish_host(t, host, link);
 }
 
 gw_status gw_topology_assemble(const gw_census *census, gw_topology **topology)
 {
     gw_topology *t = NULL;
-    const gw_status status =
-        allocate(census->ranks, census->hosts > 0 ? census->hosts : census->ranks, census->machines,
-                 census->kinds, &t);
+    gw_status status = allocate(census->ranks, census->hosts > 0 ? census->hosts : census->ranks,
+                                census->machines, census->kinds, &t);
     if (status != GW_OK)
         return status;
 
     if (census->hosts > 0)
         group_consecutively(t, census->hosts);
     else
-        group_by_name(t, census->sites);
+        status = group_by_name(t, census->sites);
+    if (status == GW_OK)
+        status = place_by_masks(t, census->sites);
+    if (status != GW_OK) {
+        gw_topology_destroy(t);
+        return status;
+    }
     list_by_host(t);
     for (int host = 0; host < t->hosts; host++)
         assemble_host(t, host, census);
@@ -177,17 +215,17 @@ gw_status gw_topology_assemble(const gw_census *census, gw_topology **topology)
 static void plan_host(gw_topology *t, int host, const gw_options *options)
 {
     t->host_info[host].machine = t->machines;
-    const gw_residents residents = gw_residents_of(t, host);
+    const gw_local_ranks local = gw_local_ranks_of(t, host);
 
-    gw_host_spread(&residents);
-    for (int i = 0; i < residents.count; i++) {
-        gw_place *place = gw_resident(&residents, i);
+    gw_host_spread(&local);
+    for (int i = 0; i < local.count; i++) {
+        gw_place *place = gw_local_place(&local, i);
         /* Jobs are often planned on a smaller machine than they run on. */
         if (options->topology[0] == '\0')
             place->cores = fmax(place->cores, 1);
         place->cores = limited(place->cores, (double)options->threads);
     }
-    settle_host(t, host, options->link);
+    finish_host(t, host, options->link);
 }
 
 gw_status gw_topology_plan(int ranks, const gw_options *options, gw_topology **topology)

@@ -2,17 +2,10 @@
 #ifndef GW_TOPOLOGY_TOPOLOGY_H
 #define GW_TOPOLOGY_TOPOLOGY_H
 
+#include "topology/host.h"
 #include "topology/site.h"
 
 #include <gradweave/topology.h>
-
-/* Where a rank is in its host. An index is -1 if there is no such thing, or not just one. */
-typedef struct gw_place {
-    gw_interval span;
-    int package, numa_node;
-    int gpu, nic;
-    double cores; /* that it has to itself */
-} gw_place;
 
 typedef struct gw_host {
     char name[GW_HOST_NAME_SIZE]; /* "" if the `hosts` option or a plan made it up */
@@ -27,7 +20,8 @@ struct gw_topology {
     int *ring;
     /* hosts + 1 places in `ring`: host h has ring[host_start[h]] up to ring[host_start[h + 1]]. */
     int *host_start;
-    int *host_of; /* by rank */
+    int *host_of;    /* by rank */
+    int *ring_index; /* by rank: its place in `ring` */
 
     double link_rate; /* bytes a second, each way, of the slowest host's link to the others */
     double cores;     /* that the worst placed rank has to itself; below 1 if ranks share one */
@@ -37,6 +31,20 @@ struct gw_topology {
     gw_machine *machines; /* one of each kind */
     int kinds;
 };
+
+static inline gw_local_ranks gw_local_ranks_of(const gw_topology *topology, int host)
+{
+    const int *start = &topology->host_start[host];
+    return (gw_local_ranks){topology->host_info[host].machine, topology->places,
+                            topology->ring + start[0], start[1] - start[0]};
+}
+
+/* The way of a message between two ranks. */
+typedef struct gw_route {
+    int from, to;
+    int via;   /* the relay, or -1 */
+    bool down; /* it leads away from the root of a tree */
+} gw_route;
 
 /* The places in the ring that `rank` could reach by a relay: its host's, if its GPU has links. */
 gw_interval gw_topology_linked_places(const gw_topology *topology, int rank);

@@ -3,38 +3,46 @@
 #include "cli/command.h"
 #include "cli/job.h"
 #include "cli/output.h"
-#include "graphs/collectives/allreduce.h"
+#include "codelets/codecs/codec.h"
+#include "graphs/collectives/collective.h"
 #include "graphs/compile/program.h"
 #include "graphs/ir/graph.h"
 
 #include <gradweave/check.h>
-#include <gradweave/collectives.h>
 #include <gradweave/topology.h>
 
-#include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 
 enum {
-    /* Lowering one rank reads the whole graph, so a large job has only some lowered. */
-    LOWERED_RANKS = 8
+    /* Up to so many chunks times ranks, all ranks are built and checked, in under 500 MB. */
+    CHECKED_SIZE = 1 << 18,
+    /* Above it, so many ranks are built, or fewer if their chunks together would pass SAMPLE_SIZE.
+     */
+    SAMPLED_RANKS = 32,
+    SAMPLE_SIZE = 1 << 21,
+    /* Compiling one rank reads the whole graph, so of a checked graph only some are compiled. */
+    COMPILED_RANKS = 8
 };
 
 typedef struct traffic {
-    uint64_t messages, bytes;
+    double messages, bytes;
 } traffic;
 
 typedef struct plan {
-    size_t count;
-    gw_dtype type;
+    gw_collective allreduce;
     gw_options options;
     gw_topology *topology;
-    gw_choice choice;
-    gw_graph *graph;
+    gw_method method;
+    gw_graph *graph; /* the last that was built */
+    gw_collective_buffers buffers;
+    int sampled; /* ranks; 0 if all are built and checked */
 
+    double nodes;
     traffic total, between_hosts;
     traffic busiest; /* the most that one rank sends */
     int busiest_rank;
-    size_t memory;    /* of the lowered rank that needs the most */
+    size_t memory;    /* of the compiled rank that needs the most */
     size_t residuals; /* a part of that */
 } plan;
 
@@ -58,37 +66,41 @@ static gw_status read_request(const cli_arguments *arguments, plan *p)
         return gw_fail(GW_ERR_ARGUMENT, "give --json or --dot, not both");
     gw_status status = make_topology(arguments, &p->topology);
     if (status == GW_OK)
-        status = cli_whole(arguments, "count", 0, (size_t)1 << 50, &p->count);
+        status = cli_whole(arguments, "count", 0, (size_t)1 << 50, &p->allreduce.count);
     if (status == GW_OK)
-        status = cli_type(arguments, &p->type);
+        status = cli_type(arguments, &p->allreduce.type);
     if (status == GW_OK)
         status = gw_options_parse(&p->options, options, GW_SCOPE_ALLREDUCE);
+    if (status == GW_OK)
+        status = gw_method_choose(p->topology, &p->allreduce, &p->options, &p->method);
     p->options.warmup = 0; /* The report is of the steps that follow it. */
-    if (status == GW_OK)
-        status = gw_allreduce_choice(p->topology, p->count, p->type, options, &p->choice);
+    p->options.algo = p->method.algo;
+    p->options.chunk = p->method.chunk;
     return status;
 }
 
-static gw_status build_and_check(plan *p)
+/* Builds the part of one rank, or of GW_ALL_RANKS. */
+static gw_status build(plan *p, int rank)
 {
-    gw_allreduce_buffers buffers;
-    gw_status status = gw_graph_create(p->topology->ranks, &p->graph);
-
-    if (status == GW_OK)
-        status =
-            gw_build_allreduce(p->graph, p->topology, p->count, p->type, &p->options, &buffers);
-    if (status == GW_OK)
-        status = gw_graph_check_allreduce(p->graph, buffers.in, buffers.out);
-    return status;
+    gw_graph_destroy(p->graph);
+    const gw_status status = gw_graph_create_for(p->topology->ranks, rank, &p->graph);
+    return status == GW_OK
+               ? gw_build_collective(p->graph, p->topology, &p->allreduce, &p->options, &p->buffers)
+               : status;
 }
 
-static void add_message(traffic *sum, size_t bytes)
+static void add_messages(traffic *sum, double messages, size_t bytes)
 {
-    sum->messages++;
-    sum->bytes += bytes;
+    sum->messages += messages;
+    sum->bytes += messages * (double)bytes;
 }
 
-static gw_status count_traffic(plan *p)
+/*
+ * Adds the graph's nodes and traffic, `weight` times. In a part, a message and the kernel that adds
+ * it count at the end that is farther from their tree's root. Every rank but the root is that end
+ * equally often, so the totals hardly depend on whether a sample has met the roots.
+ */
+static gw_status count_traffic(plan *p, double weight)
 {
     const gw_graph *graph = p->graph;
     traffic *sent = gw_zeroed((size_t)graph->ranks, sizeof *sent);
@@ -97,17 +109,24 @@ static gw_status count_traffic(plan *p)
         return gw_fail_memory("the ranks' traffic");
     for (size_t i = 0; i < graph->nodes.count; i++) {
         const gw_node *node = &graph->nodes.at[i];
-        if (node->kind != GW_NODE_TRANSFER)
+        if (node->kind != GW_NODE_TRANSFER) {
+            p->nodes += weight;
             continue;
+        }
         const gw_ref to = graph->operands.at[node->first].tile;
         const gw_ref from = graph->operands.at[node->first + 1].tile;
-        const gw_tile_info tile = gw_graph_tile_info(graph, from);
+        const bool sends = from.buffer != 0;
+        const bool receives = to.buffer != 0;
+        const bool goes_down = node->argument != 0;
+        const double messages = weight * (goes_down ? receives : sends);
+        const gw_tile_info tile = gw_graph_tile_info(graph, sends ? from : to);
         const size_t bytes = tile.count * gw_dtype_size(tile.type);
 
-        add_message(&p->total, bytes);
-        add_message(&sent[from.rank], bytes);
+        p->nodes += messages + (goes_down ? 0 : weight * (sends - receives));
+        add_messages(&p->total, messages, bytes);
+        add_messages(&sent[from.rank], sends, bytes);
         if (p->topology->host_of[from.rank] != p->topology->host_of[to.rank])
-            add_message(&p->between_hosts, bytes);
+            add_messages(&p->between_hosts, messages, bytes);
     }
     for (int rank = 0; rank < graph->ranks; rank++) {
         if (sent[rank].bytes > p->busiest.bytes)
@@ -119,7 +138,7 @@ static gw_status count_traffic(plan *p)
     return GW_OK;
 }
 
-static gw_status lower(plan *p, int rank)
+static gw_status count_memory(plan *p, int rank)
 {
     gw_program program;
     const gw_status status =
@@ -133,71 +152,125 @@ static gw_status lower(plan *p, int rank)
     return status;
 }
 
-/* The rank that sends the most tends to hold the most, so the ranks are spread out from it. */
-static gw_status count_memory(plan *p)
+static gw_status check_all(plan *p)
 {
-    const int ranks = p->graph->ranks;
-    const int lowered = GW_MIN(ranks, LOWERED_RANKS);
+    const int ranks = p->topology->ranks;
+    const int compiled = GW_MIN(ranks, COMPILED_RANKS);
+    gw_status status = build(p, GW_ALL_RANKS);
+
+    if (status == GW_OK)
+        status = gw_graph_check_allreduce(p->graph, p->buffers.in, p->buffers.out);
+    if (status == GW_OK)
+        status = count_traffic(p, 1);
+    /* The rank that sends the most tends to hold the most, so the ranks are spread out from it. */
+    for (int i = 0; status == GW_OK && i < compiled; i++)
+        status =
+            count_memory(p, (p->busiest_rank + i * (ranks - 1) / GW_MAX(compiled - 1, 1)) % ranks);
+    return status;
+}
+
+/* The sample starts at the first stripe's root, and moves through the places in a host too. */
+static gw_status sample(plan *p)
+{
+    const int ranks = p->topology->ranks;
     gw_status status = GW_OK;
 
-    for (int i = 0; status == GW_OK && i < lowered; i++)
-        status = lower(p, (p->busiest_rank + i * (ranks - 1) / GW_MAX(lowered - 1, 1)) % ranks);
+    for (int i = 0; status == GW_OK && i < p->sampled; i++) {
+        const int place = i * ranks / p->sampled + i % (ranks / p->sampled);
+        const int rank = p->method.algo == GW_ALGO_STRIPED ? place : p->topology->ring[place];
+        status = build(p, rank);
+        if (status == GW_OK)
+            status = count_traffic(p, (double)ranks / p->sampled);
+        if (status == GW_OK)
+            status = count_memory(p, rank);
+    }
     return status;
+}
+
+static gw_status measure(plan *p)
+{
+    const size_t ranks = (size_t)p->topology->ranks;
+    const gw_status status = build(p, 0);
+    if (status != GW_OK)
+        return status;
+
+    /* A rank that gathers every rank's code has as much to do as with so many times the chunks. */
+    const size_t chunks = (size_t)gw_graph_tiles(p->graph, p->buffers.in) *
+                          (gw_codec_scheme(&p->options) == GW_GATHERED ? ranks : 1);
+    if (chunks * ranks <= CHECKED_SIZE)
+        return check_all(p);
+    p->sampled = (int)GW_MIN(GW_MIN(ranks, SAMPLED_RANKS), gw_divide_up(SAMPLE_SIZE, chunks));
+    return sample(p);
 }
 
 static void print_traffic(const char *label, traffic t)
 {
-    printf("%-16s %s in %" PRIu64 " message%s\n", label, cli_bytes((double)t.bytes).chars,
-           t.messages, t.messages == 1 ? "" : "s");
+    printf("%-16s %s in %.0f message%s\n", label, cli_bytes(t.bytes).chars, t.messages,
+           t.messages == 1 ? "" : "s");
 }
 
 static void print_prose(const plan *p)
 {
-    const double bytes = (double)(p->count * gw_dtype_size(p->type));
+    const double bytes = (double)(p->allreduce.count * gw_dtype_size(p->allreduce.type));
     const double memory = (double)p->memory;
 
-    printf("Allreduce of %zu %s (%s) by %s.\n\n", p->count, gw_dtype_name(p->type),
-           cli_bytes(bytes).chars, cli_job_size(p->topology).chars);
+    printf("Allreduce of %zu %s (%s) by %s.\n\n", p->allreduce.count,
+           gw_dtype_name(p->allreduce.type), cli_bytes(bytes).chars,
+           cli_job_size(p->topology).chars);
     printf("codec            %s\n", gw_options_choice("codec", (int)p->options.codec));
-    printf("algorithm        %s, in chunks of %s\n", p->choice.algo,
-           cli_bytes((double)p->choice.chunk).chars);
-    printf("graph            %zu nodes, checked\n", p->graph->nodes.count);
+    printf("algorithm        %s, in chunks of %s\n", gw_options_choice("algo", (int)p->method.algo),
+           cli_bytes((double)p->method.chunk).chars);
+    if (p->sampled == 0)
+        printf("graph            %.0f nodes, checked\n", p->nodes);
+    else
+        printf("graph            about %.0f nodes: too large to check, so these figures are\n"
+               "                 estimated from a sample of %d ranks\n",
+               p->nodes, p->sampled);
     print_traffic("all ranks send", p->total);
     print_traffic("  between hosts", p->between_hosts);
     print_traffic("  one, at most", p->busiest);
     printf("memory of a rank %s", cli_bytes(memory).chars);
-    if (p->count > 0)
+    if (p->allreduce.count > 0)
         printf(", %.2fx the tensor", memory / bytes);
     printf(": %s of residuals, %s of scratch\n", cli_bytes((double)p->residuals).chars,
            cli_bytes(memory - (double)p->residuals).chars);
     printf("predicted time   %s (by a model; not measured)\n",
-           cli_seconds(p->choice.seconds).chars);
+           cli_seconds(p->method.seconds).chars);
 }
 
 static json_t *traffic_json(traffic t)
 {
-    return json_pack("{sI sI}", "messages", (json_int_t)t.messages, "bytes", (json_int_t)t.bytes);
+    return json_pack("{sI sI}", "messages", llround(t.messages), "bytes", llround(t.bytes));
 }
 
 static json_t *plan_json(const plan *p)
 {
-    return json_pack(
-        "{si si sI ss ss ss sI sI so so so sI sf}", "ranks", p->topology->ranks, "hosts",
-        p->topology->hosts, "count", (json_int_t)p->count, "type", gw_dtype_name(p->type), "codec",
-        gw_options_choice("codec", (int)p->options.codec), "algo", p->choice.algo, "chunk_bytes",
-        (json_int_t)p->choice.chunk, "nodes", (json_int_t)p->graph->nodes.count, "total",
-        traffic_json(p->total), "between_hosts", traffic_json(p->between_hosts), "per_rank",
-        traffic_json(p->busiest), "memory_bytes", (json_int_t)p->memory, "predicted_seconds",
-        p->choice.seconds);
+    return json_pack("{si si sI ss ss ss sI sI sb si so so so sI sf}", "ranks", p->topology->ranks,
+                     "hosts", p->topology->hosts, "count", (json_int_t)p->allreduce.count, "type",
+                     gw_dtype_name(p->allreduce.type), "codec",
+                     gw_options_choice("codec", (int)p->options.codec), "algo",
+                     gw_options_choice("algo", (int)p->method.algo), "chunk_bytes",
+                     (json_int_t)p->method.chunk, "nodes", llround(p->nodes), "checked",
+                     p->sampled == 0, "sampled_ranks", p->sampled, "total", traffic_json(p->total),
+                     "between_hosts", traffic_json(p->between_hosts), "per_rank",
+                     traffic_json(p->busiest), "memory_bytes", (json_int_t)p->memory,
+                     "predicted_seconds", p->method.seconds);
+}
+
+static gw_status draw(plan *p)
+{
+    gw_status status = build(p, GW_ALL_RANKS);
+
+    if (status == GW_OK)
+        status = gw_graph_check_allreduce(p->graph, p->buffers.in, p->buffers.out);
+    return status == GW_OK && cli_speaks() ? gw_graph_write_dot(p->graph, stdout) : status;
 }
 
 static gw_status report(plan *p, bool json)
 {
-    gw_status status = count_traffic(p);
+    const gw_status status = measure(p);
 
-    if (status == GW_OK)
-        status = count_memory(p);
-    if (status != GW_OK)
+    if (status != GW_OK || !cli_speaks())
         return status;
     if (json)
         return cli_print_json(plan_json(p));
@@ -207,14 +280,11 @@ static gw_status report(plan *p, bool json)
 
 static gw_status run(const cli_arguments *arguments)
 {
-    plan p = {.options = gw_options_default()};
+    plan p = {.allreduce.kind = GW_ALLREDUCE, .options = gw_options_default()};
     gw_status status = read_request(arguments, &p);
 
     if (status == GW_OK)
-        status = build_and_check(&p);
-    if (status == GW_OK && cli_speaks())
-        status = cli_given(arguments, "dot") ? gw_graph_write_dot(p.graph, stdout)
-                                             : report(&p, arguments->json);
+        status = cli_given(arguments, "dot") ? draw(&p) : report(&p, arguments->json);
     gw_graph_destroy(p.graph);
     gw_topology_destroy(p.topology);
     return status;
@@ -224,7 +294,8 @@ const cli_command cli_plan_allreduce = {
     .name = "plan allreduce",
     .summary = "size an allreduce without running it",
     .about = "Builds and checks the graph of an allreduce for all ranks, with no MPI job, and\n"
-             "prints its messages, bytes, memory and predicted time.\n",
+             "prints its messages, bytes, memory and predicted time. Above 262144 chunks\n"
+             "times ranks, it estimates them from a sample of the ranks, and says so.\n",
     .flags =
         {
             {"ranks", "P", "ranks in the job; required"},

@@ -3,48 +3,67 @@
  * total is passed down the second. Tiles have different roots, which spreads the load.
  *
  * An algorithm knows nothing of codecs, chunks or graphs, so one builder and one cost model serve
- * them all.
+ * them all. It names one rank's parent and children in constant time, so no tree is ever stored.
  */
 #ifndef GW_GRAPHS_ALGORITHMS_ALGORITHM_H
 #define GW_GRAPHS_ALGORITHMS_ALGORITHM_H
 
+#include "base/array.h"
 #include "base/options.h"
 #include "topology/topology.h"
 
-typedef struct gw_hop {
-    int from, to;
-    bool exact; /* on the way up, it bypasses the codec */
-} gw_hop;
-
-/* Each list has ranks - 1 hops, in an order in which they can be made. */
-typedef struct gw_trees {
-    gw_hop *up, *down;
+typedef struct gw_tree {
+    const gw_topology *topology;
+    gw_algorithm algo; /* never GW_ALGO_AUTO */
+    int root;
+    bool down;       /* which tree of the pair */
     int longest_arc; /* the most hops that a value may take up a ring; 0 for any number */
-} gw_trees;
+} gw_tree;
 
-typedef void gw_algorithm_fn(const gw_topology *topology, int root, gw_trees trees);
+/* What joins a rank to its parent. */
+typedef struct gw_edge {
+    int parent;
+    int order;  /* a tree's edges are crossed in this order, from 0 to ranks - 2 */
+    bool exact; /* on the way up, it bypasses the codec */
+} gw_edge;
 
-gw_algorithm_fn gw_striped_trees, gw_ring_trees, gw_binary_trees, gw_halving_trees,
-    gw_hierarchical_trees;
+/* The edge above any rank but the root. */
+typedef gw_edge gw_edge_fn(const gw_tree *tree, int rank);
 
-/* Fills in the trees of any algorithm but GW_ALGO_AUTO. */
-void gw_algorithm_trees(gw_algorithm algo, const gw_topology *topology, int root, gw_trees trees);
+/* The rank's children for k = 0, 1 and so on, and then -1. */
+typedef int gw_child_fn(const gw_tree *tree, int rank, int k);
 
-/* The topology's ring as one rank sees it. */
-typedef struct gw_circle {
-    const int *ranks;
-    int size, origin;
-} gw_circle;
+/* The first of each follows `tree->algo` to one of the others. */
+gw_edge_fn gw_tree_edge, gw_striped_edge, gw_ring_edge, gw_binary_edge, gw_halving_edge,
+    gw_hierarchical_edge;
+gw_child_fn gw_tree_child, gw_striped_child, gw_ring_child, gw_binary_child, gw_halving_child,
+    gw_hierarchical_child;
 
-gw_circle gw_circle_from(const int *ranks, int size, int rank);
-
-/* The rank `distance` places after the origin. */
-static inline int gw_circle_at(gw_circle circle, int distance)
+/* `index` modulo `size`, for an index from -size to 2 * size - 1. */
+static inline int gw_wrap(int index, int size)
 {
-    return circle.ranks[(circle.origin + distance) % circle.size];
+    return index < 0 ? index + size : index - (index >= size ? size : 0);
 }
 
-/* Makes the way down retrace the way up. */
-void gw_trees_mirror(gw_trees trees, int ranks);
+/* How many places `rank` lies after the root in the topology's ring. */
+static inline int gw_tree_distance(const gw_tree *tree, int rank)
+{
+    const gw_topology *t = tree->topology;
+    return gw_wrap(t->ring_index[rank] - t->ring_index[tree->root], t->ranks);
+}
+
+/* The rank at that distance, or -1 if the ring is not so long. */
+static inline int gw_tree_rank_at(const gw_tree *tree, int distance)
+{
+    const gw_topology *t = tree->topology;
+    return distance < t->ranks ? t->ring[gw_wrap(t->ring_index[tree->root] + distance, t->ranks)]
+                               : -1;
+}
+
+/* The order of an edge, where the way down retraces the way up. */
+static inline int gw_tree_mirror(const gw_tree *tree, int order_up)
+{
+    return tree->down ? tree->topology->ranks - 2 - order_up : order_up;
+}
 
 #endif

@@ -7,14 +7,19 @@
  */
 #include "graphs/algorithms/algorithm.h"
 
-void gw_halving_trees(const gw_topology *topology, int root, gw_trees trees)
+gw_edge gw_halving_edge(const gw_tree *tree, int rank)
 {
-    const gw_circle ring = gw_circle_from(topology->ring, topology->ranks, root);
-    gw_hop *hop = trees.up;
+    const int distance = gw_tree_distance(tree, rank);
+    const int round = __builtin_ctz((unsigned)distance);
+    const int edges = tree->topology->ranks - 1;
+    const int in_earlier_rounds = edges - (edges >> round);
 
-    for (int distance = 1; distance < ring.size; distance *= 2)
-        for (int giver = distance; giver < ring.size; giver += 2 * distance)
-            *hop++ = (gw_hop){.from = gw_circle_at(ring, giver),
-                              .to = gw_circle_at(ring, giver - distance)};
-    gw_trees_mirror(trees, ring.size);
+    return (gw_edge){gw_tree_rank_at(tree, distance - (1 << round)),
+                     gw_tree_mirror(tree, in_earlier_rounds + (distance >> (round + 1)))};
+}
+
+int gw_halving_child(const gw_tree *tree, int rank, int k)
+{
+    const int distance = gw_tree_distance(tree, rank);
+    return distance % (2 << k) == 0 ? gw_tree_rank_at(tree, distance + (1 << k)) : -1;
 }

@@ -4,29 +4,43 @@
  */
 #include "graphs/algorithms/algorithm.h"
 
-static gw_circle host_from(const gw_topology *topology, int host, int origin)
+static int size_of(const gw_topology *t, int host)
 {
-    const int size = topology->host_start[host + 1] - topology->host_start[host];
-    return (gw_circle){topology->ring + topology->host_start[host], size, origin % size};
+    return t->host_start[host + 1] - t->host_start[host];
 }
 
-void gw_hierarchical_trees(const gw_topology *topology, int root, gw_trees trees)
+/* The rank k places after a host's leader, which stands there where the root does in its own. */
+static int member(const gw_tree *tree, int host, int k)
 {
-    const int hosts = topology->hosts;
-    const int home = topology->host_of[root];
-    const gw_circle own = host_from(topology, home, 0);
-    /* On every host, the rank in the root's place speaks for the others. */
-    const int place = gw_circle_from(own.ranks, own.size, root).origin;
-    gw_hop *inside = trees.up;
-    gw_hop *between = trees.up + topology->ranks - hosts;
+    const gw_topology *t = tree->topology;
+    const int place = t->ring_index[tree->root] - t->host_start[t->host_of[tree->root]];
+    return t->ring[t->host_start[host] + (place + k) % size_of(t, host)];
+}
 
-    for (int distance = 0; distance < hosts; distance++) {
-        const gw_circle host = host_from(topology, (home + distance) % hosts, place);
-        const int speaker = gw_circle_at(host, 0);
-        for (int i = 1; i < host.size; i++)
-            *inside++ = (gw_hop){.from = gw_circle_at(host, i), .to = speaker, .exact = true};
-        if (distance > 0)
-            *between++ = (gw_hop){.from = speaker, .to = root};
-    }
-    gw_trees_mirror(trees, topology->ranks);
+/* Host by host from the root's, the edges inside hosts come first, and then those between them. */
+gw_edge gw_hierarchical_edge(const gw_tree *tree, int rank)
+{
+    const gw_topology *t = tree->topology;
+    const int host = t->host_of[rank];
+    const int home = t->host_of[tree->root];
+    const int leader = member(tree, host, 0);
+    const int hosts_before = gw_wrap(host - home, t->hosts);
+    const int ranks_before = gw_wrap(t->host_start[host] - t->host_start[home], t->ranks);
+    const int k = gw_wrap(t->ring_index[rank] - t->ring_index[leader], size_of(t, host));
+
+    if (rank == leader)
+        return (gw_edge){tree->root, gw_tree_mirror(tree, t->ranks - t->hosts + hosts_before - 1)};
+    return (gw_edge){leader, gw_tree_mirror(tree, ranks_before - hosts_before + k - 1), true};
+}
+
+int gw_hierarchical_child(const gw_tree *tree, int rank, int k)
+{
+    const gw_topology *t = tree->topology;
+    const int host = t->host_of[rank];
+    const int hosts_on = k + 2 - size_of(t, host);
+
+    if (hosts_on <= 0)
+        return rank == member(tree, host, 0) ? member(tree, host, k + 1) : -1;
+    return rank == tree->root && hosts_on < t->hosts ? member(tree, (host + hosts_on) % t->hosts, 0)
+                                                     : -1;
 }

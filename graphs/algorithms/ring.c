@@ -6,14 +6,29 @@
  */
 #include "graphs/algorithms/algorithm.h"
 
-void gw_ring_trees(const gw_topology *topology, int root, gw_trees trees)
+/* Whether the rank at `distance` from the root sends straight to it. */
+static bool ends_arc(const gw_tree *tree, int distance)
 {
-    const gw_circle ring = gw_circle_from(topology->ring, topology->ranks, root);
+    return distance == tree->topology->ranks - 1 ||
+           (tree->longest_arc > 0 && distance % tree->longest_arc == 0);
+}
 
-    for (int i = 0; i < ring.size - 1; i++) {
-        const bool ends_arc = trees.longest_arc > 0 && (i + 1) % trees.longest_arc == 0;
-        trees.up[i] = (gw_hop){.from = gw_circle_at(ring, i + 1),
-                               .to = ends_arc ? root : gw_circle_at(ring, i + 2)};
-        trees.down[i] = (gw_hop){.from = gw_circle_at(ring, i), .to = gw_circle_at(ring, i + 1)};
-    }
+gw_edge gw_ring_edge(const gw_tree *tree, int rank)
+{
+    const int distance = gw_tree_distance(tree, rank);
+    const int ahead = ends_arc(tree, distance) ? 0 : distance + 1;
+    return (gw_edge){gw_tree_rank_at(tree, tree->down ? distance - 1 : ahead), distance - 1};
+}
+
+int gw_ring_child(const gw_tree *tree, int rank, int k)
+{
+    const int distance = gw_tree_distance(tree, rank);
+    const int last = tree->topology->ranks - 1;
+    const int arc = tree->longest_arc > 0 ? tree->longest_arc : last;
+
+    if (tree->down)
+        return k == 0 ? gw_tree_rank_at(tree, distance + 1) : -1;
+    if (distance == 0)
+        return k * arc < last ? gw_tree_rank_at(tree, GW_MIN((k + 1) * arc, last)) : -1;
+    return k == 0 && (distance - 1) % arc != 0 ? gw_tree_rank_at(tree, distance - 1) : -1;
 }

@@ -4,12 +4,14 @@
  */
 #include "graphs/algorithms/algorithm.h"
 
-void gw_striped_trees(const gw_topology *topology, int root, gw_trees trees)
+/* Peers take turns by their distance from the owner, so that no rank is everyone's first. */
+gw_edge gw_striped_edge(const gw_tree *tree, int rank)
 {
-    /* Peers take turns by their distance from the owner, so that no rank is everyone's first. */
-    for (int distance = 1; distance < topology->ranks; distance++) {
-        const int peer = (root + distance) % topology->ranks;
-        trees.up[distance - 1] = (gw_hop){.from = peer, .to = root};
-        trees.down[distance - 1] = (gw_hop){.from = root, .to = peer};
-    }
+    return (gw_edge){tree->root, gw_wrap(rank - tree->root, tree->topology->ranks) - 1};
+}
+
+int gw_striped_child(const gw_tree *tree, int rank, int k)
+{
+    const int ranks = tree->topology->ranks;
+    return rank == tree->root && k + 1 < ranks ? gw_wrap(rank + k + 1, ranks) : -1;
 }

@@ -1,13 +1,14 @@
 /* The binary tree: a heap over the ring. A rank hears from two others at most. */
 #include "graphs/algorithms/algorithm.h"
 
-void gw_binary_trees(const gw_topology *topology, int root, gw_trees trees)
+gw_edge gw_binary_edge(const gw_tree *tree, int rank)
 {
-    const gw_circle ring = gw_circle_from(topology->ring, topology->ranks, root);
-    gw_hop *hop = trees.up;
+    const int distance = gw_tree_distance(tree, rank);
+    return (gw_edge){gw_tree_rank_at(tree, (distance - 1) / 2),
+                     gw_tree_mirror(tree, tree->topology->ranks - 1 - distance)};
+}
 
-    for (int child = ring.size - 1; child > 0; child--)
-        *hop++ =
-            (gw_hop){.from = gw_circle_at(ring, child), .to = gw_circle_at(ring, (child - 1) / 2)};
-    gw_trees_mirror(trees, ring.size);
+int gw_binary_child(const gw_tree *tree, int rank, int k)
+{
+    return k < 2 ? gw_tree_rank_at(tree, 2 * gw_tree_distance(tree, rank) + 1 + k) : -1;
 }

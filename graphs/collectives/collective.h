@@ -1,130 +1,20 @@
-/* The built-in collectives: what one is, how its algorithm is chosen, and its graph. */
+/* The built-in collectives: the choice of a method, and the graph. */
 #ifndef GW_GRAPHS_COLLECTIVES_COLLECTIVE_H
 #define GW_GRAPHS_COLLECTIVES_COLLECTIVE_H
 
-#include "graphs/algorithms/algorithm.h"
-
-#include <gradweave/graph.h>
-
-typedef enum gw_collective_kind {
-    GW_ALLREDUCE,
-    GW_REDUCE_SCATTER,
-    GW_ALLGATHER,
-    GW_GATHER,
-    GW_BROADCAST
-} gw_collective_kind;
-
-/* What sets a bucket's allreduce apart. It works in place, on one buffer. */
-typedef struct gw_bucketing {
-    const size_t *ends; /* of its tensors; they must outlive the plan */
-    size_t tensors;
-    gw_storage storage;
-    bool undoable; /* residuals are backed up before they change */
-
-    /* Each runs on every tile of every rank, with the tile's number as its argument. */
-    gw_kernel prepare; /* updates the input, or its copy in f32 */
-    gw_kernel inspect; /* reads the result, or its code if the operand is of GW_BYTE */
-
-    /*
-     * Uncoded halves are weighted in f32, where they are added. The operands are the sum and its
-     * two terms. Each half of the argument, the low one first, is the rank of a term that is an
-     * input, or -1.
-     */
-    gw_kernel weighted_sum;
-} gw_bucketing;
-
-/* Keep state from making a result overflow. With their operands: */
-typedef struct gw_range_kernels {
-    gw_kernel clamp, unclamp; /* state, its backup */
-    gw_kernel probe;          /* probes, result in f32, carry, input */
-    gw_kernel narrow;         /* output, result in f32, carry, and perhaps the probes' sums */
-} gw_range_kernels;
-
-typedef struct gw_collective {
-    gw_collective_kind kind;
-    gw_dtype type;
-    size_t count;         /* of the whole tensor */
-    const size_t *counts; /* of each rank's part, where there are parts; NULL if they are equal */
-    int root;             /* of a gather or a broadcast; in an allreduce, of the first stripe */
-    const gw_bucketing *bucket; /* NULL for all but a bucket */
-    gw_range_kernels range;     /* a bucket needs them; without, a result has no carry */
-} gw_collective;
-
-static inline bool gw_collective_reduces(const gw_collective *c)
-{
-    return c->kind == GW_ALLREDUCE || c->kind == GW_REDUCE_SCATTER;
-}
-
-static inline bool gw_collective_has_parts(const gw_collective *c)
-{
-    return c->kind != GW_ALLREDUCE && c->kind != GW_BROADCAST;
-}
-
-static inline size_t gw_collective_part(const gw_collective *c, int ranks, int rank)
-{
-    return c->counts != NULL ? c->counts[rank] : c->count / (size_t)ranks;
-}
+#include "graphs/collectives/method.h"
 
 /* Fails for a type, a root or a combination of options that the collective does not take. */
 gw_status gw_collective_check(const gw_collective *c, int ranks, const gw_options *options);
-
-/* A way to carry out a collective. */
-typedef struct gw_method {
-    gw_algorithm algo; /* never GW_ALGO_AUTO */
-    size_t chunk;      /* bytes of the tensor */
-    double seconds;    /* predicted */
-} gw_method;
-
-/* Into how many stripes the method cuts the tensor. */
-int gw_method_stripes(gw_method method, const gw_collective *c, int ranks,
-                      const gw_options *options);
-
-/* Whether a codec is asked for, and the method has a hop that uses it. */
-bool gw_method_codes(gw_method method, const gw_topology *topology, const gw_options *options);
-
-/* The rank at the root of a stripe's trees. */
-int gw_method_root(gw_method method, const gw_collective *c, const gw_topology *topology,
-                   int stripe, int stripes);
 
 /* The method with the least predicted time among those that `options` leave open. */
 gw_status gw_method_choose(const gw_topology *topology, const gw_collective *c,
                            const gw_options *options, gw_method *method);
 
 /*
- * `in` and `out` hold the whole tensor; a broadcast has only `out`. Where one of them is a part,
- * it is zeroed here, and each rank has a buffer of its own.
+ * Declares the buffers and the kept rank's part, or all parts.
+ * Input and output may be bound to the same memory.
  */
-typedef struct gw_collective_buffers {
-    gw_buffer in, out;
-    gw_buffer first_part;
-    bool coded, audited;
-    bool weighs_in_sums; /* the bucket's `weighted_sum` applies the weights */
-
-    /* State, of the working type. Each is zeroed unless the codec or the options call for it. */
-    gw_buffer value_residual; /* of partial sums, in the input's units */
-    gw_buffer total_residual; /* of totals, in the output's units */
-    gw_buffer momentum;       /* in the input's units, and whole on every rank */
-    gw_buffer carry;          /* what f16 results had no room for; whole and alike on every rank */
-    gw_buffer value_backup, total_backup, momentum_backup, carry_backup; /* in an undoable bucket */
-    int contributors; /* without a total residual, the ranks that store each tile of the other */
-
-    /* The audit of the codings of partial sums and of totals. See gw_squares_place(). */
-    gw_buffer value_squares, total_squares;
-    size_t raw_bytes_sent; /* by the kept rank in an allreduce, were there no codec */
-} gw_collective_buffers;
-
-static inline gw_buffer gw_part_buffer(const gw_collective_buffers *buffers, int rank)
-{
-    return (gw_buffer){buffers->first_part.id + rank};
-}
-
-/* Of the gw_squares for the part of a tensor, by its place in the bucket, that lies in a tile. */
-static inline size_t gw_squares_place(size_t tile, size_t tensor)
-{
-    return tile + tensor;
-}
-
-/* Declares the buffers and the nodes. Input and output may be bound to the same memory. */
 gw_status gw_build_collective(gw_graph *graph, const gw_topology *topology, const gw_collective *c,
                               const gw_options *options, gw_collective_buffers *buffers);
 

@@ -7,6 +7,7 @@
 
 #include "base/dtype.h"
 #include "codelets/codecs/codec.h"
+#include "graphs/algorithms/algorithm.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -38,8 +39,14 @@ enum {
     MOST_HOPS = 1 << 20
 };
 
+typedef struct hop {
+    int from, to;
+    bool exact;
+} hop;
+
 typedef struct walk {
     const gw_topology *topology;
+    hop *hops;         /* of the tree being walked, in order */
     double raw, coded; /* bytes of a chunk; `coded` is 0 without a codec */
     double sum;        /* of a partial sum of it, which for halves is twice `raw` */
     gw_scheme scheme;
@@ -52,12 +59,25 @@ typedef struct walk {
     double *link_clock;      /* by host: outward, then inward */
 } walk;
 
-/* Against the quantizer's. */
+/* A codec's time to encode a byte, as a multiple of the quantizer's. */
 static double encoding_effort(gw_codec_id codec)
 {
     if (codec == GW_CODEC_TOPK)
         return 2.5;
     return codec == GW_CODEC_DRIVE ? 1.6 : 1;
+}
+
+/* Fills `w->hops` from one tree of a pair, and returns their end. */
+static const hop *list_hops(const walk *w, gw_tree tree, bool down)
+{
+    tree.down = down;
+    for (int rank = 0; rank < w->topology->ranks; rank++) {
+        if (rank == tree.root)
+            continue;
+        const gw_edge e = gw_tree_edge(&tree, rank);
+        w->hops[e.order] = down ? (hop){e.parent, rank} : (hop){rank, e.parent, e.exact};
+    }
+    return w->hops + w->topology->ranks - 1;
 }
 
 static void compute(const walk *w, int rank, double byte_seconds)
@@ -66,14 +86,14 @@ static void compute(const walk *w, int rank, double byte_seconds)
     w->clock[rank] += TASK + w->sum * byte_seconds;
 }
 
-static void transfer(const walk *w, gw_hop hop, double bytes)
+static void transfer(const walk *w, hop h, double bytes)
 {
-    const int from = w->topology->host_of[hop.from];
-    const int to = w->topology->host_of[hop.to];
+    const int from = w->topology->host_of[h.from];
+    const int to = w->topology->host_of[h.to];
     const medium *m = from == to ? &SHARED_MEMORY : &NETWORK;
     const double sending = m->send + bytes * m->send_byte;
     const double receiving = m->receive + bytes * m->receive_byte;
-    double arrival = w->clock[hop.from] + sending;
+    double arrival = w->clock[h.from] + sending;
 
     if (from != to) {
         const double wire = bytes * FRAMING / w->topology->link_rate;
@@ -81,70 +101,70 @@ static void transfer(const walk *w, gw_hop hop, double bytes)
         double *inward = &w->link_clock[w->topology->hosts + to];
         w->sent[from] += wire;
         w->received[to] += wire;
-        *outward = *inward = fmax(w->clock[hop.from], fmax(*outward, *inward)) + wire;
-        arrival = fmax(arrival, *inward);
+        *outward = *inward = GW_MAX(w->clock[h.from], GW_MAX(*outward, *inward)) + wire;
+        arrival = GW_MAX(arrival, *inward);
     }
-    w->work[hop.from] += sending;
-    w->work[hop.to] += receiving;
-    w->clock[hop.from] += sending;
+    w->work[h.from] += sending;
+    w->work[h.to] += receiving;
+    w->clock[h.from] += sending;
     /* A rank that shares its core also waits for its turn on it. */
-    arrival += m->latency / fmin(w->topology->cores, 1);
-    w->clock[hop.to] = fmax(w->clock[hop.to], arrival) + receiving;
+    arrival += m->latency / GW_MIN(w->topology->cores, 1);
+    w->clock[h.to] = GW_MAX(w->clock[h.to], arrival) + receiving;
 }
 
 /* A rank's clock is 0 until it has been given something, so until then it holds only its input. */
-static void add_exactly(const walk *w, gw_hop hop)
+static void add_exactly(const walk *w, hop h)
 {
-    transfer(w, hop, w->clock[hop.from] > 0 ? w->sum : w->raw);
-    compute(w, hop.to, REDUCE_BYTE);
+    transfer(w, h, w->clock[h.from] > 0 ? w->sum : w->raw);
+    compute(w, h.to, REDUCE_BYTE);
 }
 
-static void walk_up(const walk *w, const gw_hop *hops)
+static void walk_up(const walk *w, gw_tree tree)
 {
     for (int rank = 0; w->scheme == GW_MERGED && rank < w->topology->ranks; rank++)
         compute(w, rank, w->encode_byte);
-    for (const gw_hop *hop = hops; hop < hops + w->topology->ranks - 1; hop++) {
+    for (const hop *h = w->hops, *end = list_hops(w, tree, false); h < end; h++) {
         if (w->scheme == GW_MERGED) {
-            transfer(w, *hop, w->coded);
-            compute(w, hop->to, REDUCE_BYTE * w->coded / fmax(w->sum, 1));
-        } else if (w->coded == 0 || hop->exact) {
-            add_exactly(w, *hop);
+            transfer(w, *h, w->coded);
+            compute(w, h->to, REDUCE_BYTE * w->coded / fmax(w->sum, 1));
+        } else if (w->coded == 0 || h->exact) {
+            add_exactly(w, *h);
         } else if (w->scheme == GW_RECODED) {
-            compute(w, hop->from, w->encode_byte);
-            transfer(w, *hop, w->coded);
-            compute(w, hop->to, DECODE_BYTE);
+            compute(w, h->from, w->encode_byte);
+            transfer(w, *h, w->coded);
+            compute(w, h->to, DECODE_BYTE);
         }
     }
 }
 
-static void walk_down(const walk *w, int root, const gw_hop *hops)
+static void walk_down(const walk *w, gw_tree tree)
 {
     if (w->coded > 0 && w->scheme == GW_RECODED)
-        compute(w, root, w->encode_byte);
-    for (const gw_hop *hop = hops; hop < hops + w->topology->ranks - 1; hop++)
-        transfer(w, *hop, w->coded > 0 ? w->coded : w->raw);
+        compute(w, tree.root, w->encode_byte);
+    for (const hop *h = w->hops, *end = list_hops(w, tree, true); h < end; h++)
+        transfer(w, *h, w->coded > 0 ? w->coded : w->raw);
     for (int rank = 0; w->coded > 0 && rank < w->topology->ranks; rank++)
         compute(w, rank, DECODE_BYTE);
 }
 
 /* The code of every rank, or of one on each host, goes down a tree of its own. */
-static void walk_gathering(const walk *w, const gw_collective *c, gw_algorithm algo, int root,
-                           gw_trees trees)
+static void walk_gathering(const walk *w, const gw_collective *c, gw_tree tree)
 {
     const gw_topology *t = w->topology;
-    const bool by_host = algo == GW_ALGO_HIERARCHICAL;
+    const int root = tree.root;
+    const bool by_host = tree.algo == GW_ALGO_HIERARCHICAL;
     const bool to_all = c->kind == GW_ALLREDUCE;
 
     for (int i = 0; i < (by_host ? t->hosts : t->ranks); i++) {
         const int on_host = by_host ? t->host_start[i + 1] - t->host_start[i] : 0;
         const int source = by_host ? t->ring[t->host_start[i] + root % on_host] : i;
         compute(w, source, w->encode_byte);
+        tree.root = source;
         if (to_all)
-            gw_algorithm_trees(algo, t, source, trees);
+            for (const hop *h = w->hops, *end = list_hops(w, tree, true); h < end; h++)
+                transfer(w, *h, w->coded);
         else if (source != root)
-            transfer(w, (gw_hop){source, root}, w->coded);
-        for (int hop = 0; to_all && hop < t->ranks - 1; hop++)
-            transfer(w, trees.down[hop], w->coded);
+            transfer(w, (hop){source, root}, w->coded);
         /* The first code fills the chunk; each later one touches only what it holds. */
         for (int rank = 0; rank < t->ranks; rank++)
             if (to_all || rank == root)
@@ -157,7 +177,7 @@ static double largest(const double *values, int count)
 {
     double most = 0;
     for (int i = 0; i < count; i++)
-        most = fmax(most, values[i]);
+        most = GW_MAX(most, values[i]);
     return most;
 }
 
@@ -170,25 +190,23 @@ static double mean(const double *values, int count)
 }
 
 /* Returns the time that the stripe's chunk takes alone. */
-static double walk_stripe(const walk *w, const gw_collective *c, gw_algorithm algo, int root,
-                          gw_trees trees)
+static double walk_stripe(const walk *w, const gw_collective *c, gw_tree tree)
 {
     const gw_topology *topology = w->topology;
 
     memset(w->clock, 0, (size_t)topology->ranks * sizeof *w->clock);
     memset(w->link_clock, 0, 2 * (size_t)topology->hosts * sizeof *w->link_clock);
-    gw_algorithm_trees(algo, topology, root, trees);
     if (gw_collective_reduces(c))
-        walk_up(w, trees.up);
+        walk_up(w, tree);
     if (w->scheme == GW_GATHERED)
-        walk_gathering(w, c, algo, root, trees);
+        walk_gathering(w, c, tree);
     else if (c->kind != GW_REDUCE_SCATTER)
-        walk_down(w, root, trees.down);
+        walk_down(w, tree);
     return largest(w->clock, topology->ranks);
 }
 
 /* The agreement that precedes every call: rounds of small messages with up to seven peers. */
-static double vote_seconds(const gw_topology *topology)
+static double agreement_seconds(const gw_topology *topology)
 {
     const medium *m = topology->hosts > 1 ? &NETWORK : &SHARED_MEMORY;
     double seconds = TASK;
@@ -210,7 +228,7 @@ static gw_cost combine(const walk *w, double path, double rounds, double share_w
     const double wire = scale * fmax(load(w->sent, t->hosts), load(w->received, t->hosts));
     const double steady = fmax(work, wire) + fmin(work, wire) / rounds;
 
-    return (gw_cost){vote_seconds(t) + fmax(steady, path) + fmin(steady, path) / (2 * rounds),
+    return (gw_cost){agreement_seconds(t) + fmax(steady, path) + fmin(steady, path) / (2 * rounds),
                      work};
 }
 
@@ -229,13 +247,14 @@ gw_status gw_cost_predict(const gw_topology *topology, const gw_collective *c,
     const size_t values = gw_divide_up(c->count, filled * rounds);
 
     double *numbers = gw_zeroed(2 * ranks + 4 * hosts, sizeof *numbers);
-    gw_hop *hops = gw_zeroed(2 * ranks, sizeof *hops);
+    hop *hops = gw_zeroed(ranks, sizeof *hops);
     if (numbers == NULL || hops == NULL) {
         free(numbers);
         free(hops);
         return gw_fail_memory("the cost model");
     }
     walk w = {.topology = topology,
+              .hops = hops,
               .raw = (double)(values * size),
               .sum = (double)(values * (gw_collective_reduces(c)
                                             ? gw_dtype_size(gw_dtype_working(c->type))
@@ -255,11 +274,12 @@ gw_status gw_cost_predict(const gw_topology *topology, const gw_collective *c,
 
     const size_t hops_a_stripe = w.scheme == GW_GATHERED ? ranks * ranks : ranks;
     const size_t walked = GW_MIN(filled, GW_MAX(MOST_HOPS / hops_a_stripe, 1));
-    const gw_trees trees = {hops, hops + ranks, gw_codec_class_of(options->codec)->longest_arc};
+    gw_tree tree = {topology, method.algo,
+                    .longest_arc = gw_codec_class_of(options->codec)->longest_arc};
     double path = 0;
     for (size_t i = 0; i < walked; i++) {
-        const int root = gw_method_root(method, c, topology, (int)(i * filled / walked), stripes);
-        path = fmax(path, walk_stripe(&w, c, method.algo, root, trees));
+        tree.root = gw_method_root(method, c, topology, (int)(i * filled / walked), stripes);
+        path = fmax(path, walk_stripe(&w, c, tree));
     }
     *cost = combine(&w, path, (double)rounds, (double)walked / (double)filled);
     free(numbers);

@@ -5,7 +5,7 @@
 #ifndef GW_GRAPHS_COLLECTIVES_COST_H
 #define GW_GRAPHS_COLLECTIVES_COST_H
 
-#include "graphs/collectives/collective.h"
+#include "graphs/collectives/method.h"
 
 typedef struct gw_cost {
     double seconds; /* from the call to its result */

@@ -1,72 +1,83 @@
 /*
- * The moves that collectives are made of. They encode, transfer and decode when there is a codec,
- * and follow the topology's relays when asked to, so a builder only says who gives what to whom.
+ * What one rank does to a chunk in a collective. These encode and decode when there is a codec, so
+ * the builder only says who gives what to whom.
  */
 #ifndef GW_GRAPHS_COLLECTIVES_EXCHANGE_H
 #define GW_GRAPHS_COLLECTIVES_EXCHANGE_H
 
 #include "codelets/codecs/codec.h"
-#include "graphs/collectives/collective.h"
+#include "graphs/algorithms/hops.h"
+#include "graphs/collectives/method.h"
+#include "graphs/collectives/stripes.h"
 
+/* One tile of the tensor on its way through the rank. */
+typedef struct gw_chunk {
+    int stripe, root, tile;
+    size_t count;
+    gw_ref values;     /* the running reduction, or its code; then the total, as it travels */
+    gw_ref out;        /* where the caller gets the total */
+    gw_ref result;     /* `out` or, with a carry, a temporary of f32 that is narrowed into it */
+    bool sums_in_out;  /* rather than in a temporary */
+    bool has_terms;    /* of other ranks */
+    bool own_is_coded; /* by gw_exchange_code_own() */
+} gw_chunk;
+
+/* A collective that is being declared. */
 typedef struct gw_exchange {
     gw_graph *graph;
-    const gw_topology *routes; /* NULL if all transfers are direct */
+    const gw_topology *topology;
+    const gw_collective *c;
+    const gw_options *options;
+    int ranks;
     gw_op op;
     double divisor; /* of the total */
-    bool is_mean;
-    gw_coding coding; /* zeroed for none */
-    gw_scheme scheme;
-    double momentum;
-    const gw_bucketing *bucket;
-    bool inspects_code; /* rather than the result */
+    gw_method method;
+    gw_stripes stripes;
     gw_collective_buffers buffers;
-    gw_range_kernels range;
+    gw_coding coding;    /* zeroed for none */
+    bool coding_by_tile; /* a coding for each tile follows it, which knows where its tensors end */
+    gw_scheme scheme;
+    bool inspects_code; /* rather than the result */
 
-    /* With a carry, a tile's results wait in f32 until all ranks have theirs. Else NULL. */
-    gw_ref *results; /* by tile and rank */
-    int *arrivals;   /* by tile */
+    GW_ARRAY(gw_chunk) first_round; /* a chunk of each stripe that has any */
+    int rank;                       /* whose part is being declared */
+    GW_ARRAY(gw_chunk) chunks;      /* of its present round */
+    gw_hops hops;
 } gw_exchange;
 
-/* A rank's running reduction of one tile. */
-typedef struct gw_partial {
-    int tile;
-    gw_ref values; /* with a GW_MERGED codec, their code */
-    gw_ref home;   /* where sums should build up; gw_no_tile() for a temporary */
-    int terms;     /* the ranks whose inputs it holds */
-} gw_partial;
+/* In rounds.c: declares the nodes, through the calls below, once the buffers are declared. */
+void gw_build_rounds(gw_exchange *x);
 
-/* The rank's input, as the start of a reduction. */
-gw_partial gw_exchange_own(const gw_exchange *x, int rank, int tile);
+/* Starts a reduction from the rank's input. */
+void gw_exchange_take_input(const gw_exchange *x, gw_chunk *chunk);
 
-/* dst = src, along the route if there is one. */
-void gw_exchange_move(const gw_exchange *x, gw_ref dst, gw_ref src);
+/* Returns the code of the chunk's values. A total has a residual and random numbers of its own. */
+gw_ref gw_exchange_encode(const gw_exchange *x, const gw_chunk *chunk, bool is_total);
 
-/* Moves `src` into a new temporary on `rank`. */
-gw_ref gw_exchange_send(const gw_exchange *x, int rank, gw_ref src);
+/* Replaces the values, once, with their own coding, as a peer would have received them. */
+void gw_exchange_code_own(const gw_exchange *x, gw_chunk *chunk);
 
-/* Returns the code of a partial. */
-gw_ref gw_exchange_encode(const gw_exchange *x, gw_partial partial);
+/* gw_graph_move() of a code of the chunk, into a new temporary. */
+gw_ref gw_exchange_move_code(const gw_exchange *x, const gw_chunk *chunk, gw_route route,
+                             gw_ref code);
 
-/* Replaces a partial with its own coding, as a peer would have received it. */
-void gw_exchange_code_own(const gw_exchange *x, gw_partial *partial);
+/* The rank's share of a hop up, which adds the sender's values to the receiver's. */
+void gw_exchange_add(const gw_exchange *x, gw_chunk *chunk, gw_hop hop);
 
-/* Adds `from`, which is then spent, into `to` on another rank; `exact` bypasses the codec. */
-void gw_exchange_add(const gw_exchange *x, gw_partial *to, gw_partial from, bool exact);
+/* Adds a gathered code to the values, which are gw_no_tile() before the first. */
+void gw_exchange_collect(const gw_exchange *x, gw_chunk *chunk, gw_ref code);
 
-/* Puts a total that stays on its rank into `out`. */
-void gw_exchange_keep(const gw_exchange *x, gw_ref out, gw_partial total);
+/* Puts a total that stays on its rank into the result. */
+void gw_exchange_keep(const gw_exchange *x, const gw_chunk *chunk);
 
-/* Puts a total into `out` as the other ranks will get it. Returns the form in which it travels. */
-gw_ref gw_exchange_finish(const gw_exchange *x, gw_ref out, gw_partial total);
+/* Puts a total into the result as the other ranks will get it, and readies it to travel. */
+void gw_exchange_finish(const gw_exchange *x, gw_chunk *chunk);
 
-/* Passes that form on into another rank's `out`. Returns it as that rank holds it. */
-gw_ref gw_exchange_pass(const gw_exchange *x, gw_ref out, gw_ref finished);
+/* The rank's share of a hop down, which gives the receiver its result. */
+void gw_exchange_pass(const gw_exchange *x, gw_chunk *chunk, gw_route route);
 
-/*
- * Adds a gathered code of `tile` to `sum`, which is gw_no_tile() at first, and returns the new sum.
- * Once that has the `terms` of all ranks, completes `out`.
- */
-gw_ref gw_exchange_collect(const gw_exchange *x, gw_ref out, gw_ref sum, int tile, gw_ref code,
-                           int terms);
+/* With a carry: returns the rank's probes, and narrows the result given their sums, if any. */
+gw_ref gw_exchange_probe(const gw_exchange *x, const gw_chunk *chunk);
+void gw_exchange_narrow(const gw_exchange *x, const gw_chunk *chunk, gw_ref sums);
 
 #endif

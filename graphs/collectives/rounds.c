@@ -1,162 +1,256 @@
 /*
- * Builds a collective's graph from its algorithm's trees.
+ * Declares a rank's part of a collective from its algorithm's trees.
  *
  * A round takes one chunk of every stripe through its trees, and all stripes make their n-th hop
  * before any makes its next. So the program's order is also a good order to work in, which
  * matters because it decides which temporaries share memory.
  */
-#include "graphs/collectives/rounds.h"
+#include "base/dtype.h"
+#include "graphs/collectives/exchange.h"
+#include "graphs/ir/parts.h"
 
-#include "graphs/ir/graph.h"
+#include <stdlib.h>
 
-/* Tiles */
-
-static gw_ref part_tile(const gw_builder *b, const gw_lane *l, int round)
+static bool relays(const gw_exchange *x)
 {
-    return gw_tile(gw_part_buffer(&b->x.buffers, l->stripe), l->stripe, round);
+    return x->options->relay == GW_RELAY_ON;
 }
 
-static gw_ref out_tile(const gw_builder *b, const gw_lane *l, int rank, int round)
+static gw_tree tree_of(const gw_exchange *x, int root, bool down)
 {
-    if (b->c->kind == GW_REDUCE_SCATTER)
-        return part_tile(b, l, round);
-    return gw_tile(b->x.buffers.out, rank, b->stripes.first_tile[l->stripe] + round);
+    return (gw_tree){x->topology, x->method.algo, root, down,
+                     gw_codec_class_of(x->options->codec)->longest_arc};
 }
 
-/* Rounds */
-
-static void take_inputs(const gw_builder *b, gw_lane *l, int round)
+/* Leaves in `x->hops` this rank's hops in one tree. */
+static void list_hops(gw_exchange *x, gw_tree tree)
 {
-    const int tile = b->stripes.first_tile[l->stripe] + round;
+    x->hops.count = 0;
+    gw_graph_accept(x->graph, gw_hops_add(&x->hops, &tree, 0, x->rank, relays(x)));
+    gw_hops_sort(&x->hops);
+}
 
-    for (int rank = 0; rank < b->ranks; rank++)
-        l->held[rank] = gw_exchange_own(&b->x, rank, tile);
+/* Leaves in `x->hops` this rank's hops in the trees of all the round's chunks. */
+static void list_round_hops(gw_exchange *x, bool down)
+{
+    x->hops.count = 0;
+    for (size_t i = 0; i < x->chunks.count; i++) {
+        const gw_tree tree = tree_of(x, x->chunks.at[i].root, down);
+        gw_graph_accept(x->graph, gw_hops_add(&x->hops, &tree, (int)i, x->rank, relays(x)));
+    }
+    gw_hops_sort(&x->hops);
+}
+
+static gw_route route_to_root(const gw_exchange *x, const gw_chunk *chunk, int from)
+{
+    const int via = relays(x) ? gw_topology_relay(x->topology, from, chunk->root) : -1;
+    return (gw_route){from, chunk->root, via};
+}
+
+/* The chunk in the buffer of its stripe's rank, where each rank gives or gets one stripe. */
+static gw_ref part_tile(const gw_exchange *x, const gw_chunk *chunk)
+{
+    return gw_tile(gw_part_buffer(&x->buffers, chunk->stripe), chunk->stripe,
+                   chunk->tile - x->stripes.first_tile[chunk->stripe]);
+}
+
+static void begin_chunk(const gw_exchange *x, gw_chunk *chunk)
+{
+    const gw_collective_kind kind = x->c->kind;
+
+    chunk->count = x->stripes.lengths[chunk->tile];
+    chunk->out = kind == GW_REDUCE_SCATTER ? part_tile(x, chunk)
+                                           : gw_tile(x->buffers.out, x->rank, chunk->tile);
+    chunk->values = chunk->result = chunk->out;
     /* A total that will be coded is better kept in a temporary, which stays in the cache. */
-    if (b->x.coding.id == 0 || b->c->kind == GW_REDUCE_SCATTER)
-        l->held[l->root].home = out_tile(b, l, l->root, round);
-    l->root_is_coded = false;
-}
-
-static void hop_up(const gw_builder *b, gw_lane *l, gw_hop hop)
-{
-    if (b->self && hop.to == l->root && !hop.exact && !l->root_is_coded) {
-        gw_exchange_code_own(&b->x, &l->held[l->root]);
-        l->root_is_coded = true;
-    }
-    gw_exchange_add(&b->x, &l->held[hop.to], l->held[hop.from], hop.exact);
-}
-
-/* Puts the chunk into the root's output, and leaves with the root what it passes down. */
-static void reach_root(const gw_builder *b, gw_lane *l, int round)
-{
-    const gw_ref out = out_tile(b, l, l->root, round);
-    gw_partial *root = &l->held[l->root];
-
-    if (b->c->kind == GW_ALLREDUCE) {
-        root->values = gw_exchange_finish(&b->x, out, *root);
-    } else if (b->c->kind == GW_REDUCE_SCATTER) {
-        gw_exchange_keep(&b->x, out, *root);
-    } else {
-        root->values = b->c->kind == GW_BROADCAST ? out : part_tile(b, l, round);
-        gw_exchange_move(&b->x, out, root->values);
+    chunk->sums_in_out = x->rank == chunk->root && (!x->buffers.coded || kind == GW_REDUCE_SCATTER);
+    if (gw_collective_reduces(x->c)) {
+        gw_exchange_take_input(x, chunk);
+    } else if (kind != GW_BROADCAST) {
+        chunk->values = part_tile(x, chunk);
+        gw_graph_move(x->graph, x->rank, route_to_root(x, chunk, chunk->stripe), chunk->out,
+                      chunk->values, (gw_tile_info){.type = x->c->type, .count = chunk->count});
     }
 }
 
-static void build_round(const gw_builder *b, int round)
+/* On the root: completes the chunk, and leaves in its `values` what is passed down. */
+static void finish_total(const gw_exchange *x, gw_chunk *chunk)
 {
-    gw_lane *const end = b->lanes + b->active;
-    const int hops_up = gw_collective_reduces(b->c) ? b->ranks - 1 : 0;
-    const int hops_down =
-        b->c->kind == GW_REDUCE_SCATTER || b->c->kind == GW_GATHER ? 0 : b->ranks - 1;
+    if (x->c->kind == GW_ALLREDUCE)
+        gw_exchange_finish(x, chunk);
+    else if (x->c->kind == GW_REDUCE_SCATTER)
+        gw_exchange_keep(x, chunk);
+}
 
-    for (gw_lane *l = b->lanes; l < end; l++) {
-        if (gw_collective_reduces(b->c))
-            take_inputs(b, l, round);
-        if (hops_up == 0)
-            reach_root(b, l, round);
+static void reduce_to_roots(gw_exchange *x)
+{
+    list_round_hops(x, false);
+    for (size_t i = 0; i < x->hops.count; i++) {
+        const gw_hop hop = x->hops.at[i];
+        gw_chunk *chunk = &x->chunks.at[hop.tree];
+        const bool at_root = x->rank == chunk->root && hop.route.to == chunk->root;
+
+        if (x->options->self && at_root && !hop.exact)
+            gw_exchange_code_own(x, chunk);
+        gw_exchange_add(x, chunk, hop);
+        if (at_root && hop.order == x->ranks - 2)
+            finish_total(x, chunk);
     }
-    for (int i = 0; i < hops_up; i++) {
-        for (gw_lane *l = b->lanes; l < end; l++) {
-            hop_up(b, l, l->trees.up[i]);
-            if (i == hops_up - 1)
-                reach_root(b, l, round);
+}
+
+static void pass_from_roots(gw_exchange *x)
+{
+    list_round_hops(x, true);
+    for (size_t i = 0; i < x->hops.count; i++)
+        gw_exchange_pass(x, &x->chunks.at[x->hops.at[i].tree], x->hops.at[i].route);
+}
+
+/* Whether `rank` codes a chunk itself, rather than giving its values to another rank exactly. */
+static bool is_source(const gw_tree *up, int rank)
+{
+    return rank == up->root || !gw_tree_edge(up, rank).exact;
+}
+
+/* With a GW_GATHERED codec only the exact hops go up. The codes are then added in rank order. */
+static void gather_codes(gw_exchange *x, gw_chunk *chunk)
+{
+    const gw_tree up = tree_of(x, chunk->root, false);
+    const bool to_all = x->c->kind == GW_ALLREDUCE;
+    const bool collects = to_all || x->rank == chunk->root;
+    const bool may_relay =
+        relays(x) && x->topology->host_of[x->rank] == x->topology->host_of[chunk->root];
+    const int first = collects || may_relay ? 0 : x->rank;
+    const int last = collects || may_relay ? x->ranks - 1 : x->rank;
+
+    list_hops(x, up);
+    for (size_t i = 0; i < x->hops.count; i++)
+        if (x->hops.at[i].exact)
+            gw_exchange_add(x, chunk, x->hops.at[i]);
+    const gw_ref own = is_source(&up, x->rank) ? gw_exchange_encode(x, chunk, false) : gw_no_tile();
+
+    chunk->values = gw_no_tile();
+    for (int source = first; source <= last; source++) {
+        gw_ref code = own;
+        if (!is_source(&up, source))
+            continue;
+        if (to_all)
+            list_hops(x, tree_of(x, source, true));
+        else if (source != chunk->root)
+            code = gw_exchange_move_code(x, chunk, route_to_root(x, chunk, source), code);
+        for (size_t i = 0; to_all && i < x->hops.count; i++)
+            code = gw_exchange_move_code(x, chunk, x->hops.at[i].route, code);
+        if (collects)
+            gw_exchange_collect(x, chunk, code);
+    }
+    if (collects)
+        gw_exchange_finish(x, chunk);
+}
+
+/*
+ * A result beyond f16 may hold many steps' worth, or be a true overflow, and no code tells which.
+ * So the inputs are summed exactly at one place in each group, and all ranks get these sums. A mean
+ * of finite inputs cannot overflow, so it needs none.
+ */
+static void narrow_result(gw_exchange *x, const gw_chunk *chunk)
+{
+    gw_ref sums = x->options->op == GW_REDUCE_MEAN ? gw_no_tile() : gw_exchange_probe(x, chunk);
+
+    for (int down = 0; down < 2 && sums.buffer != 0; down++) {
+        list_hops(x, (gw_tree){x->topology, GW_ALGO_STRIPED, chunk->tile % x->ranks, down});
+        for (size_t i = 0; i < x->hops.count; i++) {
+            const gw_route route = x->hops.at[i].route;
+            const gw_ref moved = gw_graph_move(x->graph, x->rank, route, gw_no_tile(), sums,
+                                               gw_graph_tile_info(x->graph, sums));
+            if (down)
+                sums = moved;
+            else if (x->rank == route.to)
+                gw_graph_reduce(x->graph, GW_OP_SUM, sums, sums, moved);
+            if (!gw_graph_ok(x->graph))
+                return;
         }
     }
-    for (int i = 0; i < hops_down; i++) {
-        for (gw_lane *l = b->lanes; l < end; l++) {
-            const gw_hop hop = l->trees.down[i];
-            l->held[hop.to].values =
-                gw_exchange_pass(&b->x, out_tile(b, l, hop.to, round), l->held[hop.from].values);
+    gw_exchange_narrow(x, chunk, sums);
+}
+
+static void declare_round(gw_exchange *x)
+{
+    const bool gathers = x->scheme == GW_GATHERED;
+
+    for (size_t i = 0; i < x->chunks.count; i++) {
+        begin_chunk(x, &x->chunks.at[i]);
+        if (gathers)
+            gather_codes(x, &x->chunks.at[i]);
+        else if (x->ranks == 1)
+            finish_total(x, &x->chunks.at[i]);
+    }
+    if (!gathers && gw_collective_reduces(x->c))
+        reduce_to_roots(x);
+    if (!gathers && x->c->kind != GW_REDUCE_SCATTER && x->c->kind != GW_GATHER)
+        pass_from_roots(x);
+    for (size_t i = 0; x->buffers.carry.id != 0 && i < x->chunks.count; i++)
+        narrow_result(x, &x->chunks.at[i]);
+}
+
+static void declare_part(void *builder, int rank)
+{
+    gw_exchange *x = builder;
+
+    x->rank = rank;
+    for (x->chunks.count = 0; x->chunks.count < x->first_round.count; x->chunks.count++)
+        x->chunks.at[x->chunks.count] = x->first_round.at[x->chunks.count];
+    while (x->chunks.count > 0 && gw_graph_ok(x->graph)) {
+        size_t left = 0;
+        declare_round(x);
+        for (size_t i = 0; i < x->chunks.count; i++) {
+            const gw_chunk done = x->chunks.at[i];
+            if (done.tile + 1 < x->stripes.first_tile[done.stripe + 1])
+                x->chunks.at[left++] = (gw_chunk){done.stripe, done.root, done.tile + 1};
         }
+        x->chunks.count = left;
     }
 }
 
-/* Gathered codes */
-
-/* Takes a rank's code to the ranks that need it, each of which adds it to its sum. */
-static void spread(const gw_builder *b, const gw_lane *l, int round, int source)
+/* What `rank` would send of a stripe without a codec: once up, and once to each child. */
+static size_t raw_bytes_sent(const gw_exchange *x, const gw_chunk *first, int rank)
 {
-    const gw_trees trees = {b->hops, b->hops + b->ranks};
-    const bool to_all = b->c->kind == GW_ALLREDUCE;
-    gw_ref *codes = b->copies;
-    gw_ref *sums = b->copies + b->ranks;
+    const gw_tree down = tree_of(x, first->root, true);
+    size_t values = 0;
+    int children = 0;
 
-    codes[source] = l->held[source].values;
-    if (to_all)
-        gw_algorithm_trees(b->algo, b->topology, source, trees);
-    else if (source != l->root)
-        codes[l->root] = gw_exchange_send(&b->x, l->root, codes[source]);
-    for (int i = 0; to_all && i < b->ranks - 1; i++)
-        codes[trees.down[i].to] =
-            gw_exchange_send(&b->x, trees.down[i].to, codes[trees.down[i].from]);
-
-    for (int rank = 0; rank < b->ranks; rank++)
-        if (to_all || rank == l->root)
-            sums[rank] =
-                gw_exchange_collect(&b->x, out_tile(b, l, rank, round), sums[rank],
-                                    l->held[source].tile, codes[rank], l->held[source].terms);
+    while (gw_tree_child(&down, rank, children) >= 0)
+        children++;
+    for (int tile = first->tile; tile < x->stripes.first_tile[first->stripe + 1]; tile++)
+        values += x->stripes.lengths[tile];
+    return (size_t)(children + (rank != first->root)) * values * gw_dtype_size(x->c->type);
 }
 
-/* Only the exact hops go up the tree. Whoever then still holds values codes them for everyone. */
-static void gather_chunk(const gw_builder *b, gw_lane *l, int round)
+/* A hash of all that decides the nodes, beyond the buffers, the codings and the topology. */
+static uint64_t describe(const gw_exchange *x)
 {
-    take_inputs(b, l, round);
-    for (const gw_hop *hop = l->trees.up; hop < l->trees.up + b->ranks - 1; hop++) {
-        if (hop->exact) {
-            gw_exchange_add(&b->x, &l->held[hop->to], l->held[hop->from], true);
-            l->held[hop->from].terms = 0;
-        }
-    }
-    /* From here on, `terms` counts those of the lower ranks too. */
-    for (int rank = 0, terms = 0; rank < b->ranks; rank++) {
-        gw_partial *held = &l->held[rank];
-        b->copies[b->ranks + rank] = gw_no_tile();
-        if (held->terms > 0) {
-            held->values = gw_exchange_encode(&b->x, *held);
-            held->terms = terms += held->terms;
-        }
-    }
-    for (int rank = 0; rank < b->ranks && gw_graph_ok(b->x.graph); rank++)
-        if (l->held[rank].terms > 0)
-            spread(b, l, round, rank);
+    const gw_options *o = x->options;
+    const double fields[] = {x->c->kind, x->c->root, x->method.algo, x->inspects_code,
+                             o->op,      o->self,    o->relay,       o->momentum};
+    return gw_hash(0, fields, sizeof fields);
 }
 
-static void drop_finished_lanes(gw_builder *b, int round)
+void gw_build_rounds(gw_exchange *x)
 {
-    int kept = 0;
-    for (int i = 0; i < b->active; i++)
-        if (round < gw_stripes_chunks(&b->stripes, b->lanes[i].stripe))
-            b->lanes[kept++] = b->lanes[i];
-    b->active = kept;
-}
+    gw_graph *graph = x->graph;
+    bool ok = true;
 
-void gw_build_rounds(gw_builder *b)
-{
-    for (int round = 0; round < b->stripes.rounds && gw_graph_ok(b->x.graph); round++) {
-        drop_finished_lanes(b, round);
-        if (b->x.scheme != GW_GATHERED)
-            build_round(b, round);
-        for (int i = 0; b->x.scheme == GW_GATHERED && i < b->active; i++)
-            gather_chunk(b, &b->lanes[i], round);
+    for (int stripe = 0; ok && stripe < x->stripes.count; stripe++) {
+        const int root = gw_method_root(x->method, x->c, x->topology, stripe, x->stripes.count);
+        const gw_chunk first = {stripe, root, x->stripes.first_tile[stripe]};
+        if (gw_stripes_chunks(&x->stripes, stripe) > 0)
+            ok = gw_array_push(&x->first_round, first);
+        if (graph->kept != GW_ALL_RANKS && x->c->kind == GW_ALLREDUCE)
+            x->buffers.raw_bytes_sent += raw_bytes_sent(x, &first, graph->kept);
     }
+    if (ok && gw_array_reserve(&x->chunks, x->first_round.count))
+        gw_graph_add_parts(graph, describe(x), declare_part, x);
+    else
+        gw_graph_accept(graph, gw_fail_memory("a collective's chunks"));
+    free(x->first_round.at);
+    free(x->chunks.at);
+    free(x->hops.at);
 }

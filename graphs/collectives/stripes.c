@@ -7,47 +7,62 @@
 
 #include <stdlib.h>
 
-size_t gw_stripe_start(size_t blocks, int owners, int owner)
+/* CNTK's rule: equal shares, and one more for the first few. */
+static size_t share_of(size_t blocks, size_t owners, size_t owner)
 {
-    return (size_t)owner * (blocks / (size_t)owners) +
-           GW_MIN((size_t)owner, blocks % (size_t)owners);
+    return blocks / owners + (owner < blocks % owners);
 }
 
-size_t gw_stripe_length(size_t count, size_t block, int owners, int owner)
+static size_t blocks_in(const size_t *ends, size_t tensor, size_t block)
 {
-    const size_t blocks = gw_divide_up(count, block);
-    return GW_MIN(gw_stripe_start(blocks, owners, owner + 1) * block, count) -
-           GW_MIN(gw_stripe_start(blocks, owners, owner) * block, count);
+    return gw_divide_up(ends[tensor] - (tensor > 0 ? ends[tensor - 1] : 0), block);
 }
 
-static size_t chunks_in(size_t size, size_t block, size_t chunk)
+/* Moves `position` past so many blocks, and `end` to the tensor that it is then in. */
+static size_t advance(size_t position, const size_t **end, size_t block, size_t blocks)
 {
-    return gw_divide_up(gw_divide_up(size, block), GW_MAX(chunk / block, 1));
+    while (blocks > 0) {
+        const size_t taken = GW_MIN(blocks, gw_divide_up(**end - position, block));
+        position = GW_MIN(position + taken * block, **end);
+        blocks -= taken;
+        *end += position == **end;
+    }
+    return position;
 }
 
-gw_status gw_stripes_make(const size_t *sizes, int count, size_t block, size_t chunk,
-                          gw_stripes *stripes)
+gw_status gw_stripes_make(const size_t *ends, size_t tensors, int owners, size_t block,
+                          size_t chunk, gw_stripes *stripes)
 {
+    const size_t count = owners > 0 ? (size_t)owners : tensors;
+    const size_t per_chunk = GW_MAX(chunk / block, 1);
+    const size_t *end = ends;
+    size_t all = 0;
     size_t tiles = 0;
 
-    *stripes = (gw_stripes){.count = count};
-    for (int stripe = 0; stripe < count; stripe++)
-        tiles += chunks_in(sizes[stripe], block, chunk);
+    *stripes = (gw_stripes){.count = (int)count};
+    for (size_t i = 0; i < tensors; i++)
+        all += blocks_in(ends, i, block);
+    for (size_t s = 0; s < count; s++)
+        tiles += gw_divide_up(owners > 0 ? share_of(all, count, s) : blocks_in(ends, s, block),
+                              per_chunk);
     if (tiles > GW_MAX_TILES)
         return gw_fail(GW_ERR_GRAPH, "%zu chunks pass the limit of %d tiles; raise `chunk`", tiles,
                        GW_MAX_TILES);
-    stripes->first_tile = gw_zeroed((size_t)count + 1, sizeof *stripes->first_tile);
+    stripes->first_tile = gw_zeroed(count + 1, sizeof *stripes->first_tile);
     stripes->lengths = gw_zeroed(tiles, sizeof *stripes->lengths);
     if (stripes->first_tile == NULL || stripes->lengths == NULL)
         return gw_fail_memory("a tensor's stripes");
 
     /* Chunks of even size, so that no round is left with a sliver. */
-    for (int stripe = 0; stripe < count; stripe++) {
-        const int chunks = (int)chunks_in(sizes[stripe], block, chunk);
-        for (int k = 0; k < chunks; k++)
-            stripes->lengths[stripes->tiles++] = gw_stripe_length(sizes[stripe], block, chunks, k);
-        stripes->first_tile[stripe + 1] = stripes->tiles;
-        stripes->rounds = GW_MAX(stripes->rounds, chunks);
+    for (size_t s = 0, position = 0; s < count; s++) {
+        const size_t blocks = owners > 0 ? share_of(all, count, s) : blocks_in(ends, s, block);
+        const size_t chunks = gw_divide_up(blocks, per_chunk);
+        for (size_t k = 0; k < chunks; k++) {
+            const size_t start = position;
+            position = advance(start, &end, block, share_of(blocks, chunks, k));
+            stripes->lengths[stripes->tiles++] = position - start;
+        }
+        stripes->first_tile[s + 1] = stripes->tiles;
     }
     return GW_OK;
 }

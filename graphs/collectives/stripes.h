@@ -6,24 +6,18 @@
 
 typedef struct gw_stripes {
     int count;
-    int rounds;      /* the most chunks in a stripe */
     int tiles;       /* chunks in all */
     int *first_tile; /* by stripe, and one more */
     size_t *lengths; /* by tile */
 } gw_stripes;
 
-/* The first of the `blocks` that `owner` has, by CNTK's rule. */
-size_t gw_stripe_start(size_t blocks, int owners, int owner);
-
-/* How many of a tensor's `count` values that rule gives to `owner`. */
-size_t gw_stripe_length(size_t count, size_t block, int owners, int owner);
-
 /*
- * Cuts `count` stripes of the given sizes into chunks of at most `chunk` values, or else of one
- * block. Free `stripes` whatever this returns.
+ * Cuts tensors that lie side by side, up to their `ends`. No block spans two of them. The blocks
+ * are dealt to `owners` stripes by CNTK's rule, or with no owners each tensor is a stripe. A chunk
+ * has at most `chunk` values, or else one block. Free `stripes` whatever this returns.
  */
-gw_status gw_stripes_make(const size_t *sizes, int count, size_t block, size_t chunk,
-                          gw_stripes *stripes);
+gw_status gw_stripes_make(const size_t *ends, size_t tensors, int owners, size_t block,
+                          size_t chunk, gw_stripes *stripes);
 void gw_stripes_free(gw_stripes *stripes);
 
 static inline int gw_stripes_chunks(const gw_stripes *stripes, int stripe)

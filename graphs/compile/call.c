@@ -1,83 +1,27 @@
 #include "graphs/compile/call.h"
 
-#include "base/dtype.h"
-#include "base/float_mode.h"
-
-static int run_codec(const gw_call *call, const gw_backend *on, void *lane)
+int gw_call_prepare(gw_call *call, gw_work *work)
 {
     const gw_kernel_info *kernel = call->kernel;
-    const gw_codec codec = gw_codec_in_step(kernel->codec, call->codec_step);
+    const gw_role role = kernel->role;
     gw_view *v = call->views;
-    const gw_view *last = &v[call->count - 1];
 
-    if (kernel->role == GW_ROLE_ENCODE) {
+    if (kernel->coding.id != 0)
+        work->codec = gw_codec_in_step(kernel->codec, call->codec_step);
+    work->residual = call->count > (role == GW_ROLE_AUDIT ? 3 : 2) ? v[call->count - 1].data : NULL;
+    if (role == GW_ROLE_COPY || role == GW_ROLE_MERGE)
+        v[0].count = v[1].count;
+    if (role == GW_ROLE_ENCODE) {
         const gw_occasion occasion = {call->codec_step, (uint64_t)call->argument, call->rank,
                                       kernel->stage};
-        v[0].count = gw_codec_bytes(&codec, v[1].count);
-        return on->encode(lane, &codec, gw_codec_key(&codec, occasion), v[1].count, v[1].data,
-                          call->count > 2 ? last->data : NULL, v[0].data);
+        work->key = gw_codec_key(&work->codec, occasion);
+        v[0].count = gw_codec_bytes(&work->codec, v[1].count);
     }
-    if (kernel->role == GW_ROLE_MERGE) {
-        v[0].count = v[1].count;
-        on->merge(lane, &codec, v[1].count, v[1].data, v[2].data, kernel->divisor, v[0].data);
+    if (role != GW_ROLE_DECODE && role != GW_ROLE_ACCUMULATE)
         return 0;
-    }
-    if (last->count != gw_codec_bytes(&codec, v[0].count))
-        return GW_ERR_FORMAT;
-    const gw_sink sink = {v[0].data, kernel->role == GW_ROLE_ACCUMULATE ? v[1].data : NULL,
-                          kernel->divisor, kernel->stream};
-    return on->decode(lane, &codec, v[0].count, last->data, &sink);
-}
-
-int gw_call_run_on(gw_call *call, const gw_backend *backend, void *lane)
-{
-    const gw_kernel_info *kernel = call->kernel;
-    gw_view *v = call->views;
-
-    switch (kernel->role) {
-    case GW_ROLE_COPY:
-        v[0].count = v[1].count;
-        if (v[0].data != v[1].data && v[1].count > 0)
-            backend->copy(lane, v[0].data, v[1].data, v[1].count * gw_dtype_size(v[1].type));
-        break;
-    case GW_ROLE_CONVERT:
-        backend->convert(lane, &v[0], &v[1]);
-        break;
-    case GW_ROLE_REDUCE:
-        backend->reduce(lane, kernel->op, v, kernel->divisor);
-        break;
-    case GW_ROLE_DIVIDE:
-        backend->divide(lane, &v[0], kernel->divisor);
-        break;
-    case GW_ROLE_MOMENTUM:
-        backend->momentum(lane, &v[0], v[1].data, v[2].data, kernel->momentum);
-        break;
-    case GW_ROLE_AUDIT:
-        backend->audit(lane, &kernel->codec, v, call->count > 3 ? v[3].data : NULL);
-        break;
-    case GW_ROLE_ENCODE:
-    case GW_ROLE_DECODE:
-    case GW_ROLE_ACCUMULATE:
-    case GW_ROLE_MERGE:
-        return run_codec(call, backend, lane);
-    case GW_ROLE_USER:
-        break;
-    }
-    return 0;
-}
-
-int gw_call_run(gw_call *call)
-{
-    const gw_kernel_info *kernel = call->kernel;
-    const fenv_t callers = gw_float_mode_enter();
-    int result = 0;
-
-    if (kernel->role == GW_ROLE_USER)
-        result = kernel->function(call, kernel->context);
-    else
-        result = gw_call_run_on(call, &gw_cpu_backend, NULL);
-    gw_float_mode_leave(&callers);
-    return result;
+    work->sink = (gw_sink){v[0].data, role == GW_ROLE_ACCUMULATE ? v[1].data : NULL,
+                           kernel->divisor, kernel->stream};
+    return v[call->count - 1].count == gw_codec_bytes(&work->codec, v[0].count) ? 0 : GW_ERR_FORMAT;
 }
 
 static gw_view *view_of(const gw_call *call, int operand)

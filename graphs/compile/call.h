@@ -2,6 +2,7 @@
 #ifndef GW_GRAPHS_COMPILE_CALL_H
 #define GW_GRAPHS_COMPILE_CALL_H
 
+#include "codelets/reduce/half.h"
 #include "graphs/ir/graph.h"
 
 /* An operand as a kernel sees it. */
@@ -20,40 +21,27 @@ struct gw_call {
     int rank;
     int64_t argument;
     uint64_t step;
-    uint64_t codec_step; /* the same, less the steps that were undone */
+    uint64_t codec_step; /* `step`, less the steps that were undone */
 };
 
-/*
- * The built-in work that touches memory, for one kind of processor. `lane` is the back end's own.
- * Arrays of values have the length of the first view, and may coincide.
+/* What a built-in kernel needs beyond its views, on any kind of processor. */
+typedef struct gw_work {
+    gw_codec codec; /* as it is in this step */
+    gw_key key;     /* of an encode */
+    void *residual; /* of an encode or an audit; may be NULL */
+    gw_sink sink;   /* of a decode or an accumulate */
+} gw_work;
+
+/* Also sets the length of the output, and touches no operand. Fails for a code of a wrong length.
  */
-typedef struct gw_backend {
-    void (*copy)(void *lane, void *dst, const void *src, size_t bytes);
-    /* One of the two is f32, and the other f16 or bf16. */
-    void (*convert)(void *lane, const gw_view *dst, const gw_view *src);
-    /* Three views, dst = (a op b) / divisor: all f64, or each any of f32, f16 and bf16. */
-    void (*reduce)(void *lane, gw_op op, const gw_view *v, double divisor);
+int gw_call_prepare(gw_call *call, gw_work *work);
 
-    /* The rest see only f32 and f64, and do what their namesakes in codelets/ do. */
-    void (*divide)(void *lane, const gw_view *values, double divisor);
-    void (*momentum)(void *lane, const gw_view *dst, const void *src, void *velocity,
-                     double factor);
-    int (*encode)(void *lane, const gw_codec *codec, gw_key key, size_t count, const void *in,
-                  void *residual, void *code);
-    int (*decode)(void *lane, const gw_codec *codec, size_t count, const void *code,
-                  const gw_sink *sink);
-    void (*merge)(void *lane, const gw_codec *codec, size_t bytes, const void *a, const void *b,
-                  double divisor, void *out);
-    /* The views of a GW_ROLE_AUDIT node; `residual` may be NULL. */
-    void (*audit)(void *lane, const gw_codec *codec, const gw_view *v, const void *residual);
-} gw_backend;
+static inline gw_floats gw_floats_of(const gw_view *view)
+{
+    return (gw_floats){view->type, view->data};
+}
 
-extern const gw_backend gw_cpu_backend;
-
-/* Runs a built-in kernel without reading or writing any operand itself. Only a codec can fail. */
-int gw_call_run_on(gw_call *call, const gw_backend *backend, void *lane);
-
-/* Runs any kernel on this thread, and returns its result. */
-int gw_call_run(gw_call *call);
+/* A gw_kernel_fn that runs any kernel on this thread, and returns its result. */
+int gw_call_run(gw_call *call, void *unused);
 
 #endif

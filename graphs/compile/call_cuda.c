@@ -1,84 +1,72 @@
 #include "graphs/compile/call_cuda.h"
 
+#include "base/dtype.h"
+
 #include <gradweave/cuda.h>
 
-/* Calls a launcher of the site that `lane` is, unless one has failed. */
-#define LAUNCH(lane, launcher, ...)                                             \
-    do {                                                                        \
-        gw_launch_site *site = (lane);                                          \
-        if (site->error == 0)                                                   \
-            site->error = site->launchers->launcher(&site->queue, __VA_ARGS__); \
-    } while (0)
-
-static gw_floats floats_of(const gw_view *view)
+static int audit(gw_launch_site *site, const gw_codec *codec, const gw_view *v,
+                 const char *residual)
 {
-    return (gw_floats){view->type, view->data};
+    int error = site->launchers->fill(&site->queue, GW_F64, v[0].count, v[0].data, 0);
+
+    for (gw_piece p = {0}; error == 0 && gw_codec_next_piece(codec, v[1].count, &p);)
+        error = site->launchers->squares(
+            &site->queue, codec->type, p.count, (const char *)v[1].data + p.offset,
+            (const char *)v[2].data + p.offset, residual != NULL ? residual + p.offset : NULL,
+            (gw_squares *)v[0].data + p.index - 1);
+    return error;
 }
 
-static void copy(void *lane, void *dst, const void *src, size_t bytes)
+/* Queues a built-in kernel, and returns the launcher's error. */
+static int launch(gw_launch_site *site, const gw_call *call, const gw_work *w)
 {
-    LAUNCH(lane, copy, dst, src, bytes);
-}
+    const gw_launchers *on = site->launchers;
+    const gw_kernel_info *kernel = call->kernel;
+    const gw_view *v = call->views;
+    gw_cuda_queue *queue = &site->queue;
 
-static void convert(void *lane, const gw_view *dst, const gw_view *src)
-{
-    LAUNCH(lane, convert, dst->count, floats_of(dst), floats_of(src));
-}
-
-static void reduce(void *lane, gw_op op, const gw_view *v, double divisor)
-{
-    LAUNCH(lane, reduce, op, v[0].count, floats_of(&v[1]), floats_of(&v[2]), divisor, floats_of(v));
-}
-
-static void divide(void *lane, const gw_view *values, double divisor)
-{
-    LAUNCH(lane, divide, values->type, values->count, values->data, divisor);
-}
-
-static void momentum(void *lane, const gw_view *dst, const void *src, void *velocity, double factor)
-{
-    LAUNCH(lane, momentum, dst->type, dst->count, dst->data, velocity, src, factor);
-}
-
-static int encode(void *lane, const gw_codec *codec, gw_key key, size_t count, const void *in,
-                  void *residual, void *code)
-{
-    LAUNCH(lane, encode, codec, key, count, in, residual, code);
+    switch (kernel->role) {
+    case GW_ROLE_ENCODE:
+        return on->encode(queue, &w->codec, w->key, v[1].count, v[1].data, w->residual, v[0].data);
+    case GW_ROLE_DECODE:
+    case GW_ROLE_ACCUMULATE:
+        return on->decode(queue, &w->codec, v->count, v[call->count - 1].data, &w->sink);
+    case GW_ROLE_MERGE:
+        return on->merge(queue, &w->codec, v->count, v[1].data, v[2].data, kernel->divisor,
+                         v->data);
+    case GW_ROLE_COPY:
+        if (v[0].data != v[1].data && v->count > 0)
+            return on->copy(queue, v[0].data, v[1].data, v->count * gw_dtype_size(v->type));
+        break;
+    case GW_ROLE_CONVERT:
+        return on->convert(queue, v->count, gw_floats_of(&v[0]), gw_floats_of(&v[1]));
+    case GW_ROLE_REDUCE:
+        return on->reduce(queue, kernel->op, v->count, gw_floats_of(&v[1]), gw_floats_of(&v[2]),
+                          kernel->divisor, gw_floats_of(v));
+    case GW_ROLE_DIVIDE:
+        return on->divide(queue, v->type, v->count, v->data, kernel->divisor);
+    case GW_ROLE_MOMENTUM:
+        return on->momentum(queue, v->type, v->count, v[0].data, v[2].data, v[1].data,
+                            kernel->momentum);
+    case GW_ROLE_AUDIT:
+        return audit(site, &kernel->codec, v, w->residual);
+    case GW_ROLE_USER:
+        break;
+    }
     return 0;
-}
-
-static int decode(void *lane, const gw_codec *codec, size_t count, const void *code,
-                  const gw_sink *sink)
-{
-    LAUNCH(lane, decode, codec, count, code, sink);
-    return 0;
-}
-
-static void merge(void *lane, const gw_codec *codec, size_t bytes, const void *a, const void *b,
-                  double divisor, void *out)
-{
-    LAUNCH(lane, merge, codec, bytes, a, b, divisor, out);
-}
-
-static void audit(void *lane, const gw_codec *codec, const gw_view *v, const void *residual)
-{
-    LAUNCH(lane, fill, GW_F64, v[0].count, v[0].data, 0);
-    for (gw_piece p = {0}; gw_codec_next_piece(codec, v[1].count, &p);)
-        LAUNCH(lane, squares, codec->type, p.count, (const char *)v[1].data + p.offset,
-               (const char *)v[2].data + p.offset,
-               residual != NULL ? (const char *)residual + p.offset : NULL,
-               (gw_squares *)v[0].data + p.index - 1);
 }
 
 int gw_call_launch(gw_call *call, void *site)
 {
-    static const gw_backend backend = {copy,   convert, reduce, divide, momentum,
-                                       encode, decode,  merge,  audit};
-    const gw_kernel_info *kernel = call->kernel;
+    gw_launch_site *at = site;
+    gw_work work;
 
-    if (kernel->role == GW_ROLE_USER)
-        return kernel->cuda(call, ((gw_launch_site *)site)->queue.stream, kernel->context);
-    return gw_call_run_on(call, &backend, site);
+    if (call->kernel->role == GW_ROLE_USER)
+        return call->kernel->cuda(call, at->queue.stream, call->kernel->context);
+    const int result = gw_call_prepare(call, &work);
+    if (result == 0 && at->error == 0)
+        at->error = launch(at, call, &work);
+    return result;
 }
 
 /* The caller's kernels */
@@ -108,20 +96,14 @@ gw_kernel gw_graph_cuda_kernel(gw_graph *graph, const char *name, gw_kernel_fn o
     return kernel;
 }
 
-/* NULL for a transfer or a port. */
-static const gw_kernel_info *kernel_of(const gw_program *program, const gw_job *job)
-{
-    return job->kind == GW_JOB_COMPUTE ? &program->kernels.at[job->id - 1] : NULL;
-}
-
 gw_status gw_program_check_host(const gw_program *program)
 {
     for (size_t i = 0; i < program->jobs.count; i++) {
-        const gw_kernel_info *kernel = kernel_of(program, &program->jobs.at[i]);
-        if (kernel != NULL && kernel->function == refuse_host)
+        const gw_job *job = &program->jobs.at[i];
+        if (job->kind == GW_JOB_COMPUTE && program->kernels.at[job->id - 1].function == refuse_host)
             return gw_fail(GW_ERR_UNSUPPORTED,
                            "kernel \"%s\" runs only on a GPU, but rank %d has no buffer on one",
-                           kernel->name, program->rank);
+                           program->kernels.at[job->id - 1].name, program->rank);
     }
     return GW_OK;
 }
@@ -132,9 +114,9 @@ gw_status gw_program_check_gpu(const gw_program *program, const gw_launchers *la
     *workspace = 0;
     for (size_t i = 0; i < program->jobs.count; i++) {
         const gw_job *job = &program->jobs.at[i];
-        const gw_kernel_info *kernel = kernel_of(program, job);
-        if (kernel == NULL)
+        if (job->kind != GW_JOB_COMPUTE)
             continue;
+        const gw_kernel_info *kernel = &program->kernels.at[job->id - 1];
         if (kernel->role == GW_ROLE_USER && kernel->cuda == NULL)
             return gw_fail(GW_ERR_UNSUPPORTED,
                            "kernel \"%s\" has no CUDA function, but rank %d's buffers are on a GPU",

@@ -18,7 +18,7 @@ int gw_call_launch(gw_call *call, void *site);
 gw_status gw_program_check_gpu(const gw_program *program, const gw_launchers *launchers,
                                size_t *workspace);
 
-/* Fails if it has one that can run only there. */
+/* Fails if the rank has a kernel that can run only on a GPU. */
 gw_status gw_program_check_host(const gw_program *program);
 
 #endif

@@ -13,19 +13,19 @@ enum {
     MESSAGE_BYTES_AHEAD = 4 << 20
 };
 
-typedef struct life {
-    uint32_t last_node;
+typedef struct live_range {
+    const gw_node *last_node;
     uint32_t cell_plus_one; /* 0 while it has none */
     bool travels;
-} life;
+} live_range;
 
-typedef struct lowering {
+typedef struct compiler {
     const gw_graph *graph;
     gw_program *program;
-    life *lives;           /* by temporary */
+    live_range *ranges;    /* by temporary */
     uint32_t *sequences;   /* by peer: sends, then receives */
-    gw_cell_pool pools[2]; /* for those that stay, and those that travel */
-} lowering;
+    gw_cell_pool pools[2]; /* for temporaries that are not transferred, and for those that are */
+} compiler;
 
 static bool copy_tables(const gw_graph *graph, gw_program *program)
 {
@@ -58,15 +58,15 @@ static bool copy_tables(const gw_graph *graph, gw_program *program)
     return true;
 }
 
-static void find_lives(lowering *l)
+static void find_live_ranges(compiler *c)
 {
-    for (size_t n = 0; n < l->graph->nodes.count; n++) {
-        const gw_node *node = &l->graph->nodes.at[n];
+    for (size_t n = 0; n < c->graph->nodes.count; n++) {
+        const gw_node *node = &c->graph->nodes.at[n];
         for (uint32_t i = 0; i < node->count; i++) {
-            const gw_ref ref = l->graph->operands.at[node->first + i].tile;
-            if (ref.buffer == GW_TEMPORARIES && ref.rank == l->program->rank) {
-                l->lives[ref.tile].last_node = node->number;
-                l->lives[ref.tile].travels |= node->kind == GW_NODE_TRANSFER;
+            const gw_ref ref = c->graph->operands.at[node->first + i].tile;
+            if (ref.buffer == GW_TEMPORARIES && ref.rank == c->program->rank) {
+                c->ranges[ref.tile].last_node = node;
+                c->ranges[ref.tile].travels |= node->kind == GW_NODE_TRANSFER;
             }
         }
     }
@@ -82,46 +82,46 @@ static uint32_t add_cell(gw_program *program, gw_cell cell)
     return gw_array_push(&program->cells, cell) ? (uint32_t)program->cells.count - 1 : GW_NO_CELL;
 }
 
-static uint32_t cell_for(lowering *l, gw_operand operand, gw_tile_info tile)
+static uint32_t cell_for(compiler *c, gw_operand operand, gw_tile_info tile)
 {
     const gw_ref ref = operand.tile;
     const size_t size = gw_dtype_size(tile.type);
     gw_cell cell = {.storage = tile.storage, .buffer = ref.buffer, .bytes = tile.count * size};
 
     if (ref.buffer == GW_TEMPORARIES) {
-        life *its = &l->lives[ref.tile];
+        live_range *its = &c->ranges[ref.tile];
         uint32_t index = its->cell_plus_one - 1;
         /* A message travels with one byte more than its values. */
         cell.bytes = gw_cell_pool_round(cell.bytes + tile.variable);
-        if (index == GW_NO_CELL && !gw_cell_pool_take(&l->pools[its->travels], cell.bytes, &index))
-            index = add_cell(l->program, cell);
+        if (index == GW_NO_CELL && !gw_cell_pool_take(&c->pools[its->travels], cell.bytes, &index))
+            index = add_cell(c->program, cell);
         its->cell_plus_one = index + 1;
         return index;
     }
 
-    gw_program_buffer *buffer = &l->program->buffers.at[ref.buffer - 1];
+    gw_program_buffer *buffer = &c->program->buffers.at[ref.buffer - 1];
     buffer->written |= (operand.access & GW_WRITE) != 0;
-    cell.offset = l->graph->buffers.at[ref.buffer - 1].starts[ref.tile] * size;
+    cell.offset = c->graph->buffers.at[ref.buffer - 1].starts[ref.tile] * size;
     if (buffer->cells[ref.tile] == GW_NO_CELL)
-        buffer->cells[ref.tile] = add_cell(l->program, cell);
+        buffer->cells[ref.tile] = add_cell(c->program, cell);
     return buffer->cells[ref.tile];
 }
 
-static bool bury_the_dead(lowering *l, const gw_node *node, const gw_operand *operands,
-                          uint32_t count)
+static bool release_temporaries(compiler *c, const gw_node *node, const gw_operand *operands,
+                                uint32_t count)
 {
     /* A port holds up what follows it for as long as the caller likes, so nothing may share. */
-    if (l->graph->ports.count > 0)
+    if (c->graph->ports.count > 0)
         return true;
     for (uint32_t i = 0; i < count; i++) {
         if (operands[i].tile.buffer != GW_TEMPORARIES)
             continue;
-        life *its = &l->lives[operands[i].tile.tile];
-        if (its->last_node != node->number || its->cell_plus_one == 0)
+        live_range *its = &c->ranges[operands[i].tile.tile];
+        if (its->last_node != node || its->cell_plus_one == 0)
             continue;
         const uint32_t cell = its->cell_plus_one - 1;
         its->cell_plus_one = 0;
-        if (!gw_cell_pool_give(&l->pools[its->travels], l->program->cells.at[cell].bytes, cell))
+        if (!gw_cell_pool_give(&c->pools[its->travels], c->program->cells.at[cell].bytes, cell))
             return false;
     }
     return true;
@@ -146,10 +146,27 @@ static bool fold_divide(gw_program *program, const gw_job *job)
     return true;
 }
 
-static bool lower_node(lowering *l, const gw_node *node)
+/*
+ * A number for a job of a part that was built alone. Both ends of a transfer get the same odd one.
+ * A kernel's is even, is no other rank's, and grows with its place among the rank's jobs.
+ */
+static uint32_t number_in_part(const compiler *c, const gw_job *job)
 {
-    gw_program *program = l->program;
-    const gw_operand *operands = &l->graph->operands.at[node->first];
+    const uint32_t range = 1U << 30;
+    const uint32_t ranks = (uint32_t)c->graph->ranks;
+    const uint32_t rank = (uint32_t)c->program->rank;
+    const uint32_t peer = (uint32_t)job->peer;
+
+    if (job->kind != GW_JOB_SEND && job->kind != GW_JOB_RECEIVE)
+        return 2 * ((uint32_t)c->program->jobs.count % (range / ranks) * ranks + rank);
+    const uint32_t pair = job->kind == GW_JOB_SEND ? rank * ranks + peer : peer * ranks + rank;
+    return 2 * ((job->sequence * ranks * ranks + pair) % range) + 1;
+}
+
+static bool compile_node(compiler *c, const gw_node *node)
+{
+    gw_program *program = c->program;
+    const gw_operand *operands = &c->graph->operands.at[node->first];
     gw_job job = {.kind = node->kind == GW_NODE_PORT ? GW_JOB_PORT : GW_JOB_COMPUTE,
                   .node = node->number,
                   .id = node->id,
@@ -168,44 +185,46 @@ static bool lower_node(lowering *l, const gw_node *node)
     }
     if (node->kind == GW_NODE_TRANSFER) {
         job.count = 1;
-        job.sequence = l->sequences[2 * job.peer + (job.kind == GW_JOB_RECEIVE)]++;
+        job.sequence = c->sequences[2 * job.peer + (job.kind == GW_JOB_RECEIVE)]++;
         program->sequences = GW_MAX(program->sequences, job.sequence + 1);
     }
+    if (c->graph->is_part)
+        job.node = number_in_part(c, &job);
 
     for (uint32_t i = 0; i < job.count; i++) {
-        const gw_tile_info tile = gw_graph_tile_info(l->graph, operands[i].tile);
-        const gw_use use = {cell_for(l, operands[i], tile), operands[i].access, tile.type,
+        const gw_tile_info tile = gw_graph_tile_info(c->graph, operands[i].tile);
+        const gw_use use = {cell_for(c, operands[i], tile), operands[i].access, tile.type,
                             tile.variable, tile.count};
         if (use.cell == GW_NO_CELL || !gw_array_push(&program->uses, use))
             return false;
     }
     return (fold_divide(program, &job) || gw_array_push(&program->jobs, job)) &&
-           bury_the_dead(l, node, operands, job.count);
+           release_temporaries(c, node, operands, job.count);
 }
 
 gw_status gw_program_make(const gw_graph *graph, int rank, int threads, gw_program *program)
 {
     *program = (gw_program){.rank = rank,
                             .fallible = graph->has_user_kernels || graph->has_fallible_codecs};
-    lowering l = {
+    compiler c = {
         .graph = graph,
         .program = program,
-        .lives = gw_zeroed(graph->temporaries.count, sizeof *l.lives),
-        .sequences = gw_zeroed(2 * (size_t)graph->ranks, sizeof *l.sequences),
+        .ranges = gw_zeroed(graph->temporaries.count, sizeof *c.ranges),
+        .sequences = gw_zeroed(2 * (size_t)graph->ranks, sizeof *c.sequences),
         .pools = {{.idle_cells = (size_t)threads + 1},
                   {.idle_cells = MESSAGES_AHEAD, .idle_bytes = MESSAGE_BYTES_AHEAD}},
     };
-    bool ok = l.lives != NULL && l.sequences != NULL && copy_tables(graph, program);
+    bool ok = c.ranges != NULL && c.sequences != NULL && copy_tables(graph, program);
 
     if (ok)
-        find_lives(&l);
+        find_live_ranges(&c);
     for (size_t n = 0; ok && n < graph->nodes.count; n++)
-        ok = lower_node(&l, &graph->nodes.at[n]);
+        ok = compile_node(&c, &graph->nodes.at[n]);
 
-    free(l.lives);
-    free(l.sequences);
-    gw_cell_pool_free(&l.pools[0]);
-    gw_cell_pool_free(&l.pools[1]);
+    free(c.ranges);
+    free(c.sequences);
+    gw_cell_pool_free(&c.pools[0]);
+    gw_cell_pool_free(&c.pools[1]);
     return ok ? GW_OK : gw_fail_memory("a plan's program");
 }
 
@@ -224,16 +243,10 @@ void gw_program_free(gw_program *program)
     *program = (gw_program){0};
 }
 
-static int run_here(gw_call *call, void *context)
-{
-    (void)context;
-    return gw_call_run(call);
-}
-
 int gw_program_call(const gw_program *program, const gw_job *job, uint64_t step, gw_view *views,
                     size_t *lengths)
 {
-    return gw_program_call_with(program, job, step, views, lengths, run_here, NULL);
+    return gw_program_call_with(program, job, step, views, lengths, gw_call_run, NULL);
 }
 
 int gw_program_call_with(const gw_program *program, const gw_job *job, uint64_t step,

@@ -35,7 +35,7 @@ typedef enum gw_job_kind {
 /* A node, or this rank's end of one. */
 typedef struct gw_job {
     gw_job_kind kind;
-    uint32_t node;
+    uint32_t node;     /* equal at both ends of a transfer; no two ranks' kernels share one */
     int32_t id;        /* of its kernel or port */
     int peer;          /* of a transfer */
     uint32_t sequence; /* among the transfers in this direction with that peer */
@@ -83,7 +83,7 @@ void gw_program_free(gw_program *program);
 int gw_program_call(const gw_program *program, const gw_job *job, uint64_t step, gw_view *views,
                     size_t *lengths);
 
-/* The same, with `run` in place of gw_call_run(). */
+/* gw_program_call(), with `run` in place of gw_call_run(). */
 int gw_program_call_with(const gw_program *program, const gw_job *job, uint64_t step,
                          gw_view *views, size_t *lengths, gw_kernel_fn run, void *context);
 

@@ -1,6 +1,5 @@
 /* Buffers, temporaries and their tiles. */
 #include "base/dtype.h"
-#include "base/hash.h"
 #include "graphs/ir/graph.h"
 
 #include <stdlib.h>
@@ -75,6 +74,7 @@ static bool begin_buffer(gw_graph *graph, gw_buffer_info *buffer, const char *na
             graph, gw_fail(GW_ERR_GRAPH, "\"%s\": its storage is not a gw_storage", name));
 
     buffer->tiles = (int)tiles;
+    buffer->tiles_before = graph->tiles;
     if (gw_array_reserve(&graph->buffers, 1))
         buffer->starts = calloc(tiles + 1, sizeof *buffer->starts);
     if (buffer->starts == NULL)
@@ -155,15 +155,16 @@ int gw_graph_tiles(const gw_graph *graph, gw_buffer buffer)
     return found != NULL ? found->tiles : 0;
 }
 
-static gw_ref add_temporary(gw_graph *graph, int rank, gw_dtype type, size_t count, bool variable)
+gw_ref gw_graph_temporary_as(gw_graph *graph, int rank, gw_tile_info shape)
 {
     if (!gw_graph_ok(graph))
         return gw_no_tile();
 
-    const gw_temporary temporary = {(uint32_t)count, rank, (uint8_t)type, variable};
+    const gw_temporary temporary = {(uint32_t)shape.count, rank, (uint8_t)shape.type,
+                                    shape.variable};
     gw_status status = check_room(graph, 1);
     if (status == GW_OK)
-        status = check_tile("temporary", type, count);
+        status = check_tile("temporary", shape.type, shape.count);
     if (status == GW_OK && (rank < 0 || rank >= graph->ranks))
         status = gw_fail(GW_ERR_GRAPH, "a temporary before node %u is on rank %d of %d",
                          graph->declared, rank, graph->ranks);
@@ -172,20 +173,20 @@ static gw_ref add_temporary(gw_graph *graph, int rank, gw_dtype type, size_t cou
     if (!gw_graph_accept(graph, status))
         return gw_no_tile();
 
-    const uint64_t fields[] = {count, (uint64_t)rank, type, variable};
-    graph->hash = gw_hash(graph->hash, fields, sizeof fields);
+    const uint64_t fields[] = {shape.count, (uint64_t)rank, shape.type, shape.variable};
+    gw_graph_hash(graph, fields, sizeof fields);
     graph->tiles++;
     return (gw_ref){GW_TEMPORARIES, rank, (int32_t)graph->temporaries.count - 1};
 }
 
 gw_ref gw_graph_temporary(gw_graph *graph, int rank, size_t count, gw_dtype type)
 {
-    return add_temporary(graph, rank, type, count, false);
+    return gw_graph_temporary_as(graph, rank, (gw_tile_info){GW_SCRATCH, type, count, false});
 }
 
 gw_ref gw_graph_message(gw_graph *graph, int rank, size_t capacity, gw_dtype type)
 {
-    return add_temporary(graph, rank, type, capacity, true);
+    return gw_graph_temporary_as(graph, rank, (gw_tile_info){GW_SCRATCH, type, capacity, true});
 }
 
 gw_ref gw_graph_temporary_like(gw_graph *graph, int rank, gw_ref model)
@@ -197,7 +198,5 @@ gw_ref gw_graph_temporary_like(gw_graph *graph, int rank, gw_ref model)
                                 graph->declared, gw_graph_tile_name(graph, model).chars));
     if (!gw_graph_ok(graph))
         return gw_no_tile();
-
-    const gw_tile_info tile = gw_graph_tile_info(graph, model);
-    return add_temporary(graph, rank, tile.type, tile.count, tile.variable);
+    return gw_graph_temporary_as(graph, rank, gw_graph_tile_info(graph, model));
 }

@@ -1,10 +1,31 @@
 /* Codings, and the nodes that encode and decode. Halves pass through temporaries of f32. */
 #include "base/dtype.h"
-#include "base/hash.h"
-#include "graphs/ir/steps.h"
+#include "graphs/ir/builtins.h"
 
 /* A result larger than this will have left the cache before the caller reads it. */
 static const size_t STREAM_BYTES = (size_t)8 << 20;
+
+gw_coding gw_graph_add_codec(gw_graph *graph, gw_codec codec)
+{
+    const gw_coding id = {(int32_t)graph->codings.count + 1};
+    const gw_kernel_info kernels[] = {
+        {.role = GW_ROLE_ENCODE, .coding = id},
+        {.role = GW_ROLE_ENCODE, .coding = id, .stage = 1},
+        {.role = GW_ROLE_ENCODE, .coding = id, .priority = GW_PRIORITY_FORWARD},
+        {.role = GW_ROLE_ENCODE, .coding = id, .priority = GW_PRIORITY_FORWARD, .stage = 1},
+        {.role = GW_ROLE_DECODE, .coding = id},
+        {.role = GW_ROLE_DECODE, .coding = id, .stream = true},
+        {.role = GW_ROLE_ACCUMULATE, .coding = id, .priority = GW_PRIORITY_SUM}};
+
+    if (!gw_array_push(&graph->codings, codec))
+        gw_graph_accept(graph, gw_fail_memory("the graph's codings"));
+    /* Ranks tell each other of a failed kernel by its id, which must not depend on a rank's part.
+     */
+    for (size_t i = 0; codec.kind->fallible && i < GW_LENGTH(kernels) && gw_graph_ok(graph); i++)
+        gw_graph_built_in(graph, kernels[i]);
+    graph->has_fallible_codecs |= codec.kind->fallible;
+    return gw_graph_ok(graph) ? id : (gw_coding){0};
+}
 
 gw_coding gw_graph_add_coding(gw_graph *graph, const gw_options *options, gw_dtype type)
 {
@@ -12,19 +33,17 @@ gw_coding gw_graph_add_coding(gw_graph *graph, const gw_options *options, gw_dty
         !gw_graph_accept(graph, gw_codec_check(options, type)))
         return (gw_coding){0};
 
-    const gw_codec codec = gw_codec_make(options, type);
-    if (options->codec == GW_CODEC_NONE)
+    if (options->codec == GW_CODEC_NONE) {
         gw_graph_accept(graph, gw_fail(GW_ERR_OPTION, "a coding needs a codec other than none"));
-    else if (!gw_array_push(&graph->codings, codec))
-        gw_graph_accept(graph, gw_fail_memory("the graph's codings"));
-    graph->has_fallible_codecs |= codec.kind->fallible;
+        return (gw_coding){0};
+    }
 
     gw_text text = {0};
     gw_options_describe(options, GW_SCOPE_CODING, &text);
     gw_codec_describe(options, &text);
     graph->hash = gw_hash_number(gw_hash_text(graph->hash, text.chars), type);
     graph->hash = gw_hash_number(graph->hash, options->warmup);
-    return (gw_coding){gw_graph_ok(graph) ? (int32_t)graph->codings.count : 0};
+    return gw_graph_add_codec(graph, gw_codec_make(options, type));
 }
 
 gw_coding gw_graph_coding(gw_graph *graph, gw_dtype type, const char *options)
@@ -35,12 +54,20 @@ gw_coding gw_graph_coding(gw_graph *graph, gw_dtype type, const char *options)
     return gw_graph_add_coding(graph, &parsed, type);
 }
 
-/* NULL if there is none. */
+/* The coding's codec, or NULL if the graph has no such coding. */
 static const gw_codec *codec_of(const gw_graph *graph, gw_coding coding)
 {
     return gw_graph_ok(graph) && coding.id >= 1 && (size_t)coding.id <= graph->codings.count
                ? &graph->codings.at[coding.id - 1]
                : NULL;
+}
+
+/* With a warm-up, a message has room for either form, and its length is set in each step. */
+gw_tile_info gw_code_shape(const gw_codec *codec, size_t count)
+{
+    const gw_codec first = gw_codec_in_step(*codec, 0);
+    const size_t bytes = GW_MAX(gw_codec_bytes(codec, count), gw_codec_bytes(&first, count));
+    return (gw_tile_info){GW_SCRATCH, GW_BYTE, bytes, codec->warmup > 0};
 }
 
 /* Checks that `coding` suits the tile `values`, and gives the tile that their code fills. */
@@ -52,13 +79,8 @@ static bool code_for(gw_graph *graph, gw_role role, gw_coding coding, gw_ref val
         return gw_graph_reject(graph, gw_role_name(role),
                                "its coding was not declared in this graph");
 
-    /* With a warm-up, a message has room for either form, and its length is set in each step. */
     const gw_tile_info tile = gw_graph_tile_info(graph, values);
-    const gw_codec first = gw_codec_in_step(*codec, 0);
-    *code = (gw_tile_info){
-        .type = GW_BYTE,
-        .count = GW_MAX(gw_codec_bytes(codec, tile.count), gw_codec_bytes(&first, tile.count)),
-        .variable = codec->warmup > 0};
+    *code = gw_code_shape(codec, tile.count);
     return gw_dtype_working(tile.type) == codec->type ||
            gw_graph_expect(graph, gw_role_name(role), values,
                            (gw_tile_info){.type = codec->type, .count = tile.count});
@@ -104,9 +126,7 @@ gw_ref gw_graph_encode_as(gw_graph *graph, gw_encoding e)
     const gw_priority priority = e.forwards ? GW_PRIORITY_FORWARD : GW_PRIORITY_NORMAL;
     e.src = gw_graph_widen(graph, e.src, priority);
 
-    const gw_ref code = tile.variable
-                            ? gw_graph_message(graph, e.src.rank, tile.count, tile.type)
-                            : gw_graph_temporary(graph, e.src.rank, tile.count, tile.type);
+    const gw_ref code = gw_graph_temporary_as(graph, e.src.rank, tile);
     const gw_operand operands[] = {gw_write(code), gw_read(e.src), gw_update(e.residual)};
     const gw_kernel_info kernel = {
         .role = GW_ROLE_ENCODE, .priority = priority, .stage = e.stage, .coding = e.coding};
@@ -117,7 +137,7 @@ gw_ref gw_graph_encode_as(gw_graph *graph, gw_encoding e)
     return gw_graph_ok(graph) ? code : gw_no_tile();
 }
 
-/* Ranks that must draw alike share only the tile's place. Any other coding is one of a kind. */
+/* Keys an encode's random numbers: alike on all ranks for codes that are merged, else unique. */
 static uint64_t position_of(const gw_graph *graph, gw_coding coding, gw_ref src)
 {
     const gw_codec *codec = codec_of(graph, coding);

@@ -1,8 +1,6 @@
 /* A graph's life, its first error, and its list of nodes. */
 #include "graphs/ir/graph.h"
 
-#include "base/hash.h"
-
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -148,8 +146,8 @@ void gw_graph_append(gw_graph *graph, gw_node_kind kind, int32_t id, int64_t arg
     }
 
     const int64_t head[] = {kind, id, argument};
-    graph->hash = gw_hash(gw_hash(graph->hash, head, sizeof head), operands,
-                          (size_t)count * sizeof *operands);
+    gw_graph_hash(graph, head, sizeof head);
+    gw_graph_hash(graph, operands, (size_t)count * sizeof *operands);
     const gw_node node = {.kind = kind,
                           .number = graph->declared++,
                           .id = id,

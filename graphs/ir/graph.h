@@ -4,6 +4,7 @@
 
 #include "base/array.h"
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/map.h"
 #include "codelets/codecs/codec.h"
 
@@ -20,7 +21,8 @@ typedef struct gw_buffer_info {
     gw_storage storage;
     gw_dtype type;
     int tiles;
-    size_t *starts; /* tiles + 1 offsets, in values */
+    size_t tiles_before; /* that the graph had when it was declared */
+    size_t *starts;      /* tiles + 1 offsets, in values */
 } gw_buffer_info;
 
 typedef struct gw_temporary {
@@ -93,11 +95,11 @@ typedef enum gw_node_kind {
 
 typedef struct gw_node {
     gw_node_kind kind;
-    uint32_t number; /* its place among the nodes of all ranks */
-    int32_t id;      /* of its kernel or port */
-    uint32_t count;  /* of operands */
-    size_t first;    /* operand */
-    int64_t argument;
+    uint32_t number;  /* its place among the nodes of all ranks, or of a lone part */
+    int32_t id;       /* of its kernel or port */
+    uint32_t count;   /* of operands */
+    size_t first;     /* operand */
+    int64_t argument; /* of a built-in transfer: whether it goes down a tree */
 } gw_node;
 
 /* The item with id n stands at index n - 1 of its array. */
@@ -105,8 +107,9 @@ struct gw_graph {
     int ranks;
     int kept; /* the rank whose nodes are stored, or GW_ALL_RANKS */
     gw_error error;
-    uint64_t hash; /* of everything declared, stored or not */
-    uint32_t declared;
+    uint64_t hash;     /* of everything declared, stored or not: equal on all ranks */
+    uint32_t declared; /* nodes, stored or not, less those of a lone part: equal on all ranks */
+    bool is_part;      /* the kept rank's part was built alone, so node numbers are only its own */
     size_t tiles;
     bool has_user_kernels, has_fallible_codecs;
 
@@ -126,6 +129,14 @@ gw_status gw_graph_create_for(int ranks, int rank, gw_graph **graph);
 static inline bool gw_graph_ok(const gw_graph *graph)
 {
     return graph != NULL && graph->error.status == GW_OK;
+}
+
+/* Hashes a node, a temporary or a built-in kernel, unless a lone part has made their ids its own.
+ */
+static inline void gw_graph_hash(gw_graph *graph, const void *data, size_t bytes)
+{
+    if (!graph->is_part)
+        graph->hash = gw_hash(graph->hash, data, bytes);
 }
 
 /* Keeps the thread's last error as the graph's, if `status` is one. Returns whether it is not. */
@@ -151,16 +162,18 @@ bool gw_graph_resolve(gw_graph *graph, const char *node_name, gw_node_kind kind,
 void gw_graph_append(gw_graph *graph, gw_node_kind kind, int32_t id, int64_t argument,
                      const gw_operand *operands, int count);
 
-/* NULL if there is none. */
+/* The buffer with this id, or NULL. */
 const gw_buffer_info *gw_graph_find_buffer(const gw_graph *graph, int32_t id);
+
+gw_ref gw_graph_temporary_as(gw_graph *graph, int rank, gw_tile_info shape);
 
 bool gw_graph_has_tile(const gw_graph *graph, gw_ref ref);
 gw_tile_info gw_graph_tile_info(const gw_graph *graph, gw_ref ref);
 
-/* Such as `"grad"[3] on rank 1`. */
+/* A tile's name in messages, such as `"grad"[3] on rank 1`. */
 gw_text gw_graph_tile_name(const gw_graph *graph, gw_ref ref);
 
-/* The name of its kernel or port, or "transfer". */
+/* The name of a node's kernel or port, or "transfer". */
 const char *gw_graph_node_name(const gw_graph *graph, const gw_node *node);
 
 const char *gw_op_name(gw_op op);
@@ -170,7 +183,7 @@ static inline const gw_operand *gw_graph_operands(const gw_graph *graph, const g
     return &graph->operands.at[node->first];
 }
 
-/* Of a compute node. */
+/* The kernel of a compute node. */
 static inline const gw_kernel_info *gw_graph_kernel_of(const gw_graph *graph, const gw_node *node)
 {
     return &graph->kernels.at[node->id - 1];

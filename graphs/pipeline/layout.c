@@ -98,7 +98,7 @@ gw_status gw_layout_make(const gw_layer *layers, int count, const gw_options *op
     if (status == GW_OK)
         status = find_boundaries(layers, layout, traffic);
     if (status == GW_OK)
-        status = gw_place_lanes(topology, schedule->lanes, traffic, layout->ranks);
+        status = gw_place_stages(topology, schedule->lanes, traffic, layout->ranks);
     free(traffic);
     return status;
 }

@@ -9,13 +9,13 @@
 #include "graphs/pipeline/pipeline.h"
 
 #include "base/dtype.h"
-#include "graphs/ir/steps.h"
+#include "graphs/ir/builtins.h"
 
 #include <stdlib.h>
 
-/* A pass's operands. Where it has no such buffer, the baton stands in. */
+/* A pass's operands. Where it has no such buffer, the token stands in. */
 enum {
-    BATON, /* which every pass updates, so that a rank's passes keep their order */
+    TOKEN, /* which every pass updates, so that a rank's passes keep their order */
     INPUT,
     OUTPUT, /* or, on the way back, its gradient */
     INPUT_GRADIENT,
@@ -26,7 +26,7 @@ enum {
 typedef struct channel {
     int from, to; /* stages */
     gw_coding coding;
-    gw_buffer outbox, inbox;
+    gw_buffer sends, receives;
 } channel;
 
 typedef struct builder {
@@ -34,7 +34,7 @@ typedef struct builder {
     const gw_layout *layout;
     gw_pass_kind last_kind;
     gw_kernel kernels[GW_PASS_KINDS];
-    gw_buffer baton;
+    gw_buffer token;
     channel *activations, *gradients; /* by boundary */
     int replica;
 } builder;
@@ -74,10 +74,10 @@ static channel open_channel(const builder *b, gw_station from, int to, gw_coding
     channel c = {from.stage, to, coding};
 
     /* One tile travels while the next is filled. With a codec it is the code that travels. */
-    c.outbox = add_ring(b, boundary, from.stage, forward ? "outputs" : "input gradients",
-                        coding.id != 0 ? 1 : 2);
-    c.inbox = add_ring(b, boundary, to, forward ? "inputs" : "output gradients",
-                       gw_schedule_in_flight(&b->layout->schedule, from, to));
+    c.sends = add_ring(b, boundary, from.stage, forward ? "outputs" : "input gradients",
+                       coding.id != 0 ? 1 : 2);
+    c.receives = add_ring(b, boundary, to, forward ? "inputs" : "output gradients",
+                          gw_schedule_in_flight(&b->layout->schedule, from, to));
     return c;
 }
 
@@ -87,10 +87,10 @@ static gw_ref ring_tile(const builder *b, gw_buffer ring, int stage, int microba
     return gw_tile(ring, rank_of(b, stage), microbatch % tiles);
 }
 
-static void deliver(const builder *b, const channel *c, int microbatch)
+static void send_boundary(const builder *b, const channel *c, int microbatch)
 {
-    const gw_ref src = ring_tile(b, c->outbox, c->from, microbatch);
-    const gw_ref dst = ring_tile(b, c->inbox, c->to, microbatch);
+    const gw_ref src = ring_tile(b, c->sends, c->from, microbatch);
+    const gw_ref dst = ring_tile(b, c->receives, c->to, microbatch);
 
     if (c->coding.id == 0) {
         gw_graph_transfer(b->graph, dst, src);
@@ -109,26 +109,26 @@ static void add_pass(const builder *b, size_t index, gw_pass_kind kind)
     const int m = b->layout->schedule.turns[index].microbatch;
     const bool has_input = stage > 0;
     const bool has_output = stage < b->layout->schedule.stages - 1;
-    const gw_operand baton = gw_update(gw_tile(b->baton, rank_of(b, stage), 0));
-    gw_operand operands[OPERANDS] = {baton, baton, baton, baton};
+    const gw_operand token = gw_update(gw_tile(b->token, rank_of(b, stage), 0));
+    gw_operand operands[OPERANDS] = {token, token, token, token};
     const channel *out = NULL;
 
     if (has_input)
-        operands[INPUT] = gw_read(ring_tile(b, b->activations[stage - 1].inbox, stage, m));
+        operands[INPUT] = gw_read(ring_tile(b, b->activations[stage - 1].receives, stage, m));
     if (has_output && kind != GW_PASS_FORWARD)
-        operands[OUTPUT] = gw_read(ring_tile(b, b->gradients[stage].inbox, stage, m));
+        operands[OUTPUT] = gw_read(ring_tile(b, b->gradients[stage].receives, stage, m));
     if (has_output && kind == GW_PASS_FORWARD) {
         out = &b->activations[stage];
-        operands[OUTPUT] = gw_write(ring_tile(b, out->outbox, stage, m));
+        operands[OUTPUT] = gw_write(ring_tile(b, out->sends, stage, m));
     }
     if (has_input && kind == GW_PASS_BACKWARD) {
         out = &b->gradients[stage - 1];
-        operands[INPUT_GRADIENT] = gw_write(ring_tile(b, out->outbox, stage, m));
+        operands[INPUT_GRADIENT] = gw_write(ring_tile(b, out->sends, stage, m));
     }
     gw_graph_compute(b->graph, b->kernels[kind], (int64_t)(index * GW_PASS_KINDS + kind), operands,
                      OPERANDS);
     if (out != NULL)
-        deliver(b, out, m);
+        send_boundary(b, out, m);
 }
 
 static void add_turn(const builder *b, size_t index)
@@ -159,7 +159,7 @@ gw_status gw_build_pipeline(gw_graph *graph, const gw_layout *layout, const gw_o
     builder b = {.graph = graph,
                  .layout = layout,
                  .last_kind = kernel->last_kind,
-                 .baton = gw_graph_buffer(graph, "baton", GW_STATE, 1, GW_BYTE, 0),
+                 .token = gw_graph_buffer(graph, "token", GW_STATE, 1, GW_BYTE, 0),
                  .activations = channels,
                  .gradients = channels + boundaries};
     for (gw_pass_kind kind = GW_PASS_FORWARD; kind <= b.last_kind; kind++)
@@ -169,9 +169,20 @@ gw_status gw_build_pipeline(gw_graph *graph, const gw_layout *layout, const gw_o
         b.activations[i] = open_channel(&b, (gw_station){i, GW_PASS_FORWARD}, i + 1, coding);
         b.gradients[i] = open_channel(&b, (gw_station){i + 1, GW_PASS_BACKWARD}, i, coding);
     }
-    for (; b.replica < layout->replicas && gw_graph_ok(graph); b.replica++)
-        for (size_t i = 0; i < schedule->count; i++)
-            add_turn(&b, i);
+
+    /* Replicas exchange nothing here, so a rank declares only its own, and hashes what all share.
+     */
+    const uint64_t hash =
+        gw_hash(gw_hash(graph->hash, schedule->turns, schedule->count * sizeof *schedule->turns),
+                layout->ranks, (size_t)graph->ranks * sizeof *layout->ranks);
+    for (int i = 0; i < graph->ranks && gw_graph_ok(graph); i++) {
+        b.replica = i / schedule->lanes;
+        if (graph->kept == GW_ALL_RANKS ? i % schedule->lanes == 0
+                                        : layout->ranks[i] == graph->kept)
+            for (size_t turn = 0; turn < schedule->count; turn++)
+                add_turn(&b, turn);
+    }
+    graph->hash = hash;
     free(channels);
     return gw_graph_status(graph);
 }
@@ -179,7 +190,7 @@ gw_status gw_build_pipeline(gw_graph *graph, const gw_layout *layout, const gw_o
 static void *buffer_of(const gw_call *call, int operand)
 {
     void *data = gw_call_data(call, operand);
-    return data != gw_call_data(call, BATON) ? data : NULL;
+    return data != gw_call_data(call, TOKEN) ? data : NULL;
 }
 
 gw_turn gw_pipeline_turn(const gw_layout *layout, const gw_call *call, gw_pass *pass)

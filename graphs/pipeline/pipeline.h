@@ -12,7 +12,7 @@ enum {
     GW_MOST_LAYERS = 1 << 14
 };
 
-/* The same on every rank. */
+/* Which layers and which rank each stage has. It is the same on every rank. */
 typedef struct gw_layout {
     gw_schedule schedule;
     int replicas;
@@ -26,14 +26,14 @@ static inline int gw_layout_rank(const gw_layout *layout, int replica, int stage
     return layout->ranks[replica * layout->schedule.lanes + stage % layout->schedule.lanes];
 }
 
-/* pipeline_layout.c */
+/* layout.c */
 
 /* Checks the layers and the options, which are a pipeline's. Free `layout` in any case. */
 gw_status gw_layout_make(const gw_layer *layers, int count, const gw_options *options,
                          const gw_topology *topology, gw_layout *layout);
 void gw_layout_free(gw_layout *layout);
 
-/* pipeline_split.c */
+/* split.c */
 
 /*
  * Cuts the layers so that the costliest stage is as cheap as can be, and the others as even.
@@ -41,15 +41,15 @@ void gw_layout_free(gw_layout *layout);
  */
 gw_status gw_split_layers(const gw_layer *layers, int count, int stages, int *first_layers);
 
-/* pipeline_placement.c */
+/* placement.c */
 
 /*
  * Gives each lane of each replica a rank. `traffic` holds the bytes between each lane and the
  * next, which for the last is the first. From the busiest down, such pairs share a host if all
  * those before them still can.
  */
-gw_status gw_place_lanes(const gw_topology *topology, int lanes, const uint64_t *traffic,
-                         int *ranks);
+gw_status gw_place_stages(const gw_topology *topology, int lanes, const uint64_t *traffic,
+                          int *ranks);
 
 /* pipeline.c */
 
@@ -61,11 +61,12 @@ typedef struct gw_pass_kernel {
     void *context;
 } gw_pass_kernel;
 
-/* Declares a step of all replicas. */
+/* Declares a step of the kept rank's replica, or of all replicas. */
 gw_status gw_build_pipeline(gw_graph *graph, const gw_layout *layout, const gw_options *options,
                             const gw_pass_kernel *kernel);
 
-/* For that kernel: says which pass a call is, and fills in all of `pass` but its stage and slot. */
+/* In a gw_pass_kernel: says which pass a call is, and fills in all of `pass` but its stage and
+ * slot. */
 gw_turn gw_pipeline_turn(const gw_layout *layout, const gw_call *call, gw_pass *pass);
 
 #endif

@@ -1,6 +1,6 @@
 /*
- * Placing lanes on ranks. A seat is one lane of one replica. Neighbouring seats join into clusters,
- * each of which will lie within a host, for as long as the clusters can be packed into the hosts.
+ * Places the replicas on the ranks. A slot is one pipeline rank of one replica. Neighbouring slots
+ * join into clusters, each within a host, for as long as the clusters can be packed into the hosts.
  */
 #include "base/array.h"
 #include "graphs/pipeline/pipeline.h"
@@ -9,14 +9,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct bond {
+typedef struct link {
     uint64_t bytes;
-    int seat, next_seat;
-} bond;
+    int slot, next_slot;
+} link;
 
 typedef struct packing {
     const gw_topology *topology;
-    int *cluster_of; /* by seat; a cluster is named after its first seat */
+    int *cluster_of; /* by slot; a cluster is named after its first slot */
     int *sizes;      /* by cluster */
     int *of_size;    /* how many clusters there are of each size */
     int *unpacked;   /* the same, during a packing */
@@ -24,23 +24,23 @@ typedef struct packing {
 
 static int busiest_first(const void *a, const void *b)
 {
-    const bond *x = a;
-    const bond *y = b;
+    const link *x = a;
+    const link *y = b;
     if (x->bytes != y->bytes)
         return x->bytes > y->bytes ? -1 : 1;
-    return x->seat - y->seat;
+    return x->slot - y->slot;
 }
 
 /* Gives the first cluster of `size` that has none yet the ranks from `place` of the ring on. */
-static void seat_cluster(const packing *p, int size, int place, int *ranks)
+static void assign_cluster(const packing *p, int size, int place, int *ranks)
 {
     int cluster = 0;
 
     while (p->sizes[cluster] != size || ranks[cluster] >= 0)
         cluster++;
-    for (int seat = cluster; seat < p->topology->ranks; seat++)
-        if (p->cluster_of[seat] == cluster)
-            ranks[seat] = p->topology->ring[place++];
+    for (int slot = cluster; slot < p->topology->ranks; slot++)
+        if (p->cluster_of[slot] == cluster)
+            ranks[slot] = p->topology->ring[place++];
 }
 
 /* Fills each host with the largest clusters that fit. False if that leaves a rank over. */
@@ -56,7 +56,7 @@ static bool pack(const packing *p, int *ranks)
             for (; p->unpacked[size] > 0 && place + size <= end; place += size) {
                 p->unpacked[size]--;
                 if (ranks != NULL)
-                    seat_cluster(p, size, place, ranks);
+                    assign_cluster(p, size, place, ranks);
             }
         }
         if (place < end)
@@ -72,10 +72,10 @@ static void count_join(const packing *p, int a, int b, int times)
     p->of_size[p->sizes[a] + p->sizes[b]] += times;
 }
 
-static void try_to_join(const packing *p, const bond *pair)
+static void try_to_join(const packing *p, const link *pair)
 {
-    const int kept = GW_MIN(p->cluster_of[pair->seat], p->cluster_of[pair->next_seat]);
-    const int gone = GW_MAX(p->cluster_of[pair->seat], p->cluster_of[pair->next_seat]);
+    const int kept = GW_MIN(p->cluster_of[pair->slot], p->cluster_of[pair->next_slot]);
+    const int gone = GW_MAX(p->cluster_of[pair->slot], p->cluster_of[pair->next_slot]);
     if (kept == gone)
         return;
 
@@ -86,41 +86,41 @@ static void try_to_join(const packing *p, const bond *pair)
     }
     p->sizes[kept] += p->sizes[gone];
     p->sizes[gone] = 0;
-    for (int seat = gone; seat < p->topology->ranks; seat++)
-        if (p->cluster_of[seat] == gone)
-            p->cluster_of[seat] = kept;
+    for (int slot = gone; slot < p->topology->ranks; slot++)
+        if (p->cluster_of[slot] == gone)
+            p->cluster_of[slot] = kept;
 }
 
-static void place(const packing *p, bond *bonds, int lanes, const uint64_t *traffic, int *ranks)
+static void place(const packing *p, link *links, int lanes, const uint64_t *traffic, int *ranks)
 {
-    const int seats = p->topology->ranks;
+    const int slots = p->topology->ranks;
 
-    for (int seat = 0; seat < seats; seat++) {
-        const int lane = seat % lanes;
-        bonds[seat] = (bond){traffic[lane], seat, seat - lane + (lane + 1) % lanes};
-        p->cluster_of[seat] = seat;
-        p->sizes[seat] = 1;
-        ranks[seat] = -1;
+    for (int slot = 0; slot < slots; slot++) {
+        const int lane = slot % lanes;
+        links[slot] = (link){traffic[lane], slot, slot - lane + (lane + 1) % lanes};
+        p->cluster_of[slot] = slot;
+        p->sizes[slot] = 1;
+        ranks[slot] = -1;
     }
-    p->of_size[1] = seats;
-    qsort(bonds, (size_t)seats, sizeof *bonds, busiest_first);
-    for (int i = 0; i < seats && bonds[i].bytes > 0; i++)
-        try_to_join(p, &bonds[i]);
+    p->of_size[1] = slots;
+    qsort(links, (size_t)slots, sizeof *links, busiest_first);
+    for (int i = 0; i < slots && links[i].bytes > 0; i++)
+        try_to_join(p, &links[i]);
     pack(p, ranks);
 }
 
-gw_status gw_place_lanes(const gw_topology *topology, int lanes, const uint64_t *traffic,
-                         int *ranks)
+gw_status gw_place_stages(const gw_topology *topology, int lanes, const uint64_t *traffic,
+                          int *ranks)
 {
     const size_t room = (size_t)topology->ranks + 1;
-    bond *bonds = gw_zeroed(room, sizeof *bonds);
+    link *links = gw_zeroed(room, sizeof *links);
     int *tables = gw_zeroed(4 * room, sizeof *tables);
-    const bool allocated = bonds != NULL && tables != NULL;
+    const bool allocated = links != NULL && tables != NULL;
 
     if (allocated)
         place(&(packing){topology, tables, tables + room, tables + 2 * room, tables + 3 * room},
-              bonds, lanes, traffic, ranks);
-    free(bonds);
+              links, lanes, traffic, ranks);
+    free(links);
     free(tables);
     return allocated ? GW_OK : gw_fail_memory("placing the stages");
 }

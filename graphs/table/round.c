@@ -16,7 +16,7 @@ enum {
  * Every message starts with this. A request goes on with its keys and then their values, and a
  * reply with rows. If `status` is an error, its text stands there instead.
  */
-typedef struct head {
+typedef struct header {
     int64_t status;
     /* Of a request, for the whole call. */
     int64_t verb;
@@ -25,16 +25,16 @@ typedef struct head {
     /* Of a reply. */
     gw_holdings held;
     uint64_t padding;
-} head;
+} header;
 
-_Static_assert(sizeof(head) == GW_CACHE_LINE, "rows stay aligned");
+_Static_assert(sizeof(header) == GW_CACHE_LINE, "rows stay aligned");
 
 /* What the messages of a call hold. */
-typedef struct cargo {
+typedef struct format {
     size_t width; /* floats that a key brings to its shard */
     gw_codec_id codec;
     size_t per_round; /* keys */
-} cargo;
+} format;
 
 /* The keys of a list that travel in one round. */
 typedef struct slice {
@@ -63,7 +63,7 @@ gw_status gw_party_make(gw_party *party, int rank, int ranks, size_t dim, const 
     *party = (gw_party){.rank = rank,
                         .ranks = (size_t)ranks,
                         .chunk = chunk,
-                        .capacity = sizeof(head) + GW_MAX(chunk, widest),
+                        .capacity = sizeof(header) + GW_MAX(chunk, widest),
                         .splits = {PTHREAD_MUTEX_INITIALIZER, GW_KEPT_SPLITS},
                         .batch = gw_host_batch_make(&party->splits),
                         .senders = gw_zeroed((size_t)ranks + 1, sizeof *party->senders)};
@@ -91,7 +91,7 @@ void gw_party_begin(gw_party *party, const gw_errand *errand, uint64_t step)
     party->first_step = step;
     party->rounds = 1;
     party->unpacked = 0;
-    party->refusal.status = party->verdict.status = GW_OK;
+    party->shard_error.status = party->verdict.status = GW_OK;
 }
 
 static gw_party *party_of(const gw_call *call, void *parties)
@@ -110,11 +110,11 @@ static bool is_change(gw_verb verb)
     return verb >= GW_VERB_PUSH && verb <= GW_VERB_LOAD_COUNTS;
 }
 
-static cargo cargo_of(const gw_party *p)
+static format format_of(const gw_party *p)
 {
     const gw_verb verb = p->errand.verb;
     const gw_store *rows = &p->errand.shard->rows;
-    cargo c = {.codec = verb == GW_VERB_PUSH ? p->errand.shard->options->codec : GW_CODEC_NONE};
+    format c = {.codec = verb == GW_VERB_PUSH ? p->errand.shard->options->codec : GW_CODEC_NONE};
 
     if (verb == GW_VERB_PUSH || verb == GW_VERB_INSERT)
         c.width = rows->dim;
@@ -129,7 +129,7 @@ static cargo cargo_of(const gw_party *p)
     return c;
 }
 
-static slice slice_of(const cargo *c, size_t round, size_t first, size_t count)
+static slice slice_of(const format *c, size_t round, size_t first, size_t count)
 {
     const size_t done = GW_MIN(round * c->per_round, count);
     return (slice){first + done, GW_MIN(c->per_round, count - done)};
@@ -140,16 +140,17 @@ static size_t keys_for(const gw_party *p, size_t shard)
     return p->errand.batch->shards[shard + 1] - p->errand.batch->shards[shard];
 }
 
-static gw_parcel parcel_for(const gw_party *p, const cargo *c, size_t round, size_t shard)
+static gw_parcel parcel_for(const gw_party *p, const format *c, size_t round, size_t shard)
 {
     const slice s = slice_of(c, round, p->errand.batch->shards[shard], keys_for(p, shard));
     return (gw_parcel){s.first, s.count, c->width, p->errand.verb == GW_VERB_PUSH, c->codec};
 }
 
 /* Finishes a message that has `bytes` of payload, unless `error` replaces that. */
-static void seal(gw_call *call, int operand, head h, const gw_error *error, size_t bytes)
+static void finish_message(gw_call *call, int operand, header h, const gw_error *error,
+                           size_t bytes)
 {
-    head *message = gw_call_data(call, operand);
+    header *message = gw_call_data(call, operand);
 
     h.status = error->status;
     *message = h;
@@ -160,9 +161,9 @@ static void seal(gw_call *call, int operand, head h, const gw_error *error, size
     gw_call_resize(call, operand, sizeof h + bytes);
 }
 
-/* The asking side */
+/* The client */
 
-static bool split_batch(const gw_party *p, const cargo *c)
+static bool split_batch(const gw_party *p, const format *c)
 {
     const gw_errand *e = &p->errand;
     const gw_batch_kernels *kernels = e->batch->kernels;
@@ -177,7 +178,7 @@ int gw_table_split(gw_call *call, void *parties)
 {
     gw_party *p = party_of(call, parties);
     gw_errand *e = &p->errand;
-    const cargo c = cargo_of(p);
+    const format c = format_of(p);
 
     if (round_of(call, p) > 0)
         return 0;
@@ -194,12 +195,12 @@ int gw_table_split(gw_call *call, void *parties)
 int gw_table_pack(gw_call *call, void *parties)
 {
     const gw_party *p = party_of(call, parties);
-    const cargo c = cargo_of(p);
+    const format c = format_of(p);
     gw_batch *batch = p->errand.batch;
 
     for (size_t s = 0; s < p->ranks; s++) {
-        head h = {.verb = p->errand.verb, .term = p->errand.term, .rounds = p->own_rounds};
-        head *request = gw_call_data(call, 1 + (int)s);
+        header h = {.verb = p->errand.verb, .term = p->errand.term, .rounds = p->own_rounds};
+        header *request = gw_call_data(call, 1 + (int)s);
         size_t bytes = 0;
         if (p->errand.fault.status == GW_OK) {
             h.keys = keys_for(p, s);
@@ -209,16 +210,16 @@ int gw_table_pack(gw_call *call, void *parties)
                 batch->kernels->pack(batch, &parcel, p->errand.in, (uint64_t *)(request + 1));
             bytes = parcel.count * (sizeof(uint64_t) + gw_wire_bytes(c.codec, c.width));
         }
-        seal(call, 1 + (int)s, h, &p->errand.fault, bytes);
+        finish_message(call, 1 + (int)s, h, &p->errand.fault, bytes);
     }
     return 0;
 }
 
-static void hear_verdict(const gw_call *call, gw_party *p)
+static void read_outcome(const gw_call *call, gw_party *p)
 {
     p->total = (gw_holdings){0};
     for (size_t s = 0; s < p->ranks; s++) {
-        const head *reply = gw_call_data(call, 1 + (int)s);
+        const header *reply = gw_call_data(call, 1 + (int)s);
         if (s == (size_t)p->rank)
             p->before = p->total;
         p->total.rows += reply->held.rows;
@@ -233,10 +234,10 @@ int gw_table_unpack(gw_call *call, void *parties)
 {
     gw_party *p = party_of(call, parties);
     const gw_errand *e = &p->errand;
-    const cargo c = cargo_of(p);
+    const format c = format_of(p);
 
     for (size_t s = 0; e->verb == GW_VERB_PULL && s < p->ranks; s++) {
-        const head *reply = gw_call_data(call, 1 + (int)s);
+        const header *reply = gw_call_data(call, 1 + (int)s);
         if (reply->status != GW_OK)
             break;
         gw_parcel parcel = parcel_for(p, &c, round_of(call, p), s);
@@ -245,7 +246,7 @@ int gw_table_unpack(gw_call *call, void *parties)
             e->batch->kernels->scatter(e->batch, &parcel, (const float *)(reply + 1), e->out);
     }
     if (round_of(call, p) + 1 == p->rounds) {
-        hear_verdict(call, p);
+        read_outcome(call, p);
         if (is_change(e->verb))
             gw_shard_end(e->shard, p->verdict.status == GW_OK);
     }
@@ -256,20 +257,20 @@ int gw_table_unpack(gw_call *call, void *parties)
     return 0;
 }
 
-/* The serving side */
+/* The server */
 
-static const head *request_of(const gw_call *call, size_t rank)
+static const header *request_of(const gw_call *call, size_t rank)
 {
     return gw_call_data(call, 1 + (int)rank);
 }
 
-/* Every shard sees the same heads, and so finds the same fault. */
+/* Every shard sees the same headers, and so finds the same fault. */
 static gw_status check_requests(const gw_call *call, const gw_party *p)
 {
-    const head *first = request_of(call, 0);
+    const header *first = request_of(call, 0);
 
     for (size_t r = 0; r < p->ranks; r++) {
-        const head *h = request_of(call, r);
+        const header *h = request_of(call, r);
         if (h->status != GW_OK)
             return gw_fail((gw_status)h->status, "on rank %zu: %s", r, (const char *)(h + 1));
         if (h->verb != first->verb)
@@ -284,14 +285,14 @@ static gw_status check_requests(const gw_call *call, const gw_party *p)
     return GW_OK;
 }
 
-static void refuse_here(gw_party *p, gw_status status)
+static void fail_in_shard(gw_party *p, gw_status status)
 {
     if (status != GW_OK)
-        gw_error_keep(&p->refusal,
+        gw_error_keep(&p->shard_error,
                       gw_fail(status, "in the shard of rank %d: %s", p->rank, gw_last_error()));
 }
 
-static void open_call(const gw_call *call, gw_party *p, const cargo *c)
+static void open_call(const gw_call *call, gw_party *p, const format *c)
 {
     static const gw_change_kind changes[] = {[GW_VERB_PUSH] = GW_CHANGE_PUSH,
                                              [GW_VERB_INSERT] = GW_CHANGE_INSERT,
@@ -306,17 +307,18 @@ static void open_call(const gw_call *call, gw_party *p, const cargo *c)
         p->senders[r + 1] = p->senders[r] + request_of(call, r)->keys;
     }
     p->rounds = rounds;
-    gw_error_keep(&p->refusal, check_requests(call, p));
-    if (p->refusal.status != GW_OK)
+    gw_error_keep(&p->shard_error, check_requests(call, p));
+    if (p->shard_error.status != GW_OK)
         return;
     if (is_change(e->verb))
-        refuse_here(p, gw_shard_begin(e->shard, changes[e->verb], c->width, p->senders[p->ranks]));
+        fail_in_shard(p,
+                      gw_shard_begin(e->shard, changes[e->verb], c->width, p->senders[p->ranks]));
     else if (e->verb == GW_VERB_OPTIMIZER && e->shard->rows.count > 0)
-        gw_error_keep(&p->refusal, gw_fail(GW_ERR_STATE, "the table has rows already"));
+        gw_error_keep(&p->shard_error, gw_fail(GW_ERR_STATE, "the table has rows already"));
 }
 
 /* Returns the bytes of the reply's payload. */
-static size_t serve_slice(const gw_party *p, const cargo *c, slice s, const uint64_t *keys,
+static size_t serve_slice(const gw_party *p, const format *c, slice s, const uint64_t *keys,
                           float *rows)
 {
     gw_shard *shard = p->errand.shard;
@@ -337,25 +339,25 @@ int gw_table_serve(gw_call *call, void *parties)
     const gw_errand *e = &p->errand;
     const size_t round = round_of(call, p);
     const int replies = 1 + (int)p->ranks;
-    const cargo c = cargo_of(p);
-    head h = {0};
+    const format c = format_of(p);
+    header h = {0};
 
     if (round == 0)
         open_call(call, p, &c);
     /* A pull may run beside a change. */
     if (e->verb != GW_VERB_PULL)
         h.held = (gw_holdings){e->shard->rows.count, e->shard->candidates.count};
-    for (size_t r = 0; p->refusal.status == GW_OK && r < p->ranks; r++) {
+    for (size_t r = 0; p->shard_error.status == GW_OK && r < p->ranks; r++) {
         const slice s = slice_of(&c, round, p->senders[r], p->senders[r + 1] - p->senders[r]);
-        head *reply = gw_call_data(call, replies + (int)r);
+        header *reply = gw_call_data(call, replies + (int)r);
         const uint64_t *keys = (const uint64_t *)(request_of(call, r) + 1);
-        seal(call, replies + (int)r, h, &p->refusal,
-             serve_slice(p, &c, s, keys, (float *)(reply + 1)));
+        finish_message(call, replies + (int)r, h, &p->shard_error,
+                       serve_slice(p, &c, s, keys, (float *)(reply + 1)));
     }
-    if (p->refusal.status == GW_OK && is_change(e->verb) && round + 1 == p->rounds)
-        refuse_here(
+    if (p->shard_error.status == GW_OK && is_change(e->verb) && round + 1 == p->rounds)
+        fail_in_shard(
             p, e->shard->kernels->prepare(e->shard, (gw_senders){p->senders, p->ranks}, e->term));
-    for (size_t r = 0; p->refusal.status != GW_OK && r < p->ranks; r++)
-        seal(call, replies + (int)r, h, &p->refusal, 0);
+    for (size_t r = 0; p->shard_error.status != GW_OK && r < p->ranks; r++)
+        finish_message(call, replies + (int)r, h, &p->shard_error, 0);
     return 0;
 }

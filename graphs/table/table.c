@@ -1,117 +1,108 @@
 /* The graph of a table's round. */
 #include "graphs/table/table.h"
 
+#include "graphs/algorithms/hops.h"
+#include "graphs/ir/parts.h"
+
 #include <stdlib.h>
 
 typedef struct builder {
     gw_graph *graph;
     const gw_topology *routes;
-    size_t ranks, capacity;
-    gw_ref *messages;     /* by rank and shard: where what passes between the two is now */
-    gw_operand *operands; /* of the next node */
-    int count;
+    gw_tile_info message;
+    bool coded;
+    /* What these stand for grows, and so lies outside the plan; their tiles only order its use. */
+    gw_buffer batch, shard;
+    gw_kernel split, pack, serve, unpack;
+
+    gw_hops hops;         /* of the requests that the rank sends, receives or relays */
+    gw_operand *operands; /* of the next kernel: a buffer, and two lists of messages by peer */
 } builder;
 
-static void add(builder *b, gw_operand operand)
+/* The requests for a shard go up a star, in reverse: each rank starts with its next neighbour. */
+static void list_hops(builder *b, int rank)
 {
-    b->operands[b->count++] = operand;
+    const gw_topology unknown = {.ranks = b->graph->ranks}; /* A star needs no more. */
+    gw_tree star = {b->routes != NULL ? b->routes : &unknown, GW_ALGO_STRIPED};
+
+    b->hops.count = 0;
+    for (; star.root < b->graph->ranks; star.root++)
+        gw_graph_accept(b->graph, gw_hops_add(&b->hops, &star, 0, rank, b->routes != NULL));
+    for (size_t i = 0; i < b->hops.count; i++)
+        b->hops.at[i].order = -b->hops.at[i].order;
+    gw_hops_sort(&b->hops);
 }
 
-static void compute(builder *b, gw_kernel kernel)
+static void add_messages(const builder *b, int rank, gw_operand *by_peer)
 {
-    gw_graph_compute(b->graph, kernel, 0, b->operands, b->count);
-    b->count = 0;
+    for (int peer = 0; peer < b->graph->ranks; peer++)
+        by_peer[peer] = gw_write(gw_graph_temporary_as(b->graph, rank, b->message));
 }
 
-static gw_ref *between(const builder *b, size_t rank, size_t shard)
+/* Gives each peer its message, and fills `received`. A reply retraces its request's route. */
+static void exchange(const builder *b, int rank, const gw_operand *sent, gw_operand *received,
+                     bool replies)
 {
-    return &b->messages[rank * b->ranks + shard];
-}
-
-static gw_ref renew(const builder *b, gw_ref *message, size_t rank)
-{
-    return *message = gw_graph_message(b->graph, (int)rank, b->capacity, GW_BYTE);
-}
-
-/* Each rank starts with its next neighbour, so that they do not all send to one at once. */
-static void carry(const builder *b, bool replies)
-{
-    for (size_t distance = 1; distance < b->ranks; distance++) {
-        for (size_t rank = 0; rank < b->ranks; rank++) {
-            const size_t shard = (rank + distance) % b->ranks;
-            const gw_ref src = *between(b, rank, shard);
-            const gw_ref dst = renew(b, between(b, rank, shard), replies ? rank : shard);
-            if (b->routes == NULL)
-                gw_graph_transfer(b->graph, dst, src);
-            else if (replies)
-                gw_graph_route_reply(b->graph, b->routes, dst, src);
-            else
-                gw_graph_route(b->graph, b->routes, dst, src);
-        }
+    received[rank] = gw_read(sent[rank].tile);
+    for (size_t i = 0; i < b->hops.count; i++) {
+        const gw_route up = b->hops.at[i].route;
+        const gw_route route = replies ? (gw_route){up.to, up.from, up.via, true} : up;
+        const gw_ref moved =
+            gw_graph_move(b->graph, rank, route, gw_no_tile(), sent[route.to].tile, b->message);
+        if (route.to == rank)
+            received[route.from] = gw_read(moved);
     }
 }
 
-static gw_kernel declare(builder *b, gw_party *parties, bool coded)
+static void declare_part(void *context, int rank)
 {
-    gw_graph *graph = b->graph;
-    /* What these stand for grows, and so lies outside the plan; their tiles only order its use. */
-    const gw_buffer batch = gw_graph_buffer(graph, "batch", GW_STATE, 1, GW_BYTE, 0);
-    const gw_buffer shard = gw_graph_buffer(graph, "shard", GW_STATE, 1, GW_BYTE, 0);
-    const gw_kernel split = gw_graph_kernel(graph, "split", gw_table_split, parties);
-    const gw_kernel pack = gw_graph_kernel(graph, "pack", gw_table_pack, parties);
-    const gw_kernel serve = gw_graph_kernel(graph, "serve", gw_table_serve, parties);
-    const gw_kernel unpack = gw_graph_kernel(graph, "unpack", gw_table_unpack, parties);
+    builder *b = context;
+    const int ranks = b->graph->ranks;
+    gw_operand *operands = b->operands;
+    gw_operand *incoming = operands + 1;
+    gw_operand *outgoing = incoming + ranks;
 
-    for (size_t rank = 0; rank < b->ranks; rank++) {
-        add(b, gw_update(gw_tile(batch, (int)rank, 0)));
-        compute(b, split);
-        add(b, gw_read(gw_tile(batch, (int)rank, 0)));
-        for (size_t owner = 0; owner < b->ranks; owner++)
-            add(b, gw_write(renew(b, between(b, rank, owner), rank)));
-        if (coded)
-            add(b, gw_write(gw_graph_temporary(graph, (int)rank, b->capacity, GW_F32)));
-        compute(b, pack);
-    }
-    carry(b, false);
-    for (size_t owner = 0; owner < b->ranks; owner++) {
-        add(b, gw_update(gw_tile(shard, (int)owner, 0)));
-        for (size_t rank = 0; rank < b->ranks; rank++)
-            add(b, gw_read(*between(b, rank, owner)));
-        for (size_t rank = 0; rank < b->ranks; rank++)
-            add(b, gw_write(renew(b, between(b, rank, owner), owner)));
-        compute(b, serve);
-    }
-    carry(b, true);
-    for (size_t rank = 0; rank < b->ranks; rank++) {
-        add(b, gw_read(gw_tile(batch, (int)rank, 0)));
-        for (size_t owner = 0; owner < b->ranks; owner++)
-            add(b, gw_read(*between(b, rank, owner)));
-        compute(b, unpack);
-    }
-    return split;
+    list_hops(b, rank);
+    operands[0] = gw_update(gw_tile(b->batch, rank, 0));
+    gw_graph_compute(b->graph, b->split, 0, operands, 1);
+
+    outgoing[-1] = gw_read(gw_tile(b->batch, rank, 0));
+    add_messages(b, rank, outgoing);
+    if (b->coded)
+        outgoing[ranks] = gw_write(gw_graph_temporary(b->graph, rank, b->message.count, GW_F32));
+    gw_graph_compute(b->graph, b->pack, 0, outgoing - 1, 1 + ranks + b->coded);
+    exchange(b, rank, outgoing, incoming, false);
+
+    operands[0] = gw_update(gw_tile(b->shard, rank, 0));
+    add_messages(b, rank, outgoing);
+    gw_graph_compute(b->graph, b->serve, 0, operands, 1 + 2 * ranks);
+    exchange(b, rank, outgoing, incoming, true);
+
+    operands[0] = gw_read(gw_tile(b->batch, rank, 0));
+    gw_graph_compute(b->graph, b->unpack, 0, operands, 1 + ranks);
 }
 
 gw_status gw_build_table(gw_graph *graph, const gw_topology *routes, gw_party *parties, bool coded,
                          gw_kernel *split)
 {
-    const size_t ranks = parties->ranks;
-    if (ranks > GW_TABLE_MOST_RANKS)
-        return gw_fail(GW_ERR_UNSUPPORTED, "a table spans at most %d ranks, not %zu",
-                       GW_TABLE_MOST_RANKS, ranks);
+    if (graph->ranks > GW_TABLE_MOST_RANKS)
+        return gw_fail(GW_ERR_UNSUPPORTED, "a table spans at most %d ranks, not %d",
+                       GW_TABLE_MOST_RANKS, graph->ranks);
 
-    builder b = {.graph = graph,
-                 .routes = routes,
-                 .ranks = ranks,
-                 .capacity = parties->capacity,
-                 .messages = gw_zeroed(ranks * ranks, sizeof *b.messages),
-                 .operands = gw_zeroed(2 * ranks + 1, sizeof *b.operands)};
-    if (b.messages != NULL && b.operands != NULL)
-        *split = declare(&b, parties, coded);
+    const size_t description[] = {parties->capacity, coded, routes != NULL};
+    builder b = {graph, routes, {GW_SCRATCH, GW_BYTE, parties->capacity, true}, coded};
+    b.batch = gw_graph_buffer(graph, "batch", GW_STATE, 1, GW_BYTE, 0);
+    b.shard = gw_graph_buffer(graph, "shard", GW_STATE, 1, GW_BYTE, 0);
+    b.split = *split = gw_graph_kernel(graph, "split", gw_table_split, parties);
+    b.pack = gw_graph_kernel(graph, "pack", gw_table_pack, parties);
+    b.serve = gw_graph_kernel(graph, "serve", gw_table_serve, parties);
+    b.unpack = gw_graph_kernel(graph, "unpack", gw_table_unpack, parties);
+    b.operands = gw_zeroed(2 * (size_t)graph->ranks + 2, sizeof *b.operands);
+    if (b.operands != NULL)
+        gw_graph_add_parts(graph, gw_hash(0, description, sizeof description), declare_part, &b);
     else
         gw_graph_accept(graph, gw_fail_memory("a table's graph"));
-    free(b.messages);
+    free(b.hops.at);
     free(b.operands);
-    /* A refusal travels in the replies, so a step needs no verdict. */
-    graph->has_user_kernels = false;
     return gw_graph_status(graph);
 }

@@ -42,7 +42,7 @@ typedef enum gw_verb {
     GW_VERB_DESTROY
 } gw_verb;
 
-/* The public call. */
+/* The name of the public call that a verb belongs to. */
 const char *gw_verb_name(gw_verb verb);
 
 /* The most floats of state that the messages have room for. */
@@ -84,8 +84,8 @@ typedef struct gw_party {
     gw_host_batch batch;
     atomic_size_t unpacked; /* rounds */
     size_t own_rounds;
-    size_t *senders;  /* ranks + 1 places among the keys of the change */
-    gw_error refusal; /* by this shard */
+    size_t *senders;      /* ranks + 1 places among the keys of the change */
+    gw_error shard_error; /* why this rank's shard refuses the call */
 
     /* Once the last round has ended. */
     gw_error verdict;

@@ -1,6 +1,7 @@
 /* gw_graph_check_allreduce(): judges the symbols that a step leaves in `out`. */
-#include "graphs/verify/check.h"
 #include "graphs/verify/symbols.h"
+
+#include <gradweave/check.h>
 
 #include <stdlib.h>
 #include <string.h>
@@ -222,16 +223,18 @@ static gw_status check_buffers(const gw_graph *graph, const gw_buffer_info *in,
 
 gw_status gw_graph_check_allreduce(const gw_graph *graph, gw_buffer in, gw_buffer out)
 {
-    gw_places places;
-    gw_status status = gw_check_graph(graph, &places);
+    gw_tile_ids ids = {0};
+    gw_status status = gw_graph_check(graph);
 
+    if (status == GW_OK)
+        status = gw_tile_ids_make(graph, &ids);
     if (status == GW_OK)
         status = check_buffers(graph, gw_graph_find_buffer(graph, in.id),
                                gw_graph_find_buffer(graph, out.id));
     if (status == GW_OK)
-        status = check_step((gw_symbols){graph, &places, in, out, .in_place = false});
+        status = check_step((gw_symbols){graph, &ids, in, out, .in_place = false});
     if (status == GW_OK && in.id != out.id)
-        status = check_step((gw_symbols){graph, &places, in, out, .in_place = true});
-    gw_places_free(&places);
+        status = check_step((gw_symbols){graph, &ids, in, out, .in_place = true});
+    gw_tile_ids_free(&ids);
     return status;
 }

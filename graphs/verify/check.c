@@ -1,5 +1,7 @@
 /* gw_graph_check(): what each tile holds when a node reads it. Declaration has checked sizes. */
-#include "graphs/verify/check.h"
+#include "graphs/ir/tile_ids.h"
+
+#include <gradweave/check.h>
 
 #include <stdlib.h>
 
@@ -10,14 +12,14 @@ typedef struct content {
 
 typedef struct walk {
     const gw_graph *graph;
-    const gw_places *places;
-    content *contents; /* by place */
+    const gw_tile_ids *ids;
+    content *contents; /* by tile id */
     bool keeps_codes;  /* in a GW_STATE tile, for the next step */
 } walk;
 
 static content *content_of(const walk *w, const gw_node *node, uint32_t operand)
 {
-    return &w->contents[w->places->of_operand[node->first + operand]];
+    return &w->contents[w->ids->of_operand[node->first + operand]];
 }
 
 static gw_storage storage_of(const gw_graph *graph, gw_ref ref)
@@ -99,51 +101,23 @@ static gw_status walk_next_step(walk *w)
 {
     for (size_t i = 0; i < w->graph->operands.count; i++)
         if (storage_of(w->graph, w->graph->operands.at[i].tile) != GW_STATE)
-            w->contents[w->places->of_operand[i]] = (content){0};
+            w->contents[w->ids->of_operand[i]] = (content){0};
     return walk_step(w);
-}
-
-static gw_status check_contents(const gw_graph *graph, const gw_places *places)
-{
-    walk w = {graph, places, gw_zeroed(places->count, sizeof *w.contents)};
-    gw_status status = w.contents != NULL ? walk_step(&w) : gw_fail_memory("checking the graph");
-
-    if (status == GW_OK && w.keeps_codes)
-        status = walk_next_step(&w);
-    free(w.contents);
-    return status;
-}
-
-static gw_status check_traffic(const gw_graph *graph)
-{
-    gw_traffic traffic;
-    gw_status status = gw_traffic_make(graph, &traffic);
-
-    if (status == GW_OK)
-        status = gw_traffic_drain(graph, &traffic);
-    gw_traffic_free(&traffic);
-    return status;
-}
-
-gw_status gw_check_graph(const gw_graph *graph, gw_places *places)
-{
-    gw_status status = gw_graph_status(graph);
-
-    *places = (gw_places){0};
-    if (status == GW_OK)
-        status = gw_places_make(graph, places);
-    if (status == GW_OK)
-        status = check_contents(graph, places);
-    if (status == GW_OK && graph->kept == GW_ALL_RANKS)
-        status = check_traffic(graph);
-    return status;
 }
 
 gw_status gw_graph_check(const gw_graph *graph)
 {
-    gw_places places;
-    const gw_status status = gw_check_graph(graph, &places);
+    gw_tile_ids ids = {0};
+    gw_status status = gw_graph_status(graph);
 
-    gw_places_free(&places);
+    if (status == GW_OK)
+        status = gw_tile_ids_make(graph, &ids);
+    walk w = {graph, &ids, gw_zeroed(ids.count, sizeof *w.contents)};
+    if (status == GW_OK)
+        status = w.contents != NULL ? walk_step(&w) : gw_fail_memory("checking the graph");
+    if (status == GW_OK && w.keeps_codes)
+        status = walk_next_step(&w);
+    free(w.contents);
+    gw_tile_ids_free(&ids);
     return status;
 }

@@ -1,7 +1,7 @@
 /* gw_graph_write_dot(): a box for each rank, in which its jobs stand below those they wait for. */
 #include "base/dtype.h"
 #include "base/text.h"
-#include "graphs/ir/places.h"
+#include "graphs/ir/tile_ids.h"
 
 #include <gradweave/check.h>
 
@@ -53,8 +53,8 @@ typedef struct history {
 typedef struct drawing {
     const gw_graph *graph;
     FILE *file;
-    gw_places places;
-    history *histories; /* by place */
+    gw_tile_ids ids;
+    history *histories; /* by tile id */
     reading *readings;  /* by operand */
     GW_ARRAY(job) jobs;
     GW_ARRAY(uint32_t) causes; /* the jobs from which arrows come */
@@ -223,7 +223,7 @@ static bool put_arrow(drawing *d, uint32_t from, uint32_t to, const char *attrib
 
 static history *history_of(const drawing *d, size_t operand)
 {
-    return &d->histories[d->places.of_operand[operand]];
+    return &d->histories[d->ids.of_operand[operand]];
 }
 
 /* Arrows that carry values: from the send, or from the writers of what the job reads. */
@@ -285,7 +285,7 @@ static void record(drawing *d, uint32_t number)
 
 static bool draw(drawing *d)
 {
-    d->histories = gw_zeroed(d->places.count, sizeof *d->histories);
+    d->histories = gw_zeroed(d->ids.count, sizeof *d->histories);
     d->readings = gw_zeroed(d->graph->operands.count, sizeof *d->readings);
     if (d->histories == NULL || d->readings == NULL || !list_jobs(d))
         return false;
@@ -309,13 +309,13 @@ gw_status gw_graph_write_dot(const gw_graph *graph, FILE *file)
     if (status == GW_OK && file == NULL)
         status = gw_fail(GW_ERR_ARGUMENT, "file is NULL");
     if (status == GW_OK)
-        status = gw_places_make(graph, &d.places);
+        status = gw_tile_ids_make(graph, &d.ids);
     if (status == GW_OK && !draw(&d))
         status = gw_fail_memory("drawing the graph");
     if (status == GW_OK && (fflush(file) != 0 || ferror(file)))
         status = gw_fail(GW_ERR_SYSTEM, "cannot write the drawing: %s", strerror(errno));
 
-    gw_places_free(&d.places);
+    gw_tile_ids_free(&d.ids);
     free(d.histories);
     free(d.readings);
     free(d.jobs.at);

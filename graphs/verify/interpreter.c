@@ -1,7 +1,6 @@
 #include "graphs/verify/interpreter.h"
 
 #include "base/dtype.h"
-#include "base/hash.h"
 #include "graphs/compile/binding.h"
 
 #include <stdlib.h>
@@ -9,16 +8,17 @@
 
 #define NONE UINT32_MAX
 
-typedef struct machine {
+/* What one rank of a job would hold. */
+typedef struct process {
     gw_program program;
     gw_binding binding;
     void *scratch, *state;
     size_t *lengths;
-} machine;
+} process;
 
 /* A node, with its job on each rank that takes part; a transfer has the receiver's first. */
 typedef struct vertex {
-    machine *machines[2];
+    process *processes[2];
     const gw_job *jobs[2];
     uint32_t waits_for;
     uint32_t first_edge;
@@ -33,24 +33,24 @@ struct gw_interpreter {
     int ranks;
     uint32_t nodes;
     uint64_t random, step;
-    machine *machines;
+    process *processes;
     vertex *vertices;
     uint32_t *ready;
     gw_view *views;
     GW_ARRAY(edge) edges;
 };
 
-static gw_status make_machine(const gw_graph *graph, int rank, machine *m)
+static gw_status make_process(const gw_graph *graph, int rank, process *p)
 {
-    gw_status status = gw_program_make(graph, rank, 1, &m->program);
+    gw_status status = gw_program_make(graph, rank, 1, &p->program);
     if (status == GW_OK)
-        status = gw_binding_make(&m->program, &m->binding);
+        status = gw_binding_make(&p->program, &p->binding);
     if (status != GW_OK)
         return status;
-    m->scratch = gw_zeroed(m->program.scratch_bytes, 1);
-    m->state = gw_zeroed(m->program.state_bytes, 1);
-    m->lengths = gw_zeroed(m->program.cells.count, sizeof *m->lengths);
-    return m->scratch != NULL && m->state != NULL && m->lengths != NULL
+    p->scratch = gw_zeroed(p->program.scratch_bytes, 1);
+    p->state = gw_zeroed(p->program.state_bytes, 1);
+    p->lengths = gw_zeroed(p->program.cells.count, sizeof *p->lengths);
+    return p->scratch != NULL && p->state != NULL && p->lengths != NULL
                ? GW_OK
                : gw_fail_memory("an interpreted rank");
 }
@@ -69,15 +69,15 @@ gw_status gw_interpreter_create(const gw_graph *graph, uint64_t seed, gw_interpr
         .ranks = graph->ranks,
         .nodes = graph->declared,
         .random = seed,
-        .machines = gw_zeroed((size_t)graph->ranks, sizeof *it->machines),
+        .processes = gw_zeroed((size_t)graph->ranks, sizeof *it->processes),
         .vertices = gw_zeroed(graph->declared, sizeof *it->vertices),
         .ready = gw_zeroed(graph->declared, sizeof *it->ready),
         .views = gw_zeroed(GW_MAX_OPERANDS, sizeof *it->views),
     };
-    if (it->machines == NULL || it->vertices == NULL || it->ready == NULL || it->views == NULL)
+    if (it->processes == NULL || it->vertices == NULL || it->ready == NULL || it->views == NULL)
         status = gw_fail_memory("an interpreter");
     for (int rank = 0; status == GW_OK && rank < it->ranks; rank++)
-        status = make_machine(graph, rank, &it->machines[rank]);
+        status = make_process(graph, rank, &it->processes[rank]);
 
     if (status == GW_OK)
         *interpreter = it;
@@ -90,15 +90,15 @@ void gw_interpreter_destroy(gw_interpreter *interpreter)
 {
     if (interpreter == NULL)
         return;
-    for (int rank = 0; interpreter->machines != NULL && rank < interpreter->ranks; rank++) {
-        machine *m = &interpreter->machines[rank];
-        gw_program_free(&m->program);
-        gw_binding_free(&m->binding);
-        free(m->scratch);
-        free(m->state);
-        free(m->lengths);
+    for (int rank = 0; interpreter->processes != NULL && rank < interpreter->ranks; rank++) {
+        process *p = &interpreter->processes[rank];
+        gw_program_free(&p->program);
+        gw_binding_free(&p->binding);
+        free(p->scratch);
+        free(p->state);
+        free(p->lengths);
     }
-    free(interpreter->machines);
+    free(interpreter->processes);
     free(interpreter->vertices);
     free(interpreter->ready);
     free(interpreter->views);
@@ -108,25 +108,25 @@ void gw_interpreter_destroy(gw_interpreter *interpreter)
 
 gw_status gw_interpreter_bind(gw_interpreter *interpreter, int rank, gw_buffer buffer, void *data)
 {
-    machine *m = &interpreter->machines[rank];
-    return gw_binding_set(&m->program, &m->binding, buffer, data);
+    process *p = &interpreter->processes[rank];
+    return gw_binding_set(&p->program, &p->binding, buffer, data);
 }
 
-static void *address(const machine *m, uint32_t cell)
+static void *address(const process *p, uint32_t cell)
 {
-    return gw_binding_address(&m->program, &m->binding, cell, m->scratch, m->state);
+    return gw_binding_address(&p->program, &p->binding, cell, p->scratch, p->state);
 }
 
 void *gw_interpreter_state(const gw_interpreter *interpreter, gw_ref tile)
 {
-    const machine *m = &interpreter->machines[tile.rank];
-    const uint32_t cell = m->program.buffers.at[tile.buffer - 1].cells[tile.tile];
-    return cell != GW_NO_CELL ? address(m, cell) : NULL;
+    const process *p = &interpreter->processes[tile.rank];
+    const uint32_t cell = p->program.buffers.at[tile.buffer - 1].cells[tile.tile];
+    return cell != GW_NO_CELL ? address(p, cell) : NULL;
 }
 
 const gw_program *gw_interpreter_program(const gw_interpreter *interpreter, int rank)
 {
-    return &interpreter->machines[rank].program;
+    return &interpreter->processes[rank].program;
 }
 
 /* Dependencies */
@@ -163,22 +163,22 @@ static bool order_hold(gw_interpreter *it, history *past, gw_access access, uint
     return ok;
 }
 
-static gw_status connect(gw_interpreter *it, machine *m)
+static gw_status connect(gw_interpreter *it, process *p)
 {
-    const gw_status status = gw_binding_resolve(&m->program, &m->binding);
+    const gw_status status = gw_binding_resolve(&p->program, &p->binding);
     if (status != GW_OK)
         return status;
-    history *cells = gw_zeroed(m->program.cells.count, sizeof *cells);
+    history *cells = gw_zeroed(p->program.cells.count, sizeof *cells);
     bool ok = cells != NULL;
 
     if (ok)
-        memset(cells, 0xff, m->program.cells.count * sizeof *cells);
-    for (size_t j = 0; ok && j < m->program.jobs.count; j++) {
-        const gw_job *job = &m->program.jobs.at[j];
-        const gw_hold *holds = &m->binding.holds[job->first];
-        it->vertices[job->node].machines[job->kind == GW_JOB_SEND] = m;
+        memset(cells, 0xff, p->program.cells.count * sizeof *cells);
+    for (size_t j = 0; ok && j < p->program.jobs.count; j++) {
+        const gw_job *job = &p->program.jobs.at[j];
+        const gw_hold *holds = &p->binding.holds[job->first];
+        it->vertices[job->node].processes[job->kind == GW_JOB_SEND] = p;
         it->vertices[job->node].jobs[job->kind == GW_JOB_SEND] = job;
-        for (uint32_t i = 0; ok && i < m->binding.counts[j]; i++)
+        for (uint32_t i = 0; ok && i < p->binding.counts[j]; i++)
             ok = order_hold(it, &cells[holds[i].cell], holds[i].access, job->node);
     }
     free(cells);
@@ -189,8 +189,8 @@ static gw_status connect(gw_interpreter *it, machine *m)
 
 static void transfer(const vertex *v)
 {
-    machine *to = v->machines[0];
-    const machine *from = v->machines[1];
+    process *to = v->processes[0];
+    const process *from = v->processes[1];
     const gw_use *dst = &to->program.uses.at[v->jobs[0]->first];
     const gw_use *src = &from->program.uses.at[v->jobs[1]->first];
     const size_t count = src->variable ? from->lengths[src->cell] : src->count;
@@ -199,14 +199,14 @@ static void transfer(const vertex *v)
     to->lengths[dst->cell] = count;
 }
 
-static gw_status compute(gw_interpreter *it, machine *m, const gw_job *job)
+static gw_status compute(gw_interpreter *it, process *p, const gw_job *job)
 {
     for (uint32_t i = 0; i < job->count; i++)
-        it->views[i].data = address(m, m->program.uses.at[job->first + i].cell);
-    const int result = gw_program_call(&m->program, job, it->step, it->views, m->lengths);
+        it->views[i].data = address(p, p->program.uses.at[job->first + i].cell);
+    const int result = gw_program_call(&p->program, job, it->step, it->views, p->lengths);
     if (result != 0)
         return gw_fail(GW_ERR_KERNEL, "node %u (%s) returned %d on rank %d", job->node,
-                       m->program.kernels.at[job->id - 1].name, result, m->program.rank);
+                       p->program.kernels.at[job->id - 1].name, result, p->program.rank);
     return GW_OK;
 }
 
@@ -221,8 +221,8 @@ gw_status gw_interpreter_step(gw_interpreter *interpreter, gw_port_visitor visit
         it->vertices[n] = (vertex){.first_edge = NONE};
     for (int rank = 0; status == GW_OK && rank < it->ranks; rank++) {
         /* All ones is NaN, which shows any scratch that is read before it is written. */
-        memset(it->machines[rank].scratch, 0xff, it->machines[rank].program.scratch_bytes);
-        status = connect(it, &it->machines[rank]);
+        memset(it->processes[rank].scratch, 0xff, it->processes[rank].program.scratch_bytes);
+        status = connect(it, &it->processes[rank]);
     }
     for (uint32_t n = 0; n < it->nodes; n++)
         if (it->vertices[n].jobs[0] != NULL && it->vertices[n].waits_for == 0)
@@ -235,7 +235,7 @@ gw_status gw_interpreter_step(gw_interpreter *interpreter, gw_port_visitor visit
         *chosen = it->ready[--ready];
 
         if (v->jobs[0]->kind == GW_JOB_COMPUTE)
-            status = compute(it, v->machines[0], v->jobs[0]);
+            status = compute(it, v->processes[0], v->jobs[0]);
         else if (v->jobs[0]->kind == GW_JOB_RECEIVE)
             transfer(v);
         else if (visit != NULL)

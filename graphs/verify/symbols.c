@@ -1,7 +1,5 @@
 #include "graphs/verify/symbols.h"
 
-#include "base/hash.h"
-
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,12 +13,12 @@ static bool is_alias(const gw_symbols *s, gw_ref ref)
     return s->in_place && ref.buffer == s->out.id;
 }
 
-/* In place, a tile of `out` takes the place of its twin in `in`, if any node touches that. */
-static gw_holding *holding_at(const gw_symbols *s, gw_ref ref, uint32_t place)
+/* In place, a tile of `out` stands for its twin in `in`, if any node touches that. */
+static gw_content *content_at(const gw_symbols *s, gw_ref ref, uint32_t id)
 {
     const uint32_t twin =
-        is_alias(s, ref) ? gw_places_find(s->places, gw_tile(s->in, ref.rank, ref.tile)) : 0;
-    return &s->holdings[twin != 0 ? twin : place];
+        is_alias(s, ref) ? gw_tile_ids_find(s->ids, gw_tile(s->in, ref.rank, ref.tile)) : 0;
+    return &s->contents[twin != 0 ? twin : id];
 }
 
 static gw_symbol initial_symbol(const gw_symbols *s, gw_ref ref)
@@ -36,64 +34,63 @@ static gw_symbol initial_symbol(const gw_symbols *s, gw_ref ref)
                        .op = GW_NO_OP};
 }
 
-/* One node's turn. */
-typedef struct turn {
+/* The node being run. */
+typedef struct visit {
     gw_symbols *s;
     const gw_node *node;
     uint32_t index;
-} turn;
+} visit;
 
 /* gw_symbols_run() has made room. */
-static uint32_t add(const turn *t, gw_symbol symbol)
+static uint32_t add(const visit *t, gw_symbol symbol)
 {
     symbol.node = t->index;
     t->s->all.at[t->s->all.count] = symbol;
     return (uint32_t)t->s->all.count++;
 }
 
-static gw_ref tile_of(const turn *t, uint32_t operand)
+static gw_ref tile_of(const visit *t, uint32_t operand)
 {
     return gw_graph_operands(t->s->graph, t->node)[operand].tile;
 }
 
-static gw_holding *holding_of(const turn *t, uint32_t operand)
+static gw_content *content_of(const visit *t, uint32_t operand)
 {
-    return holding_at(t->s, tile_of(t, operand),
-                      t->s->places->of_operand[t->node->first + operand]);
+    return content_at(t->s, tile_of(t, operand), t->s->ids->of_operand[t->node->first + operand]);
 }
 
-static uint32_t load(const turn *t, uint32_t operand)
+static uint32_t load(const visit *t, uint32_t operand)
 {
-    gw_holding *holding = holding_of(t, operand);
+    gw_content *content = content_of(t, operand);
 
-    if (holding->symbol == 0)
-        holding->symbol = add(t, initial_symbol(t->s, tile_of(t, operand)));
-    return holding->symbol;
+    if (content->symbol == 0)
+        content->symbol = add(t, initial_symbol(t->s, tile_of(t, operand)));
+    return content->symbol;
 }
 
 /* Whether an encode left a residual in this very tile, and not a copy of one. */
-static bool is_residual(const gw_symbols *s, const gw_holding *holding)
+static bool is_residual(const gw_symbols *s, const gw_content *content)
 {
-    const gw_symbol *symbol = &s->all.at[holding->symbol];
-    return symbol->kind == GW_SYMBOL_RESIDUAL && symbol->node + 1 == holding->writer_plus_one;
+    const gw_symbol *symbol = &s->all.at[content->symbol];
+    return symbol->kind == GW_SYMBOL_RESIDUAL && symbol->node + 1 == content->writer_plus_one;
 }
 
-static gw_status store(const turn *t, uint32_t operand, uint32_t symbol)
+static gw_status store(const visit *t, uint32_t operand, uint32_t symbol)
 {
-    gw_holding *holding = holding_of(t, operand);
+    gw_content *content = content_of(t, operand);
     const gw_graph *graph = t->s->graph;
 
     /* The next step would add whatever this leaves there to its inputs. */
-    if (is_residual(t->s, holding) && gw_graph_role(graph, t->node) != GW_ROLE_ENCODE)
+    if (is_residual(t->s, content) && gw_graph_role(graph, t->node) != GW_ROLE_ENCODE)
         return gw_graph_blame(graph, t->node, "it overwrites %s, the residual of node %u",
                               gw_graph_tile_name(graph, tile_of(t, operand)).chars,
-                              holding->writer_plus_one - 1);
-    *holding = (gw_holding){symbol, t->index + 1};
+                              content->writer_plus_one - 1);
+    *content = (gw_content){symbol, t->index + 1};
     return GW_OK;
 }
 
 /* The node's kernel, applied to `a` and perhaps `b`; the terms are still those of `a`. */
-static gw_symbol apply(const turn *t, uint32_t a, uint32_t b)
+static gw_symbol apply(const visit *t, uint32_t a, uint32_t b)
 {
     const gw_kernel_info *kernel = gw_graph_kernel_of(t->s->graph, t->node);
     gw_symbol result = t->s->all.at[a];
@@ -122,19 +119,19 @@ static bool same_units(const gw_symbol *a, const gw_symbol *b)
 }
 
 /* Here and below, an operand that is not made of terms is passed on, as the first cause. */
-static uint32_t transform(const turn *t, uint32_t a)
+static uint32_t transform(const visit *t, uint32_t a)
 {
     return t->s->all.at[a].kind == GW_SYMBOL_TERMS ? add(t, apply(t, a, 0)) : a;
 }
 
 /* Widening changes no value, so ranks may differ in where they do it. */
-static uint32_t convert(const turn *t)
+static uint32_t convert(const visit *t)
 {
     const uint32_t a = load(t, 1);
     return gw_graph_tile_info(t->s->graph, tile_of(t, 0)).type == GW_F32 ? a : transform(t, a);
 }
 
-static uint32_t combine(const turn *t, gw_op op)
+static uint32_t combine(const visit *t, gw_op op)
 {
     const uint32_t a = load(t, 1);
     const uint32_t b = load(t, 2);
@@ -154,7 +151,7 @@ static uint32_t combine(const turn *t, gw_op op)
 }
 
 /* A residual is no term, as long as it only ever holds what was lost of the same values. */
-static gw_status encode_with_residual(const turn *t)
+static gw_status encode_with_residual(const visit *t)
 {
     const uint32_t a = load(t, 1);
     const uint32_t b = load(t, 2);
@@ -162,9 +159,9 @@ static gw_status encode_with_residual(const turn *t)
     gw_symbol code = apply(t, a, b);
     gw_symbol lost = code;
 
-    const bool fresh = holding_of(t, 2)->writer_plus_one == 0 && residual->kind != GW_SYMBOL_TERMS;
+    const bool fresh = content_of(t, 2)->writer_plus_one == 0 && residual->kind != GW_SYMBOL_TERMS;
     const bool usable = code.kind == GW_SYMBOL_TERMS;
-    if (!fresh && !(is_residual(t->s, holding_of(t, 2)) && same_units(&code, residual)))
+    if (!fresh && !(is_residual(t->s, content_of(t, 2)) && same_units(&code, residual)))
         code.kind = GW_SYMBOL_CLASH;
     lost.kind = usable ? GW_SYMBOL_RESIDUAL : GW_SYMBOL_UNKNOWN;
     lost.expression = gw_hash_number(code.expression, GW_SYMBOL_RESIDUAL);
@@ -173,7 +170,7 @@ static gw_status encode_with_residual(const turn *t)
     return status == GW_OK ? store(t, 2, add(t, lost)) : status;
 }
 
-static gw_status run_callers_node(const turn *t)
+static gw_status run_callers_node(const visit *t)
 {
     const gw_operand *operands = gw_graph_operands(t->s->graph, t->node);
     const uint32_t unknown = add(t, (gw_symbol){.kind = GW_SYMBOL_UNKNOWN});
@@ -182,14 +179,14 @@ static gw_status run_callers_node(const turn *t)
     for (uint32_t i = 0; status == GW_OK && i < t->node->count; i++) {
         /* A port that comes before any use of a tile is where the caller gives its input. */
         const bool gives = t->node->kind == GW_NODE_PORT &&
-                           operands[i].tile.buffer == t->s->in.id && holding_of(t, i)->symbol == 0;
+                           operands[i].tile.buffer == t->s->in.id && content_of(t, i)->symbol == 0;
         if ((operands[i].access & GW_WRITE) && !gives)
             status = store(t, i, unknown);
     }
     return status;
 }
 
-static gw_status run_node(const turn *t)
+static gw_status run_node(const visit *t)
 {
     switch (gw_graph_role(t->s->graph, t->node)) {
     case GW_ROLE_COPY:
@@ -222,27 +219,27 @@ gw_status gw_symbols_run(gw_symbols *s)
     };
     gw_status status = GW_OK;
 
-    s->holdings = gw_zeroed(s->places->count, sizeof *s->holdings);
-    if (s->holdings == NULL || !gw_array_push(&s->all, (gw_symbol){0}))
+    s->contents = gw_zeroed(s->ids->count, sizeof *s->contents);
+    if (s->contents == NULL || !gw_array_push(&s->all, (gw_symbol){0}))
         return gw_fail_memory("checking an allreduce");
     for (uint32_t n = 0; status == GW_OK && n < s->graph->nodes.count; n++)
         status = gw_array_reserve(&s->all, MOST_A_NODE)
-                     ? run_node(&(turn){s, &s->graph->nodes.at[n], n})
+                     ? run_node(&(visit){s, &s->graph->nodes.at[n], n})
                      : gw_fail_memory("checking an allreduce");
     return status;
 }
 
 void gw_symbols_free(gw_symbols *s)
 {
-    free(s->holdings);
+    free(s->contents);
     free(s->all.at);
 }
 
 gw_symbol gw_symbols_result(const gw_symbols *s, gw_ref tile, const gw_node **writer)
 {
-    const gw_holding *holding = holding_at(s, tile, gw_places_find(s->places, tile));
+    const gw_content *content = content_at(s, tile, gw_tile_ids_find(s->ids, tile));
 
     *writer =
-        holding->writer_plus_one != 0 ? &s->graph->nodes.at[holding->writer_plus_one - 1] : NULL;
-    return holding->symbol != 0 ? s->all.at[holding->symbol] : initial_symbol(s, tile);
+        content->writer_plus_one != 0 ? &s->graph->nodes.at[content->writer_plus_one - 1] : NULL;
+    return content->symbol != 0 ? s->all.at[content->symbol] : initial_symbol(s, tile);
 }

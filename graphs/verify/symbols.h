@@ -8,7 +8,7 @@
 #ifndef GW_GRAPHS_VERIFY_SYMBOLS_H
 #define GW_GRAPHS_VERIFY_SYMBOLS_H
 
-#include "graphs/ir/places.h"
+#include "graphs/ir/tile_ids.h"
 
 typedef enum gw_symbol_kind {
     GW_SYMBOL_TERMS,    /* inputs: one, or a reduction of several, or the code of that */
@@ -34,17 +34,17 @@ typedef struct gw_symbol {
     int8_t op; /* GW_NO_OP for one term */
 } gw_symbol;
 
-typedef struct gw_holding {
+typedef struct gw_content {
     uint32_t symbol;          /* 0 while no node has touched the tile */
     uint32_t writer_plus_one; /* the index of the last node that wrote it */
-} gw_holding;
+} gw_content;
 
 typedef struct gw_symbols {
     const gw_graph *graph;
-    const gw_places *places;
+    const gw_tile_ids *ids;
     gw_buffer in, out;
     bool in_place;           /* `out` is taken for `in` */
-    gw_holding *holdings;    /* by place */
+    gw_content *contents;    /* by tile id */
     GW_ARRAY(gw_symbol) all; /* from index 1 */
 } gw_symbols;
 

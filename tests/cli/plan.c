@@ -1,6 +1,7 @@
 /* gradweave plan allreduce. */
 #include "tests/cli/shell.h"
 
+#include <math.h>
 #include <sys/resource.h>
 
 #define PLAN GRADWEAVE "plan allreduce "
@@ -28,6 +29,8 @@ static void traffic_is_that_of_the_striped_exchange(void **state)
     assert_int_equal(number_at(p, "between_hosts.messages"), 16);
     assert_int_equal(number_at(p, "between_hosts.bytes"), 16 << 20);
     assert_int_equal(number_at(p, "nodes"), 24 + 12);
+    assert_true(json_is_true(json_object_get(p, "checked")));
+    assert_int_equal(number_at(p, "sampled_ranks"), 0);
 }
 
 /* A block of 1024 values travels as 128 bytes and two bounds; every value has one residual. */
@@ -98,6 +101,37 @@ static void a_plan_for_512_ranks_fits_in_2_gb(void **state)
     assert_true(usage.ru_maxrss < 2000000000 / 1024);
 }
 
+/* Each rank owns a stripe of one chunk, which the 4095 others send up and get back. */
+static void a_large_job_is_estimated_from_a_sample(void **state)
+{
+    (void)state;
+    const char *job = "--ranks 4096 --count 25557032 --options codec=drive,algo=striped";
+    struct rusage usage;
+    json_t *p = plan(job);
+
+    assert_true(json_is_false(json_object_get(p, "checked")));
+    assert_int_equal(number_at(p, "sampled_ranks"), 32);
+    assert_int_equal(number_at(p, "total.messages"), 2 * 4096 * 4095);
+    assert_int_equal(number_at(p, "per_rank.messages"), 2 * 4095);
+    assert_contains(shell(0, PLAN "%s", job)->out, "a sample of 32 ranks");
+    assert_int_equal(getrusage(RUSAGE_CHILDREN, &usage), 0);
+    assert_true(SANITIZED || usage.ru_maxrss < 500000000 / 1024);
+}
+
+/* The few roots send nearly half of it all, and a sample may meet all of them or none. */
+static void a_sample_is_not_misled_by_the_roots(void **state)
+{
+    (void)state;
+    json_t *p =
+        plan("--ranks 16384 --hosts 2048 --count 16777216 --options algo=striped,chunk=1MiB");
+    const double messages = 2 * 64 * 16383.0;
+
+    assert_true(number_at(p, "sampled_ranks") > 0);
+    assert_true(fabs(number_at(p, "total.messages") / messages - 1) < 0.01);
+    assert_true(fabs(number_at(p, "between_hosts.bytes") / (messages * (1 << 20)) - 1) < 0.01);
+    assert_true(fabs(number_at(p, "nodes") / (1.5 * messages) - 1) < 0.01);
+}
+
 static void a_graph_past_the_limit_is_refused(void **state)
 {
     (void)state;
@@ -113,6 +147,8 @@ int main(void)
         cmocka_unit_test(nothing_to_exchange_is_a_plan_too),
         cmocka_unit_test(graphviz_accepts_the_drawing),
         cmocka_unit_test(counts_pass_two_to_the_31),
+        cmocka_unit_test(a_large_job_is_estimated_from_a_sample),
+        cmocka_unit_test(a_sample_is_not_misled_by_the_roots),
         cmocka_unit_test(a_plan_for_512_ranks_fits_in_2_gb),
         cmocka_unit_test(a_graph_past_the_limit_is_refused),
     };

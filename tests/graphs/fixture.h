@@ -2,7 +2,7 @@
 #ifndef GW_TESTS_GRAPHS_FIXTURE_H
 #define GW_TESTS_GRAPHS_FIXTURE_H
 
-#include "graphs/collectives/allreduce.h"
+#include "graphs/collectives/collective.h"
 #include "graphs/ir/graph.h"
 #include "tests/support/testing.h"
 
@@ -60,13 +60,14 @@ static inline const gw_topology *topology_of(int ranks)
 static inline gw_status open_allreduce(int ranks, size_t count, const char *options)
 {
     gw_options parsed = gw_options_default();
-    gw_allreduce_buffers buffers = {0};
+    gw_collective_buffers buffers = {0};
 
     close_graph(NULL);
     assert_ok(gw_options_parse(&parsed, options, GW_SCOPE_ALLREDUCE));
     assert_ok(gw_graph_create(ranks, &f.g));
+    const gw_collective allreduce = {GW_ALLREDUCE, GW_F32, count};
     const gw_status status =
-        gw_build_allreduce(f.g, topology_of(ranks), count, GW_F32, &parsed, &buffers);
+        gw_build_collective(f.g, topology_of(ranks), &allreduce, &parsed, &buffers);
     f.in = buffers.in;
     f.out = buffers.out;
     return status;

@@ -5,7 +5,7 @@
 enum {
     RANKS = 4,
     COUNT = 128,
-    REDIRECTIONS = 500
+    REDIRECTIONS = 1500
 };
 
 /* 32 bits lose nothing, so the coded mean is exact too. */

@@ -1,4 +1,5 @@
 /* The striped exchange, in the interpreter. */
+#include "graphs/collectives/stripes.h"
 #include "graphs/ir/graph.h"
 #include "tests/support/simulation.h"
 #include "tests/support/testing.h"
@@ -290,12 +291,8 @@ static void check_stripes(size_t count, size_t block, size_t chunk, int owners)
     size_t at = 0;
     size_t owned = 0;
     gw_stripes stripes;
-    size_t *sizes = must_allocate((size_t)owners, sizeof *sizes);
 
-    for (int owner = 0; owner < owners; owner++)
-        sizes[owner] = gw_stripe_length(count, block, owners, owner);
-    assert_ok(gw_stripes_make(sizes, owners, block, chunk, &stripes));
-    free(sizes);
+    assert_ok(gw_stripes_make(&count, 1, owners, block, chunk, &stripes));
     for (int owner = 0; owner < owners; owner++) {
         for (int tile = stripes.first_tile[owner]; tile < stripes.first_tile[owner + 1]; tile++) {
             assert_int_equal(at % block, 0);

@@ -14,17 +14,18 @@ static gw_options options_of(simulation_setup setup)
     return options;
 }
 
-gw_graph *simulation_graph(simulation_setup setup, gw_allreduce_buffers *buffers)
+gw_graph *simulation_graph(simulation_setup setup, gw_collective_buffers *buffers)
 {
     const gw_options options = options_of(setup);
-    gw_allreduce_buffers unwanted;
+    const gw_collective allreduce = {GW_ALLREDUCE, setup.type, setup.count};
+    gw_collective_buffers unwanted;
     gw_topology *topology;
     gw_graph *graph;
 
     assert_ok(gw_graph_create(setup.ranks, &graph));
     assert_ok(gw_topology_plan(setup.ranks, &options, &topology));
-    assert_ok(gw_build_allreduce(graph, topology, setup.count, setup.type, &options,
-                                 buffers != NULL ? buffers : &unwanted));
+    assert_ok(gw_build_collective(graph, topology, &allreduce, &options,
+                                  buffers != NULL ? buffers : &unwanted));
     gw_topology_destroy(topology);
     return graph;
 }

@@ -2,7 +2,7 @@
 #ifndef GW_TESTS_SIMULATION_H
 #define GW_TESTS_SIMULATION_H
 
-#include "graphs/collectives/allreduce.h"
+#include "graphs/collectives/collective.h"
 #include "graphs/verify/interpreter.h"
 
 typedef struct simulation_setup {
@@ -18,13 +18,13 @@ typedef struct simulation {
     simulation_setup setup;
     size_t bytes; /* of the tensor */
     gw_graph *graph;
-    gw_allreduce_buffers buffers;
+    gw_collective_buffers buffers;
     gw_interpreter *interpreter;
     void **in, **out; /* by rank; the same memory when in place */
 } simulation;
 
 /* The graph alone, for gw_graph_destroy(). `buffers` may be NULL. */
-gw_graph *simulation_graph(simulation_setup setup, gw_allreduce_buffers *buffers);
+gw_graph *simulation_graph(simulation_setup setup, gw_collective_buffers *buffers);
 
 /* Between ranks, in a step. */
 size_t graph_bytes_moved(const gw_graph *graph);

@@ -1,5 +1,6 @@
 /* Models of running jobs, from the sites that their ranks would gather. */
 #include "tests/topology/fixtures.h"
+#include "topology/probe.h"
 #include "topology/topology.h"
 
 enum {

@@ -1,5 +1,6 @@
 /* Reading a host: bad descriptions are refused by name, and the process is left as it was. */
 #include "tests/topology/fixtures.h"
+#include "topology/probe.h"
 #include "topology/site.h"
 
 #include <signal.h>

@@ -1,6 +1,6 @@
 /* Models of jobs that are only planned. */
 #include "tests/topology/fixtures.h"
-#include "topology/host.h"
+#include "topology/topology.h"
 
 static int package_of(const gw_topology *topology, int rank)
 {
@@ -139,7 +139,7 @@ static void a_chain_of_links_is_walked_from_its_end(void **state)
 {
     static const int chain[] = {2, 0, 7, 4, 1, 6, 3, 5};
     gw_topology *t = planned(8, EIGHT_GPUS);
-    const gw_residents host = gw_residents_of(t, 0);
+    const gw_local_ranks host = gw_local_ranks_of(t, 0);
 
     (void)state;
     memset(t->machines->links, 0, sizeof t->machines->links);

@@ -1,14 +1,17 @@
 /* The built-in nodes that only the library's own builders use, and what declaring them shares. */
-#ifndef GW_GRAPHS_IR_STEPS_H
-#define GW_GRAPHS_IR_STEPS_H
+#ifndef GW_GRAPHS_IR_BUILTINS_H
+#define GW_GRAPHS_IR_BUILTINS_H
 
 #include "graphs/ir/graph.h"
 
-/* steps.c */
+/* builtins.c */
 
 const char *gw_role_name(gw_role role);
 
-/* Appends a node whose operands are checked. A zeroed divisor stands for 1. */
+/* The id of a built-in kernel, which is added at its first use. A zeroed divisor stands for 1. */
+int32_t gw_graph_built_in(gw_graph *graph, gw_kernel_info kernel);
+
+/* Appends a node whose operands are checked. */
 void gw_graph_append_built_in(gw_graph *graph, gw_kernel_info kernel, int64_t argument,
                               const gw_operand *operands, int count);
 
@@ -34,16 +37,22 @@ gw_ref gw_graph_momentum(gw_graph *graph, double momentum, gw_ref src, gw_ref ve
 
 gw_coding gw_graph_add_coding(gw_graph *graph, const gw_options *options, gw_dtype type);
 
+/* Declares a coding whose codec the caller has checked, and added to the graph's hash. */
+gw_coding gw_graph_add_codec(gw_graph *graph, gw_codec codec);
+
+/* The tile that holds the code of `count` values. */
+gw_tile_info gw_code_shape(const gw_codec *codec, size_t count);
+
 typedef struct gw_encoding {
     gw_coding coding;
     gw_ref src, residual;
-    uint64_t position; /* these two set its random numbers apart from the rank's other codings' */
+    uint64_t position; /* with `stage`, keys its random numbers */
     int stage;
-    bool forwards;  /* other ranks have given to `src`, and wait for it */
+    bool forwards;  /* other ranks wait for the code, so it gets priority */
     gw_ref squares; /* gets a gw_squares for each tensor in `src`; gw_no_tile() for no audit */
 } gw_encoding;
 
-/* gw_graph_encode(), with more to say. */
+/* gw_graph_encode(), with the parameters that only the library's builders set. */
 gw_ref gw_graph_encode_as(gw_graph *graph, gw_encoding encoding);
 
 /* code = the code of (code + other) / divisor, for a GW_MERGED coding. */

@@ -1,8 +1,7 @@
 /* The built-in nodes: transfers, conversions and arithmetic. */
-#include "graphs/ir/steps.h"
+#include "graphs/ir/builtins.h"
 
 #include "base/dtype.h"
-#include "base/hash.h"
 
 #include <float.h>
 #include <math.h>
@@ -27,32 +26,26 @@ const char *gw_op_name(gw_op op)
     return names[op];
 }
 
-static bool same_kernel(const gw_kernel_info *a, const gw_kernel_info *b)
+int32_t gw_graph_built_in(gw_graph *graph, gw_kernel_info kernel)
 {
-    return a->role == b->role && a->priority == b->priority && a->op == b->op &&
-           a->divisor == b->divisor && a->stream == b->stream && a->coding.id == b->coding.id &&
-           a->momentum == b->momentum && a->stage == b->stage;
-}
-
-/* The id of the built-in kernel with these parameters, which is added at its first use. */
-static int32_t intern(gw_graph *graph, gw_kernel_info *kernel)
-{
-    const double fields[] = {kernel->role,     kernel->op,     kernel->divisor,  kernel->coding.id,
-                             kernel->priority, kernel->stream, kernel->momentum, kernel->stage};
+    if (kernel.divisor == 0)
+        kernel.divisor = 1;
+    const double fields[] = {kernel.role,     kernel.op,     kernel.divisor,  kernel.coding.id,
+                             kernel.priority, kernel.stream, kernel.momentum, kernel.stage};
     const uint64_t key = gw_hash(0, fields, sizeof fields);
     uint32_t *id = gw_map_at(&graph->built_ins, key);
 
-    if (id != NULL && *id != 0 && same_kernel(kernel, &graph->kernels.at[*id - 1]))
+    if (id != NULL && *id != 0)
         return (int32_t)*id;
 
-    snprintf(kernel->name, sizeof kernel->name, "%s", gw_role_name(kernel->role));
-    if (kernel->coding.id != 0)
-        kernel->codec = graph->codings.at[kernel->coding.id - 1];
-    if (id == NULL || !gw_array_push(&graph->kernels, *kernel)) {
+    snprintf(kernel.name, sizeof kernel.name, "%s", gw_role_name(kernel.role));
+    if (kernel.coding.id != 0)
+        kernel.codec = graph->codings.at[kernel.coding.id - 1];
+    if (id == NULL || !gw_array_push(&graph->kernels, kernel)) {
         gw_graph_accept(graph, gw_fail_memory("the graph's kernels"));
         return 0;
     }
-    graph->hash = gw_hash_number(graph->hash, key);
+    gw_graph_hash(graph, &key, sizeof key);
     *id = (uint32_t)graph->kernels.count;
     return (int32_t)*id;
 }
@@ -60,9 +53,8 @@ static int32_t intern(gw_graph *graph, gw_kernel_info *kernel)
 void gw_graph_append_built_in(gw_graph *graph, gw_kernel_info kernel, int64_t argument,
                               const gw_operand *operands, int count)
 {
-    if (kernel.divisor == 0)
-        kernel.divisor = 1;
-    gw_graph_append(graph, GW_NODE_COMPUTE, intern(graph, &kernel), argument, operands, count);
+    gw_graph_append(graph, GW_NODE_COMPUTE, gw_graph_built_in(graph, kernel), argument, operands,
+                    count);
 }
 
 bool gw_graph_expect(gw_graph *graph, const char *node_name, gw_ref ref, gw_tile_info wanted)
