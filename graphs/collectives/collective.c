@@ -139,12 +139,17 @@ static void declare_coding(gw_exchange *x)
                        codec.warmup == 0 && codec.type == x->c->type && x->options->staleness == 0;
     x->coding = gw_graph_add_coding(graph, x->options, x->c->type);
     x->coding_by_tile = bucket != NULL && bucket->tensors > 1;
+    for (size_t tile = 0, position = 0; tile < (size_t)x->stripes.tiles && gw_graph_ok(graph);
+         position += x->stripes.lengths[tile++]) {
+        if (x->coding_by_tile)
+            gw_graph_add_codec(graph, gw_codec_at(codec, bucket->ends, bucket->tensors, position));
+        /* A registered codec could give other lengths on another rank. */
+        const gw_codec *its = &graph->codings.at[graph->codings.count - 1];
+        graph->hash =
+            gw_hash_number(graph->hash, gw_code_shape(its, x->stripes.lengths[tile]).count);
+    }
     if (x->coding_by_tile)
         graph->hash = gw_hash(graph->hash, bucket->ends, bucket->tensors * sizeof *bucket->ends);
-    for (size_t tile = 0, position = 0;
-         x->coding_by_tile && tile < (size_t)x->stripes.tiles && gw_graph_ok(graph);
-         position += x->stripes.lengths[tile++])
-        gw_graph_add_codec(graph, gw_codec_at(codec, bucket->ends, bucket->tensors, position));
     if (x->options->audit)
         declare_squares(x);
 }

@@ -98,13 +98,6 @@ static void reduce_to_roots(gw_exchange *x)
     }
 }
 
-static void pass_from_roots(gw_exchange *x)
-{
-    list_round_hops(x, true);
-    for (size_t i = 0; i < x->hops.count; i++)
-        gw_exchange_pass(x, &x->chunks.at[x->hops.at[i].tree], x->hops.at[i].route);
-}
-
 /* Whether `rank` codes a chunk itself, rather than giving its values to another rank exactly. */
 static bool is_source(const gw_tree *up, int rank)
 {
@@ -185,8 +178,11 @@ static void declare_round(gw_exchange *x)
     }
     if (!gathers && gw_collective_reduces(x->c))
         reduce_to_roots(x);
-    if (!gathers && x->c->kind != GW_REDUCE_SCATTER && x->c->kind != GW_GATHER)
-        pass_from_roots(x);
+    if (!gathers && x->c->kind != GW_REDUCE_SCATTER && x->c->kind != GW_GATHER) {
+        list_round_hops(x, true);
+        for (size_t i = 0; i < x->hops.count; i++)
+            gw_exchange_pass(x, &x->chunks.at[x->hops.at[i].tree], x->hops.at[i].route);
+    }
     for (size_t i = 0; x->buffers.carry.id != 0 && i < x->chunks.count; i++)
         narrow_result(x, &x->chunks.at[i]);
 }
@@ -224,13 +220,14 @@ static size_t raw_bytes_sent(const gw_exchange *x, const gw_chunk *first, int ra
     return (size_t)(children + (rank != first->root)) * values * gw_dtype_size(x->c->type);
 }
 
-/* A hash of all that decides the nodes, beyond the buffers, the codings and the topology. */
+/* A hash of all that decides the nodes, beyond the buffers and the codings. */
 static uint64_t describe(const gw_exchange *x)
 {
     const gw_options *o = x->options;
-    const double fields[] = {x->c->kind, x->c->root, x->method.algo, x->inspects_code,
-                             o->op,      o->self,    o->relay,       o->momentum};
-    return gw_hash(0, fields, sizeof fields);
+    const double fields[] = {x->c->kind, x->c->root, x->method.algo, x->inspects_code,  o->op,
+                             o->self,    o->relay,   o->momentum,    x->topology->hosts};
+    return gw_hash(gw_hash(0, fields, sizeof fields), x->topology->ring,
+                   (size_t)x->ranks * sizeof(int));
 }
 
 void gw_build_rounds(gw_exchange *x)
