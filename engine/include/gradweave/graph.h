@@ -24,7 +24,7 @@ extern "C" {
 /* Limits. A graph that passes one is refused at that call. A later release may raise them. */
 
 #define GW_MAX_RANKS (1 << 20)
-#define GW_MAX_NODES (1 << 24)      /**< Over all ranks. */
+#define GW_MAX_NODES (1 << 24)      /**< Over all ranks; of a built-in graph, on one. */
 #define GW_MAX_TILES (1 << 24)      /**< Temporaries, plus each buffer's tiles counted once. */
 #define GW_MAX_OPERANDS (1 << 12)   /**< Of one node. */
 #define GW_MAX_TILE_BYTES (1 << 30) /**< A buffer of many tiles may be larger. */
