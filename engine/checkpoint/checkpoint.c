@@ -13,16 +13,16 @@ static bool is_root(const gw_checkpoint *c)
     return c->comm->rank == 0;
 }
 
-gw_status gw_checkpoint_vote(gw_checkpoint *c, gw_status status, uint64_t *largest)
+gw_status gw_checkpoint_negotiate(gw_checkpoint *c, gw_status status, uint64_t *largest)
 {
     if (c->error.status == GW_OK) {
         const gw_signature signature = gw_signature_make(c->call, c->path);
         /* First, since a lookup that runs out of memory makes the file look damaged. */
         if (c->catalog.error.status != GW_OK)
-            c->unvoted = c->catalog.error;
-        gw_error_keep(&c->unvoted, status);
-        gw_error_keep(&c->error, gw_vote(c->comm, gw_error_raise(&c->unvoted), &signature,
-                                         c->timeout, largest));
+            c->unshared = c->catalog.error;
+        gw_error_keep(&c->unshared, status);
+        gw_error_keep(&c->error, gw_negotiate(c->comm, gw_error_raise(&c->unshared), &signature,
+                                              c->timeout, largest));
     }
     return gw_error_raise(&c->error);
 }
@@ -32,15 +32,15 @@ static bool take_round(gw_checkpoint *c)
 {
     uint64_t queued = c->windows.extents != NULL && c->windows.extents->count > 0;
 
-    if (gw_checkpoint_vote(c, GW_OK, &queued) != GW_OK || !queued)
+    if (gw_checkpoint_negotiate(c, GW_OK, &queued) != GW_OK || !queued)
         return false;
-    gw_error_keep(&c->unvoted, gw_windows_move(&c->windows, c->file));
+    gw_error_keep(&c->unshared, gw_windows_move(&c->windows, c->file));
     return true;
 }
 
 gw_status gw_checkpoint_flush(gw_checkpoint *c, gw_status status)
 {
-    gw_error_keep(&c->unvoted, status);
+    gw_error_keep(&c->unshared, status);
     while (take_round(c))
         ;
     return gw_error_raise(&c->error);
@@ -61,7 +61,7 @@ void gw_checkpoint_get(gw_checkpoint *c, const gw_entry *entry, uint64_t offset,
     if (entry != NULL && offset <= entry->bytes && bytes <= entry->bytes - offset)
         queue(c, c->catalog.header_bytes + entry->start + offset, data, bytes);
     else if (bytes > 0)
-        gw_error_keep(&c->unvoted, gw_fail_damaged("an entry is missing or too short"));
+        gw_error_keep(&c->unshared, gw_fail_damaged("an entry is missing or too short"));
 }
 
 /* The windows know the direction. */
@@ -86,12 +86,12 @@ static gw_status begin(gw_checkpoint *c, gw_status status)
 {
     if (status == GW_OK && c->path == NULL)
         status = gw_fail(GW_ERR_ARGUMENT, "path is NULL");
-    return gw_checkpoint_vote(c, status, NULL);
+    return gw_checkpoint_negotiate(c, status, NULL);
 }
 
 static gw_status open_windows(gw_checkpoint *c, bool writing, uint64_t file_bytes)
 {
-    return gw_checkpoint_vote(
+    return gw_checkpoint_negotiate(
         c, gw_windows_open(&c->windows, c->comm, c->timeout, writing, file_bytes), NULL);
 }
 
@@ -126,7 +126,7 @@ static gw_status digest_data(gw_checkpoint *c)
     for (uint64_t done = 0; status == GW_OK && done < bytes; done += DIGEST_SLICE) {
         if (is_root(c))
             status = digest_slice(c, &entry, &offset, GW_MIN(bytes - done, DIGEST_SLICE));
-        status = gw_checkpoint_vote(c, status, NULL);
+        status = gw_checkpoint_negotiate(c, status, NULL);
     }
     return status;
 }
@@ -137,7 +137,7 @@ gw_status gw_checkpoint_create(gw_checkpoint *c, gw_status status)
 
     const uint64_t bytes = c->catalog.header_bytes + c->catalog.data_bytes;
     if (status == GW_OK)
-        status = gw_checkpoint_vote(
+        status = gw_checkpoint_negotiate(
             c, is_root(c) ? gw_file_create(c->path, bytes, &c->file) : GW_OK, NULL);
     return status == GW_OK ? open_windows(c, true, bytes) : status;
 }
@@ -153,7 +153,7 @@ gw_status gw_checkpoint_commit(gw_checkpoint *c, gw_status status)
         if (status == GW_OK)
             status = gw_file_commit(c->file);
     }
-    return gw_checkpoint_vote(c, status, NULL);
+    return gw_checkpoint_negotiate(c, status, NULL);
 }
 
 /* Tells all ranks the sizes of the file and of its header. */
@@ -169,8 +169,8 @@ static gw_status measure(gw_checkpoint *c, uint64_t *file_bytes, uint64_t *heade
         if (status == GW_OK)
             status = gw_header_size(prefix, *file_bytes, header_bytes);
     }
-    gw_checkpoint_vote(c, status, file_bytes);
-    return gw_checkpoint_vote(c, GW_OK, header_bytes);
+    gw_checkpoint_negotiate(c, status, file_bytes);
+    return gw_checkpoint_negotiate(c, GW_OK, header_bytes);
 }
 
 gw_status gw_checkpoint_open(gw_checkpoint *c, gw_status status)
@@ -191,13 +191,13 @@ gw_status gw_checkpoint_open(gw_checkpoint *c, gw_status status)
         queue(c, 0, c->header, header_bytes);
     status = gw_checkpoint_flush(c, c->header != NULL ? GW_OK : gw_fail_memory("a file's header"));
     if (status == GW_OK)
-        status = gw_checkpoint_vote(
+        status = gw_checkpoint_negotiate(
             c, gw_catalog_parse(&c->catalog, c->header, header_bytes, file_bytes), NULL);
     if (status == GW_OK)
         status = digest_data(c);
     if (status == GW_OK && is_root(c) && gw_file_checksum(c->file) != c->catalog.data_checksum)
         status = gw_fail_damaged("its data do not match their checksum");
-    return gw_checkpoint_vote(c, status, NULL);
+    return gw_checkpoint_negotiate(c, status, NULL);
 }
 
 gw_status gw_checkpoint_close(gw_checkpoint *c, gw_status status)

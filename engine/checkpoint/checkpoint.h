@@ -31,7 +31,7 @@ typedef struct gw_checkpoint {
     gw_file *file; /* on rank 0 */
     char *header;
     gw_windows windows;
-    gw_error unvoted; /* what went wrong on this rank since the last vote */
+    gw_error unshared; /* what went wrong on this rank since the last vote */
     gw_error error;
 } gw_checkpoint;
 
@@ -65,7 +65,7 @@ void gw_checkpoint_get(gw_checkpoint *c, const gw_entry *entry, uint64_t offset,
 gw_status gw_checkpoint_flush(gw_checkpoint *c, gw_status status);
 
 /* A vote while nothing is queued. `largest`, if not NULL, becomes the largest of all ranks'. */
-gw_status gw_checkpoint_vote(gw_checkpoint *c, gw_status status, uint64_t *largest);
+gw_status gw_checkpoint_negotiate(gw_checkpoint *c, gw_status status, uint64_t *largest);
 
 /* Local. Frees everything, and returns `status`, whose text then names the call and the file. */
 gw_status gw_checkpoint_close(gw_checkpoint *c, gw_status status);

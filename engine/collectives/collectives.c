@@ -39,7 +39,7 @@ gw_status gw_broadcast(gw_engine *engine, void *data, size_t count, gw_dtype typ
     return gw_invocation_run((gw_invocation){engine, c, NULL, NULL, data, options});
 }
 
-/* No vote ends before every rank has cast its own, so a barrier needs no graph. */
+/* No negotiation ends before every rank has begun it, so a barrier needs no graph. */
 gw_status gw_barrier(gw_engine *engine, const char *options)
 {
     gw_status status = gw_engine_check(engine);
@@ -47,9 +47,9 @@ gw_status gw_barrier(gw_engine *engine, const char *options)
         return status;
 
     const gw_signature signature = gw_signature_make("gw_barrier", NULL);
-    gw_options parsed = gw_engine_defaults(engine);
+    gw_options parsed = engine->defaults;
     status = gw_options_parse(&parsed, options, GW_SCOPE_BARRIER);
-    return gw_vote(engine->comm, status, &signature, parsed.timeout, NULL);
+    return gw_negotiate(engine->comm, status, &signature, parsed.timeout, NULL);
 }
 
 gw_status gw_forget(gw_engine *engine, const char *name)
@@ -63,7 +63,7 @@ gw_status gw_forget(gw_engine *engine, const char *name)
                           : gw_fail(GW_ERR_ARGUMENT, "name is NULL");
     if (status != GW_OK)
         status = gw_fail(status, "gw_forget: %s", gw_last_error());
-    status = gw_vote(engine->comm, status, &signature, engine->comm->timeout, NULL);
+    status = gw_negotiate(engine->comm, status, &signature, engine->comm->timeout, NULL);
     if (status == GW_OK)
         gw_registry_remove(&engine->named, name);
     return status;

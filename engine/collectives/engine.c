@@ -1,86 +1,71 @@
 #include "collectives/engine.h"
 
 #include "runtime/trace/trace.h"
+#include "transport/mpi/mpi_transport.h"
 
-#include <stdatomic.h>
 #include <stdlib.h>
 
-static gw_status read_options(const char *text, gw_options *options)
+gw_status gw_engine_open(gw_transport *transport, gw_status status, const char *options,
+                         gw_engine **engine)
 {
-    gw_status status = gw_options_parse(options, getenv("GRADWEAVE_OPTIONS"), GW_SCOPE_ENGINE);
-    if (status != GW_OK)
-        status = gw_fail(status, "in GRADWEAVE_OPTIONS: %s", gw_last_error());
-
-    /* Read even so: its timeout bounds the wait in which the failure is shared. */
+    gw_options parsed = gw_options_default();
     gw_error error = {0};
+    gw_comm *comm = NULL;
+
     gw_error_keep(&error, status);
-    gw_error_keep(&error, gw_options_parse(options, text, GW_SCOPE_ENGINE));
-    return gw_error_raise(&error);
-}
+    status = gw_options_parse(&parsed, getenv("GRADWEAVE_OPTIONS"), GW_SCOPE_ENGINE);
+    if (status != GW_OK)
+        gw_error_keep(&error, gw_fail(status, "in GRADWEAVE_OPTIONS: %s", gw_last_error()));
+    /* Read even after a failure: its timeout bounds the wait in which that is shared. */
+    gw_error_keep(&error, gw_options_parse(&parsed, options, GW_SCOPE_ENGINE));
 
-/* The number of tasks, as the innermost launcher announces it: Open MPI, MPICH or Slurm. */
-static long announced_tasks(const char **variable)
-{
-    static const char *const names[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"};
-
-    for (size_t i = 0; i < GW_LENGTH(names); i++) {
-        const char *value = getenv(*variable = names[i]);
-        if (value != NULL && value[0] != '\0')
-            return strtol(value, NULL, 10);
+    gw_engine *made = engine != NULL ? malloc(sizeof *made) : NULL;
+    if (made == NULL)
+        gw_error_keep(&error, engine == NULL ? gw_fail(GW_ERR_ARGUMENT,
+                                                       "the pointer for the new engine is NULL")
+                                             : gw_fail_memory("an engine"));
+    status = gw_bootstrap(transport, gw_error_raise(&error), &parsed, &comm);
+    if (status != GW_OK || made == NULL) {
+        free(made);
+        return status;
     }
-    return 1;
-}
-
-/* A launcher that MPI cannot talk to starts each task as a world of one, which would train alone.
- */
-static gw_status check_world(MPI_Comm mpi)
-{
-    /* Once a task has said so, its pipelines may make engines on communicators of their own. */
-    static atomic_bool independent;
-    const char *variable = NULL;
-    const long tasks = announced_tasks(&variable);
-    int ranks = 0;
-
-    if (mpi == MPI_COMM_SELF)
-        independent = true;
-    if (tasks <= 1 || (independent && mpi != MPI_COMM_WORLD) || gw_mpi_check() != GW_OK)
-        return GW_OK;
-    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-    if (ranks > 1)
-        return GW_OK;
-    return gw_fail(GW_ERR_STATE,
-                   "this job has %ld processes (%s), but MPI's world has 1, so each would work "
-                   "alone. Start it with `srun --mpi=pmix`, another plugin of `srun --mpi=list` "
-                   "that your MPI has, or that MPI's own `mpirun`. For tasks that are meant to be "
-                   "independent, pass MPI_COMM_SELF",
-                   tasks, variable);
+    *made = (gw_engine){comm, gw_options_inherit(&parsed), .queue.lock = PTHREAD_MUTEX_INITIALIZER};
+    *engine = made;
+    return GW_OK;
 }
 
 gw_status gw_engine_create(MPI_Comm mpi, const char *options, gw_engine **engine)
 {
-    gw_options parsed = gw_options_default();
-    gw_engine *made = calloc(1, sizeof *made);
-    gw_comm *comm = NULL;
-    gw_status status = read_options(options, &parsed);
+    gw_transport *transport = NULL;
+    gw_status status = gw_fork_check();
 
-    if (status == GW_OK)
-        status = check_world(mpi);
-    if (engine == NULL)
-        status = gw_fail(GW_ERR_ARGUMENT, "the pointer for the new engine is NULL");
-    else if (made == NULL)
-        status = gw_fail_memory("an engine");
-    status = gw_comm_create(mpi, status, &parsed, &comm);
-
-    if (status != GW_OK || made == NULL || engine == NULL) {
-        free(made);
-        made = NULL;
-    } else {
-        made->comm = comm;
-        made->defaults = gw_options_inherit(&parsed);
-    }
     if (engine != NULL)
-        *engine = made;
-    return status;
+        *engine = NULL;
+    if (status == GW_OK)
+        status = gw_mpi_open(mpi, gw_progress_stop, &transport);
+    return status == GW_OK ? gw_engine_open(transport, gw_mpi_check_world(mpi), options, engine)
+                           : status;
+}
+
+/* Waits for the requests, whose results stay in them. Returns how many there were. */
+static size_t settle_requests(gw_engine *engine)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < engine->named.count; i++) {
+        gw_request *request = engine->named.at[i]->request;
+        if (request == NULL)
+            continue;
+        const gw_status status = gw_comm_check_thread(engine->comm);
+        if (status != GW_OK)
+            gw_comm_fail(engine->comm, status);
+        request->advance(request, true);
+        count++;
+    }
+    /* The thread that launched the last of them may still hold this. */
+    pthread_mutex_lock(&engine->queue.lock);
+    pthread_mutex_unlock(&engine->queue.lock);
+    return count;
 }
 
 gw_status gw_engine_destroy(gw_engine *engine)
@@ -92,7 +77,7 @@ gw_status gw_engine_destroy(gw_engine *engine)
     gw_comm *comm = engine->comm;
     gw_error error = {0};
 
-    const size_t requests = gw_engine_settle_requests(engine);
+    const size_t requests = settle_requests(engine);
     if (requests > 0)
         gw_error_keep(&error, gw_fail(GW_ERR_STATE,
                                       "the engine was destroyed before %zu of its "
@@ -102,20 +87,19 @@ gw_status gw_engine_destroy(gw_engine *engine)
     gw_registry_clear(&engine->unnamed);
     if (!comm->failed) {
         gw_signature signature = gw_signature_make("gw_engine_destroy", NULL);
-        gw_status status = gw_mpi_check();
+        gw_status status = gw_comm_check_thread(comm);
         signature.leaving = true;
-        /* Peers may be waiting in a step of those plans, where a notice reaches them but no vote.
-         */
+        /* Peers may be waiting in a step of those plans, where only an abort reaches them. */
         const bool too_early = status == GW_OK && comm->references > 1;
         if (too_early)
             status =
                 gw_fail(GW_ERR_STATE,
                         "the engine was destroyed before its syncs, tables, pipelines or plans");
         if (status == GW_OK)
-            status = gw_vote(comm, GW_OK, &signature, comm->timeout, NULL);
+            status = gw_negotiate(comm, GW_OK, &signature, comm->timeout, NULL);
         gw_error_keep(&error, status);
         if (status != GW_OK)
-            gw_comm_fail(comm, status, too_early);
+            (too_early ? gw_comm_abort : gw_comm_fail)(comm, status);
     }
     gw_error_keep(&error, gw_trace_finish(comm));
     gw_comm_release(comm);
@@ -129,9 +113,9 @@ gw_status gw_engine_check(const gw_engine *engine)
                           : gw_fail(GW_ERR_ARGUMENT, "engine is NULL");
 }
 
-gw_options gw_engine_defaults(const gw_engine *engine)
+const gw_topology *gw_engine_topology(const gw_engine *engine)
 {
-    return engine->defaults;
+    return engine != NULL ? engine->comm->topology : NULL;
 }
 
 gw_status gw_engine_counter(const gw_engine *engine, gw_engine_stat counter, uint64_t *value)

@@ -88,7 +88,7 @@ static gw_status check_buffers(const gw_invocation *call, gw_residence *residenc
     return status;
 }
 
-/* Motions */
+/* Signatures */
 
 static void describe_counts(const gw_collective *c, int ranks, gw_text *lines)
 {
@@ -159,7 +159,7 @@ gw_status gw_invocation_read(gw_invocation *call, gw_reading *reading)
 
     if (call->text == NULL)
         call->text = "";
-    reading->options = gw_engine_defaults(call->engine);
+    reading->options = call->engine->defaults;
     reading->named = call->name != NULL ? gw_registry_find(&call->engine->named, call->name) : NULL;
     if (is_repeat(call, reading->named)) {
         reading->signature = &reading->named->signature;
@@ -176,12 +176,7 @@ gw_status gw_invocation_read(gw_invocation *call, gw_reading *reading)
         status = gw_device_check_stream(reading->device);
     if (status == GW_OK && reading->named != NULL)
         status = gw_cells_move(reading->named->plan, reading->device);
-    if (status == GW_OK)
-        return GW_OK;
-
-    gw_text text = {0};
-    gw_signature_describe(reading->signature, &text);
-    return gw_fail(status, "%s: %s", text.chars, gw_last_error());
+    return gw_signature_blame(reading->signature, status);
 }
 
 /* Plans */
@@ -193,14 +188,14 @@ static gw_status make_plan(const gw_invocation *call, gw_reading *reading)
     gw_registry *registry = call->name != NULL ? &engine->named : &engine->unnamed;
     const char *key = call->name != NULL ? call->name : reading->key;
     gw_graph *graph = NULL;
-    gw_text title = {0};
+    const gw_text title = gw_signature_title(reading->signature);
 
-    gw_signature_describe(reading->signature, &title);
     if (call->name == NULL && registry->count == UNNAMED_PLANS_KEPT)
         gw_registry_remove_oldest(registry);
     gw_named *named = gw_registry_add(registry, key);
     if (named == NULL)
-        return gw_plan_open(comm, gw_fail_memory("a name"), NULL, "", &reading->options, NULL);
+        return gw_plan_open(comm, gw_fail_memory("a name"), NULL, "", &reading->options, NULL,
+                            NULL);
 
     named->signature = *reading->signature;
     named->op = reading->options.op;
@@ -210,8 +205,8 @@ static gw_status make_plan(const gw_invocation *call, gw_reading *reading)
         c.range = gw_range_kernels_declare(graph, &named->plan);
     if (status == GW_OK)
         status = gw_build_collective(graph, comm->topology, &c, &reading->options, &named->buffers);
-    status = gw_plan_open_on(comm, status, graph, title.chars, &reading->options, reading->device,
-                             &named->plan);
+    status = gw_plan_open(comm, status, graph, title.chars, &reading->options, reading->device,
+                          &named->plan);
     gw_graph_destroy(graph);
     if (status != GW_OK) {
         gw_registry_remove(registry, key);
@@ -226,16 +221,29 @@ gw_status gw_invocation_agree(const gw_invocation *call, gw_reading *reading, gw
 {
     gw_comm *comm = call->engine->comm;
     uint64_t any_gpu = reading->device != NULL;
+    const bool replays = status == GW_OK && reading->named != NULL;
 
-    status = gw_vote(comm, status, reading->signature, reading->options.timeout, &any_gpu);
-    if (status != GW_OK || reading->named != NULL)
-        return status;
-    if (any_gpu) {
+    if (replays)
+        gw_invocation_bind(call, reading);
+    /* A trace shows each message by itself. */
+    if (replays && !any_gpu && !gw_is_traced(comm))
+        gw_plan_attach_sends(reading->named->plan);
+    status = gw_negotiate(comm, status, reading->signature, reading->options.timeout, &any_gpu);
+    if (status == GW_OK && !replays && any_gpu) {
         bool linked = false;
         status = gw_agree_on_links(comm, GW_OK, reading->device, reading->options.timeout, &linked);
         gw_tune_for_gpus(&reading->options, linked);
     }
-    return status == GW_OK ? make_plan(call, reading) : status;
+    if (status == GW_OK && !replays)
+        status = make_plan(call, reading);
+    if (status != GW_OK)
+        return status;
+
+    if (!replays)
+        gw_invocation_bind(call, reading);
+    reading->named->plan->negotiation = replays && !any_gpu ? gw_negotiation_last(comm) : NULL;
+    reading->named->last_use = call->engine->calls++;
+    return GW_OK;
 }
 
 void gw_invocation_bind(const gw_invocation *call, const gw_reading *reading)
@@ -250,7 +258,6 @@ void gw_invocation_bind(const gw_invocation *call, const gw_reading *reading)
         named->spelled = call->c;
         named->plan->timeout = reading->options.timeout;
     }
-    named->last_use = call->engine->calls++;
     if (call->c.kind != GW_BROADCAST)
         gw_plan_bind(named->plan, buffers->in.id != 0 ? buffers->in : part, (void *)call->in);
     gw_plan_bind(named->plan, buffers->out.id != 0 ? buffers->out : part, call->out);
@@ -266,6 +273,5 @@ gw_status gw_invocation_run(gw_invocation call)
         status = gw_invocation_agree(&call, &reading, gw_invocation_read(&call, &reading));
     if (status != GW_OK)
         return status;
-    gw_invocation_bind(&call, &reading);
     return gw_plan_run(reading.named->plan);
 }

@@ -25,16 +25,16 @@ typedef struct gw_reading {
     char key[20];      /* of an unnamed plan */
 } gw_reading;
 
-/* Local. Whatever this returns, the rank must go on to vote for `reading->signature`. */
+/* Local. Whatever this returns, the rank must go on to negotiate `reading->signature`. */
 gw_status gw_invocation_read(gw_invocation *call, gw_reading *reading);
 
-/* Collective. Votes with `status`, and makes the plan if there is none. */
+/* Collective. Negotiates with `status`, makes the plan if there is none, and binds it. */
 gw_status gw_invocation_agree(const gw_invocation *call, gw_reading *reading, gw_status status);
 
 /* Local. Ties the plan to this call's buffers, stream and timeout. */
 void gw_invocation_bind(const gw_invocation *call, const gw_reading *reading);
 
-/* All three, and then a step. */
+/* Reads, agrees, and runs a step. */
 gw_status gw_invocation_run(gw_invocation call);
 
 /* Fails if the plan has a request in flight. */

@@ -21,7 +21,7 @@ gw_status gw_plan_create(gw_engine *engine, const gw_graph *graph, const char *o
     if (status != GW_OK)
         return status;
 
-    gw_options parsed = gw_engine_defaults(engine);
+    gw_options parsed = engine->defaults;
     status = gw_options_parse(&parsed, options, GW_SCOPE_PLAN);
     if (status == GW_OK && plan == NULL)
         status = gw_fail(GW_ERR_ARGUMENT, "the pointer for the new plan is NULL");
@@ -30,7 +30,7 @@ gw_status gw_plan_create(gw_engine *engine, const gw_graph *graph, const char *o
 
     gw_text name = {0};
     gw_text_add(&name, "plan %ju", (uintmax_t)engine->plans_made);
-    status = gw_plan_open(engine->comm, status, graph, name.chars, &parsed, plan);
+    status = gw_plan_open(engine->comm, status, graph, name.chars, &parsed, NULL, plan);
     engine->plans_made += status == GW_OK;
     return status;
 }

@@ -1,77 +1,69 @@
-/* The ranks of one engine: their private communicator, their tags, and whether they have failed. */
+/* A communicator: the ranks of one engine, with their transport, their tags and their failure. */
 #ifndef GW_COMM_COMM_H
 #define GW_COMM_COMM_H
 
-#include "base/array.h"
-#include "base/options.h"
+#include "comm/process.h"
+#include "transport/transport.h"
 
-#include <gradweave.h>
+#include <gradweave/counters.h>
 
-#include <pthread.h>
 #include <stdatomic.h>
 
 enum {
-    GW_TAG_VOTE,
-    GW_TAG_NOTICE,
-    GW_FIRST_PLAN_TAG,
+    GW_TAG_ABORT,
+    GW_TAG_WAITING,
+    GW_TAG_BOOTSTRAP,
+    GW_FIRST_NEGOTIATION_TAG,
+    /* Negotiations take their tags in turn, so this many can be undecided at once. */
+    GW_NEGOTIATION_TAGS = 1024,
+    GW_FIRST_FREE_TAG = GW_FIRST_NEGOTIATION_TAG + GW_NEGOTIATION_TAGS,
 
     GW_COUNTERS = GW_ENGINE_PLAN_BYTES + 1
 };
+
+typedef struct gw_comm gw_comm;
+struct gw_waiting;
+struct gw_transfer;
+
+/* How the layer above takes part in what a comm does. */
+typedef struct gw_comm_hooks {
+    /* Calls gw_progress_until(), with work of its own to do meanwhile. */
+    void (*wait)(const struct gw_waiting *waiting);
+    /* These two run only while the comm has an observer. */
+    void (*transfer_ended)(const struct gw_transfer *transfer);
+    void (*wait_ended)(gw_comm *comm);
+} gw_comm_hooks;
 
 typedef struct gw_tag_range {
     int first, count;
 } gw_tag_range;
 
-typedef struct gw_comm {
-    MPI_Comm mpi;
+struct gw_comm {
+    gw_transport *transport;
     int rank, size;
     double timeout;
     atomic_int references;
-    bool in_session;
-    struct gw_topology *topology;
-    struct gw_poll *poll;
     int *known_as; /* by rank, in a comm that the library has made of part of another */
+    struct gw_topology *topology;
+    struct gw_negotiator *negotiator;
+    const gw_comm_hooks *hooks; /* may be NULL */
+    void *observer;             /* the hooks' own */
 
-    struct gw_trace *trace;  /* NULL unless it is traced */
-    atomic_int unread_spans; /* of the trace, that a GPU has not passed */
-
-    int last_tag;
     GW_ARRAY(gw_tag_range) tags; /* in use, ascending */
+    gw_comm *next_busy;          /* among the comms that have transfers under way */
 
     pthread_mutex_t failure_lock;
     atomic_bool failed;
-    gw_error failure;     /* fixed once `failed` is set */
-    atomic_bool untold;   /* of the failure, the peers and the transport have yet to hear */
-    atomic_bool pinned;   /* MPI may still use memory that belongs to the comm or its plans */
-    atomic_bool stranded; /* a GPU may: work that is queued there was given up on */
+    gw_error failure;           /* fixed once `failed` is set */
+    atomic_bool abort_pending;  /* peers have not yet been told of the failure */
+    atomic_bool buffers_held;   /* the transport may still use the memory of a cancelled transfer */
+    atomic_bool gpu_work_stuck; /* a stream timed out, so its memory must not be freed */
 
     atomic_uint_fast64_t activity; /* grows while anything is getting done */
     atomic_int running;            /* kernels */
     atomic_int fences;             /* that a GPU has not passed */
     atomic_uint_fast64_t counters[GW_COUNTERS];
-} gw_comm;
-
-/* Fails in a process that was forked from one with an engine: it has none of the threads, and would
- * corrupt the memory that MPI shares. */
-gw_status gw_fork_check(void);
-
-/* Starts to watch for that. */
-void gw_fork_watch(void);
-
-/* Fails unless MPI is running and this thread may call it. */
-gw_status gw_mpi_check(void);
-
-/* Turns an MPI result into a status. */
-gw_status gw_mpi_status(int result, const char *call);
-
-/* Collective. `status` is this rank's so far: if any has failed, all do. */
-gw_status gw_comm_create(MPI_Comm mpi, gw_status status, const gw_options *options, gw_comm **comm);
-
-static inline gw_comm *gw_comm_retain(gw_comm *comm)
-{
-    comm->references++;
-    return comm;
-}
+};
 
 /* The number by which the caller knows a rank, for errors and traces. */
 static inline int gw_comm_known_as(const gw_comm *comm, int rank)
@@ -79,27 +71,13 @@ static inline int gw_comm_known_as(const gw_comm *comm, int rank)
     return comm->known_as != NULL ? comm->known_as[rank] : rank;
 }
 
-void gw_comm_release(gw_comm *comm);
+/* Fails unless this thread may use the comm's transport. */
+gw_status gw_comm_check_thread(const gw_comm *comm);
 
-/* Fails unless the comm can communicate from this thread. */
+/* The same, and fails too if the comm has failed. */
 gw_status gw_comm_check(const gw_comm *comm);
 
-/*
- * Ends the comm for good with the thread's last error: its pending and future transfers complete
- * at once, undone. With `tell_peers`, the others are asked to give up too.
- */
-void gw_comm_fail(gw_comm *comm, gw_status status, bool tell_peers);
-
-/* The same, telling the peers, from a thread that may not be allowed to call MPI. */
-void gw_comm_fail_anywhere(gw_comm *comm, gw_status status);
-
-/* From a thread that is: does what that had to leave undone. */
-void gw_comm_announce(gw_comm *comm);
-
-/* Fails the comm if a peer has said that it gave up. */
-void gw_comm_hear_notices(gw_comm *comm);
-
-/* Frees `memory`, unless MPI may still use the comm's; then it is kept until the process ends. */
+/* Frees `memory`, unless the transport may still use the comm's; then it is kept for ever. */
 void gw_comm_dispose(const gw_comm *comm, void *memory);
 
 /* All ranks take and return tags in the same order, and so get the same ones. */

@@ -43,6 +43,14 @@ void gw_signature_add_number(gw_signature *signature, const char *key, uint64_t 
     gw_signature_add(signature, line.chars);
 }
 
+void gw_signature_add_options(gw_signature *signature, const gw_options *options, gw_scope scope)
+{
+    gw_text lines = {0};
+
+    gw_options_describe(options, scope, &lines);
+    gw_signature_add(signature, lines.chars);
+}
+
 static void add_value(gw_text *text, const char *line)
 {
     const char *value = line + strcspn(line, "=\n");
@@ -71,12 +79,21 @@ gw_difference gw_signature_compare(const gw_signature *first, const gw_signature
     return difference;
 }
 
-void gw_signature_describe(const gw_signature *signature, gw_text *text)
+gw_text gw_signature_title(const gw_signature *signature)
 {
     const char *call = strchr(signature->lines.chars, '=') + 1;
     const char *next = strchr(call, '\n') + 1;
+    gw_text title = {0};
 
-    gw_text_add(text, "%.*s", (int)(next - 1 - call), call);
+    gw_text_add(&title, "%.*s", (int)(next - 1 - call), call);
     if (strncmp(next, "name=", 5) == 0)
-        gw_text_add(text, " %.*s", (int)strcspn(next + 5, "\n"), next + 5);
+        gw_text_add(&title, " %.*s", (int)strcspn(next + 5, "\n"), next + 5);
+    return title;
+}
+
+gw_status gw_signature_blame(const gw_signature *signature, gw_status status)
+{
+    if (status == GW_OK)
+        return GW_OK;
+    return gw_fail(status, "%s: %s", gw_signature_title(signature).chars, gw_last_error());
 }

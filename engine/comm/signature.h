@@ -2,19 +2,20 @@
 #ifndef GW_COMM_SIGNATURE_H
 #define GW_COMM_SIGNATURE_H
 
+#include "base/options.h"
 #include "base/text.h"
 
-/* A step that a rank cannot reach while it waits in a vote. */
-typedef struct gw_halt {
-    int64_t plan; /* by its first tag; 0 for none */
+typedef struct gw_step_id {
+    int64_t owner; /* the first tag of its plan or sync; 0 for none */
     uint64_t step;
-} gw_halt;
+} gw_step_id;
 
 typedef struct gw_signature {
     uint64_t hash;
     gw_text lines; /* each "key=value" */
     bool leaving;  /* the rank is destroying its engine, whatever the others say */
-    gw_halt halt;  /* the first such step of the plan that the call is about */
+    /* Of the object that the call is about: the first step that must wait until the call ends. */
+    gw_step_id next_step;
 } gw_signature;
 
 /* `name` may be NULL. */
@@ -23,6 +24,7 @@ gw_signature gw_signature_make(const char *call, const char *name);
 /* Adds whole lines. */
 void gw_signature_add(gw_signature *signature, const char *lines);
 void gw_signature_add_number(gw_signature *signature, const char *key, uint64_t number);
+void gw_signature_add_options(gw_signature *signature, const gw_options *options, gw_scope scope);
 
 /* The first line on which two signatures differ. */
 typedef struct gw_difference {
@@ -31,7 +33,10 @@ typedef struct gw_difference {
 
 gw_difference gw_signature_compare(const gw_signature *first, const gw_signature *second);
 
-/* Adds the call and its name, such as `gw_allreduce "grad"`. */
-void gw_signature_describe(const gw_signature *signature, gw_text *text);
+/* The call and its name, such as `gw_allreduce "grad"`. */
+gw_text gw_signature_title(const gw_signature *signature);
+
+/* Returns `status`, and if it is a failure puts that title before the last error. */
+gw_status gw_signature_blame(const gw_signature *signature, gw_status status);
 
 #endif

@@ -1,4 +1,5 @@
 /* A pipeline's making, its commit and its end. */
+#include "base/clock.h"
 #include "base/dtype.h"
 #include "base/hash.h"
 #include "pipeline/pipeline.h"
@@ -8,6 +9,7 @@
 #include <stdlib.h>
 
 static const char CREATE[] = "gw_pipeline_create";
+static const double HEARTBEATS_IN_A_TIMEOUT = 4;
 
 /* What gw_pipeline_create() was given. */
 typedef struct request {
@@ -68,11 +70,11 @@ static gw_status lay_out(gw_pipeline *p, const request *r)
     if (p->stages == NULL)
         return gw_fail_memory("a pipeline's stages");
 
-    int seat = 0;
-    while (layout->ranks[seat] != p->comm->rank)
-        seat++;
-    p->lane = seat % schedule->lanes;
-    p->replica = seat / schedule->lanes;
+    int place = 0;
+    while (layout->ranks[place] != p->comm->rank)
+        place++;
+    p->lane = place % schedule->lanes;
+    p->replica = place / schedule->lanes;
     p->model = r->model;
     p->model.layers = NULL;
     for (int i = 0; i < schedule->stages; i++)
@@ -112,11 +114,11 @@ static gw_status agree_on_layers(gw_comm *comm, const request *r)
     for (int i = 0; i < r->model.layer_count; i++)
         hash = gw_hash_number(hash, layer_signature(r->model.layers, i).hash);
     gw_signature_add_number(&signature, "the layers", hash);
-    const gw_status status = gw_vote(comm, GW_OK, &signature, r->options.timeout, NULL);
+    const gw_status status = gw_negotiate(comm, GW_OK, &signature, r->options.timeout, NULL);
 
     for (int i = 0; status == GW_ERR_MISMATCH && i < r->model.layer_count; i++) {
         signature = layer_signature(r->model.layers, i);
-        const gw_status found = gw_vote(comm, GW_OK, &signature, r->options.timeout, NULL);
+        const gw_status found = gw_negotiate(comm, GW_OK, &signature, r->options.timeout, NULL);
         if (found != GW_OK)
             return found;
     }
@@ -133,50 +135,52 @@ static gw_status agree_on_options(gw_comm *comm, gw_status status, request *r)
     gw_text_add(&lines, "the number of layers=%d\nthe weight callback=%s\n", r->model.layer_count,
                 r->model.weight != NULL ? "one" : "none");
     gw_signature_add(&signature, lines.chars);
-    status = gw_vote(comm, status, &signature, r->options.timeout, &inverted_microseconds);
+    status = gw_negotiate(comm, status, &signature, r->options.timeout, &inverted_microseconds);
     r->shortest_timeout = 1e-6 * (double)~inverted_microseconds;
     if (status != GW_OK)
         return status;
 
     signature = gw_signature_make(CREATE, "sync options");
-    lines = (gw_text){0};
-    gw_options_describe(&r->sync_options, GW_SCOPE_SYNC, &lines);
-    gw_signature_add(&signature, lines.chars);
-    return gw_vote(comm, GW_OK, &signature, r->options.timeout, NULL);
+    gw_signature_add_options(&signature, &r->sync_options, GW_SCOPE_SYNC);
+    return gw_negotiate(comm, GW_OK, &signature, r->options.timeout, NULL);
 }
 
 /* What the ranks do together */
 
-/* If memory runs out, errors and traces number the ranks as replicas. */
-static void adopt_replicas(const gw_pipeline *p)
+/* Makes the engine of the ranks that hold the same stages as this one. */
+static gw_status open_replicas(gw_pipeline *p, const request *r)
 {
-    gw_comm *comm = p->replicas->comm;
+    int *ranks = gw_zeroed((size_t)p->layout.replicas, sizeof *ranks);
+    gw_transport *all = p->comm->transport;
+    gw_transport *part = NULL;
+    gw_text options = {0};
 
-    comm->known_as = gw_zeroed((size_t)comm->size, sizeof *comm->known_as);
-    for (int replica = 0; comm->known_as != NULL && replica < comm->size; replica++)
-        comm->known_as[replica] = gw_layout_rank(&p->layout, replica, p->lane);
-    gw_trace_share(comm, p->comm);
+    for (int replica = 0; ranks != NULL && replica < p->layout.replicas; replica++)
+        ranks[replica] = gw_layout_rank(&p->layout, replica, p->lane);
+    /* This has no timeout, but every rank has just negotiated, and so is on its way here. */
+    gw_status status = ranks != NULL ? all->ops->split(all, ranks, p->layout.replicas, &part)
+                                     : gw_fail_memory("a pipeline");
+    /* A number of hosts in GRADWEAVE_OPTIONS is that of the whole job, and so is a trace. */
+    gw_text_add(&options, "timeout=%.17g link=%.0fkbit hosts=auto trace=off", r->options.timeout,
+                8e-3 * p->comm->topology->link_rate);
+    if (status == GW_OK)
+        status = gw_engine_open(part, GW_OK, options.chars, &p->replicas);
+    else
+        gw_comm_abort(p->comm, status);
+
+    if (status == GW_OK) {
+        p->replicas->comm->known_as = ranks;
+        gw_trace_share(p->replicas->comm, p->comm);
+    } else {
+        free(ranks);
+    }
+    return status;
 }
 
 static gw_status open_syncs(gw_pipeline *p, const request *r)
 {
-    MPI_Comm mpi = MPI_COMM_NULL;
-    gw_text options = {0};
+    gw_status status = open_replicas(p, r);
 
-    /* This has no timeout, but every rank has just voted, and so is on its way here. */
-    gw_status status =
-        gw_mpi_status(MPI_Comm_split(p->comm->mpi, p->lane, p->replica, &mpi), "MPI_Comm_split");
-    if (status != GW_OK) {
-        gw_comm_fail(p->comm, status, true);
-        return status;
-    }
-    /* A number of hosts in GRADWEAVE_OPTIONS is that of the whole job, and so is a trace. */
-    gw_text_add(&options, "timeout=%.17g link=%.0fkbit hosts=auto trace=off", r->options.timeout,
-                8e-3 * p->comm->topology->link_rate);
-    status = gw_engine_create(mpi, options.chars, &p->replicas);
-    MPI_Comm_free(&mpi);
-    if (status == GW_OK)
-        adopt_replicas(p);
     for (gw_stage *s = NULL; status == GW_OK && (s = gw_pipeline_next(p, s)) != NULL;) {
         status = gw_sync_create(p->replicas, r->sync_text, &s->sync);
         if (status == GW_OK)
@@ -194,11 +198,10 @@ static gw_status open_plan(gw_pipeline *p, gw_status status)
         status = gw_graph_create_for(p->comm->size, p->comm->rank, &graph);
     if (status == GW_OK)
         status = gw_build_pipeline(graph, &p->layout, &p->options, &kernel);
-    /* The muster carries a pass's failure, so the plan needs no verdict of its own. */
+    /* The heartbeat carries a pass's failure, so the plan need not agree on it. */
     if (status == GW_OK)
         graph->has_user_kernels = false;
-    status =
-        gw_plan_open_on(p->comm, status, graph, "a pipeline", &p->options, p->device, &p->plan);
+    status = gw_plan_open(p->comm, status, graph, "a pipeline", &p->options, p->device, &p->plan);
     gw_graph_destroy(graph);
     return status;
 }
@@ -210,8 +213,10 @@ static gw_status open_all(gw_pipeline *p, const request *r)
         return status;
 
     status = open_syncs(p, r);
+    p->heartbeat.interval = r->shortest_timeout / HEARTBEATS_IN_A_TIMEOUT;
+    p->heartbeat.last = gw_now();
     if (status == GW_OK)
-        status = gw_muster_create(p->comm, r->shortest_timeout, &p->muster);
+        status = gw_comm_take_tags(p->comm, 1, &p->heartbeat.tag);
     return open_plan(p, status);
 }
 
@@ -220,6 +225,8 @@ static void dismantle(gw_pipeline *p, gw_error *error)
 {
     if (p == NULL)
         return;
+    gw_comm *comm = p->comm;
+
     gw_pipeline_share_failure(p);
     gw_error_keep(error, gw_plan_destroy(p->plan));
     gw_pipeline_share_failure(p);
@@ -231,11 +238,11 @@ static void dismantle(gw_pipeline *p, gw_error *error)
         gw_error_keep(error, p->error.status == GW_OK ? status : GW_OK);
     }
     gw_error_keep(error, gw_engine_destroy(p->replicas));
-    gw_muster_destroy(p->muster);
+    gw_comm_return_tags(comm, p->heartbeat.tag);
     gw_layout_free(&p->layout);
     free(p->stages);
-    gw_comm_release(p->comm);
-    free(p);
+    gw_comm_dispose(comm, p);
+    gw_comm_release(comm);
 }
 
 /* The calls */
@@ -249,9 +256,8 @@ gw_status gw_pipeline_create(gw_engine *engine, const gw_model *model, const cha
     if (status != GW_OK)
         return status;
 
-    request r = {.options = gw_engine_defaults(engine),
-                 .sync_options = gw_engine_defaults(engine),
-                 .sync_text = sync_options};
+    request r = {
+        .options = engine->defaults, .sync_options = engine->defaults, .sync_text = sync_options};
     gw_pipeline *made = NULL;
 
     status = read_request(&r, model, options);
@@ -308,10 +314,10 @@ gw_status gw_pipeline_commit(gw_pipeline *pipeline)
     if (pipeline->committed)
         status = gw_fail(GW_ERR_STATE, "the pipeline has been committed already");
     /* Replicas vote on another engine, where a rank that is in the wrong call would never come. */
-    status = gw_vote(pipeline->comm, status, &signature, pipeline->options.timeout, NULL);
+    status = gw_negotiate(pipeline->comm, status, &signature, pipeline->options.timeout, NULL);
     if (status == GW_OK)
-        status = gw_vote(pipeline->comm, commit_syncs(pipeline), &signature,
-                         pipeline->options.timeout, NULL);
+        status = gw_negotiate(pipeline->comm, commit_syncs(pipeline), &signature,
+                              pipeline->options.timeout, NULL);
     pipeline->committed |= status == GW_OK;
     return status;
 }

@@ -6,8 +6,40 @@
 #define GW_PIPELINE_PIPELINE_H
 
 #include "graphs/pipeline/pipeline.h"
-#include "pipeline/muster.h"
 #include "sync/sync.h"
+
+/* A pass worth reporting. Zeroed, there is none. */
+typedef struct gw_pass_record {
+    gw_turn turn;
+    int32_t rank;
+    int32_t result; /* of one that failed */
+    double seconds; /* of one that is running, so far */
+} gw_pass_record;
+
+/* How a step is going, on one rank or, once merged, on all. */
+typedef struct gw_report {
+    int32_t busy, nonfinite;
+    double idle;            /* seconds in which nothing has got done */
+    gw_pass_record failure; /* the earliest in the schedule */
+    gw_pass_record longest;
+    struct gw_codec_failure {
+        int32_t stage, rank, result; /* of the first stage whose sync has one; else zeros */
+    } codec;
+} gw_report;
+
+/*
+ * The ranks agree on their reports again and again, until all are done with the step. A rank takes
+ * part when it is done, or when `interval` has passed. So a step usually needs one agreement, and
+ * a rank that waits for many long passes elsewhere still hears that its peers are alive.
+ */
+typedef struct gw_heartbeat {
+    int tag;
+    double interval, last;
+    bool started; /* an agreement whose result has not been taken */
+    gw_flag ended;
+    gw_agreement agreement;
+    gw_report reports[GW_ROUND_VALUES];
+} gw_heartbeat;
 
 struct gw_pipeline {
     gw_comm *comm;
@@ -20,15 +52,15 @@ struct gw_pipeline {
     gw_device *device; /* of the boundaries */
     gw_engine *replicas;
     gw_plan *plan;
-    gw_muster *muster;
+    gw_heartbeat heartbeat;
     bool committed;
     atomic_bool stepping;
     gw_error error; /* of the step that failed */
 
     /* Written by the passes, and read by the caller's thread while it waits. */
     pthread_mutex_t lock;
-    gw_incident running, ended; /* no pass follows one that failed */
-    double since;               /* the running pass began, or the last one ended */
+    gw_pass_record running, ended; /* no pass follows one that failed */
+    double since;                  /* the running pass began, or the last one ended */
 };
 
 /* This rank's stage after `stage`, or its first after NULL; NULL after its last. */
@@ -39,7 +71,7 @@ static inline gw_stage *gw_pipeline_next(const gw_pipeline *pipeline, const gw_s
     return index < schedule->stages ? &pipeline->stages[index] : NULL;
 }
 
-/* pipeline_step.c */
+/* step.c */
 
 gw_pass_kernel gw_pipeline_kernel(gw_pipeline *pipeline);
 

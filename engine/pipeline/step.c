@@ -6,7 +6,7 @@
 
 /* Passes */
 
-static void note(gw_pipeline *p, gw_incident running, gw_incident ended)
+static void note(gw_pipeline *p, gw_pass_record running, gw_pass_record ended)
 {
     pthread_mutex_lock(&p->lock);
     p->running = running;
@@ -24,21 +24,21 @@ static int run_pass(gw_pipeline *p, gw_call *call, gw_stream stream)
 {
     const gw_pass_fn callbacks[] = {p->model.forward, p->model.backward, p->model.weight};
     gw_pass pass;
-    gw_incident incident = {gw_pipeline_turn(&p->layout, call, &pass), p->comm->rank};
-    const gw_station at = incident.turn.station;
+    gw_pass_record record = {gw_pipeline_turn(&p->layout, call, &pass), p->comm->rank};
+    const gw_station at = record.turn.station;
 
     pass.stage = &p->stages[at.stage];
     pass.stream = stream;
     pass.slot = pass.microbatch % pass.stage->slots;
-    note(p, incident, (gw_incident){0});
-    incident.result = callbacks[at.kind](&pass, p->model.context);
-    note(p, (gw_incident){0}, incident);
+    note(p, record, (gw_pass_record){0});
+    record.result = callbacks[at.kind](&pass, p->model.context);
+    note(p, (gw_pass_record){0}, record);
 
     /* Marks on the host cannot wait for a stream, so those are left to the end of the passes. */
     if (at.kind == last_kind(p) && pass.microbatch == pass.stage->microbatches - 1 &&
         (stream == NULL || pass.stage->sync->residence.device == p->device))
         gw_sync_mark_rest(pass.stage->sync);
-    return incident.result;
+    return record.result;
 }
 
 static int run_on_host(gw_call *call, void *pipeline)
@@ -64,17 +64,17 @@ gw_pass_kernel gw_pipeline_kernel(gw_pipeline *pipeline)
 
 /* Waiting */
 
-typedef struct vigil {
+typedef struct step_wait {
     gw_pipeline *pipeline;
     uint64_t step;
-    gw_report all; /* of the last round */
+    gw_report all; /* of the last agreement */
     uint64_t traffic;
     double last_traffic;
-} vigil;
+} step_wait;
 
-static gw_text name_pass(const gw_incident *incident)
+static gw_text name_pass(const gw_pass_record *record)
 {
-    const gw_turn *turn = &incident->turn;
+    const gw_turn *turn = &record->turn;
     gw_text name = {0};
 
     gw_text_add(&name, "the %s pass of micro-batch %d at stage %d",
@@ -84,7 +84,7 @@ static gw_text name_pass(const gw_incident *incident)
 
 static void describe_step(void *context, gw_text *text)
 {
-    gw_text_add(text, "step %" PRIu64 " of a pipeline", ((const vigil *)context)->step);
+    gw_text_add(text, "step %" PRIu64 " of a pipeline", ((const step_wait *)context)->step);
 }
 
 void gw_pipeline_share_failure(const gw_pipeline *pipeline)
@@ -93,13 +93,12 @@ void gw_pipeline_share_failure(const gw_pipeline *pipeline)
     gw_comm *replicas = pipeline->replicas != NULL ? pipeline->replicas->comm : all;
 
     if (all->failed != replicas->failed)
-        gw_comm_fail(all->failed ? replicas : all,
-                     gw_error_raise(all->failed ? &all->failure : &replicas->failure),
-                     gw_mpi_check() == GW_OK);
+        gw_comm_abort(all->failed ? replicas : all,
+                      gw_error_raise(all->failed ? &all->failure : &replicas->failure));
 }
 
-/* For how long nothing has got done on this rank. The muster's own messages do not count. */
-static double stillness(vigil *v, double last_pass)
+/* For how long nothing has got done on this rank. The heartbeat's own messages do not count. */
+static double idle_seconds(step_wait *v, double last_pass)
 {
     const gw_pipeline *p = v->pipeline;
     const uint64_t traffic =
@@ -112,7 +111,7 @@ static double stillness(vigil *v, double last_pass)
     return now - GW_MAX(last_pass, v->last_traffic);
 }
 
-static void time_out(vigil *v)
+static void time_out(step_wait *v)
 {
     const gw_pipeline *p = v->pipeline;
     gw_text text = {0};
@@ -124,41 +123,79 @@ static void time_out(vigil *v)
                     v->all.longest.rank);
     else
         gw_text_add(&text, ": every rank answers, but none gets any further");
-    gw_comm_fail(p->comm, gw_fail(GW_ERR_TIMEOUT, "%s", text.chars), true);
+    gw_comm_abort(p->comm, gw_fail(GW_ERR_TIMEOUT, "%s", text.chars));
 }
 
-/* Reports to the muster. Live peers keep the wait alive, so a step that is stuck is caught here. */
-static void attend(vigil *v, gw_report own)
+static bool failed_sooner(const gw_pass_record *a, const gw_pass_record *b)
 {
+    if (a->result == 0 || b->result == 0)
+        return a->result != 0;
+    return a->turn.start != b->turn.start ? a->turn.start < b->turn.start : a->rank < b->rank;
+}
+
+static void merge_reports(const gw_agreement *agreement, const void *from)
+{
+    gw_report *a = agreement->values;
+    const gw_report *b = from;
+
+    a->busy |= b->busy;
+    a->nonfinite |= b->nonfinite;
+    a->idle = GW_MIN(a->idle, b->idle);
+    if (failed_sooner(&b->failure, &a->failure))
+        a->failure = b->failure;
+    if (b->longest.seconds != a->longest.seconds ? b->longest.seconds > a->longest.seconds
+                                                 : b->longest.rank < a->longest.rank)
+        a->longest = b->longest;
+    if (b->codec.result != 0 && (a->codec.result == 0 || b->codec.stage < a->codec.stage))
+        a->codec = b->codec;
+}
+
+/* Takes part in the heartbeat. Live peers keep the wait alive, so a step that is stuck is caught
+ * here. */
+static void report(step_wait *v, gw_report own)
+{
+    static const gw_value_type type = {merge_reports};
     gw_pipeline *p = v->pipeline;
+    gw_heartbeat *h = &p->heartbeat;
 
     pthread_mutex_lock(&p->lock);
     own.failure = p->ended;
     own.longest = p->running;
     own.longest.seconds = p->running.turn.end > 0 ? gw_now() - p->since : 0;
-    own.stillness = stillness(v, p->since);
+    own.idle = idle_seconds(v, p->since);
     pthread_mutex_unlock(&p->lock);
 
-    if (!p->comm->failed)
-        gw_muster_offer(p->muster, &own);
+    if (!h->started && !p->comm->failed && (!own.busy || gw_now() - h->last >= h->interval)) {
+        h->started = true;
+        h->reports[0] = own;
+        gw_agreement_set(&h->agreement, p->comm, h->tag, &type, h->reports, sizeof own,
+                         gw_flag_raise, &h->ended);
+        gw_agreement_start(&h->agreement);
+    }
+    const bool heard = atomic_exchange(&h->ended.raised, false);
+    if (heard) {
+        h->started = false;
+        h->last = gw_now();
+        v->all = h->reports[0];
+    }
     /* A rank that runs a kernel is not waiting for anyone. */
-    if (gw_muster_take(p->muster, &v->all) && v->all.busy && p->comm->running == 0 &&
-        GW_MIN(own.stillness, v->all.stillness) > p->options.timeout)
+    if (heard && v->all.busy && p->comm->running == 0 &&
+        GW_MIN(own.idle, v->all.idle) > p->options.timeout)
         time_out(v);
     gw_pipeline_share_failure(p);
 }
 
 static bool passes_have_ended(void *context)
 {
-    vigil *v = context;
+    step_wait *v = context;
 
-    attend(v, (gw_report){.busy = true});
+    report(v, (gw_report){.busy = true});
     return gw_plan_retire(v->pipeline->plan, v->step);
 }
 
 static bool all_are_done(void *context)
 {
-    vigil *v = context;
+    step_wait *v = context;
     const gw_pipeline *p = v->pipeline;
     gw_report own = {0};
 
@@ -166,31 +203,31 @@ static bool all_are_done(void *context)
         gw_arrival arrival = {0};
         own.busy |= !gw_sync_has_arrived(s->sync, &arrival);
         own.nonfinite |= arrival.nonfinite;
-        if (own.miscoding.result == 0)
-            own.miscoding =
-                (gw_miscoding){s->index, gw_comm_known_as(s->sync->comm, arrival.verdict.rank),
-                               arrival.verdict.result};
+        if (own.codec.result == 0)
+            own.codec = (struct gw_codec_failure){
+                s->index, gw_comm_known_as(s->sync->comm, arrival.failure.rank),
+                arrival.failure.result};
     }
-    attend(v, own);
-    /* A failed comm holds no more rounds, and what its syncs have launched only unwinds. */
-    return p->comm->failed ? !own.busy && !p->muster->joined : !v->all.busy;
+    report(v, own);
+    /* A failed comm holds no more agreements, and what its syncs have launched only unwinds. */
+    return p->comm->failed ? !own.busy && !p->heartbeat.started : !v->all.busy;
 }
 
 static void check_peers(void *context)
 {
-    const vigil *v = context;
+    const step_wait *v = context;
     const gw_pipeline *p = v->pipeline;
 
-    gw_poll_check_halts(p->comm, (gw_halt){p->plan->first_tag, v->step}, "a pipeline");
+    gw_check_step_is_coming(p->comm, (gw_step_id){p->plan->first_tag, v->step}, "a pipeline");
     for (gw_stage *s = NULL; !p->replicas->comm->failed && (s = gw_pipeline_next(p, s)) != NULL;)
-        gw_sync_check_halts(s->sync, s->sync->step);
+        gw_sync_check_step_is_coming(s->sync, s->sync->step);
 }
 
-static void await_step(vigil *v)
+static void await_step(step_wait *v)
 {
     const gw_pipeline *p = v->pipeline;
 
-    /* This thread runs no pass, so that it can move transfers at any of MPI's thread levels. */
+    /* This thread runs no pass, so that it can move transfers even with no progress thread. */
     gw_wait(&(gw_waiting){p->comm, p->options.timeout, passes_have_ended, describe_step, v,
                           .polls_only = true, .on_silence = check_peers});
     /* Even after a failure: replicas that got further are waiting for these. */
@@ -201,11 +238,11 @@ static void await_step(vigil *v)
 }
 
 /* A step stands or falls as a whole, so one stage's trouble undoes it at all of them. */
-static gw_status end_step(const vigil *v)
+static gw_status end_step(const step_wait *v)
 {
     const gw_pipeline *p = v->pipeline;
-    const gw_incident *failure = &v->all.failure;
-    const gw_miscoding *miscoding = &v->all.miscoding;
+    const gw_pass_record *failure = &v->all.failure;
+    const struct gw_codec_failure *codec = &v->all.codec;
     gw_error error = {0};
 
     if (p->comm->failed)
@@ -215,12 +252,12 @@ static gw_status end_step(const vigil *v)
                       gw_fail(GW_ERR_KERNEL,
                               "step %" PRIu64 " of a pipeline failed: %s returned %d on rank %d",
                               v->step, name_pass(failure).chars, failure->result, failure->rank));
-    if (miscoding->result != 0)
+    if (codec->result != 0)
         gw_error_keep(&error,
                       gw_fail(GW_ERR_KERNEL,
                               "step %" PRIu64 " of a pipeline failed: a codec of stage %d's "
                               "sync returned %d on rank %d",
-                              v->step, miscoding->stage, miscoding->result, miscoding->rank));
+                              v->step, codec->stage, codec->result, codec->rank));
 
     const bool falls = v->all.nonfinite || error.status != GW_OK;
     for (gw_stage *s = NULL; (s = gw_pipeline_next(p, s)) != NULL;) {
@@ -244,12 +281,12 @@ static gw_status check_steppable(const gw_pipeline *p)
 
 static gw_status run_step(gw_pipeline *p, int *nonfinite)
 {
-    vigil v = {.pipeline = p, .all = {.busy = true}};
+    step_wait v = {.pipeline = p, .all = {.busy = true}};
     gw_status status = check_steppable(p);
 
     if (status != GW_OK)
         return status;
-    note(p, (gw_incident){0}, (gw_incident){0});
+    note(p, (gw_pass_record){0}, (gw_pass_record){0});
     status = gw_plan_start(p->plan, &v.step);
     if (status != GW_OK)
         return status;

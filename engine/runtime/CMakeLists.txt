@@ -1,6 +1,6 @@
-gw_add_layer(gw_runtime ../transport/*.c ../comm/*.c *.c starpu/*.c cuda/*.c trace/*.c)
+gw_add_layer(gw_runtime *.c starpu/*.c cuda/*.c trace/*.c)
 target_link_libraries(gw_runtime
-  PUBLIC gw_graphs MPI::MPI_C PRIVATE PkgConfig::STARPU PkgConfig::JANSSON ${CMAKE_DL_LIBS})
+  PUBLIC gw_comm gw_graphs PRIVATE PkgConfig::STARPU PkgConfig::JANSSON ${CMAKE_DL_LIBS})
 
 if(GW_HAVE_CUDA)
   target_sources(gw_runtime PRIVATE cuda/backend/calls.c)

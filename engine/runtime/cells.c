@@ -7,7 +7,6 @@
 #include "graphs/compile/call_cuda.h"
 #include "runtime/cuda/gpu_plan.h"
 
-#include <starpu.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -46,25 +45,25 @@ static gw_status allocate_on_host(const gw_plan *plan, void **arena)
     return GW_OK;
 }
 
-static gw_status await_lane(const gw_plan *plan, const gw_lane *lane)
+static gw_status await_stream(const gw_plan *plan, const gw_gpu_plan *gpu_plan)
 {
-    return gw_device_await(lane->device, plan->comm, lane->stream, plan->timeout);
+    return gw_device_await(gpu_plan->device, plan->comm, gpu_plan->stream, plan->timeout);
 }
 
-static gw_status allocate_on_gpu(const gw_plan *plan, gw_device *device, gw_lane **lane,
+static gw_status allocate_on_gpu(const gw_plan *plan, gw_device *device, gw_gpu_plan **gpu_plan,
                                  void **arena)
 {
     const size_t bytes = GW_MAX(arena_bytes(plan), 1);
-    gw_status status = gw_lane_open(plan, device, lane);
+    gw_status status = gw_gpu_plan_open(plan, device, gpu_plan);
 
     if (status == GW_OK)
         status = gw_allocator_take(&device->allocator,
-                                   (*lane)->direct ? GW_MEMORY_FOR_MPI : GW_MEMORY_PRIVATE, bytes,
-                                   arena);
+                                   (*gpu_plan)->direct ? GW_MEMORY_SENDABLE : GW_MEMORY_PRIVATE,
+                                   bytes, arena);
     if (status == GW_OK)
-        status = gw_cuda.zero(device->ordinal, (*lane)->stream, *arena, bytes);
+        status = gw_cuda.zero(device->ordinal, (*gpu_plan)->stream, *arena, bytes);
     if (status == GW_OK)
-        status = await_lane(plan, *lane);
+        status = await_stream(plan, *gpu_plan);
     if (status == GW_ERR_MEMORY)
         return gw_fail(status, "out of memory for %s, which needs %zu bytes on GPU %d: %s",
                        plan->name, bytes, device->ordinal, gw_last_error());
@@ -72,35 +71,37 @@ static gw_status allocate_on_gpu(const gw_plan *plan, gw_device *device, gw_lane
 }
 
 /* No queued work may use it, unless that has been given up on. */
-static void free_arena(const gw_comm *comm, gw_lane *lane, void *arena)
+static void free_arena(const gw_comm *comm, gw_gpu_plan *gpu_plan, void *arena)
 {
-    if (lane == NULL)
+    if (gpu_plan == NULL)
         gw_comm_dispose(comm, arena);
-    else if (!(lane->direct && comm->pinned))
-        gw_device_release(lane->device, comm, arena);
-    gw_lane_close(comm, lane);
+    else if (!(gpu_plan->direct && comm->buffers_held))
+        gw_device_release(gpu_plan->device, comm, arena);
+    gw_gpu_plan_close(comm, gpu_plan);
 }
 
-/* Blocks. One of the two is on the host, and the other on the lane's GPU. */
-static gw_status copy_through(const gw_plan *plan, const gw_lane *lane, void *to, const void *from,
-                              size_t bytes)
+/* Blocks. One of the two is on the host, and the other on the GPU. */
+static gw_status copy_through(const gw_plan *plan, const gw_gpu_plan *gpu_plan, void *to,
+                              const void *from, size_t bytes)
 {
-    const gw_status status = await_lane(plan, lane);
-    return status == GW_OK ? gw_device_copy(lane->device, to, from, bytes) : status;
+    const gw_status status = await_stream(plan, gpu_plan);
+    return status == GW_OK ? gw_device_copy(gpu_plan->device, to, from, bytes) : status;
 }
 
-static gw_status carry_state(const gw_plan *plan, const gw_lane *lane, void *arena)
+static gw_status carry_state(const gw_plan *plan, const gw_gpu_plan *gpu_plan, void *arena)
 {
     const size_t bytes = plan->program.state_bytes;
-    if (lane == NULL || plan->lane == NULL)
-        return copy_through(plan, lane != NULL ? lane : plan->lane, arena, plan->state, bytes);
+    if (gpu_plan == NULL || plan->gpu_plan == NULL)
+        return copy_through(plan, gpu_plan != NULL ? gpu_plan : plan->gpu_plan, arena, plan->state,
+                            bytes);
 
     /* One GPU cannot reach another's pool. */
     void *between = gw_zeroed(bytes, 1);
-    gw_status status = between != NULL ? copy_through(plan, plan->lane, between, plan->state, bytes)
-                                       : gw_fail_memory("moving a plan to another GPU");
+    gw_status status = between != NULL
+                           ? copy_through(plan, plan->gpu_plan, between, plan->state, bytes)
+                           : gw_fail_memory("moving a plan to another GPU");
     if (status == GW_OK)
-        status = copy_through(plan, lane, arena, between, bytes);
+        status = copy_through(plan, gpu_plan, arena, between, bytes);
     free(between);
     return status;
 }
@@ -109,20 +110,20 @@ gw_status gw_cells_move(gw_plan *plan, gw_device *device)
 {
     if (plan->state != NULL && device == plan->device)
         return GW_OK;
-    gw_lane *lane = NULL;
+    gw_gpu_plan *gpu_plan = NULL;
     void *arena = NULL;
-    gw_status status = device != NULL ? allocate_on_gpu(plan, device, &lane, &arena)
+    gw_status status = device != NULL ? allocate_on_gpu(plan, device, &gpu_plan, &arena)
                                       : allocate_on_host(plan, &arena);
 
     if (status == GW_OK && plan->state != NULL)
-        status = carry_state(plan, lane, arena);
+        status = carry_state(plan, gpu_plan, arena);
     if (status != GW_OK) {
-        free_arena(plan->comm, lane, arena);
+        free_arena(plan->comm, gpu_plan, arena);
         return status;
     }
-    free_arena(plan->comm, plan->lane, plan->state);
+    free_arena(plan->comm, plan->gpu_plan, plan->state);
     plan->device = device;
-    plan->lane = lane;
+    plan->gpu_plan = gpu_plan;
     point_at(plan, arena);
     return GW_OK;
 }
@@ -132,20 +133,19 @@ static gw_status fail_comm(const gw_plan *plan, gw_status status)
 {
     if (status == GW_OK)
         return GW_OK;
-    gw_comm_fail(plan->comm, status, true);
-    gw_comm_announce(plan->comm);
+    gw_comm_abort(plan->comm, status);
     return gw_error_raise(&plan->comm->failure);
 }
 
 gw_status gw_cells_borrow(gw_plan *plan)
 {
-    if (plan->lane == NULL || plan->lent != NULL)
+    if (plan->gpu_plan == NULL || plan->lent != NULL)
         return GW_OK;
     void *mirror = NULL;
     gw_status status = allocate_on_host(plan, &mirror);
 
     if (status == GW_OK)
-        status = copy_through(plan, plan->lane, mirror, plan->state, arena_bytes(plan));
+        status = copy_through(plan, plan->gpu_plan, mirror, plan->state, arena_bytes(plan));
     if (status != GW_OK) {
         free(mirror);
         return fail_comm(plan, status);
@@ -161,7 +161,7 @@ gw_status gw_cells_give_back(gw_plan *plan, gw_status status, bool changed)
         return status;
     if (status == GW_OK && changed)
         status = fail_comm(
-            plan, copy_through(plan, plan->lane, plan->lent, plan->state, arena_bytes(plan)));
+            plan, copy_through(plan, plan->gpu_plan, plan->lent, plan->state, arena_bytes(plan)));
 
     free(plan->state);
     point_at(plan, plan->lent);
@@ -171,51 +171,42 @@ gw_status gw_cells_give_back(gw_plan *plan, gw_status status, bool changed)
 
 /* Handles */
 
-static starpu_data_handle_t *register_cells(const gw_program *program, bool scratch)
+static bool owns_handle(const gw_slot *slot, size_t cell)
 {
-    starpu_data_handle_t *handles = gw_zeroed(program->cells.count, sizeof(starpu_data_handle_t));
-
-    for (size_t i = 0; handles != NULL && i < program->cells.count; i++) {
-        if ((program->cells.at[i].storage == GW_SCRATCH) != scratch)
-            continue;
-        starpu_void_data_register(&handles[i]);
-        /* The application may have turned the default off for its own data. */
-        starpu_data_set_sequential_consistency_flag(handles[i], 1);
-    }
-    return handles;
-}
-
-static void unregister_cells(const gw_program *program, starpu_data_handle_t *handles)
-{
-    for (size_t i = 0; handles != NULL && i < program->cells.count; i++)
-        if (handles[i] != NULL)
-            starpu_data_unregister_no_coherency(handles[i]);
-    free(handles);
+    return slot == slot->plan->slots || slot->plan->program.cells.at[cell].storage == GW_SCRATCH;
 }
 
 gw_status gw_cells_allocate(gw_plan *plan, gw_device *device)
 {
-    plan->handles = register_cells(&plan->program, false);
-    bool ok = plan->handles != NULL;
+    const size_t cells = plan->program.cells.count;
+    bool ok = true;
+
     for (gw_slot *slot = plan->slots; ok && slot < plan->slots + plan->depth; slot++) {
-        slot->handles = register_cells(&plan->program, true);
-        ok = slot->handles != NULL;
+        ok = (slot->handles = gw_zeroed(cells, sizeof(gw_handle))) != NULL;
+        for (size_t i = 0; ok && i < cells; i++) {
+            slot->handles[i] = owns_handle(slot, i) ? gw_handle_take() : plan->slots->handles[i];
+            ok = slot->handles[i] != NULL;
+        }
     }
 
     const gw_status status = ok ? gw_cells_move(plan, device) : gw_fail_memory("a plan's cells");
     if (status == GW_OK)
-        plan->comm->counters[GW_ENGINE_PLAN_BYTES] += arena_bytes(plan);
+        plan->comm->counters[GW_ENGINE_PLAN_BYTES] += gw_plan_bytes(&plan->program, plan->depth);
     return status;
 }
 
 void gw_cells_free(gw_plan *plan)
 {
-    unregister_cells(&plan->program, plan->handles);
-    for (size_t i = 0; i < plan->depth; i++)
-        unregister_cells(&plan->program, plan->slots[i].handles);
+    for (size_t number = 0; number < plan->depth; number++) {
+        const gw_slot *slot = &plan->slots[number];
+        for (size_t i = 0; slot->handles != NULL && i < plan->program.cells.count; i++)
+            if (owns_handle(slot, i))
+                gw_handle_return(slot->handles[i]);
+        free(slot->handles);
+    }
     if (plan->state != NULL)
-        plan->comm->counters[GW_ENGINE_PLAN_BYTES] -= arena_bytes(plan);
-    free_arena(plan->comm, plan->lane, plan->state);
+        plan->comm->counters[GW_ENGINE_PLAN_BYTES] -= gw_plan_bytes(&plan->program, plan->depth);
+    free_arena(plan->comm, plan->gpu_plan, plan->state);
 }
 
 /* Binding */
@@ -235,7 +226,7 @@ static gw_status follow_buffers(gw_plan *plan)
         status = gw_residence_add(&residence, program->buffers.at[last - 1].name,
                                   plan->binding.addresses[last - 1]);
     }
-    if (status == GW_OK && residence.witness != NULL)
+    if (status == GW_OK && residence.first_name != NULL)
         status = gw_cells_move(plan, residence.device);
     return status == GW_OK && plan->device == NULL ? gw_program_check_host(program) : status;
 }

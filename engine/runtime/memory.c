@@ -2,6 +2,7 @@
 
 #include "runtime/cuda/driver.h"
 #include "runtime/cuda/gpu_plan.h"
+#include "runtime/trace/trace.h"
 
 #include <math.h>
 #include <string.h>
@@ -28,21 +29,21 @@
 void gw_memory_accept(gw_memory in, gw_status status)
 {
     if (status != GW_OK)
-        gw_comm_fail_anywhere(in.comm, status);
+        gw_comm_abort_async(in.comm, status);
 }
 
 gw_memory gw_plan_memory(const gw_plan *plan)
 {
-    if (plan->lane == NULL || plan->lent != NULL)
+    if (plan->gpu_plan == NULL || plan->lent != NULL)
         return (gw_memory){0};
-    return (gw_memory){plan->comm, plan->device, plan->lane->stream, plan->timeout};
+    return (gw_memory){plan->comm, plan->device, plan->gpu_plan->stream, plan->timeout};
 }
 
 gw_memory gw_memory_batched(gw_memory in, gw_cuda_copies *batch)
 {
     batch->count = 0;
     /* A trace times each copy by itself. */
-    in.batch = in.device != NULL && in.comm->trace == NULL ? batch : NULL;
+    in.batch = in.device != NULL && !gw_is_traced(in.comm) ? batch : NULL;
     return in;
 }
 

@@ -8,6 +8,29 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define BYTES_OF(array) ((array).capacity * sizeof *(array).at)
+
+size_t gw_plan_bytes(const gw_program *program, size_t depth)
+{
+    const gw_program *p = program;
+    const gw_binding *b = NULL;
+    const size_t slot = sizeof(gw_slot) + p->scratch_bytes + p->fallible * sizeof(gw_outcome) +
+                        p->cells.count * (sizeof(gw_handle) + sizeof(size_t)) +
+                        p->uses.count * sizeof(gw_view) + (p->jobs.count + 1) * sizeof(gw_task);
+    const size_t binding =
+        p->cells.count * (sizeof *b->merged + sizeof *b->seen + sizeof *b->extents) +
+        p->uses.count * sizeof *b->holds + p->jobs.count * sizeof *b->counts;
+    size_t bytes = sizeof(gw_plan) + p->state_bytes + depth * slot + binding +
+                   BYTES_OF(p->buffers) + BYTES_OF(p->kernels) + BYTES_OF(p->ports) +
+                   BYTES_OF(p->cells) + BYTES_OF(p->jobs) + BYTES_OF(p->uses);
+
+    for (const gw_program_buffer *at = p->buffers.at; at < p->buffers.at + p->buffers.count; at++)
+        bytes += sizeof *b->addresses + (at->tiles + 1) * (sizeof *at->starts + sizeof *at->cells);
+    for (size_t i = 0; i < p->cells.count; i++)
+        bytes += gw_handle_bytes() * (p->cells.at[i].storage == GW_SCRATCH ? depth : 1);
+    return bytes;
+}
+
 static gw_status make_slot(gw_plan *plan, gw_slot *slot)
 {
     const gw_program *program = &plan->program;
@@ -16,13 +39,15 @@ static gw_status make_slot(gw_plan *plan, gw_slot *slot)
         .plan = plan,
         .lengths = gw_zeroed(program->cells.count, sizeof *slot->lengths),
         .views = gw_zeroed(program->uses.count, sizeof *slot->views),
-        .tasks = gw_zeroed(program->jobs.count, sizeof *slot->tasks),
-        .verdict_lock = PTHREAD_MUTEX_INITIALIZER,
+        .tasks = gw_zeroed(program->jobs.count + 1, sizeof *slot->tasks),
+        .outcome = program->fallible ? malloc(sizeof *slot->outcome) : NULL,
     };
-    if (slot->lengths == NULL || slot->views == NULL || slot->tasks == NULL)
+    if (slot->lengths == NULL || slot->views == NULL || slot->tasks == NULL ||
+        (program->fallible && slot->outcome == NULL))
         return gw_fail_memory("a plan's steps");
     for (size_t j = 0; j < program->jobs.count; j++)
         slot->tasks[j] = (gw_task){.slot = slot, .job = &program->jobs.at[j]};
+    slot->tasks[program->jobs.count].slot = slot;
     return GW_OK;
 }
 
@@ -58,7 +83,7 @@ static gw_signature signature_for(const gw_graph *graph, const gw_options *optio
     gw_signature signature = gw_signature_make("gw_plan_create", NULL);
     gw_text lines = {0};
 
-    gw_options_describe(options, GW_SCOPE_PLAN, &lines);
+    gw_signature_add_options(&signature, options, GW_SCOPE_PLAN);
     gw_text_add(&lines, "the graph's number of buffers=%zu\n", graph->buffers.count);
     gw_text_add(&lines, "the graph's number of nodes=%" PRIu32 "\n", graph->declared);
     gw_text_add(&lines, "the graph=hash %016" PRIx64 "\n", graph->hash);
@@ -69,7 +94,7 @@ static gw_signature signature_for(const gw_graph *graph, const gw_options *optio
 /* A transfer's tag is its step's first, plus its place among those between its two ranks. */
 static gw_status take_tags(gw_plan *plan, uint64_t sequences)
 {
-    const uint64_t per_step = sequences + 1; /* and the verdict */
+    const uint64_t per_step = sequences + 1; /* and the outcome */
     const gw_status status =
         gw_comm_take_tags(plan->comm, per_step * plan->depth, &plan->first_tag);
 
@@ -80,21 +105,17 @@ static gw_status take_tags(gw_plan *plan, uint64_t sequences)
 }
 
 gw_status gw_plan_open(gw_comm *comm, gw_status status, const gw_graph *graph, const char *name,
-                       const gw_options *options, gw_plan **plan)
-{
-    return gw_plan_open_on(comm, status, graph, name, options, NULL, plan);
-}
-
-gw_status gw_plan_open_on(gw_comm *comm, gw_status status, const gw_graph *graph, const char *name,
-                          const gw_options *options, gw_device *device, gw_plan **plan)
+                       const gw_options *options, gw_device *device, gw_plan **plan)
 {
     gw_plan *made = status == GW_OK ? malloc(sizeof *made) : NULL;
     gw_signature signature = gw_signature_make("gw_plan_create", NULL);
     uint64_t sequences = 0;
 
     if (made != NULL) {
-        *made = (gw_plan){
-            .comm = gw_comm_retain(comm), .timeout = options->timeout, .void_from = UINT64_MAX};
+        *made = (gw_plan){.comm = gw_comm_retain(comm),
+                          .timeout = options->timeout,
+                          .void_from = UINT64_MAX,
+                          .failure_lock = PTHREAD_MUTEX_INITIALIZER};
         snprintf(made->name, sizeof made->name, "%s", name);
         status = prepare(made, graph, options->depth, device);
         signature = signature_for(graph, options);
@@ -103,7 +124,7 @@ gw_status gw_plan_open_on(gw_comm *comm, gw_status status, const gw_graph *graph
         status = gw_fail_memory("a plan");
     }
 
-    status = gw_vote(comm, status, &signature, options->timeout, &sequences);
+    status = gw_negotiate(comm, status, &signature, options->timeout, &sequences);
     if (status == GW_OK && made != NULL)
         status = take_tags(made, sequences);
     if (status == GW_OK)
@@ -126,8 +147,9 @@ void gw_plan_free(gw_plan *plan)
         free(plan->slots[i].lengths);
         free(plan->slots[i].views);
         free(plan->slots[i].tasks);
+        gw_comm_dispose(comm, plan->slots[i].outcome);
     }
-    gw_comm_dispose(comm, plan->slots);
+    free(plan->slots);
     free(plan->port_jobs);
     free(plan->tensors);
     gw_binding_free(&plan->binding);
@@ -158,16 +180,16 @@ gw_status gw_plan_destroy(gw_plan *plan)
     if (!comm->failed) {
         gw_signature signature = gw_signature_make("gw_plan_destroy", plan->name);
         gw_signature_add_number(&signature, "the number of steps started", plan->started);
-        signature.halt = (gw_halt){plan->first_tag, plan->started};
-        gw_status status = gw_mpi_check();
+        signature.next_step = (gw_step_id){plan->first_tag, plan->started};
+        gw_status status = gw_comm_check_thread(comm);
         if (status == GW_OK) {
             release_all_ports(plan);
-            status = gw_vote(comm, GW_OK, &signature, plan->timeout, NULL);
+            status = gw_negotiate(comm, GW_OK, &signature, plan->timeout, NULL);
         }
         gw_error_keep(&error, status);
         /* This rank frees its plan regardless, so the ranks' tags would no longer agree. */
         if (status != GW_OK)
-            gw_comm_fail(comm, status, gw_mpi_check() == GW_OK);
+            gw_comm_abort(comm, status);
     }
     gw_error_keep(&error, gw_plan_drain(plan));
     gw_plan_free(plan);

@@ -2,67 +2,64 @@
 #ifndef GW_RUNTIME_PLAN_H
 #define GW_RUNTIME_PLAN_H
 
-#include "comm/gossip.h"
-#include "comm/vote.h"
+#include "comm/negotiation.h"
 #include "graphs/compile/binding.h"
+#include "runtime/bootstrap.h"
 #include "runtime/cuda/device.h"
-#include "runtime/progress.h"
+#include "runtime/starpu/handles.h"
 
 #include <gradweave/plan.h>
 
 typedef struct gw_slot gw_slot;
-typedef struct gw_lane gw_lane;
+typedef struct gw_gpu_plan gw_gpu_plan;
 
 /* A job in one step. */
 typedef struct gw_task {
     gw_slot *slot;
     const gw_job *job;
-    gw_fence fence; /* of a transfer or a port on a GPU */
     union {
-        struct {
-            gw_transfer transfer;
-            union {
-                struct gw_task *next;                /* send that waits for the same copy */
-                void (*done)(gw_transfer *transfer); /* of a receive, once it is on the GPU */
-            } staging;
-        };
+        gw_transfer transfer;
         struct {
             atomic_int missing; /* tiles that have not reached the port */
             atomic_int blocks;  /* those, and the caller until it releases */
             atomic_bool released;
             atomic_int unacquired; /* tiles; on a GPU, the last goes on to the fence */
-            gw_fence release;      /* in the caller's stream */
         } port;
     };
 } gw_task;
 
 /* The first of the caller's kernels to fail in a step, on any rank. */
-typedef struct gw_verdict {
+typedef struct gw_kernel_failure {
     uint32_t node; /* UINT32_MAX if none did */
     int32_t rank, kernel, result;
-} gw_verdict;
+} gw_kernel_failure;
+
+/* How the ranks of a plan whose kernels can fail agree on the end of a step. */
+typedef struct gw_outcome {
+    gw_agreement agreement;
+    gw_kernel_failure values[GW_ROUND_VALUES];
+} gw_outcome;
 
 /* What each step in flight has to itself. */
 struct gw_slot {
     gw_plan *plan;
     void *scratch;
-    struct _starpu_data_state **handles; /* by cell; scratch cells only */
-    size_t *lengths;                     /* by cell */
-    gw_view *views;                      /* by use */
-    gw_task *tasks;                      /* by job */
+    gw_handle *handles; /* by cell; the slots share all but those of scratch */
+    size_t *lengths;    /* by cell */
+    gw_view *views;     /* by use */
+    gw_task *tasks;     /* by job, and then one that stands for the step's end */
     int first_tag;
 
     uint64_t step;
-    gw_kernel omitted;       /* from this step */
-    size_t submitted;        /* jobs */
-    atomic_size_t remaining; /* jobs, and one for the submission */
-    atomic_bool cut_short;   /* by the comm's failure */
+    const gw_negotiation *negotiation; /* that may have carried its first messages, or NULL */
+    gw_kernel omitted;                 /* from this step */
+    size_t submitted;                  /* jobs */
+    atomic_size_t remaining;           /* jobs, and one for the submission */
+    atomic_bool cut_short;             /* by the comm's failure */
     atomic_bool ended;
 
-    pthread_mutex_t verdict_lock;
-    gw_verdict verdicts[1 + GW_GOSSIP_PEERS];
-    gw_gossip gossip;
-    gw_fence fence;
+    gw_kernel_failure failure;
+    gw_outcome *outcome; /* NULL unless the program is fallible */
 };
 
 struct gw_plan {
@@ -74,12 +71,12 @@ struct gw_plan {
     gw_binding binding;
     uint32_t *port_jobs; /* by port id; UINT32_MAX for other ranks' ports */
 
-    gw_device *device; /* where all its memory is */
-    gw_lane *lane;     /* if that is a GPU */
-    bool follows;      /* the next step has been ordered after the caller's stream */
+    gw_device *device;     /* where all its memory is */
+    gw_gpu_plan *gpu_plan; /* if that is a GPU */
+    bool follows;          /* the next step has been ordered after the caller's stream */
+    const gw_negotiation *negotiation; /* for the next step's slot */
     void *state;
-    void *lent;                          /* the memory on the GPU, while `state` is its mirror */
-    struct _starpu_data_state **handles; /* by cell; state and caller cells */
+    void *lent; /* the memory on the GPU, while `state` is its mirror */
     int first_tag, tags_per_step;
 
     size_t depth;
@@ -89,6 +86,7 @@ struct gw_plan {
     gw_watch watch;   /* for gw_plan_test() */
 
     atomic_uint_fast64_t void_from; /* from this step on, kernels are skipped and sends empty */
+    pthread_mutex_t failure_lock;   /* of the slots */
     gw_error error;                 /* of the first retired step that failed */
     uint64_t error_step;
 
@@ -103,14 +101,14 @@ struct gw_plan {
 
 /*
  * Collective. `status` is this rank's so far, and `graph` is read only if that is GW_OK.
- * The options used are `depth` and `timeout`.
+ * The options used are `depth` and `timeout`. The plan starts out on `device`, so that all ranks
+ * hear if that has no room.
  */
 gw_status gw_plan_open(gw_comm *comm, gw_status status, const gw_graph *graph, const char *name,
-                       const gw_options *options, gw_plan **plan);
+                       const gw_options *options, gw_device *device, gw_plan **plan);
 
-/* The same for a plan that starts out on `device`, so that all ranks hear if it has no room. */
-gw_status gw_plan_open_on(gw_comm *comm, gw_status status, const gw_graph *graph, const char *name,
-                          const gw_options *options, gw_device *device, gw_plan **plan);
+/* All the memory of a plan with this program: its state, its scratch and its bookkeeping. */
+size_t gw_plan_bytes(const gw_program *program, size_t depth);
 
 /* Local. No step may be in flight, and no other work be queued on its memory. */
 void gw_plan_free(gw_plan *plan);
@@ -138,13 +136,6 @@ static inline void *gw_cell_address(const gw_slot *slot, uint32_t cell)
 {
     const gw_plan *plan = slot->plan;
     return gw_binding_address(&plan->program, &plan->binding, cell, slot->scratch, plan->state);
-}
-
-static inline struct _starpu_data_state *gw_cell_handle(const gw_slot *slot, uint32_t cell)
-{
-    const gw_plan *plan = slot->plan;
-    return plan->program.cells.at[cell].storage == GW_SCRATCH ? slot->handles[cell]
-                                                              : plan->handles[cell];
 }
 
 /* tasks.c */
@@ -176,14 +167,28 @@ void gw_task_return_port(gw_task *task);
 /* Orders the next step after what this thread's stream holds now, whoever starts it. */
 void gw_plan_follow_caller(gw_plan *plan);
 
+/* Waits for the next step's slot, and checks the plan and its bindings. */
+gw_status gw_plan_prepare_step(gw_plan *plan);
+
 /*
  * Starts the next step, without the nodes of one kernel, from any thread or callback. The plan
  * must be bound, and the step's slot retired.
  */
 void gw_plan_launch(gw_plan *plan, gw_kernel omitted);
 
-/* Retires the ended steps up to `through`, which has been started. Returns whether all had ended.
+/* Stands for gw_plan_launch(), on all ranks alike: the step has ended, and `on_end` is not run. */
+void gw_plan_skip_step(gw_plan *plan);
+
+/* Makes `step` the next. None may be in flight. */
+void gw_plan_resume_at(gw_plan *plan, uint64_t step);
+
+/*
+ * For a bound plan on the host: offers the next gw_negotiate() those of the next step's sends that
+ * need no kernel. If that succeeds, and no rank is on a GPU, set the plan's `negotiation`.
  */
+void gw_plan_attach_sends(const gw_plan *plan);
+
+/* Retires the ended steps up to `through`, which has been started. False unless all had ended. */
 bool gw_plan_retire(gw_plan *plan, uint64_t through);
 
 /* Counts one of the slot's jobs as done. The slot may be gone when this returns. */

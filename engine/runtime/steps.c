@@ -1,12 +1,11 @@
 /* Starting steps, and waiting for them and their ports. */
-#include "runtime/bell.h"
+#include "base/dtype.h"
 #include "runtime/cuda/gpu_plan.h"
 
 #include <inttypes.h>
 
 enum {
-    /* Jobs submitted in one turn of a wait, so that the first kernels need not wait for the last.
-     */
+    /* Jobs submitted in one turn of a wait, so that the first need not wait for the last. */
     SUBMIT_BATCH = 16
 };
 
@@ -28,7 +27,7 @@ static void end_step(void *context)
     gw_slot *slot = context;
     const gw_plan *plan = slot->plan;
 
-    if (slot->verdicts[0].node != UINT32_MAX)
+    if (slot->failure.node != UINT32_MAX)
         gw_slot_make_void(slot);
     slot->cut_short = plan->comm->failed;
     if (plan->on_end != NULL)
@@ -38,50 +37,59 @@ static void end_step(void *context)
     slot->ended = true;
     if (after_end != NULL)
         after_end(owner);
-    gw_bell_ring(&gw_callers_bell);
+    gw_wakeup_signal(&gw_callers_wakeup);
 }
 
-static void merge_verdicts(void *into, const void *from)
+static void merge_failures(const gw_agreement *agreement, const void *from)
 {
-    if (((const gw_verdict *)from)->node < ((gw_verdict *)into)->node)
-        *(gw_verdict *)into = *(const gw_verdict *)from;
+    gw_kernel_failure *first = agreement->values;
+
+    if (((const gw_kernel_failure *)from)->node < first->node)
+        *first = *(const gw_kernel_failure *)from;
 }
 
-static void reach_verdict(gw_slot *slot)
-{
-    const gw_plan *plan = slot->plan;
-    if (!plan->program.fallible) {
-        end_step(slot);
-        return;
-    }
-    slot->gossip = (gw_gossip){.comm = plan->comm,
-                               .tag = slot->first_tag + plan->tags_per_step - 1,
-                               .bytes = sizeof(gw_verdict),
-                               .values = slot->verdicts,
-                               .merge = merge_verdicts,
-                               .done = end_step,
-                               .context = slot};
-    gw_gossip_start(&slot->gossip);
-}
-
-static void leave_gpu(void *context)
+static void take_outcome(void *context)
 {
     gw_slot *slot = context;
 
-    for (size_t job = 0; job < slot->plan->program.jobs.count; job++)
-        if (gw_lane_result(&slot->tasks[job]) != 0)
-            gw_task_blame(&slot->tasks[job], gw_lane_result(&slot->tasks[job]));
-    reach_verdict(slot);
+    slot->failure = slot->outcome->values[0];
+    end_step(slot);
+}
+
+static void agree_on_outcome(gw_slot *slot)
+{
+    static const gw_value_type type = {merge_failures};
+    gw_outcome *outcome = slot->outcome;
+
+    if (outcome == NULL) {
+        end_step(slot);
+        return;
+    }
+    outcome->values[0] = slot->failure;
+    gw_agreement_set(&outcome->agreement, slot->plan->comm,
+                     slot->first_tag + slot->plan->tags_per_step - 1, &type, outcome->values,
+                     sizeof slot->failure, take_outcome, slot);
+    gw_agreement_start(&outcome->agreement);
+}
+
+static void leave_gpu(void *last_task)
+{
+    gw_slot *slot = ((gw_task *)last_task)->slot;
+
+    for (const gw_task *task = slot->tasks; task != last_task; task++)
+        if (gw_gpu_plan_result(task) != 0)
+            gw_task_blame(task, gw_gpu_plan_result(task));
+    agree_on_outcome(slot);
 }
 
 void gw_slot_finish_one(gw_slot *slot)
 {
     if (--slot->remaining > 0)
         return;
-    if (slot->plan->lane != NULL)
-        gw_lane_fence(slot->plan, &slot->fence, leave_gpu, slot);
+    if (slot->plan->gpu_plan != NULL)
+        gw_gpu_plan_fence(&slot->tasks[slot->plan->program.jobs.count], leave_gpu);
     else
-        reach_verdict(slot);
+        agree_on_outcome(slot);
 }
 
 static gw_slot *open_step(gw_plan *plan, gw_kernel omitted)
@@ -89,11 +97,13 @@ static gw_slot *open_step(gw_plan *plan, gw_kernel omitted)
     gw_slot *slot = slot_of(plan, plan->started);
 
     slot->step = plan->started;
+    slot->negotiation = plan->negotiation;
+    plan->negotiation = NULL;
     slot->omitted = omitted;
     slot->submitted = 0;
     slot->remaining = plan->program.jobs.count + 1;
     slot->ended = false;
-    slot->verdicts[0].node = UINT32_MAX;
+    slot->failure.node = UINT32_MAX;
     for (size_t id = 1; id <= plan->program.ports.count; id++) {
         gw_task *task = port_task(slot, id);
         if (task == NULL)
@@ -103,8 +113,8 @@ static gw_slot *open_step(gw_plan *plan, gw_kernel omitted)
         task->port.blocks = task->port.missing + 1;
         task->port.released = false;
     }
-    if (plan->lane != NULL)
-        gw_lane_open_step(slot);
+    if (plan->gpu_plan != NULL)
+        gw_gpu_plan_open_step(slot);
     plan->started++;
     return slot;
 }
@@ -128,7 +138,7 @@ static void submit(gw_slot *slot, size_t most)
         gw_slot_finish_one(slot);
     }
     /* There is more to do even if none of these jobs is ready. */
-    gw_bell_ring(&gw_callers_bell);
+    gw_wakeup_signal(&gw_callers_wakeup);
 }
 
 void gw_plan_launch(gw_plan *plan, gw_kernel omitted)
@@ -136,18 +146,56 @@ void gw_plan_launch(gw_plan *plan, gw_kernel omitted)
     submit(open_step(plan, omitted), SIZE_MAX);
 }
 
+void gw_plan_skip_step(gw_plan *plan)
+{
+    gw_slot *slot = slot_of(plan, plan->started);
+
+    slot->step = plan->started;
+    slot->failure.node = UINT32_MAX;
+    slot->cut_short = false;
+    slot->ended = true;
+    plan->started++;
+}
+
+void gw_plan_resume_at(gw_plan *plan, uint64_t step)
+{
+    plan->started = plan->retired = step;
+}
+
+/* Until a job writes one of the caller's buffers, they all hold what the call was given. */
+void gw_plan_attach_sends(const gw_plan *plan)
+{
+    const gw_program *program = &plan->program;
+
+    for (const gw_job *job = program->jobs.at; job < program->jobs.at + program->jobs.count;
+         job++) {
+        for (size_t i = job->first; i < job->first + job->count; i++) {
+            const gw_use *use = &program->uses.at[i];
+            if (program->cells.at[use->cell].storage != GW_CALLER)
+                continue;
+            if (use->access & GW_WRITE)
+                return;
+            if (job->kind == GW_JOB_SEND && job->sequence == 0 && !use->variable)
+                gw_negotiation_attach(plan->comm,
+                                      &(gw_message){true, job->peer, 0,
+                                                    gw_cell_address(plan->slots, use->cell),
+                                                    use->count * gw_dtype_size(use->type)});
+        }
+    }
+}
+
 static gw_status outcome(const gw_slot *slot)
 {
     const gw_plan *plan = slot->plan;
-    const gw_verdict *verdict = &slot->verdicts[0];
+    const gw_kernel_failure *failure = &slot->failure;
 
-    if (verdict->node != UINT32_MAX)
+    if (failure->node != UINT32_MAX)
         return gw_fail(GW_ERR_KERNEL,
                        "step %" PRIu64 " of %s failed: node %" PRIu32
                        " (%s) returned %d on rank %d",
-                       slot->step, plan->name, verdict->node,
-                       plan->program.kernels.at[verdict->kernel - 1].name, verdict->result,
-                       gw_comm_known_as(plan->comm, verdict->rank));
+                       slot->step, plan->name, failure->node,
+                       plan->program.kernels.at[failure->kernel - 1].name, failure->result,
+                       gw_comm_known_as(plan->comm, failure->rank));
     return slot->cut_short ? gw_error_raise(&plan->comm->failure) : GW_OK;
 }
 
@@ -222,7 +270,7 @@ static void describe_goal(void *context, gw_text *text)
 static void check_peers(void *context)
 {
     const gw_plan *plan = ((const goal *)context)->plan;
-    gw_poll_check_halts(plan->comm, (gw_halt){plan->first_tag, plan->retired}, plan->name);
+    gw_check_step_is_coming(plan->comm, (gw_step_id){plan->first_tag, plan->retired}, plan->name);
 }
 
 static gw_waiting waiting_for(goal *g)
@@ -268,7 +316,7 @@ static gw_status check_step(const gw_plan *plan, uint64_t step)
 static gw_status check_waitable(const gw_plan *plan, uint64_t step)
 {
     const gw_status status = check_step(plan, step);
-    return status == GW_OK ? gw_mpi_check() : status;
+    return status == GW_OK ? gw_comm_check_thread(plan->comm) : status;
 }
 
 static gw_status find_port(const gw_plan *plan, uint64_t step, gw_port port, gw_task **task)
@@ -290,15 +338,15 @@ static gw_status find_port(const gw_plan *plan, uint64_t step, gw_port port, gw_
 void gw_plan_follow_caller(gw_plan *plan)
 {
     plan->follows = true;
-    if (plan->lane == NULL)
+    if (plan->gpu_plan == NULL)
         return;
     const gw_status status =
-        gw_device_follow(plan->device, plan->lane->stream, gw_callers_stream());
+        gw_device_follow(plan->device, plan->gpu_plan->stream, gw_callers_stream());
     if (status != GW_OK)
-        gw_comm_fail(plan->comm, status, true);
+        gw_comm_abort(plan->comm, status);
 }
 
-static gw_status prepare_step(gw_plan *plan)
+gw_status gw_plan_prepare_step(gw_plan *plan)
 {
     if (plan == NULL)
         return gw_fail(GW_ERR_ARGUMENT, "plan is NULL");
@@ -317,7 +365,7 @@ static gw_status prepare_step(gw_plan *plan)
 
 gw_status gw_plan_start(gw_plan *plan, uint64_t *step)
 {
-    const gw_status status = prepare_step(plan);
+    const gw_status status = gw_plan_prepare_step(plan);
     if (status != GW_OK)
         return status;
 
@@ -325,13 +373,13 @@ gw_status gw_plan_start(gw_plan *plan, uint64_t *step)
         *step = plan->started;
     gw_plan_launch(plan, (gw_kernel){0});
     /* Without a background thread, this is the last chance to post before the caller is back. */
-    gw_transport_progress();
+    gw_progress_poll();
     return GW_OK;
 }
 
 gw_status gw_plan_run(gw_plan *plan)
 {
-    const gw_status status = prepare_step(plan);
+    const gw_status status = gw_plan_prepare_step(plan);
     return status == GW_OK ? reach((goal){plan, open_step(plan, (gw_kernel){0})->step}) : status;
 }
 

@@ -1,6 +1,6 @@
 #include "runtime/tuning.h"
 
-#include "comm/vote.h"
+#include "comm/negotiation.h"
 #include "topology/topology.h"
 
 /*
@@ -19,7 +19,7 @@ bool gw_has_direct_paths(const gw_comm *comm, const gw_device *device)
     const gw_machine *machine = topology->host_info[topology->host_of[comm->rank]].machine;
     const int gpu = topology->places[comm->rank].gpu;
 
-    return device != NULL && gpu >= 0 && gw_mpi_reaches_devices() &&
+    return device != NULL && gpu >= 0 && comm->transport->ops->takes_gpu_memory(comm->transport) &&
            (machine->stands_in || gw_cuda.is_at(device->ordinal, machine->gpus[gpu].bus));
 }
 
@@ -29,7 +29,7 @@ gw_status gw_agree_on_links(gw_comm *comm, gw_status status, const gw_device *de
     const gw_signature signature = gw_signature_make("the choice of routes between GPUs", NULL);
     uint64_t any_indirect = !gw_has_direct_paths(comm, device);
 
-    status = gw_vote(comm, status, &signature, timeout, &any_indirect);
+    status = gw_negotiate(comm, status, &signature, timeout, &any_indirect);
     *linked = !any_indirect;
     return status;
 }

@@ -2,6 +2,7 @@
 #ifndef GW_RUNTIME_TUNING_H
 #define GW_RUNTIME_TUNING_H
 
+#include "base/options.h"
 #include "runtime/cuda/device.h"
 
 /* Whether the messages of this rank's `device` take the links that the routes count on. */

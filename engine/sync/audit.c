@@ -28,11 +28,11 @@ static void add_share(const subject *s, gw_buffer squares, double divisor, gw_sq
     const gw_program_buffer *in = &s->plan->program.buffers.at[s->buffers->in.id - 1];
     const size_t first_tile = gw_count_up_to(in->starts + 1, in->tiles, s->first);
     const size_t last_tile = gw_count_up_to(in->starts + 1, in->tiles, s->first + s->count - 1);
-    gw_stretch walk =
-        gw_stretch_walk(s->plan, squares, 0, gw_squares_place(first_tile, s->tensor) * SUMS,
+    gw_segment walk =
+        gw_segment_walk(s->plan, squares, 0, gw_squares_place(first_tile, s->tensor) * SUMS,
                         (last_tile - first_tile + 1) * SUMS);
 
-    while (gw_stretch_next(&walk))
+    while (gw_segment_next(&walk))
         for (size_t i = 0; i < walk.count; i += SUMS)
             gw_values_add(GW_F64, SUMS, sums, (double *)walk.data + i, 1 / (divisor * divisor));
 }
@@ -74,14 +74,12 @@ static gw_status pool(gw_engine *engine, const subject *s, gw_audit *audit)
 static gw_status check_request(const gw_signature *signature, const char *missing, bool audited,
                                const gw_audit *audit)
 {
-    gw_text call = {0};
-
-    gw_signature_describe(signature, &call);
     if (missing != NULL || audit == NULL)
-        return gw_fail(GW_ERR_ARGUMENT, "%s: %s", call.chars,
-                       missing != NULL ? missing : "audit is NULL");
+        return gw_signature_blame(
+            signature, gw_fail(GW_ERR_ARGUMENT, "%s", missing != NULL ? missing : "audit is NULL"));
     return audited ? GW_OK
-                   : gw_fail(GW_ERR_STATE, "%s: the tensor lacks the option audit=on", call.chars);
+                   : gw_signature_blame(
+                         signature, gw_fail(GW_ERR_STATE, "the tensor lacks the option audit=on"));
 }
 
 gw_status gw_audit_get(gw_engine *engine, const char *name, gw_audit *audit)
@@ -97,7 +95,7 @@ gw_status gw_audit_get(gw_engine *engine, const char *name, gw_audit *audit)
                            named != NULL && named->buffers.audited, audit);
     if (status == GW_OK)
         status = gw_named_check_idle(named);
-    status = gw_vote(engine->comm, status, &signature, engine->comm->timeout, NULL);
+    status = gw_negotiate(engine->comm, status, &signature, engine->comm->timeout, NULL);
     if (status != GW_OK || named == NULL)
         return status;
     const subject s = {named->plan, &named->buffers, named->op, .count = named->spelled.count};

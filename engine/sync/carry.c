@@ -27,25 +27,25 @@ static void drop_if_spent(gw_tensor *tensor)
 
 /* Carries in plans */
 
-static gw_stretch walk_carry(const gw_sync *sync, const gw_tensor *tensor)
+static gw_segment walk_carry(const gw_sync *sync, const gw_tensor *tensor)
 {
     const gw_bucket *bucket = &sync->buckets.at[tensor->bucket];
-    return gw_stretch_walk(bucket->plan, bucket->buffers.carry, 0, tensor->first, tensor->count);
+    return gw_segment_walk(bucket->plan, bucket->buffers.carry, 0, tensor->first, tensor->count);
 }
 
 void gw_sync_fetch_carries(gw_sync *sync)
 {
     for (size_t i = 0; i < sync->tensors.count; i++) {
         gw_tensor *tensor = &sync->tensors.at[i];
-        gw_stretch s = walk_carry(sync, tensor);
+        gw_segment s = walk_carry(sync, tensor);
         if (s.buffer == NULL)
             continue;
         tensor->carry = gw_zeroed(tensor->count, gw_dtype_size(s.type));
         if (tensor->carry == NULL) {
-            gw_comm_fail_anywhere(sync->comm, gw_fail_memory("a residual"));
+            gw_comm_abort_async(sync->comm, gw_fail_memory("a residual"));
             return;
         }
-        while (gw_stretch_next(&s))
+        while (gw_segment_next(&s))
             gw_memory_copy_now(gw_plan_memory(s.plan), (char *)tensor->carry + s.offset, s.data,
                                s.bytes);
         drop_if_spent(tensor);
@@ -56,11 +56,11 @@ void gw_sync_store_carries(gw_sync *sync)
 {
     for (size_t i = 0; i < sync->tensors.count; i++) {
         gw_tensor *tensor = &sync->tensors.at[i];
-        gw_stretch s = walk_carry(sync, tensor);
+        gw_segment s = walk_carry(sync, tensor);
         if (s.buffer == NULL)
             continue;
         const gw_memory in = gw_plan_memory(s.plan);
-        while (gw_stretch_next(&s)) {
+        while (gw_segment_next(&s)) {
             if (tensor->carry != NULL)
                 gw_memory_copy_now(in, s.data, (char *)tensor->carry + s.offset, s.bytes);
             else
@@ -75,7 +75,7 @@ void gw_sync_store_carries(gw_sync *sync)
 /* Carries on the host */
 
 /* `part` is of the tensor's result, which for stale halves is in f32. */
-static void add_carry(gw_memory in, const gw_tensor *tensor, gw_stretch part)
+static void add_carry(gw_memory in, const gw_tensor *tensor, gw_segment part)
 {
     const size_t first = part.offset / gw_dtype_size(part.type);
     char *carry = (char *)tensor->carry + first * gw_dtype_size(carry_type(tensor));
@@ -100,7 +100,7 @@ bool gw_sync_carry_into_step(gw_sync *sync, uint64_t step)
 {
     gw_device *device = sync->residence.device;
     /* The step has ended, so its slot is in no stream's use. */
-    const gw_memory in = {sync->comm, device, device != NULL ? device->errands : NULL,
+    const gw_memory in = {sync->comm, device, device != NULL ? device->utility : NULL,
                           sync->options.timeout};
     bool any = false;
 
@@ -108,7 +108,7 @@ bool gw_sync_carry_into_step(gw_sync *sync, uint64_t step)
         gw_tensor *tensor = &sync->tensors.at[i];
         if (tensor->carry == NULL)
             continue;
-        for (gw_stretch s = gw_tensor_walk(sync, tensor, step); gw_stretch_next(&s);)
+        for (gw_segment s = gw_tensor_walk(sync, tensor, step); gw_segment_next(&s);)
             add_carry(in, tensor, s);
         drop_if_spent(tensor);
         any = true;
@@ -123,7 +123,7 @@ void gw_sync_carry_into_tensors(gw_sync *sync)
         if (t->carry == NULL)
             continue;
         add_carry(gw_sync_callers_memory(sync), t,
-                  (gw_stretch){t->data, t->type, t->count, t->count * gw_dtype_size(t->type)});
+                  (gw_segment){t->data, t->type, t->count, t->count * gw_dtype_size(t->type)});
         drop_if_spent(t);
     }
 }

@@ -44,9 +44,9 @@ gw_buffer gw_state_buffer(const gw_sync *sync, const gw_tensor *tensor, gw_kind 
     return buffer;
 }
 
-gw_stretch gw_state_walk(const gw_sync *sync, const gw_tensor *tensor, gw_kind kind)
+gw_segment gw_state_walk(const gw_sync *sync, const gw_tensor *tensor, gw_kind kind)
 {
-    return gw_stretch_walk(sync->buckets.at[tensor->bucket].plan,
+    return gw_segment_walk(sync->buckets.at[tensor->bucket].plan,
                            gw_state_buffer(sync, tensor, kind), 0, tensor->first, tensor->count);
 }
 

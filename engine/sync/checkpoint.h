@@ -47,7 +47,7 @@ gw_shape gw_state_shape(const gw_manifest *manifest, const gw_tensor *tensor, gw
 
 /* Zeroed if the tensor's plan has no such state. */
 gw_buffer gw_state_buffer(const gw_sync *sync, const gw_tensor *tensor, gw_kind kind);
-gw_stretch gw_state_walk(const gw_sync *sync, const gw_tensor *tensor, gw_kind kind);
+gw_segment gw_state_walk(const gw_sync *sync, const gw_tensor *tensor, gw_kind kind);
 
 bool gw_state_exists(const gw_sync *sync, const gw_manifest *manifest, const gw_tensor *tensor,
                      gw_kind kind);

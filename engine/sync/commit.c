@@ -5,7 +5,6 @@
 #include "runtime/starpu/session.h"
 #include "runtime/trace/trace.h"
 #include "runtime/tuning.h"
-#include "sync/options.h"
 #include "sync/sync.h"
 
 #include <stdlib.h>
@@ -15,26 +14,19 @@ static const size_t LABEL_LENGTH = 80;
 
 /* Memory */
 
-static gw_status add_memory(const gw_sync *sync, gw_status status, gw_graph *graph, size_t *bytes)
+/* What the commit allocates beside the plans. */
+static size_t own_bytes(const gw_sync *sync, size_t buckets)
 {
-    gw_program program = {0};
-
-    if (status == GW_OK)
-        status = gw_program_make(graph, sync->comm->rank, gw_session_threads(), &program);
-    *bytes += program.state_bytes + sync->depth * program.scratch_bytes;
-    gw_program_free(&program);
-    gw_graph_destroy(graph);
-    return status;
+    return sync->depth *
+           (sizeof(gw_sync_step) + sizeof(gw_step_info) + sizeof(gw_findings) +
+            (size_t)sync->comm->size * sizeof(double) + buckets * sizeof(gw_bucket_launch));
 }
 
 static gw_status count_memory(const gw_sync *sync, const gw_sync *packed, size_t *bytes)
 {
-    gw_graph *graph = NULL;
-    gw_buffer weights;
-    size_t sum = 0;
-    gw_status status = gw_roll_call_graph(sync->comm, &graph, &weights);
+    size_t sum = own_bytes(sync, packed->buckets.count);
+    gw_status status = GW_OK;
 
-    status = add_memory(sync, status, graph, &sum);
     for (size_t i = 0; status == GW_OK && i < packed->buckets.count; i++) {
         const gw_bucket *bucket = &packed->buckets.at[i];
         gw_bucket copy = {.sync = bucket->sync,
@@ -44,8 +36,15 @@ static gw_status count_memory(const gw_sync *sync, const gw_sync *packed, size_t
                           .staged = bucket->staged,
                           .ends = bucket->ends,
                           .count = bucket->count};
+        gw_graph *graph = NULL;
+        gw_program program = {0};
+
         status = gw_bucket_graph(&copy, &graph);
-        status = add_memory(sync, status, graph, &sum);
+        if (status == GW_OK)
+            status = gw_program_make(graph, sync->comm->rank, gw_session_threads(), &program);
+        sum += gw_plan_bytes(&program, sync->depth);
+        gw_program_free(&program);
+        gw_graph_destroy(graph);
     }
     if (status == GW_OK)
         *bytes = sum;
@@ -101,11 +100,11 @@ static gw_status agree_on_tensors(const gw_sync *sync)
     for (size_t i = 0; i < sync->tensors.count; i++)
         hash = gw_hash_number(hash, tensor_signature(sync, i).hash);
     gw_signature_add_number(&all, "the tensors", hash);
-    const gw_status status = gw_vote(sync->comm, GW_OK, &all, sync->options.timeout, &most);
+    const gw_status status = gw_negotiate(sync->comm, GW_OK, &all, sync->options.timeout, &most);
 
     for (size_t i = 0; status == GW_ERR_MISMATCH && i < most; i++) {
         const gw_signature one = tensor_signature(sync, i);
-        const gw_status found = gw_vote(sync->comm, GW_OK, &one, sync->options.timeout, NULL);
+        const gw_status found = gw_negotiate(sync->comm, GW_OK, &one, sync->options.timeout, NULL);
         if (found != GW_OK)
             return gw_fail(found, "%s (tensor %zu)", gw_last_error(), i);
     }
@@ -122,7 +121,7 @@ static gw_status agree_on_staging(gw_sync *sync)
         gw_bucket *bucket = &sync->buckets.at[i];
         uint64_t staged = bucket->staged || (sync->movable && bucket->ends.count > 1);
         if (bucket->ends.count > 1)
-            status = gw_vote(sync->comm, GW_OK, &signature, sync->options.timeout, &staged);
+            status = gw_negotiate(sync->comm, GW_OK, &signature, sync->options.timeout, &staged);
         bucket->staged |= status == GW_OK && staged;
     }
     return status;
@@ -145,18 +144,6 @@ static gw_status tune_for_gpus(gw_sync *sync)
     return GW_OK;
 }
 
-static gw_status open_plan(gw_sync *sync, gw_status status, gw_graph *graph, gw_device *device,
-                           void (*on_end)(void *, uint64_t), gw_plan **plan)
-{
-    status = gw_plan_open_on(sync->comm, status, graph, "a sync", &sync->options, device, plan);
-    gw_graph_destroy(graph);
-    if (status == GW_OK) {
-        (*plan)->on_end = on_end;
-        (*plan)->on_end_context = sync;
-    }
-    return status;
-}
-
 static void label_bucket(const gw_sync *sync, const gw_bucket *bucket)
 {
     gw_text names = {0};
@@ -175,12 +162,15 @@ static gw_status open_bucket(gw_sync *sync, gw_bucket *bucket)
     gw_graph *graph = NULL;
     gw_status status = gw_bucket_graph(bucket, &graph);
 
-    status =
-        open_plan(sync, status, graph, sync->residence.device, gw_sync_bucket_ended, &bucket->plan);
+    status = gw_plan_open(sync->comm, status, graph, "a sync", &sync->options,
+                          sync->residence.device, &bucket->plan);
+    gw_graph_destroy(graph);
     if (status != GW_OK)
         return status;
 
-    if (sync->comm->trace != NULL)
+    bucket->plan->on_end = gw_sync_bucket_ended;
+    bucket->plan->on_end_context = sync;
+    if (gw_is_traced(sync->comm))
         label_bucket(sync, bucket);
     bucket->unmarked = bucket->ends.count;
     /* Even a codec without residuals counts its steps, for its warm-up and its random numbers. */
@@ -198,7 +188,6 @@ static void bind_plans(gw_sync *sync)
             gw_plan_bind(bucket->plan, bucket->buffers.out, bucket->data);
         gw_cells_rebind(bucket->plan);
     }
-    gw_cells_rebind(sync->roll_call);
 }
 
 void gw_sync_close_plans(gw_sync *sync)
@@ -207,12 +196,17 @@ void gw_sync_close_plans(gw_sync *sync)
         gw_plan_free(sync->buckets.at[i].plan);
         sync->buckets.at[i].plan = NULL;
     }
-    gw_plan_free(sync->roll_call);
+    if (sync->first_tag != 0) {
+        gw_comm_return_tags(sync->comm, sync->first_tag);
+        sync->comm->counters[GW_ENGINE_PLAN_BYTES] -= own_bytes(sync, sync->buckets.count);
+    }
+    gw_comm_dispose(sync->comm, sync->weights);
     gw_sync_unequip(sync);
     free(sync->steps);
     free(sync->infos);
     free(sync->launches);
-    sync->roll_call = NULL;
+    sync->first_tag = 0;
+    sync->weights = NULL;
     sync->steps = NULL;
     sync->infos = NULL;
     sync->launches = NULL;
@@ -220,17 +214,21 @@ void gw_sync_close_plans(gw_sync *sync)
 
 static gw_status open_plans(gw_sync *sync)
 {
-    gw_graph *graph = NULL;
-    gw_status status = gw_roll_call_graph(sync->comm, &graph, &sync->weights);
+    const gw_signature signature = gw_signature_make("gw_sync_commit", NULL);
+    gw_status status = gw_comm_take_tags(sync->comm, sync->depth, &sync->first_tag);
 
+    if (status == GW_OK)
+        sync->comm->counters[GW_ENGINE_PLAN_BYTES] += own_bytes(sync, sync->buckets.count);
+    sync->weights = gw_zeroed(sync->depth * (size_t)sync->comm->size, sizeof *sync->weights);
     sync->steps = gw_zeroed(sync->depth, sizeof *sync->steps);
     sync->infos = gw_zeroed(sync->depth, sizeof *sync->infos);
     sync->launches = gw_zeroed(sync->depth * sync->buckets.count, sizeof *sync->launches);
-    if (sync->steps == NULL || sync->infos == NULL || sync->launches == NULL)
+    if (sync->weights == NULL || sync->steps == NULL || sync->infos == NULL ||
+        sync->launches == NULL)
         status = gw_fail_memory("a sync's steps");
     if (status == GW_OK)
         status = gw_sync_equip(sync);
-    status = open_plan(sync, status, graph, NULL, gw_sync_roll_call_ended, &sync->roll_call);
+    status = gw_negotiate(sync->comm, status, &signature, sync->options.timeout, NULL);
     for (size_t i = 0; status == GW_OK && i < sync->buckets.count; i++)
         status = open_bucket(sync, &sync->buckets.at[i]);
 
@@ -239,6 +237,16 @@ static gw_status open_plans(gw_sync *sync)
     else
         gw_sync_close_plans(sync);
     return status;
+}
+
+/* Fails for a typed option that neither the sync's codec nor any tensor's has a use for. */
+static gw_status check_options(const gw_sync *sync)
+{
+    uint64_t unused = gw_options_unused(&sync->options);
+
+    for (size_t i = 0; i < sync->buckets.count; i++)
+        unused &= gw_options_unused(&sync->buckets.at[i].options);
+    return gw_options_refuse_unused(unused, "any tensor of the sync");
 }
 
 gw_status gw_sync_commit(gw_sync *sync)
@@ -250,10 +258,10 @@ gw_status gw_sync_commit(gw_sync *sync)
 
     const gw_signature signature = gw_sync_signature(sync, "gw_sync_commit", NULL);
     uint64_t any_gpu = sync->residence.device != NULL;
-    status = gw_sync_check_options(sync);
+    status = check_options(sync);
     if (sync->committed)
         status = gw_fail(GW_ERR_STATE, "gw_sync_commit: the sync has been committed already");
-    status = gw_vote(sync->comm, status, &signature, sync->options.timeout, &any_gpu);
+    status = gw_negotiate(sync->comm, status, &signature, sync->options.timeout, &any_gpu);
     if (status == GW_OK)
         status = agree_on_tensors(sync);
     if (status == GW_OK && any_gpu)

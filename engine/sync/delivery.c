@@ -17,9 +17,9 @@ enum {
 
 static bool retire_everywhere(gw_sync *sync, uint64_t step, bool *whole)
 {
-    bool ended = gw_plan_retire(sync->roll_call, step);
+    bool ended = true;
 
-    *whole = sync->roll_call->error.status == GW_OK;
+    *whole = !gw_sync_step_at(sync, step)->cut_short;
     for (size_t i = 0; ended && i < sync->buckets.count; i++) {
         ended = gw_plan_retire(sync->buckets.at[i].plan, step);
         *whole &= sync->buckets.at[i].plan->error.status == GW_OK;
@@ -35,7 +35,7 @@ static uint64_t bytes_sent(const gw_plan *plan, uint64_t step)
 
     for (const gw_task *t = tasks; t < tasks + plan->program.jobs.count; t++)
         if (t->job->kind == GW_JOB_SEND)
-            bytes += t->transfer.bytes - plan->program.uses.at[t->job->first].variable;
+            bytes += t->transfer.message.bytes - plan->program.uses.at[t->job->first].variable;
     return bytes;
 }
 
@@ -86,8 +86,8 @@ static bool sum_results(gw_memory in, const gw_bucket *bucket, uint64_t end, siz
     for (uint64_t step = sync->delivered; step < end; step++) {
         if (!gw_sync_stands(sync, step))
             continue;
-        gw_stretch s = gw_stretch_walk(bucket->plan, bucket->results, step, first, count);
-        while (bucket->staged && gw_stretch_next(&s)) {
+        gw_segment s = gw_segment_walk(bucket->plan, bucket->results, step, first, count);
+        while (bucket->staged && gw_segment_next(&s)) {
             if (any)
                 gw_memory_add(in, s.type, s.count, sum + s.offset, s.data);
             else
@@ -239,7 +239,7 @@ static uint64_t most(gw_sync *sync, uint64_t value)
     const gw_signature signature = gw_sync_signature(sync, "a sync's delivery", NULL);
 
     if (ranks_may_differ(sync))
-        gw_vote(sync->comm, GW_OK, &signature, sync->options.timeout, &value);
+        gw_negotiate(sync->comm, GW_OK, &signature, sync->options.timeout, &value);
     return value;
 }
 
@@ -284,7 +284,7 @@ static bool results_pass(const gw_sync *sync, uint64_t end, double reach)
     for (uint64_t step = sync->delivered; step < end; step++) {
         for (size_t i = 0; gw_sync_step_at(sync, step)->reach > 0 && i < sync->tensors.count; i++) {
             const gw_tensor *t = &sync->tensors.at[i];
-            for (gw_stretch s = gw_tensor_walk(sync, t, step); gw_stretch_next(&s);)
+            for (gw_segment s = gw_tensor_walk(sync, t, step); gw_segment_next(&s);)
                 gw_memory_inspect_within(gw_sync_callers_memory(sync), s.type, s.count, s.data,
                                          gw_limit_of(t->type, reach),
                                          &sync->findings[sync->depth].large);

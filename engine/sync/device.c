@@ -1,5 +1,5 @@
 /*
- * What a sync on a GPU has besides. Its buckets live there; its roll call stays on the host.
+ * What a sync on a GPU has besides. Its buckets live there; its weights stay on the host.
  *
  * Copies into and out of the slots go to the caller's own stream. A mark raises a fence there, and
  * a bucket is launched once its fences have passed. Were its stream to wait instead, the marks of
@@ -90,10 +90,11 @@ static void pass_mark(void *context)
     const gw_mark *mark = context;
     gw_sync *sync = mark->bucket->sync;
 
-    pthread_mutex_lock(&sync->lock);
+    pthread_mutex_lock(&sync->queue.lock);
     --*unready_of(mark->bucket, mark->slot);
     sync->gpu.fences--;
-    gw_sync_launch_and_unlock(sync);
+    gw_queue_run(&sync->queue);
+    pthread_mutex_unlock(&sync->queue.lock);
 }
 
 void gw_sync_fence_mark(gw_sync *sync, const gw_tensor *tensor, uint64_t step)
@@ -106,10 +107,10 @@ void gw_sync_fence_mark(gw_sync *sync, const gw_tensor *tensor, uint64_t step)
     *mark = (gw_mark){{sync->comm, pass_mark, mark, sync->options.timeout},
                       &sync->buckets.at[tensor->bucket],
                       slot};
-    pthread_mutex_lock(&sync->lock);
+    pthread_mutex_lock(&sync->queue.lock);
     ++*unready_of(mark->bucket, slot);
     sync->gpu.fences++;
-    pthread_mutex_unlock(&sync->lock);
+    pthread_mutex_unlock(&sync->queue.lock);
     gw_fence_raise(&mark->fence, sync->residence.device, gw_callers_stream());
 }
 
@@ -118,7 +119,7 @@ void gw_sync_fence_mark(gw_sync *sync, const gw_tensor *tensor, uint64_t step)
 static void accept_order(gw_memory in, gw_status status)
 {
     if (status != GW_OK)
-        gw_device_strand(in.device, in.comm);
+        gw_device_give_up(in.device, in.comm);
     gw_memory_accept(in, status);
 }
 
@@ -145,7 +146,7 @@ gw_status gw_sync_finish_on_gpu(gw_sync *sync)
         gw_sync_follow_delivery(sync, in);
         gw_memory_finish(in);
     }
-    gw_comm_announce(sync->comm);
+    gw_comm_flush_abort(sync->comm);
     return sync->comm->failed && !had_failed ? gw_error_raise(&sync->comm->failure) : GW_OK;
 }
 

@@ -17,7 +17,7 @@ static bool is_personal(const gw_sync *sync, const gw_manifest *m)
                 continue;
             if (m->step - m->undone > (kind == GW_KIND_MOMENTUM ? 0 : warmup))
                 return true;
-            for (gw_stretch s = gw_state_walk(sync, tensor, kind); gw_stretch_next(&s);)
+            for (gw_segment s = gw_state_walk(sync, tensor, kind); gw_segment_next(&s);)
                 if (!gw_values_zero(s.type, s.count, s.data))
                     return true;
         }
@@ -25,9 +25,9 @@ static bool is_personal(const gw_sync *sync, const gw_manifest *m)
     return false;
 }
 
-static void copy_out(gw_stretch s, char *to)
+static void copy_out(gw_segment s, char *to)
 {
-    while (gw_stretch_next(&s))
+    while (gw_segment_next(&s))
         memcpy(to + s.offset, s.data, s.bytes);
 }
 

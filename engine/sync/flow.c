@@ -3,26 +3,13 @@
  * made the last one true, and none of it waits.
  */
 #include "base/float_mode.h"
-#include "runtime/numbering.h"
 #include "runtime/trace/trace.h"
 #include "sync/sync.h"
-
-static gw_launch *launch_at(const gw_sync *sync, uint64_t place)
-{
-    return &sync->launches[place % (sync->depth * sync->buckets.count)];
-}
 
 /* Whether a step that does not stand changes what the next one starts from. */
 static bool runs_alone(const gw_sync *sync, uint64_t step)
 {
     return sync->undoable || gw_sync_step_at(sync, step)->weight == 0;
-}
-
-static bool may_launch(const gw_sync *sync, const gw_launch *next)
-{
-    const uint64_t step = next->step;
-    return gw_bucket_is_ready(next->bucket, step) && gw_sync_step_at(sync, step)->weighed &&
-           (!runs_alone(sync, step) || sync->finished == step);
 }
 
 /* The codecs go on as if there had been no such step. None may be running. */
@@ -43,34 +30,45 @@ static void end_one(gw_sync *sync, uint64_t step)
     }
 }
 
-/* Called with the lock, which it gives up meanwhile. */
-static void launch(gw_sync *sync, gw_launch next)
+static gw_launch_action decide(gw_launch *launch)
 {
-    const gw_sync_step *step = gw_sync_step_at(sync, next.step);
-    const gw_bucket *bucket = next.bucket;
+    const gw_bucket *bucket = ((gw_bucket_launch *)launch)->bucket;
+    const uint64_t number = ((gw_bucket_launch *)launch)->step;
+    gw_sync *sync = bucket->sync;
+    const gw_sync_step *step = gw_sync_step_at(sync, number);
 
+    if (!gw_bucket_is_ready(bucket, number) || !step->weighed ||
+        (runs_alone(sync, number) && sync->finished != number))
+        return GW_LAUNCH_WAIT;
     /* A caller stops at a step without weight, so that step must carry no residual away. */
     if (step->weight == 0) {
-        gw_plan_pass(bucket->plan);
-        end_one(sync, next.step);
-        return;
+        gw_plan_skip_step(bucket->plan);
+        end_one(sync, number);
+        return GW_LAUNCH_DONE;
     }
-    const bool weighs = gw_bucket_needs_weighing(bucket, step);
-    pthread_mutex_unlock(&sync->lock);
-    gw_plan_launch(bucket->plan, weighs ? (gw_kernel){0} : bucket->weigh);
-    pthread_mutex_lock(&sync->lock);
+    launch->omitted = gw_bucket_needs_weighing(bucket, step) ? (gw_kernel){0} : bucket->weigh;
+    return GW_LAUNCH_LAST;
 }
 
-/* One thread launches at a time, since a launch may end a step and come back here. */
-void gw_sync_launch_and_unlock(gw_sync *sync)
+static void weights_arrived(void *context)
 {
-    if (!sync->launching) {
-        sync->launching = true;
-        while (sync->launched < sync->queued && may_launch(sync, launch_at(sync, sync->launched)))
-            launch(sync, *launch_at(sync, sync->launched++));
-        sync->launching = false;
-    }
-    pthread_mutex_unlock(&sync->lock);
+    gw_sync_step *step = context;
+    gw_sync *sync = step->sync;
+    const fenv_t callers = gw_float_mode_enter();
+    double total = 0;
+
+    for (int rank = 0; rank < sync->comm->size; rank++)
+        total += gw_sync_weight_at(sync, step->number, rank);
+    gw_float_mode_leave(&callers);
+
+    pthread_mutex_lock(&sync->queue.lock);
+    step->cut_short = sync->comm->failed;
+    step->weight = step->cut_short ? 1 : total;
+    step->weighed = true;
+    end_one(sync, step->number);
+    gw_queue_run(&sync->queue);
+    pthread_mutex_unlock(&sync->queue.lock);
+    gw_wakeup_signal(&gw_callers_wakeup);
 }
 
 void gw_sync_begin(gw_sync *sync)
@@ -78,41 +76,43 @@ void gw_sync_begin(gw_sync *sync)
     if (sync->begun > sync->step)
         return;
 
-    pthread_mutex_lock(&sync->lock);
+    pthread_mutex_lock(&sync->queue.lock);
     const bool first = sync->begun == sync->step;
+    const size_t slot = sync->step % sync->depth;
+    gw_sync_step *step = &sync->steps[slot];
     if (first) {
-        gw_sync_step *step = gw_sync_step_at(sync, sync->step);
-        for (int rank = 0; rank < sync->comm->size; rank++)
-            *gw_sync_weight_at(sync, sync->step, rank) = 0;
-        step->own_weight = *gw_sync_weight_at(sync, sync->step, sync->comm->rank) =
-            sync->next_weight;
-        step->nonfinite = false;
-        sync->findings[sync->step % sync->depth].nonfinite = 0;
-        sync->findings[sync->step % sync->depth].large = 0;
-        step->weighed = false;
-        step->unfilled = sync->buckets.count;
-        step->running = sync->buckets.count + 1;
+        double *weights = sync->weights + slot * (size_t)sync->comm->size;
+        *step = (gw_sync_step){sync, sync->step, .own_weight = *weights = sync->next_weight,
+                               .unfilled = sync->buckets.count, .running = sync->buckets.count + 1};
+        gw_agreement_set(&step->gathering, sync->comm, sync->first_tag + (int)slot, &gw_gathered,
+                         weights, sizeof *weights, weights_arrived, step);
+        sync->findings[slot].nonfinite = sync->findings[slot].large = 0;
         sync->begun++;
     }
-    pthread_mutex_unlock(&sync->lock);
+    pthread_mutex_unlock(&sync->queue.lock);
     if (first)
-        gw_plan_launch(sync->roll_call, (gw_kernel){0});
+        gw_agreement_start(&step->gathering);
 }
 
 void gw_sync_fill(gw_sync *sync, gw_bucket *bucket, uint64_t step)
 {
-    pthread_mutex_lock(&sync->lock);
-    *launch_at(sync, sync->queued++) = (gw_launch){bucket, step};
+    gw_bucket_launch *launch =
+        &sync->launches[step % sync->depth * sync->buckets.count + bucket->number];
+
+    pthread_mutex_lock(&sync->queue.lock);
+    *launch = (gw_bucket_launch){{decide, bucket->plan}, bucket, step};
+    gw_queue_push(&sync->queue, GW_FIFO_MAIN, &launch->base);
     gw_sync_step_at(sync, step)->unfilled--;
-    gw_sync_launch_and_unlock(sync);
+    gw_queue_run(&sync->queue);
+    pthread_mutex_unlock(&sync->queue.lock);
 }
 
 static void restore(const gw_bucket *bucket, gw_buffer state, gw_buffer backup)
 {
-    gw_stretch to = gw_stretch_walk(bucket->plan, state, 0, 0, bucket->count);
-    gw_stretch from = gw_stretch_walk(bucket->plan, backup, 0, 0, bucket->count);
+    gw_segment to = gw_segment_walk(bucket->plan, state, 0, 0, bucket->count);
+    gw_segment from = gw_segment_walk(bucket->plan, backup, 0, 0, bucket->count);
 
-    while (gw_stretch_next(&to) && gw_stretch_next(&from))
+    while (gw_segment_next(&to) && gw_segment_next(&from))
         gw_memory_copy(gw_plan_memory(bucket->plan), to.data, from.data, to.bytes);
 }
 
@@ -140,48 +140,31 @@ void gw_sync_condemn(gw_sync *sync)
     }
 }
 
-void gw_sync_roll_call_ended(void *context, uint64_t step)
-{
-    gw_sync *sync = context;
-    const fenv_t callers = gw_float_mode_enter();
-    double total = 0;
-
-    for (int rank = 0; rank < sync->comm->size; rank++)
-        total += *gw_sync_weight_at(sync, step, rank);
-    gw_float_mode_leave(&callers);
-
-    pthread_mutex_lock(&sync->lock);
-    /* A failed comm's total is whatever lay there. */
-    gw_sync_step_at(sync, step)->weight = sync->comm->failed ? 1 : total;
-    gw_sync_step_at(sync, step)->weighed = true;
-    end_one(sync, step);
-    gw_sync_launch_and_unlock(sync);
-}
-
 void gw_sync_bucket_ended(void *context, uint64_t step)
 {
     gw_sync *sync = context;
 
-    pthread_mutex_lock(&sync->lock);
+    pthread_mutex_lock(&sync->queue.lock);
     if (sync->findings[step % sync->depth].nonfinite)
         gw_sync_step_at(sync, step)->nonfinite = true;
     /* The last to end has the state to itself, and must not keep the marking threads waiting. */
     if (sync->undoable && gw_sync_step_at(sync, step)->running == 1 &&
         !gw_sync_stands(sync, step)) {
-        pthread_mutex_unlock(&sync->lock);
+        pthread_mutex_unlock(&sync->queue.lock);
         undo_step(sync, step);
-        pthread_mutex_lock(&sync->lock);
+        pthread_mutex_lock(&sync->queue.lock);
     }
     end_one(sync, step);
-    gw_sync_launch_and_unlock(sync);
+    gw_queue_run(&sync->queue);
+    pthread_mutex_unlock(&sync->queue.lock);
 }
 
 bool gw_sync_is_filled(gw_sync *sync)
 {
-    pthread_mutex_lock(&sync->lock);
+    pthread_mutex_lock(&sync->queue.lock);
     const bool filled =
         sync->begun > sync->step && gw_sync_step_at(sync, sync->step)->unfilled == 0;
-    pthread_mutex_unlock(&sync->lock);
+    pthread_mutex_unlock(&sync->queue.lock);
     return filled;
 }
 
@@ -194,10 +177,12 @@ bool gw_sync_is_quiet(void *context)
 {
     gw_sync *sync = context;
 
-    pthread_mutex_lock(&sync->lock);
-    bool quiet = sync->launched == sync->queued && !sync->launching && sync->gpu.fences == 0;
-    pthread_mutex_unlock(&sync->lock);
+    pthread_mutex_lock(&sync->queue.lock);
+    bool quiet = gw_queue_is_empty(&sync->queue) && !sync->queue.running && sync->gpu.fences == 0;
+    for (uint64_t step = sync->finished; step < sync->begun; step++)
+        quiet &= gw_sync_step_at(sync, step)->weighed;
+    pthread_mutex_unlock(&sync->queue.lock);
     for (size_t i = 0; quiet && i < sync->buckets.count; i++)
         quiet = has_ended(sync->buckets.at[i].plan);
-    return quiet && has_ended(sync->roll_call);
+    return quiet;
 }

@@ -1,4 +1,4 @@
-/* The graphs of a sync's buckets and of its roll call, with the kernels that they add. */
+/* The graph of a sync's bucket, with the kernels that it adds. */
 #include "base/dtype.h"
 #include "graphs/compile/call.h"
 #include "runtime/range_kernels.h"
@@ -6,11 +6,6 @@
 
 #include <math.h>
 #include <stdlib.h>
-
-enum {
-    /* Up to here every rank hears every other directly, so a timeout names the very one missing. */
-    DIRECT_ROLL_CALL = 8
-};
 
 static bool selects(const gw_bucket *bucket)
 {
@@ -67,7 +62,7 @@ static int weighted_sum(gw_call *call, void *context)
         const int32_t rank = (int32_t)((uint64_t)gw_call_argument(call) >> 32 * i);
         if (rank >= 0)
             factors[i] = factor_of(bucket, gw_sync_step_at(bucket->sync, step),
-                                   *gw_sync_weight_at(bucket->sync, step, rank));
+                                   gw_sync_weight_at(bucket->sync, step, rank));
     }
     gw_memory_weighted_sum(gw_plan_memory(bucket->plan), v->count,
                            (gw_floats){v[1].type, v[1].data}, factors[0],
@@ -156,48 +151,5 @@ gw_status gw_bucket_graph(gw_bucket *bucket, gw_graph **graph)
     bucket->results = bucket->buffers.out;
     if (bucket->options.staleness > 0 && gw_dtype_working(bucket->type) != bucket->type)
         bucket->results = widen_results(*graph, bucket->buffers.out);
-    return gw_graph_status(*graph);
-}
-
-/* A tile for each rank's weight. */
-static void call_directly(gw_graph *graph, gw_buffer weights)
-{
-    for (int rank = 0; rank < graph->ranks; rank++)
-        for (int peer = 0; peer < graph->ranks; peer++)
-            gw_graph_transfer(graph, gw_tile(weights, rank, peer), gw_tile(weights, peer, peer));
-    /* A plan stores only the tiles that some node uses. */
-    if (graph->ranks == 1)
-        gw_graph_send(graph, 0, gw_tile(weights, 0, 0));
-}
-
-/*
- * One tile, in which a rank has zeros for the others' weights. It is summed up and sent down a tree
- * in which a rank has as many children as a direct call has peers.
- */
-static void call_by_tree(gw_graph *graph, gw_buffer weights)
-{
-    for (int child = graph->ranks - 1; child > 0; child--) {
-        const gw_ref sum = gw_tile(weights, (child - 1) / DIRECT_ROLL_CALL, 0);
-        gw_graph_reduce(graph, GW_OP_SUM, sum, sum,
-                        gw_graph_send(graph, sum.rank, gw_tile(weights, child, 0)));
-    }
-    for (int child = 1; child < graph->ranks; child++)
-        gw_graph_transfer(graph, gw_tile(weights, child, 0),
-                          gw_tile(weights, (child - 1) / DIRECT_ROLL_CALL, 0));
-}
-
-gw_status gw_roll_call_graph(const gw_comm *comm, gw_graph **graph, gw_buffer *weights)
-{
-    const bool directly = comm->size <= DIRECT_ROLL_CALL;
-    const gw_status status = gw_graph_create_for(comm->size, comm->rank, graph);
-    if (status != GW_OK)
-        return status;
-
-    *weights = gw_graph_buffer(*graph, "weights", GW_SCRATCH, (size_t)comm->size, GW_F64,
-                               directly ? 1 : 0);
-    if (directly)
-        call_directly(*graph, *weights);
-    else
-        call_by_tree(*graph, *weights);
     return gw_graph_status(*graph);
 }

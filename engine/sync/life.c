@@ -14,18 +14,16 @@ gw_status gw_sync_create(gw_engine *engine, const char *options, gw_sync **sync)
         return status;
 
     gw_sync *made = malloc(sizeof *made);
-    gw_options parsed = gw_engine_defaults(engine);
+    gw_options parsed = engine->defaults;
     gw_signature signature = gw_signature_make("gw_sync_create", NULL);
-    gw_text lines = {0};
 
     status = gw_options_parse(&parsed, options, GW_SCOPE_SYNC);
     if (status == GW_OK && sync == NULL)
         status = gw_fail(GW_ERR_ARGUMENT, "the pointer for the new sync is NULL");
     if (status == GW_OK && made == NULL)
         status = gw_fail_memory("a sync");
-    gw_options_describe(&parsed, GW_SCOPE_SYNC, &lines);
-    gw_signature_add(&signature, lines.chars);
-    status = gw_vote(engine->comm, status, &signature, parsed.timeout, NULL);
+    gw_signature_add_options(&signature, &parsed, GW_SCOPE_SYNC);
+    status = gw_negotiate(engine->comm, status, &signature, parsed.timeout, NULL);
     if (status != GW_OK || made == NULL || sync == NULL) {
         free(made);
         return status;
@@ -40,7 +38,7 @@ gw_status gw_sync_create(gw_engine *engine, const char *options, gw_sync **sync)
                       .next_weight = 1,
                       .loss_scale = 1,
                       .scale_known = true,
-                      .lock = PTHREAD_MUTEX_INITIALIZER};
+                      .queue.lock = PTHREAD_MUTEX_INITIALIZER};
     *sync = made;
     return GW_OK;
 }
@@ -56,16 +54,16 @@ static gw_status agree_to_end(gw_sync *sync)
 {
     gw_signature signature = gw_sync_signature(sync, "gw_sync_destroy", NULL);
     uint64_t full = 0;
-    gw_status status = gw_mpi_check();
+    gw_status status = gw_comm_check_thread(sync->comm);
 
     for (size_t i = 0; sync->committed && i < sync->buckets.count; i++)
         full = gw_hash_number(full, sync->buckets.at[i].unmarked == 0);
     gw_signature_add_number(&signature, "the number of steps begun", sync->begun);
     gw_signature_add_number(&signature, "the hash of the tensors marked", full);
     if (status == GW_OK)
-        status = gw_vote(sync->comm, GW_OK, &signature, sync->options.timeout, NULL);
+        status = gw_negotiate(sync->comm, GW_OK, &signature, sync->options.timeout, NULL);
     if (status != GW_OK)
-        gw_comm_fail(sync->comm, status, gw_mpi_check() == GW_OK);
+        gw_comm_abort(sync->comm, status);
     return status;
 }
 

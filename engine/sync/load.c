@@ -141,7 +141,7 @@ static void get_state(loader *l, const staged *t, gw_kind kind)
     } else if (l->m.exported || gw_state_buffer(l->sync, t->tensor, kind).id == 0) {
         get_rows(l, t, kind, 0, 1, to);
     } else {
-        for (gw_stretch s = gw_state_walk(l->sync, t->tensor, kind); gw_stretch_next(&s);)
+        for (gw_segment s = gw_state_walk(l->sync, t->tensor, kind); gw_segment_next(&s);)
             gw_checkpoint_get(&l->c, t->entries[kind], s.offset, to + s.offset, s.bytes);
     }
 }
@@ -206,13 +206,13 @@ static void rescue_strays(loader *l, const staged *t)
     char *const strays = t->spare;
 
     memcpy(strays, t->values[GW_KIND_VALUE_RESIDUAL], t->bytes);
-    for (gw_stretch s = gw_state_walk(l->sync, t->tensor, GW_KIND_VALUE_RESIDUAL);
-         gw_stretch_next(&s);)
+    for (gw_segment s = gw_state_walk(l->sync, t->tensor, GW_KIND_VALUE_RESIDUAL);
+         gw_segment_next(&s);)
         memset(strays + s.offset, 0, s.bytes);
 
     uint64_t any = !gw_values_zero(t->type, t->count, strays);
-    if (gw_checkpoint_vote(&l->c, GW_OK, &any) == GW_OK && any &&
-        gw_checkpoint_vote(&l->c, sum_over_ranks(l, t, strays), NULL) == GW_OK)
+    if (gw_checkpoint_negotiate(&l->c, GW_OK, &any) == GW_OK && any &&
+        gw_checkpoint_negotiate(&l->c, sum_over_ranks(l, t, strays), NULL) == GW_OK)
         gw_values_add(t->type, t->count, t->values[GW_KIND_TOTAL_RESIDUAL], strays,
                       is_mean(l, t) ? 1 / (double)l->ranks : 1);
 }
@@ -239,7 +239,7 @@ static void join_parts(loader *l, const staged *t)
     if (l->c.error.status != GW_OK)
         return;
     memcpy(t->spare, total, t->bytes);
-    if (gw_checkpoint_vote(&l->c, sum_over_ranks(l, t, t->spare), NULL) == GW_OK)
+    if (gw_checkpoint_negotiate(&l->c, sum_over_ranks(l, t, t->spare), NULL) == GW_OK)
         memcpy(total, t->spare, t->bytes);
 }
 
@@ -272,15 +272,15 @@ static gw_status stage(loader *l)
     for (staged *t = l->begin; t < l->end; t++)
         place(l, t);
     gw_float_mode_leave(&callers);
-    return gw_checkpoint_vote(&l->c, GW_OK, NULL);
+    return gw_checkpoint_negotiate(&l->c, GW_OK, NULL);
 }
 
 /* Installing, which cannot fail */
 
 /* NULL stands for zeros. */
-static void overwrite(gw_stretch s, const char *values)
+static void overwrite(gw_segment s, const char *values)
 {
-    while (gw_stretch_next(&s))
+    while (gw_segment_next(&s))
         if (values != NULL)
             memcpy(s.data, values + s.offset, s.bytes);
         else
@@ -355,7 +355,7 @@ gw_status gw_sync_load(gw_sync *sync, const char *path)
 
     status = gw_checkpoint_open(&l.c, GW_OK);
     if (status == GW_OK)
-        status = gw_checkpoint_vote(&l.c, prepare(&l), NULL);
+        status = gw_checkpoint_negotiate(&l.c, prepare(&l), NULL);
     return finish(&l, status);
 }
 
@@ -395,7 +395,7 @@ static gw_status agree_on_images(loader *l, gw_status status)
     gw_signature_add_number(&signature, "the step of the state", l->m.step);
     gw_signature_add_number(&signature, "the skipped steps of the state", l->m.undone);
     gw_signature_add_number(&signature, "the hash of the state's entries", entries);
-    return gw_vote(l->c.comm, status, &signature, l->c.timeout, NULL);
+    return gw_negotiate(l->c.comm, status, &signature, l->c.timeout, NULL);
 }
 
 gw_status gw_sync_import(gw_sync *sync, const void *state, size_t bytes)

@@ -32,7 +32,7 @@ static void copy_in(const gw_sync *sync, gw_memory in, const gw_tensor *tensor, 
 {
     const gw_span span = gw_span_begin(in.comm, in.device, in.stream);
 
-    for (gw_stretch s = gw_tensor_stage(sync, tensor, step); gw_stretch_next(&s);)
+    for (gw_segment s = gw_tensor_stage(sync, tensor, step); gw_segment_next(&s);)
         gw_memory_copy(in, s.data, (const char *)tensor->data + s.offset, s.bytes);
     gw_span_end_copy(&span, "copy in", tensor->name, step,
                      tensor->count * gw_dtype_size(tensor->type));
@@ -59,7 +59,7 @@ static void take(gw_sync *sync, marks *m)
             gw_sync_fence_mark(sync, m->at[i], step);
         if (--bucket->unmarked == 0) {
             gw_sync_fill(sync, bucket, step);
-            gw_progress_nudge();
+            gw_progress_nudge(sync->comm);
         }
     }
     m->count = 0;

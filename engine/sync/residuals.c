@@ -27,45 +27,35 @@ typedef struct residual_call {
 } residual_call;
 
 /* Checks the caller's array, and adds to the signature what ranks must agree on. */
-static gw_status check_values(const residual_call *a, const gw_ledger *ledger,
+static gw_status check_values(const residual_call *a, const gw_codec_state *state,
                               gw_signature *signature)
 {
     if (a->action == RESET)
         return GW_OK;
-    if (a->count != ledger->count)
-        return gw_fail(GW_ERR_ARGUMENT, "the tensor has %zu values, not %zu", ledger->count,
+    if (a->count != state->count)
+        return gw_fail(GW_ERR_ARGUMENT, "the tensor has %zu values, not %zu", state->count,
                        a->count);
     if (a->count == 0)
         return GW_OK;
-    if (a->values == NULL || (uintptr_t)a->values % gw_dtype_size(ledger->type) != 0)
+    if (a->values == NULL || (uintptr_t)a->values % gw_dtype_size(state->type) != 0)
         return gw_fail(GW_ERR_ARGUMENT, "values is %s", a->values == NULL ? "NULL" : "not aligned");
     const gw_status status = gw_device_refuse("values", a->values);
     if (status != GW_OK || a->action == GET)
         return status;
-    if (!gw_values_finite(ledger->type, a->count, a->values))
+    if (!gw_values_finite(state->type, a->count, a->values))
         return gw_fail(GW_ERR_ARGUMENT, "a residual cannot hold NaN or infinity");
     gw_signature_add_number(signature, "the hash of the values",
-                            gw_hash(0, a->values, a->count * gw_dtype_size(ledger->type)));
+                            gw_hash(0, a->values, a->count * gw_dtype_size(state->type)));
     return GW_OK;
 }
 
-static bool sets_something(const residual_call *a, const gw_ledger *ledger)
+static bool sets_something(const residual_call *a, const gw_codec_state *state)
 {
-    return a->action == SET && !gw_values_zero(ledger->type, a->count, a->values);
-}
-
-static gw_status in_context(const gw_signature *signature, gw_status status)
-{
-    gw_text call = {0};
-
-    if (status == GW_OK)
-        return GW_OK;
-    gw_signature_describe(signature, &call);
-    return gw_fail(status, "%s: %s", call.chars, gw_last_error());
+    return a->action == SET && !gw_values_zero(state->type, a->count, a->values);
 }
 
 static gw_status perform(gw_engine *engine, gw_plan *plan, const residual_call *a,
-                         const gw_ledger *ledger)
+                         const gw_codec_state *state)
 {
     gw_status status = gw_cells_borrow(plan);
     if (status != GW_OK)
@@ -73,35 +63,35 @@ static gw_status perform(gw_engine *engine, gw_plan *plan, const residual_call *
 
     const fenv_t callers = gw_float_mode_enter();
     if (a->action == GET)
-        gw_ledger_share(ledger, a->values);
+        gw_codec_state_share(state, a->values);
     else
-        gw_ledger_set(ledger, a->values);
+        gw_codec_state_set(state, a->values);
     gw_float_mode_leave(&callers);
     status = gw_cells_give_back(plan, GW_OK, a->action != GET);
     if (status != GW_OK || a->action != GET)
         return status;
 
-    const gw_collective sum = {GW_ALLREDUCE, ledger->type, ledger->count};
+    const gw_collective sum = {GW_ALLREDUCE, state->type, state->count};
     return gw_invocation_run(
         (gw_invocation){engine, sum, .in = a->values, .out = a->values, .internal = true});
 }
 
 /* Named plans */
 
-static gw_status check_named(const residual_call *a, const gw_named *named, gw_ledger *ledger,
+static gw_status check_named(const residual_call *a, const gw_named *named, gw_codec_state *state,
                              gw_signature *signature)
 {
     if (named == NULL)
         return gw_fail(GW_ERR_ARGUMENT, a->name != NULL ? "the name has no plan" : "name is NULL");
 
-    *ledger = gw_ledger_make(named->plan, &named->buffers, named->op, named->spelled.type, 0,
-                             named->spelled.count);
+    *state = gw_codec_state_make(named->plan, &named->buffers, named->op, named->spelled.type, 0,
+                                 named->spelled.count);
     gw_status status = gw_named_check_idle(named);
     if (status == GW_OK)
-        status = check_values(a, ledger, signature);
+        status = check_values(a, state, signature);
     /* In a reduce-scatter, the total that would hold them is never coded. */
-    if (status == GW_OK && sets_something(a, ledger) &&
-        (ledger->value.id == 0 || (ledger->total.id != 0 && named->spelled.kind != GW_ALLREDUCE)))
+    if (status == GW_OK && sets_something(a, state) &&
+        (state->value.id == 0 || (state->total.id != 0 && named->spelled.kind != GW_ALLREDUCE)))
         status = gw_fail(GW_ERR_STATE, "the plan has no place for the values");
     return status;
 }
@@ -114,11 +104,11 @@ static gw_status access_named(gw_engine *engine, residual_call a)
 
     const gw_named *named = a.name != NULL ? gw_registry_find(&engine->named, a.name) : NULL;
     gw_signature signature = gw_signature_make(a.call, a.name);
-    gw_ledger ledger = {0};
+    gw_codec_state state = {0};
 
-    status = in_context(&signature, check_named(&a, named, &ledger, &signature));
-    status = gw_vote(engine->comm, status, &signature, engine->comm->timeout, NULL);
-    return status == GW_OK && named != NULL ? perform(engine, named->plan, &a, &ledger) : status;
+    status = gw_signature_blame(&signature, check_named(&a, named, &state, &signature));
+    status = gw_negotiate(engine->comm, status, &signature, engine->comm->timeout, NULL);
+    return status == GW_OK && named != NULL ? perform(engine, named->plan, &a, &state) : status;
 }
 
 gw_status gw_residual_get(gw_engine *engine, const char *name, void *values, size_t count)
@@ -146,15 +136,14 @@ static gw_status check_tensor(const gw_sync *sync, const residual_call *a, const
         return gw_fail(GW_ERR_ARGUMENT,
                        a->name != NULL ? "the sync has no such tensor" : "name is NULL");
 
-    const gw_ledger ledger = gw_tensor_ledger(sync, tensor);
-    const gw_status status = check_values(a, &ledger, signature);
-    if (status != GW_OK || ledger.value.id != 0 || ledger.carry.id != 0 ||
-        !sets_something(a, &ledger))
+    const gw_codec_state state = gw_tensor_state(sync, tensor);
+    const gw_status status = check_values(a, &state, signature);
+    if (status != GW_OK || state.value.id != 0 || state.carry.id != 0 || !sets_something(a, &state))
         return status;
     const gw_reduction op = sync->buckets.at[tensor->bucket].options.op;
     if (op == GW_REDUCE_MAX || op == GW_REDUCE_MIN)
         return gw_fail(GW_ERR_STATE, "op=%s has no residual", gw_options_choice("op", (int)op));
-    const size_t bytes = a->count * gw_dtype_size(ledger.type);
+    const size_t bytes = a->count * gw_dtype_size(state.type);
     *carry = malloc(bytes);
     if (*carry == NULL)
         return gw_fail_memory("a residual");
@@ -172,21 +161,21 @@ static gw_status access_tensor(gw_sync *sync, residual_call a)
     gw_signature signature = gw_sync_signature(sync, a.call, a.name);
     void *carry = NULL;
 
-    status = in_context(&signature, check_tensor(sync, &a, tensor, &signature, &carry));
+    status = gw_signature_blame(&signature, check_tensor(sync, &a, tensor, &signature, &carry));
     status = gw_sync_settle(sync, status, &signature);
     if (status != GW_OK || tensor == NULL) {
         free(carry);
         return status;
     }
 
-    const gw_ledger ledger = gw_tensor_ledger(sync, tensor);
-    status = perform(sync->engine, sync->buckets.at[tensor->bucket].plan, &a, &ledger);
+    const gw_codec_state state = gw_tensor_state(sync, tensor);
+    status = perform(sync->engine, sync->buckets.at[tensor->bucket].plan, &a, &state);
     if (a.action != GET) {
         free(tensor->carry);
         tensor->carry = carry;
     } else if (status == GW_OK && tensor->carry != NULL) {
         const fenv_t callers = gw_float_mode_enter();
-        gw_values_add(ledger.type, tensor->count, a.values, tensor->carry, 1);
+        gw_values_add(state.type, tensor->count, a.values, tensor->carry, 1);
         gw_float_mode_leave(&callers);
     }
     return status;
@@ -209,16 +198,16 @@ gw_status gw_sync_residual_reset(gw_sync *sync, const char *name)
 
 static void rescale(const gw_sync *sync, const gw_tensor *tensor, double factor)
 {
-    const gw_ledger ledger = gw_tensor_ledger(sync, tensor);
+    const gw_codec_state state = gw_tensor_state(sync, tensor);
 
-    gw_ledger_scale(&ledger, factor);
+    gw_codec_state_scale(&state, factor);
     if (tensor->carry != NULL)
-        gw_values_scale(ledger.type, tensor->count, tensor->carry, factor);
+        gw_values_scale(state.type, tensor->count, tensor->carry, factor);
     /* Also those that this rank has delivered: a checkpoint may need them for another. */
     for (uint64_t step = sync->step - GW_MIN(sync->step, sync->options.staleness);
          step < sync->step; step++)
-        for (gw_stretch s = gw_tensor_walk(sync, tensor, step); gw_stretch_next(&s);)
-            gw_memory_scale(gw_plan_memory(ledger.plan), s.type, s.count, s.data, factor);
+        for (gw_segment s = gw_tensor_walk(sync, tensor, step); gw_segment_next(&s);)
+            gw_memory_scale(gw_plan_memory(state.plan), s.type, s.count, s.data, factor);
 }
 
 gw_status gw_sync_set_loss_scale(gw_sync *sync, double scale)

@@ -7,7 +7,7 @@
 
 static gw_status take_stock(gw_checkpoint *c, const gw_sync *sync, gw_manifest *m)
 {
-    const gw_status status = gw_checkpoint_vote(
+    const gw_status status = gw_checkpoint_negotiate(
         c, gw_manifest_make(m, sync) ? GW_OK : gw_fail_memory("a checkpoint's steps"), NULL);
 
     if (status != GW_OK)
@@ -24,7 +24,7 @@ static void put_results(gw_checkpoint *c, const gw_sync *sync, const gw_manifest
         const uint64_t row = (step - m->first) * gw_state_bytes(tensor);
         if (!gw_sync_stands(sync, step))
             continue;
-        for (gw_stretch s = gw_tensor_walk(sync, tensor, step); gw_stretch_next(&s);)
+        for (gw_segment s = gw_tensor_walk(sync, tensor, step); gw_segment_next(&s);)
             gw_checkpoint_put_shared(c, entry, row + s.offset, s.data, s.bytes);
     }
 }
@@ -41,7 +41,7 @@ static void put_state(gw_checkpoint *c, const gw_sync *sync, const gw_manifest *
         put_results(c, sync, m, tensor, entry);
     if (kind == GW_KIND_CARRY && tensor->carry != NULL)
         gw_checkpoint_put_shared(c, entry, 0, tensor->carry, bytes);
-    for (gw_stretch s = gw_state_walk(sync, tensor, kind); gw_stretch_next(&s);)
+    for (gw_segment s = gw_state_walk(sync, tensor, kind); gw_segment_next(&s);)
         gw_checkpoint_put(c, entry, row + s.offset, s.data, s.bytes);
 }
 

@@ -1,20 +1,19 @@
 /*
  * What a sync is made of.
  *
- * Each bucket has a plan, and one more small plan, the roll call, gathers the ranks' weights. All
- * have a slot for each of staleness + 1 steps, and number their steps as the sync does. A step's
- * first mark launches its roll call; a bucket is launched once it is full and the roll call has
- * ended.
+ * Each bucket has a plan, with a slot for each of staleness + 1 steps, which it numbers as the sync
+ * does. A step's first mark starts to gather the ranks' weights; a bucket is launched once it is
+ * full and those have arrived.
  */
 #ifndef GW_SYNC_SYNC_H
 #define GW_SYNC_SYNC_H
 
 #include "base/map.h"
 #include "codelets/reduce/values.h"
+#include "collectives/codec_state.h"
 #include "collectives/engine.h"
-#include "collectives/ledger.h"
 #include "runtime/memory.h"
-#include "runtime/stretch.h"
+#include "runtime/segment.h"
 
 #include <gradweave/sync.h>
 
@@ -26,7 +25,7 @@ typedef struct gw_tensor {
     gw_dtype type;
     size_t bucket, first; /* its place */
 
-    /* What is owed as it is, in the working type; see sync_carry.c. May be NULL. */
+    /* What is owed as it is, in the working type; see carry.c. May be NULL. */
     void *carry;
     /* The last step, plus 1, in which the caller marked it, and in which it was taken unread. */
     atomic_uint_fast64_t marked, waived;
@@ -53,12 +52,16 @@ typedef struct gw_bucket {
 
 /* A step that has begun. */
 typedef struct gw_sync_step {
+    gw_sync *sync;
+    uint64_t number;
+    gw_agreement gathering; /* of the weights */
+    bool cut_short;         /* that was, by the comm's failure */
     double own_weight, weight;
     atomic_bool nonfinite;
     double reach;    /* a bound on its result, as a share of the range; 1 if it is not finite */
-    bool weighed;    /* its roll call has ended */
+    bool weighed;    /* the weights have arrived */
     size_t unfilled; /* buckets */
-    size_t running;  /* buckets and the roll call, until they have ended */
+    size_t running;  /* buckets and the gathering, until they have ended */
 } gw_sync_step;
 
 /* What the kernels have met in a step's result. */
@@ -68,16 +71,17 @@ typedef struct gw_findings {
 } gw_findings;
 
 /* A full bucket that waits to be launched. */
-typedef struct gw_launch {
+typedef struct gw_bucket_launch {
+    gw_launch base;
     gw_bucket *bucket;
     uint64_t step;
-} gw_launch;
+} gw_bucket_launch;
 
-/* See sync_device.c. */
+/* See device.c. */
 typedef struct gw_sync_gpu {
     struct gw_mark *marks; /* by tensor and slot */
     size_t *unready;       /* by bucket and slot: marks whose fences have not passed */
-    size_t fences;         /* the total of those; both are under the sync's lock */
+    size_t fences;         /* the total of those; both are under the queue's lock */
     gw_event delivery;     /* after the last, in the stream that it went to */
     float *slab;           /* in which stale halves are added up */
     size_t slab_count;
@@ -107,8 +111,8 @@ struct gw_sync {
     gw_error error;  /* a codec's, which ends the sync but not its comm */
 
     size_t depth;
-    gw_plan *roll_call;
-    gw_buffer weights;
+    int first_tag;         /* of `depth`, for the gatherings */
+    double *weights;       /* by slot, as they are gathered */
     gw_sync_step *steps;   /* a ring of `depth` */
     gw_findings *findings; /* another, and then one for the caller's thread */
 
@@ -124,11 +128,9 @@ struct gw_sync {
     uint64_t counters[GW_SYNC_GREATEST_LAG + 1];
 
     /* Shared with the threads that mark tensors and end plans' steps. */
-    pthread_mutex_t lock;
+    gw_queue queue;
     atomic_uint_fast64_t begun, finished;
-    gw_launch *launches; /* a queue in a ring of depth * buckets */
-    uint64_t queued, launched;
-    bool launching;
+    gw_bucket_launch *launches; /* by slot and bucket */
 };
 
 static inline gw_sync_step *gw_sync_step_at(const gw_sync *sync, uint64_t step)
@@ -155,12 +157,11 @@ static inline double gw_limit_of(gw_dtype type, double reach)
     return 0.999 * reach * gw_values_largest(type);
 }
 
-/* A rank's weight in a step whose roll call has ended. */
-static inline double *gw_sync_weight_at(const gw_sync *sync, uint64_t step, int rank)
+/* A rank's weight in a step whose weights have arrived. */
+static inline double gw_sync_weight_at(const gw_sync *sync, uint64_t step, int rank)
 {
-    gw_stretch s = gw_stretch_walk(sync->roll_call, sync->weights, step, (size_t)rank, 1);
-    gw_stretch_next(&s);
-    return s.data;
+    const double *weights = gw_sync_step_at(sync, step)->gathering.values;
+    return weights[gw_gathered_place(sync->comm, rank)];
 }
 
 /* That of the tensors, in the order of this thread's stream. */
@@ -171,28 +172,28 @@ static inline gw_memory gw_sync_callers_memory(const gw_sync *sync)
 }
 
 /* Where a staged tensor's values go in a step. */
-static inline gw_stretch gw_tensor_stage(const gw_sync *sync, const gw_tensor *tensor,
+static inline gw_segment gw_tensor_stage(const gw_sync *sync, const gw_tensor *tensor,
                                          uint64_t step)
 {
     const gw_bucket *bucket = &sync->buckets.at[tensor->bucket];
-    return gw_stretch_walk(bucket->plan, bucket->buffers.in, step, tensor->first, tensor->count);
+    return gw_segment_walk(bucket->plan, bucket->buffers.in, step, tensor->first, tensor->count);
 }
 
 /* Its result of a step. Unless its bucket is staged, that is the tensor itself. */
-static inline gw_stretch gw_tensor_walk(const gw_sync *sync, const gw_tensor *tensor, uint64_t step)
+static inline gw_segment gw_tensor_walk(const gw_sync *sync, const gw_tensor *tensor, uint64_t step)
 {
     const gw_bucket *bucket = &sync->buckets.at[tensor->bucket];
-    return gw_stretch_walk(bucket->plan, bucket->results, step, tensor->first, tensor->count);
+    return gw_segment_walk(bucket->plan, bucket->results, step, tensor->first, tensor->count);
 }
 
-static inline gw_ledger gw_tensor_ledger(const gw_sync *sync, const gw_tensor *tensor)
+static inline gw_codec_state gw_tensor_state(const gw_sync *sync, const gw_tensor *tensor)
 {
     const gw_bucket *bucket = &sync->buckets.at[tensor->bucket];
-    return gw_ledger_make(bucket->plan, &bucket->buffers, bucket->options.op, tensor->type,
-                          tensor->first, tensor->count);
+    return gw_codec_state_make(bucket->plan, &bucket->buffers, bucket->options.op, tensor->type,
+                               tensor->first, tensor->count);
 }
 
-/* sync_tensors.c */
+/* tensors.c */
 
 /* NULL if there is none. */
 gw_tensor *gw_sync_find(const gw_sync *sync, const char *name);
@@ -212,12 +213,12 @@ typedef bool (*gw_tensor_test)(const gw_sync *sync, const gw_tensor *tensor);
 /* Lists the tensors that pass the test, as far as an error has room. Returns how many there are. */
 size_t gw_sync_name_tensors(const gw_sync *sync, gw_tensor_test holds, gw_text *text);
 
-/* sync_commit.c */
+/* commit.c */
 
 /* Frees what the commit made. The sync must be quiet. */
 void gw_sync_close_plans(gw_sync *sync);
 
-/* sync_device.c. For a sync on the host, these do next to nothing. */
+/* device.c. For a sync on the host, these do next to nothing. */
 
 /* Make and free `findings` and `gpu`. */
 gw_status gw_sync_equip(gw_sync *sync);
@@ -226,7 +227,7 @@ void gw_sync_unequip(gw_sync *sync);
 /* Keeps the tensor's bucket back until this thread's stream has done what it holds now. */
 void gw_sync_fence_mark(gw_sync *sync, const gw_tensor *tensor, uint64_t step);
 
-/* With the lock: whether nothing keeps it back. */
+/* With the queue's lock: whether nothing keeps it back. */
 bool gw_bucket_is_ready(const gw_bucket *bucket, uint64_t step);
 
 /* A delivery may be still queued when its call returns. Whoever needs it done follows it. */
@@ -243,19 +244,15 @@ void gw_sync_follow_delivery(const gw_sync *sync, gw_memory in);
 gw_status gw_sync_borrow(gw_sync *sync);
 gw_status gw_sync_give_back(gw_sync *sync, gw_status status, bool changed);
 
-/* sync_graphs.c */
+/* graphs.c */
 
-/* Whether the bucket's `weigh` kernel has work in a step whose roll call has ended. */
+/* Whether the bucket's `weigh` kernel has work in a step whose weights have arrived. */
 bool gw_bucket_needs_weighing(const gw_bucket *bucket, const gw_sync_step *step);
 
-/* Both make a graph that keeps this rank's nodes; destroy it in any case. */
+/* Makes a graph that keeps this rank's nodes; destroy it in any case. */
 gw_status gw_bucket_graph(gw_bucket *bucket, gw_graph **graph);
-gw_status gw_roll_call_graph(const gw_comm *comm, gw_graph **graph, gw_buffer *weights);
 
-/* sync_flow.c: what goes on behind the caller's back. */
-
-/* Launches the buckets that may be. */
-void gw_sync_launch_and_unlock(gw_sync *sync);
+/* flow.c: what goes on behind the caller's back. */
 
 /* Begins the current step, unless it has begun. From any thread. */
 void gw_sync_begin(gw_sync *sync);
@@ -270,7 +267,6 @@ void gw_sync_fill(gw_sync *sync, gw_bucket *bucket, uint64_t step);
 void gw_sync_condemn(gw_sync *sync);
 
 /* The `on_end` of the plans; the context is the sync. */
-void gw_sync_roll_call_ended(void *context, uint64_t step);
 void gw_sync_bucket_ended(void *context, uint64_t step);
 
 /* Whether the current step has begun, and every bucket has been filled for it. */
@@ -279,7 +275,7 @@ bool gw_sync_is_filled(gw_sync *sync);
 /* Whether nothing is running or waiting to. Retires what has ended. */
 bool gw_sync_is_quiet(void *context);
 
-/* sync_marking.c */
+/* marking.c */
 
 /* Marks every tensor that has no mark in the current step. From any thread; does not wait. */
 void gw_sync_mark_rest(gw_sync *sync);
@@ -290,7 +286,7 @@ bool gw_sync_finish_marking(gw_sync *sync, gw_text *unmarked);
 /* Makes ready for the marks of the current step. */
 void gw_sync_open_marking(gw_sync *sync);
 
-/* sync_carry.c */
+/* carry.c */
 
 /* For a settled sync: copy a plan's carry to the tensor's own, and move that back. */
 void gw_sync_fetch_carries(gw_sync *sync);
@@ -302,7 +298,7 @@ bool gw_sync_carry_into_step(gw_sync *sync, uint64_t step);
 /* Likewise to the tensors, after a delivery. */
 void gw_sync_carry_into_tensors(gw_sync *sync);
 
-/* sync_delivery.c */
+/* delivery.c */
 
 /* Collects the finished steps. Returns false at one that a failure cut short. */
 bool gw_sync_collect(gw_sync *sync);
@@ -319,7 +315,7 @@ gw_status gw_sync_deliver_all(gw_sync *sync);
 /* Comes before the undelivered results are multiplied by `factor`, and fails if they may not be. */
 gw_status gw_sync_let_results_grow(gw_sync *sync, double factor);
 
-/* sync_waiting.c */
+/* waiting.c */
 
 gw_status gw_sync_check_committed(const gw_sync *sync);
 
@@ -332,7 +328,7 @@ gw_status gw_sync_outcome(const gw_sync *sync);
 /* How the steps went that gw_sync_wait() must deliver. */
 typedef struct gw_arrival {
     bool nonfinite;
-    gw_verdict verdict; /* its result is 0 unless a codec has failed */
+    gw_kernel_failure failure; /* its result is 0 unless a codec has failed */
 } gw_arrival;
 
 /*
@@ -342,7 +338,7 @@ typedef struct gw_arrival {
 bool gw_sync_has_arrived(gw_sync *sync, gw_arrival *arrival);
 
 /* For such a wait, once it is silent: fails the comm if a peer has left out `step`. */
-void gw_sync_check_halts(const gw_sync *sync, uint64_t step);
+void gw_sync_check_step_is_coming(const gw_sync *sync, uint64_t step);
 
 /* A signature for one of the sync's collective calls, which says which sync and step it is in. */
 gw_signature gw_sync_signature(gw_sync *sync, const char *call, const char *name);

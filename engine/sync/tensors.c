@@ -223,7 +223,7 @@ gw_status gw_sync_add(gw_sync *sync, const char *name, void *data, size_t count,
         status = append(sync, name, tensor, &parsed, place);
     if (status != GW_OK)
         return gw_fail(status, "gw_sync_add \"%.200s\": %s", name, gw_last_error());
-    if (count > 0 && sync->residence.witness == NULL)
+    if (count > 0 && sync->residence.first_name == NULL)
         sync->residence = (gw_residence){residence.device, gw_sync_find(sync, name)->name};
     if (index != NULL)
         *index = (int)sync->tensors.count - 1;

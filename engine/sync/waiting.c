@@ -1,14 +1,12 @@
 /* The calls that wait: the end of a step, the drain, and the pause that other calls need. */
 #include "base/clock.h"
-#include "comm/inquest.h"
-#include "runtime/numbering.h"
 #include "sync/sync.h"
 
 #include <inttypes.h>
 #include <math.h>
 
 /* Far more than a waiting peer needs to hear of a timeout and to answer. */
-static const double INQUEST_SECONDS = 0.5;
+static const double ANSWER_SECONDS = 0.5;
 
 gw_status gw_sync_check_committed(const gw_sync *sync)
 {
@@ -24,14 +22,14 @@ gw_status gw_sync_check_committed(const gw_sync *sync)
 gw_status gw_sync_check(const gw_sync *sync)
 {
     const gw_status status = gw_sync_check_committed(sync);
-    return status == GW_OK ? gw_mpi_check() : status;
+    return status == GW_OK ? gw_comm_check_thread(sync->comm) : status;
 }
 
 gw_status gw_sync_outcome(const gw_sync *sync)
 {
     if (!sync->comm->failed)
         return GW_OK;
-    gw_comm_announce(sync->comm);
+    gw_comm_flush_abort(sync->comm);
     return gw_error_raise(&sync->comm->failure);
 }
 
@@ -57,9 +55,9 @@ static void describe_goal(void *context, gw_text *text)
     gw_text_add(text, "step %" PRIu64 " of a sync", sync->collected);
 }
 
-void gw_sync_check_halts(const gw_sync *sync, uint64_t step)
+void gw_sync_check_step_is_coming(const gw_sync *sync, uint64_t step)
 {
-    gw_poll_check_halts(sync->comm, (gw_halt){sync->roll_call->first_tag, step}, "a sync");
+    gw_check_step_is_coming(sync->comm, (gw_step_id){sync->first_tag, step}, "a sync");
 }
 
 static void check_peers(void *context)
@@ -67,7 +65,7 @@ static void check_peers(void *context)
     const goal *g = context;
 
     if (g->sync->collected < g->steps)
-        gw_sync_check_halts(g->sync, g->sync->collected);
+        gw_sync_check_step_is_coming(g->sync, g->sync->collected);
 }
 
 static gw_waiting waiting_for(goal *g)
@@ -104,7 +102,7 @@ static gw_status report(const gw_sync *sync, const gw_error *failure)
         gw_text_add(&text, "step %" PRIu64 " did not exchange %s: ", sync->collected, names.chars);
     gw_text_add(&text, "%s", failure->text);
     if (failure->status == GW_ERR_TIMEOUT && sync->comm->size > 2)
-        gw_comm_name_silent(sync->comm, GW_MIN(INQUEST_SECONDS, sync->options.timeout), &text);
+        gw_comm_name_silent(sync->comm, GW_MIN(ANSWER_SECONDS, sync->options.timeout), &text);
     return gw_fail(failure->status, "%s", text.chars);
 }
 
@@ -119,7 +117,7 @@ static gw_status reach(goal g)
     const double start = gw_now();
 
     /* Even a wait that is already over may be MPI's only chance to move. */
-    while (gw_transport_progress())
+    while (gw_progress_poll())
         ;
     gw_wait(&waiting);
     g.sync->watch = (gw_watch){0};
@@ -171,7 +169,7 @@ gw_status gw_sync_test(gw_sync *sync, int *done)
     *done = 0;
     const bool marked = gw_sync_finish_marking(sync, &unmarked);
     /* Earlier steps move on, even if this call has nothing to wait for. */
-    gw_transport_progress();
+    gw_progress_poll();
     if (!marked)
         return GW_OK;
     goal g = end_of_step(sync);
@@ -180,13 +178,13 @@ gw_status gw_sync_test(gw_sync *sync, int *done)
     return sync->comm->failed ? reach(g) : GW_OK;
 }
 
-static void find_verdict(const gw_sync *sync, uint64_t step, gw_verdict *first)
+static void find_failure(const gw_sync *sync, uint64_t step, gw_kernel_failure *first)
 {
     for (size_t i = 0; first->result == 0 && i < sync->buckets.count; i++) {
         const gw_plan *plan = sync->buckets.at[i].plan;
-        const gw_verdict *verdict = &plan->slots[step % plan->depth].verdicts[0];
-        if (verdict->node != UINT32_MAX)
-            *first = *verdict;
+        const gw_kernel_failure *failure = &plan->slots[step % plan->depth].failure;
+        if (failure->node != UINT32_MAX)
+            *first = *failure;
     }
 }
 
@@ -200,7 +198,7 @@ bool gw_sync_has_arrived(gw_sync *sync, gw_arrival *arrival)
     for (uint64_t step = sync->delivered; step < due; step++)
         arrival->nonfinite |= gw_sync_step_at(sync, step)->nonfinite;
     for (uint64_t step = sync->collected; step < due; step++)
-        find_verdict(sync, step, &arrival->verdict);
+        find_failure(sync, step, &arrival->failure);
     return true;
 }
 
@@ -210,8 +208,7 @@ gw_signature gw_sync_signature(gw_sync *sync, const char *call, const char *name
     gw_signature_add_number(&signature, "the sync's number", sync->number);
     gw_signature_add_number(&signature, "the step", sync->step);
     if (sync->committed)
-        signature.halt =
-            (gw_halt){sync->roll_call->first_tag, sync->step + gw_sync_is_filled(sync)};
+        signature.next_step = (gw_step_id){sync->first_tag, sync->step + gw_sync_is_filled(sync)};
     return signature;
 }
 
@@ -240,13 +237,10 @@ gw_status gw_sync_pause(gw_sync *sync, const char *call)
 
 gw_status gw_sync_settle(gw_sync *sync, gw_status status, const gw_signature *signature)
 {
-    gw_text call = {0};
-
-    gw_signature_describe(signature, &call);
     if (status == GW_OK)
-        status = check_between_steps(sync, call.chars);
+        status = check_between_steps(sync, gw_signature_title(signature).chars);
     const double start = gw_now();
-    status = gw_vote(sync->comm, status, signature, sync->options.timeout, NULL);
+    status = gw_negotiate(sync->comm, status, signature, sync->options.timeout, NULL);
     count_wait(sync, start);
     /* A peer that is missing from the vote may have stalled in a step, which is then named. */
     return status == GW_OK || sync->comm->failed ? collect_ended_steps(sync) : status;
@@ -273,7 +267,6 @@ void gw_sync_resume_at(gw_sync *sync, uint64_t step, uint64_t delivered)
         gw_sync_step *its = gw_sync_step_at(sync, loaded);
         its->reach = its->weight == 0 ? 0 : INFINITY;
     }
-    gw_plan_resume_at(sync->roll_call, step);
     for (size_t i = 0; i < sync->buckets.count; i++)
         gw_plan_resume_at(sync->buckets.at[i].plan, step);
     for (size_t i = 0; i < sync->tensors.count; i++) {

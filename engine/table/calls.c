@@ -16,16 +16,16 @@ gw_status gw_table_blame(const gw_table *table, const char *call, gw_status stat
     return gw_fail(status, "%s \"%.200s\": %s", call, table->name, gw_last_error());
 }
 
-static gw_status result_of(const gw_ticket *ticket)
+static gw_status result_of(const gw_table_call *call)
 {
-    return gw_table_blame(ticket->table, gw_verb_name(ticket->errand.verb),
-                          gw_error_raise(&ticket->request.result));
+    return gw_table_blame(call->table, gw_verb_name(call->errand.verb),
+                          gw_error_raise(&call->request.result));
 }
 
 /* The rows decide where a batch is worked on. A GPU can also take its keys from the host. */
-static gw_status place_batch(gw_table *table, gw_ticket *ticket)
+static gw_status place_batch(gw_table *table, gw_table_call *call)
 {
-    gw_errand *e = &ticket->errand;
+    gw_errand *e = &call->errand;
     const void *rows = e->verb == GW_VERB_PULL ? e->out : e->in;
     gw_device *of_keys = NULL;
     gw_device *device = NULL;
@@ -39,34 +39,34 @@ static gw_status place_batch(gw_table *table, gw_ticket *ticket)
     if (status != GW_OK || device == NULL)
         return status;
 
-    gw_lane *lane = gw_table_lane(table, e->verb);
+    gw_table_fifo *fifo = gw_table_fifo_for(table, e->verb);
     const gw_memory in = {table->comm, device, .timeout = table->options.timeout};
     status = gw_device_check_stream(device);
     if (status == GW_OK)
-        status = gw_gpu_batch_take(&lane->gpu_batch, in, lane->party.capacity, &e->batch);
+        status = gw_gpu_batch_take(&fifo->gpu_batch, in, fifo->party.capacity, &e->batch);
     if (status == GW_OK)
-        ticket->held_by = device;
+        call->held_by = device;
     return status;
 }
 
 /* A rank whose arguments are wrong takes part even so, to tell the others. */
-static void submit(gw_table *table, gw_ticket *ticket, gw_status status)
+static void submit(gw_table *table, gw_table_call *call, gw_status status)
 {
-    if (ticket->errand.shard == NULL)
-        ticket->errand.shard = table->shard;
-    if (ticket->errand.verb == GW_VERB_PUSH)
-        ticket->errand.term = table->options.lr;
-    if (status == GW_OK && ticket->errand.count > 0)
-        status = place_batch(table, ticket);
-    gw_error_keep(&ticket->errand.fault, status);
-    gw_table_submit(table, ticket);
+    if (call->errand.shard == NULL)
+        call->errand.shard = table->shard;
+    if (call->errand.verb == GW_VERB_PUSH)
+        call->errand.term = table->options.lr;
+    if (status == GW_OK && call->errand.count > 0)
+        status = place_batch(table, call);
+    gw_error_keep(&call->errand.fault, status);
+    gw_table_submit(table, call);
 }
 
-gw_status gw_table_run(gw_table *table, gw_ticket *ticket, gw_status status)
+gw_status gw_table_run(gw_table *table, gw_table_call *call, gw_status status)
 {
-    submit(table, ticket, status);
-    gw_table_advance(ticket, true);
-    return gw_error_raise(&ticket->request.result);
+    submit(table, call, status);
+    gw_table_advance(call, true);
+    return gw_error_raise(&call->request.result);
 }
 
 static gw_status check_array(const char *name, const void *array, size_t alignment)
@@ -95,22 +95,22 @@ static gw_status check_batch(const gw_errand *e)
 
 /* Requests */
 
-static void close_request(gw_ticket *ticket)
+static void close_request(gw_table_call *call)
 {
-    const gw_status status = result_of(ticket);
+    const gw_status status = result_of(call);
 
-    ticket->request.result.status = GW_OK;
-    gw_error_keep(&ticket->request.result, status);
-    ticket->request.advance = NULL;
-    *ticket->open_link = ticket->next_open;
-    if (ticket->next_open != NULL)
-        ticket->next_open->open_link = ticket->open_link;
+    call->request.result.status = GW_OK;
+    gw_error_keep(&call->request.result, status);
+    call->request.advance = NULL;
+    *call->open_link = call->next_open;
+    if (call->next_open != NULL)
+        call->next_open->open_link = call->open_link;
 }
 
 static void advance_request(gw_request *request, bool block)
 {
-    if (gw_table_advance((gw_ticket *)request, block))
-        close_request((gw_ticket *)request);
+    if (gw_table_advance((gw_table_call *)request, block))
+        close_request((gw_table_call *)request);
 }
 
 size_t gw_table_disown_requests(gw_table *table)
@@ -121,28 +121,28 @@ size_t gw_table_disown_requests(gw_table *table)
     return count;
 }
 
-static void open_request(gw_table *table, gw_ticket *ticket)
+static void open_request(gw_table *table, gw_table_call *call)
 {
-    ticket->request.advance = advance_request;
-    ticket->open_link = &table->open;
-    ticket->next_open = table->open;
+    call->request.advance = advance_request;
+    call->open_link = &table->open;
+    call->next_open = table->open;
     if (table->open != NULL)
-        table->open->open_link = &ticket->next_open;
-    table->open = ticket;
+        table->open->open_link = &call->next_open;
+    table->open = call;
 }
 
 /* Collective calls */
 
-static gw_status call(gw_table *table, gw_ticket *ticket, gw_status status)
+static gw_status run_call(gw_table *table, gw_table_call *call, gw_status status)
 {
-    gw_table_run(table, ticket, status == GW_OK ? check_batch(&ticket->errand) : status);
-    return result_of(ticket);
+    gw_table_run(table, call, status == GW_OK ? check_batch(&call->errand) : status);
+    return result_of(call);
 }
 
 static gw_status call_now(gw_table *table, gw_errand errand)
 {
     const gw_status status = gw_table_check(table);
-    return status == GW_OK ? call(table, &(gw_ticket){.errand = errand}, GW_OK) : status;
+    return status == GW_OK ? run_call(table, &(gw_table_call){.errand = errand}, GW_OK) : status;
 }
 
 static gw_status call_later(gw_table *table, gw_errand errand, gw_request **request)
@@ -153,17 +153,17 @@ static gw_status call_later(gw_table *table, gw_errand errand, gw_request **requ
     if (status != GW_OK)
         return status;
 
-    gw_ticket *ticket = request != NULL ? malloc(sizeof *ticket) : NULL;
-    if (ticket == NULL)
-        return call(table, &(gw_ticket){.errand = errand},
-                    request == NULL
-                        ? gw_fail(GW_ERR_ARGUMENT, "the pointer for the request is NULL")
-                        : gw_fail_memory("a request"));
+    gw_table_call *call = request != NULL ? malloc(sizeof *call) : NULL;
+    if (call == NULL)
+        return run_call(table, &(gw_table_call){.errand = errand},
+                        request == NULL
+                            ? gw_fail(GW_ERR_ARGUMENT, "the pointer for the request is NULL")
+                            : gw_fail_memory("a request"));
 
-    *ticket = (gw_ticket){.errand = errand};
-    open_request(table, ticket);
-    submit(table, ticket, check_batch(&errand));
-    *request = &ticket->request;
+    *call = (gw_table_call){.errand = errand};
+    open_request(table, call);
+    submit(table, call, check_batch(&errand));
+    *request = &call->request;
     return GW_OK;
 }
 
@@ -201,14 +201,14 @@ gw_status gw_table_erase(gw_table *table, const uint64_t *keys, size_t count)
 
 gw_status gw_table_size(gw_table *table, uint64_t *rows)
 {
-    gw_ticket ticket = {.errand = {GW_VERB_SIZE}};
+    gw_table_call call = {.errand = {GW_VERB_SIZE}};
     gw_status status = gw_table_check(table);
 
     if (status == GW_OK)
         status =
-            call(table, &ticket, rows != NULL ? GW_OK : gw_fail(GW_ERR_ARGUMENT, "rows is NULL"));
+            run_call(table, &call, rows != NULL ? GW_OK : gw_fail(GW_ERR_ARGUMENT, "rows is NULL"));
     if (status == GW_OK && rows != NULL)
-        *rows = ticket.total.rows;
+        *rows = call.total.rows;
     return status;
 }
 
@@ -224,8 +224,8 @@ gw_status gw_table_set_optimizer(gw_table *table, size_t state_dim, gw_optimizer
     else if (state_dim > gw_table_most_state(table->dim))
         status = gw_fail(GW_ERR_ARGUMENT, "state_dim is %zu, but the most for this dim is %zu",
                          state_dim, gw_table_most_state(table->dim));
-    status =
-        call(table, &(gw_ticket){.errand = {GW_VERB_OPTIMIZER, .term = (double)state_dim}}, status);
+    status = run_call(
+        table, &(gw_table_call){.errand = {GW_VERB_OPTIMIZER, .term = (double)state_dim}}, status);
     if (status == GW_OK)
         gw_shard_set_optimizer(table->shard, (gw_optimizer){function, context, state_dim});
     return status;
@@ -249,7 +249,7 @@ gw_status gw_table_export(gw_table *table, uint64_t first, size_t most, uint64_t
     if (table == NULL || count == NULL)
         return gw_fail(GW_ERR_ARGUMENT, "%s is NULL", table == NULL ? "table" : "count");
     *count = 0;
-    gw_status status = gw_mpi_check();
+    gw_status status = gw_comm_check_thread(table->comm);
     if (status == GW_OK)
         status = gw_device_refuse("keys", keys);
     if (status == GW_OK)
@@ -273,7 +273,7 @@ gw_status gw_table_export(gw_table *table, uint64_t first, size_t most, uint64_t
         *count += taken;
     }
     /* A GPU's fault ends the engine too. */
-    gw_comm_announce(table->comm);
+    gw_comm_flush_abort(table->comm);
     return heap != NULL || !had_failed ? gw_comm_check(table->comm) : GW_OK;
 }
 

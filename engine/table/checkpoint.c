@@ -106,7 +106,7 @@ gw_status gw_table_save(gw_table *table, const char *path)
 
     const gw_shard *shard = table->shard;
     gw_checkpoint file = checkpoint_for(table, GW_VERB_SAVE, path);
-    gw_ticket census = {.errand = {GW_VERB_SAVE}};
+    gw_table_call census = {.errand = {GW_VERB_SAVE}};
     contents all = contents_of(shard);
 
     status = gw_table_run(table, &census, GW_OK);
@@ -219,8 +219,8 @@ static gw_status choose_initial_rows(gw_checkpoint *file, const gw_options *own,
     uint64_t own_init = gw_options_given(own, "init");
     uint64_t own_seed = gw_options_given(own, "seed");
 
-    gw_checkpoint_vote(file, read_initial_rows(&file->catalog, chosen), &own_init);
-    const gw_status status = gw_checkpoint_vote(file, GW_OK, &own_seed);
+    gw_checkpoint_negotiate(file, read_initial_rows(&file->catalog, chosen), &own_init);
+    const gw_status status = gw_checkpoint_negotiate(file, GW_OK, &own_seed);
     if (own_init)
         chosen->init = own->init;
     if (own_seed)
@@ -245,7 +245,7 @@ static gw_status load_slice(gw_checkpoint *file, gw_table *table, gw_shard *shar
     if (status != GW_OK)
         return status;
 
-    gw_ticket insert = {
+    gw_table_call insert = {
         .errand = {s->verb, shard, (const uint64_t *)columns[KEYS], count, (const float *)memory}};
     for (size_t k = 0; k < count; k++)
         for (column c = ROWS; c < COLUMNS; memory += bytes_of(s, c++))
@@ -260,7 +260,7 @@ static gw_status load_section(gw_checkpoint *file, gw_table *table, gw_shard *sh
     const size_t bytes = bytes_of(s, KEYS) + bytes_of(s, ROWS) + bytes_of(s, STATE);
     const size_t most = gw_divide_up(SLICE_BYTES, bytes);
     char *memory = gw_zeroed(2 * most, bytes);
-    gw_status status = gw_checkpoint_vote(
+    gw_status status = gw_checkpoint_negotiate(
         file, memory != NULL ? GW_OK : gw_fail_memory("a slice of the checkpoint"), NULL);
 
     for (uint64_t done = 0; memory != NULL && status == GW_OK && done < s->count;
@@ -274,12 +274,13 @@ static gw_status load_section(gw_checkpoint *file, gw_table *table, gw_shard *sh
 static gw_status load_into(gw_checkpoint *file, gw_table *table, gw_shard *shard,
                            gw_options *chosen)
 {
-    gw_ticket census = {.errand = {GW_VERB_LOAD, shard}};
+    gw_table_call census = {.errand = {GW_VERB_LOAD, shard}};
     contents all = contents_of(shard);
     gw_status status = gw_checkpoint_open(file, GW_OK);
 
     if (status == GW_OK)
-        status = gw_checkpoint_vote(file, read_catalog(&file->catalog, table, shard, &all), NULL);
+        status =
+            gw_checkpoint_negotiate(file, read_catalog(&file->catalog, table, shard, &all), NULL);
     if (status == GW_OK)
         status = choose_initial_rows(file, &table->options, chosen);
     if (status == GW_OK)
@@ -304,7 +305,7 @@ gw_status gw_table_load(gw_table *table, const char *path)
     gw_shard *live = table->shard;
     gw_shard *shard = malloc(sizeof *shard);
 
-    status = gw_table_run(table, &(gw_ticket){.errand = {GW_VERB_LOAD}},
+    status = gw_table_run(table, &(gw_table_call){.errand = {GW_VERB_LOAD}},
                           shard != NULL ? GW_OK : gw_fail_memory("a shard"));
     if (status == GW_OK && shard != NULL) {
         const size_t held = gw_shard_bytes(live);

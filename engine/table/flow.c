@@ -1,135 +1,99 @@
 /*
  * Launching the rounds of a table's calls. Whichever thread ends a round launches the next, so a
  * call goes on while the caller is elsewhere. A call waits only for earlier ones, which all ranks
- * have made in the same order, so the lanes cannot deadlock.
+ * have made in the same order, so the FIFOs cannot deadlock.
  */
 #include "table/table.h"
 
-static void end_call(gw_lane *lane)
+static gw_launch_action decide(gw_launch *launch)
 {
-    gw_ticket *ticket = lane->first;
-    const gw_comm *comm = lane->plan->comm;
+    gw_table_call *call = (gw_table_call *)launch;
+    gw_table *table = call->table;
+    gw_table_fifo *fifo = gw_table_fifo_for(table, call->errand.verb);
+    const gw_table_fifo *other = &table->fifos[fifo == table->fifos];
+    gw_plan *plan = fifo->plan;
 
-    ticket->request.result = comm->failed ? comm->failure : lane->party.verdict;
-    ticket->total = lane->party.total;
-    ticket->before = lane->party.before;
-    lane->first = ticket->next;
-    if (lane->first == NULL)
-        lane->end = &lane->first;
-    lane->begun = false;
-    lane->ended++;
-    ticket->ended = true;
-}
+    if (other->ended < call->after || call->held_by != NULL)
+        return GW_LAUNCH_WAIT;
+    if (!call->begun)
+        gw_party_begin(&fifo->party, &call->errand, plan->started);
+    call->begun = true;
 
-/* Ends and begins the lane's calls as far as it can. Returns whether a round is due. */
-static bool settle(gw_lane *lane, const gw_lane *other)
-{
-    gw_plan *plan = lane->plan;
-
-    while (lane->first != NULL) {
-        if (!lane->begun) {
-            if (other->ended < lane->first->after || lane->first->held_by != NULL)
-                return false;
-            gw_party_begin(&lane->party, &lane->first->errand, plan->started);
-            lane->begun = true;
-        }
-        /* In this order: only the end of the first round makes the number of rounds final. */
-        const bool idle = plan->started == 0 || gw_plan_retire(plan, plan->started - 1);
-        if (!plan->comm->failed && plan->started - lane->party.first_step < lane->party.rounds)
-            return plan->started - plan->retired < plan->depth;
-        if (!idle)
-            return false;
-        end_call(lane);
-    }
-    return false;
-}
-
-static gw_lane *next_due(gw_table *table)
-{
-    gw_lane *changes = &table->lanes[GW_LANE_MAIN];
-    gw_lane *pulls = &table->lanes[GW_LANE_PULLS];
-
-    for (uint64_t ended = UINT64_MAX; ended != changes->ended;) {
-        ended = changes->ended;
-        if (settle(pulls, changes))
-            return pulls;
-        if (settle(changes, pulls))
-            return changes;
-    }
-    return NULL;
-}
-
-/* One thread launches at a time, without the lock, since a launch may end a step and come back. */
-static void launch_due(gw_table *table)
-{
-    if (table->launching)
-        return;
-    table->launching = true;
-    for (gw_lane *lane; (lane = next_due(table)) != NULL;) {
-        const bool first = lane->plan->started == lane->party.first_step;
+    /* In this order: only the end of the first round makes the number of rounds final. */
+    const bool idle = plan->started == 0 || gw_plan_retire(plan, plan->started - 1);
+    if (!table->comm->failed && launch->steps < fifo->party.rounds) {
+        if (plan->started - plan->retired == plan->depth)
+            return GW_LAUNCH_WAIT;
+        launch->omitted = launch->steps == 0 ? (gw_kernel){0} : fifo->split;
         table->in_flight++;
-        pthread_mutex_unlock(&table->lock);
-        gw_plan_launch(lane->plan, first ? (gw_kernel){0} : lane->split);
-        pthread_mutex_lock(&table->lock);
+        return GW_LAUNCH_STEP;
     }
-    table->launching = false;
+    if (!idle)
+        return GW_LAUNCH_WAIT;
+
+    call->request.result = table->comm->failed ? table->comm->failure : fifo->party.verdict;
+    call->total = fifo->party.total;
+    call->before = fifo->party.before;
+    fifo->ended++;
+    call->ended = true;
+    return GW_LAUNCH_DONE;
 }
 
 void gw_table_step_ended(void *table)
 {
     gw_table *t = table;
 
-    pthread_mutex_lock(&t->lock);
-    launch_due(t);
+    pthread_mutex_lock(&t->queue.lock);
+    gw_queue_run(&t->queue);
     t->in_flight--;
-    pthread_mutex_unlock(&t->lock);
+    pthread_mutex_unlock(&t->queue.lock);
 }
 
 static void pass_fence(void *context)
 {
-    gw_ticket *ticket = context;
-    gw_table *table = ticket->table;
+    gw_table_call *call = context;
+    gw_table *table = call->table;
 
-    pthread_mutex_lock(&table->lock);
-    ticket->held_by = NULL;
-    pthread_mutex_unlock(&table->lock);
+    pthread_mutex_lock(&table->queue.lock);
+    call->held_by = NULL;
+    pthread_mutex_unlock(&table->queue.lock);
     gw_table_step_ended(table);
-    gw_bell_ring(&gw_callers_bell);
+    gw_wakeup_signal(&gw_callers_wakeup);
 }
 
-gw_lane *gw_table_lane(gw_table *table, gw_verb verb)
+gw_table_fifo *gw_table_fifo_for(gw_table *table, gw_verb verb)
 {
     const bool overtakes = verb == GW_VERB_PULL && table->options.staleness > 0;
-    return &table->lanes[overtakes ? GW_LANE_PULLS : GW_LANE_MAIN];
+    return &table->fifos[overtakes ? GW_FIFO_EXPRESS : GW_FIFO_MAIN];
 }
 
-void gw_table_submit(gw_table *table, gw_ticket *ticket)
+void gw_table_submit(gw_table *table, gw_table_call *call)
 {
     const size_t staleness = table->options.staleness;
-    gw_lane *lane = gw_table_lane(table, ticket->errand.verb);
-    const bool overtakes = lane != &table->lanes[GW_LANE_MAIN];
-    const uint64_t changes = table->lanes[GW_LANE_MAIN].queued;
-    gw_device *device = ticket->held_by;
+    gw_table_fifo *fifo = gw_table_fifo_for(table, call->errand.verb);
+    const bool overtakes = fifo != &table->fifos[GW_FIFO_MAIN];
+    const uint64_t changes = table->fifos[GW_FIFO_MAIN].queued;
+    gw_device *device = call->held_by;
 
-    ticket->table = table;
-    ticket->after = overtakes ? GW_MAX(table->fence, changes - GW_MIN(changes, staleness))
-                              : table->lanes[GW_LANE_PULLS].queued;
-    if (!overtakes && ticket->errand.verb != GW_VERB_PUSH)
-        table->fence = changes + 1;
+    call->table = table;
+    call->after = overtakes ? GW_MAX(table->barrier, changes - GW_MIN(changes, staleness))
+                            : table->fifos[GW_FIFO_EXPRESS].queued;
+    if (!overtakes && call->errand.verb != GW_VERB_PUSH)
+        table->barrier = changes + 1;
 
-    pthread_mutex_lock(&table->lock);
-    *lane->end = ticket;
-    lane->end = &ticket->next;
-    lane->queued++;
+    pthread_mutex_lock(&table->queue.lock);
+    call->request.launch = (gw_launch){decide, fifo->plan};
+    gw_queue_push(&table->queue, (int)(fifo - table->fifos), &call->request.launch);
+    fifo->queued++;
     table->in_flight += device != NULL;
     /* A blocking call launches from inside its wait, so that no other thread is woken for it. */
-    if (ticket->request.advance != NULL)
-        launch_due(table);
-    pthread_mutex_unlock(&table->lock);
+    if (call->request.advance != NULL)
+        gw_queue_run(&table->queue);
+    pthread_mutex_unlock(&table->queue.lock);
 
     if (device != NULL) {
-        ticket->fence = (gw_fence){table->comm, pass_fence, ticket, table->options.timeout};
-        gw_fence_raise(&ticket->fence, device, gw_callers_stream());
+        call->fence = (gw_fence){table->comm, pass_fence, call, table->options.timeout};
+        gw_fence_raise(&call->fence, device, gw_callers_stream());
     }
 }
 
@@ -137,28 +101,28 @@ void gw_table_submit(gw_table *table, gw_ticket *ticket)
 
 static bool has_ended(void *context)
 {
-    gw_ticket *ticket = context;
+    gw_table_call *call = context;
 
-    pthread_mutex_lock(&ticket->table->lock);
-    launch_due(ticket->table);
-    pthread_mutex_unlock(&ticket->table->lock);
-    return ticket->ended;
+    pthread_mutex_lock(&call->table->queue.lock);
+    gw_queue_run(&call->table->queue);
+    pthread_mutex_unlock(&call->table->queue.lock);
+    return call->ended;
 }
 
 static void describe_call(void *context, gw_text *text)
 {
-    const gw_ticket *ticket = context;
-    gw_text_add(text, "%s \"%s\"", gw_verb_name(ticket->errand.verb), ticket->table->name);
+    const gw_table_call *call = context;
+    gw_text_add(text, "%s \"%s\"", gw_verb_name(call->errand.verb), call->table->name);
 }
 
-bool gw_table_advance(gw_ticket *ticket, bool block)
+bool gw_table_advance(gw_table_call *call, bool block)
 {
-    const gw_table *table = ticket->table;
+    const gw_table *table = call->table;
     const gw_waiting waiting = {table->comm, table->options.timeout, has_ended, describe_call,
-                                ticket};
+                                call};
 
     if (!block)
-        return gw_wait_once(&waiting, &ticket->watch);
+        return gw_wait_once(&waiting, &call->watch);
     gw_wait(&waiting);
     return true;
 }
@@ -167,11 +131,10 @@ static bool is_quiet(void *context)
 {
     gw_table *table = context;
 
-    pthread_mutex_lock(&table->lock);
-    launch_due(table);
-    const bool quiet = table->lanes[GW_LANE_MAIN].first == NULL &&
-                       table->lanes[GW_LANE_PULLS].first == NULL && table->in_flight == 0;
-    pthread_mutex_unlock(&table->lock);
+    pthread_mutex_lock(&table->queue.lock);
+    gw_queue_run(&table->queue);
+    const bool quiet = gw_queue_is_empty(&table->queue) && table->in_flight == 0;
+    pthread_mutex_unlock(&table->queue.lock);
     return quiet;
 }
 

@@ -35,16 +35,16 @@ static void free_table(gw_table *table)
 {
     if (table == NULL)
         return;
-    for (int i = 0; i < GW_LANES; i++) {
-        gw_gpu_batch_close(table->lanes[i].gpu_batch);
-        gw_party_free(&table->lanes[i].party);
+    for (int i = 0; i < GW_FIFOS; i++) {
+        gw_gpu_batch_close(table->fifos[i].gpu_batch);
+        gw_party_free(&table->fifos[i].party);
     }
     if (table->shard != NULL)
         gw_shard_free(table->shard);
     gw_gpu_shard_close(table->gpu_shard);
     /* Last, since they may be all that keeps the comm and its GPUs. */
-    for (int i = 0; i < GW_LANES; i++)
-        gw_plan_free(table->lanes[i].plan);
+    for (int i = 0; i < GW_FIFOS; i++)
+        gw_plan_free(table->fifos[i].plan);
     free(table->shard);
     free(table->name);
     free(table);
@@ -61,7 +61,7 @@ static gw_table *allocate(gw_comm *comm, const char *name, size_t dim, const gw_
                         .dim = dim,
                         .options = *options,
                         .shard = malloc(sizeof *table->shard),
-                        .lock = PTHREAD_MUTEX_INITIALIZER};
+                        .queue.lock = PTHREAD_MUTEX_INITIALIZER};
     if (table->shard != NULL)
         gw_shard_init(table->shard, &gw_host_shard_kernels, NULL, dim, &table->options,
                       gw_optimizer_make(&table->options));
@@ -72,33 +72,32 @@ static gw_table *allocate(gw_comm *comm, const char *name, size_t dim, const gw_
 }
 
 /* Collective. */
-static gw_status open_lane(gw_table *table, gw_lane *lane)
+static gw_status open_fifo(gw_table *table, gw_table_fifo *fifo)
 {
     gw_comm *comm = table->comm;
     gw_options options = table->options;
     gw_graph *graph = NULL;
     gw_text name = {0};
-    gw_status status = gw_party_make(&lane->party, comm->rank, comm->size, table->dim, &options);
+    gw_status status = gw_party_make(&fifo->party, comm->rank, comm->size, table->dim, &options);
 
     if (status == GW_OK && options.device == GW_SHARD_CUDA && table->gpu_shard == NULL)
-        status = gw_gpu_shard_open(&table->gpu_shard, comm, table->shard, lane->party.capacity);
+        status = gw_gpu_shard_open(&table->gpu_shard, comm, table->shard, fifo->party.capacity);
     if (status == GW_OK)
         status = gw_graph_create_for(comm->size, comm->rank, &graph);
     if (status == GW_OK)
         status = gw_build_table(graph, options.relay == GW_RELAY_ON ? comm->topology : NULL,
-                                &lane->party, options.codec != GW_CODEC_NONE, &lane->split);
+                                &fifo->party, options.codec != GW_CODEC_NONE, &fifo->split);
     gw_text_add(&name, "table \"%s\"", table->name);
     options.depth = ROUNDS_IN_FLIGHT;
-    status = gw_plan_open(comm, status, graph, name.chars, &options, &lane->plan);
+    status = gw_plan_open(comm, status, graph, name.chars, &options, NULL, &fifo->plan);
     gw_graph_destroy(graph);
     if (status != GW_OK)
         return status;
-    gw_trace_label(lane->plan, table->name);
+    gw_trace_label(fifo->plan, table->name);
 
-    lane->end = &lane->first;
-    lane->plan->after_end = gw_table_step_ended;
-    lane->plan->on_end_context = table;
-    return gw_cells_rebind(lane->plan);
+    fifo->plan->after_end = gw_table_step_ended;
+    fifo->plan->on_end_context = table;
+    return gw_cells_rebind(fifo->plan);
 }
 
 gw_status gw_table_create(gw_engine *engine, const char *name, size_t dim, const char *options,
@@ -110,7 +109,7 @@ gw_status gw_table_create(gw_engine *engine, const char *name, size_t dim, const
     if (status != GW_OK)
         return status;
 
-    gw_options parsed = gw_engine_defaults(engine);
+    gw_options parsed = engine->defaults;
     gw_table *made = NULL;
     status = gw_options_parse(&parsed, options, GW_SCOPE_TABLE);
     if (status == GW_OK)
@@ -120,22 +119,21 @@ gw_status gw_table_create(gw_engine *engine, const char *name, size_t dim, const
         status = gw_fail_memory("a table");
 
     gw_signature signature = gw_signature_make("gw_table_create", name);
-    gw_text lines = {0};
     uint64_t any_gpu = parsed.device == GW_SHARD_CUDA;
     gw_signature_add_number(&signature, "dim", dim);
-    gw_options_describe(&parsed, GW_SCOPE_TABLE, &lines);
-    gw_signature_add(&signature, lines.chars);
-    status = gw_vote(engine->comm, status, &signature, parsed.timeout, &any_gpu);
+    gw_signature_add_options(&signature, &parsed, GW_SCOPE_TABLE);
+    status = gw_negotiate(engine->comm, status, &signature, parsed.timeout, &any_gpu);
     if (made == NULL)
         return status;
 
     if (any_gpu)
         gw_tune_table_for_gpus(&made->options, engine->comm->size);
     if (status == GW_OK)
-        status = open_lane(made, &made->lanes[GW_LANE_MAIN]);
+        status = open_fifo(made, &made->fifos[GW_FIFO_MAIN]);
     if (status == GW_OK && parsed.staleness > 0) {
-        status = open_lane(made, &made->lanes[GW_LANE_PULLS]);
-        gw_party_share_splits(&made->lanes[GW_LANE_PULLS].party, &made->lanes[GW_LANE_MAIN].party);
+        status = open_fifo(made, &made->fifos[GW_FIFO_EXPRESS]);
+        gw_party_share_splits(&made->fifos[GW_FIFO_EXPRESS].party,
+                              &made->fifos[GW_FIFO_MAIN].party);
     }
 
     gw_error error = {0};
@@ -157,13 +155,13 @@ gw_status gw_table_destroy(gw_table *table)
     gw_error error = {0};
 
     if (!comm->failed) {
-        gw_status status = gw_mpi_check();
+        gw_status status = gw_comm_check_thread(table->comm);
         if (status == GW_OK)
-            status = gw_table_run(table, &(gw_ticket){.errand = {GW_VERB_DESTROY}}, GW_OK);
+            status = gw_table_run(table, &(gw_table_call){.errand = {GW_VERB_DESTROY}}, GW_OK);
         gw_error_keep(&error, gw_table_blame(table, "gw_table_destroy", status));
         /* This rank frees its plans regardless, so the ranks' tags would no longer agree. */
         if (status != GW_OK)
-            gw_comm_fail(comm, status, gw_mpi_check() == GW_OK);
+            gw_comm_abort(comm, status);
     }
     gw_table_drain(table);
 

@@ -1,44 +1,73 @@
 /*
- * Non-blocking MPI messages for the whole process.
+ * Moving bytes between the ranks of a group. Each folder beside this file implements it, and
+ * passes tests/transport/conformance.c.
  *
- * Any thread may submit one; only threads that may call MPI make progress. There is one list for
- * all engines, so that a rank waiting in one never holds up its peers in another.
+ * A receive takes the oldest send of its peer that has its tag, and must have room for it.
  */
 #ifndef GW_TRANSPORT_TRANSPORT_H
 #define GW_TRANSPORT_TRANSPORT_H
 
-#include "base/text.h"
-#include "comm/comm.h"
+#include "base/array.h"
+#include "base/error.h"
 
-typedef struct gw_transfer {
-    gw_comm *comm;
+enum {
+    GW_ANY_PEER = -1
+};
+
+/* A GPU's memory. A thread enters it before it lets a library touch it, and always leaves again. */
+typedef struct gw_address_space {
+    int gpu;
+    gw_status (*enter)(int gpu, void **previous);
+    void (*leave)(void *previous);
+} gw_address_space;
+
+/* One send or receive. It and its data belong to the transport until it has ended. */
+typedef struct gw_message {
     bool is_send;
     int peer, tag;
     void *data;
-    const struct gw_device *device; /* that holds the data, or NULL */
-    size_t bytes;                   /* a receive's room, and afterwards what arrived */
+    size_t bytes;                  /* of a receive: its room, and afterwards what has arrived */
+    const gw_address_space *space; /* NULL for the host's memory */
+} gw_message;
 
-    /* Called once, from any thread; also when the comm has failed and nothing moved. */
-    void (*done)(struct gw_transfer *transfer);
-    void *context;
+/* Hears of a message's end. It must not call the transport. */
+typedef void (*gw_message_fn)(gw_message *message, gw_status status, void *context);
 
-    const struct gw_task *task; /* for a trace; NULL unless it is a plan's */
-    double posted;              /* when; 0 unless it is traced */
-    struct gw_transfer *next;
-} gw_transfer;
+typedef struct gw_transport gw_transport;
 
-void gw_transport_submit(gw_transfer *transfer);
+/* Only one thread at a time may be in start(), test() or cancel(). Only split() waits for peers. */
+typedef struct gw_transport_ops {
+    /* Fails unless this thread may make the other calls now. */
+    gw_status (*check)(const gw_transport *t);
+    /* Works on connecting the ranks. Until `*connected` is set, no message may be started. */
+    gw_status (*connect)(gw_transport *t, bool *connected);
+    bool (*takes_gpu_memory)(const gw_transport *t);
 
-/* Posts what was submitted and completes what has ended. Returns whether anything happened. */
-bool gw_transport_progress(void);
+    gw_status (*start)(gw_transport *t, gw_message *message);
+    /* Advances the started messages, and reports those that have ended. */
+    gw_status (*test)(gw_transport *t, gw_message_fn ended, void *context);
+    /* Ends all started messages. False if some of their data may be touched even so, for ever. */
+    bool (*cancel)(gw_transport *t, gw_message_fn ended, void *context);
 
-/* Whether any transfer is still to be completed. */
-bool gw_transport_pending(void);
+    /* Sends a copy of a few bytes to all other ranks, as best it can, even after cancel(). */
+    void (*notify)(gw_transport *t, int tag, const void *data, size_t bytes);
+    /* Receives a small message only if it is here, from GW_ANY_PEER too. Sets peer and bytes. */
+    bool (*try_receive)(gw_transport *t, gw_message *message);
 
-/* Completes the posted transfers of a comm that has failed. */
-void gw_transport_abandon(gw_comm *comm);
+    /* Collective. Makes a transport of the `count` ranks that give the same list, in its order. */
+    gw_status (*split)(gw_transport *t, const int *ranks, int count, gw_transport **part);
+    /* Local, with no message started. Unless `drained`, peers' messages may be left unreceived. */
+    void (*close)(gw_transport *t, bool drained);
+} gw_transport_ops;
 
-/* Adds ", waiting for ranks 1, 2" if the comm has transfers posted. */
-void gw_transport_name_peers(const gw_comm *comm, gw_text *text);
+/* The first member of each implementation's own struct. */
+struct gw_transport {
+    const gw_transport_ops *ops;
+    int rank, size;
+    int last_tag;
+    bool concurrent; /* any thread may call it, beside the application's own communication */
+    bool funneled;   /* only one thread ever passes check() */
+    GW_ARRAY(gw_message *) started;
+};
 
 #endif

@@ -1,7 +1,7 @@
 #include "tests/table/scarcity.h"
 
+#include "comm/progress.h"
 #include "tests/support/wrap.h"
-#include "transport/transport.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -15,7 +15,7 @@ WRAP(aligned_alloc);
 WRAP(posix_memalign);
 WRAP(strdup);
 WRAP(mmap);
-WRAP(gw_transport_progress);
+WRAP(gw_progress_poll);
 
 static atomic_int countdown;
 static atomic_bool struck;
@@ -78,10 +78,10 @@ void *wrapped_mmap(void *address, size_t bytes, int protection, int flags, int f
 }
 
 /* A rank that cannot post a transfer cannot tell the others either, so that ends the engine. */
-bool wrapped_gw_transport_progress(void)
+bool wrapped_gw_progress_poll(void)
 {
     exempt++;
-    const bool moved = real_gw_transport_progress();
+    const bool moved = real_gw_progress_poll();
     exempt--;
     return moved;
 }

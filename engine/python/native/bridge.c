@@ -2,7 +2,7 @@
 
 #include "sync/sync.h"
 #include "table/table.h"
-#include "transport/transport.h"
+#include "transport/mpi/mpi_transport.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -24,7 +24,7 @@ gw_status gw_py_mpi_start(bool *started)
     MPI_Initialized(&initialized);
     *started = !initialized;
     if (initialized)
-        return gw_mpi_check();
+        return gw_fork_check() != GW_OK ? GW_ERR_STATE : gw_mpi_check();
     return gw_mpi_status(MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &level),
                          "MPI_Init_thread");
 }
@@ -89,7 +89,7 @@ bool gw_py_engine_has_failed(const gw_engine *engine)
 
 void gw_py_engine_fail(gw_engine *engine, const char *reason)
 {
-    gw_comm_fail_anywhere(engine->comm, gw_fail(GW_ERR_STATE, "%s", reason));
+    gw_comm_abort_async(engine->comm, gw_fail(GW_ERR_STATE, "%s", reason));
 }
 
 struct gw_py_farewell {
@@ -107,7 +107,8 @@ gw_status gw_py_farewell_start(gw_engine *engine, gw_py_farewell **farewell)
         return gw_fail_memory("a farewell");
 
     made->comm = engine->comm;
-    status = gw_mpi_status(MPI_Ibarrier(made->comm->mpi, &made->barrier), "MPI_Ibarrier");
+    status = gw_mpi_status(MPI_Ibarrier(gw_mpi_communicator(made->comm->transport), &made->barrier),
+                           "MPI_Ibarrier");
     if (status == GW_OK)
         *farewell = made;
     else
@@ -121,16 +122,17 @@ gw_py_news gw_py_farewell_poll(gw_py_farewell *farewell)
     int over = 0;
     int called = 0;
 
-    while (gw_transport_progress())
+    while (gw_progress_poll())
         ;
-    gw_comm_announce(comm);
-    gw_comm_hear_notices(comm);
+    gw_comm_flush_abort(comm);
+    gw_comm_receive_abort(comm);
     MPI_Test(&farewell->barrier, &over, MPI_STATUS_IGNORE);
     if (over || comm->failed) {
         free(farewell);
         return GW_PY_OVER;
     }
-    MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, comm->mpi, &called, MPI_STATUS_IGNORE);
+    MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, gw_mpi_communicator(comm->transport), &called,
+               MPI_STATUS_IGNORE);
     return called ? GW_PY_CALLED : GW_PY_NONE;
 }
 
@@ -150,10 +152,10 @@ bool gw_py_table_is_on_host(const gw_table *table)
 
 uint64_t gw_py_table_next_call(const gw_table *table)
 {
-    return table->lanes[GW_LANE_MAIN].queued;
+    return table->fifos[GW_FIFO_MAIN].queued;
 }
 
 uint64_t gw_py_table_running_call(const gw_table *table)
 {
-    return table->lanes[GW_LANE_MAIN].ended;
+    return table->fifos[GW_FIFO_MAIN].ended;
 }

@@ -2,7 +2,7 @@
 
 #include "base/dtype.h"
 #include "sync/sync.h"
-#include "transport/transport.h"
+#include "transport/mpi/mpi_transport.h"
 
 int gw_py_mpi_world_rank(void)
 {
@@ -32,7 +32,7 @@ gw_status gw_py_engine_create_among(const int *ranks, int count, gw_engine **eng
 
 gw_py_traits gw_py_read_options(const gw_engine *engine, const char *options)
 {
-    gw_options o = gw_engine_defaults(engine);
+    gw_options o = engine->defaults;
 
     (void)gw_options_parse(&o, options, GW_SCOPE_SYNC);
     return (gw_py_traits){.exact = o.codec == GW_CODEC_NONE && o.momentum == 0 &&
@@ -79,7 +79,7 @@ gw_status gw_py_sync_move(gw_sync *sync, const int *indices, size_t count, char 
 
 void gw_py_sync_set_timeout(gw_sync *sync, double seconds)
 {
-    sync->options.timeout = sync->roll_call->timeout = seconds;
+    sync->options.timeout = seconds;
     for (size_t i = 0; i < sync->buckets.count; i++)
         sync->buckets.at[i].plan->timeout = seconds;
 }
@@ -124,7 +124,7 @@ gw_status gw_py_sync_most_begun(gw_sync *sync, uint64_t *steps)
     gw_signature signature = gw_signature_make("Hook.close", NULL);
     gw_signature_add_number(&signature, "the sync's number", sync->number);
     /* A peer that waits for a step which this rank will not complete must hear of it. */
-    signature.halt = gw_sync_signature(sync, "", NULL).halt;
+    signature.next_step = gw_sync_signature(sync, "", NULL).next_step;
     *steps = sync->begun;
-    return gw_vote(sync->comm, GW_OK, &signature, sync->options.timeout, steps);
+    return gw_negotiate(sync->comm, GW_OK, &signature, sync->options.timeout, steps);
 }

@@ -4,7 +4,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "python/native/bridge.h"
-#include "runtime/starpu/session.h"
+#include "transport/mpi/mpi_transport.h"
 
 #include <gradweave.h>
 
@@ -31,7 +31,7 @@ static struct {
     const gw_py_leftover *leftovers;
     waiting *waits; /* by leftover */
     size_t count;
-    bool ends_mpi, any_failed, holds_session;
+    bool ends_mpi, any_failed;
 } rank;
 
 static volatile sig_atomic_t exit_status;
@@ -106,9 +106,7 @@ static int before_mpi_ends(MPI_Comm self, int key, void *value, void *context)
     (void)key;
     (void)value;
     (void)context;
-    /* The session has an attribute too, which it must not delete while MPI goes through them. */
-    if (rank.count > 0)
-        rank.holds_session = gw_session_join(1) == GW_OK;
+    gw_mpi_expect_end();
     close_leftovers();
     return MPI_SUCCESS;
 }
@@ -130,8 +128,6 @@ static void at_exit(int status, void *context)
         alarm(FAILING_RANK_SECONDS);
     }
     close_leftovers();
-    if (rank.holds_session)
-        gw_session_leave();
     if (rank.ends_mpi && gw_py_mpi_is_running())
         gw_py_mpi_end();
 }

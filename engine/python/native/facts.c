@@ -39,7 +39,6 @@ gw_status gw_py_move(gw_engine *engine, gw_py_kind kind, const void *in, void *o
     if (status != GW_OK)
         return status;
     reading.named->signature = plain; /* The plan serves all arrays of this many bytes. */
-    gw_invocation_bind(&call, &reading);
     return gw_plan_run(reading.named->plan);
 }
 
@@ -56,7 +55,7 @@ gw_status gw_py_compare_reduction(gw_engine *engine, gw_py_kind kind, const char
     status = gw_invocation_read(&call, &reading);
     gw_signature signature = *reading.signature;
     gw_signature_add(&signature, facts);
-    return gw_vote(engine->comm, status, &signature, reading.options.timeout, NULL);
+    return gw_negotiate(engine->comm, status, &signature, reading.options.timeout, NULL);
 }
 
 gw_status gw_py_compare(gw_engine *engine, const char *call, const char *name, const char *facts)
@@ -67,5 +66,5 @@ gw_status gw_py_compare(gw_engine *engine, const char *call, const char *name, c
 
     gw_signature signature = gw_signature_make(call, name);
     gw_signature_add(&signature, facts);
-    return gw_vote(engine->comm, GW_OK, &signature, engine->comm->timeout, NULL);
+    return gw_negotiate(engine->comm, GW_OK, &signature, engine->comm->timeout, NULL);
 }

@@ -15,8 +15,8 @@
 #include <stdatomic.h>
 
 typedef enum gw_memory_kind {
-    GW_MEMORY_PRIVATE, /* on the GPU, for kernels and copies alone */
-    GW_MEMORY_FOR_MPI, /* on the GPU */
+    GW_MEMORY_PRIVATE,  /* on the GPU, for kernels and copies alone */
+    GW_MEMORY_SENDABLE, /* on the GPU */
     GW_MEMORY_PINNED
 } gw_memory_kind;
 

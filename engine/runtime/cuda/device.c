@@ -2,10 +2,10 @@
 #include "runtime/cuda/device.h"
 
 #include "base/clock.h"
+#include "comm/progress.h"
 #include "runtime/cuda/driver.h"
-#include "runtime/progress.h"
 #include "runtime/starpu/scheduler.h"
-#include "runtime/starpu/session.h"
+#include "runtime/starpu/startup.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -14,14 +14,6 @@ static const double IDLE_SECONDS = 3600;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static GW_ARRAY(gw_device *) devices;
-
-/* An extension of Open MPI's and MPICH's. */
-extern int MPIX_Query_cuda_support(void) __attribute__((weak, visibility("default")));
-
-bool gw_mpi_reaches_devices(void)
-{
-    return MPIX_Query_cuda_support != NULL && MPIX_Query_cuda_support() == 1;
-}
 
 static bool is_healthy(const gw_device *device)
 {
@@ -35,21 +27,21 @@ static void *serve(void *context)
 
     /* StarPU aborts at a CUDA error, so it gets to start and end only on a GPU that works. */
     device->has_worker = gw_cuda.reside(device->ordinal) == GW_OK && is_healthy(device) &&
-                         gw_session_adopt_gpu(device->ordinal, &device->bell);
+                         gw_starpu_adopt_gpu(device->ordinal, &device->wakeup);
     pthread_setname_np(pthread_self(), "gw-gpu");
-    gw_bell_ring(&device->bell);
+    gw_wakeup_signal(&device->wakeup);
 
     for (;;) {
-        const unsigned rings = gw_bell_rings(&device->bell);
+        const unsigned signals = device->wakeup.signals;
         const bool launched = gw_scheduler_launch_one();
         if (gw_fences_poll(device) || launched)
             last_work = gw_now();
         else if (device->watched != NULL)
-            gw_pause(&device->bell, rings, gw_now() - last_work, true);
+            gw_pause(&device->wakeup, signals, gw_now() - last_work, true);
         else if (device->stopping)
             break;
         else
-            gw_bell_sleep(&device->bell, rings, IDLE_SECONDS);
+            gw_wakeup_sleep(&device->wakeup, signals, IDLE_SECONDS);
     }
     if (device->has_worker && is_healthy(device))
         gw_scheduler_leave_gpu();
@@ -62,7 +54,7 @@ static void free_device(gw_device *device)
         gw_cuda.close_event(device->ordinal, device->spare_events.at[i]);
     free(device->spare_events.at);
     gw_allocator_close(&device->allocator);
-    gw_cuda.close_stream(device->ordinal, device->errands);
+    gw_cuda.close_stream(device->ordinal, device->utility);
     gw_cuda.close_stream(device->ordinal, device->to_host);
     gw_cuda.close_stream(device->ordinal, device->from_host);
     free(device);
@@ -74,16 +66,16 @@ static gw_status start(gw_device *device)
     if (status == GW_OK)
         status = gw_cuda.open_stream(device->ordinal, &device->from_host);
     if (status == GW_OK)
-        status = gw_cuda.open_stream(device->ordinal, &device->errands);
+        status = gw_cuda.open_stream(device->ordinal, &device->utility);
     if (status != GW_OK)
         return status;
 
-    gw_allocator_open(&device->allocator, device->ordinal, device->errands);
+    gw_allocator_open(&device->allocator, device->ordinal, device->utility);
     gw_cuda.load_kernels(device->ordinal);
-    status = gw_session_spawn(&device->thread, serve, device);
-    /* Until the first ring it is not known who launches the kernels. */
-    while (status == GW_OK && gw_bell_rings(&device->bell) == 0)
-        gw_bell_sleep(&device->bell, 0, IDLE_SECONDS);
+    status = gw_thread_start(&device->thread, serve, device);
+    /* Until the first signal it is not known who launches the kernels. */
+    while (status == GW_OK && device->wakeup.signals == 0)
+        gw_wakeup_sleep(&device->wakeup, 0, IDLE_SECONDS);
     return status;
 }
 
@@ -94,7 +86,8 @@ static gw_status open_device(int ordinal)
         return gw_fail_memory("a GPU's thread");
 
     *device = (gw_device){.ordinal = ordinal,
-                          .bell = GW_BELL_INIT,
+                          .space = {ordinal, gw_cuda.enter, gw_driver_restore},
+                          .wakeup = GW_WAKEUP_INIT,
                           .lock = PTHREAD_MUTEX_INITIALIZER,
                           .fresh_end = &device->fresh};
     const gw_status status = start(device);
@@ -149,7 +142,7 @@ void gw_devices_close(void)
     pthread_mutex_lock(&lock);
     for (size_t i = 0; i < devices.count; i++) {
         devices.at[i]->stopping = true;
-        gw_bell_ring(&devices.at[i]->bell);
+        gw_wakeup_signal(&devices.at[i]->wakeup);
         pthread_join(devices.at[i]->thread, NULL);
         free_device(devices.at[i]);
     }
@@ -158,15 +151,15 @@ void gw_devices_close(void)
     pthread_mutex_unlock(&lock);
 }
 
-void gw_device_strand(gw_device *device, gw_comm *comm)
+void gw_device_give_up(gw_device *device, gw_comm *comm)
 {
-    comm->stranded = true;
+    comm->gpu_work_stuck = true;
     device->allocator.stalled = true;
 }
 
 void gw_device_release(gw_device *device, const gw_comm *comm, void *memory)
 {
-    if (!comm->stranded)
+    if (!comm->gpu_work_stuck)
         gw_allocator_return(&device->allocator, memory);
 }
 
@@ -174,8 +167,8 @@ gw_status gw_device_copy(const gw_device *device, void *to, const void *from, si
 {
     if (bytes == 0)
         return GW_OK;
-    const gw_status status = gw_cuda.copy(device->ordinal, device->errands, to, from, bytes);
-    return status == GW_OK ? gw_cuda.finish(device->ordinal, device->errands) : status;
+    const gw_status status = gw_cuda.copy(device->ordinal, device->utility, to, from, bytes);
+    return status == GW_OK ? gw_cuda.finish(device->ordinal, device->utility) : status;
 }
 
 gw_text gw_device_name(const gw_device *device)
@@ -196,12 +189,12 @@ gw_status gw_residence_add(gw_residence *residence, const char *name, const void
 
     if (status != GW_OK)
         return status;
-    if (residence->witness == NULL)
+    if (residence->first_name == NULL)
         *residence = (gw_residence){device, name};
     if (residence->device == device)
         return GW_OK;
     return gw_fail(GW_ERR_ARGUMENT,
                    "\"%.200s\" is on %s but \"%.200s\" is on %s; they must be on one device",
-                   residence->witness, gw_device_name(residence->device).chars, name,
+                   residence->first_name, gw_device_name(residence->device).chars, name,
                    gw_device_name(device).chars);
 }

@@ -8,7 +8,7 @@
 #define GW_RUNTIME_CUDA_DEVICE_H
 
 #include "comm/comm.h"
-#include "runtime/bell.h"
+#include "comm/wakeup.h"
 #include "runtime/cuda/allocator.h"
 
 /* A point in a stream. Once the GPU has passed it, `passed` runs on the device's thread. */
@@ -26,13 +26,14 @@ typedef struct gw_fence {
 
 typedef struct gw_device {
     int ordinal;
+    gw_address_space space;
     /* These are never made to wait, so that no plan holds up another's copies. */
     gw_stream to_host, from_host;
-    gw_stream errands; /* for allocations, and copies that the host waits for */
+    gw_stream utility; /* for allocations, and copies that the host waits for */
     gw_allocator allocator;
 
     pthread_t thread;
-    gw_bell bell;
+    gw_wakeup wakeup;
     atomic_bool stopping;
     atomic_bool has_worker; /* the thread is StarPU's worker for this GPU */
 
@@ -55,7 +56,7 @@ gw_status gw_device_refuse(const char *name, const void *pointer);
 void gw_devices_close(void);
 
 /* Says that the comm has work on the GPU whose end will never be known. */
-void gw_device_strand(gw_device *device, gw_comm *comm);
+void gw_device_give_up(gw_device *device, gw_comm *comm);
 
 /* Frees what the device's allocator gave, unless work that was given up on may still use it. */
 void gw_device_release(gw_device *device, const gw_comm *comm, void *memory);
@@ -66,13 +67,10 @@ gw_status gw_device_copy(const gw_device *device, void *to, const void *from, si
 /* "the host" or "GPU 1". */
 gw_text gw_device_name(const gw_device *device);
 
-/* Whether MPI takes device pointers. */
-bool gw_mpi_reaches_devices(void);
-
 /* The memory that several buffers must share. Zeroed, it has seen none. */
 typedef struct gw_residence {
     gw_device *device;
-    const char *witness; /* the name of the first buffer */
+    const char *first_name; /* the name of the first buffer */
 } gw_residence;
 
 /* Fails if `pointer` is elsewhere than the earlier ones. */

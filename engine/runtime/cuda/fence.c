@@ -1,7 +1,7 @@
 /* Order between streams, and between a stream and the host, by events alone. */
 #include "base/clock.h"
+#include "comm/progress.h"
 #include "runtime/cuda/device.h"
-#include "runtime/progress.h"
 
 #include <gradweave/cuda.h>
 
@@ -73,8 +73,8 @@ void gw_fence_raise(gw_fence *fence, gw_device *device, gw_stream stream)
     fence->next = NULL;
     const gw_status status = gw_cuda.record(device->ordinal, stream, &fence->event);
     if (status != GW_OK) {
-        gw_device_strand(device, fence->comm);
-        gw_comm_fail_anywhere(fence->comm, status);
+        gw_device_give_up(device, fence->comm);
+        gw_comm_abort_async(fence->comm, status);
         return_event(device, fence->event);
         fence->event = NULL;
     }
@@ -84,7 +84,7 @@ void gw_fence_raise(gw_fence *fence, gw_device *device, gw_stream stream)
     *device->fresh_end = fence;
     device->fresh_end = &fence->next;
     pthread_mutex_unlock(&device->lock);
-    gw_bell_ring(&device->bell);
+    gw_wakeup_signal(&device->wakeup);
 }
 
 /* A failed comm still waits for its kernels, which write the caller's buffers, but not for ever. */
@@ -93,9 +93,9 @@ static bool gives_up(gw_device *device, gw_comm *comm, double since, double time
     if (!comm->failed)
         return false;
     const double patience = comm->failure.status == GW_ERR_TIMEOUT ? GRACE_SECONDS : timeout;
-    if (!comm->stranded && gw_now() - since <= patience)
+    if (!comm->gpu_work_stuck && gw_now() - since <= patience)
         return false;
-    gw_device_strand(device, comm);
+    gw_device_give_up(device, comm);
     return true;
 }
 
@@ -104,19 +104,19 @@ static gw_status poll_event(gw_device *device, gw_comm *comm, gw_event event, do
     const double start = gw_now();
 
     for (;;) {
-        const unsigned rings = gw_bell_rings(&device->bell);
+        const unsigned signals = device->wakeup.signals;
         bool passed = false;
         const gw_status status = gw_cuda.query(device->ordinal, event, &passed);
         if (passed)
             return status;
         if (gw_now() - start > timeout)
-            gw_comm_fail_anywhere(comm, gw_fail(GW_ERR_TIMEOUT,
-                                                "timed out after %g s, with work still queued on "
-                                                "the GPU or on the caller's stream",
-                                                timeout));
+            gw_comm_abort_async(comm, gw_fail(GW_ERR_TIMEOUT,
+                                              "timed out after %g s, with work still queued on "
+                                              "the GPU or on the caller's stream",
+                                              timeout));
         if (gives_up(device, comm, start, timeout))
             return gw_error_raise(&comm->failure);
-        gw_pause(&device->bell, rings, gw_now() - start, true);
+        gw_pause(&device->wakeup, signals, gw_now() - start, true);
     }
 }
 
@@ -128,7 +128,7 @@ gw_status gw_device_await(gw_device *device, gw_comm *comm, gw_stream stream, do
     if (status == GW_OK)
         status = poll_event(device, comm, event, timeout);
     else
-        gw_device_strand(device, comm);
+        gw_device_give_up(device, comm);
     return_event(device, event);
     return status;
 }
@@ -140,7 +140,7 @@ static bool has_passed(const gw_device *device, const gw_fence *fence)
         fence->event != NULL ? gw_cuda.query(device->ordinal, fence->event, &passed) : GW_OK;
 
     if (status != GW_OK)
-        gw_comm_fail_anywhere(fence->comm, status);
+        gw_comm_abort_async(fence->comm, status);
     return passed;
 }
 

@@ -31,19 +31,20 @@ static size_t lay_out_stages(const gw_program *program, size_t *offsets)
     return bytes;
 }
 
-static gw_status equip(const gw_plan *plan, gw_lane *lane)
+static gw_status equip(const gw_plan *plan, gw_gpu_plan *gpu_plan)
 {
     const gw_program *program = &plan->program;
-    const int gpu = lane->device->ordinal;
-    gw_allocator *allocator = &lane->device->allocator;
+    const int gpu = gpu_plan->device->ordinal;
+    gw_allocator *allocator = &gpu_plan->device->allocator;
     size_t workspace = 0;
 
-    lane->offsets = gw_zeroed(program->cells.count, sizeof *lane->offsets);
-    lane->stages = gw_zeroed(plan->depth * program->cells.count, sizeof *lane->stages);
-    if (lane->offsets == NULL || lane->stages == NULL)
+    gpu_plan->offsets = gw_zeroed(program->cells.count, sizeof *gpu_plan->offsets);
+    gpu_plan->stages = gw_zeroed(plan->depth * program->cells.count, sizeof *gpu_plan->stages);
+    gpu_plan->jobs = gw_zeroed(plan->depth * (program->jobs.count + 1), sizeof *gpu_plan->jobs);
+    if (gpu_plan->offsets == NULL || gpu_plan->jobs == NULL || gpu_plan->stages == NULL)
         return gw_fail_memory("a plan's transfers");
-    lane->pinned_per_slot =
-        lane->direct ? results_bytes(program) : lay_out_stages(program, lane->offsets);
+    gpu_plan->pinned_per_slot =
+        gpu_plan->direct ? results_bytes(program) : lay_out_stages(program, gpu_plan->offsets);
 
     void *previous;
     gw_status status = gw_cuda.enter(gpu, &previous);
@@ -51,40 +52,44 @@ static gw_status equip(const gw_plan *plan, gw_lane *lane)
         status = gw_program_check_gpu(program, gw_cuda.launchers, &workspace);
     gw_driver_restore(previous);
     if (status == GW_OK)
-        status = gw_cuda.open_stream(gpu, &lane->stream);
+        status = gw_cuda.open_stream(gpu, &gpu_plan->stream);
     if (status == GW_OK && workspace > 0)
-        status = gw_allocator_take(allocator, GW_MEMORY_PRIVATE, workspace, &lane->workspace);
+        status = gw_allocator_take(allocator, GW_MEMORY_PRIVATE, workspace, &gpu_plan->workspace);
     if (status == GW_OK)
-        status = gw_allocator_take(allocator, GW_MEMORY_PINNED, plan->depth * lane->pinned_per_slot,
-                                   (void **)&lane->pinned);
+        status =
+            gw_allocator_take(allocator, GW_MEMORY_PINNED, plan->depth * gpu_plan->pinned_per_slot,
+                              (void **)&gpu_plan->pinned);
     return status;
 }
 
-gw_status gw_lane_open(const gw_plan *plan, gw_device *device, gw_lane **lane)
+gw_status gw_gpu_plan_open(const gw_plan *plan, gw_device *device, gw_gpu_plan **gpu_plan)
 {
-    *lane = malloc(sizeof **lane);
-    if (*lane == NULL)
+    const gw_transport *transport = plan->comm->transport;
+
+    *gpu_plan = malloc(sizeof **gpu_plan);
+    if (*gpu_plan == NULL)
         return gw_fail_memory("a plan");
-    **lane = (gw_lane){.device = device,
-                       .launching = PTHREAD_MUTEX_INITIALIZER,
-                       .direct = gw_mpi_reaches_devices()};
-    return equip(plan, *lane);
+    **gpu_plan = (gw_gpu_plan){.device = device,
+                               .launching = PTHREAD_MUTEX_INITIALIZER,
+                               .direct = transport->ops->takes_gpu_memory(transport)};
+    return equip(plan, *gpu_plan);
 }
 
-void gw_lane_close(const gw_comm *comm, gw_lane *lane)
+void gw_gpu_plan_close(const gw_comm *comm, gw_gpu_plan *gpu_plan)
 {
-    if (lane == NULL)
+    if (gpu_plan == NULL)
         return;
-    gw_cuda.close_stream(lane->device->ordinal, lane->stream);
-    gw_device_release(lane->device, comm, lane->workspace);
-    if (!comm->pinned)
-        gw_device_release(lane->device, comm, lane->pinned);
-    free(lane->offsets);
-    free(lane->stages);
-    free(lane);
+    gw_cuda.close_stream(gpu_plan->device->ordinal, gpu_plan->stream);
+    gw_device_release(gpu_plan->device, comm, gpu_plan->workspace);
+    if (!comm->buffers_held)
+        gw_device_release(gpu_plan->device, comm, gpu_plan->pinned);
+    free(gpu_plan->offsets);
+    free(gpu_plan->stages);
+    free(gpu_plan->jobs);
+    free(gpu_plan);
 }
 
-void gw_lane_open_step(const gw_slot *slot)
+void gw_gpu_plan_open_step(const gw_slot *slot)
 {
     const gw_program *program = &slot->plan->program;
 
@@ -97,38 +102,42 @@ static int *result_of(const gw_task *task)
     return (int *)gw_slot_pinned(task->slot) + (task - task->slot->tasks);
 }
 
-int gw_lane_result(const gw_task *task)
+int gw_gpu_plan_result(const gw_task *task)
 {
     return *result_of(task);
 }
 
-int gw_lane_launch(const gw_task *task, gw_view *views)
+int gw_gpu_plan_launch(const gw_task *task, gw_view *views)
 {
     const gw_slot *slot = task->slot;
     const gw_plan *plan = slot->plan;
-    gw_lane *lane = plan->lane;
-    const int gpu = lane->device->ordinal;
-    gw_launch_site site = {gw_cuda.launchers, {lane->stream, lane->workspace, result_of(task)}};
+    gw_gpu_plan *gpu_plan = plan->gpu_plan;
+    const int gpu = gpu_plan->device->ordinal;
+    gw_launch_site site = {gw_cuda.launchers,
+                           {gpu_plan->stream, gpu_plan->workspace, result_of(task)}};
     void *previous;
     int result = 0;
 
     gw_staging_outdate(task);
     gw_status status = gw_cuda.enter(gpu, &previous);
     if (status == GW_OK) {
-        pthread_mutex_lock(&lane->launching);
+        pthread_mutex_lock(&gpu_plan->launching);
         result = gw_program_call_with(&plan->program, task->job, slot->step, views, slot->lengths,
                                       gw_call_launch, &site);
-        pthread_mutex_unlock(&lane->launching);
+        pthread_mutex_unlock(&gpu_plan->launching);
         status = gw_cuda.check(gpu, site.error, plan->program.kernels.at[task->job->id - 1].name);
     }
     gw_driver_restore(previous);
     if (status != GW_OK)
-        gw_comm_fail_anywhere(plan->comm, status);
+        gw_comm_abort_async(plan->comm, status);
     return result;
 }
 
-void gw_lane_fence(const gw_plan *plan, gw_fence *fence, void (*then)(void *), void *context)
+void gw_gpu_plan_fence(gw_task *task, void (*then)(void *))
 {
-    *fence = (gw_fence){plan->comm, then, context, plan->timeout};
-    gw_fence_raise(fence, plan->device, plan->lane->stream);
+    const gw_plan *plan = task->slot->plan;
+    gw_fence *fence = &gw_gpu_job_of(task)->fence;
+
+    *fence = (gw_fence){plan->comm, then, task, plan->timeout};
+    gw_fence_raise(fence, plan->device, plan->gpu_plan->stream);
 }

@@ -16,35 +16,46 @@ typedef struct gw_staged {
     gw_task *waiting; /* the sends, while the copy is under way */
 } gw_staged;
 
-struct gw_lane {
+/* What a job of one step has besides on a GPU. */
+typedef struct gw_gpu_job {
+    gw_fence fence;
+    union {
+        gw_task *next;                       /* send that waits for the same copy */
+        void (*done)(gw_transfer *transfer); /* of a receive, once it is on the GPU */
+        gw_fence release;                    /* of a port, in the caller's stream */
+    };
+} gw_gpu_job;
+
+struct gw_gpu_plan {
     gw_device *device;
     gw_stream stream;
     pthread_mutex_t launching; /* a launcher may queue several kernels that share the workspace */
     void *workspace;
 
-    bool direct;     /* MPI takes device pointers, so nothing is staged */
+    bool direct;     /* the transport takes device pointers, so nothing is staged */
     size_t *offsets; /* by cell that travels: where it is staged in a slot's pinned memory */
     char *pinned;    /* for each slot: an int for each job, then the staged cells */
     size_t pinned_per_slot;
     gw_staged *stages; /* by slot and cell */
+    gw_gpu_job *jobs;  /* by slot and task */
 };
 
-/* lane.c */
+/* gpu_plan.c */
 
-gw_status gw_lane_open(const gw_plan *plan, gw_device *device, gw_lane **lane);
-void gw_lane_close(const gw_comm *comm, gw_lane *lane);
+gw_status gw_gpu_plan_open(const gw_plan *plan, gw_device *device, gw_gpu_plan **gpu_plan);
+void gw_gpu_plan_close(const gw_comm *comm, gw_gpu_plan *gpu_plan);
 
 /* Forgets what the slot's last step has staged and refused. */
-void gw_lane_open_step(const gw_slot *slot);
+void gw_gpu_plan_open_step(const gw_slot *slot);
 
 /* Queues a compute job, whose views have their data. Returns the result of a caller's kernel. */
-int gw_lane_launch(const gw_task *task, gw_view *views);
+int gw_gpu_plan_launch(const gw_task *task, gw_view *views);
 
 /* What the job's kernel has reported from the GPU, once a fence behind it has passed; 0 is well. */
-int gw_lane_result(const gw_task *task);
+int gw_gpu_plan_result(const gw_task *task);
 
-/* Runs `then` when the GPU has done all that the plan has queued. */
-void gw_lane_fence(const gw_plan *plan, gw_fence *fence, void (*then)(void *), void *context);
+/* Runs `then` on the task when the GPU has done all that the plan has queued. */
+void gw_gpu_plan_fence(gw_task *task, void (*then)(void *));
 
 /* staging.c */
 
@@ -61,12 +72,20 @@ static inline size_t gw_slot_number(const gw_slot *slot)
 
 static inline char *gw_slot_pinned(const gw_slot *slot)
 {
-    return slot->plan->lane->pinned + gw_slot_number(slot) * slot->plan->lane->pinned_per_slot;
+    return slot->plan->gpu_plan->pinned +
+           gw_slot_number(slot) * slot->plan->gpu_plan->pinned_per_slot;
+}
+
+static inline gw_gpu_job *gw_gpu_job_of(const gw_task *task)
+{
+    const gw_plan *plan = task->slot->plan;
+    return &plan->gpu_plan->jobs[gw_slot_number(task->slot) * (plan->program.jobs.count + 1) +
+                                 (size_t)(task - task->slot->tasks)];
 }
 
 static inline gw_staged *gw_slot_stages(const gw_slot *slot)
 {
-    return &slot->plan->lane->stages[gw_slot_number(slot) * slot->plan->program.cells.count];
+    return &slot->plan->gpu_plan->stages[gw_slot_number(slot) * slot->plan->program.cells.count];
 }
 
 #endif

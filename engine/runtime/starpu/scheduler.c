@@ -4,7 +4,7 @@
 
 #include <starpu.h>
 
-/* Less work than this is done by the seat before another thread could wake up. */
+/* Less work than this is done by the caller's worker before another thread could wake up. */
 static const double WORTH_A_WAKE_BYTES = 256 << 10;
 
 /* Workers look up this often, for work that StarPU gives them without asking the policy. */
@@ -19,15 +19,15 @@ typedef struct queue {
     struct starpu_task_list ready[GW_PRIORITIES];
     atomic_int count;
     double bytes;
-    gw_bell *bell; /* of the worker that has it to itself, or of the seat */
+    gw_wakeup *wakeup; /* of the worker that has it to itself, or of the caller's worker */
 } queue;
 
 /* A worker that a thread of ours drives, one turn at a time. */
-typedef struct post {
+typedef struct driven_worker {
     struct starpu_driver driver;
     queue *queue;
     bool wants_task, holds_task;
-} post;
+} driven_worker;
 
 static struct {
     pthread_mutex_t lock;
@@ -41,33 +41,33 @@ static struct {
     bool holds_task[STARPU_NMAXWORKERS];
 
     bool open, closing;
-    post seat;
+    driven_worker caller;
     unsigned generation; /* counts the starts of StarPU */
-    bool seat_has_owner, seated;
+    bool caller_has_owner, caller_works;
 } s = {.lock = PTHREAD_MUTEX_INITIALIZER, .work = PTHREAD_COND_INITIALIZER};
 
-static _Thread_local unsigned seat_generation; /* in which this thread owns the seat */
+static _Thread_local unsigned owned_generation; /* in which this thread owns the caller's worker */
 static _Thread_local bool named;
-static _Thread_local post gpu_post;
+static _Thread_local driven_worker gpu_worker;
 
-static bool owns_seat(void)
+static bool owns_caller_worker(void)
 {
-    return seat_generation == s.generation;
+    return owned_generation == s.generation;
 }
 
 /* NULL for a background worker. */
-static post *own_post(void)
+static driven_worker *own_worker(void)
 {
-    if (gpu_post.queue != NULL)
-        return &gpu_post;
-    return owns_seat() ? &s.seat : NULL;
+    if (gpu_worker.queue != NULL)
+        return &gpu_worker;
+    return owns_caller_worker() ? &s.caller : NULL;
 }
 
 static bool background_may_take(void)
 {
-    if (s.cpu.count == 0 || s.active >= s.threads - s.seated)
+    if (s.cpu.count == 0 || s.active >= s.threads - s.caller_works)
         return false;
-    return !s.seated || s.cpu.bytes >= WORTH_A_WAKE_BYTES;
+    return !s.caller_works || s.cpu.bytes >= WORTH_A_WAKE_BYTES;
 }
 
 static void unlock_and_wake(void)
@@ -110,7 +110,7 @@ static int push_task(struct starpu_task *task)
     q->bytes += task->flops;
     starpu_push_task_end(task);
     unlock_and_wake();
-    gw_bell_ring(q->bell);
+    gw_wakeup_signal(q->wakeup);
     return 0;
 }
 
@@ -131,7 +131,7 @@ static struct starpu_task *pop_in_background(void)
 static struct starpu_task *pop_task(unsigned context)
 {
     (void)context;
-    post *own = own_post();
+    driven_worker *own = own_worker();
     struct starpu_task *task;
 
     /* Lets other threads change this worker's state while it sleeps here. */
@@ -154,8 +154,8 @@ static void after_task(struct starpu_task *task, unsigned context)
 {
     (void)task;
     (void)context;
-    if (own_post() != NULL)
-        own_post()->holds_task = false;
+    if (own_worker() != NULL)
+        own_worker()->holds_task = false;
 }
 
 static void init_policy(unsigned context)
@@ -192,15 +192,15 @@ void gw_scheduler_configure(struct starpu_conf *conf, int threads, int gpus)
     pthread_mutex_lock(&s.lock);
     s.threads = threads;
     s.generation++;
-    s.closing = s.seat_has_owner = false;
-    /* The seat comes last: StarPU 1.3 stops waiting for its workers at the first without a thread.
-     */
-    s.seat = (post){{.type = STARPU_CPU_WORKER, .id.cpu_id = (unsigned)background}, &s.cpu};
-    s.cpu.bell = &gw_callers_bell;
+    s.closing = s.caller_has_owner = false;
+    /* It comes last: StarPU 1.3 stops waiting for its workers at the first without a thread. */
+    s.caller =
+        (driven_worker){{.type = STARPU_CPU_WORKER, .id.cpu_id = (unsigned)background}, &s.cpu};
+    s.cpu.wakeup = &gw_callers_wakeup;
     s.gpu_count = GW_MIN(gpus, MOST_GPUS);
     pthread_mutex_unlock(&s.lock);
 
-    threadless[0] = s.seat.driver;
+    threadless[0] = s.caller.driver;
     for (int gpu = 0; gpu < s.gpu_count; gpu++)
         threadless[1 + gpu] = driver_of(gpu);
     conf->ncuda = s.gpu_count;
@@ -221,13 +221,13 @@ void gw_scheduler_open(void)
 void gw_scheduler_close(void)
 {
     pthread_mutex_lock(&s.lock);
-    const bool was_used = s.open && s.seat_has_owner;
+    const bool was_used = s.open && s.caller_has_owner;
     s.open = false;
     s.closing = true;
     pthread_mutex_unlock(&s.lock);
     pthread_cond_broadcast(&s.work);
     if (was_used)
-        starpu_driver_deinit(&s.seat.driver);
+        starpu_driver_deinit(&s.caller.driver);
 }
 
 /* StarPU renames a thread that becomes a worker. */
@@ -236,36 +236,36 @@ static void become_worker(void)
     char name[16];
     const bool has_name = pthread_getname_np(pthread_self(), name, sizeof name) == 0;
 
-    starpu_driver_init(&s.seat.driver);
+    starpu_driver_init(&s.caller.driver);
     if (has_name)
         pthread_setname_np(pthread_self(), name);
 }
 
-bool gw_scheduler_sit(void)
+bool gw_scheduler_enter(void)
 {
     pthread_mutex_lock(&s.lock);
-    const bool first = s.open && !s.seat_has_owner;
+    const bool first = s.open && !s.caller_has_owner;
     if (first) {
-        s.seat_has_owner = true;
-        seat_generation = s.generation;
+        s.caller_has_owner = true;
+        owned_generation = s.generation;
     }
-    const bool sits = s.open && owns_seat() && !s.seated;
-    s.seated |= sits;
+    const bool enters = s.open && owns_caller_worker() && !s.caller_works;
+    s.caller_works |= enters;
     pthread_mutex_unlock(&s.lock);
 
     if (first)
         become_worker();
-    return sits;
+    return enters;
 }
 
-void gw_scheduler_stand(void)
+void gw_scheduler_leave(void)
 {
     pthread_mutex_lock(&s.lock);
-    s.seated = false;
+    s.caller_works = false;
     unlock_and_wake();
 }
 
-static bool run_one(post *own)
+static bool run_one(driven_worker *own)
 {
     if (own->queue == NULL || own->queue->count == 0)
         return false;
@@ -279,7 +279,7 @@ static bool run_one(post *own)
 
 bool gw_scheduler_run_one(void)
 {
-    return run_one(&s.seat);
+    return run_one(&s.caller);
 }
 
 bool gw_scheduler_has_gpu(int gpu)
@@ -287,19 +287,19 @@ bool gw_scheduler_has_gpu(int gpu)
     return s.open && gpu < s.gpu_count;
 }
 
-void gw_scheduler_adopt_gpu(int gpu, gw_bell *bell)
+void gw_scheduler_adopt_gpu(int gpu, gw_wakeup *wakeup)
 {
-    s.gpus[gpu].bell = bell;
-    gpu_post = (post){driver_of(gpu), &s.gpus[gpu]};
-    starpu_driver_init(&gpu_post.driver);
+    s.gpus[gpu].wakeup = wakeup;
+    gpu_worker = (driven_worker){driver_of(gpu), &s.gpus[gpu]};
+    starpu_driver_init(&gpu_worker.driver);
 }
 
 void gw_scheduler_leave_gpu(void)
 {
-    starpu_driver_deinit(&gpu_post.driver);
+    starpu_driver_deinit(&gpu_worker.driver);
 }
 
 bool gw_scheduler_launch_one(void)
 {
-    return run_one(&gpu_post);
+    return run_one(&gpu_worker);
 }

@@ -1,8 +1,8 @@
 /*
  * The StarPU scheduling policy: three priorities, and workers that sleep when idle.
  *
- * One worker, the seat, has no thread. A caller that waits in the library sits in it and runs
- * tasks between its polls of MPI, while one background worker stands down. So a blocking
+ * One worker, the caller's, has no thread. A caller that waits in the library enters it and runs
+ * tasks between its polls, while one background worker stands down. So a blocking
  * exchange on one core involves one thread and no wake-up.
  *
  * Every GPU has a worker without a thread too, since StarPU starts before any buffer shows which
@@ -11,7 +11,7 @@
 #ifndef GW_RUNTIME_STARPU_SCHEDULER_H
 #define GW_RUNTIME_STARPU_SCHEDULER_H
 
-#include "runtime/bell.h"
+#include "comm/wakeup.h"
 
 #include <stdbool.h>
 
@@ -28,17 +28,19 @@ void gw_scheduler_assign(struct starpu_task *task, int gpu);
 void gw_scheduler_open(void);
 void gw_scheduler_close(void);
 
-/* False if there is no seat, or it is another thread's: StarPU ties a worker to one thread. */
-bool gw_scheduler_sit(void);
-void gw_scheduler_stand(void);
+/* False if there is no such worker, or it is another thread's: StarPU ties a worker to one thread.
+ */
+bool gw_scheduler_enter(void);
+void gw_scheduler_leave(void);
 
-/* From the seat, runs the most urgent ready task. False if there was none. */
+/* From the caller's worker, runs the most urgent ready task. False if there was none. */
 bool gw_scheduler_run_one(void);
 
 bool gw_scheduler_has_gpu(int gpu);
 
-/* Between these two the calling thread is the GPU's worker, and `bell` rings for its tasks. */
-void gw_scheduler_adopt_gpu(int gpu, gw_bell *bell);
+/* Between these two the calling thread is the GPU's worker, and `wakeup` is signalled for its
+ * tasks. */
+void gw_scheduler_adopt_gpu(int gpu, gw_wakeup *wakeup);
 void gw_scheduler_leave_gpu(void);
 
 /* From that thread, runs the most urgent of them. False if there was none. */

@@ -113,7 +113,7 @@ void gw_starpu_stop(void)
         gw_environment_uncover();
 }
 
-bool gw_starpu_adopt_gpu(int gpu, gw_bell *bell)
+bool gw_starpu_adopt_gpu(int gpu, gw_wakeup *wakeup)
 {
     /* With a pipeline, the worker records and polls events of its own, and aborts at an error. */
     static char *const settings[] = {"STARPU_CUDA_PIPELINE=0"};
@@ -121,7 +121,7 @@ bool gw_starpu_adopt_gpu(int gpu, gw_bell *bell)
     if (!gw_scheduler_has_gpu(gpu) ||
         !gw_environment_cover(settings, GW_LENGTH(settings), is_hidden_from_starpu))
         return false;
-    gw_scheduler_adopt_gpu(gpu, bell);
+    gw_scheduler_adopt_gpu(gpu, wakeup);
     gw_environment_uncover();
     return true;
 }

@@ -3,7 +3,7 @@
 #define GW_RUNTIME_STARPU_STARTUP_H
 
 #include "base/error.h"
-#include "runtime/bell.h"
+#include "comm/wakeup.h"
 
 #include <stdbool.h>
 
@@ -11,6 +11,6 @@ gw_status gw_starpu_start(int threads);
 void gw_starpu_stop(void);
 
 /* Makes this thread the GPU's worker. False if StarPU has none for it. */
-bool gw_starpu_adopt_gpu(int gpu, gw_bell *bell);
+bool gw_starpu_adopt_gpu(int gpu, gw_wakeup *wakeup);
 
 #endif

@@ -1,12 +1,11 @@
 /*
  * Jobs as StarPU sees them. A kernel is a task. A transfer or a port acquires its cells in the
- * same dependency graph, and releases them when MPI or the caller is done.
+ * same dependency graph, and releases them when the transport or the caller is done.
  *
  * A void step still runs every job, so that all ranks reach its end. Its kernels are skipped and
  * its sends are empty, and an empty message voids the receiver's step in turn.
  */
 #include "base/dtype.h"
-#include "runtime/bell.h"
 #include "runtime/cuda/gpu_plan.h"
 #include "runtime/starpu/scheduler.h"
 #include "runtime/trace/trace.h"
@@ -41,11 +40,11 @@ void gw_task_blame(const gw_task *task, int result)
     gw_slot *slot = task->slot;
 
     gw_slot_make_void(slot);
-    pthread_mutex_lock(&slot->verdict_lock);
-    if (task->job->node < slot->verdicts[0].node)
-        slot->verdicts[0] =
-            (gw_verdict){task->job->node, slot->plan->comm->rank, task->job->id, result};
-    pthread_mutex_unlock(&slot->verdict_lock);
+    pthread_mutex_lock(&slot->plan->failure_lock);
+    if (task->job->node < slot->failure.node)
+        slot->failure =
+            (gw_kernel_failure){task->job->node, slot->plan->comm->rank, task->job->id, result};
+    pthread_mutex_unlock(&slot->plan->failure_lock);
 }
 
 static void run_kernel(void *buffers[], void *argument)
@@ -63,12 +62,12 @@ static void run_kernel(void *buffers[], void *argument)
         views[i].data = gw_cell_address(slot, uses_of(task)[i].cell);
 
     /* A launch lasts only when its stream has stalled, which must not put off the timeout. */
-    const int computes = plan->lane == NULL;
+    const int computes = plan->gpu_plan == NULL;
     plan->comm->running += computes;
-    const gw_span span =
-        gw_span_begin(plan->comm, plan->device, plan->lane != NULL ? plan->lane->stream : NULL);
-    const int result = plan->lane != NULL
-                           ? gw_lane_launch(task, views)
+    const gw_span span = gw_span_begin(plan->comm, plan->device,
+                                       plan->gpu_plan != NULL ? plan->gpu_plan->stream : NULL);
+    const int result = plan->gpu_plan != NULL
+                           ? gw_gpu_plan_launch(task, views)
                            : gw_program_call(&plan->program, job, slot->step, views, slot->lengths);
     gw_span_end_kernel(&span, task);
     plan->comm->activity++;
@@ -126,7 +125,7 @@ static void submit_kernel(gw_task *task)
     /* Nothing is known of the caller's kernels, so each counts as worth a thread. */
     st->flops = kernel->role == GW_ROLE_USER ? GW_MAX_TILE_BYTES : 0;
     for (uint32_t i = 0; has_room && i < count; i++) {
-        STARPU_TASK_SET_HANDLE(st, gw_cell_handle(task->slot, holds[i].cell), i);
+        STARPU_TASK_SET_HANDLE(st, task->slot->handles[holds[i].cell], i);
         STARPU_TASK_SET_MODE(st, mode_of(holds[i].access), i);
         st->flops += (double)program->cells.at[holds[i].cell].bytes;
     }
@@ -135,7 +134,7 @@ static void submit_kernel(gw_task *task)
 
     st->destroy = 0;
     starpu_task_destroy(st);
-    gw_comm_fail_anywhere(
+    gw_comm_abort_async(
         task->slot->plan->comm,
         gw_fail(GW_ERR_SYSTEM, "StarPU refused the task of kernel \"%s\"", kernel->name));
     gw_slot_finish_one(task->slot);
@@ -149,7 +148,7 @@ static void acquire_cells(gw_task *task, void (*acquired)(void *))
     const gw_hold *holds = gw_task_holds(task, &count);
 
     for (uint32_t i = 0; i < count; i++)
-        starpu_data_acquire_cb(gw_cell_handle(task->slot, holds[i].cell), mode_of(holds[i].access),
+        starpu_data_acquire_cb(task->slot->handles[holds[i].cell], mode_of(holds[i].access),
                                acquired, task);
 }
 
@@ -159,7 +158,7 @@ static void release_cells(gw_task *task)
     const gw_hold *holds = gw_task_holds(task, &count);
 
     for (uint32_t i = 0; i < count; i++)
-        starpu_data_release(gw_cell_handle(task->slot, holds[i].cell));
+        starpu_data_release(task->slot->handles[holds[i].cell]);
     gw_slot_finish_one(task->slot);
 }
 
@@ -169,16 +168,16 @@ static void record_transfer(const gw_transfer *transfer)
     const gw_use *use = uses_of(task);
     const size_t size = gw_dtype_size(use->type);
     /* A message carries one byte more than its values, so that an empty one is not a void one. */
-    const size_t payload = transfer->bytes - (use->variable && transfer->bytes > 0);
+    const size_t payload = transfer->message.bytes - (use->variable && transfer->message.bytes > 0);
     atomic_uint_fast64_t *counters = transfer->comm->counters;
 
-    if (transfer->is_send) {
+    if (transfer->message.is_send) {
         counters[GW_ENGINE_MESSAGES_SENT]++;
         counters[GW_ENGINE_BYTES_SENT] += payload;
     } else {
         counters[GW_ENGINE_BYTES_RECEIVED] += payload;
         task->slot->lengths[use->cell] = payload / size;
-        if (transfer->bytes == 0 && (use->variable || use->count > 0))
+        if (transfer->message.bytes == 0 && (use->variable || use->count > 0))
             gw_slot_make_void(task->slot);
     }
 }
@@ -202,20 +201,19 @@ static void start_transfer(void *argument)
     const size_t bytes = count * gw_dtype_size(use->type) + use->variable;
 
     task->transfer = (gw_transfer){
-        .comm = plan->comm,
-        .is_send = is_send,
-        .peer = task->job->peer,
-        .tag = slot->first_tag + (int)task->job->sequence,
-        .data = gw_cell_address(slot, use->cell),
-        .bytes = is_send && gw_slot_is_void(slot) ? 0 : bytes,
-        .done = transfer_done,
-        .context = task,
-        .task = task,
-    };
-    if (plan->lane != NULL)
+        {is_send, task->job->peer, slot->first_tag + (int)task->job->sequence,
+         gw_cell_address(slot, use->cell), is_send && gw_slot_is_void(slot) ? 0 : bytes},
+        plan->comm,
+        transfer_done,
+        task,
+        .is_payload = true};
+    if (slot->negotiation != NULL && task->job->sequence == 0 &&
+        gw_negotiation_has_carried(slot->negotiation, &task->transfer.message))
+        transfer_done(&task->transfer);
+    else if (plan->gpu_plan != NULL)
         gw_staging_start(task);
     else
-        gw_transport_submit(&task->transfer);
+        gw_transfer_submit(&task->transfer);
 }
 
 static void unblock_port(void *argument)
@@ -233,7 +231,7 @@ static void reach_port(void *argument)
     task->port.missing--;
     task->slot->plan->comm->activity++;
     unblock_port(task);
-    gw_bell_ring(&gw_callers_bell);
+    gw_wakeup_signal(&gw_callers_wakeup);
 }
 
 static void acquire_for_port(void *argument)
@@ -241,12 +239,12 @@ static void acquire_for_port(void *argument)
     gw_task *task = argument;
     const gw_plan *plan = task->slot->plan;
 
-    if (plan->lane == NULL || --task->port.unacquired > 0) {
+    if (plan->gpu_plan == NULL || --task->port.unacquired > 0) {
         reach_port(task);
         return;
     }
     gw_staging_outdate(task);
-    gw_lane_fence(plan, &task->fence, reach_port, task);
+    gw_gpu_plan_fence(task, reach_port);
 }
 
 bool gw_task_release_port(gw_task *task)
@@ -265,8 +263,8 @@ void gw_task_return_port(gw_task *task)
     if (plan->device == NULL) {
         gw_task_release_port(task);
     } else if (!atomic_exchange(&task->port.released, true)) {
-        task->port.release = (gw_fence){plan->comm, unblock_port, task, plan->timeout};
-        gw_fence_raise(&task->port.release, plan->device, gw_callers_stream());
+        gw_gpu_job_of(task)->release = (gw_fence){plan->comm, unblock_port, task, plan->timeout};
+        gw_fence_raise(&gw_gpu_job_of(task)->release, plan->device, gw_callers_stream());
     }
 }
 

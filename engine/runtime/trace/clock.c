@@ -12,50 +12,31 @@ enum {
     QUESTIONS = 12
 };
 
-typedef struct message {
-    gw_transfer transfer;
-    atomic_bool ended;
-} message;
-
 static void end_message(gw_transfer *transfer)
 {
-    ((message *)transfer->context)->ended = true;
-    gw_bell_ring(&gw_callers_bell);
+    gw_flag_raise(transfer->context);
 }
 
-static bool has_ended(void *context)
+static gw_status pass(gw_comm *comm, gw_message message, size_t *bytes)
 {
-    return ((const message *)context)->ended;
-}
+    gw_flag flag = {"an exchange for the trace"};
+    gw_transfer transfer = {message, comm, end_message, &flag};
 
-static void describe(void *context, gw_text *text)
-{
-    (void)context;
-    gw_text_add(text, "an exchange for the trace");
-}
-
-static gw_status pass(message *m, size_t *bytes)
-{
-    gw_comm *comm = m->transfer.comm;
-
-    m->transfer.bytes = *bytes;
-    m->transfer.done = end_message;
-    m->transfer.context = m;
-    gw_transport_submit(&m->transfer);
-    gw_wait(&(gw_waiting){comm, comm->timeout, has_ended, describe, m});
-    *bytes = m->transfer.bytes;
-    return comm->failed ? gw_error_raise(&comm->failure) : GW_OK;
+    gw_transfer_submit(&transfer);
+    const gw_status status = gw_flag_wait(comm, &flag);
+    *bytes = transfer.message.bytes;
+    return status;
 }
 
 gw_status gw_trace_send(gw_comm *comm, const gw_trace *trace, int peer, void *data, size_t bytes)
 {
-    return pass(&(message){{comm, true, peer, trace->tag, data}}, &bytes);
+    return pass(comm, (gw_message){true, peer, trace->tag, data, bytes}, &bytes);
 }
 
 gw_status gw_trace_receive(gw_comm *comm, const gw_trace *trace, int peer, void *data,
                            size_t *bytes)
 {
-    return pass(&(message){{comm, false, peer, trace->tag, data}}, bytes);
+    return pass(comm, (gw_message){false, peer, trace->tag, data, *bytes}, bytes);
 }
 
 static gw_status ask(gw_comm *comm, gw_trace *trace, int parent, gw_clock_fix *fix)

@@ -52,25 +52,25 @@ static void read_stamps(void *context)
 
     p->record.facts.end = gw_now();
     if (p->begin != NULL && p->end != NULL && gw_cuda.elapsed(p->gpu, p->begin, p->end, &length))
-        place(comm->trace, p, length);
+        place(gw_trace_of(comm), p, length);
     else
         p->record.facts.unfinished = true;
-    gw_log_add(&comm->trace->log, &p->record);
+    gw_log_add(&gw_trace_of(comm)->log, &p->record);
     gw_cuda.close_event(p->gpu, p->begin);
     gw_cuda.close_event(p->gpu, p->end);
     free(p);
-    comm->unread_spans--;
+    gw_trace_of(comm)->unread_spans--;
 }
 
 void gw_trace_add_from_gpu(const gw_span *span, const gw_record *record)
 {
     gw_comm *comm = span->comm;
     const int gpu = span->device->ordinal;
-    pending *p = comm->unread_spans < MOST_PENDING ? malloc(sizeof *p) : NULL;
+    pending *p = gw_trace_of(comm)->unread_spans < MOST_PENDING ? malloc(sizeof *p) : NULL;
 
     if (p == NULL) {
         gw_cuda.close_event(gpu, span->stamp);
-        gw_log_drop(&comm->trace->log);
+        gw_log_drop(&gw_trace_of(comm)->log);
         return;
     }
     p->end = gw_cuda.stamp(gpu, span->stream);
@@ -86,13 +86,13 @@ void gw_trace_add_from_gpu(const gw_span *span, const gw_record *record)
         p->record.texts[i] = p->texts[i];
     }
     p->fence = (gw_fence){comm, read_stamps, p, comm->timeout};
-    comm->unread_spans++;
+    gw_trace_of(comm)->unread_spans++;
     gw_fence_raise(&p->fence, span->device, span->stream);
 }
 
 static bool all_are_read(void *comm)
 {
-    return ((const gw_comm *)comm)->unread_spans == 0;
+    return !gw_is_traced(comm) || gw_trace_of(comm)->unread_spans == 0;
 }
 
 static void describe(void *comm, gw_text *text)

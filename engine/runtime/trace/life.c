@@ -46,15 +46,15 @@ gw_status gw_trace_open(gw_comm *comm, const gw_options *options)
     const gw_signature signature = gw_signature_make("starting the trace", NULL);
     gw_trace *trace = calloc(1, sizeof *trace);
     if (trace == NULL)
-        return gw_vote(comm, gw_fail_memory("a trace"), &signature, comm->timeout, NULL);
+        return gw_negotiate(comm, gw_fail_memory("a trace"), &signature, comm->timeout, NULL);
 
     gw_status status = prepare(comm, options, trace);
-    status = gw_vote(comm, status, &signature, comm->timeout, &trace->edition);
+    status = gw_negotiate(comm, status, &signature, comm->timeout, &trace->edition);
     if (status == GW_OK)
         status = gw_trace_fix_clock(comm, trace, &trace->first);
     trace->last = trace->first;
     if (status == GW_OK)
-        comm->trace = trace;
+        comm->observer = trace;
     else
         free_trace(comm, trace);
     return status;
@@ -62,17 +62,17 @@ gw_status gw_trace_open(gw_comm *comm, const gw_options *options)
 
 void gw_trace_share(gw_comm *comm, const gw_comm *parent)
 {
-    if (parent->trace == NULL)
+    if (gw_trace_of(parent) == NULL)
         return;
-    comm->trace = parent->trace;
-    comm->trace->references++;
+    comm->observer = gw_trace_of(parent);
+    gw_trace_of(comm)->references++;
 }
 
 void gw_trace_release(gw_comm *comm)
 {
     gw_trace_await_gpu(comm);
-    if (comm->trace != NULL && --comm->trace->references == 0)
-        free_trace(comm, comm->trace);
+    if (gw_is_traced(comm) && --gw_trace_of(comm)->references == 0)
+        free_trace(comm, gw_trace_of(comm));
 }
 
 /* Not into the trace's page, which MPI may still hold. */
@@ -99,7 +99,7 @@ static void save_alone(const gw_comm *comm, gw_trace *trace)
 
 void gw_trace_rescue(gw_comm *comm)
 {
-    gw_trace *trace = comm->trace;
+    gw_trace *trace = gw_trace_of(comm);
     gw_error callers = {0};
 
     if (trace == NULL || trace->owner != comm || !comm->failed)
@@ -144,7 +144,8 @@ static gw_status save_together(gw_comm *comm, gw_trace *trace)
         status = collect_pages(comm, trace, &printer);
         more = !printer.done;
         if (status == GW_OK)
-            status = gw_vote(comm, gw_error_raise(&trace->error), &signature, comm->timeout, &more);
+            status =
+                gw_negotiate(comm, gw_error_raise(&trace->error), &signature, comm->timeout, &more);
     }
     free(printer.tracks.at);
     if (status != GW_OK)
@@ -152,12 +153,12 @@ static gw_status save_together(gw_comm *comm, gw_trace *trace)
     trace->saved = true;
     if (comm->rank == 0)
         gw_trace_end_file(trace);
-    return gw_vote(comm, gw_error_raise(&trace->error), &signature, comm->timeout, NULL);
+    return gw_negotiate(comm, gw_error_raise(&trace->error), &signature, comm->timeout, NULL);
 }
 
 gw_status gw_trace_finish(gw_comm *comm)
 {
-    gw_trace *trace = comm->trace;
+    gw_trace *trace = gw_trace_of(comm);
 
     if (trace == NULL || trace->owner != comm)
         return GW_OK;

@@ -2,6 +2,7 @@
 #ifndef GW_RUNTIME_TRACE_PARTS_H
 #define GW_RUNTIME_TRACE_PARTS_H
 
+#include "runtime/plan.h"
 #include "runtime/trace/log.h"
 #include "runtime/trace/trace.h"
 
@@ -20,6 +21,7 @@ typedef struct gw_trace {
     atomic_int references;
     gw_log log;
     int tag;
+    atomic_int unread_spans; /* that a GPU has not passed */
 
     gw_clock_fix first, last, heard;
 
@@ -40,7 +42,12 @@ typedef struct gw_trace {
     char page[GW_TRACE_PAGE];
 } gw_trace;
 
-/* trace_clock.c */
+static inline gw_trace *gw_trace_of(const gw_comm *comm)
+{
+    return comm->observer;
+}
+
+/* clock.c */
 
 /* One blocking message. `data` lies in the trace; `*bytes` becomes what has arrived. */
 gw_status gw_trace_send(gw_comm *comm, const gw_trace *trace, int peer, void *data, size_t bytes);
@@ -53,7 +60,7 @@ gw_status gw_trace_fix_clock(gw_comm *comm, gw_trace *trace, gw_clock_fix *fix);
 /* A reading of gw_now(), in nanoseconds on the trace's clock. */
 int64_t gw_trace_time(const gw_trace *trace, double time);
 
-/* trace_gpu.c */
+/* gpu.c */
 
 /* Adds the record, with the GPU's own times, once the span's stream has come this far. */
 void gw_trace_add_from_gpu(const gw_span *span, const gw_record *record);
@@ -61,7 +68,7 @@ void gw_trace_add_from_gpu(const gw_span *span, const gw_record *record);
 /* Waits for those. */
 void gw_trace_await_gpu(gw_comm *comm);
 
-/* trace_json.c */
+/* json.c */
 
 /* Prints a closed log. Set the first two fields, and free `tracks.at`. */
 typedef struct gw_printer {
@@ -77,7 +84,7 @@ extern const char gw_trace_head[], gw_trace_tail[];
 
 gw_status gw_printer_fill(gw_printer *printer, char page[GW_TRACE_PAGE], size_t *length);
 
-/* trace_file.c. A failure is kept in the trace's `error`, and makes later calls do nothing. */
+/* file.c. A failure is kept in the trace's `error`, and makes later calls do nothing. */
 
 /* Rank 0 takes the first edition of the path that no engine holds; others, theirs beside it. */
 void gw_trace_create_file(gw_trace *trace, int rank);

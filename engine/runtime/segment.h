@@ -1,10 +1,10 @@
 /* Walks the values of a plan's buffer, which lie tile by tile, and only where the rank has them. */
-#ifndef GW_RUNTIME_STRETCH_H
-#define GW_RUNTIME_STRETCH_H
+#ifndef GW_RUNTIME_SEGMENT_H
+#define GW_RUNTIME_SEGMENT_H
 
 #include "runtime/plan.h"
 
-typedef struct gw_stretch {
+typedef struct gw_segment {
     void *data;
     gw_dtype type;
     size_t count, bytes;
@@ -14,13 +14,13 @@ typedef struct gw_stretch {
     const gw_program_buffer *buffer;
     void *scratch;
     size_t first, end, tile;
-} gw_stretch;
+} gw_segment;
 
 /* A walk over `count` values from `first`, in the memory of `step`. A zeroed buffer has none. */
-gw_stretch gw_stretch_walk(const gw_plan *plan, gw_buffer buffer, uint64_t step, size_t first,
+gw_segment gw_segment_walk(const gw_plan *plan, gw_buffer buffer, uint64_t step, size_t first,
                            size_t count);
 
 /* Moves to the next run of stored values; false after the last. */
-bool gw_stretch_next(gw_stretch *stretch);
+bool gw_segment_next(gw_segment *segment);
 
 #endif

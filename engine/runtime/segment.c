@@ -1,15 +1,15 @@
-#include "runtime/stretch.h"
+#include "runtime/segment.h"
 
 #include "base/dtype.h"
 
-gw_stretch gw_stretch_walk(const gw_plan *plan, gw_buffer buffer, uint64_t step, size_t first,
+gw_segment gw_segment_walk(const gw_plan *plan, gw_buffer buffer, uint64_t step, size_t first,
                            size_t count)
 {
     if (buffer.id == 0 || count == 0)
-        return (gw_stretch){0};
+        return (gw_segment){0};
 
     const gw_program_buffer *declared = &plan->program.buffers.at[buffer.id - 1];
-    return (gw_stretch){.plan = plan,
+    return (gw_segment){.plan = plan,
                         .type = declared->type,
                         .buffer = declared,
                         .scratch = plan->slots[step % plan->depth].scratch,
@@ -18,9 +18,9 @@ gw_stretch gw_stretch_walk(const gw_plan *plan, gw_buffer buffer, uint64_t step,
                         .tile = gw_count_up_to(declared->starts + 1, declared->tiles, first)};
 }
 
-bool gw_stretch_next(gw_stretch *stretch)
+bool gw_segment_next(gw_segment *segment)
 {
-    gw_stretch *s = stretch;
+    gw_segment *s = segment;
 
     while (s->buffer != NULL && s->tile < s->buffer->tiles && s->buffer->starts[s->tile] < s->end) {
         const size_t *bounds = &s->buffer->starts[s->tile];

@@ -8,7 +8,7 @@
 
 void gw_trace_label(gw_plan *plan, const char *tensors)
 {
-    if (plan->comm->trace != NULL && tensors != NULL)
+    if (gw_is_traced(plan->comm) && tensors != NULL)
         plan->tensors = strndup(tensors, GW_LONGEST_TRACED_TEXT);
 }
 
@@ -56,7 +56,7 @@ static void add_from_thread(const gw_span *span, gw_record record)
     record.facts.venue = GW_VENUE_THREAD;
     record.facts.place = thread;
     record.texts[GW_TEXT_THREAD] = name;
-    gw_log_add(&span->comm->trace->log, &record);
+    gw_log_add(&gw_trace_of(span->comm)->log, &record);
 }
 
 static void add(const gw_span *span, const gw_record *record)
@@ -96,9 +96,9 @@ void gw_span_end_staging(const gw_span *span, const gw_task *task)
     if (span->comm == NULL)
         return;
     gw_record record = record_of_task(
-        GW_ACTIVITY_COPY, task->transfer.is_send ? "copy to host" : "copy from host", task);
+        GW_ACTIVITY_COPY, task->transfer.message.is_send ? "copy to host" : "copy from host", task);
 
-    record.facts.bytes = task->transfer.bytes;
+    record.facts.bytes = task->transfer.message.bytes;
     add(span, &record);
 }
 
@@ -132,19 +132,19 @@ void gw_span_end_wait(const gw_span *span, const char *what)
 void gw_trace_transfer(const gw_transfer *transfer)
 {
     const gw_comm *comm = transfer->comm;
-    const char *name = transfer->is_send ? "send" : "receive";
-    gw_record record = transfer->task != NULL
-                           ? record_of_task(GW_ACTIVITY_TRANSFER, name, transfer->task)
+    const char *name = transfer->message.is_send ? "send" : "receive";
+    gw_record record = transfer->is_payload
+                           ? record_of_task(GW_ACTIVITY_TRANSFER, name, transfer->context)
                            : record_of(GW_ACTIVITY_TRANSFER, name, GW_NO_STEP);
     gw_facts *facts = &record.facts;
 
-    if (transfer->task == NULL)
+    if (!transfer->is_payload)
         record.texts[GW_TEXT_PLAN] = "agreement";
-    facts->start = transfer->posted;
+    facts->start = transfer->started;
     facts->end = gw_now();
-    facts->venue = transfer->is_send ? GW_VENUE_SEND : GW_VENUE_RECEIVE;
-    facts->peer = gw_comm_known_as(comm, transfer->peer);
-    facts->bytes = transfer->bytes;
+    facts->venue = transfer->message.is_send ? GW_VENUE_SEND : GW_VENUE_RECEIVE;
+    facts->peer = gw_comm_known_as(comm, transfer->message.peer);
+    facts->bytes = transfer->message.bytes;
     facts->unfinished = comm->failed;
-    gw_log_add(&comm->trace->log, &record);
+    gw_log_add(&gw_trace_of(comm)->log, &record);
 }

@@ -1,10 +1,6 @@
-#include "runtime/progress.h"
+#include "comm/progress.h"
 
 #include "base/clock.h"
-#include "runtime/starpu/scheduler.h"
-#include "runtime/starpu/session.h"
-#include "runtime/trace/trace.h"
-#include "transport/transport.h"
 
 #include <sched.h>
 
@@ -17,55 +13,41 @@ static const double IDLE_SECONDS = 3600;
 /* By then what can finish has, so that an error names only what is stuck. */
 static const double SUSPICIOUS_SECONDS = 0.1;
 
-static gw_bell background_bell = GW_BELL_INIT;
 static pthread_t background;
 static bool has_background;
 static atomic_bool stopping;
-static atomic_int waiters;
 
-void gw_progress_wake(void)
+bool gw_progress_poll(void)
 {
-    gw_bell_ring(waiters > 0 ? &gw_callers_bell : &background_bell);
+    return gw_transfers_advance(gw_comm_abort);
 }
 
-void gw_progress_nudge(void)
+void gw_progress_nudge(const gw_comm *comm)
 {
-    int level = MPI_THREAD_MULTIPLE;
-    int is_main = 0;
-    int finalized = 0;
-
-    MPI_Finalized(&finalized);
-    if (has_background || finalized)
-        return;
-    /* At MPI_THREAD_SERIALIZED another thread might be inside MPI. */
-    MPI_Query_thread(&level);
-    MPI_Is_thread_main(&is_main);
-    while (level <= MPI_THREAD_FUNNELED && is_main && gw_transport_progress())
-        ;
+    /* Unless it is funneled, another thread might be inside the transport's library. */
+    if (comm->transport->funneled && gw_comm_check_thread(comm) == GW_OK)
+        while (gw_progress_poll())
+            ;
 }
 
 static void *run_in_background(void *unused)
 {
     pthread_setname_np(pthread_self(), "gw-progress");
     for (;;) {
-        const unsigned rings = gw_bell_rings(&background_bell);
-        const bool needed = waiters == 0 && gw_transport_pending();
+        const unsigned signals = gw_progress_wakeup.signals;
+        const bool needed = gw_waiting_callers == 0 && gw_transfers_pending();
         if (stopping)
             return unused;
-        if (!needed || !gw_transport_progress())
-            gw_bell_sleep(&background_bell, rings, needed ? LONGEST_NAP_SECONDS : IDLE_SECONDS);
+        if (!needed || !gw_progress_poll())
+            gw_wakeup_sleep(&gw_progress_wakeup, signals,
+                            needed ? LONGEST_NAP_SECONDS : IDLE_SECONDS);
     }
 }
 
 gw_status gw_progress_start(void)
 {
-    int level = MPI_THREAD_SINGLE;
-
-    MPI_Query_thread(&level);
-    if (level < MPI_THREAD_MULTIPLE)
-        return GW_OK;
     stopping = false;
-    const gw_status status = gw_session_spawn(&background, run_in_background, NULL);
+    const gw_status status = gw_thread_start(&background, run_in_background, NULL);
     has_background = status == GW_OK;
     return status;
 }
@@ -75,7 +57,7 @@ void gw_progress_stop(void)
     if (!has_background)
         return;
     stopping = true;
-    gw_bell_ring(&background_bell);
+    gw_wakeup_signal(&gw_progress_wakeup);
     pthread_join(background, NULL);
     has_background = false;
 }
@@ -86,10 +68,10 @@ static void time_out(const gw_waiting *w)
 
     gw_text_add(&text, "timed out after %g s in ", w->timeout);
     w->describe(w->context, &text);
-    gw_transport_name_peers(w->comm, &text);
+    gw_transfers_name_peers(w->comm, &text);
     if (w->comm->fences > 0)
         gw_text_add(&text, ", with work still queued on the GPU or on the caller's stream");
-    gw_comm_fail(w->comm, gw_fail(GW_ERR_TIMEOUT, "%s", text.chars), true);
+    gw_comm_abort(w->comm, gw_fail(GW_ERR_TIMEOUT, "%s", text.chars));
 }
 
 /* Returns how long the comm has been silent, and gives up on it if that is too long. */
@@ -98,7 +80,7 @@ static double keep_watch(const gw_waiting *w, gw_watch *watch)
     const uint64_t activity = w->comm->activity;
     const double now = gw_now();
 
-    gw_comm_announce(w->comm);
+    gw_comm_flush_abort(w->comm);
     if (watch->since == 0 || activity != watch->activity)
         *watch = (gw_watch){activity, now, now};
     /* Time in which nobody looked is not silence: several empty polls precede any timeout. */
@@ -106,7 +88,7 @@ static double keep_watch(const gw_waiting *w, gw_watch *watch)
     watch->last = now;
     const double silence = now - watch->since;
     if (silence > SPIN_SECONDS)
-        gw_comm_hear_notices(w->comm);
+        gw_comm_receive_abort(w->comm);
     if (silence > SUSPICIOUS_SECONDS && w->on_silence != NULL && !w->comm->failed)
         w->on_silence(w->context);
     /* A long kernel of this rank's is not a wait for a peer; its end restarts the clock. */
@@ -118,23 +100,24 @@ static double keep_watch(const gw_waiting *w, gw_watch *watch)
 bool gw_wait_once(const gw_waiting *waiting, gw_watch *watch)
 {
     while (!waiting->is_over(waiting->context)) {
-        if (!gw_transport_progress()) {
+        if (!gw_progress_poll()) {
             keep_watch(waiting, watch);
             return false;
         }
     }
-    gw_comm_announce(waiting->comm);
-    gw_trace_rescue(waiting->comm);
+    gw_comm_flush_abort(waiting->comm);
+    if (waiting->comm->observer != NULL)
+        waiting->comm->hooks->wait_ended(waiting->comm);
     return true;
 }
 
-void gw_pause(gw_bell *bell, unsigned rings, double silence, bool may_spin)
+void gw_pause(gw_wakeup *wakeup, unsigned signals, double silence, bool may_spin)
 {
     if (may_spin && silence < SPIN_SECONDS)
         sched_yield();
     else
-        gw_bell_sleep(bell, rings,
-                      GW_MIN(GW_MAX(silence, SPIN_SECONDS) * NAP_SHARE, LONGEST_NAP_SECONDS));
+        gw_wakeup_sleep(wakeup, signals,
+                        GW_MIN(GW_MAX(silence, SPIN_SECONDS) * NAP_SHARE, LONGEST_NAP_SECONDS));
 }
 
 /* Waking takes the core from a kernel that runs. If none does, the next waits for the message. */
@@ -147,46 +130,71 @@ static double nap_beside_long_kernels(const gw_comm *comm, double silence)
     return GW_MIN(GW_MAX(nap / 8, SPIN_SECONDS * NAP_SHARE), LONGEST_NAP_SECONDS);
 }
 
-static void work_until_over(const gw_waiting *waiting)
+void gw_progress_until(const gw_waiting *waiting, bool (*work)(void))
 {
-    const bool seated = !waiting->polls_only && waiting->comm->in_session && gw_scheduler_sit();
     gw_watch watch = {0};
 
-    waiters++;
+    gw_waiting_callers++;
     for (;;) {
-        const unsigned rings = gw_bell_rings(&gw_callers_bell);
+        const unsigned signals = gw_callers_wakeup.signals;
         if (waiting->is_over(waiting->context))
             break;
-        const bool moved = gw_transport_progress();
-        const bool ran = seated && gw_scheduler_run_one();
+        const bool moved = gw_progress_poll();
+        const bool ran = work != NULL && work();
         const double silence = keep_watch(waiting, &watch);
 
-        if (moved || ran || rings != gw_bell_rings(&gw_callers_bell))
+        if (moved || ran || signals != gw_callers_wakeup.signals)
             continue;
-        /* Without the seat, spinning would take the core from the worker that has the kernel. */
+        /* A waiter that runs no kernel would take the core from the worker that does. */
         if (waiting->polls_only && silence >= SPIN_SECONDS)
-            gw_bell_sleep(&gw_callers_bell, rings, nap_beside_long_kernels(waiting->comm, silence));
+            gw_wakeup_sleep(&gw_callers_wakeup, signals,
+                            nap_beside_long_kernels(waiting->comm, silence));
         else
-            gw_pause(&gw_callers_bell, rings, silence, seated || waiting->comm->running == 0);
+            gw_pause(&gw_callers_wakeup, signals, silence,
+                     work != NULL || waiting->comm->running == 0);
     }
-    gw_comm_announce(waiting->comm);
-    if (--waiters == 0 && gw_transport_pending())
-        gw_bell_ring(&background_bell);
-    if (seated)
-        gw_scheduler_stand();
+    gw_comm_flush_abort(waiting->comm);
+    if (--gw_waiting_callers == 0 && gw_transfers_pending())
+        gw_wakeup_signal(&gw_progress_wakeup);
 }
 
 void gw_wait(const gw_waiting *waiting)
 {
-    if (waiting->comm->trace == NULL) {
-        work_until_over(waiting);
-        return;
-    }
-    const gw_span span = gw_span_open(waiting->comm, NULL, NULL);
-    gw_text what = {0};
+    if (waiting->comm->hooks != NULL)
+        waiting->comm->hooks->wait(waiting);
+    else
+        gw_progress_until(waiting, NULL);
+}
 
-    waiting->describe(waiting->context, &what);
-    work_until_over(waiting);
-    gw_span_end_wait(&span, what.chars);
-    gw_trace_rescue(waiting->comm);
+void gw_flag_raise(void *flag)
+{
+    ((gw_flag *)flag)->raised = true;
+    gw_wakeup_signal(&gw_callers_wakeup);
+}
+
+static bool is_raised(void *flag)
+{
+    return ((const gw_flag *)flag)->raised;
+}
+
+static void describe_flag(void *flag, gw_text *text)
+{
+    gw_text_add(text, "%s", ((const gw_flag *)flag)->what);
+}
+
+gw_status gw_flag_wait(gw_comm *comm, gw_flag *flag)
+{
+    gw_wait(&(gw_waiting){comm, comm->timeout, is_raised, describe_flag, flag});
+    return comm->failed ? gw_error_raise(&comm->failure) : GW_OK;
+}
+
+gw_status gw_agree(gw_comm *comm, int tag, const gw_value_type *type, void *values, size_t bytes,
+                   const char *what)
+{
+    gw_flag flag = {what};
+    gw_agreement agreement;
+
+    gw_agreement_set(&agreement, comm, tag, type, values, bytes, gw_flag_raise, &flag);
+    gw_agreement_start(&agreement);
+    return gw_flag_wait(comm, &flag);
 }

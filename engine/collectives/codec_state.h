@@ -1,11 +1,11 @@
 /* This rank's share of one tensor's residuals. No step may be running on them. */
-#ifndef GW_COLLECTIVES_LEDGER_H
-#define GW_COLLECTIVES_LEDGER_H
+#ifndef GW_COLLECTIVES_CODEC_STATE_H
+#define GW_COLLECTIVES_CODEC_STATE_H
 
 #include "graphs/collectives/collective.h"
 #include "runtime/plan.h"
 
-typedef struct gw_ledger {
+typedef struct gw_codec_state {
     const gw_plan *plan;
     /* Each is zeroed unless the options call for it. A rank stores only the tiles that it codes. */
     gw_buffer value; /* in the input's units */
@@ -16,21 +16,21 @@ typedef struct gw_ledger {
     gw_dtype type;       /* f32 for halves */
     size_t first, count; /* the tensor's place in them */
     double divisor;      /* from the input's units to the output's */
-} gw_ledger;
+} gw_codec_state;
 
-gw_ledger gw_ledger_make(const gw_plan *plan, const gw_collective_buffers *buffers, gw_reduction op,
-                         gw_dtype type, size_t first, size_t count);
+gw_codec_state gw_codec_state_make(const gw_plan *plan, const gw_collective_buffers *buffers,
+                                   gw_reduction op, gw_dtype type, size_t first, size_t count);
 
 /* In these two, the host must reach the plan (see gw_cells_borrow()), and `values` has the tensor's
- * length and the ledger's type. */
+ * length and the state's type. */
 
 /* Sets `values` to this rank's share of the total residual. */
-void gw_ledger_share(const gw_ledger *ledger, void *values);
+void gw_codec_state_share(const gw_codec_state *state, void *values);
 
 /* Stores this rank's share of a total residual, or zeros for NULL. The momentum stays. */
-void gw_ledger_set(const gw_ledger *ledger, const void *values);
+void gw_codec_state_set(const gw_codec_state *state, const void *values);
 
 /* The momentum too. */
-void gw_ledger_scale(const gw_ledger *ledger, double factor);
+void gw_codec_state_scale(const gw_codec_state *state, double factor);
 
 #endif

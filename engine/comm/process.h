@@ -1,0 +1,20 @@
+/* Living in the application's process: its forks and its signals. */
+#ifndef GW_COMM_PROCESS_H
+#define GW_COMM_PROCESS_H
+
+#include "base/error.h"
+
+#include <pthread.h>
+#include <signal.h>
+
+/* Fails in a child that was forked after the first call of this. It has none of the threads, and
+ * would corrupt the memory that a transport shares. */
+gw_status gw_fork_check(void);
+
+/* Blocks the application's signals, so that new threads get none. `previous` gets the old mask. */
+void gw_block_signals(sigset_t *previous);
+
+/* Starts a thread that gets none of the application's signals. */
+gw_status gw_thread_start(pthread_t *thread, void *(*run)(void *), void *context);
+
+#endif

@@ -1,0 +1,66 @@
+/*
+ * Who advances the transfers. A caller that waits does so itself. At other times the progress
+ * thread does, if the transport is concurrent.
+ */
+#ifndef GW_COMM_PROGRESS_H
+#define GW_COMM_PROGRESS_H
+
+#include "comm/control.h"
+
+typedef struct gw_waiting {
+    gw_comm *comm;
+    double timeout;
+    /* Polled. It must come true once the comm has failed and its transfers have unwound. */
+    bool (*is_over)(void *context);
+    /* Says what was waited for, after "timed out after 2 s in ". */
+    void (*describe)(void *context, gw_text *text);
+    void *context;
+    bool polls_only; /* leaves kernels to the workers, so that transfers advance beside long ones */
+    /* If set, is polled once nothing has moved for a moment. It may fail the comm. */
+    void (*on_silence)(void *context);
+} gw_waiting;
+
+/* Since when a comm has been silent. Zeroed, it starts at its first use. */
+typedef struct gw_watch {
+    uint64_t activity;
+    double since, last;
+} gw_watch;
+
+/* Works until the wait is over. Fails the comm if nothing at all happens for `timeout`. */
+void gw_wait(const gw_waiting *waiting);
+
+/* One turn of that, without running kernels or sleeping. Returns whether the wait is over. */
+bool gw_wait_once(const gw_waiting *waiting, gw_watch *watch);
+
+/* Between two polls that found nothing: yields at first, then naps for a share of the `silence`. */
+void gw_pause(gw_wakeup *wakeup, unsigned signals, double silence, bool may_spin);
+
+/* The loop inside gw_wait(). `work`, if not NULL, runs one kernel; false if there was none. */
+void gw_progress_until(const gw_waiting *waiting, bool (*work)(void));
+
+/* The simplest thing to wait for: a callback raises it. `what` describes the wait. */
+typedef struct gw_flag {
+    const char *what;
+    atomic_bool raised;
+} gw_flag;
+
+void gw_flag_raise(void *flag);
+
+/* Returns the comm's failure, if it has one. */
+gw_status gw_flag_wait(gw_comm *comm, gw_flag *flag);
+
+/* Collective and blocking: a whole agreement, as part of the call `what`. */
+gw_status gw_agree(gw_comm *comm, int tag, const gw_value_type *type, void *values, size_t bytes,
+                   const char *what);
+
+/* Advances the transfers once. Returns whether anything happened. */
+bool gw_progress_poll(void);
+
+/* From any thread: advances them here if no other thread will, and this one may. */
+void gw_progress_nudge(const gw_comm *comm);
+
+/* The progress thread. Stopping it twice is harmless. */
+gw_status gw_progress_start(void);
+void gw_progress_stop(void);
+
+#endif

@@ -1,0 +1,162 @@
+#include "runtime/bootstrap.h"
+
+#include "comm/connection.h"
+#include "comm/negotiation.h"
+#include "runtime/starpu/scheduler.h"
+#include "runtime/starpu/session.h"
+#include "runtime/trace/trace.h"
+#include "topology/topology.h"
+
+#include <stdlib.h>
+
+static void wait_as_worker(const gw_waiting *waiting)
+{
+    const bool works = !waiting->polls_only && gw_scheduler_enter();
+
+    gw_progress_until(waiting, works ? gw_scheduler_run_one : NULL);
+    if (works)
+        gw_scheduler_leave();
+}
+
+static void wait_traced(const gw_waiting *waiting)
+{
+    const gw_span span = gw_span_open(waiting->comm, NULL, NULL);
+    gw_text what = {0};
+
+    waiting->describe(waiting->context, &what);
+    wait_as_worker(waiting);
+    gw_span_end_wait(&span, what.chars);
+    gw_trace_rescue(waiting->comm);
+}
+
+static void wait_in_session(const gw_waiting *waiting)
+{
+    (gw_is_traced(waiting->comm) ? wait_traced : wait_as_worker)(waiting);
+}
+
+static const gw_comm_hooks hooks = {wait_in_session, gw_trace_transfer, gw_trace_rescue};
+
+/* The census */
+
+static void merge_bits(const gw_agreement *agreement, const void *from)
+{
+    for (size_t i = 0; i < agreement->bytes; i++)
+        ((unsigned char *)agreement->values)[i] |= ((const unsigned char *)from)[i];
+}
+
+static gw_status gather_sites(gw_comm *comm, const gw_site *own, gw_site *sites)
+{
+    sites[0] = *own;
+    const gw_status status =
+        gw_agree(comm, GW_TAG_BOOTSTRAP, &gw_gathered, sites, sizeof *sites, "gw_engine_create");
+
+    for (int rank = 0; status == GW_OK && rank < comm->size; rank++) {
+        const int place = gw_gathered_place(comm, rank);
+        if (rank < place) {
+            const gw_site other = sites[rank];
+            sites[rank] = sites[place];
+            sites[place] = other;
+        }
+    }
+    return status;
+}
+
+/* A machine is large and a cluster has few kinds, so only the lowest rank of a kind gives it. */
+static gw_status offer_machine(gw_census *census, int own_rank, const gw_machine *own)
+{
+    bool gives = false;
+
+    for (int rank = 0; rank < census->ranks; rank++) {
+        int first = 0;
+        while (census->sites[first].machine != census->sites[rank].machine)
+            first++;
+        census->kind_of[rank] = first < rank ? census->kind_of[first] : census->kinds++;
+        gives |= first == own_rank;
+    }
+    census->machines = gw_zeroed(GW_ROUND_VALUES * (size_t)census->kinds, sizeof *own);
+    if (census->machines == NULL)
+        return gw_fail_memory("a topology");
+    if (gives)
+        census->machines[census->kind_of[own_rank]] = *own;
+    return GW_OK;
+}
+
+static gw_status negotiate(gw_comm *comm, const gw_options *options, const gw_error *mine)
+{
+    gw_signature signature = gw_signature_make("gw_engine_create", NULL);
+
+    gw_signature_add_options(&signature, options, GW_SCOPE_ENGINE);
+    return gw_negotiate(comm, gw_error_raise(mine), &signature, comm->timeout, NULL);
+}
+
+/* Gives the comm its topology, and joins the session with workers on this rank's own cores. */
+static gw_status take_census(gw_comm *comm, const gw_options *options, gw_error *mine,
+                             gw_census *census)
+{
+    gw_survey survey = {0};
+
+    gw_error_keep(mine, gw_survey_take(options, &survey));
+    gw_status status = gather_sites(comm, &survey.site, census->sites);
+    if (status != GW_OK)
+        return status;
+
+    gw_error_keep(mine, offer_machine(census, comm->rank, &survey.machine));
+    status = negotiate(comm, options, mine);
+    if (status == GW_OK)
+        status = gw_agree(comm, GW_TAG_BOOTSTRAP, &(gw_value_type){merge_bits}, census->machines,
+                          (size_t)census->kinds * sizeof(gw_machine), "gw_engine_create");
+    if (status != GW_OK)
+        return status;
+
+    gw_error_keep(mine, gw_topology_assemble(census, &comm->topology));
+    if (mine->status == GW_OK) {
+        const gw_workers workers =
+            gw_survey_workers(&survey, gw_site_share(census->sites, comm->size, comm->rank));
+        gw_error_keep(mine, gw_session_join(&workers, comm->transport->concurrent));
+        comm->hooks = mine->status == GW_OK ? &hooks : NULL;
+    }
+    return negotiate(comm, options, mine);
+}
+
+gw_status gw_bootstrap(gw_transport *transport, gw_status status, const gw_options *options,
+                       gw_comm **comm)
+{
+    gw_error mine = {0};
+    gw_comm *made = NULL;
+
+    gw_error_keep(&mine, status);
+    status = gw_comm_connect(transport, options->timeout, &made);
+    if (status != GW_OK)
+        return status;
+
+    gw_census census = {made->size, (int)options->hosts,
+                        gw_zeroed((size_t)made->size, sizeof(gw_site)),
+                        .kind_of = gw_zeroed((size_t)made->size, sizeof(int))};
+    if (census.sites != NULL && census.kind_of != NULL)
+        status = take_census(made, options, &mine, &census);
+    else
+        gw_comm_abort(made, status = gw_fail_memory("a topology"));
+    free(census.kind_of);
+    gw_comm_dispose(made, census.sites);
+    gw_comm_dispose(made, census.machines);
+
+    if (status == GW_OK)
+        status = gw_trace_open(made, options);
+    if (status == GW_OK)
+        *comm = made;
+    else
+        gw_comm_release(made);
+    return status;
+}
+
+void gw_comm_release(gw_comm *comm)
+{
+    if (--comm->references > 0)
+        return;
+    gw_comm_flush_abort(comm);
+    gw_trace_release(comm);
+    if (comm->hooks != NULL)
+        gw_session_leave();
+    gw_topology_destroy(comm->topology);
+    gw_comm_free(comm);
+}

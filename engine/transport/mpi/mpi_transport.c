@@ -1,0 +1,395 @@
+#include "transport/mpi/mpi_transport.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct endpoint {
+    gw_transport base;
+    MPI_Comm mpi; /* MPI writes it whenever the duplication ends */
+    MPI_Request connecting;
+    /* By started message. Only their room is used. */
+    GW_ARRAY(MPI_Request) requests;
+    GW_ARRAY(int) indices;
+    GW_ARRAY(MPI_Status) statuses;
+} endpoint;
+
+static struct {
+    pthread_mutex_t lock;
+    int open, key; /* transports, and their attribute of MPI_COMM_SELF */
+    void (*stop_threads)(void);
+    GW_ARRAY(void *) kept; /* what MPI may use until it ends, so that leak checkers see it */
+} process = {.lock = PTHREAD_MUTEX_INITIALIZER, .key = MPI_KEYVAL_INVALID};
+
+/* An extension of Open MPI's and MPICH's. */
+extern int MPIX_Query_cuda_support(void) __attribute__((weak, visibility("default")));
+
+static gw_status open_endpoint(MPI_Comm like, endpoint **made);
+
+/* The process's MPI */
+
+static bool has_ended(void)
+{
+    int finalized = 0;
+    MPI_Finalized(&finalized);
+    return finalized;
+}
+
+gw_status gw_mpi_check(void)
+{
+    int flag = 0;
+    int level = MPI_THREAD_SINGLE;
+
+    MPI_Initialized(&flag);
+    if (!flag)
+        return gw_fail(GW_ERR_STATE, "MPI is not initialized; call MPI_Init first");
+    if (has_ended())
+        return gw_fail(GW_ERR_STATE, "MPI has been finalized; destroy engines before MPI_Finalize");
+    MPI_Query_thread(&level);
+    MPI_Is_thread_main(&flag);
+    if (level <= MPI_THREAD_FUNNELED && !flag)
+        return gw_fail(GW_ERR_STATE, "only MPI's main thread may call this; to use others, ask "
+                                     "MPI_Init_thread for MPI_THREAD_MULTIPLE");
+    return GW_OK;
+}
+
+gw_status gw_mpi_status(int result, const char *call)
+{
+    if (result == MPI_SUCCESS)
+        return GW_OK;
+    char text[MPI_MAX_ERROR_STRING] = "";
+    MPI_Error_string(result, text, &(int){0});
+    return gw_fail(GW_ERR_MPI, "%s failed: %s", call, text);
+}
+
+/* The number of tasks, as the innermost launcher announces it: Open MPI, MPICH or Slurm. */
+static long announced_tasks(const char **variable)
+{
+    static const char *const names[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"};
+
+    for (size_t i = 0; i < GW_LENGTH(names); i++) {
+        const char *value = getenv(*variable = names[i]);
+        if (value != NULL && value[0] != '\0')
+            return strtol(value, NULL, 10);
+    }
+    return 1;
+}
+
+gw_status gw_mpi_check_world(MPI_Comm mpi)
+{
+    /* Once a task has said so, it may make engines on other communicators of its own. */
+    static atomic_bool independent;
+    const char *variable = NULL;
+    const long tasks = announced_tasks(&variable);
+    int ranks = 0;
+
+    if (mpi == MPI_COMM_SELF)
+        independent = true;
+    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+    if (tasks <= 1 || ranks > 1 || (independent && mpi != MPI_COMM_WORLD))
+        return GW_OK;
+    return gw_fail(GW_ERR_STATE,
+                   "this job has %ld processes (%s), but MPI's world has 1, so each would work "
+                   "alone. Start it with `srun --mpi=pmix`, another plugin of `srun --mpi=list` "
+                   "that your MPI has, or that MPI's own `mpirun`. For tasks that are meant to be "
+                   "independent, pass MPI_COMM_SELF",
+                   tasks, variable);
+}
+
+/* MPI_Finalize() begins by deleting the attributes of MPI_COMM_SELF, which calls this. */
+static int before_end(MPI_Comm self, int key, void *value, void *context)
+{
+    (void)self, (void)key, (void)value, (void)context;
+    if (process.open > 0)
+        process.stop_threads();
+    process.key = MPI_KEYVAL_INVALID;
+    return MPI_SUCCESS;
+}
+
+/* The attribute exists while any transport is open. */
+static void count_open(int change)
+{
+    pthread_mutex_lock(&process.lock);
+    int key = process.key;
+    process.open += change;
+    if (process.open == 1 && change > 0) {
+        MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, before_end, &process.key, NULL);
+        MPI_Comm_set_attr(MPI_COMM_SELF, process.key, NULL);
+    } else if (process.open == 0 && key != MPI_KEYVAL_INVALID) {
+        MPI_Comm_delete_attr(MPI_COMM_SELF, key);
+        MPI_Comm_free_keyval(&key);
+    }
+    pthread_mutex_unlock(&process.lock);
+}
+
+/* No attribute may be deleted while MPI goes through them. */
+void gw_mpi_expect_end(void)
+{
+    process.key = MPI_KEYVAL_INVALID;
+}
+
+static void keep(void *memory)
+{
+    pthread_mutex_lock(&process.lock);
+    (void)gw_array_push(&process.kept, memory);
+    pthread_mutex_unlock(&process.lock);
+}
+
+/* Messages */
+
+static gw_status start(gw_transport *t, gw_message *m)
+{
+    endpoint *e = (endpoint *)t;
+    const size_t count = t->started.count;
+    void *previous = NULL;
+
+    if (has_ended())
+        return gw_mpi_check();
+    if (!gw_array_reserve(&t->started, 1) || !gw_array_reserve(&e->requests, count + 1) ||
+        !gw_array_reserve(&e->indices, count + 1) || !gw_array_reserve(&e->statuses, count + 1))
+        return gw_fail_memory("the list of transfers");
+
+    MPI_Request *request = &e->requests.at[count];
+    const int bytes = (int)m->bytes;
+    /* A CUDA-aware MPI works in the thread's context, and a progress thread starts with none. */
+    gw_status status = m->space != NULL ? m->space->enter(m->space->gpu, &previous) : GW_OK;
+    if (status == GW_OK)
+        status = gw_mpi_status(
+            m->is_send ? MPI_Isend(m->data, bytes, MPI_BYTE, m->peer, m->tag, e->mpi, request)
+                       : MPI_Irecv(m->data, bytes, MPI_BYTE, m->peer, m->tag, e->mpi, request),
+            m->is_send ? "MPI_Isend" : "MPI_Irecv");
+    if (m->space != NULL)
+        m->space->leave(previous);
+    if (status == GW_OK)
+        t->started.at[t->started.count++] = m;
+    return status;
+}
+
+/* MPI may need a GPU's context to advance a message that another thread has started. */
+static const gw_address_space *enter_any_space(const gw_transport *t, void **previous)
+{
+    for (size_t i = 0; i < t->started.count; i++) {
+        const gw_address_space *space = t->started.at[i]->space;
+        if (space != NULL) {
+            space->enter(space->gpu, previous);
+            return space;
+        }
+    }
+    return NULL;
+}
+
+static gw_status test(gw_transport *t, gw_message_fn ended, void *context)
+{
+    endpoint *e = (endpoint *)t;
+    void *previous = NULL;
+    int count = 0;
+
+    if (has_ended())
+        return GW_OK;
+    const gw_address_space *space = enter_any_space(t, &previous);
+    const int result =
+        MPI_Testsome((int)t->started.count, e->requests.at, &count, e->indices.at, e->statuses.at);
+    if (space != NULL)
+        space->leave(previous);
+    if (result != MPI_ERR_IN_STATUS && (result != MPI_SUCCESS || count <= 0))
+        return gw_mpi_status(result, "MPI_Testsome");
+
+    for (int i = 0; i < count; i++) {
+        gw_message *m = t->started.at[e->indices.at[i]];
+        const int error = result == MPI_SUCCESS ? result : e->statuses.at[i].MPI_ERROR;
+        int bytes = 0;
+        if (!m->is_send && MPI_Get_count(&e->statuses.at[i], MPI_BYTE, &bytes) == MPI_SUCCESS)
+            m->bytes = (size_t)bytes;
+        t->started.at[e->indices.at[i]] = NULL;
+        ended(m, gw_mpi_status(error, "a transfer"), context);
+    }
+    size_t left = 0;
+    for (size_t i = 0; i < t->started.count; i++) {
+        t->started.at[left] = t->started.at[i];
+        e->requests.at[left] = e->requests.at[i];
+        left += t->started.at[i] != NULL;
+    }
+    t->started.count = left;
+    return GW_OK;
+}
+
+static bool cancel(gw_transport *t, gw_message_fn ended, void *context)
+{
+    void *previous = NULL;
+    const gw_address_space *space = enter_any_space(t, &previous);
+    bool released = true;
+
+    for (size_t i = 0; i < t->started.count; i++) {
+        MPI_Request *request = &((endpoint *)t)->requests.at[i];
+        int done = has_ended();
+        /* A send cannot be cancelled, nor a receive that has begun. */
+        if (!done && !t->started.at[i]->is_send)
+            MPI_Cancel(request);
+        if (!done)
+            MPI_Test(request, &done, MPI_STATUS_IGNORE);
+        if (!done)
+            MPI_Request_free(request);
+        released &= done;
+        ended(t->started.at[i], GW_OK, context);
+    }
+    if (space != NULL)
+        space->leave(previous);
+    t->started.count = 0;
+    return released;
+}
+
+static bool can_send(const endpoint *e)
+{
+    return e->connecting == MPI_REQUEST_NULL && !has_ended();
+}
+
+static void notify(gw_transport *t, int tag, const void *data, size_t bytes)
+{
+    const endpoint *e = (const endpoint *)t;
+    void *copy = can_send(e) ? malloc(bytes) : NULL;
+    MPI_Request request;
+
+    if (copy == NULL)
+        return;
+    keep(memcpy(copy, data, bytes));
+    for (int peer = 0; peer < t->size; peer++)
+        if (peer != t->rank &&
+            MPI_Isend(copy, (int)bytes, MPI_BYTE, peer, tag, e->mpi, &request) == MPI_SUCCESS)
+            MPI_Request_free(&request);
+}
+
+static bool try_receive(gw_transport *t, gw_message *m)
+{
+    const endpoint *e = (const endpoint *)t;
+    MPI_Message match;
+    MPI_Status from;
+    int found = 0;
+    int bytes = 0;
+
+    if (can_send(e))
+        MPI_Improbe(m->peer == GW_ANY_PEER ? MPI_ANY_SOURCE : m->peer, m->tag, e->mpi, &found,
+                    &match, &from);
+    if (!found || MPI_Mrecv(m->data, (int)m->bytes, MPI_BYTE, &match, &from) != MPI_SUCCESS)
+        return false;
+    MPI_Get_count(&from, MPI_BYTE, &bytes);
+    m->peer = from.MPI_SOURCE;
+    m->bytes = (size_t)bytes;
+    return true;
+}
+
+/* Groups */
+
+static gw_status check(const gw_transport *t)
+{
+    (void)t;
+    return gw_mpi_check();
+}
+
+static bool takes_gpu_memory(const gw_transport *t)
+{
+    (void)t;
+    return MPIX_Query_cuda_support != NULL && MPIX_Query_cuda_support() == 1;
+}
+
+static gw_status connect_ranks(gw_transport *t, bool *connected)
+{
+    endpoint *e = (endpoint *)t;
+    int done = 0;
+    const int result = MPI_Test(&e->connecting, &done, MPI_STATUS_IGNORE);
+
+    *connected = result == MPI_SUCCESS && done;
+    if (*connected)
+        MPI_Comm_set_errhandler(e->mpi, MPI_ERRORS_RETURN);
+    return gw_mpi_status(result, "MPI_Comm_idup");
+}
+
+static void close_endpoint(gw_transport *t, bool drained)
+{
+    endpoint *e = (endpoint *)t;
+
+    /* Stray messages would reach the next communicator that took this one's place. */
+    if (drained && can_send(e))
+        MPI_Comm_free(&e->mpi);
+    count_open(-1);
+    free(t->started.at);
+    free(e->requests.at);
+    free(e->indices.at);
+    free(e->statuses.at);
+    (e->connecting == MPI_REQUEST_NULL ? free : keep)(e);
+}
+
+static gw_status split(gw_transport *t, const int *ranks, int count, gw_transport **part)
+{
+    MPI_Comm mpi = MPI_COMM_NULL;
+    endpoint *made = NULL;
+    int place = 0;
+
+    while (place < count && ranks[place] != t->rank)
+        place++;
+    gw_status status = gw_mpi_status(MPI_Comm_split(gw_mpi_communicator(t), ranks[0], place, &mpi),
+                                     "MPI_Comm_split");
+    if (status == GW_OK)
+        status = open_endpoint(mpi, &made);
+    *part = (gw_transport *)made;
+    return status;
+}
+
+static gw_status open_endpoint(MPI_Comm like, endpoint **made)
+{
+    static const gw_transport_ops ops = {check, connect_ranks, takes_gpu_memory, start,
+                                         test,  cancel,        notify,           try_receive,
+                                         split, close_endpoint};
+    endpoint *e = *made = malloc(sizeof *e);
+    const int *last_tag = NULL;
+    int found = 0;
+    int level = MPI_THREAD_SINGLE;
+    if (e == NULL)
+        return gw_fail_memory("an engine");
+
+    MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, &last_tag, &found);
+    MPI_Query_thread(&level);
+    *e = (endpoint){{&ops, .last_tag = found ? *last_tag : 32767,
+                     .concurrent = level == MPI_THREAD_MULTIPLE,
+                     .funneled = level <= MPI_THREAD_FUNNELED},
+                    like,
+                    MPI_REQUEST_NULL};
+    MPI_Comm_rank(like, &e->base.rank);
+    MPI_Comm_size(like, &e->base.size);
+    count_open(1);
+    return GW_OK;
+}
+
+gw_status gw_mpi_open(MPI_Comm mpi, void (*stop_threads)(void), gw_transport **transport)
+{
+    endpoint *e = NULL;
+    int is_inter = 0;
+    gw_status status = gw_mpi_check();
+
+    if (status == GW_OK && mpi == MPI_COMM_NULL)
+        status = gw_fail(GW_ERR_ARGUMENT, "the communicator is MPI_COMM_NULL");
+    if (status == GW_OK)
+        status = gw_mpi_status(MPI_Comm_test_inter(mpi, &is_inter), "MPI_Comm_test_inter");
+    if (status == GW_OK && is_inter)
+        status = gw_fail(GW_ERR_ARGUMENT, "the communicator is an inter-communicator");
+    if (status == GW_OK)
+        status = open_endpoint(mpi, &e);
+    if (status != GW_OK)
+        return status;
+
+    pthread_mutex_lock(&process.lock);
+    process.stop_threads = stop_threads;
+    pthread_mutex_unlock(&process.lock);
+    /* The blocking duplication would have no timeout. */
+    status = gw_mpi_status(MPI_Comm_idup(mpi, &e->mpi, &e->connecting), "MPI_Comm_idup");
+    if (status == GW_OK)
+        *transport = &e->base;
+    else
+        close_endpoint(&e->base, false);
+    return status;
+}
+
+MPI_Comm gw_mpi_communicator(const gw_transport *transport)
+{
+    return ((const endpoint *)transport)->mpi;
+}

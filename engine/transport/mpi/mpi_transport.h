@@ -1,0 +1,26 @@
+/* The transport over a private duplicate of an MPI communicator. */
+#ifndef GW_TRANSPORT_MPI_MPI_TRANSPORT_H
+#define GW_TRANSPORT_MPI_MPI_TRANSPORT_H
+
+#include "transport/transport.h"
+
+#include <mpi.h>
+
+/* Collective, but does not wait. If MPI ends first, `stop_threads` runs while it still works. */
+gw_status gw_mpi_open(MPI_Comm mpi, void (*stop_threads)(void), gw_transport **transport);
+
+/* Fails unless MPI is running and this thread may call it. */
+gw_status gw_mpi_check(void);
+
+/* Fails if a launcher that MPI cannot talk to has started each task as a world of one. */
+gw_status gw_mpi_check_world(MPI_Comm mpi);
+
+/* Turns an MPI result into a status. */
+gw_status gw_mpi_status(int result, const char *call);
+
+MPI_Comm gw_mpi_communicator(const gw_transport *transport);
+
+/* Call this before closing transports from a callback that MPI runs as it ends. */
+void gw_mpi_expect_end(void);
+
+#endif
