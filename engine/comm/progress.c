@@ -3,6 +3,7 @@
 #include "base/clock.h"
 
 #include <sched.h>
+#include <unistd.h>
 
 /* A waiter polls for a while, then naps for a share of the time it has waited. */
 static const double SPIN_SECONDS = 500e-6;
@@ -12,6 +13,12 @@ static const double IDLE_SECONDS = 3600;
 
 /* By then what can finish has, so that an error names only what is stuck. */
 static const double SUSPICIOUS_SECONDS = 0.1;
+
+/* Where ranks are threads, waking all at every event would take longer than the work. They nap. */
+enum {
+    CROWD = 16,
+    CROWD_MICROSECONDS = 20 /* for each of the others */
+};
 
 static pthread_t background;
 static bool has_background;
@@ -142,7 +149,12 @@ void gw_progress_until(const gw_waiting *waiting, bool (*work)(void))
         const bool moved = gw_progress_poll();
         const bool ran = work != NULL && work();
         const double silence = keep_watch(waiting, &watch);
+        const int others = gw_waiting_callers - 1;
 
+        if (others >= CROWD && !moved && work == NULL) {
+            usleep((useconds_t)others * CROWD_MICROSECONDS);
+            continue;
+        }
         if (moved || ran || signals != gw_callers_wakeup.signals)
             continue;
         /* A waiter that runs no kernel would take the core from the worker that does. */

@@ -11,3 +11,6 @@ target_link_libraries(gw_test_simulation PUBLIC gw_graphs PkgConfig::CMOCKA)
 add_library(gw_mpi_harness STATIC harness.c)
 target_include_directories(gw_mpi_harness PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(gw_mpi_harness PUBLIC gradweave PkgConfig::CMOCKA m)
+
+add_library(gw_test_threads STATIC threads.c)
+target_link_libraries(gw_test_threads PUBLIC gw_transport PkgConfig::CMOCKA)

@@ -6,7 +6,7 @@ if(GRADWEAVE_SANITIZE MATCHES "address|thread")
   target_compile_definitions(test_sync PRIVATE SANITIZER_OWNS_MALLOC)
 endif()
 
-# Each job is RANKS:THREAD_LEVEL:ENGINE_OPTIONS:TESTS. Above 8 ranks the roll call is a tree.
+# Each job is RANKS:THREAD_LEVEL:ENGINE_OPTIONS:TESTS. Above 8 ranks an agreement takes two rounds.
 foreach(job 1:plain:threads=1:* 2:multiple:threads=3:* 3:funneled:threads=1:*
             4:multiple:hosts=2:random_* 10:plain:threads=1:*weight*)
   string(REPLACE ":" ";" parts ${job})

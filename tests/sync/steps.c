@@ -253,7 +253,7 @@ static void counters_tell_the_traffic_and_the_wait(void **state)
 {
     model m = model_open(*state, "codec=1bit", 1, 1024 * (size_t)world_size);
     const uint64_t before = counter_of(*state, GW_ENGINE_BYTES_SENT);
-    /* In each of two steps a rank sends every peer a block, a block of totals and its weight. */
+    /* In each of two steps a rank sends every peer a block and a block of totals. */
     const uint64_t peers = (uint64_t)world_size - 1;
 
     model_step(&m);
@@ -262,7 +262,7 @@ static void counters_tell_the_traffic_and_the_wait(void **state)
     assert_int_equal(stat_of(&m, GW_SYNC_RAW_BYTES), 2 * peers * 2 * 4096);
     assert_int_equal(stat_of(&m, GW_SYNC_BYTES_SENT), 2 * peers * 2 * (8 + 128));
     assert_int_equal(counter_of(*state, GW_ENGINE_BYTES_SENT) - before,
-                     stat_of(&m, GW_SYNC_BYTES_SENT) + 2 * peers * sizeof(double));
+                     stat_of(&m, GW_SYNC_BYTES_SENT));
     assert_true(stat_of(&m, GW_SYNC_WAIT_NANOSECONDS) > 0);
     assert_int_equal(stat_of(&m, GW_SYNC_GREATEST_LAG), 0);
     assert_ok(model_close(&m));

@@ -1,0 +1,44 @@
+/* The MPI transport. */
+#include "tests/transport/conformance.h"
+#include "transport/mpi/mpi_transport.h"
+
+static int stops;
+
+static void count_stop(void)
+{
+    stops += gw_mpi_check() == GW_OK;
+}
+
+static void run_on_world(void **state)
+{
+    gw_transport *transport = NULL;
+
+    assert_ok(gw_mpi_open(MPI_COMM_WORLD, count_stop, &transport));
+    run_case(transport, *state);
+}
+
+static void threads_are_stopped_only_if_mpi_ends_before_a_transport(void **state)
+{
+    (void)state;
+    gw_transport *t = NULL;
+
+    assert_ok(gw_mpi_open(MPI_COMM_SELF, count_stop, &t));
+    for (bool connected = false; !connected;)
+        assert_ok(t->ops->connect(t, &connected));
+    assert_int_equal(stops, 0);
+    MPI_Finalize();
+    assert_int_equal(stops, 1);
+    assert_fails(t->ops->start(t, &(gw_message){0}), GW_ERR_STATE, "finalized");
+    t->ops->close(t, true);
+}
+
+int main(void)
+{
+    const struct CMUnitTest last[] = {
+        cmocka_unit_test(threads_are_stopped_only_if_mpi_ends_before_a_transport),
+    };
+
+    MPI_Init(NULL, NULL);
+    const int failures = run_conformance(run_on_world);
+    return failures + cmocka_run_group_tests(last, NULL, NULL);
+}
