@@ -4,7 +4,8 @@
 
 enum {
     SHARE = 64 << 10,
-    /* Rank 0 reads this much between votes, so that a large file is not taken for a stall. */
+    /* Rank 0 reads this much between negotiations, so that a large file is not taken for a stall.
+     */
     DIGEST_SLICE = 64 << 20
 };
 

@@ -12,8 +12,8 @@
  * when every rank's is full or flushed. So from a put or get until the next flush or commit, a rank
  * must make no other collective call.
  *
- * Calls that take a `status` are collective, and vote with it. The first failure is every rank's,
- * and is kept: later calls do nothing but return it.
+ * Calls that take a `status` are collective, and negotiate with it. The first failure is every
+ * rank's, and is kept: later calls do nothing but return it.
  */
 #ifndef GW_CHECKPOINT_CHECKPOINT_H
 #define GW_CHECKPOINT_CHECKPOINT_H
@@ -31,7 +31,7 @@ typedef struct gw_checkpoint {
     gw_file *file; /* on rank 0 */
     char *header;
     gw_windows windows;
-    gw_error unshared; /* what went wrong on this rank since the last vote */
+    gw_error unshared; /* what went wrong on this rank since the last negotiation */
     gw_error error;
 } gw_checkpoint;
 
@@ -64,7 +64,8 @@ void gw_checkpoint_get(gw_checkpoint *c, const gw_entry *entry, uint64_t offset,
 /* Completes all ranks' puts or gets. */
 gw_status gw_checkpoint_flush(gw_checkpoint *c, gw_status status);
 
-/* A vote while nothing is queued. `largest`, if not NULL, becomes the largest of all ranks'. */
+/* A negotiation while nothing is queued. `largest`, if not NULL, becomes the largest of all ranks'.
+ */
 gw_status gw_checkpoint_negotiate(gw_checkpoint *c, gw_status status, uint64_t *largest);
 
 /* Local. Frees everything, and returns `status`, whose text then names the call and the file. */

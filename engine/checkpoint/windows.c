@@ -111,7 +111,7 @@ gw_status gw_windows_move(gw_windows *w, gw_file *file)
         gw_error_keep(&error, gw_plan_run(w->move_data));
     if (error.status == GW_OK && w->comm->rank == 0)
         gw_error_keep(&error, serve(w, file));
-    /* Even after a failed read, which the others learn of only at the next vote. */
+    /* Even after a failed read, which the others learn of only at the next negotiation. */
     if (!w->writing)
         gw_error_keep(&error, gw_plan_run(w->move_data));
 

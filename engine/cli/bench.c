@@ -50,7 +50,7 @@ static gw_status run_exchange(cli_sweep *sweep, bool prose)
             cli_report_size(sweep, size);
     }
     if (status == GW_OK && prose)
-        cli_report_verdicts(sweep);
+        cli_report_comparisons(sweep);
     return status;
 }
 

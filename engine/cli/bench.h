@@ -112,7 +112,7 @@ void cli_report_kernels_heading(const cli_sweep *sweep);
 void cli_report_kernel(const cli_kernel_result *result);
 void cli_report_heading(const cli_sweep *sweep);
 void cli_report_size(const cli_sweep *sweep, size_t size);
-void cli_report_verdicts(const cli_sweep *sweep);
+void cli_report_comparisons(const cli_sweep *sweep);
 
 json_t *cli_gpu_json(const cli_sweep *sweep);
 gw_status cli_report_json(const cli_sweep *sweep);

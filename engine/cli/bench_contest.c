@@ -28,7 +28,7 @@ typedef struct contender {
     double divisor;
     double *times;
     double spent;
-    cli_ledger ledger;
+    cli_errors errors;
 } contender;
 
 typedef struct contest {
@@ -62,7 +62,7 @@ static void check(const contest *c, contender *who)
     const uint64_t bits = is_rival(who) ? 0 : gw_hash(0, w->out, w->count * gw_dtype_size(w->type));
     uint64_t most[] = {inexact, bits, ~bits};
 
-    cli_ledger_book(&who->ledger, w, who->divisor);
+    cli_errors_add(&who->errors, w, who->divisor);
     take_most(most, GW_LENGTH(most));
     if (most[0] != 0)
         who->result->failure = "a value is off by more than rounding";
@@ -181,7 +181,7 @@ static gw_status settle(contest *c, contender *who)
     memset(w->in, 0, w->count * gw_dtype_size(w->type));
     gw_status status = cli_tensors_upload(&c->tensors);
     for (size_t i = 0; status == GW_OK && i < most_repayments(c, who); i++) {
-        const bool close = cli_ledger_running_error(&who->ledger, w) <= running_error_limit;
+        const bool close = cli_errors_running_error(&who->errors, w) <= running_error_limit;
         uint64_t owing = !close;
         take_most(&owing, 1);
         if (!owing)
@@ -189,7 +189,7 @@ static gw_status settle(contest *c, contender *who)
         status = call(c, who);
         if (status == GW_OK)
             status = cli_tensors_download(&c->tensors);
-        cli_ledger_repay(&who->ledger, w, who->divisor);
+        cli_errors_repay(&who->errors, w, who->divisor);
     }
     who->result->failure = "the results do not add up to the inputs";
     return status;
@@ -198,13 +198,13 @@ static gw_status settle(contest *c, contender *who)
 /* Without feedback nothing is paid back, but an unbiased codec's results have the right size. */
 static void check_gain(const contest *c, const contender *who)
 {
-    const double gain = cli_ledger_gain(&who->ledger);
+    const double gain = cli_errors_gain(&who->errors);
     /* So few of a small tensor's values may have been sent that the measured noise is too low. */
     const double sent = (double)GW_MIN(c->tensors.workload.count, (size_t)CLI_SAMPLES) *
-                        (double)who->ledger.calls *
+                        (double)who->errors.calls *
                         (who->parsed.codec == GW_CODEC_RANDK ? who->parsed.ratio : 1);
     const double noise =
-        fmax(cli_ledger_gain_error(&who->ledger, &c->tensors.workload), 1 / sqrt(sent));
+        fmax(cli_errors_gain_error(&who->errors, &c->tensors.workload), 1 / sqrt(sent));
     const double slack = running_error_limit + 8 * noise;
     const double least = gw_codec_class_of(who->parsed.codec)->unbiased ? 1 : 0;
 
@@ -218,7 +218,7 @@ static gw_status conclude(contest *c, contender *who)
     gw_status status = GW_OK;
 
     result->seconds = cli_median(who->times, result->repeats);
-    result->error = cli_ledger_call_error(&who->ledger, &c->tensors.workload);
+    result->error = cli_errors_call_error(&who->errors, &c->tensors.workload);
     if (result->coded && result->failure == NULL) {
         if (gw_codec_keeps_residuals(&who->parsed))
             status = settle(c, who);

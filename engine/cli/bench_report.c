@@ -1,4 +1,4 @@
-/* The benchmark's table, its verdicts on compression, and the same as JSON. */
+/* The benchmark's table, its comparisons of codecs with rivals, and the same as JSON. */
 #include "base/dtype.h"
 #include "cli/bench.h"
 #include "cli/job.h"
@@ -10,12 +10,12 @@
 #define ROW "%8s  %-5s  %-17s  %8s  %7s  %9s  %8s  %8s  %6s  %7s  %5s"
 
 /* How a codec's best algorithm fares against one rival. */
-typedef struct verdict {
+typedef struct comparison {
     gw_codec_id codec;
     cli_runner rival; /* the library stands for codec=none */
     bool loses[CLI_MAX_ITEMS];
     size_t wins_from; /* the size after the last loss */
-} verdict;
+} comparison;
 
 static size_t bytes_of(const cli_sweep *sweep, size_t size)
 {
@@ -70,8 +70,8 @@ static double best_time(const cli_sweep *sweep, size_t size, gw_codec_id codec)
     return best;
 }
 
-/* Verdict `number`, of each lossy codec against each rival that ran. False past the last. */
-static bool find_verdict(const cli_sweep *sweep, size_t number, verdict *v)
+/* Comparison `number`, of each lossy codec against each rival that ran. False past the last. */
+static bool find_comparison(const cli_sweep *sweep, size_t number, comparison *v)
 {
     const size_t exact = sweep->codecs.at[0] == GW_CODEC_NONE;
     const size_t rivals = cli_rivals(sweep) + exact;
@@ -79,8 +79,8 @@ static bool find_verdict(const cli_sweep *sweep, size_t number, verdict *v)
 
     if (exact + number / rivals >= sweep->codecs.count || !anything_is_coded(sweep))
         return false;
-    *v = (verdict){(gw_codec_id)sweep->codecs.at[exact + number / rivals],
-                   place < cli_rivals(sweep) ? (cli_runner)place : CLI_LIBRARY};
+    *v = (comparison){(gw_codec_id)sweep->codecs.at[exact + number / rivals],
+                      place < cli_rivals(sweep) ? (cli_runner)place : CLI_LIBRARY};
     for (size_t size = 0; size < sweep->counts.count; size++) {
         const double rival = v->rival != CLI_LIBRARY ? cli_results(sweep, size)[v->rival].seconds
                                                      : best_time(sweep, size, GW_CODEC_NONE);
@@ -153,7 +153,7 @@ void cli_report_size(const cli_sweep *sweep, size_t size)
     fflush(stdout);
 }
 
-static void print_verdict(const cli_sweep *sweep, const verdict *v)
+static void print_comparison(const cli_sweep *sweep, const comparison *v)
 {
     gw_text losses = {0};
     size_t lost = 0;
@@ -171,11 +171,11 @@ static void print_verdict(const cli_sweep *sweep, const verdict *v)
     puts(".");
 }
 
-void cli_report_verdicts(const cli_sweep *sweep)
+void cli_report_comparisons(const cli_sweep *sweep)
 {
-    verdict v;
-    for (size_t number = 0; find_verdict(sweep, number, &v); number++)
-        print_verdict(sweep, &v);
+    comparison v;
+    for (size_t number = 0; find_comparison(sweep, number, &v); number++)
+        print_comparison(sweep, &v);
 }
 
 /* For programs */
@@ -215,7 +215,7 @@ static json_t *size_json(const cli_sweep *sweep, size_t size)
                      "results", results);
 }
 
-static json_t *verdict_json(const cli_sweep *sweep, const verdict *v)
+static json_t *comparison_json(const cli_sweep *sweep, const comparison *v)
 {
     json_t *losses = json_array();
     json_t *from = v->wins_from < sweep->counts.count
@@ -234,15 +234,15 @@ gw_status cli_report_json(const cli_sweep *sweep)
     json_t *hosts =
         sweep->engine != NULL ? json_integer(gw_engine_topology(sweep->engine)->hosts) : NULL;
     json_t *sizes = json_array();
-    json_t *verdicts = json_array();
-    verdict v;
+    json_t *comparisons = json_array();
+    comparison v;
 
     for (size_t size = 0; size < sweep->counts.count; size++)
         json_array_append_new(sizes, size_json(sweep, size));
-    for (size_t number = 0; find_verdict(sweep, number, &v); number++)
-        json_array_append_new(verdicts, verdict_json(sweep, &v));
+    for (size_t number = 0; find_comparison(sweep, number, &v); number++)
+        json_array_append_new(comparisons, comparison_json(sweep, &v));
     return cli_print_json(json_pack("{si so* ss so* so so}", "ranks", cli_ranks(), "hosts", hosts,
                                     "type", gw_dtype_name(sweep->type), "gpu",
                                     sweep->gpu != NULL ? cli_gpu_json(sweep) : NULL, "sizes", sizes,
-                                    "verdicts", verdicts));
+                                    "verdicts", comparisons));
 }

@@ -69,7 +69,7 @@ void cli_workload_free(cli_workload *workload)
 }
 
 /* How many values from position `i` on are consecutive in the pool, and where they start in it. */
-static size_t stretch(const cli_workload *w, size_t i, size_t *place)
+static size_t run_length(const cli_workload *w, size_t i, size_t *place)
 {
     *place = (w->place + i) % CLI_POOL;
     return GW_MIN(w->count - i, CLI_POOL - *place);
@@ -81,7 +81,7 @@ void cli_workload_refill(cli_workload *workload)
 
     workload->place = (workload->place + STRIDE) % CLI_POOL;
     for (size_t i = 0, place, length; i < workload->count; i += length) {
-        length = stretch(workload, i, &place);
+        length = run_length(workload, i, &place);
         memcpy((char *)workload->in + i * size, (char *)workload->pool + place * size,
                length * size);
     }
@@ -95,7 +95,7 @@ bool cli_workload_is_exact(const cli_workload *workload, double divisor)
     size_t right = 0;
 
     for (size_t i = 0, place, length; i < workload->count; i += length) {
-        length = stretch(workload, i, &place);
+        length = run_length(workload, i, &place);
         for (size_t j = 0; j < length; j++)
             right += fabs(value_at(workload->out, workload->type, i + j) * divisor -
                           workload->exact[place + j]) <= tolerance;
@@ -114,53 +114,53 @@ static size_t position(const cli_workload *w, size_t sample)
     return sample == 0 ? 0 : (size_t)((uint64_t)sample * (w->count - 1) / (samples(w) - 1));
 }
 
-void cli_ledger_book(cli_ledger *ledger, const cli_workload *workload, double divisor)
+void cli_errors_add(cli_errors *errors, const cli_workload *workload, double divisor)
 {
     for (size_t sample = 0; sample < samples(workload); sample++) {
         const size_t i = position(workload, sample);
         const double right = workload->exact[(workload->place + i) % CLI_POOL];
         const double error = right - value_at(workload->out, workload->type, i) * divisor;
-        ledger->overlap += (right - error) * right;
-        ledger->signal += right * right;
-        ledger->owed[sample] += error;
-        ledger->squares += error * error;
+        errors->overlap += (right - error) * right;
+        errors->signal += right * right;
+        errors->owed[sample] += error;
+        errors->squares += error * error;
     }
-    ledger->calls++;
+    errors->calls++;
 }
 
-void cli_ledger_repay(cli_ledger *ledger, const cli_workload *workload, double divisor)
+void cli_errors_repay(cli_errors *errors, const cli_workload *workload, double divisor)
 {
     for (size_t sample = 0; sample < samples(workload); sample++)
-        ledger->owed[sample] -=
+        errors->owed[sample] -=
             value_at(workload->out, workload->type, position(workload, sample)) * divisor;
 }
 
 /* Each call adds a variance of 1 for each rank, to the sum of squares and to the running sum. */
-static double relative(double squares, const cli_ledger *ledger, const cli_workload *w)
+static double relative(double squares, const cli_errors *errors, const cli_workload *w)
 {
-    return sqrt(squares / (double)(samples(w) * ledger->calls) / cli_ranks());
+    return sqrt(squares / (double)(samples(w) * errors->calls) / cli_ranks());
 }
 
-double cli_ledger_call_error(const cli_ledger *ledger, const cli_workload *workload)
+double cli_errors_call_error(const cli_errors *errors, const cli_workload *workload)
 {
-    return relative(ledger->squares, ledger, workload);
+    return relative(errors->squares, errors, workload);
 }
 
-double cli_ledger_running_error(const cli_ledger *ledger, const cli_workload *workload)
+double cli_errors_running_error(const cli_errors *errors, const cli_workload *workload)
 {
     double squares = 0;
 
     for (size_t sample = 0; sample < samples(workload); sample++)
-        squares += ledger->owed[sample] * ledger->owed[sample];
-    return relative(squares, ledger, workload);
+        squares += errors->owed[sample] * errors->owed[sample];
+    return relative(squares, errors, workload);
 }
 
-double cli_ledger_gain(const cli_ledger *ledger)
+double cli_errors_gain(const cli_errors *errors)
 {
-    return ledger->overlap / ledger->signal;
+    return errors->overlap / errors->signal;
 }
 
-double cli_ledger_gain_error(const cli_ledger *ledger, const cli_workload *workload)
+double cli_errors_gain_error(const cli_errors *errors, const cli_workload *workload)
 {
-    return sqrt(ledger->squares / ledger->signal / (double)(samples(workload) * ledger->calls));
+    return sqrt(errors->squares / errors->signal / (double)(samples(workload) * errors->calls));
 }

@@ -28,12 +28,12 @@ typedef struct cli_workload {
 } cli_workload;
 
 /* What one contender has got wrong so far, at evenly spread positions. Zeroed, nothing. */
-typedef struct cli_ledger {
+typedef struct cli_errors {
     double owed[CLI_SAMPLES]; /* all right results less all results */
     double squares;           /* of each call's error */
     double overlap, signal;   /* the sums of result times right one, and of right one squared */
     size_t calls;
-} cli_ledger;
+} cli_errors;
 
 /* Standard normal values, as gradients roughly are, which repeat after CLI_POOL. */
 void cli_draw_values(gw_dtype type, size_t count, uint32_t seed, void *values);
@@ -50,18 +50,18 @@ void cli_workload_refill(cli_workload *workload);
 /* Whether every value of `out` is right, but for rounding. */
 bool cli_workload_is_exact(const cli_workload *workload, double divisor);
 
-/* Books the result of a call on cli_workload_refill()'s values. */
-void cli_ledger_book(cli_ledger *ledger, const cli_workload *workload, double divisor);
+/* Adds the result of a call on cli_workload_refill()'s values. */
+void cli_errors_add(cli_errors *errors, const cli_workload *workload, double divisor);
 
-/* Books the result of a call on zeros, which holds only what earlier calls withheld. */
-void cli_ledger_repay(cli_ledger *ledger, const cli_workload *workload, double divisor);
+/* Adds the result of a call on zeros, which holds only what earlier calls withheld. */
+void cli_errors_repay(cli_errors *errors, const cli_workload *workload, double divisor);
 
 /* The RMS error of one call, and of the sum of all calls, relative to the RMS of the right one. */
-double cli_ledger_call_error(const cli_ledger *ledger, const cli_workload *workload);
-double cli_ledger_running_error(const cli_ledger *ledger, const cli_workload *workload);
+double cli_errors_call_error(const cli_errors *errors, const cli_workload *workload);
+double cli_errors_running_error(const cli_errors *errors, const cli_workload *workload);
 
 /* The multiple of the right results that fits the results best, and its standard error. */
-double cli_ledger_gain(const cli_ledger *ledger);
-double cli_ledger_gain_error(const cli_ledger *ledger, const cli_workload *workload);
+double cli_errors_gain(const cli_errors *errors);
+double cli_errors_gain_error(const cli_errors *errors, const cli_workload *workload);
 
 #endif

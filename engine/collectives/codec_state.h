@@ -30,7 +30,7 @@ void gw_codec_state_share(const gw_codec_state *state, void *values);
 /* Stores this rank's share of a total residual, or zeros for NULL. The momentum stays. */
 void gw_codec_state_set(const gw_codec_state *state, const void *values);
 
-/* The momentum too. */
+/* Multiplies the residuals and the momentum. */
 void gw_codec_state_scale(const gw_codec_state *state, double factor);
 
 #endif

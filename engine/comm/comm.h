@@ -74,7 +74,7 @@ static inline int gw_comm_known_as(const gw_comm *comm, int rank)
 /* Fails unless this thread may use the comm's transport. */
 gw_status gw_comm_check_thread(const gw_comm *comm);
 
-/* The same, and fails too if the comm has failed. */
+/* Fails if the comm has failed, or this thread may not use its transport. */
 gw_status gw_comm_check(const gw_comm *comm);
 
 /* Frees `memory`, unless the transport may still use the comm's; then it is kept for ever. */

@@ -15,12 +15,6 @@ static bool is_connected(void *context)
     return connected || comm->failed;
 }
 
-static void describe(void *context, gw_text *text)
-{
-    (void)context;
-    gw_text_add(text, "gw_engine_create, which not every rank has called");
-}
-
 gw_status gw_comm_connect(gw_transport *transport, double timeout, gw_comm **comm)
 {
     gw_comm *made = malloc(sizeof *made);
@@ -38,7 +32,8 @@ gw_status gw_comm_connect(gw_transport *transport, double timeout, gw_comm **com
                       .failure_lock = PTHREAD_MUTEX_INITIALIZER};
     if (made->negotiator == NULL)
         gw_comm_fail(made, gw_fail_memory("an engine"));
-    gw_wait(&(gw_waiting){made, timeout, is_connected, describe, made});
+    gw_wait(&(gw_waiting){made, timeout, is_connected, NULL, made,
+                          "gw_engine_create, which not every rank has called"});
 
     const gw_status status = gw_error_raise(&made->failure);
     if (status == GW_OK)

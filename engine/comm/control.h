@@ -66,7 +66,8 @@ void gw_comm_fail(gw_comm *comm, gw_status status);
 /* Fails the comm on all ranks. Call it from a caller's thread, or from the progress thread. */
 void gw_comm_abort(gw_comm *comm, gw_status status);
 
-/* The same from any thread. Unless the transport is concurrent, the abort is left pending. */
+/* gw_comm_abort() from any thread. Unless the transport is concurrent, the abort is left pending.
+ */
 void gw_comm_abort_async(gw_comm *comm, gw_status status);
 
 /* Sends a pending abort to all peers. Call only from a thread that may use the transport. */

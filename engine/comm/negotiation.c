@@ -1,5 +1,7 @@
 #include "comm/negotiation.h"
 
+#include "base/hash.h"
+
 #include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -38,7 +40,7 @@ struct gw_negotiation {
     void (*decided)(void *context, gw_status status, uint64_t largest); /* NULL if it blocks */
     void *context;
 
-    /* Bit n stands for the rank n places away: its proposal has come early, or has a send for it.
+    /* Bit n stands for the rank n places away: it has proposed early; a send for it is attached.
      */
     unsigned received, attached;
     bool started, leaving;
@@ -270,6 +272,38 @@ gw_status gw_negotiate(gw_comm *comm, gw_status status, const gw_signature *sign
     if (largest != NULL)
         *largest = n->largest;
     return gw_error_raise(&n->error);
+}
+
+gw_status gw_negotiate_each(gw_comm *comm, const char *call, const char *noun, size_t count,
+                            gw_signature (*item)(const void *context, size_t index),
+                            const void *context, double timeout)
+{
+    const gw_signature none = gw_signature_make(call, NULL);
+    gw_signature signature = none;
+    uint64_t most = count;
+
+    for (size_t i = 0; i < count; i++)
+        signature.hash = gw_hash_number(signature.hash, item(context, i).hash);
+    const gw_status status = gw_negotiate(comm, GW_OK, &signature, timeout, &most);
+
+    for (size_t i = 0; status == GW_ERR_MISMATCH && i < most; i++) {
+        signature = i < count ? item(context, i) : none;
+        const gw_status found = gw_negotiate(comm, GW_OK, &signature, timeout, NULL);
+        if (found != GW_OK)
+            return gw_fail(found, "%s (%s %zu)", gw_last_error(), noun, i);
+    }
+    return status;
+}
+
+gw_status gw_negotiate_end(gw_comm *comm, const gw_signature *signature, double timeout)
+{
+    gw_status status = gw_comm_check_thread(comm);
+
+    if (status == GW_OK)
+        status = gw_negotiate(comm, GW_OK, signature, timeout, NULL);
+    if (status != GW_OK)
+        gw_comm_abort(comm, status);
+    return status;
 }
 
 /* Attachments */

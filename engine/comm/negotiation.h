@@ -18,7 +18,15 @@ typedef struct gw_negotiation gw_negotiation;
 gw_status gw_negotiate(gw_comm *comm, gw_status status, const gw_signature *signature,
                        double timeout, uint64_t *largest);
 
-/* For one that goes on while the caller does other things. Free it with gw_comm_dispose(). */
+/* Compares `count` items at once, and only if they differ one by one, to say which `noun` does. */
+gw_status gw_negotiate_each(gw_comm *comm, const char *call, const char *noun, size_t count,
+                            gw_signature (*item)(const void *context, size_t index),
+                            const void *context, double timeout);
+
+/* Before an object is freed, which it will be in any case. So a failure ends the comm. */
+gw_status gw_negotiate_end(gw_comm *comm, const gw_signature *signature, double timeout);
+
+/* A negotiation that goes on while the caller is elsewhere. Free it with gw_comm_dispose(). */
 gw_negotiation *gw_negotiation_create(void);
 
 /* Matches gw_negotiate(). `decided` runs once, on any thread; `signature` must last until then. */
@@ -33,7 +41,7 @@ void gw_negotiation_start(gw_negotiation *negotiation, gw_comm *comm, const gw_s
  */
 void gw_negotiation_attach(gw_comm *comm, const gw_message *send);
 
-/* That of the last gw_negotiate(). */
+/* The negotiation that gw_negotiate() ran last. */
 const gw_negotiation *gw_negotiation_last(const gw_comm *comm);
 
 /* Whether a message to or from its peer rode on the negotiation. If so, a receive is filled. */

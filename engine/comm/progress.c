@@ -69,12 +69,20 @@ void gw_progress_stop(void)
     has_background = false;
 }
 
+void gw_waiting_describe(const gw_waiting *waiting, gw_text *text)
+{
+    if (waiting->describe != NULL)
+        waiting->describe(waiting->context, text);
+    else
+        gw_text_add(text, "%s", waiting->what);
+}
+
 static void time_out(const gw_waiting *w)
 {
     gw_text text = {0};
 
     gw_text_add(&text, "timed out after %g s in ", w->timeout);
-    w->describe(w->context, &text);
+    gw_waiting_describe(w, &text);
     gw_transfers_name_peers(w->comm, &text);
     if (w->comm->fences > 0)
         gw_text_add(&text, ", with work still queued on the GPU or on the caller's stream");
@@ -178,35 +186,30 @@ void gw_wait(const gw_waiting *waiting)
         gw_progress_until(waiting, NULL);
 }
 
-void gw_flag_raise(void *flag)
+void gw_flag_set(void *flag)
 {
-    ((gw_flag *)flag)->raised = true;
+    *(atomic_bool *)flag = true;
     gw_wakeup_signal(&gw_callers_wakeup);
 }
 
-static bool is_raised(void *flag)
+static bool is_set(void *flag)
 {
-    return ((const gw_flag *)flag)->raised;
+    return *(atomic_bool *)flag;
 }
 
-static void describe_flag(void *flag, gw_text *text)
+gw_status gw_flag_wait(gw_comm *comm, atomic_bool *flag, const char *what)
 {
-    gw_text_add(text, "%s", ((const gw_flag *)flag)->what);
-}
-
-gw_status gw_flag_wait(gw_comm *comm, gw_flag *flag)
-{
-    gw_wait(&(gw_waiting){comm, comm->timeout, is_raised, describe_flag, flag});
+    gw_wait(&(gw_waiting){comm, comm->timeout, is_set, NULL, flag, what});
     return comm->failed ? gw_error_raise(&comm->failure) : GW_OK;
 }
 
 gw_status gw_agree(gw_comm *comm, int tag, const gw_value_type *type, void *values, size_t bytes,
                    const char *what)
 {
-    gw_flag flag = {what};
+    atomic_bool flag = false;
     gw_agreement agreement;
 
-    gw_agreement_set(&agreement, comm, tag, type, values, bytes, gw_flag_raise, &flag);
+    gw_agreement_set(&agreement, comm, tag, type, values, bytes, gw_flag_set, &flag);
     gw_agreement_start(&agreement);
-    return gw_flag_wait(comm, &flag);
+    return gw_flag_wait(comm, &flag, what);
 }

@@ -12,9 +12,10 @@ typedef struct gw_waiting {
     double timeout;
     /* Polled. It must come true once the comm has failed and its transfers have unwound. */
     bool (*is_over)(void *context);
-    /* Says what was waited for, after "timed out after 2 s in ". */
+    /* Says what was waited for, after "timed out after 2 s in ". NULL if `what` does. */
     void (*describe)(void *context, gw_text *text);
     void *context;
+    const char *what;
     bool polls_only; /* leaves kernels to the workers, so that transfers advance beside long ones */
     /* If set, is polled once nothing has moved for a moment. It may fail the comm. */
     void (*on_silence)(void *context);
@@ -26,10 +27,12 @@ typedef struct gw_watch {
     double since, last;
 } gw_watch;
 
+void gw_waiting_describe(const gw_waiting *waiting, gw_text *text);
+
 /* Works until the wait is over. Fails the comm if nothing at all happens for `timeout`. */
 void gw_wait(const gw_waiting *waiting);
 
-/* One turn of that, without running kernels or sleeping. Returns whether the wait is over. */
+/* One turn of gw_wait(), without running kernels or sleeping. Returns whether the wait is over. */
 bool gw_wait_once(const gw_waiting *waiting, gw_watch *watch);
 
 /* Between two polls that found nothing: yields at first, then naps for a share of the `silence`. */
@@ -38,16 +41,10 @@ void gw_pause(gw_wakeup *wakeup, unsigned signals, double silence, bool may_spin
 /* The loop inside gw_wait(). `work`, if not NULL, runs one kernel; false if there was none. */
 void gw_progress_until(const gw_waiting *waiting, bool (*work)(void));
 
-/* The simplest thing to wait for: a callback raises it. `what` describes the wait. */
-typedef struct gw_flag {
-    const char *what;
-    atomic_bool raised;
-} gw_flag;
-
-void gw_flag_raise(void *flag);
-
-/* Returns the comm's failure, if it has one. */
-gw_status gw_flag_wait(gw_comm *comm, gw_flag *flag);
+/* A callback that sets the atomic_bool `flag`, and a wait for that. It returns the comm's failure.
+ */
+void gw_flag_set(void *flag);
+gw_status gw_flag_wait(gw_comm *comm, atomic_bool *flag, const char *what);
 
 /* Collective and blocking: a whole agreement, as part of the call `what`. */
 gw_status gw_agree(gw_comm *comm, int tag, const gw_value_type *type, void *values, size_t bytes,

@@ -1,7 +1,6 @@
 /* A pipeline's making, its commit and its end. */
 #include "base/clock.h"
 #include "base/dtype.h"
-#include "base/hash.h"
 #include "pipeline/pipeline.h"
 #include "runtime/trace/trace.h"
 #include "topology/topology.h"
@@ -92,37 +91,17 @@ static gw_status lay_out(gw_pipeline *p, const request *r)
 
 /* Agreeing */
 
-static gw_signature layer_signature(const gw_layer *layers, int index)
+static gw_signature layer_signature(const void *layers, size_t index)
 {
-    const gw_layer *layer = &layers[index];
+    const gw_layer *layer = (const gw_layer *)layers + index;
     gw_signature signature = gw_signature_make(CREATE, NULL);
     gw_text lines = {0};
 
-    gw_text_add(&lines, "the output of layer %d=%zu values of %s\n", index, layer->count,
+    gw_text_add(&lines, "the output of layer %zu=%zu values of %s\n", index, layer->count,
                 gw_dtype_name(layer->type));
-    gw_text_add(&lines, "the cost of layer %d=%.17g\n", index, layer->cost);
+    gw_text_add(&lines, "the cost of layer %zu=%.17g\n", index, layer->cost);
     gw_signature_add(&signature, lines.chars);
     return signature;
-}
-
-/* Compares all layers at once, and only if they differ, one by one to say where. */
-static gw_status agree_on_layers(gw_comm *comm, const request *r)
-{
-    gw_signature signature = gw_signature_make(CREATE, NULL);
-    uint64_t hash = 0;
-
-    for (int i = 0; i < r->model.layer_count; i++)
-        hash = gw_hash_number(hash, layer_signature(r->model.layers, i).hash);
-    gw_signature_add_number(&signature, "the layers", hash);
-    const gw_status status = gw_negotiate(comm, GW_OK, &signature, r->options.timeout, NULL);
-
-    for (int i = 0; status == GW_ERR_MISMATCH && i < r->model.layer_count; i++) {
-        signature = layer_signature(r->model.layers, i);
-        const gw_status found = gw_negotiate(comm, GW_OK, &signature, r->options.timeout, NULL);
-        if (found != GW_OK)
-            return found;
-    }
-    return status;
 }
 
 static gw_status agree_on_options(gw_comm *comm, gw_status status, request *r)
@@ -208,7 +187,8 @@ static gw_status open_plan(gw_pipeline *p, gw_status status)
 
 static gw_status open_all(gw_pipeline *p, const request *r)
 {
-    gw_status status = agree_on_layers(p->comm, r);
+    gw_status status = gw_negotiate_each(p->comm, CREATE, "layer", (size_t)r->model.layer_count,
+                                         layer_signature, r->model.layers, r->options.timeout);
     if (status != GW_OK)
         return status;
 
@@ -313,7 +293,8 @@ gw_status gw_pipeline_commit(gw_pipeline *pipeline)
     const gw_signature signature = gw_signature_make("gw_pipeline_commit", NULL);
     if (pipeline->committed)
         status = gw_fail(GW_ERR_STATE, "the pipeline has been committed already");
-    /* Replicas vote on another engine, where a rank that is in the wrong call would never come. */
+    /* Replicas negotiate on another engine, where a rank that is in the wrong call would never
+     * come. */
     status = gw_negotiate(pipeline->comm, status, &signature, pipeline->options.timeout, NULL);
     if (status == GW_OK)
         status = gw_negotiate(pipeline->comm, commit_syncs(pipeline), &signature,

@@ -36,7 +36,7 @@ typedef struct gw_heartbeat {
     int tag;
     double interval, last;
     bool started; /* an agreement whose result has not been taken */
-    gw_flag ended;
+    atomic_bool ended;
     gw_agreement agreement;
     gw_report reports[GW_ROUND_VALUES];
 } gw_heartbeat;

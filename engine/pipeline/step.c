@@ -168,11 +168,11 @@ static void report(step_wait *v, gw_report own)
     if (!h->started && !p->comm->failed && (!own.busy || gw_now() - h->last >= h->interval)) {
         h->started = true;
         h->reports[0] = own;
-        gw_agreement_set(&h->agreement, p->comm, h->tag, &type, h->reports, sizeof own,
-                         gw_flag_raise, &h->ended);
+        gw_agreement_set(&h->agreement, p->comm, h->tag, &type, h->reports, sizeof own, gw_flag_set,
+                         &h->ended);
         gw_agreement_start(&h->agreement);
     }
-    const bool heard = atomic_exchange(&h->ended.raised, false);
+    const bool heard = atomic_exchange(&h->ended, false);
     if (heard) {
         h->started = false;
         h->last = gw_now();

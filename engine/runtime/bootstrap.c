@@ -23,7 +23,7 @@ static void wait_traced(const gw_waiting *waiting)
     const gw_span span = gw_span_open(waiting->comm, NULL, NULL);
     gw_text what = {0};
 
-    waiting->describe(waiting->context, &what);
+    gw_waiting_describe(waiting, &what);
     wait_as_worker(waiting);
     gw_span_end_wait(&span, what.chars);
     gw_trace_rescue(waiting->comm);

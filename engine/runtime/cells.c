@@ -128,7 +128,7 @@ gw_status gw_cells_move(gw_plan *plan, gw_device *device)
     return GW_OK;
 }
 
-/* For a failure that no vote follows, at which the peers could hear of it. */
+/* For a failure that no negotiation follows, at which the peers could hear of it. */
 static gw_status fail_comm(const gw_plan *plan, gw_status status)
 {
     if (status == GW_OK)

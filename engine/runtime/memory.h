@@ -17,7 +17,7 @@ typedef struct gw_memory {
     gw_cuda_copies *batch; /* copies that are not queued yet; may be NULL */
 } gw_memory;
 
-/* That of a plan's state and scratch, in the order of its kernels. */
+/* The memory of a plan's state and scratch, in the order of its kernels. */
 gw_memory gw_plan_memory(const gw_plan *plan);
 
 void gw_memory_copy(gw_memory in, void *to, const void *from, size_t bytes);
@@ -32,26 +32,42 @@ void gw_memory_flush(gw_memory in);
 /* Waits for what has been queued. */
 void gw_memory_finish(gw_memory in);
 
-/* Waits likewise, and then copies unless the comm has failed. One side may be the host's. */
+/* Waits for what has been queued, and then copies unless the comm has failed.
+ * One side may be the host's. */
 void gw_memory_copy_now(gw_memory in, void *to, const void *from, size_t bytes);
 
-/* As gw_values_*(). */
-void gw_memory_fill(gw_memory in, gw_dtype type, size_t count, void *values, double value);
-void gw_memory_scale(gw_memory in, gw_dtype type, size_t count, void *values, double factor);
-void gw_memory_add(gw_memory in, gw_dtype type, size_t count, void *values, const void *addends);
-void gw_memory_clamp(gw_memory in, gw_dtype type, size_t count, void *state, void *backup,
-                     double limit);
-void gw_memory_unclamp(gw_memory in, gw_dtype type, size_t count, void *state, const void *backup,
-                       double limit);
+/* Makes the GPU current, unless the comm has failed. Leave it if this is true. */
+bool gw_memory_enter(gw_memory in, void **previous);
+void gw_memory_leave(gw_memory in, void *previous, int result, const char *what);
 
-/* As their namesakes in codelets/reduce/half.h. */
-void gw_memory_convert(gw_memory in, size_t count, gw_floats to, gw_floats from);
-void gw_memory_weighted_sum(gw_memory in, size_t count, gw_floats a, double factor_a, gw_floats b,
-                            double factor_b, float *out);
-void gw_memory_probe(gw_memory in, size_t count, float *probes, const float *result,
-                     const float *carry, const uint16_t *input);
-void gw_memory_narrow_carrying(gw_memory in, size_t count, uint16_t *out, const float *result,
-                               float *carry, const float *probes);
+/* Queues the kernel `name` of one of gw_cuda's tables. It may report to `found`. */
+#define GW_LAUNCH(in, found, table, name, ...)                                             \
+    do {                                                                                   \
+        const gw_cuda_queue on_ = {(in).stream, NULL, (int *)(found)};                     \
+        void *previous_;                                                                   \
+        if (gw_memory_enter(in, &previous_))                                               \
+            gw_memory_leave(in, previous_, gw_cuda.table->name(&on_, __VA_ARGS__), #name); \
+    } while (0)
+
+/* Runs a function of the codelets, or queues the launcher that takes the same arguments. */
+#define GW_PASS(in, function, launcher, ...)                        \
+    do {                                                            \
+        const gw_memory in_ = (in);                                 \
+        if (in_.device == NULL)                                     \
+            function(__VA_ARGS__);                                  \
+        else                                                        \
+            GW_LAUNCH(in_, NULL, launchers, launcher, __VA_ARGS__); \
+    } while (0)
+
+#define gw_memory_fill(in, ...) GW_PASS(in, gw_values_fill, fill, __VA_ARGS__)
+#define gw_memory_scale(in, ...) GW_PASS(in, gw_values_scale, scale, __VA_ARGS__)
+#define gw_memory_add(in, ...) GW_PASS(in, gw_values_add, add, __VA_ARGS__, 1)
+#define gw_memory_clamp(in, ...) GW_PASS(in, gw_values_clamp, clamp, __VA_ARGS__)
+#define gw_memory_unclamp(in, ...) GW_PASS(in, gw_values_unclamp, unclamp, __VA_ARGS__)
+#define gw_memory_convert(in, ...) GW_PASS(in, gw_half_convert, convert, __VA_ARGS__)
+#define gw_memory_weighted_sum(in, ...) GW_PASS(in, gw_half_weighted_sum, weighted_sum, __VA_ARGS__)
+#define gw_memory_probe(in, ...) GW_PASS(in, gw_f16_probe, probe, __VA_ARGS__)
+#define gw_memory_narrow(in, ...) GW_PASS(in, gw_f16_narrow_carrying, narrow_carrying, __VA_ARGS__)
 
 /* If any value is infinite, makes sure that some are NaN, which no maximum or minimum hides. */
 void gw_memory_spoil(gw_memory in, gw_dtype type, size_t count, void *values);
@@ -62,7 +78,7 @@ void gw_memory_inspect(gw_memory in, gw_dtype type, size_t count, const void *va
 void gw_memory_inspect_code(gw_memory in, const gw_codec *codec, size_t count, const void *code,
                             atomic_int *found);
 
-/* Likewise if there is a NaN, or a magnitude above `limit`. */
+/* Sets `*found` to 1 if there is a NaN, or a magnitude above `limit`. */
 void gw_memory_inspect_within(gw_memory in, gw_dtype type, size_t count, const void *values,
                               double limit, atomic_int *found);
 

@@ -72,7 +72,7 @@ static gw_status prepare(gw_plan *plan, const gw_graph *graph, size_t depth, gw_
     plan->depth = depth;
     for (size_t i = 0; status == GW_OK && i < depth; i++)
         status = make_slot(plan, &plan->slots[i]);
-    /* So that taking tags, after the vote, cannot fail on one rank alone. */
+    /* So that taking tags, after the negotiation, cannot fail on one rank alone. */
     if (status == GW_OK && !gw_array_reserve(&plan->comm->tags, 1))
         status = gw_fail_memory("a plan's tags");
     return status == GW_OK ? gw_cells_allocate(plan, device) : status;
@@ -158,7 +158,7 @@ void gw_plan_free(gw_plan *plan)
     gw_comm_release(comm);
 }
 
-/* A peer may be waiting for a step behind one of them, and would never come to the vote. */
+/* A peer may be waiting for a step behind one of them, and would never come to the negotiation. */
 static void release_all_ports(gw_plan *plan)
 {
     for (uint64_t step = plan->retired; step < plan->started; step++)
@@ -176,20 +176,13 @@ gw_status gw_plan_destroy(gw_plan *plan)
     gw_comm *comm = plan->comm;
     gw_error error = {0};
 
-    /* The vote comes first: a step that some rank never started could not be drained. */
+    /* The negotiation comes first: a step that some rank never started could not be drained. */
     if (!comm->failed) {
         gw_signature signature = gw_signature_make("gw_plan_destroy", plan->name);
         gw_signature_add_number(&signature, "the number of steps started", plan->started);
         signature.next_step = (gw_step_id){plan->first_tag, plan->started};
-        gw_status status = gw_comm_check_thread(comm);
-        if (status == GW_OK) {
-            release_all_ports(plan);
-            status = gw_negotiate(comm, GW_OK, &signature, plan->timeout, NULL);
-        }
-        gw_error_keep(&error, status);
-        /* This rank frees its plan regardless, so the ranks' tags would no longer agree. */
-        if (status != GW_OK)
-            gw_comm_abort(comm, status);
+        release_all_ports(plan);
+        gw_error_keep(&error, gw_negotiate_end(comm, &signature, plan->timeout));
     }
     gw_error_keep(&error, gw_plan_drain(plan));
     gw_plan_free(plan);

@@ -52,8 +52,8 @@ struct gw_slot {
 
     uint64_t step;
     const gw_negotiation *negotiation; /* that may have carried its first messages, or NULL */
-    gw_kernel omitted;                 /* from this step */
-    size_t submitted;                  /* jobs */
+    gw_kernel omitted;                 /* the kernel that this step leaves out */
+    size_t submitted;                  /* how many of its jobs */
     atomic_size_t remaining;           /* jobs, and one for the submission */
     atomic_bool cut_short;             /* by the comm's failure */
     atomic_bool ended;
@@ -90,10 +90,8 @@ struct gw_plan {
     gw_error error;                 /* of the first retired step that failed */
     uint64_t error_step;
 
-    /* If set, runs on any thread when a step's work is done, just before it can be retired. */
+    /* If set, runs on any thread once a step can be retired. The plan must outlive it. */
     void (*on_end)(void *context, uint64_t step);
-    /* Likewise, but just after, so that it may reuse the slot. The plan must outlive it. */
-    void (*after_end)(void *context);
     void *on_end_context;
 };
 
@@ -118,7 +116,8 @@ void gw_plan_free(gw_plan *plan);
 gw_status gw_cells_allocate(gw_plan *plan, gw_device *device);
 void gw_cells_free(gw_plan *plan);
 
-/* Local, between steps. Takes the state along. A failure leaves the plan where it was. */
+/* Local, between steps. Moves the plan and its state to `device`. A failure leaves the plan where
+ * it was. */
 gw_status gw_cells_move(gw_plan *plan, gw_device *device);
 
 /* Checks the bound addresses, and moves the plan to their device; if it cannot, the comm fails. */

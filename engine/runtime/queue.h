@@ -37,13 +37,8 @@ typedef struct gw_queue {
     gw_launch *first[GW_FIFOS], *last[GW_FIFOS];
 } gw_queue;
 
-/* These three need the lock. Running gives it up while a step starts. */
+/* These two need the lock. Running gives it up while a step starts. */
 void gw_queue_push(gw_queue *queue, int fifo, gw_launch *launch);
 void gw_queue_run(gw_queue *queue);
-
-static inline bool gw_queue_is_empty(const gw_queue *queue)
-{
-    return queue->first[GW_FIFO_EXPRESS] == NULL && queue->first[GW_FIFO_MAIN] == NULL;
-}
 
 #endif

@@ -59,8 +59,8 @@ static int probe(gw_call *call, void *context)
 static int narrow(gw_call *call, void *context)
 {
     const gw_view *v = call->views;
-    gw_memory_narrow_carrying(memory_of(context), v->count, v[0].data, v[1].data, v[2].data,
-                              gw_call_data(call, 3));
+    gw_memory_narrow(memory_of(context), v->count, v[0].data, v[1].data, v[2].data,
+                     gw_call_data(call, 3));
     return 0;
 }
 

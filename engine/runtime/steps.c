@@ -30,13 +30,13 @@ static void end_step(void *context)
     if (slot->failure.node != UINT32_MAX)
         gw_slot_make_void(slot);
     slot->cut_short = plan->comm->failed;
-    if (plan->on_end != NULL)
-        plan->on_end(plan->on_end_context, slot->step);
-    void (*after_end)(void *) = plan->after_end;
-    void *owner = plan->on_end_context;
+
+    /* Once the step has ended, a plan without a callback may be gone. */
+    void (*on_end)(void *, uint64_t) = plan->on_end;
+    const uint64_t step = slot->step;
     slot->ended = true;
-    if (after_end != NULL)
-        after_end(owner);
+    if (on_end != NULL)
+        on_end(plan->on_end_context, step);
     gw_wakeup_signal(&gw_callers_wakeup);
 }
 

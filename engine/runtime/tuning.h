@@ -12,10 +12,10 @@ bool gw_has_direct_paths(const gw_comm *comm, const gw_device *device);
 gw_status gw_agree_on_links(gw_comm *comm, gw_status status, const gw_device *device,
                             double timeout, bool *linked);
 
-/* All ranks get the same options, and so the same graph. */
+/* Fits the options to GPUs. All ranks get the same ones, and so the same graph. */
 void gw_tune_for_gpus(gw_options *options, bool linked);
 
-/* Likewise for a table with any shard on a GPU, which waits for it at every message. */
+/* The options of a table with any shard on a GPU, which waits for it at every message. */
 void gw_tune_table_for_gpus(gw_options *options, int ranks);
 
 #endif

@@ -55,7 +55,7 @@ static gw_status pool(gw_engine *engine, const subject *s, gw_audit *audit)
     add_share(s, s->buffers->total_squares, 1, &sums);
     gw_cells_give_back(s->plan, GW_OK, false);
 
-    /* After a timeout MPI may still hold the buffer, so it must outlive this call. */
+    /* After a timeout the transport may still hold the buffer, so it must outlive this call. */
     gw_squares *shared = malloc(sizeof *shared);
     status = gw_invocation_run((gw_invocation){
         engine, sum, .in = shared != NULL ? memcpy(shared, &sums, sizeof sums) : NULL,

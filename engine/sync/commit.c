@@ -1,6 +1,5 @@
 /* A sync's commit: the ranks' agreement on its tensors, its plans, and the memory they take. */
 #include "base/dtype.h"
-#include "base/hash.h"
 #include "codelets/codecs/codec.h"
 #include "runtime/starpu/session.h"
 #include "runtime/trace/trace.h"
@@ -75,11 +74,9 @@ gw_status gw_sync_memory(const gw_sync *sync, size_t *bytes)
 
 /* The commit */
 
-static gw_signature tensor_signature(const gw_sync *sync, size_t index)
+static gw_signature tensor_signature(const void *context, size_t index)
 {
-    if (index >= sync->tensors.count)
-        return gw_signature_make("gw_sync_commit", NULL);
-
+    const gw_sync *sync = context;
     const gw_tensor *tensor = &sync->tensors.at[index];
     gw_signature signature = gw_signature_make("gw_sync_commit", tensor->name);
     gw_text lines = {0};
@@ -88,27 +85,6 @@ static gw_signature tensor_signature(const gw_sync *sync, size_t index)
     gw_codec_describe(&sync->buckets.at[tensor->bucket].options, &lines);
     gw_signature_add(&signature, lines.chars);
     return signature;
-}
-
-/* Compares all tensors at once, and only if they differ, one by one to say where. */
-static gw_status agree_on_tensors(const gw_sync *sync)
-{
-    gw_signature all = gw_signature_make("gw_sync_commit", NULL);
-    uint64_t most = sync->tensors.count;
-    uint64_t hash = 0;
-
-    for (size_t i = 0; i < sync->tensors.count; i++)
-        hash = gw_hash_number(hash, tensor_signature(sync, i).hash);
-    gw_signature_add_number(&all, "the tensors", hash);
-    const gw_status status = gw_negotiate(sync->comm, GW_OK, &all, sync->options.timeout, &most);
-
-    for (size_t i = 0; status == GW_ERR_MISMATCH && i < most; i++) {
-        const gw_signature one = tensor_signature(sync, i);
-        const gw_status found = gw_negotiate(sync->comm, GW_OK, &one, sync->options.timeout, NULL);
-        if (found != GW_OK)
-            return gw_fail(found, "%s (tensor %zu)", gw_last_error(), i);
-    }
-    return status;
 }
 
 /* Ranks share one graph, so all copy a bucket whose tensors lie apart on any of them. */
@@ -263,7 +239,8 @@ gw_status gw_sync_commit(gw_sync *sync)
         status = gw_fail(GW_ERR_STATE, "gw_sync_commit: the sync has been committed already");
     status = gw_negotiate(sync->comm, status, &signature, sync->options.timeout, &any_gpu);
     if (status == GW_OK)
-        status = agree_on_tensors(sync);
+        status = gw_negotiate_each(sync->comm, __func__, "tensor", sync->tensors.count,
+                                   tensor_signature, sync, sync->options.timeout);
     if (status == GW_OK && any_gpu)
         status = tune_for_gpus(sync);
     if (status == GW_OK)

@@ -15,16 +15,16 @@ enum {
     SLAB = 4096 /* values of a half tensor that are held as floats at a time */
 };
 
-static bool retire_everywhere(gw_sync *sync, uint64_t step, bool *whole)
+/* Returns whether the finished step was whole. */
+static bool retire_everywhere(gw_sync *sync, uint64_t step)
 {
-    bool ended = true;
+    bool whole = !gw_sync_step_at(sync, step)->cut_short;
 
-    *whole = !gw_sync_step_at(sync, step)->cut_short;
-    for (size_t i = 0; ended && i < sync->buckets.count; i++) {
-        ended = gw_plan_retire(sync->buckets.at[i].plan, step);
-        *whole &= sync->buckets.at[i].plan->error.status == GW_OK;
+    for (size_t i = 0; i < sync->buckets.count; i++) {
+        gw_plan_retire(sync->buckets.at[i].plan, step);
+        whole &= sync->buckets.at[i].plan->error.status == GW_OK;
     }
-    return ended;
+    return whole;
 }
 
 /* Messages shrink when a warm-up ends, so only the step's own transfers tell. */
@@ -63,10 +63,8 @@ static void collect_result(gw_sync *sync, uint64_t step)
 
 bool gw_sync_collect(gw_sync *sync)
 {
-    bool whole = true;
-
-    while (sync->collected < sync->finished && retire_everywhere(sync, sync->collected, &whole)) {
-        if (!whole)
+    while (sync->collected < sync->finished) {
+        if (!retire_everywhere(sync, sync->collected))
             return false;
         if (gw_sync_step_at(sync, sync->collected)->weight > 0)
             count_bytes(sync, sync->collected);

@@ -168,21 +168,14 @@ bool gw_sync_is_filled(gw_sync *sync)
     return filled;
 }
 
-static bool has_ended(gw_plan *plan)
-{
-    return plan->retired == plan->started || gw_plan_retire(plan, plan->started - 1);
-}
-
 bool gw_sync_is_quiet(void *context)
 {
     gw_sync *sync = context;
 
     pthread_mutex_lock(&sync->queue.lock);
-    bool quiet = gw_queue_is_empty(&sync->queue) && !sync->queue.running && sync->gpu.fences == 0;
+    bool quiet = !sync->queue.running && sync->gpu.fences == 0;
     for (uint64_t step = sync->finished; step < sync->begun; step++)
-        quiet &= gw_sync_step_at(sync, step)->weighed;
+        quiet &= gw_sync_step_at(sync, step)->running == gw_sync_step_at(sync, step)->unfilled;
     pthread_mutex_unlock(&sync->queue.lock);
-    for (size_t i = 0; quiet && i < sync->buckets.count; i++)
-        quiet = has_ended(sync->buckets.at[i].plan);
     return quiet;
 }

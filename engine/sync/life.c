@@ -43,28 +43,17 @@ gw_status gw_sync_create(gw_engine *engine, const char *options, gw_sync **sync)
     return GW_OK;
 }
 
-static void describe_destroy(void *context, gw_text *text)
-{
-    (void)context;
-    gw_text_add(text, "gw_sync_destroy");
-}
-
 /* What has been launched can end only if all ranks have launched the same. */
 static gw_status agree_to_end(gw_sync *sync)
 {
     gw_signature signature = gw_sync_signature(sync, "gw_sync_destroy", NULL);
     uint64_t full = 0;
-    gw_status status = gw_comm_check_thread(sync->comm);
 
     for (size_t i = 0; sync->committed && i < sync->buckets.count; i++)
         full = gw_hash_number(full, sync->buckets.at[i].unmarked == 0);
     gw_signature_add_number(&signature, "the number of steps begun", sync->begun);
     gw_signature_add_number(&signature, "the hash of the tensors marked", full);
-    if (status == GW_OK)
-        status = gw_negotiate(sync->comm, GW_OK, &signature, sync->options.timeout, NULL);
-    if (status != GW_OK)
-        gw_comm_abort(sync->comm, status);
-    return status;
+    return gw_negotiate_end(sync->comm, &signature, sync->options.timeout);
 }
 
 gw_status gw_sync_destroy(gw_sync *sync)
@@ -80,8 +69,8 @@ gw_status gw_sync_destroy(gw_sync *sync)
     if (!sync->comm->failed)
         gw_error_keep(&error, agree_to_end(sync));
     if (sync->committed)
-        gw_wait(&(gw_waiting){sync->comm, sync->options.timeout, gw_sync_is_quiet, describe_destroy,
-                              sync});
+        gw_wait(&(gw_waiting){sync->comm, sync->options.timeout, gw_sync_is_quiet, NULL, sync,
+                              "gw_sync_destroy"});
     if (sync->delivered < sync->begun)
         gw_error_keep(&error, gw_fail(GW_ERR_STATE,
                                       "the sync was destroyed with %" PRIu64

@@ -1,7 +1,7 @@
 /*
  * Loading a sync, from a file or from each rank's exported state. The new state is put together
- * beside the live one, which changes only after the last vote. Where the file fits the sync as it
- * is, values are only copied, and so keep their bits.
+ * beside the live one, which changes only after the last negotiation. Where the file fits the sync
+ * as it is, values are only copied, and so keep their bits.
  */
 #include "base/dtype.h"
 #include "base/float_mode.h"
@@ -251,7 +251,7 @@ static void place(loader *l, staged *t)
         rescue_strays(l, t);
     if (t->spare != NULL && gw_state_buffer(l->sync, t->tensor, GW_KIND_TOTAL_RESIDUAL).id == 0)
         rehouse_total(l, t);
-    /* After a timeout MPI may still write the sum of the strays there. */
+    /* After a timeout the transport may still write the sum of the strays there. */
     gw_comm_dispose(l->sync->comm, t->spare);
     t->spare = NULL;
 }

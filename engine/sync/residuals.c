@@ -128,7 +128,8 @@ gw_status gw_residual_reset(gw_engine *engine, const char *name)
 
 /* Syncs */
 
-/* Allocates the carry that the call leaves, if any, since nothing may fail after the vote. */
+/* Allocates the carry that the call leaves, if any, since nothing may fail after the negotiation.
+ */
 static gw_status check_tensor(const gw_sync *sync, const residual_call *a, const gw_tensor *tensor,
                               gw_signature *signature, void **carry)
 {

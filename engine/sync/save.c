@@ -68,7 +68,7 @@ gw_status gw_sync_save(gw_sync *sync, const char *path)
     status = take_stock(&c, sync, &manifest);
     if (status == GW_OK)
         status = save(&c, sync, &manifest);
-    gw_comm_dispose(sync->comm, manifest.delivered); /* MPI may hold it after a timeout */
+    gw_comm_dispose(sync->comm, manifest.delivered); /* the transport may still hold it */
     free(manifest.undelivered);
     return gw_sync_give_back(sync, gw_checkpoint_close(&c, status), false);
 }

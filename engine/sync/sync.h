@@ -55,7 +55,7 @@ typedef struct gw_sync_step {
     gw_sync *sync;
     uint64_t number;
     gw_agreement gathering; /* of the weights */
-    bool cut_short;         /* that was, by the comm's failure */
+    bool cut_short;         /* the comm failed before the weights had arrived */
     double own_weight, weight;
     atomic_bool nonfinite;
     double reach;    /* a bound on its result, as a share of the range; 1 if it is not finite */
@@ -111,10 +111,10 @@ struct gw_sync {
     gw_error error;  /* a codec's, which ends the sync but not its comm */
 
     size_t depth;
-    int first_tag;         /* of `depth`, for the gatherings */
+    int first_tag;         /* of `depth` tags, for gathering the weights */
     double *weights;       /* by slot, as they are gathered */
     gw_sync_step *steps;   /* a ring of `depth` */
-    gw_findings *findings; /* another, and then one for the caller's thread */
+    gw_findings *findings; /* likewise, and then one for the caller's thread */
 
     /* delivered <= collected <= finished <= begun, and step <= begun <= step + 1. */
     uint64_t step;      /* the current one; those before have been ended by the caller */
@@ -164,7 +164,7 @@ static inline double gw_sync_weight_at(const gw_sync *sync, uint64_t step, int r
     return weights[gw_gathered_place(sync->comm, rank)];
 }
 
-/* That of the tensors, in the order of this thread's stream. */
+/* The tensors' memory, in the order of this thread's stream. */
 static inline gw_memory gw_sync_callers_memory(const gw_sync *sync)
 {
     return (gw_memory){sync->comm, sync->residence.device, gw_callers_stream(),
@@ -179,7 +179,7 @@ static inline gw_segment gw_tensor_stage(const gw_sync *sync, const gw_tensor *t
     return gw_segment_walk(bucket->plan, bucket->buffers.in, step, tensor->first, tensor->count);
 }
 
-/* Its result of a step. Unless its bucket is staged, that is the tensor itself. */
+/* A tensor's result of a step. Unless its bucket is staged, that is the tensor itself. */
 static inline gw_segment gw_tensor_walk(const gw_sync *sync, const gw_tensor *tensor, uint64_t step)
 {
     const gw_bucket *bucket = &sync->buckets.at[tensor->bucket];
@@ -205,7 +205,7 @@ gw_tensor *gw_sync_find(const gw_sync *sync, const char *name);
  */
 gw_status gw_sync_pack_tightly(const gw_sync *sync, gw_sync *packed);
 
-/* Frees those two, but nothing that the tensors point to. */
+/* Frees the buckets and the list of tensors, but nothing that the tensors point to. */
 void gw_sync_free_packing(gw_sync *sync);
 
 typedef bool (*gw_tensor_test)(const gw_sync *sync, const gw_tensor *tensor);
@@ -227,7 +227,7 @@ void gw_sync_unequip(gw_sync *sync);
 /* Keeps the tensor's bucket back until this thread's stream has done what it holds now. */
 void gw_sync_fence_mark(gw_sync *sync, const gw_tensor *tensor, uint64_t step);
 
-/* With the queue's lock: whether nothing keeps it back. */
+/* With the queue's lock: whether all of the bucket's marks have passed their fences. */
 bool gw_bucket_is_ready(const gw_bucket *bucket, uint64_t step);
 
 /* A delivery may be still queued when its call returns. Whoever needs it done follows it. */
@@ -272,7 +272,7 @@ void gw_sync_bucket_ended(void *context, uint64_t step);
 /* Whether the current step has begun, and every bucket has been filled for it. */
 bool gw_sync_is_filled(gw_sync *sync);
 
-/* Whether nothing is running or waiting to. Retires what has ended. */
+/* Whether nothing is running or waiting to. */
 bool gw_sync_is_quiet(void *context);
 
 /* marking.c */
@@ -295,7 +295,7 @@ void gw_sync_store_carries(gw_sync *sync);
 /* Adds what fits of the carries to a finished step's finite result. False if there are none. */
 bool gw_sync_carry_into_step(gw_sync *sync, uint64_t step);
 
-/* Likewise to the tensors, after a delivery. */
+/* Adds what fits of the carries to the tensors, after a delivery. */
 void gw_sync_carry_into_tensors(gw_sync *sync);
 
 /* delivery.c */
@@ -337,19 +337,19 @@ typedef struct gw_arrival {
  */
 bool gw_sync_has_arrived(gw_sync *sync, gw_arrival *arrival);
 
-/* For such a wait, once it is silent: fails the comm if a peer has left out `step`. */
+/* For a wait that has gone silent: fails the comm if a peer has left out `step`. */
 void gw_sync_check_step_is_coming(const gw_sync *sync, uint64_t step);
 
 /* A signature for one of the sync's collective calls, which says which sync and step it is in. */
 gw_signature gw_sync_signature(gw_sync *sync, const char *call, const char *name);
 
 /*
- * Collective, after gw_sync_check(). Votes with `status`, and fails if a step is open. Then waits
- * until every ended step has been collected, so that residuals and results can be touched.
+ * Collective, after gw_sync_check(). Negotiates with `status`, and fails if a step is open. Then
+ * waits until every ended step has been collected, so that residuals and results can be touched.
  */
 gw_status gw_sync_settle(gw_sync *sync, gw_status status, const gw_signature *signature);
 
-/* The same without a vote, for a local `call`. */
+/* gw_sync_settle() without the negotiation, for a local `call`. */
 gw_status gw_sync_pause(gw_sync *sync, const char *call);
 
 /* Makes a settled sync continue at `step`, with the steps from `delivered` on in its slots. */

@@ -116,7 +116,7 @@ static gw_status reach(goal g)
     const gw_waiting waiting = waiting_for(&g);
     const double start = gw_now();
 
-    /* Even a wait that is already over may be MPI's only chance to move. */
+    /* Even a wait that is already over may be the transfers' only chance to move. */
     while (gw_progress_poll())
         ;
     gw_wait(&waiting);
@@ -242,7 +242,8 @@ gw_status gw_sync_settle(gw_sync *sync, gw_status status, const gw_signature *si
     const double start = gw_now();
     status = gw_negotiate(sync->comm, status, signature, sync->options.timeout, NULL);
     count_wait(sync, start);
-    /* A peer that is missing from the vote may have stalled in a step, which is then named. */
+    /* A peer that is missing from the negotiation may have stalled in a step, which is then named.
+     */
     return status == GW_OK || sync->comm->failed ? collect_ended_steps(sync) : status;
 }
 

@@ -39,8 +39,9 @@ static gw_launch_action decide(gw_launch *launch)
     return GW_LAUNCH_DONE;
 }
 
-void gw_table_step_ended(void *table)
+void gw_table_step_ended(void *table, uint64_t step)
 {
+    (void)step;
     gw_table *t = table;
 
     pthread_mutex_lock(&t->queue.lock);
@@ -57,7 +58,7 @@ static void pass_fence(void *context)
     pthread_mutex_lock(&table->queue.lock);
     call->held_by = NULL;
     pthread_mutex_unlock(&table->queue.lock);
-    gw_table_step_ended(table);
+    gw_table_step_ended(table, 0);
     gw_wakeup_signal(&gw_callers_wakeup);
 }
 
@@ -133,7 +134,8 @@ static bool is_quiet(void *context)
 
     pthread_mutex_lock(&table->queue.lock);
     gw_queue_run(&table->queue);
-    const bool quiet = gw_queue_is_empty(&table->queue) && table->in_flight == 0;
+    const bool quiet = table->queue.first[GW_FIFO_MAIN] == NULL &&
+                       table->queue.first[GW_FIFO_EXPRESS] == NULL && table->in_flight == 0;
     pthread_mutex_unlock(&table->queue.lock);
     return quiet;
 }

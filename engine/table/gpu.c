@@ -9,24 +9,6 @@
 
 /* The heap */
 
-bool gw_gpu_enter(const gw_gpu_heap *heap, void **previous)
-{
-    if (heap->in.comm->failed)
-        return false;
-    const gw_status status = gw_cuda.enter(heap->in.device->ordinal, previous);
-    if (status != GW_OK)
-        gw_driver_restore(*previous);
-    gw_memory_accept(heap->in, status);
-    return status == GW_OK;
-}
-
-void gw_gpu_leave(const gw_gpu_heap *heap, void *previous, int result, const char *what)
-{
-    const gw_status status = gw_cuda.check(heap->in.device->ordinal, result, what);
-    gw_driver_restore(previous);
-    gw_memory_accept(heap->in, status);
-}
-
 void gw_gpu_read(const gw_gpu_heap *heap, void *to, const void *from, size_t bytes)
 {
     gw_memory_copy_now(heap->in, to, from, bytes);
@@ -140,8 +122,8 @@ static void pack(gw_batch *batch, const gw_parcel *p, const float *rows, uint64_
     if (p->codec == GW_CODEC_8BIT)
         GW_GPU_LAUNCH(heap, quantize, p->count, p->width, dense, code);
     else if (p->codec != GW_CODEC_NONE)
-        GW_GPU_RUN(heap, launchers, convert, floats, gw_wire_halves(p->codec, code),
-                   (gw_floats){GW_F32, dense});
+        gw_memory_convert(heap->in, floats, gw_wire_halves(p->codec, code),
+                          (gw_floats){GW_F32, dense});
     gw_gpu_read(heap, message, batch->keys + p->first, p->count * sizeof *message);
     gw_gpu_read(heap, message + p->count, code, p->count * gw_wire_bytes(p->codec, p->width));
     pthread_mutex_unlock(&gpu->lock);

@@ -36,18 +36,7 @@ typedef struct gw_gpu_heap {
 gw_status gw_gpu_heap_open(gw_gpu_heap *heap, gw_memory in);
 void gw_gpu_heap_close(gw_gpu_heap *heap);
 
-/* Makes the GPU current, unless the comm has failed. Leave it if this is true. */
-bool gw_gpu_enter(const gw_gpu_heap *heap, void **previous);
-void gw_gpu_leave(const gw_gpu_heap *heap, void *previous, int result, const char *what);
-
-#define GW_GPU_RUN(heap, launchers, name, ...)                                                   \
-    do {                                                                                         \
-        const gw_cuda_queue queue_ = {(heap)->in.stream};                                        \
-        void *previous_;                                                                         \
-        if (gw_gpu_enter(heap, &previous_))                                                      \
-            gw_gpu_leave(heap, previous_, gw_cuda.launchers->name(&queue_, __VA_ARGS__), #name); \
-    } while (0)
-#define GW_GPU_LAUNCH(heap, ...) GW_GPU_RUN(heap, table_launchers, __VA_ARGS__)
+#define GW_GPU_LAUNCH(heap, ...) GW_LAUNCH((heap)->in, NULL, table_launchers, __VA_ARGS__)
 
 /* Waits for all that is queued, and copies to the host; zeros if the comm has failed. */
 void gw_gpu_read(const gw_gpu_heap *heap, void *to, const void *from, size_t bytes);

@@ -73,8 +73,8 @@ static void receive(gw_shard *shard, size_t first, size_t count, gw_codec_id cod
     if (codec == GW_CODEC_8BIT)
         GW_GPU_LAUNCH(heap, unquantize, count, c->width, gpu->code, values);
     else if (codec != GW_CODEC_NONE)
-        GW_GPU_RUN(heap, launchers, convert, count * c->width, (gw_floats){GW_F32, values},
-                   gw_wire_halves(codec, gpu->code));
+        gw_memory_convert(heap->in, count * c->width, (gw_floats){GW_F32, values},
+                          gw_wire_halves(codec, gpu->code));
     gw_memory_finish(heap->in);
 }
 
@@ -107,7 +107,7 @@ static gw_status optimize(const gw_shard *shard, double lr)
 
     if (shard->optimizer.built_in) {
         GW_GPU_LAUNCH(heap, optimize, shard->options, &update);
-    } else if (gw_gpu_enter(heap, &previous)) {
+    } else if (gw_memory_enter(heap->in, &previous)) {
         status = gw_shard_optimize(shard, &update);
         gw_driver_restore(previous);
     }
@@ -163,7 +163,8 @@ static gw_status prepare_push(gw_shard *shard, gw_senders from, double lr)
 
     const size_t count = c->stored.count;
     if (shard->options->op == GW_REDUCE_MEAN && count > 0)
-        GW_GPU_RUN(heap, launchers, divide, GW_F32, count * c->width, c->sums, (double)from.ranks);
+        GW_LAUNCH(heap->in, NULL, launchers, divide, GW_F32, count * c->width, c->sums,
+                  (double)from.ranks);
     GW_GPU_LAUNCH(heap, fetch, &shard->rows, shard->options, c->stored.keys, c->stored.slots, count,
                   c->values, c->state);
     status = optimize(shard, lr);

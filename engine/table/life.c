@@ -95,7 +95,7 @@ static gw_status open_fifo(gw_table *table, gw_table_fifo *fifo)
         return status;
     gw_trace_label(fifo->plan, table->name);
 
-    fifo->plan->after_end = gw_table_step_ended;
+    fifo->plan->on_end = gw_table_step_ended;
     fifo->plan->on_end_context = table;
     return gw_cells_rebind(fifo->plan);
 }

@@ -43,7 +43,7 @@ struct gw_table {
     gw_shard *shard;
     gw_gpu_shard *gpu_shard; /* with device=cuda */
 
-    uint64_t barrier;    /* calls of the main fifo, up to the last that no pull may overtake */
+    uint64_t barrier;    /* calls of the main FIFO, up to the last that no pull may overtake */
     gw_table_call *open; /* the requests that the caller has not completed */
 
     gw_queue queue;
@@ -65,7 +65,7 @@ bool gw_table_advance(gw_table_call *call, bool block);
 void gw_table_drain(gw_table *table);
 
 /* The callback of a FIFO's plan. */
-void gw_table_step_ended(void *table);
+void gw_table_step_ended(void *table, uint64_t step);
 
 /* calls.c */
 

@@ -1,2 +1,6 @@
-gw_add_layer(gw_transport)
+gw_add_layer(gw_transport mpi/*.c)
 target_link_libraries(gw_transport PUBLIC gw_base PRIVATE MPI::MPI_C)
+
+# No public call reaches it, so the shared library leaves it out.
+gw_add_layer(gw_transport_local local/*.c)
+target_link_libraries(gw_transport_local PUBLIC gw_base)

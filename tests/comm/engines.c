@@ -63,15 +63,15 @@ static void the_callers_wildcard_receive_gets_none_of_the_traffic(void **state)
     assert_int_equal(received, world_size);
 }
 
-typedef struct lane {
+typedef struct user {
     pthread_t thread;
     MPI_Comm comm;
     uint32_t seed;
-} lane;
+} user;
 
 static void *use_engines(void *context)
 {
-    const lane *l = context;
+    const user *l = context;
     rng r = rng_seeded(l->seed);
 
     /* With the pauses, StarPU stops and starts under the other thread's feet. */
@@ -97,19 +97,19 @@ static void *create_elsewhere(void *unused)
 static void other_threads_get_what_mpi_allows(void **state)
 {
     (void)state;
-    lane lanes[2];
+    user users[2];
 
-    for (uint32_t i = 0; i < LENGTH(lanes); i++) {
-        lanes[i].seed = 2 * world_rank + i;
-        MPI_Comm_dup(MPI_COMM_WORLD, &lanes[i].comm);
+    for (uint32_t i = 0; i < LENGTH(users); i++) {
+        users[i].seed = 2 * world_rank + i;
+        MPI_Comm_dup(MPI_COMM_WORLD, &users[i].comm);
     }
     void *(*work)(void *) = has_thread_multiple() ? use_engines : create_elsewhere;
-    for (size_t i = 0; i < LENGTH(lanes); i++)
-        assert_int_equal(pthread_create(&lanes[i].thread, NULL, work, &lanes[i]), 0);
-    for (size_t i = 0; i < LENGTH(lanes); i++)
-        pthread_join(lanes[i].thread, NULL);
-    for (size_t i = 0; i < LENGTH(lanes); i++)
-        MPI_Comm_free(&lanes[i].comm);
+    for (size_t i = 0; i < LENGTH(users); i++)
+        assert_int_equal(pthread_create(&users[i].thread, NULL, work, &users[i]), 0);
+    for (size_t i = 0; i < LENGTH(users); i++)
+        pthread_join(users[i].thread, NULL);
+    for (size_t i = 0; i < LENGTH(users); i++)
+        MPI_Comm_free(&users[i].comm);
 }
 
 int main(int argc, char **argv)

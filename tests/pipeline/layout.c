@@ -97,10 +97,10 @@ static gw_text hosts_of(int ranks, int hosts, const char *options, int count, co
         layers[i] = (gw_layer){.count = outputs[i], .type = GW_F32};
     assert_ok(gw_layout_make(layers, count, &parsed, topology, &layout));
 
-    for (int seat = 0; seat < ranks; seat++) {
-        assert_in_range(layout.ranks[seat], 0, ranks - 1);
-        assert_false(taken[layout.ranks[seat]]);
-        taken[layout.ranks[seat]] = true;
+    for (int place = 0; place < ranks; place++) {
+        assert_in_range(layout.ranks[place], 0, ranks - 1);
+        assert_false(taken[layout.ranks[place]]);
+        taken[layout.ranks[place]] = true;
     }
     text = (gw_text){0};
     for (int replica = 0; replica < layout.replicas; replica++)

@@ -224,7 +224,7 @@ static void a_refused_start_reaches_the_peers_when_the_plan_is_destroyed(void **
     assert_ok(gw_engine_destroy(engine));
 }
 
-/* Rank 0 waits behind its own port, and so hears the others' votes before it casts its own. */
+/* Rank 0 waits behind its own port, and so hears the others' proposals before it makes its own. */
 static void peers_that_destroy_a_plan_early_leave_its_started_steps_alone(void **state)
 {
     shift s = shift_open(*state, 8, true, NULL);
@@ -244,7 +244,7 @@ static void a_plan_may_be_destroyed_after_its_engine(void **state)
     gw_engine *engine = world_engine(NULL);
     shift s = shift_open(engine, 8, true, NULL);
 
-    /* Rank 0 waits in a step that the last rank's port holds up, where no vote reaches it. */
+    /* Rank 0 waits in a step that the last rank's port holds up, where only an abort reaches it. */
     assert_ok(gw_plan_start(s.plan, NULL));
     meet(MPI_COMM_WORLD);
     if (world_rank == 0) {

@@ -13,4 +13,4 @@ target_include_directories(gw_mpi_harness PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(gw_mpi_harness PUBLIC gradweave PkgConfig::CMOCKA m)
 
 add_library(gw_test_threads STATIC threads.c)
-target_link_libraries(gw_test_threads PUBLIC gw_transport PkgConfig::CMOCKA)
+target_link_libraries(gw_test_threads PUBLIC gw_transport_local PkgConfig::CMOCKA)

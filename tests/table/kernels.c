@@ -148,13 +148,13 @@ static bool is_reused(gw_host_batch *host, uint64_t key)
 static void a_push_finds_the_split_of_a_pull_one_batch_ahead(void **state)
 {
     (void)state;
-    for (int lanes = 1; lanes <= 2; lanes++) {
+    for (int fifos = 1; fifos <= 2; fifos++) {
         gw_splits splits = {PTHREAD_MUTEX_INITIALIZER,
-                            lanes == 1 ? GW_KEPT_SPLITS : GW_MOST_KEPT_SPLITS};
+                            fifos == 1 ? GW_KEPT_SPLITS : GW_MOST_KEPT_SPLITS};
         gw_host_batch batches[] = {gw_host_batch_make(&splits), gw_host_batch_make(&splits)};
-        gw_host_batch *pushes = &batches[0], *pulls = &batches[lanes - 1];
-        /* In a lane of its own, a pull may also overtake the push before it. */
-        const uint64_t lead = (uint64_t)lanes;
+        gw_host_batch *pushes = &batches[0], *pulls = &batches[fifos - 1];
+        /* In a FIFO of its own, a pull may also overtake the push before it. */
+        const uint64_t lead = (uint64_t)fifos;
 
         for (uint64_t step = 1; step < 20; step++) {
             assert_false(is_reused(pulls, step));
@@ -162,7 +162,7 @@ static void a_push_finds_the_split_of_a_pull_one_batch_ahead(void **state)
             assert_true(step <= lead || is_reused(pushes, step - lead));
         }
         /* However far the pulls run on, they leave a push's split alone. */
-        for (uint64_t step = 20; lanes == 2 && step < 30; step++) {
+        for (uint64_t step = 20; fifos == 2 && step < 30; step++) {
             assert_false(is_reused(pulls, step));
             assert_int_equal(pushes->split->keys[0], 19 - lead);
         }

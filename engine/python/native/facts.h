@@ -17,7 +17,8 @@ typedef enum gw_py_kind {
     GW_PY_BROADCAST
 } gw_py_kind;
 
-/* Makes a broadcast or a gather. The facts travel in the call's own vote, so they cost nothing. */
+/* Makes a broadcast or a gather. The facts travel in the call's own negotiation, so they cost
+ * nothing. */
 gw_status gw_py_move(gw_engine *engine, gw_py_kind kind, const void *in, void *out, size_t count,
                      const size_t *counts, gw_dtype type, int root, const char *options,
                      const char *facts);

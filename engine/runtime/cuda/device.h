@@ -81,7 +81,7 @@ gw_status gw_residence_add(gw_residence *residence, const char *name, const void
 /* The stream that this thread has named with gw_cuda_set_stream(). */
 gw_stream gw_callers_stream(void);
 
-/* Fails unless work on the device can be ordered after that stream. */
+/* Fails unless work on the device can be ordered after the caller's stream. */
 gw_status gw_device_check_stream(gw_device *device);
 
 /* Makes what `stream` gets from now on wait for what `leader` has got so far. */

@@ -18,16 +18,16 @@ typedef struct gw_gpu_calls {
     /* Whether the GPU has this PCI address. */
     bool (*is_at)(int gpu, const char *bus);
 
-    /* The calling thread's. */
+    /* The calling thread's GPU. */
     gw_status (*current)(int *gpu);
 
     /* Makes the GPU current. `*previous` is for gw_driver_restore(), whatever this returns. */
     gw_status (*enter)(int gpu, void **previous);
 
-    /* Enters it for good, on a thread whose calls must not disturb the capture of a CUDA graph. */
+    /* Makes the GPU current for good, on a thread that must not disturb a CUDA graph's capture. */
     gw_status (*reside)(int gpu);
 
-    /* Now, as far as the driver can, since loading one at its first launch may wait for the GPU. */
+    /* Loads the kernels now, since loading one at its first launch may wait for the GPU. */
     void (*load_kernels)(int gpu);
 
     gw_status (*allocate)(int gpu, size_t bytes, void **memory);

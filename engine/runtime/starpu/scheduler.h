@@ -2,8 +2,8 @@
  * The StarPU scheduling policy: three priorities, and workers that sleep when idle.
  *
  * One worker, the caller's, has no thread. A caller that waits in the library enters it and runs
- * tasks between its polls, while one background worker stands down. So a blocking
- * exchange on one core involves one thread and no wake-up.
+ * tasks between its polls, while one background worker stands down. So a blocking exchange on one
+ * core involves one thread and no wake-up.
  *
  * Every GPU has a worker without a thread too, since StarPU starts before any buffer shows which
  * GPU the rank uses. A worker that no thread adopts never touches its GPU.
@@ -28,8 +28,7 @@ void gw_scheduler_assign(struct starpu_task *task, int gpu);
 void gw_scheduler_open(void);
 void gw_scheduler_close(void);
 
-/* False if there is no such worker, or it is another thread's: StarPU ties a worker to one thread.
- */
+/* Makes this thread the caller's worker. False if another has been: StarPU ties it to one. */
 bool gw_scheduler_enter(void);
 void gw_scheduler_leave(void);
 
@@ -38,8 +37,7 @@ bool gw_scheduler_run_one(void);
 
 bool gw_scheduler_has_gpu(int gpu);
 
-/* Between these two the calling thread is the GPU's worker, and `wakeup` is signalled for its
- * tasks. */
+/* Between these two the calling thread is the GPU's worker. Its tasks signal `wakeup`. */
 void gw_scheduler_adopt_gpu(int gpu, gw_wakeup *wakeup);
 void gw_scheduler_leave_gpu(void);
 

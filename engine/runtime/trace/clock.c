@@ -14,29 +14,19 @@ enum {
 
 static void end_message(gw_transfer *transfer)
 {
-    gw_flag_raise(transfer->context);
+    gw_flag_set(transfer->context);
 }
 
-static gw_status pass(gw_comm *comm, gw_message message, size_t *bytes)
+gw_status gw_trace_pass(gw_comm *comm, const gw_trace *trace, gw_message *message)
 {
-    gw_flag flag = {"an exchange for the trace"};
-    gw_transfer transfer = {message, comm, end_message, &flag};
+    atomic_bool ended = false;
+    gw_transfer transfer = {*message, comm, end_message, &ended};
 
+    transfer.message.tag = trace->tag;
     gw_transfer_submit(&transfer);
-    const gw_status status = gw_flag_wait(comm, &flag);
-    *bytes = transfer.message.bytes;
+    const gw_status status = gw_flag_wait(comm, &ended, "an exchange for the trace");
+    *message = transfer.message;
     return status;
-}
-
-gw_status gw_trace_send(gw_comm *comm, const gw_trace *trace, int peer, void *data, size_t bytes)
-{
-    return pass(comm, (gw_message){true, peer, trace->tag, data, bytes}, &bytes);
-}
-
-gw_status gw_trace_receive(gw_comm *comm, const gw_trace *trace, int peer, void *data,
-                           size_t *bytes)
-{
-    return pass(comm, (gw_message){false, peer, trace->tag, data, *bytes}, bytes);
 }
 
 static gw_status ask(gw_comm *comm, gw_trace *trace, int parent, gw_clock_fix *fix)
@@ -48,10 +38,10 @@ static gw_status ask(gw_comm *comm, gw_trace *trace, int parent, gw_clock_fix *f
 
     for (int i = 0; status == GW_OK && i < QUESTIONS; i++) {
         const double asked = gw_now();
-        size_t bytes = sizeof *heard;
-        status = gw_trace_send(comm, trace, parent, NULL, 0);
+        status = gw_trace_pass(comm, trace, &(gw_message){true, parent});
         if (status == GW_OK)
-            status = gw_trace_receive(comm, trace, parent, heard, &bytes);
+            status = gw_trace_pass(comm, trace,
+                                   &(gw_message){false, parent, .data = heard, sizeof *heard});
         least = fmax(least, heard->when - gw_now());
         most = fmin(most, heard->when - asked);
     }
@@ -72,10 +62,11 @@ static gw_status answer(gw_comm *comm, const gw_trace *trace, int child, gw_cloc
     gw_status status = GW_OK;
 
     for (int i = 0; status == GW_OK && i < QUESTIONS; i++) {
-        status = gw_trace_receive(comm, trace, child, NULL, &(size_t){0});
+        status = gw_trace_pass(comm, trace, &(gw_message){false, child});
         fix->when = gw_now();
         if (status == GW_OK)
-            status = gw_trace_send(comm, trace, child, fix, sizeof *fix);
+            status =
+                gw_trace_pass(comm, trace, &(gw_message){true, child, .data = fix, sizeof *fix});
     }
     return status;
 }

@@ -95,14 +95,9 @@ static bool all_are_read(void *comm)
     return !gw_is_traced(comm) || gw_trace_of(comm)->unread_spans == 0;
 }
 
-static void describe(void *comm, gw_text *text)
-{
-    (void)comm;
-    gw_text_add(text, "reading a trace's times from the GPU");
-}
-
 void gw_trace_await_gpu(gw_comm *comm)
 {
     if (!all_are_read(comm))
-        gw_wait(&(gw_waiting){comm, comm->timeout, all_are_read, describe, comm});
+        gw_wait(&(gw_waiting){comm, comm->timeout, all_are_read, NULL, comm,
+                              "reading a trace's times from the GPU"});
 }

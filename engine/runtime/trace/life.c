@@ -75,7 +75,7 @@ void gw_trace_release(gw_comm *comm)
         free_trace(comm, gw_trace_of(comm));
 }
 
-/* Not into the trace's page, which MPI may still hold. */
+/* Not into the trace's page, which the transport may still hold. */
 static void save_alone(const gw_comm *comm, gw_trace *trace)
 {
     gw_printer printer = {trace, comm};
@@ -121,19 +121,20 @@ static gw_status collect_pages(gw_comm *comm, gw_trace *trace, gw_printer *print
 
     gw_error_keep(&trace->error, gw_printer_fill(printer, trace->page, &length));
     if (comm->rank > 0)
-        return gw_trace_send(comm, trace, 0, trace->page, length);
+        return gw_trace_pass(comm, trace, &(gw_message){true, 0, .data = trace->page, length});
 
     gw_trace_write(trace, trace->page, length);
     for (int peer = 1; status == GW_OK && peer < comm->size; peer++) {
-        length = sizeof trace->page;
-        status = gw_trace_receive(comm, trace, peer, trace->page, &length);
+        gw_message page = {false, peer, .data = trace->page, sizeof trace->page};
+        status = gw_trace_pass(comm, trace, &page);
         if (status == GW_OK)
-            gw_trace_write(trace, trace->page, length);
+            gw_trace_write(trace, trace->page, page.bytes);
     }
     return status;
 }
 
-/* The vote after each round keeps ranks from flooding rank 0, and from timing out behind it. */
+/* The negotiation after each round keeps ranks from flooding rank 0, and from timing out behind it.
+ */
 static gw_status save_together(gw_comm *comm, gw_trace *trace)
 {
     const gw_signature signature = gw_signature_make("writing the trace", NULL);

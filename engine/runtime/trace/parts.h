@@ -49,10 +49,8 @@ static inline gw_trace *gw_trace_of(const gw_comm *comm)
 
 /* clock.c */
 
-/* One blocking message. `data` lies in the trace; `*bytes` becomes what has arrived. */
-gw_status gw_trace_send(gw_comm *comm, const gw_trace *trace, int peer, void *data, size_t bytes);
-gw_status gw_trace_receive(gw_comm *comm, const gw_trace *trace, int peer, void *data,
-                           size_t *bytes);
+/* One blocking message on the trace's tag. Its data lie in the trace. */
+gw_status gw_trace_pass(gw_comm *comm, const gw_trace *trace, gw_message *message);
 
 /* Collective. Rank 0's `fix`, which lies in the trace, is given; the others measure theirs. */
 gw_status gw_trace_fix_clock(gw_comm *comm, gw_trace *trace, gw_clock_fix *fix);
@@ -65,7 +63,7 @@ int64_t gw_trace_time(const gw_trace *trace, double time);
 /* Adds the record, with the GPU's own times, once the span's stream has come this far. */
 void gw_trace_add_from_gpu(const gw_span *span, const gw_record *record);
 
-/* Waits for those. */
+/* Waits until the GPU has given the times of all such records. */
 void gw_trace_await_gpu(gw_comm *comm);
 
 /* json.c */

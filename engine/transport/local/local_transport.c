@@ -123,9 +123,12 @@ static void end_messages(endpoint *e, bool all, gw_message_fn ended, void *conte
             left++;
             continue;
         }
-        for (envelope **link = mailbox_of(e, m); !its->matched; link = &(*link)->next)
-            if ((its->matched = *link == its))
-                *link = its->next;
+        if (!its->matched) {
+            envelope **link = mailbox_of(e, m);
+            while (*link != its)
+                link = &(*link)->next;
+            *link = its->next;
+        }
         m->bytes = its->message.bytes;
         ended(m, its->lost && !all ? gw_fail(GW_ERR_MPI, "a transfer was lost") : GW_OK, context);
         free(its);
