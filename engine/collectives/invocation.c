@@ -236,7 +236,7 @@ gw_status gw_invocation_agree(const gw_invocation *call, gw_reading *reading, gw
     }
     if (status == GW_OK && !replays)
         status = make_plan(call, reading);
-    if (status != GW_OK)
+    if (status != GW_OK || reading->named == NULL)
         return status;
 
     if (!replays)
@@ -271,7 +271,5 @@ gw_status gw_invocation_run(gw_invocation call)
 
     if (status == GW_OK)
         status = gw_invocation_agree(&call, &reading, gw_invocation_read(&call, &reading));
-    if (status != GW_OK)
-        return status;
-    return gw_plan_run(reading.named->plan);
+    return status == GW_OK && reading.named != NULL ? gw_plan_run(reading.named->plan) : status;
 }

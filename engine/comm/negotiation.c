@@ -203,7 +203,8 @@ static void prepare(gw_negotiation *n, gw_comm *comm, gw_status status,
     proposal *own = n->proposals;
 
     n->signature = signature;
-    n->started = n->over = false;
+    n->started = false;
+    n->over = false;
     n->error.status = GW_OK;
     gw_error_keep(&n->error, status);
     own->hash = signature->hash;

@@ -15,7 +15,6 @@ void gw_memory_accept(gw_memory in, gw_status status)
 
 bool gw_memory_enter(gw_memory in, void **previous)
 {
-    gw_memory_flush(in);
     if (in.comm->failed)
         return false;
     const gw_status status = gw_cuda.enter(in.device->ordinal, previous);
@@ -49,13 +48,15 @@ gw_memory gw_memory_batched(gw_memory in, gw_cuda_copies *batch)
 
 void gw_memory_flush(gw_memory in)
 {
-    gw_cuda_copies *batch = in.batch;
+    void *previous;
 
-    if (batch == NULL || batch->count == 0)
+    if (in.batch == NULL || in.batch->count == 0)
         return;
-    in.batch = NULL;
-    GW_LAUNCH(in, NULL, launchers, copy_all, batch);
-    batch->count = 0;
+    if (gw_memory_enter(in, &previous))
+        gw_memory_leave(in, previous,
+                        gw_cuda.launchers->copy_all(&(gw_cuda_queue){in.stream}, in.batch),
+                        "copy_all");
+    in.batch->count = 0;
 }
 
 void gw_memory_copy(gw_memory in, void *to, const void *from, size_t bytes)

@@ -45,6 +45,7 @@ void gw_memory_leave(gw_memory in, void *previous, int result, const char *what)
     do {                                                                                   \
         const gw_cuda_queue on_ = {(in).stream, NULL, (int *)(found)};                     \
         void *previous_;                                                                   \
+        gw_memory_flush(in);                                                               \
         if (gw_memory_enter(in, &previous_))                                               \
             gw_memory_leave(in, previous_, gw_cuda.table->name(&on_, __VA_ARGS__), #name); \
     } while (0)

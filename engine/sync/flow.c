@@ -86,7 +86,8 @@ void gw_sync_begin(gw_sync *sync)
                                .unfilled = sync->buckets.count, .running = sync->buckets.count + 1};
         gw_agreement_set(&step->gathering, sync->comm, sync->first_tag + (int)slot, &gw_gathered,
                          weights, sizeof *weights, weights_arrived, step);
-        sync->findings[slot].nonfinite = sync->findings[slot].large = 0;
+        sync->findings[slot].nonfinite = 0;
+        sync->findings[slot].large = 0;
         sync->begun++;
     }
     pthread_mutex_unlock(&sync->queue.lock);

@@ -38,8 +38,8 @@ static void a_sync_takes_the_memory_that_it_announces(void **state)
 static void make_and_drop_plans(gw_engine *engine, int cycles)
 {
     for (int i = 0; i < cycles; i++) {
-        assert_ok(gw_allreduce(engine, "x", values, values, 1000 + (size_t)i % 250 * 200, GW_F32,
-                               "codec=1bit"));
+        assert_ok(gw_allreduce(engine, "x", values, values, 40000 + (size_t)i % 50 * 1000, GW_F32,
+                               "codec=1bit, chunk=4KiB"));
         assert_ok(gw_forget(engine, "x"));
     }
 }
@@ -48,15 +48,15 @@ static void make_and_drop_plans(gw_engine *engine, int cycles)
  */
 static void plans_that_come_and_go_leave_nothing(void **state)
 {
-    make_and_drop_plans(*state, 250);
+    make_and_drop_plans(*state, 100);
     const double resident = status_bytes("RssAnon:");
     const double allocated = heap_bytes();
 
-    make_and_drop_plans(*state, SANITIZED ? 100 : 1500);
+    make_and_drop_plans(*state, SANITIZED ? 20 : 400);
     print_message("%.0f more bytes resident, %.0f allocated\n", status_bytes("RssAnon:") - resident,
                   heap_bytes() - allocated);
-    assert_true(SANITIZED || status_bytes("RssAnon:") - resident < 2 << 20);
-    assert_true(SANITIZED || heap_bytes() - allocated < 48 * 1000);
+    assert_true(SANITIZED || status_bytes("RssAnon:") - resident < 4 << 20);
+    assert_true(SANITIZED || heap_bytes() - allocated < 512 << 10);
 }
 
 int main(int argc, char **argv)

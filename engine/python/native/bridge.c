@@ -66,9 +66,9 @@ const char *gw_py_mpi_version(void)
     return version;
 }
 
-gw_status gw_py_engine_create(const int *mpi, const char *options, gw_engine **engine)
+gw_status gw_py_engine_create(const int *comm, const char *options, gw_engine **engine)
 {
-    return gw_engine_create(mpi != NULL ? MPI_Comm_f2c(*mpi) : MPI_COMM_WORLD, options, engine);
+    return gw_engine_create(comm != NULL ? MPI_Comm_f2c(*comm) : MPI_COMM_WORLD, options, engine);
 }
 
 gw_py_place gw_py_engine_place(const gw_engine *engine)

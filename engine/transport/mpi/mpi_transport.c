@@ -252,12 +252,13 @@ static void notify(gw_transport *t, int tag, const void *data, size_t bytes)
 
     if (copy == NULL)
         return;
-    keep(memcpy(copy, data, bytes));
+    memcpy(copy, data, bytes);
     for (int peer = 0; peer < t->size; peer++)
         if (peer != t->rank &&
             MPI_Isend(copy, (int)bytes, MPI_BYTE, peer, tag, e->mpi, &request) == MPI_SUCCESS)
             MPI_Request_free(&request);
-}
+    keep(copy);
+} /* NOLINT(clang-analyzer-unix.Malloc): MPI may read the copy even if it cannot be listed. */
 
 static bool try_receive(gw_transport *t, gw_message *m)
 {
