@@ -2,6 +2,7 @@
 #include "base/array.h"
 #include "base/dtype.h"
 #include "cli/bench.h"
+#include "cli/kernel_cases.h"
 #include "cli/table_cases.h"
 #include "cli/workload.h"
 

@@ -2,7 +2,7 @@
 #ifndef GW_CLI_TABLE_CASES_H
 #define GW_CLI_TABLE_CASES_H
 
-#include "cli/kernel_cases.h"
+#include "cli/case.h"
 
 enum {
     CLI_TABLE_DIM = 64,

@@ -24,10 +24,12 @@ static void *run_rank(void *argument)
     return NULL;
 }
 
-/* cmocka cannot jump out of another thread. */
-__attribute__((constructor)) static void abort_at_failures(void)
+__attribute__((constructor)) static void prepare_environment(void)
 {
+    /* cmocka cannot jump out of another thread. */
     setenv("CMOCKA_TEST_ABORT", "1", 1);
+    /* Else the first survey would set this for a moment, while other ranks read the environment. */
+    setenv("HWLOC_HIDE_ERRORS", "3", 0);
 }
 
 void run_ranks(gw_network *network, int ranks, rank_fn run, void *context)
