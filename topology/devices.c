@@ -87,7 +87,7 @@ static double megabits_of(const devices *d, hwloc_obj_t os)
     };
 
     /* hwloc does not record a port's rate, so a description offers only the PCI slot's GB/s. */
-    if (d->machine->stands_in)
+    if (d->machine->is_synthetic)
         return os->parent->attr->pcidev.linkspeed > 0 ? os->parent->attr->pcidev.linkspeed * 8e3
                                                       : 0;
     if (os->attr->osdev.type == HWLOC_OBJ_OSDEV_OPENFABRICS)

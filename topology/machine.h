@@ -37,7 +37,8 @@ typedef struct gw_nic {
 } gw_nic;
 
 typedef struct gw_machine {
-    int32_t stands_in; /* it describes no real host, so the ranks' CPU masks mean nothing in it */
+    int32_t
+        is_synthetic; /* it describes no real host, so the ranks' CPU masks mean nothing in it */
     int32_t cores;
     gw_domains packages, numa_nodes;
     int32_t gpu_count, nic_count;

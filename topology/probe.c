@@ -2,6 +2,7 @@
 #include "topology/probe.h"
 
 #include "base/array.h"
+#include "base/environment.h"
 #include "base/error.h"
 
 #include <errno.h>
@@ -126,11 +127,11 @@ static gw_status load(hwloc_topology_t topology, const char *description)
 /* hwloc has no other switch for its complaints, and reads it once. A user who sets it gets them. */
 static void silence_hwloc(void)
 {
-    static const char name[] = "HWLOC_HIDE_ERRORS";
+    static char *const settings[] = {"HWLOC_HIDE_ERRORS=3"};
 
-    if (getenv(name) == NULL && setenv(name, "3", 0) == 0) {
+    if (getenv("HWLOC_HIDE_ERRORS") == NULL && gw_environment_cover(settings, 1, NULL)) {
         hwloc_hide_errors();
-        unsetenv(name);
+        gw_environment_uncover();
     }
 }
 
@@ -169,10 +170,10 @@ static void find_domains(hwloc_topology_t loaded, hwloc_obj_type_t type, gw_doma
         domains->at[domains->count++] = gw_probe_span(loaded, object->cpuset);
 }
 
-void gw_probe_machine(hwloc_topology_t loaded, bool stands_in, gw_machine *machine)
+void gw_probe_machine(hwloc_topology_t loaded, bool is_synthetic, gw_machine *machine)
 {
     memset(machine, 0, sizeof *machine);
-    machine->stands_in = stands_in;
+    machine->is_synthetic = is_synthetic;
     machine->cores = (int32_t)hwloc_get_nbobjs_by_depth(loaded, gw_probe_core_depth(loaded));
     find_domains(loaded, HWLOC_OBJ_PACKAGE, &machine->packages);
     find_domains(loaded, HWLOC_OBJ_NUMANODE, &machine->numa_nodes);

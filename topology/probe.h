@@ -21,7 +21,7 @@ static inline int gw_probe_core_depth(hwloc_topology_t loaded)
 /* From the first core that has one of `cpus` to the last. */
 gw_interval gw_probe_span(hwloc_topology_t loaded, hwloc_const_cpuset_t cpus);
 
-void gw_probe_machine(hwloc_topology_t loaded, bool stands_in, gw_machine *machine);
+void gw_probe_machine(hwloc_topology_t loaded, bool is_synthetic, gw_machine *machine);
 
 /* The part of gw_probe_machine() that finds GPUs, their links and NICs. */
 void gw_probe_devices(hwloc_topology_t loaded, gw_machine *machine);

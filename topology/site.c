@@ -20,7 +20,7 @@ static uint64_t boot_id(const char *host)
     return gw_hash_text(0, known ? id : host);
 }
 
-static void ask_launcher(gw_site *site)
+static void ask_launcher(gw_rank_info *site)
 {
     static const char *const variables[][2] = {
         {"OMPI_COMM_WORLD_LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"},
@@ -42,10 +42,10 @@ static void ask_launcher(gw_site *site)
     }
 }
 
-static void survey_mask(hwloc_topology_t loaded, hwloc_bitmap_t mask, gw_survey *survey)
+static void survey_mask(hwloc_topology_t loaded, hwloc_bitmap_t mask, gw_local_info *survey)
 {
     hwloc_const_cpuset_t allowed = hwloc_topology_get_allowed_cpuset(loaded);
-    gw_site *site = &survey->site;
+    gw_rank_info *site = &survey->site;
 
     if (hwloc_get_cpubind(loaded, mask, HWLOC_CPUBIND_THREAD) != 0)
         hwloc_bitmap_copy(mask, allowed);
@@ -66,7 +66,7 @@ static void survey_mask(hwloc_topology_t loaded, hwloc_bitmap_t mask, gw_survey 
     }
 }
 
-static gw_status survey_host(gw_survey *survey)
+static gw_status survey_host(gw_local_info *survey)
 {
     hwloc_topology_t loaded;
     gw_status status = gw_probe_load("", &loaded);
@@ -89,9 +89,9 @@ static gw_status survey_host(gw_survey *survey)
     return status;
 }
 
-gw_status gw_survey_take(const gw_options *options, gw_survey *survey)
+gw_status gw_local_info_read(const gw_options *options, gw_local_info *survey)
 {
-    gw_site *site = &survey->site;
+    gw_rank_info *site = &survey->site;
 
     memset(survey, 0, sizeof *survey);
     gethostname(site->host, sizeof site->host - 1);
@@ -114,9 +114,9 @@ static bool overlap(const gw_cpus *a, const gw_cpus *b)
     return false;
 }
 
-gw_share gw_site_share(const gw_site *sites, int ranks, int rank)
+gw_share gw_core_share(const gw_rank_info *sites, int ranks, int rank)
 {
-    const gw_site *mine = &sites[rank];
+    const gw_rank_info *mine = &sites[rank];
     gw_share share = {.parts = 1, .divisible = true};
 
     for (int other = 0; other < ranks; other++) {
@@ -137,9 +137,9 @@ gw_share gw_site_share(const gw_site *sites, int ranks, int rank)
     return share;
 }
 
-gw_workers gw_survey_workers(const gw_survey *survey, gw_share share)
+gw_workers gw_local_workers(const gw_local_info *survey, gw_share share)
 {
-    const gw_site *site = &survey->site;
+    const gw_rank_info *site = &survey->site;
     const gw_interval all = {0, site->cores};
     const gw_interval own = gw_span_part(all, share.part, share.parts);
     gw_workers workers = {.threads = site->threads};

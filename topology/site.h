@@ -14,7 +14,7 @@ typedef struct gw_cpus {
     uint64_t words[GW_MAX_CPUS / 64];
 } gw_cpus;
 
-typedef struct gw_site {
+typedef struct gw_rank_info {
     char host[GW_HOST_NAME_SIZE];
     uint64_t boot;    /* equal for ranks that share processors, even across containers */
     uint64_t machine; /* a hash of the rank's gw_machine, so that each kind travels only once */
@@ -25,17 +25,17 @@ typedef struct gw_site {
     double link;      /* the option, or 0 */
     /* For an unbound rank, if the launcher says: the whole job's ranks here, and which this is. */
     int32_t launched_here, launched_as;
-} gw_site;
+} gw_rank_info;
 
 /* All that a rank finds out by itself. */
-typedef struct gw_survey {
-    gw_site site;
+typedef struct gw_local_info {
+    gw_rank_info site;
     gw_machine machine;           /* its host, or what stands in for it */
     int32_t core_of[GW_MAX_CPUS]; /* for each CPU of the mask, which of the mask's cores has it */
-} gw_survey;
+} gw_local_info;
 
 /* Finds the calling thread's host and CPU mask. */
-gw_status gw_survey_take(const gw_options *options, gw_survey *survey);
+gw_status gw_local_info_read(const gw_options *options, gw_local_info *survey);
 
 /* A rank's place among those whose masks overlap its own, itself included. */
 typedef struct gw_share {
@@ -43,7 +43,7 @@ typedef struct gw_share {
     bool divisible; /* they all have the same mask, with a core for each */
 } gw_share;
 
-gw_share gw_site_share(const gw_site *sites, int ranks, int rank);
+gw_share gw_core_share(const gw_rank_info *sites, int ranks, int rank);
 
 /* How many workers a rank starts, and where. */
 typedef struct gw_workers {
@@ -51,7 +51,7 @@ typedef struct gw_workers {
     gw_cpus cpus;
 } gw_workers;
 
-gw_workers gw_survey_workers(const gw_survey *survey, gw_share share);
+gw_workers gw_local_workers(const gw_local_info *survey, gw_share share);
 
 static inline bool gw_cpus_have(const gw_cpus *cpus, int cpu)
 {

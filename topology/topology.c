@@ -65,7 +65,7 @@ static void group_consecutively(gw_topology *t, int hosts)
         t->host_of[rank] = (int)((int64_t)rank * hosts / t->ranks);
 }
 
-static gw_status group_by_name(gw_topology *t, const gw_site *sites)
+static gw_status group_by_name(gw_topology *t, const gw_rank_info *sites)
 {
     gw_map hosts = {0}; /* their numbers, from 1, by the hash of their names */
     int rank = 0;
@@ -130,29 +130,29 @@ static double limited(double value, double limit)
 
 static int by_boot(const void *first, const void *second)
 {
-    const gw_site *a = *(const gw_site *const *)first;
-    const gw_site *b = *(const gw_site *const *)second;
+    const gw_rank_info *a = *(const gw_rank_info *const *)first;
+    const gw_rank_info *b = *(const gw_rank_info *const *)second;
     return a->boot != b->boot ? (a->boot < b->boot ? -1 : 1) : (int)(a - b);
 }
 
 /* Only ranks of one boot can share cores, so each is compared with those alone. */
-static gw_status place_by_masks(gw_topology *t, const gw_site *sites)
+static gw_status place_by_masks(gw_topology *t, const gw_rank_info *sites)
 {
-    const gw_site **order = gw_zeroed((size_t)t->ranks, sizeof(const gw_site *));
-    gw_site *group = gw_zeroed((size_t)t->ranks, sizeof *group);
+    const gw_rank_info **order = gw_zeroed((size_t)t->ranks, sizeof(const gw_rank_info *));
+    gw_rank_info *group = gw_zeroed((size_t)t->ranks, sizeof *group);
     const bool ok = order != NULL && group != NULL;
 
     for (int rank = 0; ok && rank < t->ranks; rank++)
         order[rank] = &sites[rank];
     if (ok)
-        qsort((void *)order, (size_t)t->ranks, sizeof(const gw_site *), by_boot);
+        qsort((void *)order, (size_t)t->ranks, sizeof(const gw_rank_info *), by_boot);
     for (int first = 0, size = 0; ok && first < t->ranks; first += size) {
         for (size = 0; first + size < t->ranks && order[first + size]->boot == order[first]->boot;
              size++)
             group[size] = *order[first + size];
         for (int i = 0; i < size; i++) {
-            const gw_site *site = &group[i];
-            const gw_share share = gw_site_share(group, size, i);
+            const gw_rank_info *site = &group[i];
+            const gw_share share = gw_core_share(group, size, i);
             const bool has_gaps = site->cores < site->span.count;
             gw_place *place = &t->places[order[first + i] - sites];
 
@@ -167,19 +167,19 @@ static gw_status place_by_masks(gw_topology *t, const gw_site *sites)
     return ok ? GW_OK : gw_fail_memory("a topology");
 }
 
-static void assemble_host(gw_topology *t, int host, const gw_census *census)
+static void assemble_host(gw_topology *t, int host, const gw_job_info *census)
 {
     /* A host's hardware is what its lowest rank reports. */
     t->host_info[host].machine = &t->machines[census->kind_of[t->ring[t->host_start[host]]]];
     const gw_local_ranks local = gw_local_ranks_of(t, host);
     double link = 0;
 
-    if (local.machine->stands_in)
+    if (local.machine->is_synthetic)
         gw_host_spread(&local);
     else
         gw_host_choose_gpus(&local);
     for (int i = 0; i < local.count; i++) {
-        const gw_site *site = &census->sites[local.ranks[i]];
+        const gw_rank_info *site = &census->sites[local.ranks[i]];
         gw_place *place = gw_local_place(&local, i);
         place->cores = limited(place->cores, site->threads);
         link = limited(link, site->link);
@@ -187,7 +187,7 @@ static void assemble_host(gw_topology *t, int host, const gw_census *census)
     finish_host(t, host, link);
 }
 
-gw_status gw_topology_assemble(const gw_census *census, gw_topology **topology)
+gw_status gw_topology_assemble(const gw_job_info *census, gw_topology **topology)
 {
     gw_topology *t = NULL;
     gw_status status = allocate(census->ranks, census->hosts > 0 ? census->hosts : census->ranks,

@@ -53,15 +53,15 @@ gw_interval gw_topology_linked_places(const gw_topology *topology, int rank);
 gw_status gw_topology_plan(int ranks, const gw_options *options, gw_topology **topology);
 
 /* What the ranks of a running job have told each other. */
-typedef struct gw_census {
+typedef struct gw_job_info {
     int ranks;
     int hosts;            /* the option, or 0 */
-    gw_site *sites;       /* by rank */
+    gw_rank_info *sites;  /* by rank */
     int kinds;            /* of machine */
     gw_machine *machines; /* one of each kind */
     int *kind_of;         /* by rank */
-} gw_census;
+} gw_job_info;
 
-gw_status gw_topology_assemble(const gw_census *census, gw_topology **topology);
+gw_status gw_topology_assemble(const gw_job_info *census, gw_topology **topology);
 
 #endif

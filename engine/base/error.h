@@ -23,6 +23,14 @@ void gw_set_error(const char *format, ...) GW_PRINTF(1, 2);
 #define gw_fail(status, ...) (gw_set_error(__VA_ARGS__), (status))
 #define gw_fail_memory(what) gw_fail(GW_ERR_MEMORY, "out of memory for %s", what)
 
+/* Returns from the function with the call's status, unless that is GW_OK. */
+#define GW_TRY(call)                    \
+    do {                                \
+        const gw_status tried = (call); \
+        if (tried != GW_OK)             \
+            return tried;               \
+    } while (0)
+
 /* Keeps `status` with the thread's last error, unless `kept` already holds a failure. */
 void gw_error_keep(gw_error *kept, gw_status status);
 

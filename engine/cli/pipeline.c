@@ -71,7 +71,7 @@ static gw_status build_and_check(plan *p)
 }
 
 /* Such as "F3". */
-static gw_text label_of(const gw_turn *turn)
+static gw_text label_of(const gw_scheduled_pass *turn)
 {
     gw_text label = {0};
     gw_text_add(&label, "%c%d", "FBW"[turn->station.kind], turn -> microbatch);
@@ -87,13 +87,13 @@ static void repeat(char c, int times)
 }
 
 /* One stage's ticks from `from` up to `to`, of the turns from `first` on. */
-static void print_row(const gw_schedule *s, const gw_turn *first, int stage, int from, int to,
-                      int width)
+static void print_row(const gw_schedule *s, const gw_scheduled_pass *first, int stage, int from,
+                      int to, int width)
 {
     const int lane = stage % s->lanes;
 
     printf("stage %-*d ", snprintf(NULL, 0, "%d", s->stages - 1), stage);
-    for (const gw_turn *turn = first; from < to; turn++) {
+    for (const gw_scheduled_pass *turn = first; from < to; turn++) {
         const bool beyond = turn == s->turns + s->count || turn->start >= to;
         if (!beyond && (turn->station.stage % s->lanes != lane || turn->end <= from))
             continue;
@@ -118,7 +118,7 @@ static void print_chart(const gw_schedule *s)
 {
     const int width = snprintf(NULL, 0, "F%d", s->microbatches - 1);
     const int ticks_a_line = (CHART_COLUMNS - (int)sizeof "stage 4095") / (width + 1);
-    const gw_turn *first = s->turns;
+    const gw_scheduled_pass *first = s->turns;
 
     for (int from = 0; from < s->ticks; from += ticks_a_line) {
         while (first->end <= from)
@@ -163,7 +163,7 @@ static json_t *plan_json(const plan *p)
         failed |= json_array_append_new(stages, json_array());
         failed |= json_array_append_new(held, json_integer(gw_schedule_held(s, stage)));
     }
-    for (const gw_turn *turn = s->turns; turn < s->turns + s->count; turn++)
+    for (const gw_scheduled_pass *turn = s->turns; turn < s->turns + s->count; turn++)
         failed |= json_array_append_new(json_array_get(stages, (size_t)turn->station.stage),
                                         json_string(label_of(turn).chars));
     json_t *all =

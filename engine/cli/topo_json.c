@@ -60,7 +60,7 @@ static json_t *machine_json(const gw_machine *machine)
         gpus = append(gpus, gpu_json(machine, gpu));
     for (int nic = 0; nic < machine->nic_count; nic++)
         nics = append(nics, nic_json(&machine->nics[nic]));
-    return json_pack("{sb si si si so so}", "stand_in", machine->stands_in, "packages",
+    return json_pack("{sb si si si so so}", "stand_in", machine->is_synthetic, "packages",
                      machine->packages.count, "numa_nodes", machine->numa_nodes.count, "cores",
                      machine->cores, "gpus", gpus, "nics", nics);
 }

@@ -56,7 +56,7 @@ static void print_gpu(const gw_machine *machine, int gpu)
 static void print_machine(const gw_machine *machine, int kind)
 {
     printf("\nMachine %d%s: %d package%s, %d NUMA node%s, %d core%s\n", kind,
-           machine->stands_in ? " (a stand-in)" : "", machine->packages.count,
+           machine->is_synthetic ? " (a stand-in)" : "", machine->packages.count,
            plural(machine->packages.count), machine->numa_nodes.count,
            plural(machine->numa_nodes.count), machine->cores, plural(machine->cores));
     for (int gpu = 0; gpu < machine->gpu_count; gpu++)

@@ -66,10 +66,10 @@ static gw_status check_buffers(const gw_invocation *call, gw_residence *residenc
 
     size_t part = c->count;
     size_t before = 0;
-    if (gw_collective_has_parts(c)) {
-        part = gw_collective_part(c, comm->size, comm->rank);
+    if (gw_collective_has_slices(c)) {
+        part = gw_collective_slice(c, comm->size, comm->rank);
         for (int rank = 0; rank < comm->rank; rank++)
-            before += gw_collective_part(c, comm->size, rank);
+            before += gw_collective_slice(c, comm->size, rank);
     }
     const size_t whole = c->kind == GW_GATHER && comm->rank != c->root ? 0 : c->count;
     const bool scatters = c->kind == GW_REDUCE_SCATTER;
@@ -94,7 +94,7 @@ static void describe_counts(const gw_collective *c, int ranks, gw_text *lines)
 {
     gw_text_add(lines, "counts=");
     for (int rank = 0; rank < GW_MIN(ranks, COUNTS_SHOWN); rank++)
-        gw_text_add(lines, "%s%zu", rank > 0 ? " " : "", gw_collective_part(c, ranks, rank));
+        gw_text_add(lines, "%s%zu", rank > 0 ? " " : "", gw_collective_slice(c, ranks, rank));
     if (ranks > COUNTS_SHOWN && c->counts != NULL)
         gw_text_add(lines, " ... (hash %016" PRIx64 ")",
                     gw_hash(0, c->counts, (size_t)ranks * sizeof *c->counts));
@@ -113,14 +113,14 @@ static gw_status read_afresh(gw_invocation *call, gw_reading *reading)
     gw_status status = gw_options_parse(&reading->options, call->text, scope);
     if (status == GW_OK && gw_collective_reduces(c) && call->name == NULL && !call->internal)
         status = gw_fail(GW_ERR_ARGUMENT, "name is NULL");
-    if (status == GW_OK && gw_collective_has_parts(c))
+    if (status == GW_OK && gw_collective_has_slices(c))
         status = add_up_parts(c, comm);
     if (status == GW_OK)
         status = gw_collective_check(c, comm->size, &reading->options);
     if (status != GW_OK)
         return status;
 
-    if (gw_collective_has_parts(c))
+    if (gw_collective_has_slices(c))
         describe_counts(c, comm->size, &lines);
     gw_text_add(&lines, "count=%zu\ntype=%s\nroot=%d\n", c->count, gw_dtype_name(c->type), c->root);
     gw_options_describe(&reading->options, scope, &lines);
@@ -250,7 +250,7 @@ void gw_invocation_bind(const gw_invocation *call, const gw_reading *reading)
 {
     gw_named *named = reading->named;
     const gw_collective_buffers *buffers = &named->buffers;
-    const gw_buffer part = gw_part_buffer(buffers, call->engine->comm->rank);
+    const gw_buffer part = gw_slice_buffer(buffers, call->engine->comm->rank);
 
     if (reading->signature == &reading->fresh) {
         free(named->options);

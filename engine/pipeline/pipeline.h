@@ -10,7 +10,7 @@
 
 /* A pass worth reporting. Zeroed, there is none. */
 typedef struct gw_pass_record {
-    gw_turn turn;
+    gw_scheduled_pass turn;
     int32_t rank;
     int32_t result; /* of one that failed */
     double seconds; /* of one that is running, so far */

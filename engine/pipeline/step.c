@@ -24,8 +24,8 @@ static int run_pass(gw_pipeline *p, gw_call *call, gw_stream stream)
 {
     const gw_pass_fn callbacks[] = {p->model.forward, p->model.backward, p->model.weight};
     gw_pass pass;
-    gw_pass_record record = {gw_pipeline_turn(&p->layout, call, &pass), p->comm->rank};
-    const gw_station at = record.turn.station;
+    gw_pass_record record = {gw_pipeline_pass(&p->layout, call, &pass), p->comm->rank};
+    const gw_stage_pass at = record.turn.station;
 
     pass.stage = &p->stages[at.stage];
     pass.stream = stream;
@@ -74,7 +74,7 @@ typedef struct step_wait {
 
 static gw_text name_pass(const gw_pass_record *record)
 {
-    const gw_turn *turn = &record->turn;
+    const gw_scheduled_pass *turn = &record->turn;
     gw_text name = {0};
 
     gw_text_add(&name, "the %s pass of micro-batch %d at stage %d",

@@ -44,7 +44,7 @@ static void merge_bits(const gw_agreement *agreement, const void *from)
         ((unsigned char *)agreement->values)[i] |= ((const unsigned char *)from)[i];
 }
 
-static gw_status gather_sites(gw_comm *comm, const gw_site *own, gw_site *sites)
+static gw_status gather_sites(gw_comm *comm, const gw_rank_info *own, gw_rank_info *sites)
 {
     sites[0] = *own;
     const gw_status status =
@@ -53,7 +53,7 @@ static gw_status gather_sites(gw_comm *comm, const gw_site *own, gw_site *sites)
     for (int rank = 0; status == GW_OK && rank < comm->size; rank++) {
         const int place = gw_gathered_place(comm, rank);
         if (rank < place) {
-            const gw_site other = sites[rank];
+            const gw_rank_info other = sites[rank];
             sites[rank] = sites[place];
             sites[place] = other;
         }
@@ -62,7 +62,7 @@ static gw_status gather_sites(gw_comm *comm, const gw_site *own, gw_site *sites)
 }
 
 /* A machine is large and a cluster has few kinds, so only the lowest rank of a kind gives it. */
-static gw_status offer_machine(gw_census *census, int own_rank, const gw_machine *own)
+static gw_status offer_machine(gw_job_info *census, int own_rank, const gw_machine *own)
 {
     bool gives = false;
 
@@ -91,11 +91,11 @@ static gw_status negotiate(gw_comm *comm, const gw_options *options, const gw_er
 
 /* Gives the comm its topology, and joins the session with workers on this rank's own cores. */
 static gw_status take_census(gw_comm *comm, const gw_options *options, gw_error *mine,
-                             gw_census *census)
+                             gw_job_info *census)
 {
-    gw_survey survey = {0};
+    gw_local_info survey = {0};
 
-    gw_error_keep(mine, gw_survey_take(options, &survey));
+    gw_error_keep(mine, gw_local_info_read(options, &survey));
     gw_status status = gather_sites(comm, &survey.site, census->sites);
     if (status != GW_OK)
         return status;
@@ -111,7 +111,7 @@ static gw_status take_census(gw_comm *comm, const gw_options *options, gw_error 
     gw_error_keep(mine, gw_topology_assemble(census, &comm->topology));
     if (mine->status == GW_OK) {
         const gw_workers workers =
-            gw_survey_workers(&survey, gw_site_share(census->sites, comm->size, comm->rank));
+            gw_local_workers(&survey, gw_core_share(census->sites, comm->size, comm->rank));
         gw_error_keep(mine, gw_session_join(&workers, comm->transport->concurrent));
         comm->hooks = mine->status == GW_OK ? &hooks : NULL;
     }
@@ -129,9 +129,9 @@ gw_status gw_bootstrap(gw_transport *transport, gw_status status, const gw_optio
     if (status != GW_OK)
         return status;
 
-    gw_census census = {made->size, (int)options->hosts,
-                        gw_zeroed((size_t)made->size, sizeof(gw_site)),
-                        .kind_of = gw_zeroed((size_t)made->size, sizeof(int))};
+    gw_job_info census = {made->size, (int)options->hosts,
+                          gw_zeroed((size_t)made->size, sizeof(gw_rank_info)),
+                          .kind_of = gw_zeroed((size_t)made->size, sizeof(int))};
     if (census.sites != NULL && census.kind_of != NULL)
         status = take_census(made, options, &mine, &census);
     else

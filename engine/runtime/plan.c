@@ -19,7 +19,7 @@ size_t gw_plan_bytes(const gw_program *program, size_t depth)
                         p->uses.count * sizeof(gw_view) + (p->jobs.count + 1) * sizeof(gw_task);
     const size_t binding =
         p->cells.count * (sizeof *b->merged + sizeof *b->seen + sizeof *b->extents) +
-        p->uses.count * sizeof *b->holds + p->jobs.count * sizeof *b->counts;
+        p->uses.count * sizeof *b->accesses + p->jobs.count * sizeof *b->counts;
     size_t bytes = sizeof(gw_plan) + p->state_bytes + depth * slot + binding +
                    BYTES_OF(p->buffers) + BYTES_OF(p->kernels) + BYTES_OF(p->ports) +
                    BYTES_OF(p->cells) + BYTES_OF(p->jobs) + BYTES_OF(p->uses);

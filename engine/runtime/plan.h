@@ -139,11 +139,11 @@ static inline void *gw_cell_address(const gw_slot *slot, uint32_t cell)
 
 /* tasks.c */
 
-static inline const gw_hold *gw_task_holds(const gw_task *task, uint32_t *count)
+static inline const gw_cell_access *gw_task_accesses(const gw_task *task, uint32_t *count)
 {
     const gw_plan *plan = task->slot->plan;
     *count = plan->binding.counts[task->job - plan->program.jobs.at];
-    return &plan->binding.holds[task->job->first];
+    return &plan->binding.accesses[task->job->first];
 }
 
 /* Fails the step with a kernel's result. */

@@ -20,7 +20,7 @@ bool gw_has_direct_paths(const gw_comm *comm, const gw_device *device)
     const int gpu = topology->places[comm->rank].gpu;
 
     return device != NULL && gpu >= 0 && comm->transport->ops->takes_gpu_memory(comm->transport) &&
-           (machine->stands_in || gw_cuda.is_at(device->ordinal, machine->gpus[gpu].bus));
+           (machine->is_synthetic || gw_cuda.is_at(device->ordinal, machine->gpus[gpu].bus));
 }
 
 gw_status gw_agree_on_links(gw_comm *comm, gw_status status, const gw_device *device,

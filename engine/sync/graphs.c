@@ -112,8 +112,7 @@ static gw_buffer widen_results(gw_graph *graph, gw_buffer out)
         gw_graph_buffer_tiled(graph, "results", GW_SCRATCH, lengths, tiles, GW_F32);
     free(lengths);
     for (int tile = 0; tile < tiles; tile++)
-        for (int rank = 0; rank < graph->ranks; rank++)
-            gw_graph_convert(graph, gw_tile(wide, rank, tile), gw_tile(out, rank, tile));
+        gw_graph_convert(graph, gw_tile(wide, graph->kept, tile), gw_tile(out, graph->kept, tile));
     return wide;
 }
 

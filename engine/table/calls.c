@@ -25,8 +25,8 @@ static gw_status result_of(const gw_table_call *call)
 /* The rows decide where a batch is worked on. A GPU can also take its keys from the host. */
 static gw_status place_batch(gw_table *table, gw_table_call *call)
 {
-    gw_errand *e = &call->errand;
-    const void *rows = e->verb == GW_VERB_PULL ? e->out : e->in;
+    gw_table_request *e = &call->errand;
+    const void *rows = e->verb == GW_TABLE_OP_PULL ? e->out : e->in;
     gw_device *of_keys = NULL;
     gw_device *device = NULL;
     gw_status status = gw_device_locate(e->keys, &of_keys);
@@ -54,7 +54,7 @@ static void submit(gw_table *table, gw_table_call *call, gw_status status)
 {
     if (call->errand.shard == NULL)
         call->errand.shard = table->shard;
-    if (call->errand.verb == GW_VERB_PUSH)
+    if (call->errand.verb == GW_TABLE_OP_PUSH)
         call->errand.term = table->options.lr;
     if (status == GW_OK && call->errand.count > 0)
         status = place_batch(table, call);
@@ -78,7 +78,7 @@ static gw_status check_array(const char *name, const void *array, size_t alignme
     return GW_OK;
 }
 
-static gw_status check_batch(const gw_errand *e)
+static gw_status check_batch(const gw_table_request *e)
 {
     if (e->count == 0)
         return GW_OK;
@@ -87,10 +87,10 @@ static gw_status check_batch(const gw_errand *e)
                        GW_MOST_BATCH_KEYS);
 
     const gw_status status = check_array("keys", e->keys, _Alignof(uint64_t));
-    if (status != GW_OK || e->verb == GW_VERB_ERASE)
+    if (status != GW_OK || e->verb == GW_TABLE_OP_ERASE)
         return status;
-    return check_array(e->verb == GW_VERB_PUSH ? "grads" : "rows",
-                       e->verb == GW_VERB_PULL ? e->out : e->in, _Alignof(float));
+    return check_array(e->verb == GW_TABLE_OP_PUSH ? "grads" : "rows",
+                       e->verb == GW_TABLE_OP_PULL ? e->out : e->in, _Alignof(float));
 }
 
 /* Requests */
@@ -139,13 +139,13 @@ static gw_status run_call(gw_table *table, gw_table_call *call, gw_status status
     return result_of(call);
 }
 
-static gw_status call_now(gw_table *table, gw_errand errand)
+static gw_status call_now(gw_table *table, gw_table_request errand)
 {
     const gw_status status = gw_table_check(table);
     return status == GW_OK ? run_call(table, &(gw_table_call){.errand = errand}, GW_OK) : status;
 }
 
-static gw_status call_later(gw_table *table, gw_errand errand, gw_request **request)
+static gw_status call_later(gw_table *table, gw_table_request errand, gw_request **request)
 {
     if (request != NULL)
         *request = NULL;
@@ -169,39 +169,41 @@ static gw_status call_later(gw_table *table, gw_errand errand, gw_request **requ
 
 gw_status gw_table_pull(gw_table *table, const uint64_t *keys, size_t count, float *rows)
 {
-    return call_now(table, (gw_errand){GW_VERB_PULL, .keys = keys, count, .out = rows});
+    return call_now(table, (gw_table_request){GW_TABLE_OP_PULL, .keys = keys, count, .out = rows});
 }
 
 gw_status gw_table_push(gw_table *table, const uint64_t *keys, size_t count, const float *grads)
 {
-    return call_now(table, (gw_errand){GW_VERB_PUSH, .keys = keys, count, grads});
+    return call_now(table, (gw_table_request){GW_TABLE_OP_PUSH, .keys = keys, count, grads});
 }
 
 gw_status gw_table_ipull(gw_table *table, const uint64_t *keys, size_t count, float *rows,
                          gw_request **request)
 {
-    return call_later(table, (gw_errand){GW_VERB_PULL, .keys = keys, count, .out = rows}, request);
+    return call_later(table, (gw_table_request){GW_TABLE_OP_PULL, .keys = keys, count, .out = rows},
+                      request);
 }
 
 gw_status gw_table_ipush(gw_table *table, const uint64_t *keys, size_t count, const float *grads,
                          gw_request **request)
 {
-    return call_later(table, (gw_errand){GW_VERB_PUSH, .keys = keys, count, grads}, request);
+    return call_later(table, (gw_table_request){GW_TABLE_OP_PUSH, .keys = keys, count, grads},
+                      request);
 }
 
 gw_status gw_table_insert(gw_table *table, const uint64_t *keys, size_t count, const float *rows)
 {
-    return call_now(table, (gw_errand){GW_VERB_INSERT, .keys = keys, count, rows});
+    return call_now(table, (gw_table_request){GW_TABLE_OP_INSERT, .keys = keys, count, rows});
 }
 
 gw_status gw_table_erase(gw_table *table, const uint64_t *keys, size_t count)
 {
-    return call_now(table, (gw_errand){GW_VERB_ERASE, .keys = keys, count});
+    return call_now(table, (gw_table_request){GW_TABLE_OP_ERASE, .keys = keys, count});
 }
 
 gw_status gw_table_size(gw_table *table, uint64_t *rows)
 {
-    gw_table_call call = {.errand = {GW_VERB_SIZE}};
+    gw_table_call call = {.errand = {GW_TABLE_OP_SIZE}};
     gw_status status = gw_table_check(table);
 
     if (status == GW_OK)
@@ -225,7 +227,8 @@ gw_status gw_table_set_optimizer(gw_table *table, size_t state_dim, gw_optimizer
         status = gw_fail(GW_ERR_ARGUMENT, "state_dim is %zu, but the most for this dim is %zu",
                          state_dim, gw_table_most_state(table->dim));
     status = run_call(
-        table, &(gw_table_call){.errand = {GW_VERB_OPTIMIZER, .term = (double)state_dim}}, status);
+        table, &(gw_table_call){.errand = {GW_TABLE_OP_OPTIMIZER, .term = (double)state_dim}},
+        status);
     if (status == GW_OK)
         gw_shard_set_optimizer(table->shard, (gw_optimizer){function, context, state_dim});
     return status;

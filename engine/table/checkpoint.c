@@ -24,7 +24,7 @@ typedef enum column {
 /* One of a shard's two stores, as the file has it. */
 typedef struct section {
     const char *kinds[COLUMNS];
-    gw_verb verb;
+    gw_table_op verb;
     const gw_store *store;
     uint64_t count;
     const gw_entry *entries[COLUMNS]; /* NULL for an array that is left out */
@@ -36,11 +36,12 @@ typedef struct contents {
 
 static contents contents_of(const gw_shard *shard)
 {
-    return (contents){{{"keys", "rows", "state"}, GW_VERB_LOAD_ROWS, &shard->rows},
-                      {{"candidates", NULL, "counts"}, GW_VERB_LOAD_COUNTS, &shard->candidates}};
+    return (contents){
+        {{"keys", "rows", "state"}, GW_TABLE_OP_LOAD_ROWS, &shard->rows},
+        {{"candidates", NULL, "counts"}, GW_TABLE_OP_LOAD_COUNTS, &shard->candidates}};
 }
 
-static gw_checkpoint checkpoint_for(const gw_table *table, gw_verb verb, const char *path)
+static gw_checkpoint checkpoint_for(const gw_table *table, gw_table_op verb, const char *path)
 {
     return (gw_checkpoint){table->comm,
                            table->options.timeout,
@@ -105,8 +106,8 @@ gw_status gw_table_save(gw_table *table, const char *path)
         return status;
 
     const gw_shard *shard = table->shard;
-    gw_checkpoint file = checkpoint_for(table, GW_VERB_SAVE, path);
-    gw_table_call census = {.errand = {GW_VERB_SAVE}};
+    gw_checkpoint file = checkpoint_for(table, GW_TABLE_OP_SAVE, path);
+    gw_table_call census = {.errand = {GW_TABLE_OP_SAVE}};
     contents all = contents_of(shard);
 
     status = gw_table_run(table, &census, GW_OK);
@@ -274,7 +275,7 @@ static gw_status load_section(gw_checkpoint *file, gw_table *table, gw_shard *sh
 static gw_status load_into(gw_checkpoint *file, gw_table *table, gw_shard *shard,
                            gw_options *chosen)
 {
-    gw_table_call census = {.errand = {GW_VERB_LOAD, shard}};
+    gw_table_call census = {.errand = {GW_TABLE_OP_LOAD, shard}};
     contents all = contents_of(shard);
     gw_status status = gw_checkpoint_open(file, GW_OK);
 
@@ -301,11 +302,11 @@ gw_status gw_table_load(gw_table *table, const char *path)
     if (status != GW_OK)
         return status;
 
-    gw_checkpoint file = checkpoint_for(table, GW_VERB_LOAD, path);
+    gw_checkpoint file = checkpoint_for(table, GW_TABLE_OP_LOAD, path);
     gw_shard *live = table->shard;
     gw_shard *shard = malloc(sizeof *shard);
 
-    status = gw_table_run(table, &(gw_table_call){.errand = {GW_VERB_LOAD}},
+    status = gw_table_run(table, &(gw_table_call){.errand = {GW_TABLE_OP_LOAD}},
                           shard != NULL ? GW_OK : gw_fail_memory("a shard"));
     if (status == GW_OK && shard != NULL) {
         const size_t held = gw_shard_bytes(live);

@@ -16,7 +16,7 @@ static gw_launch_action decide(gw_launch *launch)
     if (other->ended < call->after || call->held_by != NULL)
         return GW_LAUNCH_WAIT;
     if (!call->begun)
-        gw_party_begin(&fifo->party, &call->errand, plan->started);
+        gw_table_rank_begin(&fifo->party, &call->errand, plan->started);
     call->begun = true;
 
     /* In this order: only the end of the first round makes the number of rounds final. */
@@ -62,9 +62,9 @@ static void pass_fence(void *context)
     gw_wakeup_signal(&gw_callers_wakeup);
 }
 
-gw_table_fifo *gw_table_fifo_for(gw_table *table, gw_verb verb)
+gw_table_fifo *gw_table_fifo_for(gw_table *table, gw_table_op verb)
 {
-    const bool overtakes = verb == GW_VERB_PULL && table->options.staleness > 0;
+    const bool overtakes = verb == GW_TABLE_OP_PULL && table->options.staleness > 0;
     return &table->fifos[overtakes ? GW_FIFO_EXPRESS : GW_FIFO_MAIN];
 }
 
@@ -79,7 +79,7 @@ void gw_table_submit(gw_table *table, gw_table_call *call)
     call->table = table;
     call->after = overtakes ? GW_MAX(table->barrier, changes - GW_MIN(changes, staleness))
                             : table->fifos[GW_FIFO_EXPRESS].queued;
-    if (!overtakes && call->errand.verb != GW_VERB_PUSH)
+    if (!overtakes && call->errand.verb != GW_TABLE_OP_PUSH)
         table->barrier = changes + 1;
 
     pthread_mutex_lock(&table->queue.lock);

@@ -37,7 +37,7 @@ static void free_table(gw_table *table)
         return;
     for (int i = 0; i < GW_FIFOS; i++) {
         gw_gpu_batch_close(table->fifos[i].gpu_batch);
-        gw_party_free(&table->fifos[i].party);
+        gw_table_rank_free(&table->fifos[i].party);
     }
     if (table->shard != NULL)
         gw_shard_free(table->shard);
@@ -78,7 +78,8 @@ static gw_status open_fifo(gw_table *table, gw_table_fifo *fifo)
     gw_options options = table->options;
     gw_graph *graph = NULL;
     gw_text name = {0};
-    gw_status status = gw_party_make(&fifo->party, comm->rank, comm->size, table->dim, &options);
+    gw_status status =
+        gw_table_rank_make(&fifo->party, comm->rank, comm->size, table->dim, &options);
 
     if (status == GW_OK && options.device == GW_SHARD_CUDA && table->gpu_shard == NULL)
         status = gw_gpu_shard_open(&table->gpu_shard, comm, table->shard, fifo->party.capacity);
@@ -132,8 +133,8 @@ gw_status gw_table_create(gw_engine *engine, const char *name, size_t dim, const
         status = open_fifo(made, &made->fifos[GW_FIFO_MAIN]);
     if (status == GW_OK && parsed.staleness > 0) {
         status = open_fifo(made, &made->fifos[GW_FIFO_EXPRESS]);
-        gw_party_share_splits(&made->fifos[GW_FIFO_EXPRESS].party,
-                              &made->fifos[GW_FIFO_MAIN].party);
+        gw_table_rank_share_splits(&made->fifos[GW_FIFO_EXPRESS].party,
+                                   &made->fifos[GW_FIFO_MAIN].party);
     }
 
     gw_error error = {0};
@@ -157,7 +158,7 @@ gw_status gw_table_destroy(gw_table *table)
     if (!comm->failed) {
         gw_status status = gw_comm_check_thread(table->comm);
         if (status == GW_OK)
-            status = gw_table_run(table, &(gw_table_call){.errand = {GW_VERB_DESTROY}}, GW_OK);
+            status = gw_table_run(table, &(gw_table_call){.errand = {GW_TABLE_OP_DESTROY}}, GW_OK);
         gw_error_keep(&error, gw_table_blame(table, "gw_table_destroy", status));
         /* This rank frees its plans regardless, so the ranks' tags would no longer agree. */
         if (status != GW_OK)

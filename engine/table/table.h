@@ -11,7 +11,7 @@
 typedef struct gw_table_call {
     gw_request request;
     gw_table *table;
-    gw_errand errand;
+    gw_table_request errand;
     uint64_t after; /* how many calls of the other FIFO must end first */
     gw_watch watch;
 
@@ -21,7 +21,7 @@ typedef struct gw_table_call {
 
     bool begun;
     atomic_bool ended;
-    gw_holdings total, before;
+    gw_table_counts total, before;
     struct gw_table_call *next_open, **open_link; /* among the table's requests */
 } gw_table_call;
 
@@ -29,7 +29,7 @@ typedef struct gw_table_call {
 typedef struct gw_table_fifo {
     gw_plan *plan;
     gw_kernel split;
-    gw_party party;
+    gw_table_rank party;
     gw_gpu_batch *gpu_batch; /* once a call has had its arrays on a GPU */
 
     uint64_t queued, ended;
@@ -53,7 +53,7 @@ struct gw_table {
 
 /* flow.c */
 
-gw_table_fifo *gw_table_fifo_for(gw_table *table, gw_verb verb);
+gw_table_fifo *gw_table_fifo_for(gw_table *table, gw_table_op verb);
 
 /* Starts a call, which needs only its errand, and must stay until it has ended. */
 void gw_table_submit(gw_table *table, gw_table_call *call);

@@ -18,14 +18,14 @@ static gw_status cut(gw_exchange *x)
     if (c->bucket != NULL)
         return gw_stripes_make(c->bucket->ends, c->bucket->tensors, owners, block, chunk,
                                &x->stripes);
-    if (!gw_collective_has_parts(c))
+    if (!gw_collective_has_slices(c))
         return gw_stripes_make(&c->count, 1, owners, block, chunk, &x->stripes);
 
     size_t *ends = gw_zeroed((size_t)x->ranks, sizeof *ends);
     if (ends == NULL)
         return gw_fail_memory("a tensor's stripes");
     for (int rank = 0; rank < x->ranks; rank++)
-        ends[rank] = (rank > 0 ? ends[rank - 1] : 0) + gw_collective_part(c, x->ranks, rank);
+        ends[rank] = (rank > 0 ? ends[rank - 1] : 0) + gw_collective_slice(c, x->ranks, rank);
     const gw_status status = gw_stripes_make(ends, (size_t)x->ranks, 0, block, chunk, &x->stripes);
     free(ends);
     return status;
@@ -64,12 +64,12 @@ static void declare_tensors(gw_exchange *x)
         buffers->in = declare_whole(x, "in", GW_CALLER, x->c->type);
     if (bucket == NULL && x->c->kind != GW_REDUCE_SCATTER)
         buffers->out = declare_whole(x, "out", GW_CALLER, x->c->type);
-    for (int rank = 0; gw_collective_has_parts(x->c) && rank < x->ranks; rank++) {
+    for (int rank = 0; gw_collective_has_slices(x->c) && rank < x->ranks; rank++) {
         const gw_buffer part = gw_graph_buffer_tiled(
             x->graph, "part", GW_CALLER, x->stripes.lengths + x->stripes.first_tile[rank],
             gw_stripes_chunks(&x->stripes, rank), x->c->type);
         if (rank == 0)
-            buffers->first_part = part;
+            buffers->first_slice = part;
     }
 }
 

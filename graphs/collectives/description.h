@@ -55,12 +55,12 @@ static inline bool gw_collective_reduces(const gw_collective *c)
     return c->kind == GW_ALLREDUCE || c->kind == GW_REDUCE_SCATTER;
 }
 
-static inline bool gw_collective_has_parts(const gw_collective *c)
+static inline bool gw_collective_has_slices(const gw_collective *c)
 {
     return c->kind != GW_ALLREDUCE && c->kind != GW_BROADCAST;
 }
 
-static inline size_t gw_collective_part(const gw_collective *c, int ranks, int rank)
+static inline size_t gw_collective_slice(const gw_collective *c, int ranks, int rank)
 {
     return c->counts != NULL ? c->counts[rank] : c->count / (size_t)ranks;
 }
@@ -71,7 +71,7 @@ static inline size_t gw_collective_part(const gw_collective *c, int ranks, int r
  */
 typedef struct gw_collective_buffers {
     gw_buffer in, out;
-    gw_buffer first_part;
+    gw_buffer first_slice;
     bool coded, audited;
     bool weighs_in_sums; /* the bucket's `weighted_sum` applies the weights */
 
@@ -88,9 +88,9 @@ typedef struct gw_collective_buffers {
     size_t raw_bytes_sent; /* by the kept rank in an allreduce, were there no codec */
 } gw_collective_buffers;
 
-static inline gw_buffer gw_part_buffer(const gw_collective_buffers *buffers, int rank)
+static inline gw_buffer gw_slice_buffer(const gw_collective_buffers *buffers, int rank)
 {
-    return (gw_buffer){buffers->first_part.id + rank};
+    return (gw_buffer){buffers->first_slice.id + rank};
 }
 
 /* The index of the gw_squares for what a tile holds of the bucket's `tensor`-th tensor. */

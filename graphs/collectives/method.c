@@ -12,7 +12,7 @@ int gw_method_stripes(gw_method method, const gw_collective *c, int ranks,
     if (c->kind == GW_BROADCAST)
         return 1;
     /* With a codec, who owns a block affects the result, and CNTK's rule says who does. */
-    if (gw_collective_has_parts(c) || (method.algo == GW_ALGO_STRIPED && recodes))
+    if (gw_collective_has_slices(c) || (method.algo == GW_ALGO_STRIPED && recodes))
         return ranks;
     const size_t chunks = gw_divide_up(c->count * gw_dtype_size(c->type), method.chunk);
     return (int)GW_MIN(GW_MAX(chunks, 1), (size_t)ranks);
@@ -23,7 +23,7 @@ int gw_method_root(gw_method method, const gw_collective *c, const gw_topology *
 {
     if (c->kind == GW_BROADCAST || c->kind == GW_GATHER)
         return c->root;
-    if (gw_collective_has_parts(c))
+    if (gw_collective_has_slices(c))
         return stripe;
     const int place =
         (int)(((int64_t)stripe * topology->ranks / stripes + c->root) % topology->ranks);

@@ -50,7 +50,7 @@ static gw_route route_to_root(const gw_exchange *x, const gw_chunk *chunk, int f
 /* The chunk in the buffer of its stripe's rank, where each rank gives or gets one stripe. */
 static gw_ref part_tile(const gw_exchange *x, const gw_chunk *chunk)
 {
-    return gw_tile(gw_part_buffer(&x->buffers, chunk->stripe), chunk->stripe,
+    return gw_tile(gw_slice_buffer(&x->buffers, chunk->stripe), chunk->stripe,
                    chunk->tile - x->stripes.first_tile[chunk->stripe]);
 }
 

@@ -10,12 +10,12 @@ gw_status gw_binding_make(const gw_program *program, gw_binding *binding)
         .addresses = gw_zeroed(program->buffers.count, sizeof *binding->addresses),
         .stale = true,
         .merged = gw_zeroed(program->cells.count, sizeof *binding->merged),
-        .holds = gw_zeroed(program->uses.count, sizeof *binding->holds),
+        .accesses = gw_zeroed(program->uses.count, sizeof *binding->accesses),
         .counts = gw_zeroed(program->jobs.count, sizeof *binding->counts),
         .seen = gw_zeroed(program->cells.count, sizeof *binding->seen),
         .extents = gw_zeroed(program->cells.count, sizeof *binding->extents),
     };
-    if (binding->addresses == NULL || binding->merged == NULL || binding->holds == NULL ||
+    if (binding->addresses == NULL || binding->merged == NULL || binding->accesses == NULL ||
         binding->counts == NULL || binding->seen == NULL || binding->extents == NULL)
         return gw_fail_memory("a plan's bindings");
     return GW_OK;
@@ -25,7 +25,7 @@ void gw_binding_free(gw_binding *binding)
 {
     free(binding->addresses);
     free(binding->merged);
-    free(binding->holds);
+    free(binding->accesses);
     free(binding->counts);
     free(binding->seen);
     free(binding->extents);
@@ -103,17 +103,17 @@ static gw_status merge(const gw_program *program, gw_binding *binding, size_t co
 static void list_holds(const gw_program *program, gw_binding *binding, size_t index)
 {
     const gw_job *job = &program->jobs.at[index];
-    gw_hold *holds = &binding->holds[job->first];
+    gw_cell_access *accesses = &binding->accesses[job->first];
     uint32_t count = 0;
 
     for (size_t u = job->first; u < job->first + job->count; u++) {
         const uint32_t cell = binding->merged[program->uses.at[u].cell];
         uint32_t place = binding->seen[cell];
-        if (place >= count || holds[place].cell != cell) {
+        if (place >= count || accesses[place].cell != cell) {
             place = binding->seen[cell] = count++;
-            holds[place] = (gw_hold){cell, program->uses.at[u].access};
+            accesses[place] = (gw_cell_access){cell, program->uses.at[u].access};
         }
-        holds[place].access |= program->uses.at[u].access;
+        accesses[place].access |= program->uses.at[u].access;
     }
     binding->counts[index] = count;
 }

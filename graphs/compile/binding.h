@@ -10,10 +10,10 @@
 #include "graphs/compile/program.h"
 
 /* A cell that a job needs, listed once however many operands name it. */
-typedef struct gw_hold {
+typedef struct gw_cell_access {
     uint32_t cell;
     gw_access access;
-} gw_hold;
+} gw_cell_access;
 
 typedef struct gw_extent {
     uintptr_t start, end;
@@ -24,9 +24,9 @@ typedef struct gw_binding {
     void **addresses; /* by buffer */
     bool stale;       /* an address has changed since gw_binding_resolve() */
 
-    uint32_t *merged; /* by cell: the cell that stands for it */
-    gw_hold *holds;   /* each job's, from the index of its first use */
-    uint32_t *counts; /* by job: how many holds */
+    uint32_t *merged;         /* by cell: the cell that stands for it */
+    gw_cell_access *accesses; /* each job's, from the index of its first use */
+    uint32_t *counts;         /* by job: how many holds */
 
     /* Working space, by cell. */
     uint32_t *seen;

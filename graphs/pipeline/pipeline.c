@@ -67,7 +67,7 @@ static gw_buffer add_ring(const builder *b, const gw_layer *boundary, int stage,
                            boundary->type, boundary->count);
 }
 
-static channel open_channel(const builder *b, gw_station from, int to, gw_coding coding)
+static channel open_channel(const builder *b, gw_stage_pass from, int to, gw_coding coding)
 {
     const gw_layer *boundary = &b->layout->boundaries[GW_MIN(from.stage, to)];
     const bool forward = from.kind == GW_PASS_FORWARD;
@@ -166,8 +166,8 @@ gw_status gw_build_pipeline(gw_graph *graph, const gw_layout *layout, const gw_o
         b.kernels[kind] = add_kernel(graph, gw_pass_name(kind), kernel);
     for (int i = 0; i < boundaries; i++) {
         const gw_coding coding = coding_for(graph, options, &layout->boundaries[i]);
-        b.activations[i] = open_channel(&b, (gw_station){i, GW_PASS_FORWARD}, i + 1, coding);
-        b.gradients[i] = open_channel(&b, (gw_station){i + 1, GW_PASS_BACKWARD}, i, coding);
+        b.activations[i] = open_channel(&b, (gw_stage_pass){i, GW_PASS_FORWARD}, i + 1, coding);
+        b.gradients[i] = open_channel(&b, (gw_stage_pass){i + 1, GW_PASS_BACKWARD}, i, coding);
     }
 
     /* Replicas exchange nothing here, so a rank declares only its own, and hashes what all share.
@@ -193,9 +193,9 @@ static void *buffer_of(const gw_call *call, int operand)
     return data != gw_call_data(call, TOKEN) ? data : NULL;
 }
 
-gw_turn gw_pipeline_turn(const gw_layout *layout, const gw_call *call, gw_pass *pass)
+gw_scheduled_pass gw_pipeline_pass(const gw_layout *layout, const gw_call *call, gw_pass *pass)
 {
-    gw_turn turn = layout->schedule.turns[gw_call_argument(call) / GW_PASS_KINDS];
+    gw_scheduled_pass turn = layout->schedule.turns[gw_call_argument(call) / GW_PASS_KINDS];
     const bool forward = turn.station.kind == GW_PASS_FORWARD;
 
     turn.station.kind = (gw_pass_kind)(gw_call_argument(call) % GW_PASS_KINDS);

@@ -67,6 +67,6 @@ gw_status gw_build_pipeline(gw_graph *graph, const gw_layout *layout, const gw_o
 
 /* In a gw_pass_kernel: says which pass a call is, and fills in all of `pass` but its stage and
  * slot. */
-gw_turn gw_pipeline_turn(const gw_layout *layout, const gw_call *call, gw_pass *pass);
+gw_scheduled_pass gw_pipeline_pass(const gw_layout *layout, const gw_call *call, gw_pass *pass);
 
 #endif

@@ -20,7 +20,7 @@ const char *gw_pass_name(gw_pass_kind kind)
     return names[kind];
 }
 
-static int *ends_at(const gw_schedule *s, gw_station station)
+static int *ends_at(const gw_schedule *s, gw_stage_pass station)
 {
     return &s->ends[((size_t)station.stage * GW_PASS_KINDS + station.kind) * s->microbatches];
 }
@@ -72,7 +72,7 @@ static void advance(gw_schedule *s, int lane, walk *w)
     const int stage = lap * s->lanes + lane;
 
     if (stage < s->stages)
-        s->turns[s->count++] = (gw_turn){{stage, w->kind}, w->microbatch};
+        s->turns[s->count++] = (gw_scheduled_pass){{stage, w->kind}, w->microbatch};
     if (++w->microbatch < group_start(s, w->group + 1))
         return;
     w->lap = (w->lap + 1) % laps(s);
@@ -96,14 +96,14 @@ static void append_lane(gw_schedule *s, int lane)
 /* The timeline */
 
 typedef struct lane_clock {
-    gw_turn *next, *stop;
+    gw_scheduled_pass *next, *stop;
     int now;
 } lane_clock;
 
 /* When what `turn` needs from another pass is there; -1 if that pass has no time yet. */
-static int ready_at(const gw_schedule *s, const gw_turn *turn)
+static int ready_at(const gw_schedule *s, const gw_scheduled_pass *turn)
 {
-    gw_station source = turn->station;
+    gw_stage_pass source = turn->station;
 
     if (source.kind == GW_PASS_FORWARD)
         source.stage--;
@@ -120,10 +120,10 @@ static int ready_at(const gw_schedule *s, const gw_turn *turn)
 /* Gives times to as many of a lane's passes as can run, and returns how many that was. */
 static size_t run_lane(gw_schedule *s, lane_clock *lane)
 {
-    const gw_turn *first = lane->next;
+    const gw_scheduled_pass *first = lane->next;
 
     for (; lane->next < lane->stop && ready_at(s, lane->next) >= 0; lane->next++) {
-        gw_turn *turn = lane->next;
+        gw_scheduled_pass *turn = lane->next;
         turn->start = GW_MAX(lane->now, ready_at(s, turn));
         turn->end = lane->now = turn->start + duration(s, turn->station.kind);
         ends_at(s, turn->station)[turn->microbatch] = turn->end;
@@ -134,8 +134,8 @@ static size_t run_lane(gw_schedule *s, lane_clock *lane)
 
 static int by_start(const void *a, const void *b)
 {
-    const gw_turn *x = a;
-    const gw_turn *y = b;
+    const gw_scheduled_pass *x = a;
+    const gw_scheduled_pass *y = b;
     return x->start != y->start ? x->start - y->start : x->station.stage - y->station.stage;
 }
 
@@ -187,10 +187,10 @@ void gw_schedule_free(gw_schedule *schedule)
     *schedule = (gw_schedule){0};
 }
 
-int gw_schedule_in_flight(const gw_schedule *schedule, gw_station from, int stage)
+int gw_schedule_in_flight(const gw_schedule *schedule, gw_stage_pass from, int stage)
 {
     const int *entered = ends_at(schedule, from);
-    const int *left = ends_at(schedule, (gw_station){stage, schedule->last_kind});
+    const int *left = ends_at(schedule, (gw_stage_pass){stage, schedule->last_kind});
     int most = 0;
 
     for (int newest = 0, oldest = 0; newest < schedule->microbatches; newest++) {

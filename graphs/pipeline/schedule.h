@@ -17,23 +17,23 @@ typedef enum gw_pass_kind {
 } gw_pass_kind;
 
 /* One kind of pass at one stage, which every micro-batch goes through in turn. */
-typedef struct gw_station {
+typedef struct gw_stage_pass {
     int stage;
     gw_pass_kind kind;
-} gw_station;
+} gw_stage_pass;
 
-typedef struct gw_turn {
-    gw_station station;
+typedef struct gw_scheduled_pass {
+    gw_stage_pass station;
     int microbatch;
     int start, end; /* in ticks */
-} gw_turn;
+} gw_scheduled_pass;
 
 typedef struct gw_schedule {
     gw_schedule_id id;
     int stages, microbatches, lanes;
     gw_pass_kind last_kind; /* the pass that ends a micro-batch's stay at a stage */
 
-    gw_turn *turns; /* by their start, so each comes after those that it waits for */
+    gw_scheduled_pass *turns; /* by their start, so each comes after those that it waits for */
     size_t count;
     int *ends; /* by stage, kind and micro-batch */
     int ticks;
@@ -45,12 +45,12 @@ gw_status gw_schedule_make(gw_schedule_id id, int stages, int microbatches, int 
 void gw_schedule_free(gw_schedule *schedule);
 
 /* The most micro-batches at once that have begun `from`, but not ended their stay at `stage`. */
-int gw_schedule_in_flight(const gw_schedule *schedule, gw_station from, int stage);
+int gw_schedule_in_flight(const gw_schedule *schedule, gw_stage_pass from, int stage);
 
 /* The most micro-batches whose activations `stage` holds at once. */
 static inline int gw_schedule_held(const gw_schedule *schedule, int stage)
 {
-    return gw_schedule_in_flight(schedule, (gw_station){stage, GW_PASS_FORWARD}, stage);
+    return gw_schedule_in_flight(schedule, (gw_stage_pass){stage, GW_PASS_FORWARD}, stage);
 }
 
 /* The share of the lanes' time in which they wait. */

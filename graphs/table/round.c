@@ -23,7 +23,7 @@ typedef struct header {
     double term;
     uint64_t keys, rounds;
     /* Of a reply. */
-    gw_holdings held;
+    gw_table_counts held;
     uint64_t padding;
 } header;
 
@@ -41,49 +41,54 @@ typedef struct slice {
     size_t first, count;
 } slice;
 
-const char *gw_verb_name(gw_verb verb)
+const char *gw_verb_name(gw_table_op verb)
 {
-    static const char *const names[] = {
-        [GW_VERB_PULL] = "gw_table_pull",      [GW_VERB_PUSH] = "gw_table_push",
-        [GW_VERB_INSERT] = "gw_table_insert",  [GW_VERB_ERASE] = "gw_table_erase",
-        [GW_VERB_LOAD_ROWS] = "gw_table_load", [GW_VERB_LOAD_COUNTS] = "gw_table_load",
-        [GW_VERB_SIZE] = "gw_table_size",      [GW_VERB_OPTIMIZER] = "gw_table_set_optimizer",
-        [GW_VERB_SAVE] = "gw_table_save",      [GW_VERB_LOAD] = "gw_table_load",
-        [GW_VERB_DESTROY] = "gw_table_destroy"};
+    static const char *const names[] = {[GW_TABLE_OP_PULL] = "gw_table_pull",
+                                        [GW_TABLE_OP_PUSH] = "gw_table_push",
+                                        [GW_TABLE_OP_INSERT] = "gw_table_insert",
+                                        [GW_TABLE_OP_ERASE] = "gw_table_erase",
+                                        [GW_TABLE_OP_LOAD_ROWS] = "gw_table_load",
+                                        [GW_TABLE_OP_LOAD_COUNTS] = "gw_table_load",
+                                        [GW_TABLE_OP_SIZE] = "gw_table_size",
+                                        [GW_TABLE_OP_OPTIMIZER] = "gw_table_set_optimizer",
+                                        [GW_TABLE_OP_SAVE] = "gw_table_save",
+                                        [GW_TABLE_OP_LOAD] = "gw_table_load",
+                                        [GW_TABLE_OP_DESTROY] = "gw_table_destroy"};
     return names[verb];
 }
 
-gw_status gw_party_make(gw_party *party, int rank, int ranks, size_t dim, const gw_options *options)
+gw_status gw_table_rank_make(gw_table_rank *party, int rank, int ranks, size_t dim,
+                             const gw_options *options)
 {
     const size_t chunk =
         options->chunk != 0 ? options->chunk : (size_t)GW_MAX(ROUND_BYTES / ranks, LEAST_CHUNK);
     const size_t widest = sizeof(uint64_t) + (dim + gw_table_most_state(dim)) * sizeof(float);
 
     _Static_assert(GW_ERROR_SIZE <= 256 * sizeof(float), "an error fits where the widest key does");
-    *party = (gw_party){.rank = rank,
-                        .ranks = (size_t)ranks,
-                        .chunk = chunk,
-                        .capacity = sizeof(header) + GW_MAX(chunk, widest),
-                        .splits = {PTHREAD_MUTEX_INITIALIZER, GW_KEPT_SPLITS},
-                        .batch = gw_host_batch_make(&party->splits),
-                        .senders = gw_zeroed((size_t)ranks + 1, sizeof *party->senders)};
+    *party = (gw_table_rank){.rank = rank,
+                             .ranks = (size_t)ranks,
+                             .chunk = chunk,
+                             .capacity = sizeof(header) + GW_MAX(chunk, widest),
+                             .splits = {PTHREAD_MUTEX_INITIALIZER, GW_KEPT_SPLITS},
+                             .batch = gw_host_batch_make(&party->splits),
+                             .senders = gw_zeroed((size_t)ranks + 1, sizeof *party->senders)};
     return party->senders != NULL ? GW_OK : gw_fail_memory("a table");
 }
 
-void gw_party_free(gw_party *party)
+void gw_table_rank_free(gw_table_rank *party)
 {
     gw_host_batch_free(&party->batch);
     gw_splits_free(&party->splits);
     free(party->senders);
 }
 
-void gw_party_share_splits(gw_party *party, gw_party *owner)
+void gw_table_rank_share_splits(gw_table_rank *party, gw_table_rank *owner)
 {
     owner->splits.count = GW_MOST_KEPT_SPLITS;
     party->batch.splits = &owner->splits;
 }
 
-void gw_party_begin(gw_party *party, const gw_errand *errand, uint64_t step)
+void gw_table_rank_begin(gw_table_rank *party, const gw_table_request *errand, uint64_t step)
 {
     party->errand = *errand;
     if (errand->batch == NULL)
@@ -94,37 +99,39 @@ void gw_party_begin(gw_party *party, const gw_errand *errand, uint64_t step)
     party->shard_error.status = party->verdict.status = GW_OK;
 }
 
-static gw_party *party_of(const gw_call *call, void *parties)
+static gw_table_rank *party_of(const gw_call *call, void *parties)
 {
-    gw_party *first = parties;
+    gw_table_rank *first = parties;
     return first + (gw_call_rank(call) - first->rank);
 }
 
-static size_t round_of(const gw_call *call, const gw_party *p)
+static size_t round_of(const gw_call *call, const gw_table_rank *p)
 {
     return gw_call_step(call) - p->first_step;
 }
 
-static bool is_change(gw_verb verb)
+static bool is_change(gw_table_op verb)
 {
-    return verb >= GW_VERB_PUSH && verb <= GW_VERB_LOAD_COUNTS;
+    return verb >= GW_TABLE_OP_PUSH && verb <= GW_TABLE_OP_LOAD_COUNTS;
 }
 
-static format format_of(const gw_party *p)
+static format format_of(const gw_table_rank *p)
 {
-    const gw_verb verb = p->errand.verb;
+    const gw_table_op verb = p->errand.verb;
     const gw_store *rows = &p->errand.shard->rows;
-    format c = {.codec = verb == GW_VERB_PUSH ? p->errand.shard->options->codec : GW_CODEC_NONE};
+    format c = {.codec =
+                    verb == GW_TABLE_OP_PUSH ? p->errand.shard->options->codec : GW_CODEC_NONE};
 
-    if (verb == GW_VERB_PUSH || verb == GW_VERB_INSERT)
+    if (verb == GW_TABLE_OP_PUSH || verb == GW_TABLE_OP_INSERT)
         c.width = rows->dim;
-    else if (verb == GW_VERB_LOAD_ROWS)
+    else if (verb == GW_TABLE_OP_LOAD_ROWS)
         c.width = rows->dim + rows->state_dim;
-    else if (verb == GW_VERB_LOAD_COUNTS)
+    else if (verb == GW_TABLE_OP_LOAD_COUNTS)
         c.width = 1;
 
-    const size_t bytes = verb == GW_VERB_PULL ? rows->dim * sizeof(float)
-                                              : sizeof(uint64_t) + gw_wire_bytes(c.codec, c.width);
+    const size_t bytes = verb == GW_TABLE_OP_PULL
+                             ? rows->dim * sizeof(float)
+                             : sizeof(uint64_t) + gw_wire_bytes(c.codec, c.width);
     c.per_round = GW_MAX(p->chunk / GW_MAX(bytes, sizeof(uint64_t)), 1);
     return c;
 }
@@ -135,15 +142,15 @@ static slice slice_of(const format *c, size_t round, size_t first, size_t count)
     return (slice){first + done, GW_MIN(c->per_round, count - done)};
 }
 
-static size_t keys_for(const gw_party *p, size_t shard)
+static size_t keys_for(const gw_table_rank *p, size_t shard)
 {
     return p->errand.batch->shards[shard + 1] - p->errand.batch->shards[shard];
 }
 
-static gw_parcel parcel_for(const gw_party *p, const format *c, size_t round, size_t shard)
+static gw_parcel parcel_for(const gw_table_rank *p, const format *c, size_t round, size_t shard)
 {
     const slice s = slice_of(c, round, p->errand.batch->shards[shard], keys_for(p, shard));
-    return (gw_parcel){s.first, s.count, c->width, p->errand.verb == GW_VERB_PUSH, c->codec};
+    return (gw_parcel){s.first, s.count, c->width, p->errand.verb == GW_TABLE_OP_PUSH, c->codec};
 }
 
 /* Finishes a message that has `bytes` of payload, unless `error` replaces that. */
@@ -163,21 +170,21 @@ static void finish_message(gw_call *call, int operand, header h, const gw_error 
 
 /* The client */
 
-static bool split_batch(const gw_party *p, const format *c)
+static bool split_batch(const gw_table_rank *p, const format *c)
 {
-    const gw_errand *e = &p->errand;
+    const gw_table_request *e = &p->errand;
     const gw_batch_kernels *kernels = e->batch->kernels;
 
     if (!kernels->split(e->batch, e->keys, e->count, p->ranks))
         return false;
     return kernels->fold == NULL || c->width == 0 ||
-           kernels->fold(e->batch, c->width, e->verb == GW_VERB_PUSH, e->in);
+           kernels->fold(e->batch, c->width, e->verb == GW_TABLE_OP_PUSH, e->in);
 }
 
 int gw_table_split(gw_call *call, void *parties)
 {
-    gw_party *p = party_of(call, parties);
-    gw_errand *e = &p->errand;
+    gw_table_rank *p = party_of(call, parties);
+    gw_table_request *e = &p->errand;
     const format c = format_of(p);
 
     if (round_of(call, p) > 0)
@@ -194,7 +201,7 @@ int gw_table_split(gw_call *call, void *parties)
 
 int gw_table_pack(gw_call *call, void *parties)
 {
-    const gw_party *p = party_of(call, parties);
+    const gw_table_rank *p = party_of(call, parties);
     const format c = format_of(p);
     gw_batch *batch = p->errand.batch;
 
@@ -215,9 +222,9 @@ int gw_table_pack(gw_call *call, void *parties)
     return 0;
 }
 
-static void read_outcome(const gw_call *call, gw_party *p)
+static void read_outcome(const gw_call *call, gw_table_rank *p)
 {
-    p->total = (gw_holdings){0};
+    p->total = (gw_table_counts){0};
     for (size_t s = 0; s < p->ranks; s++) {
         const header *reply = gw_call_data(call, 1 + (int)s);
         if (s == (size_t)p->rank)
@@ -232,11 +239,11 @@ static void read_outcome(const gw_call *call, gw_party *p)
 
 int gw_table_unpack(gw_call *call, void *parties)
 {
-    gw_party *p = party_of(call, parties);
-    const gw_errand *e = &p->errand;
+    gw_table_rank *p = party_of(call, parties);
+    const gw_table_request *e = &p->errand;
     const format c = format_of(p);
 
-    for (size_t s = 0; e->verb == GW_VERB_PULL && s < p->ranks; s++) {
+    for (size_t s = 0; e->verb == GW_TABLE_OP_PULL && s < p->ranks; s++) {
         const header *reply = gw_call_data(call, 1 + (int)s);
         if (reply->status != GW_OK)
             break;
@@ -251,7 +258,7 @@ int gw_table_unpack(gw_call *call, void *parties)
             gw_shard_end(e->shard, p->verdict.status == GW_OK);
     }
     /* Rounds are unpacked side by side, so the last of them need not be the last to finish. */
-    if (++p->unpacked == p->rounds && e->verb == GW_VERB_PULL && p->verdict.status == GW_OK &&
+    if (++p->unpacked == p->rounds && e->verb == GW_TABLE_OP_PULL && p->verdict.status == GW_OK &&
         e->batch->kernels->spread != NULL)
         e->batch->kernels->spread(e->batch, e->shard->rows.dim, e->out);
     return 0;
@@ -265,7 +272,7 @@ static const header *request_of(const gw_call *call, size_t rank)
 }
 
 /* Every shard sees the same headers, and so finds the same fault. */
-static gw_status check_requests(const gw_call *call, const gw_party *p)
+static gw_status check_requests(const gw_call *call, const gw_table_rank *p)
 {
     const header *first = request_of(call, 0);
 
@@ -274,32 +281,32 @@ static gw_status check_requests(const gw_call *call, const gw_party *p)
         if (h->status != GW_OK)
             return gw_fail((gw_status)h->status, "on rank %zu: %s", r, (const char *)(h + 1));
         if (h->verb != first->verb)
-            return gw_fail(GW_ERR_MISMATCH,
-                           "ranks disagree on the call: rank 0 has %s, rank %zu has %s",
-                           gw_verb_name((gw_verb)first->verb), r, gw_verb_name((gw_verb)h->verb));
+            return gw_fail(
+                GW_ERR_MISMATCH, "ranks disagree on the call: rank 0 has %s, rank %zu has %s",
+                gw_verb_name((gw_table_op)first->verb), r, gw_verb_name((gw_table_op)h->verb));
         if (h->term != first->term)
-            return gw_fail(GW_ERR_MISMATCH,
-                           "ranks disagree on %s: rank 0 has %.17g, rank %zu has %.17g",
-                           h->verb == GW_VERB_PUSH ? "lr" : "state_dim", first->term, r, h->term);
+            return gw_fail(
+                GW_ERR_MISMATCH, "ranks disagree on %s: rank 0 has %.17g, rank %zu has %.17g",
+                h->verb == GW_TABLE_OP_PUSH ? "lr" : "state_dim", first->term, r, h->term);
     }
     return GW_OK;
 }
 
-static void fail_in_shard(gw_party *p, gw_status status)
+static void fail_in_shard(gw_table_rank *p, gw_status status)
 {
     if (status != GW_OK)
         gw_error_keep(&p->shard_error,
                       gw_fail(status, "in the shard of rank %d: %s", p->rank, gw_last_error()));
 }
 
-static void open_call(const gw_call *call, gw_party *p, const format *c)
+static void open_call(const gw_call *call, gw_table_rank *p, const format *c)
 {
-    static const gw_change_kind changes[] = {[GW_VERB_PUSH] = GW_CHANGE_PUSH,
-                                             [GW_VERB_INSERT] = GW_CHANGE_INSERT,
-                                             [GW_VERB_ERASE] = GW_CHANGE_ERASE,
-                                             [GW_VERB_LOAD_ROWS] = GW_CHANGE_INSERT,
-                                             [GW_VERB_LOAD_COUNTS] = GW_CHANGE_INSERT_COUNTS};
-    const gw_errand *e = &p->errand;
+    static const gw_change_kind changes[] = {[GW_TABLE_OP_PUSH] = GW_CHANGE_PUSH,
+                                             [GW_TABLE_OP_INSERT] = GW_CHANGE_INSERT,
+                                             [GW_TABLE_OP_ERASE] = GW_CHANGE_ERASE,
+                                             [GW_TABLE_OP_LOAD_ROWS] = GW_CHANGE_INSERT,
+                                             [GW_TABLE_OP_LOAD_COUNTS] = GW_CHANGE_INSERT_COUNTS};
+    const gw_table_request *e = &p->errand;
     size_t rounds = 1;
 
     for (size_t r = 0; r < p->ranks; r++) {
@@ -313,19 +320,19 @@ static void open_call(const gw_call *call, gw_party *p, const format *c)
     if (is_change(e->verb))
         fail_in_shard(p,
                       gw_shard_begin(e->shard, changes[e->verb], c->width, p->senders[p->ranks]));
-    else if (e->verb == GW_VERB_OPTIMIZER && e->shard->rows.count > 0)
+    else if (e->verb == GW_TABLE_OP_OPTIMIZER && e->shard->rows.count > 0)
         gw_error_keep(&p->shard_error, gw_fail(GW_ERR_STATE, "the table has rows already"));
 }
 
 /* Returns the bytes of the reply's payload. */
-static size_t serve_slice(const gw_party *p, const format *c, slice s, const uint64_t *keys,
+static size_t serve_slice(const gw_table_rank *p, const format *c, slice s, const uint64_t *keys,
                           float *rows)
 {
     gw_shard *shard = p->errand.shard;
 
     if (s.count == 0)
         return 0;
-    if (p->errand.verb != GW_VERB_PULL) {
+    if (p->errand.verb != GW_TABLE_OP_PULL) {
         shard->kernels->receive(shard, s.first, s.count, c->codec, keys);
         return 0;
     }
@@ -335,8 +342,8 @@ static size_t serve_slice(const gw_party *p, const format *c, slice s, const uin
 
 int gw_table_serve(gw_call *call, void *parties)
 {
-    gw_party *p = party_of(call, parties);
-    const gw_errand *e = &p->errand;
+    gw_table_rank *p = party_of(call, parties);
+    const gw_table_request *e = &p->errand;
     const size_t round = round_of(call, p);
     const int replies = 1 + (int)p->ranks;
     const format c = format_of(p);
@@ -345,8 +352,8 @@ int gw_table_serve(gw_call *call, void *parties)
     if (round == 0)
         open_call(call, p, &c);
     /* A pull may run beside a change. */
-    if (e->verb != GW_VERB_PULL)
-        h.held = (gw_holdings){e->shard->rows.count, e->shard->candidates.count};
+    if (e->verb != GW_TABLE_OP_PULL)
+        h.held = (gw_table_counts){e->shard->rows.count, e->shard->candidates.count};
     for (size_t r = 0; p->shard_error.status == GW_OK && r < p->ranks; r++) {
         const slice s = slice_of(&c, round, p->senders[r], p->senders[r + 1] - p->senders[r]);
         header *reply = gw_call_data(call, replies + (int)r);

@@ -82,8 +82,8 @@ static void declare_part(void *context, int rank)
     gw_graph_compute(b->graph, b->unpack, 0, operands, 1 + ranks);
 }
 
-gw_status gw_build_table(gw_graph *graph, const gw_topology *routes, gw_party *parties, bool coded,
-                         gw_kernel *split)
+gw_status gw_build_table(gw_graph *graph, const gw_topology *routes, gw_table_rank *parties,
+                         bool coded, gw_kernel *split)
 {
     if (graph->ranks > GW_TABLE_MOST_RANKS)
         return gw_fail(GW_ERR_UNSUPPORTED, "a table spans at most %d ranks, not %d",

@@ -27,23 +27,23 @@ enum {
     GW_TABLE_MOST_DIM = 1 << 20
 };
 
-typedef enum gw_verb {
-    GW_VERB_PULL,
-    GW_VERB_PUSH,
-    GW_VERB_INSERT,
-    GW_VERB_ERASE,
-    GW_VERB_LOAD_ROWS,
-    GW_VERB_LOAD_COUNTS,
+typedef enum gw_table_op {
+    GW_TABLE_OP_PULL,
+    GW_TABLE_OP_PUSH,
+    GW_TABLE_OP_INSERT,
+    GW_TABLE_OP_ERASE,
+    GW_TABLE_OP_LOAD_ROWS,
+    GW_TABLE_OP_LOAD_COUNTS,
     /* These move no keys. */
-    GW_VERB_SIZE,
-    GW_VERB_OPTIMIZER, /* fails unless the table is empty */
-    GW_VERB_SAVE,
-    GW_VERB_LOAD,
-    GW_VERB_DESTROY
-} gw_verb;
+    GW_TABLE_OP_SIZE,
+    GW_TABLE_OP_OPTIMIZER, /* fails unless the table is empty */
+    GW_TABLE_OP_SAVE,
+    GW_TABLE_OP_LOAD,
+    GW_TABLE_OP_DESTROY
+} gw_table_op;
 
 /* The name of the public call that a verb belongs to. */
-const char *gw_verb_name(gw_verb verb);
+const char *gw_verb_name(gw_table_op verb);
 
 /* The most floats of state that the messages have room for. */
 static inline size_t gw_table_most_state(size_t dim)
@@ -52,8 +52,8 @@ static inline size_t gw_table_most_state(size_t dim)
 }
 
 /* One rank's part in one call. */
-typedef struct gw_errand {
-    gw_verb verb;
+typedef struct gw_table_request {
+    gw_table_op verb;
     gw_shard *shard;
     const uint64_t *keys;
     size_t count;
@@ -62,20 +62,20 @@ typedef struct gw_errand {
     double term;     /* that the ranks must agree on: a push's rate, or an optimizer's state_dim */
     gw_batch *batch; /* whose kernels suit those arrays; NULL for the party's, on the host */
     gw_error fault;  /* what is wrong with this rank's arguments */
-} gw_errand;
+} gw_table_request;
 
 /* The keys that shards held when a call began. */
-typedef struct gw_holdings {
+typedef struct gw_table_counts {
     uint64_t rows, candidates;
-} gw_holdings;
+} gw_table_counts;
 
 /* What one rank's kernels share. */
-typedef struct gw_party {
+typedef struct gw_table_rank {
     int rank;
     size_t ranks;
     size_t chunk, capacity; /* the payload that a message aims at, and the size of its tile */
 
-    gw_errand errand;
+    gw_table_request errand;
     uint64_t first_step;
     /* Never more than the call takes, and exactly that once its first round has ended. */
     atomic_size_t rounds;
@@ -89,27 +89,27 @@ typedef struct gw_party {
 
     /* Once the last round has ended. */
     gw_error verdict;
-    gw_holdings total, before; /* of all shards, and of those of lower ranks */
-} gw_party;
+    gw_table_counts total, before; /* of all shards, and of those of lower ranks */
+} gw_table_rank;
 
 /* Free `party` whatever this returns. */
-gw_status gw_party_make(gw_party *party, int rank, int ranks, size_t dim,
-                        const gw_options *options);
-void gw_party_free(gw_party *party);
+gw_status gw_table_rank_make(gw_table_rank *party, int rank, int ranks, size_t dim,
+                             const gw_options *options);
+void gw_table_rank_free(gw_table_rank *party);
 
 /* Lets two parties of one rank, which may run at the same time, reuse each other's splits. */
-void gw_party_share_splits(gw_party *party, gw_party *owner);
+void gw_table_rank_share_splits(gw_table_rank *party, gw_table_rank *owner);
 
 /* Makes `errand` the call whose first round is `step`. No step may be in flight. */
-void gw_party_begin(gw_party *party, const gw_errand *errand, uint64_t step);
+void gw_table_rank_begin(gw_table_rank *party, const gw_table_request *errand, uint64_t step);
 
 /*
  * `parties` has one for each rank whose nodes the graph stores, and must outlive the plan. `routes`
  * is NULL if all transfers are direct. Only a first round needs the kernel `split`; leaving it out
  * of the others lets them overlap.
  */
-gw_status gw_build_table(gw_graph *graph, const gw_topology *routes, gw_party *parties, bool coded,
-                         gw_kernel *split);
+gw_status gw_build_table(gw_graph *graph, const gw_topology *routes, gw_table_rank *parties,
+                         bool coded, gw_kernel *split);
 
 /* The kernels, with their operands. Each list of messages is in rank order. */
 

@@ -175,11 +175,11 @@ static gw_status connect(gw_interpreter *it, process *p)
         memset(cells, 0xff, p->program.cells.count * sizeof *cells);
     for (size_t j = 0; ok && j < p->program.jobs.count; j++) {
         const gw_job *job = &p->program.jobs.at[j];
-        const gw_hold *holds = &p->binding.holds[job->first];
+        const gw_cell_access *accesses = &p->binding.accesses[job->first];
         it->vertices[job->node].processes[job->kind == GW_JOB_SEND] = p;
         it->vertices[job->node].jobs[job->kind == GW_JOB_SEND] = job;
         for (uint32_t i = 0; ok && i < p->binding.counts[j]; i++)
-            ok = order_hold(it, &cells[holds[i].cell], holds[i].access, job->node);
+            ok = order_hold(it, &cells[accesses[i].cell], accesses[i].access, job->node);
     }
     free(cells);
     return ok ? GW_OK : gw_fail_memory("an interpreter's dependencies");

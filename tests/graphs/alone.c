@@ -55,7 +55,7 @@ static void build_collective(job *j, gw_graph *graph)
 
 static void build_table(job *j, gw_graph *graph)
 {
-    gw_party party = {.capacity = 1024};
+    gw_table_rank party = {.capacity = 1024};
     gw_kernel split;
 
     assert_ok(gw_build_table(graph, j->options.relay == GW_RELAY_ON ? j->topology : NULL, &party,

@@ -45,8 +45,8 @@ static void bind_rank(fixture *f, int rank, bool in_place)
     f->part[rank] = &f->memory[rank][in_place ? f->starts[rank] : MOST_VALUES];
     if (f->c.kind != GW_GATHER || rank == f->c.root)
         assert_ok(gw_interpreter_bind(f->interpreter, rank, whole, f->whole[rank]));
-    if (gw_collective_has_parts(&f->c))
-        assert_ok(gw_interpreter_bind(f->interpreter, rank, gw_part_buffer(&f->buffers, rank),
+    if (gw_collective_has_slices(&f->c))
+        assert_ok(gw_interpreter_bind(f->interpreter, rank, gw_slice_buffer(&f->buffers, rank),
                                       f->part[rank]));
 }
 

@@ -40,7 +40,7 @@ static int run_pass(gw_call *call, void *context)
     fixture *f = context;
     const gw_model *model = &f->toy->model;
     gw_pass pass;
-    const gw_station at = gw_pipeline_turn(&f->layout, call, &pass).station;
+    const gw_stage_pass at = gw_pipeline_pass(&f->layout, call, &pass).station;
 
     assert_int_equal(gw_call_rank(call), gw_layout_rank(&f->layout, 0, at.stage));
     pass.stage = &f->stages[at.stage];

@@ -28,8 +28,6 @@ __attribute__((constructor)) static void prepare_environment(void)
 {
     /* cmocka cannot jump out of another thread. */
     setenv("CMOCKA_TEST_ABORT", "1", 1);
-    /* Else the first survey would set this for a moment, while other ranks read the environment. */
-    setenv("HWLOC_HIDE_ERRORS", "3", 0);
 }
 
 void run_ranks(gw_network *network, int ranks, rank_fn run, void *context)

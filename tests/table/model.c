@@ -137,22 +137,23 @@ static void draw(model *m, model_batch *b)
 
 void model_step(model *m, int ranks)
 {
-    static const gw_verb verbs[] = {GW_VERB_PULL, GW_VERB_PULL,   GW_VERB_PUSH, GW_VERB_PUSH,
-                                    GW_VERB_PUSH, GW_VERB_INSERT, GW_VERB_ERASE};
+    static const gw_table_op verbs[] = {GW_TABLE_OP_PULL, GW_TABLE_OP_PULL, GW_TABLE_OP_PUSH,
+                                        GW_TABLE_OP_PUSH, GW_TABLE_OP_PUSH, GW_TABLE_OP_INSERT,
+                                        GW_TABLE_OP_ERASE};
 
     m->verb = verbs[rng_below(&m->random, LENGTH(verbs))];
     for (model_batch *b = m->batches; b < m->batches + ranks; b++) {
         draw(m, b);
-        for (size_t i = 0; m->verb != GW_VERB_PUSH && i < b->count; i++) {
+        for (size_t i = 0; m->verb != GW_TABLE_OP_PUSH && i < b->count; i++) {
             model_entry *e = &m->entries[b->ids[i]];
-            if (m->verb == GW_VERB_PULL)
+            if (m->verb == GW_TABLE_OP_PULL)
                 model_read(m, b->ids[i], b->values + i * m->dim);
             else
-                *e = (model_entry){.has_row = m->verb == GW_VERB_INSERT};
-            if (m->verb == GW_VERB_INSERT)
+                *e = (model_entry){.has_row = m->verb == GW_TABLE_OP_INSERT};
+            if (m->verb == GW_TABLE_OP_INSERT)
                 memcpy(e->row, b->values + i * m->dim, m->dim * sizeof(float));
         }
     }
-    if (m->verb == GW_VERB_PUSH)
+    if (m->verb == GW_TABLE_OP_PUSH)
         push(m, ranks);
 }

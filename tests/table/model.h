@@ -33,7 +33,7 @@ typedef struct model {
     model_entry entries[MODEL_KEYS];
 
     /* The latest call. */
-    gw_verb verb;
+    gw_table_op verb;
     model_batch batches[MODEL_RANKS];
 } model;
 

@@ -9,31 +9,33 @@ enum {
 
 /* A site on the host `name`, a single letter, that is bound to consecutive cores of one CPU each.
  */
-static gw_site bound(char name, int first, int count)
+static gw_rank_info bound(char name, int first, int count)
 {
-    gw_site site = {.host = {name}, .boot = (uint64_t)name, .span = {first, count}, .cores = count};
+    gw_rank_info site = {
+        .host = {name}, .boot = (uint64_t)name, .span = {first, count}, .cores = count};
 
     for (int cpu = first; cpu < first + count; cpu++)
         gw_cpus_add(&site.cpus, cpu);
     return site;
 }
 
-static gw_topology *assembled(const char *file, gw_site *sites, int ranks)
+static gw_topology *assembled(const char *file, gw_rank_info *sites, int ranks)
 {
     int kind_of[MOST_RANKS] = {0};
     gw_topology *topology = NULL;
     gw_machine machine;
 
     assert_ok(gw_machine_read(file, &machine));
-    machine.stands_in = false;
-    assert_ok(gw_topology_assemble(&(gw_census){ranks, 0, sites, 1, &machine, kind_of}, &topology));
+    machine.is_synthetic = false;
+    assert_ok(
+        gw_topology_assemble(&(gw_job_info){ranks, 0, sites, 1, &machine, kind_of}, &topology));
     return topology;
 }
 
 static void interleaved_ranks_are_grouped_by_host_and_package(void **state)
 {
-    gw_site sites[] = {bound('b', 2, 1), bound('a', 0, 4), bound('b', 0, 1), bound('c', 3, 1),
-                       bound('b', 3, 1), bound('c', 1, 1), bound('b', 1, 1)};
+    gw_rank_info sites[] = {bound('b', 2, 1), bound('a', 0, 4), bound('b', 0, 1), bound('c', 3, 1),
+                            bound('b', 3, 1), bound('c', 1, 1), bound('b', 1, 1)};
     gw_topology *t = assembled("package:2 core:2 pu:1", sites, LENGTH(sites));
 
     (void)state;
@@ -46,7 +48,7 @@ static void interleaved_ranks_are_grouped_by_host_and_package(void **state)
 
 static void containers_are_hosts_that_share_cores(void **state)
 {
-    gw_site sites[] = {bound('a', 0, 2), bound('b', 0, 2), bound('c', 0, 2), bound('d', 0, 2)};
+    gw_rank_info sites[] = {bound('a', 0, 2), bound('b', 0, 2), bound('c', 0, 2), bound('d', 0, 2)};
 
     (void)state;
     for (size_t i = 0; i < LENGTH(sites); i++)
@@ -59,7 +61,7 @@ static void containers_are_hosts_that_share_cores(void **state)
 
 static void the_slowest_link_and_the_fewest_threads_win(void **state)
 {
-    gw_site sites[] = {bound('a', 0, 4), bound('b', 0, 2), bound('b', 2, 2)};
+    gw_rank_info sites[] = {bound('a', 0, 4), bound('b', 0, 2), bound('b', 2, 2)};
 
     (void)state;
     sites[1].link = 2e6;
@@ -75,10 +77,11 @@ static void the_slowest_link_and_the_fewest_threads_win(void **state)
 static void gpus_are_near_and_distinct(void **state)
 {
     /* Five ranks for the second package's four GPUs: the odd one out must leave GPU 0 alone. */
-    gw_site crowded[] = {bound('a', 4, 4), bound('a', 4, 4), bound('a', 4, 4),
-                         bound('a', 4, 4), bound('a', 4, 4), bound('a', 0, 1)};
-    gw_site unbound[] = {bound('a', 0, 8), bound('a', 0, 8)};
-    gw_site sharing[] = {bound('a', 2, 1), bound('a', 3, 1), bound('a', 0, 1), bound('a', 1, 1)};
+    gw_rank_info crowded[] = {bound('a', 4, 4), bound('a', 4, 4), bound('a', 4, 4),
+                              bound('a', 4, 4), bound('a', 4, 4), bound('a', 0, 1)};
+    gw_rank_info unbound[] = {bound('a', 0, 8), bound('a', 0, 8)};
+    gw_rank_info sharing[] = {bound('a', 2, 1), bound('a', 3, 1), bound('a', 0, 1),
+                              bound('a', 1, 1)};
 
     (void)state;
     gw_topology *t = assembled(FIXTURE("eight_gpus.xml"), crowded, LENGTH(crowded));
@@ -95,10 +98,11 @@ static void gpus_are_near_and_distinct(void **state)
 }
 
 /* The workers of `rank`, on a host of four cores whose second threads are CPUs 4 to 7. */
-static void assert_workers(const gw_site *sites, int ranks, int rank, int threads, uint64_t cpus)
+static void assert_workers(const gw_rank_info *sites, int ranks, int rank, int threads,
+                           uint64_t cpus)
 {
-    const gw_survey survey = {.site = sites[rank], .core_of = {0, 1, 2, 3, 0, 1, 2, 3}};
-    const gw_workers workers = gw_survey_workers(&survey, gw_site_share(sites, ranks, rank));
+    const gw_local_info survey = {.site = sites[rank], .core_of = {0, 1, 2, 3, 0, 1, 2, 3}};
+    const gw_workers workers = gw_local_workers(&survey, gw_core_share(sites, ranks, rank));
 
     assert_int_equal(workers.threads, threads);
     assert_int_equal(workers.cpus.words[0], cpus);
@@ -106,11 +110,11 @@ static void assert_workers(const gw_site *sites, int ranks, int rank, int thread
 
 static void workers_get_whole_cores_of_their_own(void **state)
 {
-    gw_site sites[5];
+    gw_rank_info sites[5];
 
     (void)state;
     for (size_t i = 0; i < LENGTH(sites); i++)
-        sites[i] = (gw_site){.cpus = {{0xff}}, .cores = 4};
+        sites[i] = (gw_rank_info){.cpus = {{0xff}}, .cores = 4};
     assert_workers(sites, 1, 0, 4, 0xff);
     assert_workers(sites, 2, 0, 2, 0x33);
     assert_workers(sites, 2, 1, 2, 0xcc);
@@ -126,7 +130,7 @@ static void workers_get_whole_cores_of_their_own(void **state)
     assert_workers(sites, 5, 3, 1, 0xff);
     sites[1].threads = 3;
     assert_workers(sites, 2, 1, 3, 0xff);
-    sites[1] = (gw_site){.cpus = {{0x03}}, .cores = 2};
+    sites[1] = (gw_rank_info){.cpus = {{0x03}}, .cores = 2};
     assert_workers(sites, 2, 1, 1, 0x03);
 }
 

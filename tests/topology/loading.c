@@ -123,7 +123,7 @@ static void other_things_are_refused(void **state)
 
 static void a_survey_is_repeatable_and_leaves_no_trace(void **state)
 {
-    static gw_survey surveys[2];
+    static gw_local_info surveys[2];
     const gw_options options = gw_options_default();
     struct sigaction before[NSIG] = {0};
 
@@ -131,7 +131,7 @@ static void a_survey_is_repeatable_and_leaves_no_trace(void **state)
     for (int number = 1; number < NSIG; number++)
         sigaction(number, NULL, &before[number]);
     for (size_t i = 0; i < LENGTH(surveys); i++)
-        assert_ok(gw_survey_take(&options, &surveys[i]));
+        assert_ok(gw_local_info_read(&options, &surveys[i]));
     assert_memory_equal(&surveys[0], &surveys[1], sizeof *surveys);
     assert_in_range(surveys[0].site.cores, 1, surveys[0].machine.cores);
     assert_ok(read_silently(""));

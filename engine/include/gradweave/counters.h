@@ -14,7 +14,7 @@ typedef enum gw_engine_stat {
     GW_ENGINE_MESSAGES_SENT = 1,
     GW_ENGINE_BYTES_SENT = 2,
     GW_ENGINE_BYTES_RECEIVED = 3,
-    GW_ENGINE_PLAN_BYTES = 4 /**< Residuals and scratch that the plans hold now. */
+    GW_ENGINE_PLAN_BYTES = 4 /**< Residuals, scratch and bookkeeping that plans hold now. */
 } gw_engine_stat;
 
 /** Read one counter. Local, and safe from any thread. */

@@ -44,7 +44,7 @@ GW_API gw_status gw_sync_add(gw_sync *sync, const char *name, void *data, size_t
                              gw_dtype type, const char *options, int *index);
 
 /**
- * The bytes of residuals and scratch that this rank needs for the tensors so far. Local, so it
+ * The bytes that this rank needs for the tensors so far, with all bookkeeping. Local, so it
  * assumes that no rank uses a GPU, and that tensors which lie end to end here do so everywhere.
  */
 GW_API gw_status gw_sync_memory(const gw_sync *sync, size_t *bytes);

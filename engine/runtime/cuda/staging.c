@@ -29,11 +29,11 @@ static void *pinned_of(const gw_task *task)
 void gw_staging_outdate(const gw_task *task)
 {
     uint32_t count;
-    const gw_hold *holds = gw_task_holds(task, &count);
+    const gw_cell_access *accesses = gw_task_accesses(task, &count);
 
     for (uint32_t i = 0; i < count; i++)
-        if (holds[i].access & GW_WRITE)
-            gw_slot_stages(task->slot)[holds[i].cell].fresh = NULL;
+        if (accesses[i].access & GW_WRITE)
+            gw_slot_stages(task->slot)[accesses[i].cell].fresh = NULL;
 }
 
 static void copy_then(gw_task *task, gw_stream stream, void *to, const void *from,

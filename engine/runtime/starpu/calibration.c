@@ -1,8 +1,8 @@
 #include "runtime/starpu/calibration.h"
 
 #include "base/array.h"
+#include "base/environment.h"
 #include "base/text.h"
-#include "runtime/starpu/environment.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -1,9 +1,9 @@
 #include "runtime/starpu/startup.h"
 
 #include "base/array.h"
+#include "base/environment.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/starpu/calibration.h"
-#include "runtime/starpu/environment.h"
 #include "runtime/starpu/scheduler.h"
 
 #include <starpu.h>

@@ -113,7 +113,7 @@ static void submit_kernel(gw_task *task)
     const gw_device *device = task->slot->plan->device;
     struct starpu_task *st = starpu_task_create();
     uint32_t count;
-    const gw_hold *holds = gw_task_holds(task, &count);
+    const gw_cell_access *accesses = gw_task_accesses(task, &count);
     const bool has_room = make_room(st, count);
 
     st->cl = &codelet;
@@ -125,9 +125,9 @@ static void submit_kernel(gw_task *task)
     /* Nothing is known of the caller's kernels, so each counts as worth a thread. */
     st->flops = kernel->role == GW_ROLE_USER ? GW_MAX_TILE_BYTES : 0;
     for (uint32_t i = 0; has_room && i < count; i++) {
-        STARPU_TASK_SET_HANDLE(st, task->slot->handles[holds[i].cell], i);
-        STARPU_TASK_SET_MODE(st, mode_of(holds[i].access), i);
-        st->flops += (double)program->cells.at[holds[i].cell].bytes;
+        STARPU_TASK_SET_HANDLE(st, task->slot->handles[accesses[i].cell], i);
+        STARPU_TASK_SET_MODE(st, mode_of(accesses[i].access), i);
+        st->flops += (double)program->cells.at[accesses[i].cell].bytes;
     }
     if (has_room && starpu_task_submit(st) == 0)
         return;
@@ -145,20 +145,20 @@ static void submit_kernel(gw_task *task)
 static void acquire_cells(gw_task *task, void (*acquired)(void *))
 {
     uint32_t count;
-    const gw_hold *holds = gw_task_holds(task, &count);
+    const gw_cell_access *accesses = gw_task_accesses(task, &count);
 
     for (uint32_t i = 0; i < count; i++)
-        starpu_data_acquire_cb(task->slot->handles[holds[i].cell], mode_of(holds[i].access),
+        starpu_data_acquire_cb(task->slot->handles[accesses[i].cell], mode_of(accesses[i].access),
                                acquired, task);
 }
 
 static void release_cells(gw_task *task)
 {
     uint32_t count;
-    const gw_hold *holds = gw_task_holds(task, &count);
+    const gw_cell_access *accesses = gw_task_accesses(task, &count);
 
     for (uint32_t i = 0; i < count; i++)
-        starpu_data_release(task->slot->handles[holds[i].cell]);
+        starpu_data_release(task->slot->handles[accesses[i].cell]);
     gw_slot_finish_one(task->slot);
 }
 

@@ -1,6 +1,6 @@
 /* Passing changes to the process's surroundings, for libraries that read nothing else. */
-#ifndef GW_RUNTIME_STARPU_ENVIRONMENT_H
-#define GW_RUNTIME_STARPU_ENVIRONMENT_H
+#ifndef GW_BASE_ENVIRONMENT_H
+#define GW_BASE_ENVIRONMENT_H
 
 #include "base/error.h"
 
@@ -12,7 +12,7 @@ enum {
 
 /*
  * Until it is uncovered, the environment has `settings`, each "NAME=value", and lacks their other
- * values and the entries that `hides` picks. False if memory runs out. One cover at a time.
+ * values and the entries that `hides` picks, if it is not NULL. False if memory runs out.
  *
  * Other threads may be inside getenv(), where setenv() could free what they read. So this assigns
  * to `environ`, as POSIX allows, and never edits the real environment. For the same reason

@@ -1,22 +1,27 @@
-#include "runtime/starpu/environment.h"
+#include "base/environment.h"
 
 #include "base/array.h"
 
 #include <ftw.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 enum {
-    LONGEST_NAME = 64
+    LONGEST_NAME = 64,
+    SPARE_ENTRIES = 256
 };
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* held while the cover is on */
 
 static struct {
     char **real;
     char *const *settings;
     size_t count;
-    GW_ARRAY(char *) shown;    /* ends with NULL; never freed, since a reader may linger in it */
+    char **shown; /* ends with NULL; never freed, since a reader may linger in it */
+    size_t room;
     GW_ARRAY(char *) as_shown; /* a copy, to tell whether anyone has changed it */
     GW_ARRAY(char *) hidden;
 } cover;
@@ -29,28 +34,41 @@ static bool is_overridden(const char *entry)
     return false;
 }
 
-static bool show(char *entry)
+static bool show(void)
 {
-    return gw_array_push(&cover.shown, entry) && gw_array_push(&cover.as_shown, entry);
+    const size_t count = cover.as_shown.count;
+
+    if (count >= cover.room) {
+        cover.shown = gw_zeroed(count + SPARE_ENTRIES, sizeof *cover.shown);
+        cover.room = cover.shown != NULL ? count + SPARE_ENTRIES : 0;
+    }
+    if (cover.shown == NULL)
+        return false;
+    for (size_t i = 0; i < count; i++)
+        cover.shown[i] = cover.as_shown.at[i];
+    environ = cover.shown;
+    return true;
 }
 
 bool gw_environment_cover(char *const *settings, size_t count, bool (*hides)(const char *entry))
 {
     bool ok = true;
 
+    pthread_mutex_lock(&lock);
     cover.real = environ;
     cover.settings = settings;
     cover.count = count;
-    cover.shown.count = cover.as_shown.count = cover.hidden.count = 0;
+    cover.as_shown.count = cover.hidden.count = 0;
     for (char **entry = environ; ok && entry != NULL && *entry != NULL; entry++)
-        ok = hides(*entry) || is_overridden(*entry) ? gw_array_push(&cover.hidden, *entry)
-                                                    : show(*entry);
+        ok = (hides != NULL && hides(*entry)) || is_overridden(*entry)
+                 ? gw_array_push(&cover.hidden, *entry)
+                 : gw_array_push(&cover.as_shown, *entry);
     for (size_t i = 0; ok && i < count; i++)
-        ok = show(settings[i]);
-    if (!ok || !show(NULL))
-        return false;
-    environ = cover.shown.at;
-    return true;
+        ok = gw_array_push(&cover.as_shown, settings[i]);
+    ok = ok && gw_array_push(&cover.as_shown, NULL) && show();
+    if (!ok)
+        pthread_mutex_unlock(&lock);
+    return ok;
 }
 
 /* Someone has set a variable under the cover, which may also have freed the real list. */
@@ -71,11 +89,12 @@ static void uncover_keeping_changes(void)
 
 void gw_environment_uncover(void)
 {
-    if (environ == cover.shown.at &&
+    if (environ == cover.shown &&
         memcmp(environ, cover.as_shown.at, cover.as_shown.count * sizeof *environ) == 0)
         environ = cover.real;
     else
         uncover_keeping_changes();
+    pthread_mutex_unlock(&lock);
 }
 
 gw_status gw_private_folder_make(char path[GW_PATH_SIZE])
