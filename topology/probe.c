@@ -183,9 +183,8 @@ void gw_probe_machine(hwloc_topology_t loaded, bool is_synthetic, gw_machine *ma
 gw_status gw_machine_read(const char *description, gw_machine *machine)
 {
     hwloc_topology_t loaded;
-    const gw_status status = gw_probe_load(description, &loaded);
-    if (status != GW_OK)
-        return status;
+
+    GW_TRY(gw_probe_load(description, &loaded));
 
     gw_probe_machine(loaded, description[0] != '\0' || !hwloc_topology_is_thissystem(loaded),
                      machine);

@@ -45,9 +45,7 @@ static gw_status check_definition(const gw_codec_definition *d)
     if (d->size != sizeof *d)
         return gw_fail(GW_ERR_ARGUMENT,
                        "a codec's size must be sizeof(gw_codec_definition), not %zu", d->size);
-    const gw_status status = check_name(d->name);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(check_name(d->name));
     if (d->bytes == NULL || d->encode == NULL || d->decode == NULL)
         return gw_fail(GW_ERR_ARGUMENT, "codec \"%s\" lacks one of bytes, encode and decode",
                        d->name);

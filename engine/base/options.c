@@ -278,9 +278,7 @@ gw_status gw_options_parse_shared(gw_options *options, const char *text, gw_scop
                            option->key);
 
         at = skip(at + 1, blank_at);
-        const gw_status status = take_value(option, &at, &parsed);
-        if (status != GW_OK)
-            return status;
+        GW_TRY(take_value(option, &at, &parsed));
         parsed.given |= gw_option_bit(option);
     }
     *options = parsed;
@@ -296,9 +294,7 @@ gw_status gw_options_parse(gw_options *options, const char *text, gw_scope scope
 
     /* What a tensor inherits may be meant for other tensors, so only this text counts. */
     parsed.given = 0;
-    const gw_status status = gw_options_parse_shared(&parsed, text, scope);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_options_parse_shared(&parsed, text, scope));
     const uint64_t unused = has_one_codec ? gw_options_unused(&parsed) : 0;
     if (unused != 0) {
         gw_text_add(&codec, "codec=%s", gw_options_choice("codec", (int)parsed.codec));

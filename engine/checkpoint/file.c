@@ -64,9 +64,8 @@ static gw_status check_regular(const struct stat *facts)
 gw_status gw_file_open(const char *path, gw_file **file, uint64_t *bytes)
 {
     struct stat facts;
-    const gw_status status = allocate(file);
-    if (status != GW_OK)
-        return status;
+
+    GW_TRY(allocate(file));
 
     /* Opening a pipe would otherwise wait for a writer. */
     (*file)->descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
@@ -214,9 +213,8 @@ uint64_t gw_file_checksum(const gw_file *file)
 gw_status gw_file_commit(gw_file *file)
 {
     const int folder = dirfd(file->folder);
-    const gw_status status = flush(file);
-    if (status != GW_OK)
-        return status;
+
+    GW_TRY(flush(file));
 
     if (renameat(folder, file->temporary, folder, file->name) != 0)
         return refusal("put the file in place");

@@ -57,10 +57,8 @@ static gw_status call_mpi(const cli_tensors *t)
 {
     const cli_workload *w = &t->workload;
     const bool staged = t->sweep->gpu != NULL;
-    const gw_status status = move(t, t->staging, t->in);
 
-    if (status != GW_OK)
-        return status;
+    GW_TRY(move(t, t->staging, t->in));
     MPI_Allreduce(staged ? MPI_IN_PLACE : t->in, staged ? t->staging : t->out, (int)w->count,
                   w->type == GW_F32 ? MPI_FLOAT : MPI_DOUBLE, w->op, MPI_COMM_WORLD);
     return move(t, t->out, t->staging);

@@ -74,13 +74,11 @@ static void check(const contest *c, contender *who)
 static gw_status take_turn(contest *c, contender *who, double *seconds)
 {
     cli_workload_refill(&c->tensors.workload);
-    gw_status status = cli_tensors_upload(&c->tensors);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(cli_tensors_upload(&c->tensors));
 
     MPI_Barrier(MPI_COMM_WORLD);
     const double start = gw_now();
-    status = call(c, who);
+    gw_status status = call(c, who);
     *seconds = gw_now() - start;
     if (status != GW_OK)
         return status;

@@ -94,9 +94,7 @@ static gw_status open_array(rig *r, cli_array array)
 
     if (bytes == 0)
         return GW_OK;
-    const gw_status status = cli_gpu_allocate(r->gpu, bytes, &device);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(cli_gpu_allocate(r->gpu, bytes, &device));
     r->device[array] = device;
     r->host[array] = calloc(bytes, 1);
     if (r->host[array] == NULL)

@@ -13,12 +13,10 @@ static gw_status take(cli_gpu *gpu, int place_in_host, uint64_t *address)
 
     if (cli_probe.count == NULL)
         return gw_fail(GW_ERR_UNSUPPORTED, "this build has no CUDA; see ./run build --cuda");
-    gw_status status = cli_probe.count(&visible);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(cli_probe.count(&visible));
 
     gpu->ordinal = place_in_host % visible;
-    status = cli_probe.describe(gpu->ordinal, &gpu->name, address);
+    gw_status status = cli_probe.describe(gpu->ordinal, &gpu->name, address);
     if (status == GW_OK)
         status = gw_cuda.enter(gpu->ordinal, &previous);
     if (status == GW_OK)

@@ -190,9 +190,8 @@ static gw_status sample(plan *p)
 static gw_status measure(plan *p)
 {
     const size_t ranks = (size_t)p->topology->ranks;
-    const gw_status status = build(p, 0);
-    if (status != GW_OK)
-        return status;
+
+    GW_TRY(build(p, 0));
 
     /* A rank that gathers every rank's code has as much to do as with so many times the chunks. */
     const size_t chunks = (size_t)gw_graph_tiles(p->graph, p->buffers.in) *

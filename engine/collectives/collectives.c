@@ -42,25 +42,21 @@ gw_status gw_broadcast(gw_engine *engine, void *data, size_t count, gw_dtype typ
 /* No negotiation ends before every rank has begun it, so a barrier needs no graph. */
 gw_status gw_barrier(gw_engine *engine, const char *options)
 {
-    gw_status status = gw_engine_check(engine);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_engine_check(engine));
 
     const gw_signature signature = gw_signature_make("gw_barrier", NULL);
     gw_options parsed = engine->defaults;
-    status = gw_options_parse(&parsed, options, GW_SCOPE_BARRIER);
+    gw_status status = gw_options_parse(&parsed, options, GW_SCOPE_BARRIER);
     return gw_negotiate(engine->comm, status, &signature, parsed.timeout, NULL);
 }
 
 gw_status gw_forget(gw_engine *engine, const char *name)
 {
-    gw_status status = gw_engine_check(engine);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_engine_check(engine));
 
     const gw_signature signature = gw_signature_make("gw_forget", name);
-    status = name != NULL ? gw_named_check_idle(gw_registry_find(&engine->named, name))
-                          : gw_fail(GW_ERR_ARGUMENT, "name is NULL");
+    gw_status status = name != NULL ? gw_named_check_idle(gw_registry_find(&engine->named, name))
+                                    : gw_fail(GW_ERR_ARGUMENT, "name is NULL");
     if (status != GW_OK)
         status = gw_fail(status, "gw_forget: %s", gw_last_error());
     status = gw_negotiate(engine->comm, status, &signature, engine->comm->timeout, NULL);

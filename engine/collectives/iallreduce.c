@@ -100,16 +100,14 @@ gw_status gw_iallreduce(gw_engine *engine, const char *name, const void *in, voi
 {
     if (request != NULL)
         *request = NULL;
-    gw_status status = gw_engine_check(engine);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_engine_check(engine));
 
     gw_invocation call = {engine, {GW_ALLREDUCE, type, count}, name, in, out, options};
     gw_reading reading;
     reduction *made = request != NULL ? malloc(sizeof *made) : NULL;
     gw_negotiation *negotiation = gw_negotiation_create();
 
-    status = gw_invocation_read(&call, &reading);
+    gw_status status = gw_invocation_read(&call, &reading);
     if (made == NULL || negotiation == NULL)
         status = request == NULL ? gw_fail(GW_ERR_ARGUMENT, "the pointer for the request is NULL")
                                  : gw_fail_memory("a request");

@@ -17,12 +17,10 @@ gw_status gw_plan_create(gw_engine *engine, const gw_graph *graph, const char *o
 {
     if (plan != NULL)
         *plan = NULL;
-    gw_status status = gw_engine_check(engine);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_engine_check(engine));
 
     gw_options parsed = engine->defaults;
-    status = gw_options_parse(&parsed, options, GW_SCOPE_PLAN);
+    gw_status status = gw_options_parse(&parsed, options, GW_SCOPE_PLAN);
     if (status == GW_OK && plan == NULL)
         status = gw_fail(GW_ERR_ARGUMENT, "the pointer for the new plan is NULL");
     if (status == GW_OK)

@@ -40,10 +40,8 @@ static gw_status check_request(const request *r)
 
 static gw_status read_request(request *r, const gw_model *model, const char *options)
 {
-    gw_status status = gw_options_parse(&r->options, options, GW_SCOPE_PIPELINE);
-    if (status != GW_OK)
-        return status;
-    status = gw_options_parse(&r->sync_options, r->sync_text, GW_SCOPE_SYNC);
+    GW_TRY(gw_options_parse(&r->options, options, GW_SCOPE_PIPELINE));
+    gw_status status = gw_options_parse(&r->sync_options, r->sync_text, GW_SCOPE_SYNC);
     if (status != GW_OK)
         return gw_fail(status, "in the sync options: %s", gw_last_error());
     if (model == NULL)
@@ -61,10 +59,9 @@ static gw_status lay_out(gw_pipeline *p, const request *r)
 {
     const gw_layout *layout = &p->layout;
     const gw_schedule *schedule = &layout->schedule;
-    const gw_status status = gw_layout_make(r->model.layers, r->model.layer_count, &r->options,
-                                            p->comm->topology, &p->layout);
-    if (status != GW_OK)
-        return status;
+
+    GW_TRY(gw_layout_make(r->model.layers, r->model.layer_count, &r->options, p->comm->topology,
+                          &p->layout));
     p->stages = gw_zeroed((size_t)schedule->stages, sizeof *p->stages);
     if (p->stages == NULL)
         return gw_fail_memory("a pipeline's stages");
@@ -187,12 +184,10 @@ static gw_status open_plan(gw_pipeline *p, gw_status status)
 
 static gw_status open_all(gw_pipeline *p, const request *r)
 {
-    gw_status status = gw_negotiate_each(p->comm, CREATE, "layer", (size_t)r->model.layer_count,
-                                         layer_signature, r->model.layers, r->options.timeout);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_negotiate_each(p->comm, CREATE, "layer", (size_t)r->model.layer_count,
+                             layer_signature, r->model.layers, r->options.timeout));
 
-    status = open_syncs(p, r);
+    gw_status status = open_syncs(p, r);
     p->heartbeat.interval = r->shortest_timeout / HEARTBEATS_IN_A_TIMEOUT;
     p->heartbeat.last = gw_now();
     if (status == GW_OK)
@@ -232,15 +227,13 @@ gw_status gw_pipeline_create(gw_engine *engine, const gw_model *model, const cha
 {
     if (pipeline != NULL)
         *pipeline = NULL;
-    gw_status status = gw_engine_check(engine);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_engine_check(engine));
 
     request r = {
         .options = engine->defaults, .sync_options = engine->defaults, .sync_text = sync_options};
     gw_pipeline *made = NULL;
 
-    status = read_request(&r, model, options);
+    gw_status status = read_request(&r, model, options);
     if (status == GW_OK && pipeline == NULL)
         status = gw_fail(GW_ERR_ARGUMENT, "the pointer for the new pipeline is NULL");
     if (status == GW_OK && (made = malloc(sizeof *made)) == NULL)

@@ -282,17 +282,13 @@ static gw_status check_steppable(const gw_pipeline *p)
 static gw_status run_step(gw_pipeline *p, int *nonfinite)
 {
     step_wait v = {.pipeline = p, .all = {.busy = true}};
-    gw_status status = check_steppable(p);
 
-    if (status != GW_OK)
-        return status;
+    GW_TRY(check_steppable(p));
     note(p, (gw_pass_record){0}, (gw_pass_record){0});
-    status = gw_plan_start(p->plan, &v.step);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_plan_start(p->plan, &v.step));
 
     await_step(&v);
-    status = end_step(&v);
+    gw_status status = end_step(&v);
     gw_error_keep(&p->error, status);
     if (status == GW_OK && nonfinite != NULL)
         *nonfinite = v.all.nonfinite;

@@ -96,12 +96,10 @@ static gw_status take_census(gw_comm *comm, const gw_options *options, gw_error 
     gw_local_info survey = {0};
 
     gw_error_keep(mine, gw_local_info_read(options, &survey));
-    gw_status status = gather_sites(comm, &survey.site, census->sites);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gather_sites(comm, &survey.site, census->sites));
 
     gw_error_keep(mine, offer_machine(census, comm->rank, &survey.machine));
-    status = negotiate(comm, options, mine);
+    gw_status status = negotiate(comm, options, mine);
     if (status == GW_OK)
         status = gw_agree(comm, GW_TAG_BOOTSTRAP, &(gw_value_type){merge_bits}, census->machines,
                           (size_t)census->kinds * sizeof(gw_machine), "gw_engine_create");

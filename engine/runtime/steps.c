@@ -365,9 +365,7 @@ gw_status gw_plan_prepare_step(gw_plan *plan)
 
 gw_status gw_plan_start(gw_plan *plan, uint64_t *step)
 {
-    const gw_status status = gw_plan_prepare_step(plan);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_plan_prepare_step(plan));
 
     if (step != NULL)
         *step = plan->started;
@@ -391,10 +389,7 @@ gw_status gw_plan_wait(gw_plan *plan, uint64_t step)
 
 gw_status gw_plan_test(gw_plan *plan, uint64_t step, int *done)
 {
-    const gw_status status =
-        done != NULL ? check_waitable(plan, step) : gw_fail(GW_ERR_ARGUMENT, "done is NULL");
-    if (status != GW_OK)
-        return status;
+    GW_TRY(done != NULL ? check_waitable(plan, step) : gw_fail(GW_ERR_ARGUMENT, "done is NULL"));
 
     goal g = {plan, step};
     const gw_waiting waiting = waiting_for(&g);

@@ -46,9 +46,7 @@ static gw_status pool(gw_engine *engine, const subject *s, gw_audit *audit)
         *audit = (gw_audit){0};
         return GW_OK;
     }
-    gw_status status = gw_cells_borrow(s->plan);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_cells_borrow(s->plan));
     const fenv_t callers = gw_float_mode_enter();
     add_share(s, s->buffers->value_squares, s->op == GW_REDUCE_MEAN ? engine->comm->size : 1,
               &sums);
@@ -57,7 +55,7 @@ static gw_status pool(gw_engine *engine, const subject *s, gw_audit *audit)
 
     /* After a timeout the transport may still hold the buffer, so it must outlive this call. */
     gw_squares *shared = malloc(sizeof *shared);
-    status = gw_invocation_run((gw_invocation){
+    gw_status status = gw_invocation_run((gw_invocation){
         engine, sum, .in = shared != NULL ? memcpy(shared, &sums, sizeof sums) : NULL,
         .out = shared, .internal = true});
     if (status == GW_OK && shared != NULL) {
@@ -84,15 +82,13 @@ static gw_status check_request(const gw_signature *signature, const char *missin
 
 gw_status gw_audit_get(gw_engine *engine, const char *name, gw_audit *audit)
 {
-    gw_status status = gw_engine_check(engine);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_engine_check(engine));
 
     const gw_named *named = name != NULL ? gw_registry_find(&engine->named, name) : NULL;
     const gw_signature signature = gw_signature_make(__func__, name);
 
-    status = check_request(&signature, named == NULL ? "the name has no plan" : NULL,
-                           named != NULL && named->buffers.audited, audit);
+    gw_status status = check_request(&signature, named == NULL ? "the name has no plan" : NULL,
+                                     named != NULL && named->buffers.audited, audit);
     if (status == GW_OK)
         status = gw_named_check_idle(named);
     status = gw_negotiate(engine->comm, status, &signature, engine->comm->timeout, NULL);
@@ -104,16 +100,15 @@ gw_status gw_audit_get(gw_engine *engine, const char *name, gw_audit *audit)
 
 gw_status gw_sync_audit_get(gw_sync *sync, const char *name, gw_audit *audit)
 {
-    gw_status status = gw_sync_check(sync);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_sync_check(sync));
 
     const gw_tensor *tensor = name != NULL ? gw_sync_find(sync, name) : NULL;
     const gw_bucket *bucket = tensor != NULL ? &sync->buckets.at[tensor->bucket] : NULL;
     const gw_signature signature = gw_sync_signature(sync, __func__, name);
 
-    status = check_request(&signature, tensor == NULL ? "the sync has no such tensor" : NULL,
-                           bucket != NULL && bucket->buffers.audited, audit);
+    gw_status status =
+        check_request(&signature, tensor == NULL ? "the sync has no such tensor" : NULL,
+                      bucket != NULL && bucket->buffers.audited, audit);
     status = gw_sync_settle(sync, status, &signature);
     if (status != GW_OK || bucket == NULL)
         return status;

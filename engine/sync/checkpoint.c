@@ -266,9 +266,7 @@ static gw_status compare_tensors(json_t *own, json_t *saved)
         return gw_fail_damaged("its \"tensors\" is missing or malformed");
     json_object_foreach(own, name, facts)
     {
-        const gw_status status = compare_tensor(name, facts, json_object_get(saved, name));
-        if (status != GW_OK)
-            return status;
+        GW_TRY(compare_tensor(name, facts, json_object_get(saved, name)));
     }
     json_object_foreach(saved, name, facts)
     {

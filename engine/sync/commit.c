@@ -227,14 +227,11 @@ static gw_status check_options(const gw_sync *sync)
 
 gw_status gw_sync_commit(gw_sync *sync)
 {
-    gw_status status =
-        sync != NULL ? gw_comm_check(sync->comm) : gw_fail(GW_ERR_ARGUMENT, "sync is NULL");
-    if (status != GW_OK)
-        return status;
+    GW_TRY(sync != NULL ? gw_comm_check(sync->comm) : gw_fail(GW_ERR_ARGUMENT, "sync is NULL"));
 
     const gw_signature signature = gw_sync_signature(sync, "gw_sync_commit", NULL);
     uint64_t any_gpu = sync->residence.device != NULL;
-    status = check_options(sync);
+    gw_status status = check_options(sync);
     if (sync->committed)
         status = gw_fail(GW_ERR_STATE, "gw_sync_commit: the sync has been committed already");
     status = gw_negotiate(sync->comm, status, &signature, sync->options.timeout, &any_gpu);

@@ -119,9 +119,8 @@ static gw_buffer widen_results(gw_graph *graph, gw_buffer out)
 gw_status gw_bucket_graph(gw_bucket *bucket, gw_graph **graph)
 {
     const gw_comm *comm = bucket->sync->comm;
-    gw_status status = gw_graph_create_for(comm->size, comm->rank, graph);
-    if (status != GW_OK)
-        return status;
+
+    GW_TRY(gw_graph_create_for(comm->size, comm->rank, graph));
 
     bucket->weigh = gw_memory_kernel(*graph, "weigh", weigh, bucket, GW_PRIORITY_NORMAL);
     const gw_kernel sum =
@@ -142,10 +141,8 @@ gw_status gw_bucket_graph(gw_bucket *bucket, gw_graph **graph)
                                      .root = (int)(bucket->number % (size_t)comm->size),
                                      .bucket = &bucketing,
                                      .range = gw_range_kernels_declare(*graph, &bucket->plan)};
-    status =
-        gw_build_collective(*graph, comm->topology, &allreduce, &bucket->options, &bucket->buffers);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_build_collective(*graph, comm->topology, &allreduce, &bucket->options,
+                               &bucket->buffers));
 
     bucket->results = bucket->buffers.out;
     if (bucket->options.staleness > 0 && gw_dtype_working(bucket->type) != bucket->type)

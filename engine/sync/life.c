@@ -9,15 +9,13 @@ gw_status gw_sync_create(gw_engine *engine, const char *options, gw_sync **sync)
 {
     if (sync != NULL)
         *sync = NULL;
-    gw_status status = gw_engine_check(engine);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_engine_check(engine));
 
     gw_sync *made = malloc(sizeof *made);
     gw_options parsed = engine->defaults;
     gw_signature signature = gw_signature_make("gw_sync_create", NULL);
 
-    status = gw_options_parse(&parsed, options, GW_SCOPE_SYNC);
+    gw_status status = gw_options_parse(&parsed, options, GW_SCOPE_SYNC);
     if (status == GW_OK && sync == NULL)
         status = gw_fail(GW_ERR_ARGUMENT, "the pointer for the new sync is NULL");
     if (status == GW_OK && made == NULL)

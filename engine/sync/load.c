@@ -98,9 +98,8 @@ static gw_status check_owner(loader *l)
 static gw_status prepare(loader *l)
 {
     const gw_sync *sync = l->sync;
-    gw_status status = gw_manifest_read(&l->m, sync, &l->c.catalog);
-    if (status != GW_OK)
-        return status;
+
+    GW_TRY(gw_manifest_read(&l->m, sync, &l->c.catalog));
 
     l->rank = (uint64_t)sync->comm->rank;
     l->ranks = (uint64_t)sync->comm->size;
@@ -109,7 +108,7 @@ static gw_status prepare(loader *l)
     l->begin = l->end = gw_zeroed(sync->tensors.count, sizeof *l->begin);
     if (l->begin == NULL)
         return gw_fail_memory("a checkpoint's tensors");
-    status = l->m.exported ? check_owner(l) : GW_OK;
+    gw_status status = l->m.exported ? check_owner(l) : GW_OK;
     if (status == GW_OK)
         status = check_slots(l);
     for (size_t i = 0; status == GW_OK && i < sync->tensors.count; i++)
@@ -349,11 +348,10 @@ static gw_status finish(loader *l, gw_status status)
 gw_status gw_sync_load(gw_sync *sync, const char *path)
 {
     loader l = {.sync = sync};
-    gw_status status = gw_checkpoint_of(sync, __func__, path, &l.c);
-    if (status != GW_OK)
-        return status;
 
-    status = gw_checkpoint_open(&l.c, GW_OK);
+    GW_TRY(gw_checkpoint_of(sync, __func__, path, &l.c));
+
+    gw_status status = gw_checkpoint_open(&l.c, GW_OK);
     if (status == GW_OK)
         status = gw_checkpoint_negotiate(&l.c, prepare(&l), NULL);
     return finish(&l, status);

@@ -10,9 +10,7 @@ static const double GREATEST_WEIGHT = 1e300;
 
 gw_status gw_sync_set_weight(gw_sync *sync, double weight)
 {
-    const gw_status status = gw_sync_check_committed(sync);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_sync_check_committed(sync));
     if (!(weight >= 0 && weight <= GREATEST_WEIGHT))
         return gw_fail(GW_ERR_ARGUMENT, "a weight is a number from 0 to 1e300, not %g", weight);
     if (sync->begun > sync->step)

@@ -57,9 +57,7 @@ static bool sets_something(const residual_call *a, const gw_codec_state *state)
 static gw_status perform(gw_engine *engine, gw_plan *plan, const residual_call *a,
                          const gw_codec_state *state)
 {
-    gw_status status = gw_cells_borrow(plan);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_cells_borrow(plan));
 
     const fenv_t callers = gw_float_mode_enter();
     if (a->action == GET)
@@ -67,7 +65,7 @@ static gw_status perform(gw_engine *engine, gw_plan *plan, const residual_call *
     else
         gw_codec_state_set(state, a->values);
     gw_float_mode_leave(&callers);
-    status = gw_cells_give_back(plan, GW_OK, a->action != GET);
+    gw_status status = gw_cells_give_back(plan, GW_OK, a->action != GET);
     if (status != GW_OK || a->action != GET)
         return status;
 
@@ -98,15 +96,13 @@ static gw_status check_named(const residual_call *a, const gw_named *named, gw_c
 
 static gw_status access_named(gw_engine *engine, residual_call a)
 {
-    gw_status status = gw_engine_check(engine);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_engine_check(engine));
 
     const gw_named *named = a.name != NULL ? gw_registry_find(&engine->named, a.name) : NULL;
     gw_signature signature = gw_signature_make(a.call, a.name);
     gw_codec_state state = {0};
 
-    status = gw_signature_blame(&signature, check_named(&a, named, &state, &signature));
+    gw_status status = gw_signature_blame(&signature, check_named(&a, named, &state, &signature));
     status = gw_negotiate(engine->comm, status, &signature, engine->comm->timeout, NULL);
     return status == GW_OK && named != NULL ? perform(engine, named->plan, &a, &state) : status;
 }
@@ -154,15 +150,14 @@ static gw_status check_tensor(const gw_sync *sync, const residual_call *a, const
 
 static gw_status access_tensor(gw_sync *sync, residual_call a)
 {
-    gw_status status = gw_sync_check(sync);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_sync_check(sync));
 
     gw_tensor *tensor = a.name != NULL ? gw_sync_find(sync, a.name) : NULL;
     gw_signature signature = gw_sync_signature(sync, a.call, a.name);
     void *carry = NULL;
 
-    status = gw_signature_blame(&signature, check_tensor(sync, &a, tensor, &signature, &carry));
+    gw_status status =
+        gw_signature_blame(&signature, check_tensor(sync, &a, tensor, &signature, &carry));
     status = gw_sync_settle(sync, status, &signature);
     if (status != GW_OK || tensor == NULL) {
         free(carry);

@@ -7,11 +7,8 @@
 
 static gw_status take_stock(gw_checkpoint *c, const gw_sync *sync, gw_manifest *m)
 {
-    const gw_status status = gw_checkpoint_negotiate(
-        c, gw_manifest_make(m, sync) ? GW_OK : gw_fail_memory("a checkpoint's steps"), NULL);
-
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_checkpoint_negotiate(
+        c, gw_manifest_make(m, sync) ? GW_OK : gw_fail_memory("a checkpoint's steps"), NULL));
     return gw_allgather(sync->engine, &sync->delivered, m->delivered, sizeof *m->delivered, NULL,
                         GW_BYTE, NULL);
 }
@@ -61,11 +58,10 @@ gw_status gw_sync_save(gw_sync *sync, const char *path)
 {
     gw_checkpoint c;
     gw_manifest manifest;
-    gw_status status = gw_checkpoint_of(sync, __func__, path, &c);
-    if (status != GW_OK)
-        return status;
 
-    status = take_stock(&c, sync, &manifest);
+    GW_TRY(gw_checkpoint_of(sync, __func__, path, &c));
+
+    gw_status status = take_stock(&c, sync, &manifest);
     if (status == GW_OK)
         status = save(&c, sync, &manifest);
     gw_comm_dispose(sync->comm, manifest.delivered); /* the transport may still hold it */

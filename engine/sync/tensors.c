@@ -76,10 +76,8 @@ static gw_status check_tensor(const gw_sync *sync, const char *name, const gw_te
                               const gw_options *options)
 {
     const gw_collective allreduce = {GW_ALLREDUCE, tensor->type, tensor->count};
-    const gw_status status = gw_collective_check(&allreduce, sync->comm->size, options);
 
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_collective_check(&allreduce, sync->comm->size, options));
     if (sync->committed)
         return gw_fail(GW_ERR_STATE, "the sync has been committed");
     if (sync->tensors.count == INT_MAX)

@@ -138,15 +138,14 @@ static goal end_of_step(gw_sync *sync)
 gw_status gw_sync_wait(gw_sync *sync)
 {
     gw_text unmarked = {0};
-    gw_status status = gw_sync_check(sync);
-    if (status != GW_OK)
-        return status;
+
+    GW_TRY(gw_sync_check(sync));
     if (!gw_sync_finish_marking(sync, &unmarked))
         return gw_fail(GW_ERR_STATE, "rank %d has not marked %s ready in step %" PRIu64,
                        gw_comm_known_as(sync->comm, sync->comm->rank), unmarked.chars, sync->step);
 
     const goal g = end_of_step(sync);
-    status = reach(g);
+    gw_status status = reach(g);
     if (status == GW_OK)
         status = gw_sync_deliver(sync, g.steps);
     if (status != GW_OK)
@@ -161,10 +160,8 @@ gw_status gw_sync_wait(gw_sync *sync)
 gw_status gw_sync_test(gw_sync *sync, int *done)
 {
     gw_text unmarked = {0};
-    const gw_status status =
-        done != NULL ? gw_sync_check(sync) : gw_fail(GW_ERR_ARGUMENT, "done is NULL");
-    if (status != GW_OK)
-        return status;
+
+    GW_TRY(done != NULL ? gw_sync_check(sync) : gw_fail(GW_ERR_ARGUMENT, "done is NULL"));
 
     *done = 0;
     const bool marked = gw_sync_finish_marking(sync, &unmarked);
@@ -249,12 +246,10 @@ gw_status gw_sync_settle(gw_sync *sync, gw_status status, const gw_signature *si
 
 gw_status gw_sync_drain(gw_sync *sync)
 {
-    gw_status status = gw_sync_check(sync);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_sync_check(sync));
 
     const gw_signature signature = gw_sync_signature(sync, "gw_sync_drain", NULL);
-    status = gw_sync_settle(sync, GW_OK, &signature);
+    gw_status status = gw_sync_settle(sync, GW_OK, &signature);
     return status == GW_OK ? gw_sync_deliver_all(sync) : status;
 }
 

@@ -149,9 +149,7 @@ static gw_status call_later(gw_table *table, gw_table_request errand, gw_request
 {
     if (request != NULL)
         *request = NULL;
-    const gw_status status = gw_table_check(table);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_table_check(table));
 
     gw_table_call *call = request != NULL ? malloc(sizeof *call) : NULL;
     if (call == NULL)

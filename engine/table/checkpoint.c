@@ -101,16 +101,14 @@ static void put(gw_checkpoint *file, const section *s, uint64_t first, void *pag
 
 gw_status gw_table_save(gw_table *table, const char *path)
 {
-    gw_status status = gw_table_check(table);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_table_check(table));
 
     const gw_shard *shard = table->shard;
     gw_checkpoint file = checkpoint_for(table, GW_TABLE_OP_SAVE, path);
     gw_table_call census = {.errand = {GW_TABLE_OP_SAVE}};
     contents all = contents_of(shard);
 
-    status = gw_table_run(table, &census, GW_OK);
+    gw_status status = gw_table_run(table, &census, GW_OK);
     if (status != GW_OK)
         return gw_checkpoint_close(&file, status);
 
@@ -242,16 +240,14 @@ static gw_status load_slice(gw_checkpoint *file, gw_table *table, gw_shard *shar
             gw_checkpoint_get(file, s->entries[c], first * bytes_of(s, c), memory,
                               count * bytes_of(s, c));
     }
-    gw_status status = gw_checkpoint_flush(file, GW_OK);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_checkpoint_flush(file, GW_OK));
 
     gw_table_call insert = {
         .errand = {s->verb, shard, (const uint64_t *)columns[KEYS], count, (const float *)memory}};
     for (size_t k = 0; k < count; k++)
         for (column c = ROWS; c < COLUMNS; memory += bytes_of(s, c++))
             memcpy(memory, columns[c] + k * bytes_of(s, c), bytes_of(s, c));
-    status = gw_table_run(table, &insert, GW_OK);
+    gw_status status = gw_table_run(table, &insert, GW_OK);
     return status == GW_ERR_ARGUMENT ? gw_fail_damaged("%s", gw_last_error()) : status;
 }
 
@@ -298,16 +294,14 @@ static gw_status load_into(gw_checkpoint *file, gw_table *table, gw_shard *shard
 
 gw_status gw_table_load(gw_table *table, const char *path)
 {
-    gw_status status = gw_table_check(table);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_table_check(table));
 
     gw_checkpoint file = checkpoint_for(table, GW_TABLE_OP_LOAD, path);
     gw_shard *live = table->shard;
     gw_shard *shard = malloc(sizeof *shard);
 
-    status = gw_table_run(table, &(gw_table_call){.errand = {GW_TABLE_OP_LOAD}},
-                          shard != NULL ? GW_OK : gw_fail_memory("a shard"));
+    gw_status status = gw_table_run(table, &(gw_table_call){.errand = {GW_TABLE_OP_LOAD}},
+                                    shard != NULL ? GW_OK : gw_fail_memory("a shard"));
     if (status == GW_OK && shard != NULL) {
         const size_t held = gw_shard_bytes(live);
         gw_options chosen = table->options;

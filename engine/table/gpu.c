@@ -164,9 +164,7 @@ static gw_status open_batch(gw_gpu_batch **made, gw_memory in, size_t capacity)
 
 gw_status gw_gpu_batch_take(gw_gpu_batch **gpu, gw_memory in, size_t capacity, gw_batch **batch)
 {
-    const gw_status status = *gpu == NULL ? open_batch(gpu, in, capacity) : GW_OK;
-    if (status != GW_OK)
-        return status;
+    GW_TRY(*gpu == NULL ? open_batch(gpu, in, capacity) : GW_OK);
 
     const gw_device *earlier = (*gpu)->heap.in.device;
     if (in.device != earlier)

@@ -157,9 +157,8 @@ static gw_status prepare_push(gw_shard *shard, gw_senders from, double lr)
     const gw_gpu_shard *gpu = gpu_of(shard);
     const gw_gpu_heap *heap = &gpu->heap;
     const gw_change *c = &shard->change;
-    gw_status status = admit(shard, from);
-    if (status != GW_OK)
-        return status;
+
+    GW_TRY(admit(shard, from));
 
     const size_t count = c->stored.count;
     if (shard->options->op == GW_REDUCE_MEAN && count > 0)
@@ -167,7 +166,7 @@ static gw_status prepare_push(gw_shard *shard, gw_senders from, double lr)
                   (double)from.ranks);
     GW_GPU_LAUNCH(heap, fetch, &shard->rows, shard->options, c->stored.keys, c->stored.slots, count,
                   c->values, c->state);
-    status = optimize(shard, lr);
+    gw_status status = optimize(shard, lr);
     GW_GPU_LAUNCH(heap, inspect, count, c->width, c->values, &gpu->tally->flaws[0]);
     GW_GPU_LAUNCH(heap, inspect, count, shard->rows.state_dim, c->state, &gpu->tally->flaws[1]);
 

@@ -106,13 +106,11 @@ gw_status gw_table_create(gw_engine *engine, const char *name, size_t dim, const
 {
     if (table != NULL)
         *table = NULL;
-    gw_status status = gw_engine_check(engine);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_engine_check(engine));
 
     gw_options parsed = engine->defaults;
     gw_table *made = NULL;
-    status = gw_options_parse(&parsed, options, GW_SCOPE_TABLE);
+    gw_status status = gw_options_parse(&parsed, options, GW_SCOPE_TABLE);
     if (status == GW_OK)
         status = table != NULL ? check_settings(name, dim, &parsed)
                                : gw_fail(GW_ERR_ARGUMENT, "the pointer for the new table is NULL");

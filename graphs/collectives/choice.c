@@ -77,9 +77,7 @@ static double handicap(gw_algorithm algo, const gw_topology *topology, const gw_
 gw_status gw_method_choose(const gw_topology *topology, const gw_collective *c,
                            const gw_options *options, gw_method *method)
 {
-    gw_status status = gw_collective_check(c, topology->ranks, options);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_collective_check(c, topology->ranks, options));
 
     /* Chunks so small that all ranks' parts together would be too large are no candidates. */
     const size_t bytes = c->count * gw_dtype_size(c->type);
@@ -104,9 +102,7 @@ gw_status gw_method_choose(const gw_topology *topology, const gw_collective *c,
         const double factor = handicap(algo, topology, options);
         for (size_t chunk = smallest; isfinite(factor) && chunk <= largest; chunk *= 2) {
             gw_cost cost;
-            status = gw_cost_predict(topology, c, options, (gw_method){algo, chunk}, &cost);
-            if (status != GW_OK)
-                return status;
+            GW_TRY(gw_cost_predict(topology, c, options, (gw_method){algo, chunk}, &cost));
             const double score = factor * (cost.seconds + WORK_WEIGHT * cost.work);
             if (score < least) {
                 least = score;

@@ -165,9 +165,7 @@ static bool order_hold(gw_interpreter *it, history *past, gw_access access, uint
 
 static gw_status connect(gw_interpreter *it, process *p)
 {
-    const gw_status status = gw_binding_resolve(&p->program, &p->binding);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_binding_resolve(&p->program, &p->binding));
     history *cells = gw_zeroed(p->program.cells.count, sizeof *cells);
     bool ok = cells != NULL;
 

@@ -99,16 +99,14 @@ struct gw_py_farewell {
 
 gw_status gw_py_farewell_start(gw_engine *engine, gw_py_farewell **farewell)
 {
-    gw_status status = gw_engine_check(engine);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_engine_check(engine));
     gw_py_farewell *made = malloc(sizeof *made);
     if (made == NULL)
         return gw_fail_memory("a farewell");
 
     made->comm = engine->comm;
-    status = gw_mpi_status(MPI_Ibarrier(gw_mpi_communicator(made->comm->transport), &made->barrier),
-                           "MPI_Ibarrier");
+    gw_status status = gw_mpi_status(
+        MPI_Ibarrier(gw_mpi_communicator(made->comm->transport), &made->barrier), "MPI_Ibarrier");
     if (status == GW_OK)
         *farewell = made;
     else

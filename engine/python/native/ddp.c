@@ -117,9 +117,7 @@ bool gw_py_sync_has_carry(const gw_sync *sync)
 
 gw_status gw_py_sync_most_begun(gw_sync *sync, uint64_t *steps)
 {
-    const gw_status status = gw_sync_check(sync);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_sync_check(sync));
 
     gw_signature signature = gw_signature_make("Hook.close", NULL);
     gw_signature_add_number(&signature, "the sync's number", sync->number);

@@ -28,16 +28,13 @@ gw_status gw_py_move(gw_engine *engine, gw_py_kind kind, const void *in, void *o
 {
     gw_invocation call = {engine, {kinds[kind], type, count, counts, root}, NULL, in, out, options};
     gw_reading reading;
-    gw_status status = gw_engine_check(engine);
-    if (status != GW_OK)
-        return status;
 
-    status = gw_invocation_read(&call, &reading);
+    GW_TRY(gw_engine_check(engine));
+
+    gw_status status = gw_invocation_read(&call, &reading);
     const gw_signature plain = reading.fresh;
     reading.fresh = led_by(facts, &plain);
-    status = gw_invocation_agree(&call, &reading, status);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_invocation_agree(&call, &reading, status));
     reading.named->signature = plain; /* The plan serves all arrays of this many bytes. */
     return gw_plan_run(reading.named->plan);
 }
@@ -48,11 +45,10 @@ gw_status gw_py_compare_reduction(gw_engine *engine, gw_py_kind kind, const char
 {
     gw_invocation call = {engine, {kinds[kind], type, count, counts}, name, in, out, options};
     gw_reading reading;
-    gw_status status = gw_engine_check(engine);
-    if (status != GW_OK)
-        return status;
 
-    status = gw_invocation_read(&call, &reading);
+    GW_TRY(gw_engine_check(engine));
+
+    gw_status status = gw_invocation_read(&call, &reading);
     gw_signature signature = *reading.signature;
     gw_signature_add(&signature, facts);
     return gw_negotiate(engine->comm, status, &signature, reading.options.timeout, NULL);
@@ -60,9 +56,7 @@ gw_status gw_py_compare_reduction(gw_engine *engine, gw_py_kind kind, const char
 
 gw_status gw_py_compare(gw_engine *engine, const char *call, const char *name, const char *facts)
 {
-    const gw_status status = gw_engine_check(engine);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_engine_check(engine));
 
     gw_signature signature = gw_signature_make(call, name);
     gw_signature_add(&signature, facts);

@@ -185,10 +185,8 @@ gw_text gw_device_name(const gw_device *device)
 gw_status gw_residence_add(gw_residence *residence, const char *name, const void *pointer)
 {
     gw_device *device = NULL;
-    const gw_status status = gw_device_locate(pointer, &device);
 
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_device_locate(pointer, &device));
     if (residence->first_name == NULL)
         *residence = (gw_residence){device, name};
     if (residence->device == device)

@@ -73,10 +73,8 @@ static gw_status start_in(const char *folder, int threads)
     /* StarPU 1.3 would not wait for the CPU workers, which come after those without a thread. */
     const bool has_gpu_workers = gw_cuda.launchers != NULL && STARPU_MINOR_VERSION > 3;
     struct starpu_conf conf;
-    const gw_status status = gw_calibration_write(folder, cores, gpus);
 
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_calibration_write(folder, cores, gpus));
     if (!cover_environment(folder, cores))
         return gw_fail_memory("StarPU's settings");
     starpu_conf_init(&conf);
@@ -93,11 +91,9 @@ static gw_status start_in(const char *folder, int threads)
 gw_status gw_starpu_start(int threads)
 {
     char folder[GW_PATH_SIZE];
-    gw_status status = gw_private_folder_make(folder);
 
-    if (status != GW_OK)
-        return status;
-    status = start_in(folder, threads);
+    GW_TRY(gw_private_folder_make(folder));
+    gw_status status = start_in(folder, threads);
     gw_private_folder_remove(folder);
     if (status == GW_OK)
         gw_scheduler_open();
