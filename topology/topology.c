@@ -1,4 +1,4 @@
-/* Building the model, from a job's census or from options alone. */
+/* Building the model, from a job's job or from options alone. */
 #include "topology/topology.h"
 
 #include "base/array.h"
@@ -65,16 +65,16 @@ static void group_consecutively(gw_topology *t, int hosts)
         t->host_of[rank] = (int)((int64_t)rank * hosts / t->ranks);
 }
 
-static gw_status group_by_name(gw_topology *t, const gw_rank_info *sites)
+static gw_status group_by_name(gw_topology *t, const gw_rank_info *infos)
 {
     gw_map hosts = {0}; /* their numbers, from 1, by the hash of their names */
     int rank = 0;
 
     for (uint32_t *host;
-         rank < t->ranks && (host = gw_map_at(&hosts, gw_hash_text(0, sites[rank].host))) != NULL;
+         rank < t->ranks && (host = gw_map_at(&hosts, gw_hash_text(0, infos[rank].host))) != NULL;
          rank++) {
         if (*host == 0) {
-            memcpy(t->host_info[t->hosts].name, sites[rank].host, GW_HOST_NAME_SIZE);
+            memcpy(t->host_info[t->hosts].name, infos[rank].host, GW_HOST_NAME_SIZE);
             *host = (uint32_t)++t->hosts;
         }
         t->host_of[rank] = (int)*host - 1;
@@ -136,14 +136,14 @@ static int by_boot(const void *first, const void *second)
 }
 
 /* Only ranks of one boot can share cores, so each is compared with those alone. */
-static gw_status place_by_masks(gw_topology *t, const gw_rank_info *sites)
+static gw_status place_by_masks(gw_topology *t, const gw_rank_info *infos)
 {
     const gw_rank_info **order = gw_zeroed((size_t)t->ranks, sizeof(const gw_rank_info *));
     gw_rank_info *group = gw_zeroed((size_t)t->ranks, sizeof *group);
     const bool ok = order != NULL && group != NULL;
 
     for (int rank = 0; ok && rank < t->ranks; rank++)
-        order[rank] = &sites[rank];
+        order[rank] = &infos[rank];
     if (ok)
         qsort((void *)order, (size_t)t->ranks, sizeof(const gw_rank_info *), by_boot);
     for (int first = 0, size = 0; ok && first < t->ranks; first += size) {
@@ -151,15 +151,15 @@ static gw_status place_by_masks(gw_topology *t, const gw_rank_info *sites)
              size++)
             group[size] = *order[first + size];
         for (int i = 0; i < size; i++) {
-            const gw_rank_info *site = &group[i];
+            const gw_rank_info *info = &group[i];
             const gw_share share = gw_core_share(group, size, i);
-            const bool has_gaps = site->cores < site->span.count;
-            gw_place *place = &t->places[order[first + i] - sites];
+            const bool has_gaps = info->cores < info->span.count;
+            gw_place *place = &t->places[order[first + i] - infos];
 
             place->span = share.divisible && !has_gaps
-                              ? gw_span_part(site->span, share.part, share.parts)
-                              : site->span;
-            place->cores = (double)GW_MAX(site->cores, 1) / share.parts;
+                              ? gw_span_part(info->span, share.part, share.parts)
+                              : info->span;
+            place->cores = (double)GW_MAX(info->cores, 1) / share.parts;
         }
     }
     free((void *)order);
@@ -167,10 +167,10 @@ static gw_status place_by_masks(gw_topology *t, const gw_rank_info *sites)
     return ok ? GW_OK : gw_fail_memory("a topology");
 }
 
-static void assemble_host(gw_topology *t, int host, const gw_job_info *census)
+static void assemble_host(gw_topology *t, int host, const gw_job_info *job)
 {
     /* A host's hardware is what its lowest rank reports. */
-    t->host_info[host].machine = &t->machines[census->kind_of[t->ring[t->host_start[host]]]];
+    t->host_info[host].machine = &t->machines[job->kind_of[t->ring[t->host_start[host]]]];
     const gw_local_ranks local = gw_local_ranks_of(t, host);
     double link = 0;
 
@@ -179,35 +179,35 @@ static void assemble_host(gw_topology *t, int host, const gw_job_info *census)
     else
         gw_host_choose_gpus(&local);
     for (int i = 0; i < local.count; i++) {
-        const gw_rank_info *site = &census->sites[local.ranks[i]];
+        const gw_rank_info *info = &job->infos[local.ranks[i]];
         gw_place *place = gw_local_place(&local, i);
-        place->cores = limited(place->cores, site->threads);
-        link = limited(link, site->link);
+        place->cores = limited(place->cores, info->threads);
+        link = limited(link, info->link);
     }
     finish_host(t, host, link);
 }
 
-gw_status gw_topology_assemble(const gw_job_info *census, gw_topology **topology)
+gw_status gw_topology_assemble(const gw_job_info *job, gw_topology **topology)
 {
     gw_topology *t = NULL;
-    gw_status status = allocate(census->ranks, census->hosts > 0 ? census->hosts : census->ranks,
-                                census->machines, census->kinds, &t);
+    gw_status status = allocate(job->ranks, job->hosts > 0 ? job->hosts : job->ranks, job->machines,
+                                job->kinds, &t);
     if (status != GW_OK)
         return status;
 
-    if (census->hosts > 0)
-        group_consecutively(t, census->hosts);
+    if (job->hosts > 0)
+        group_consecutively(t, job->hosts);
     else
-        status = group_by_name(t, census->sites);
+        status = group_by_name(t, job->infos);
     if (status == GW_OK)
-        status = place_by_masks(t, census->sites);
+        status = place_by_masks(t, job->infos);
     if (status != GW_OK) {
         gw_topology_destroy(t);
         return status;
     }
     list_by_host(t);
     for (int host = 0; host < t->hosts; host++)
-        assemble_host(t, host, census);
+        assemble_host(t, host, job);
     *topology = t;
     return GW_OK;
 }

@@ -3,7 +3,7 @@
 #define GW_TOPOLOGY_TOPOLOGY_H
 
 #include "topology/host.h"
-#include "topology/site.h"
+#include "topology/rank_info.h"
 
 #include <gradweave/topology.h>
 
@@ -32,6 +32,11 @@ struct gw_topology {
     int kinds;
 };
 
+static inline int gw_host_size(const gw_topology *topology, int host)
+{
+    return topology->host_start[host + 1] - topology->host_start[host];
+}
+
 static inline gw_local_ranks gw_local_ranks_of(const gw_topology *topology, int host)
 {
     const int *start = &topology->host_start[host];
@@ -56,12 +61,12 @@ gw_status gw_topology_plan(int ranks, const gw_options *options, gw_topology **t
 typedef struct gw_job_info {
     int ranks;
     int hosts;            /* the option, or 0 */
-    gw_rank_info *sites;  /* by rank */
+    gw_rank_info *infos;  /* by rank */
     int kinds;            /* of machine */
     gw_machine *machines; /* one of each kind */
     int *kind_of;         /* by rank */
 } gw_job_info;
 
-gw_status gw_topology_assemble(const gw_job_info *census, gw_topology **topology);
+gw_status gw_topology_assemble(const gw_job_info *job, gw_topology **topology);
 
 #endif

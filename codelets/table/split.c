@@ -16,18 +16,18 @@ void gw_workspace_free(gw_workspace *work)
 
 /* Splitting. A key goes by its first place, which is called its head. */
 
-typedef struct census {
+typedef struct head_table {
     size_t size;
     uint32_t *cells; /* a hash table of heads plus one */
     uint32_t *notes; /* by place: at first its key's cell, and then a head's fold */
     uint32_t *heads; /* ascending */
-} census;
+} head_table;
 
 /*
  * Leaves each repeat with its head for a fold. Whether a key is new is as good as random, so it is
  * written to both lists and counted in one; and short loops let the processor see far ahead.
  */
-static void find_heads(gw_split *split, census c, const uint64_t *keys, size_t count)
+static void find_heads(gw_split *split, head_table c, const uint64_t *keys, size_t count)
 {
     size_t distinct = 0;
 
@@ -51,7 +51,7 @@ static void find_heads(gw_split *split, census c, const uint64_t *keys, size_t c
     split->repeat_count = count - distinct;
 }
 
-static void number_folds(gw_split *split, census c)
+static void number_folds(gw_split *split, head_table c)
 {
     uint32_t folds = 0;
 
@@ -66,7 +66,7 @@ static void number_folds(gw_split *split, census c)
 }
 
 /* A counting sort, from the back so that the shards' ends become their starts. */
-static void sort_heads(gw_split *split, census c, const uint64_t *keys, size_t shards)
+static void sort_heads(gw_split *split, head_table c, const uint64_t *keys, size_t shards)
 {
     const size_t count = split->count;
     uint32_t *owners = c.cells;
@@ -100,7 +100,7 @@ bool gw_split_make(gw_split *split, gw_workspace *work, const uint64_t *keys, si
     const size_t origin_bytes = (count / 2 + 2) * sizeof(uint32_t) + padding;
     const size_t shard_bytes = (shards + 1) * sizeof(size_t);
     gw_room *room = &split->room;
-    census c = {GW_MIN(CELLS_A_KEY * count, UINT32_MAX)};
+    head_table c = {GW_MIN(CELLS_A_KEY * count, UINT32_MAX)};
 
     if (!gw_room_reset(room, 6, 6 * list_bytes + origin_bytes + shard_bytes) ||
         !gw_room_reset(&work->scratch, 3, c.size * sizeof(uint32_t) + 2 * list_bytes))

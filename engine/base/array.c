@@ -27,3 +27,10 @@ void *gw_zeroed(size_t count, size_t item_size)
 {
     return calloc(GW_MAX(count, 1), item_size);
 }
+
+void gw_free_at(void *pointer_variable)
+{
+    void *memory;
+    memcpy(&memory, pointer_variable, sizeof memory);
+    free(memory);
+}

@@ -37,6 +37,11 @@ bool gw_array_grow(void *items_pointer, size_t *capacity, size_t needed, size_t 
 /* calloc() that returns NULL only on failure, even for no items. */
 void *gw_zeroed(size_t count, size_t item_size);
 
+void gw_free_at(void *pointer_variable);
+
+/* Frees a local pointer when its scope ends, so that a failure can return at once. */
+#define GW_AUTOFREE __attribute__((cleanup(gw_free_at)))
+
 GW_ANYWHERE size_t gw_divide_up(size_t value, size_t unit)
 {
     return value / unit + (value % unit != 0);

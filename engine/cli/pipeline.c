@@ -71,10 +71,10 @@ static gw_status build_and_check(plan *p)
 }
 
 /* Such as "F3". */
-static gw_text label_of(const gw_scheduled_pass *turn)
+static gw_text label_of(const gw_scheduled_pass *pass)
 {
     gw_text label = {0};
-    gw_text_add(&label, "%c%d", "FBW"[turn->station.kind], turn -> microbatch);
+    gw_text_add(&label, "%c%d", "FBW"[pass->kind], pass -> microbatch);
     return label;
 }
 
@@ -86,30 +86,30 @@ static void repeat(char c, int times)
         putchar(c);
 }
 
-/* One stage's ticks from `from` up to `to`, of the turns from `first` on. */
+/* One stage's ticks from `from` up to `to`, of the passes from `first` on. */
 static void print_row(const gw_schedule *s, const gw_scheduled_pass *first, int stage, int from,
                       int to, int width)
 {
-    const int lane = stage % s->lanes;
+    const int rank = stage % s->ranks;
 
     printf("stage %-*d ", snprintf(NULL, 0, "%d", s->stages - 1), stage);
-    for (const gw_scheduled_pass *turn = first; from < to; turn++) {
-        const bool beyond = turn == s->turns + s->count || turn->start >= to;
-        if (!beyond && (turn->station.stage % s->lanes != lane || turn->end <= from))
+    for (const gw_scheduled_pass *pass = first; from < to; pass++) {
+        const bool beyond = pass == s->passes + s->count || pass->start >= to;
+        if (!beyond && (pass->stage % s->ranks != rank || pass->end <= from))
             continue;
-        for (; from < (beyond ? to : turn->start); from++)
+        for (; from < (beyond ? to : pass->start); from++)
             printf(" %-*s", from + 1 < to ? width : 1, ".");
         if (beyond)
             break;
 
-        const int columns = (GW_MIN(turn->end, to) - from) * (width + 1);
-        if (turn->station.stage != stage) {
+        const int columns = (GW_MIN(pass->end, to) - from) * (width + 1);
+        if (pass->stage != stage) {
             repeat(' ', columns);
         } else {
-            const int used = printf(" %s", turn->start == from ? label_of(turn).chars : "");
-            repeat(turn->end - turn->start > 1 ? '-' : ' ', columns - used);
+            const int used = printf(" %s", pass->start == from ? label_of(pass).chars : "");
+            repeat(pass->end - pass->start > 1 ? '-' : ' ', columns - used);
         }
-        from = turn->end;
+        from = pass->end;
     }
     putchar('\n');
 }
@@ -118,7 +118,7 @@ static void print_chart(const gw_schedule *s)
 {
     const int width = snprintf(NULL, 0, "F%d", s->microbatches - 1);
     const int ticks_a_line = (CHART_COLUMNS - (int)sizeof "stage 4095") / (width + 1);
-    const gw_scheduled_pass *first = s->turns;
+    const gw_scheduled_pass *first = s->passes;
 
     for (int from = 0; from < s->ticks; from += ticks_a_line) {
         while (first->end <= from)
@@ -135,12 +135,12 @@ static void print_prose(const plan *p)
 
     printf("Schedule %s: %d stage%s on %d rank%s, %d micro-batch%s.\n\n",
            gw_options_choice("schedule", (int)s->id), s->stages, s->stages == 1 ? "" : "s",
-           s->lanes, s->lanes == 1 ? "" : "s", s->microbatches, s->microbatches == 1 ? "" : "es");
+           s->ranks, s->ranks == 1 ? "" : "s", s->microbatches, s->microbatches == 1 ? "" : "es");
     print_chart(s);
     printf("F is a forward pass, %s. At a dot the rank waits%s.\n\n",
            s->last_kind == GW_PASS_WEIGHT ? "B a backward and W a weight pass, all as long"
                                           : "and B a backward pass, twice as long",
-           s->stages > s->lanes ? ";\nat a blank it runs another of its stages" : "");
+           s->stages > s->ranks ? ";\nat a blank it runs another of its stages" : "");
     printf("graph            %zu nodes, checked\n", p->graph->nodes.count);
     printf("idle share       %.1f%% (if transfers take no time; not measured)\n",
            100 * gw_schedule_idle_share(s));
@@ -163,12 +163,12 @@ static json_t *plan_json(const plan *p)
         failed |= json_array_append_new(stages, json_array());
         failed |= json_array_append_new(held, json_integer(gw_schedule_held(s, stage)));
     }
-    for (const gw_scheduled_pass *turn = s->turns; turn < s->turns + s->count; turn++)
-        failed |= json_array_append_new(json_array_get(stages, (size_t)turn->station.stage),
-                                        json_string(label_of(turn).chars));
+    for (const gw_scheduled_pass *pass = s->passes; pass < s->passes + s->count; pass++)
+        failed |= json_array_append_new(json_array_get(stages, (size_t)pass->stage),
+                                        json_string(label_of(pass).chars));
     json_t *all =
         json_pack("{so ss si si sI sf so}", "stages", stages, "schedule",
-                  gw_options_choice("schedule", (int)s->id), "ranks", s->lanes, "microbatches",
+                  gw_options_choice("schedule", (int)s->id), "ranks", s->ranks, "microbatches",
                   s->microbatches, "nodes", (json_int_t)p->graph->nodes.count, "idle_share",
                   gw_schedule_idle_share(s), "activations_held", held);
     if (failed == 0)

@@ -8,9 +8,9 @@
 #include "graphs/pipeline/pipeline.h"
 #include "sync/sync.h"
 
-/* A pass worth reporting. Zeroed, there is none. */
+/* A pass that is running or has ended, as the heartbeat reports it. Zeroed, there is none. */
 typedef struct gw_pass_record {
-    gw_scheduled_pass turn;
+    gw_scheduled_pass pass;
     int32_t rank;
     int32_t result; /* of one that failed */
     double seconds; /* of one that is running, so far */
@@ -21,7 +21,7 @@ typedef struct gw_report {
     int32_t busy, nonfinite;
     double idle;            /* seconds in which nothing has got done */
     gw_pass_record failure; /* the earliest in the schedule */
-    gw_pass_record longest;
+    gw_pass_record longest; /* the running pass that has taken longest so far */
     struct gw_codec_failure {
         int32_t stage, rank, result; /* of the first stage whose sync has one; else zeros */
     } codec;
@@ -35,7 +35,7 @@ typedef struct gw_report {
 typedef struct gw_heartbeat {
     int tag;
     double interval, last;
-    bool started; /* an agreement whose result has not been taken */
+    bool started; /* an agreement is under way, or its result is unread */
     atomic_bool ended;
     gw_agreement agreement;
     gw_report reports[GW_ROUND_VALUES];
@@ -47,7 +47,7 @@ struct gw_pipeline {
     gw_options options;
     gw_layout layout;
     gw_stage *stages;
-    int lane, replica;
+    int first_stage; /* of this rank */
 
     gw_device *device; /* of the boundaries */
     gw_engine *replicas;
@@ -59,15 +59,15 @@ struct gw_pipeline {
 
     /* Written by the passes, and read by the caller's thread while it waits. */
     pthread_mutex_t lock;
-    gw_pass_record running, ended; /* no pass follows one that failed */
-    double since;                  /* the running pass began, or the last one ended */
+    gw_pass_record running, ended; /* no pass follows a failed one, so `ended` keeps it */
+    double since;                  /* when the running pass began, or the last one ended */
 };
 
 /* This rank's stage after `stage`, or its first after NULL; NULL after its last. */
 static inline gw_stage *gw_pipeline_next(const gw_pipeline *pipeline, const gw_stage *stage)
 {
     const gw_schedule *schedule = &pipeline->layout.schedule;
-    const int index = stage != NULL ? stage->index + schedule->lanes : pipeline->lane;
+    const int index = stage != NULL ? stage->index + schedule->ranks : pipeline->first_stage;
     return index < schedule->stages ? &pipeline->stages[index] : NULL;
 }
 

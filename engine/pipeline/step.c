@@ -6,7 +6,7 @@
 
 /* Passes */
 
-static void note(gw_pipeline *p, gw_pass_record running, gw_pass_record ended)
+static void set_progress(gw_pipeline *p, gw_pass_record running, gw_pass_record ended)
 {
     pthread_mutex_lock(&p->lock);
     p->running = running;
@@ -25,14 +25,14 @@ static int run_pass(gw_pipeline *p, gw_call *call, gw_stream stream)
     const gw_pass_fn callbacks[] = {p->model.forward, p->model.backward, p->model.weight};
     gw_pass pass;
     gw_pass_record record = {gw_pipeline_pass(&p->layout, call, &pass), p->comm->rank};
-    const gw_stage_pass at = record.turn.station;
+    const gw_scheduled_pass at = record.pass;
 
     pass.stage = &p->stages[at.stage];
     pass.stream = stream;
     pass.slot = pass.microbatch % pass.stage->slots;
-    note(p, record, (gw_pass_record){0});
+    set_progress(p, record, (gw_pass_record){0});
     record.result = callbacks[at.kind](&pass, p->model.context);
-    note(p, (gw_pass_record){0}, record);
+    set_progress(p, (gw_pass_record){0}, record);
 
     /* Marks on the host cannot wait for a stream, so those are left to the end of the passes. */
     if (at.kind == last_kind(p) && pass.microbatch == pass.stage->microbatches - 1 &&
@@ -74,11 +74,11 @@ typedef struct step_wait {
 
 static gw_text name_pass(const gw_pass_record *record)
 {
-    const gw_scheduled_pass *turn = &record->turn;
+    const gw_scheduled_pass *pass = &record->pass;
     gw_text name = {0};
 
-    gw_text_add(&name, "the %s pass of micro-batch %d at stage %d",
-                gw_pass_name(turn->station.kind), turn->microbatch, turn->station.stage);
+    gw_text_add(&name, "the %s pass of micro-batch %d at stage %d", gw_pass_name(pass->kind),
+                pass->microbatch, pass->stage);
     return name;
 }
 
@@ -130,7 +130,7 @@ static bool failed_sooner(const gw_pass_record *a, const gw_pass_record *b)
 {
     if (a->result == 0 || b->result == 0)
         return a->result != 0;
-    return a->turn.start != b->turn.start ? a->turn.start < b->turn.start : a->rank < b->rank;
+    return a->pass.start != b->pass.start ? a->pass.start < b->pass.start : a->rank < b->rank;
 }
 
 static void merge_reports(const gw_agreement *agreement, const void *from)
@@ -150,8 +150,8 @@ static void merge_reports(const gw_agreement *agreement, const void *from)
         a->codec = b->codec;
 }
 
-/* Takes part in the heartbeat. Live peers keep the wait alive, so a step that is stuck is caught
- * here. */
+/* Takes part in the heartbeat. Its messages keep a wait from timing out, so this checks for that.
+ */
 static void report(step_wait *v, gw_report own)
 {
     static const gw_value_type type = {merge_reports};
@@ -161,7 +161,7 @@ static void report(step_wait *v, gw_report own)
     pthread_mutex_lock(&p->lock);
     own.failure = p->ended;
     own.longest = p->running;
-    own.longest.seconds = p->running.turn.end > 0 ? gw_now() - p->since : 0;
+    own.longest.seconds = p->running.pass.end > 0 ? gw_now() - p->since : 0;
     own.idle = idle_seconds(v, p->since);
     pthread_mutex_unlock(&p->lock);
 
@@ -230,14 +230,14 @@ static void await_step(step_wait *v)
     /* This thread runs no pass, so that it can move transfers even with no progress thread. */
     gw_wait(&(gw_waiting){p->comm, p->options.timeout, passes_have_ended, describe_step, v,
                           .polls_only = true, .on_silence = check_peers});
-    /* Even after a failure: replicas that got further are waiting for these. */
+    /* Even after a failure, replicas that got further wait for the remaining gradients. */
     for (gw_stage *s = NULL; (s = gw_pipeline_next(p, s)) != NULL;)
         gw_sync_mark_rest(s->sync);
     gw_wait(&(gw_waiting){p->comm, p->options.timeout, all_are_done, describe_step, v,
                           .on_silence = check_peers});
 }
 
-/* A step stands or falls as a whole, so one stage's trouble undoes it at all of them. */
+/* A failure or a NaN at one stage undoes the step at all stages. */
 static gw_status end_step(const step_wait *v)
 {
     const gw_pipeline *p = v->pipeline;
@@ -259,9 +259,9 @@ static gw_status end_step(const step_wait *v)
                               "sync returned %d on rank %d",
                               v->step, codec->stage, codec->result, codec->rank));
 
-    const bool falls = v->all.nonfinite || error.status != GW_OK;
+    const bool undone = v->all.nonfinite || error.status != GW_OK;
     for (gw_stage *s = NULL; (s = gw_pipeline_next(p, s)) != NULL;) {
-        if (s->sync->options.nonfinite == GW_NONFINITE_SKIP && falls)
+        if (s->sync->options.nonfinite == GW_NONFINITE_SKIP && undone)
             gw_sync_condemn(s->sync);
         gw_error_keep(&error, gw_sync_wait(s->sync));
     }
@@ -284,7 +284,7 @@ static gw_status run_step(gw_pipeline *p, int *nonfinite)
     step_wait v = {.pipeline = p, .all = {.busy = true}};
 
     GW_TRY(check_steppable(p));
-    note(p, (gw_pass_record){0}, (gw_pass_record){0});
+    set_progress(p, (gw_pass_record){0}, (gw_pass_record){0});
     GW_TRY(gw_plan_start(p->plan, &v.step));
 
     await_step(&v);

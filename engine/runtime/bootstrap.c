@@ -68,7 +68,7 @@ static gw_status offer_machine(gw_job_info *census, int own_rank, const gw_machi
 
     for (int rank = 0; rank < census->ranks; rank++) {
         int first = 0;
-        while (census->sites[first].machine != census->sites[rank].machine)
+        while (census->infos[first].machine != census->infos[rank].machine)
             first++;
         census->kind_of[rank] = first < rank ? census->kind_of[first] : census->kinds++;
         gives |= first == own_rank;
@@ -96,7 +96,7 @@ static gw_status take_census(gw_comm *comm, const gw_options *options, gw_error 
     gw_local_info survey = {0};
 
     gw_error_keep(mine, gw_local_info_read(options, &survey));
-    GW_TRY(gather_sites(comm, &survey.site, census->sites));
+    GW_TRY(gather_sites(comm, &survey.info, census->infos));
 
     gw_error_keep(mine, offer_machine(census, comm->rank, &survey.machine));
     gw_status status = negotiate(comm, options, mine);
@@ -109,7 +109,7 @@ static gw_status take_census(gw_comm *comm, const gw_options *options, gw_error 
     gw_error_keep(mine, gw_topology_assemble(census, &comm->topology));
     if (mine->status == GW_OK) {
         const gw_workers workers =
-            gw_local_workers(&survey, gw_core_share(census->sites, comm->size, comm->rank));
+            gw_local_workers(&survey, gw_core_share(census->infos, comm->size, comm->rank));
         gw_error_keep(mine, gw_session_join(&workers, comm->transport->concurrent));
         comm->hooks = mine->status == GW_OK ? &hooks : NULL;
     }
@@ -130,12 +130,12 @@ gw_status gw_bootstrap(gw_transport *transport, gw_status status, const gw_optio
     gw_job_info census = {made->size, (int)options->hosts,
                           gw_zeroed((size_t)made->size, sizeof(gw_rank_info)),
                           .kind_of = gw_zeroed((size_t)made->size, sizeof(int))};
-    if (census.sites != NULL && census.kind_of != NULL)
+    if (census.infos != NULL && census.kind_of != NULL)
         status = take_census(made, options, &mine, &census);
     else
         gw_comm_abort(made, status = gw_fail_memory("a topology"));
     free(census.kind_of);
-    gw_comm_dispose(made, census.sites);
+    gw_comm_dispose(made, census.infos);
     gw_comm_dispose(made, census.machines);
 
     if (status == GW_OK)

@@ -18,15 +18,15 @@ gw_status gw_table_blame(const gw_table *table, const char *call, gw_status stat
 
 static gw_status result_of(const gw_table_call *call)
 {
-    return gw_table_blame(call->table, gw_verb_name(call->errand.verb),
+    return gw_table_blame(call->table, gw_table_op_name(call->args.op),
                           gw_error_raise(&call->request.result));
 }
 
 /* The rows decide where a batch is worked on. A GPU can also take its keys from the host. */
 static gw_status place_batch(gw_table *table, gw_table_call *call)
 {
-    gw_table_request *e = &call->errand;
-    const void *rows = e->verb == GW_TABLE_OP_PULL ? e->out : e->in;
+    gw_table_args *e = &call->args;
+    const void *rows = e->op == GW_TABLE_OP_PULL ? e->out : e->in;
     gw_device *of_keys = NULL;
     gw_device *device = NULL;
     gw_status status = gw_device_locate(e->keys, &of_keys);
@@ -39,11 +39,11 @@ static gw_status place_batch(gw_table *table, gw_table_call *call)
     if (status != GW_OK || device == NULL)
         return status;
 
-    gw_table_fifo *fifo = gw_table_fifo_for(table, e->verb);
+    gw_table_fifo *fifo = gw_table_fifo_for(table, e->op);
     const gw_memory in = {table->comm, device, .timeout = table->options.timeout};
     status = gw_device_check_stream(device);
     if (status == GW_OK)
-        status = gw_gpu_batch_take(&fifo->gpu_batch, in, fifo->party.capacity, &e->batch);
+        status = gw_gpu_batch_take(&fifo->gpu_batch, in, fifo->local.capacity, &e->batch);
     if (status == GW_OK)
         call->held_by = device;
     return status;
@@ -52,13 +52,13 @@ static gw_status place_batch(gw_table *table, gw_table_call *call)
 /* A rank whose arguments are wrong takes part even so, to tell the others. */
 static void submit(gw_table *table, gw_table_call *call, gw_status status)
 {
-    if (call->errand.shard == NULL)
-        call->errand.shard = table->shard;
-    if (call->errand.verb == GW_TABLE_OP_PUSH)
-        call->errand.term = table->options.lr;
-    if (status == GW_OK && call->errand.count > 0)
+    if (call->args.shard == NULL)
+        call->args.shard = table->shard;
+    if (call->args.op == GW_TABLE_OP_PUSH)
+        call->args.term = table->options.lr;
+    if (status == GW_OK && call->args.count > 0)
         status = place_batch(table, call);
-    gw_error_keep(&call->errand.fault, status);
+    gw_error_keep(&call->args.fault, status);
     gw_table_submit(table, call);
 }
 
@@ -78,7 +78,7 @@ static gw_status check_array(const char *name, const void *array, size_t alignme
     return GW_OK;
 }
 
-static gw_status check_batch(const gw_table_request *e)
+static gw_status check_batch(const gw_table_args *e)
 {
     if (e->count == 0)
         return GW_OK;
@@ -87,10 +87,10 @@ static gw_status check_batch(const gw_table_request *e)
                        GW_MOST_BATCH_KEYS);
 
     const gw_status status = check_array("keys", e->keys, _Alignof(uint64_t));
-    if (status != GW_OK || e->verb == GW_TABLE_OP_ERASE)
+    if (status != GW_OK || e->op == GW_TABLE_OP_ERASE)
         return status;
-    return check_array(e->verb == GW_TABLE_OP_PUSH ? "grads" : "rows",
-                       e->verb == GW_TABLE_OP_PULL ? e->out : e->in, _Alignof(float));
+    return check_array(e->op == GW_TABLE_OP_PUSH ? "grads" : "rows",
+                       e->op == GW_TABLE_OP_PULL ? e->out : e->in, _Alignof(float));
 }
 
 /* Requests */
@@ -135,17 +135,17 @@ static void open_request(gw_table *table, gw_table_call *call)
 
 static gw_status run_call(gw_table *table, gw_table_call *call, gw_status status)
 {
-    gw_table_run(table, call, status == GW_OK ? check_batch(&call->errand) : status);
+    gw_table_run(table, call, status == GW_OK ? check_batch(&call->args) : status);
     return result_of(call);
 }
 
-static gw_status call_now(gw_table *table, gw_table_request errand)
+static gw_status call_now(gw_table *table, gw_table_args args)
 {
     const gw_status status = gw_table_check(table);
-    return status == GW_OK ? run_call(table, &(gw_table_call){.errand = errand}, GW_OK) : status;
+    return status == GW_OK ? run_call(table, &(gw_table_call){.args = args}, GW_OK) : status;
 }
 
-static gw_status call_later(gw_table *table, gw_table_request errand, gw_request **request)
+static gw_status call_later(gw_table *table, gw_table_args args, gw_request **request)
 {
     if (request != NULL)
         *request = NULL;
@@ -153,55 +153,55 @@ static gw_status call_later(gw_table *table, gw_table_request errand, gw_request
 
     gw_table_call *call = request != NULL ? malloc(sizeof *call) : NULL;
     if (call == NULL)
-        return run_call(table, &(gw_table_call){.errand = errand},
+        return run_call(table, &(gw_table_call){.args = args},
                         request == NULL
                             ? gw_fail(GW_ERR_ARGUMENT, "the pointer for the request is NULL")
                             : gw_fail_memory("a request"));
 
-    *call = (gw_table_call){.errand = errand};
+    *call = (gw_table_call){.args = args};
     open_request(table, call);
-    submit(table, call, check_batch(&errand));
+    submit(table, call, check_batch(&args));
     *request = &call->request;
     return GW_OK;
 }
 
 gw_status gw_table_pull(gw_table *table, const uint64_t *keys, size_t count, float *rows)
 {
-    return call_now(table, (gw_table_request){GW_TABLE_OP_PULL, .keys = keys, count, .out = rows});
+    return call_now(table, (gw_table_args){GW_TABLE_OP_PULL, .keys = keys, count, .out = rows});
 }
 
 gw_status gw_table_push(gw_table *table, const uint64_t *keys, size_t count, const float *grads)
 {
-    return call_now(table, (gw_table_request){GW_TABLE_OP_PUSH, .keys = keys, count, grads});
+    return call_now(table, (gw_table_args){GW_TABLE_OP_PUSH, .keys = keys, count, grads});
 }
 
 gw_status gw_table_ipull(gw_table *table, const uint64_t *keys, size_t count, float *rows,
                          gw_request **request)
 {
-    return call_later(table, (gw_table_request){GW_TABLE_OP_PULL, .keys = keys, count, .out = rows},
+    return call_later(table, (gw_table_args){GW_TABLE_OP_PULL, .keys = keys, count, .out = rows},
                       request);
 }
 
 gw_status gw_table_ipush(gw_table *table, const uint64_t *keys, size_t count, const float *grads,
                          gw_request **request)
 {
-    return call_later(table, (gw_table_request){GW_TABLE_OP_PUSH, .keys = keys, count, grads},
+    return call_later(table, (gw_table_args){GW_TABLE_OP_PUSH, .keys = keys, count, grads},
                       request);
 }
 
 gw_status gw_table_insert(gw_table *table, const uint64_t *keys, size_t count, const float *rows)
 {
-    return call_now(table, (gw_table_request){GW_TABLE_OP_INSERT, .keys = keys, count, rows});
+    return call_now(table, (gw_table_args){GW_TABLE_OP_INSERT, .keys = keys, count, rows});
 }
 
 gw_status gw_table_erase(gw_table *table, const uint64_t *keys, size_t count)
 {
-    return call_now(table, (gw_table_request){GW_TABLE_OP_ERASE, .keys = keys, count});
+    return call_now(table, (gw_table_args){GW_TABLE_OP_ERASE, .keys = keys, count});
 }
 
 gw_status gw_table_size(gw_table *table, uint64_t *rows)
 {
-    gw_table_call call = {.errand = {GW_TABLE_OP_SIZE}};
+    gw_table_call call = {.args = {GW_TABLE_OP_SIZE}};
     gw_status status = gw_table_check(table);
 
     if (status == GW_OK)
@@ -224,9 +224,9 @@ gw_status gw_table_set_optimizer(gw_table *table, size_t state_dim, gw_optimizer
     else if (state_dim > gw_table_most_state(table->dim))
         status = gw_fail(GW_ERR_ARGUMENT, "state_dim is %zu, but the most for this dim is %zu",
                          state_dim, gw_table_most_state(table->dim));
-    status = run_call(
-        table, &(gw_table_call){.errand = {GW_TABLE_OP_OPTIMIZER, .term = (double)state_dim}},
-        status);
+    status = run_call(table,
+                      &(gw_table_call){.args = {GW_TABLE_OP_OPTIMIZER, .term = (double)state_dim}},
+                      status);
     if (status == GW_OK)
         gw_shard_set_optimizer(table->shard, (gw_optimizer){function, context, state_dim});
     return status;

@@ -24,7 +24,7 @@ typedef enum column {
 /* One of a shard's two stores, as the file has it. */
 typedef struct section {
     const char *kinds[COLUMNS];
-    gw_table_op verb;
+    gw_table_op op;
     const gw_store *store;
     uint64_t count;
     const gw_entry *entries[COLUMNS]; /* NULL for an array that is left out */
@@ -41,11 +41,11 @@ static contents contents_of(const gw_shard *shard)
         {{"candidates", NULL, "counts"}, GW_TABLE_OP_LOAD_COUNTS, &shard->candidates}};
 }
 
-static gw_checkpoint checkpoint_for(const gw_table *table, gw_table_op verb, const char *path)
+static gw_checkpoint checkpoint_for(const gw_table *table, gw_table_op op, const char *path)
 {
     return (gw_checkpoint){table->comm,
                            table->options.timeout,
-                           gw_verb_name(verb),
+                           gw_table_op_name(op),
                            path,
                            {"gradweave.table", VERSION}};
 }
@@ -105,10 +105,10 @@ gw_status gw_table_save(gw_table *table, const char *path)
 
     const gw_shard *shard = table->shard;
     gw_checkpoint file = checkpoint_for(table, GW_TABLE_OP_SAVE, path);
-    gw_table_call census = {.errand = {GW_TABLE_OP_SAVE}};
+    gw_table_call counting = {.args = {GW_TABLE_OP_SAVE}};
     contents all = contents_of(shard);
 
-    gw_status status = gw_table_run(table, &census, GW_OK);
+    gw_status status = gw_table_run(table, &counting, GW_OK);
     if (status != GW_OK)
         return gw_checkpoint_close(&file, status);
 
@@ -118,8 +118,8 @@ gw_status gw_table_save(gw_table *table, const char *path)
     gw_catalog_set(&file.catalog, "init",
                    json_string(gw_options_choice("init", (int)table->options.init)));
     gw_catalog_set(&file.catalog, "seed", json_integer((json_int_t)table->options.seed));
-    list(&file.catalog, table->name, &all.rows, census.total.rows);
-    list(&file.catalog, table->name, &all.candidates, census.total.candidates);
+    list(&file.catalog, table->name, &all.rows, counting.total.rows);
+    list(&file.catalog, table->name, &all.candidates, counting.total.candidates);
     locate(&file.catalog, table->name, &all.rows);
     locate(&file.catalog, table->name, &all.candidates);
 
@@ -128,8 +128,8 @@ gw_status gw_table_save(gw_table *table, const char *path)
     status = gw_checkpoint_create(
         &file, shard->heap != NULL && page == NULL ? gw_fail_memory("a page of rows") : GW_OK);
     if (status == GW_OK) {
-        put(&file, &all.rows, census.before.rows, page);
-        put(&file, &all.candidates, census.before.candidates, page);
+        put(&file, &all.rows, counting.before.rows, page);
+        put(&file, &all.candidates, counting.before.candidates, page);
         status = gw_checkpoint_commit(&file, GW_OK);
     }
     free(page);
@@ -243,7 +243,7 @@ static gw_status load_slice(gw_checkpoint *file, gw_table *table, gw_shard *shar
     GW_TRY(gw_checkpoint_flush(file, GW_OK));
 
     gw_table_call insert = {
-        .errand = {s->verb, shard, (const uint64_t *)columns[KEYS], count, (const float *)memory}};
+        .args = {s->op, shard, (const uint64_t *)columns[KEYS], count, (const float *)memory}};
     for (size_t k = 0; k < count; k++)
         for (column c = ROWS; c < COLUMNS; memory += bytes_of(s, c++))
             memcpy(memory, columns[c] + k * bytes_of(s, c), bytes_of(s, c));
@@ -271,7 +271,7 @@ static gw_status load_section(gw_checkpoint *file, gw_table *table, gw_shard *sh
 static gw_status load_into(gw_checkpoint *file, gw_table *table, gw_shard *shard,
                            gw_options *chosen)
 {
-    gw_table_call census = {.errand = {GW_TABLE_OP_LOAD, shard}};
+    gw_table_call counting = {.args = {GW_TABLE_OP_LOAD, shard}};
     contents all = contents_of(shard);
     gw_status status = gw_checkpoint_open(file, GW_OK);
 
@@ -285,9 +285,9 @@ static gw_status load_into(gw_checkpoint *file, gw_table *table, gw_shard *shard
     if (status == GW_OK)
         status = load_section(file, table, shard, &all.candidates);
     if (status == GW_OK)
-        status = gw_table_run(table, &census, GW_OK);
-    if (status == GW_OK &&
-        (census.total.rows != all.rows.count || census.total.candidates != all.candidates.count))
+        status = gw_table_run(table, &counting, GW_OK);
+    if (status == GW_OK && (counting.total.rows != all.rows.count ||
+                            counting.total.candidates != all.candidates.count))
         return gw_fail_damaged("it has a key twice");
     return status;
 }
@@ -300,7 +300,7 @@ gw_status gw_table_load(gw_table *table, const char *path)
     gw_shard *live = table->shard;
     gw_shard *shard = malloc(sizeof *shard);
 
-    gw_status status = gw_table_run(table, &(gw_table_call){.errand = {GW_TABLE_OP_LOAD}},
+    gw_status status = gw_table_run(table, &(gw_table_call){.args = {GW_TABLE_OP_LOAD}},
                                     shard != NULL ? GW_OK : gw_fail_memory("a shard"));
     if (status == GW_OK && shard != NULL) {
         const size_t held = gw_shard_bytes(live);

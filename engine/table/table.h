@@ -11,7 +11,7 @@
 typedef struct gw_table_call {
     gw_request request;
     gw_table *table;
-    gw_table_request errand;
+    gw_table_args args;
     uint64_t after; /* how many calls of the other FIFO must end first */
     gw_watch watch;
 
@@ -29,7 +29,7 @@ typedef struct gw_table_call {
 typedef struct gw_table_fifo {
     gw_plan *plan;
     gw_kernel split;
-    gw_table_rank party;
+    gw_table_rank local;
     gw_gpu_batch *gpu_batch; /* once a call has had its arrays on a GPU */
 
     uint64_t queued, ended;
@@ -53,9 +53,9 @@ struct gw_table {
 
 /* flow.c */
 
-gw_table_fifo *gw_table_fifo_for(gw_table *table, gw_table_op verb);
+gw_table_fifo *gw_table_fifo_for(gw_table *table, gw_table_op op);
 
-/* Starts a call, which needs only its errand, and must stay until it has ended. */
+/* Starts a call, which needs only its args, and must stay until it has ended. */
 void gw_table_submit(gw_table *table, gw_table_call *call);
 
 /* Works on a call, to its end if `block` is set. Returns whether it has its result. */
@@ -72,7 +72,7 @@ void gw_table_step_ended(void *table, uint64_t step);
 /* Fails unless `table` can take a collective call from this thread. */
 gw_status gw_table_check(const gw_table *table);
 
-/* A whole call, which needs only its errand. `status` is this rank's so far. */
+/* A whole call, which needs only its args. `status` is this rank's so far. */
 gw_status gw_table_run(gw_table *table, gw_table_call *call, gw_status status);
 
 /* Leaves each request, which must have ended, with its result alone. Returns how many there are. */

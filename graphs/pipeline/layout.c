@@ -21,12 +21,9 @@ static gw_status check_layers(const gw_layer *layers, int count)
 /* Each micro-batch is new, so no residual could make up for what a coarse codec loses. */
 static gw_status check_codec(gw_codec_id codec)
 {
-    static const gw_codec_id fine[] = {GW_CODEC_NONE, GW_CODEC_FP16,  GW_CODEC_BF16,
-                                       GW_CODEC_8BIT, GW_CODEC_16BIT, GW_CODEC_32BIT};
-
-    for (size_t i = 0; i < GW_LENGTH(fine); i++)
-        if (codec == fine[i])
-            return GW_OK;
+    if (codec == GW_CODEC_NONE || codec == GW_CODEC_FP16 || codec == GW_CODEC_BF16 ||
+        codec == GW_CODEC_8BIT || codec == GW_CODEC_16BIT || codec == GW_CODEC_32BIT)
+        return GW_OK;
     return gw_fail(GW_ERR_OPTION,
                    "boundaries have no residuals, so their codec is none, fp16, bf16, 8bit, 16bit "
                    "or 32bit; a codec for the gradients belongs in the sync options");
@@ -40,22 +37,23 @@ static gw_status make_schedule(const gw_options *options, int ranks, gw_schedule
         return gw_fail(GW_ERR_OPTION, "%d replicas cannot share %d rank%s evenly", replicas, ranks,
                        ranks == 1 ? "" : "s");
 
-    const int lanes = ranks / replicas;
-    const int stages = options->stages > 0 ? (int)options->stages : lanes * (1 + interleaved);
-    if (stages < lanes)
+    const int per_replica = ranks / replicas;
+    const int stages = options->stages > 0 ? (int)options->stages : per_replica * (1 + interleaved);
+    if (stages < per_replica)
         return gw_fail(GW_ERR_OPTION,
                        "stages=%d leaves some of a replica's %d ranks without a stage; "
                        "raise `stages` or `replicas`",
-                       stages, lanes);
-    if (stages > lanes && !interleaved)
+                       stages, per_replica);
+    if (stages > per_replica && !interleaved)
         return gw_fail(GW_ERR_OPTION,
                        "stages=%d is more than a replica's %d rank%s; "
                        "only schedule=interleaved gives a rank several stages",
-                       stages, lanes, lanes == 1 ? "" : "s");
-    return gw_schedule_make(options->schedule, stages, (int)options->microbatches, lanes, schedule);
+                       stages, per_replica, per_replica == 1 ? "" : "s");
+    return gw_schedule_make(options->schedule, stages, (int)options->microbatches, per_replica,
+                            schedule);
 }
 
-/* Fills in the boundaries, and adds the bytes of each to the lane before it. */
+/* Fills in the boundaries, and adds the bytes of each to the rank before it. */
 static gw_status find_boundaries(const gw_layer *layers, gw_layout *layout, uint64_t *traffic)
 {
     for (int stage = 0; stage < layout->schedule.stages - 1; stage++) {
@@ -66,7 +64,7 @@ static gw_status find_boundaries(const gw_layer *layers, gw_layout *layout, uint
                            "layer %d ends stage %d, so its output must have 1 to %d bytes, not %zu",
                            last, stage, GW_MAX_TILE_BYTES, bytes);
         layout->boundaries[stage] = layers[last];
-        traffic[stage % layout->schedule.lanes] += bytes;
+        traffic[stage % layout->schedule.ranks] += bytes;
     }
     return GW_OK;
 }
@@ -76,31 +74,22 @@ gw_status gw_layout_make(const gw_layer *layers, int count, const gw_options *op
 {
     const int ranks = gw_topology_ranks(topology);
     const gw_schedule *schedule = &layout->schedule;
-    gw_status status = check_layers(layers, count);
 
     *layout = (gw_layout){.replicas = (int)options->replicas};
-    if (status == GW_OK)
-        status = check_codec(options->codec);
-    if (status == GW_OK)
-        status = make_schedule(options, ranks, &layout->schedule);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(check_layers(layers, count));
+    GW_TRY(check_codec(options->codec));
+    GW_TRY(make_schedule(options, ranks, &layout->schedule));
 
-    uint64_t *traffic = gw_zeroed((size_t)schedule->lanes, sizeof *traffic);
+    GW_AUTOFREE uint64_t *traffic = gw_zeroed((size_t)schedule->ranks, sizeof *traffic);
     layout->first_layers = gw_zeroed((size_t)schedule->stages + 1, sizeof *layout->first_layers);
     layout->boundaries = gw_zeroed((size_t)schedule->stages, sizeof *layout->boundaries);
     layout->ranks = gw_zeroed((size_t)ranks, sizeof *layout->ranks);
     if (traffic == NULL || layout->first_layers == NULL || layout->boundaries == NULL ||
         layout->ranks == NULL)
-        status = gw_fail_memory("a pipeline's stages");
-    if (status == GW_OK)
-        status = gw_split_layers(layers, count, schedule->stages, layout->first_layers);
-    if (status == GW_OK)
-        status = find_boundaries(layers, layout, traffic);
-    if (status == GW_OK)
-        status = gw_place_stages(topology, schedule->lanes, traffic, layout->ranks);
-    free(traffic);
-    return status;
+        return gw_fail_memory("a pipeline's stages");
+    GW_TRY(gw_split_layers(layers, count, schedule->stages, layout->first_layers));
+    GW_TRY(find_boundaries(layers, layout, traffic));
+    return gw_place_stages(topology, traffic, layout);
 }
 
 void gw_layout_free(gw_layout *layout)

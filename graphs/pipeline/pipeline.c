@@ -10,8 +10,7 @@
 
 #include "base/dtype.h"
 #include "graphs/ir/builtins.h"
-
-#include <stdlib.h>
+#include "graphs/ir/parts.h"
 
 /* A pass's operands. Where it has no such buffer, the token stands in. */
 enum {
@@ -36,7 +35,7 @@ typedef struct builder {
     gw_kernel kernels[GW_PASS_KINDS];
     gw_buffer token;
     channel *activations, *gradients; /* by boundary */
-    int replica;
+    int rank, replica;                /* whose part is being declared */
 } builder;
 
 static int rank_of(const builder *b, int stage)
@@ -67,17 +66,18 @@ static gw_buffer add_ring(const builder *b, const gw_layer *boundary, int stage,
                            boundary->type, boundary->count);
 }
 
-static channel open_channel(const builder *b, gw_stage_pass from, int to, gw_coding coding)
+static channel open_channel(const builder *b, int from, int to, gw_coding coding)
 {
-    const gw_layer *boundary = &b->layout->boundaries[GW_MIN(from.stage, to)];
-    const bool forward = from.kind == GW_PASS_FORWARD;
-    channel c = {from.stage, to, coding};
+    const gw_layer *boundary = &b->layout->boundaries[GW_MIN(from, to)];
+    const bool forward = from < to;
+    const gw_pass_kind kind = forward ? GW_PASS_FORWARD : GW_PASS_BACKWARD;
+    channel c = {from, to, coding};
 
     /* One tile travels while the next is filled. With a codec it is the code that travels. */
-    c.sends = add_ring(b, boundary, from.stage, forward ? "outputs" : "input gradients",
+    c.sends = add_ring(b, boundary, from, forward ? "outputs" : "input gradients",
                        coding.id != 0 ? 1 : 2);
     c.receives = add_ring(b, boundary, to, forward ? "inputs" : "output gradients",
-                          gw_schedule_in_flight(&b->layout->schedule, from, to));
+                          gw_schedule_in_flight(&b->layout->schedule, kind, from, to));
     return c;
 }
 
@@ -87,26 +87,33 @@ static gw_ref ring_tile(const builder *b, gw_buffer ring, int stage, int microba
     return gw_tile(ring, rank_of(b, stage), microbatch % tiles);
 }
 
-static void send_boundary(const builder *b, const channel *c, int microbatch)
+/* Declares the rank's ends, if any, of a micro-batch's way through a channel. */
+static void cross_boundary(const builder *b, const channel *c, int microbatch)
 {
+    const gw_route route = {rank_of(b, c->from), rank_of(b, c->to), .via = -1};
     const gw_ref src = ring_tile(b, c->sends, c->from, microbatch);
     const gw_ref dst = ring_tile(b, c->receives, c->to, microbatch);
+    const size_t count = b->layout->boundaries[GW_MIN(c->from, c->to)].count;
+    gw_ref code = gw_no_tile();
 
     if (c->coding.id == 0) {
-        gw_graph_transfer(b->graph, dst, src);
+        gw_graph_move(b->graph, b->rank, route, dst, src, (gw_tile_info){0});
         return;
     }
-    /* A neighbour waits for it, so the encoding goes before the next pass. */
-    const gw_ref code =
-        gw_graph_encode_as(b->graph, (gw_encoding){c->coding, src, .forwards = true});
-    gw_graph_decode(b->graph, c->coding, dst,
-                    dst.rank != src.rank ? gw_graph_send(b->graph, dst.rank, code) : code);
+    /* A neighbour waits for the code, so the encoding goes before the next pass. */
+    if (b->rank == route.from)
+        code = gw_graph_encode_as(b->graph, (gw_encoding){c->coding, src, .forwards = true});
+    if (route.from != route.to)
+        code = gw_graph_move(b->graph, b->rank, route, gw_no_tile(), code,
+                             gw_code_shape(&b->graph->codings.at[c->coding.id - 1], count));
+    if (b->rank == route.to)
+        gw_graph_decode(b->graph, c->coding, dst, code);
 }
 
-static void add_pass(const builder *b, size_t index, gw_pass_kind kind)
+static void add_pass(const builder *b, int index, gw_pass_kind kind)
 {
-    const int stage = b->layout->schedule.turns[index].station.stage;
-    const int m = b->layout->schedule.turns[index].microbatch;
+    const int stage = b->layout->schedule.passes[index].stage;
+    const int m = b->layout->schedule.passes[index].microbatch;
     const bool has_input = stage > 0;
     const bool has_output = stage < b->layout->schedule.stages - 1;
     const gw_operand token = gw_update(gw_tile(b->token, rank_of(b, stage), 0));
@@ -125,26 +132,34 @@ static void add_pass(const builder *b, size_t index, gw_pass_kind kind)
         out = &b->gradients[stage - 1];
         operands[INPUT_GRADIENT] = gw_write(ring_tile(b, out->sends, stage, m));
     }
-    gw_graph_compute(b->graph, b->kernels[kind], (int64_t)(index * GW_PASS_KINDS + kind), operands,
-                     OPERANDS);
+    if (token.tile.rank == b->rank)
+        gw_graph_compute(b->graph, b->kernels[kind], (int64_t)index * GW_PASS_KINDS + kind,
+                         operands, OPERANDS);
     if (out != NULL)
-        send_boundary(b, out, m);
+        cross_boundary(b, out, m);
 }
 
-static void add_turn(const builder *b, size_t index)
+/* Merges the passes of the rank and of its two neighbours, whose results it receives. */
+static void declare_part(void *context, int rank)
 {
-    const gw_pass_kind kind = b->layout->schedule.turns[index].station.kind;
+    builder *b = context;
+    const gw_schedule *schedule = &b->layout->schedule;
+    const int place = gw_layout_place(b->layout, rank);
+    const int ranks = schedule->ranks;
+    int next[] = {schedule->firsts[(place + ranks - 1) % ranks], schedule->firsts[place % ranks],
+                  schedule->firsts[(place + 1) % ranks]};
 
-    add_pass(b, index, kind);
-    /* A weight pass that the schedule does not place runs while the gradient travels. */
-    if (kind == b->layout->schedule.last_kind && kind != b->last_kind)
-        add_pass(b, index, GW_PASS_WEIGHT);
-}
-
-static gw_kernel add_kernel(gw_graph *graph, const char *name, const gw_pass_kernel *k)
-{
-    return k->on_gpu != NULL ? gw_graph_cuda_kernel(graph, name, k->on_host, k->on_gpu, k->context)
-                             : gw_graph_kernel(graph, name, k->on_host, k->context);
+    b->rank = rank;
+    b->replica = place / ranks;
+    for (int i; (i = GW_MIN(next[0], GW_MIN(next[1], next[2]))) < schedule->count;) {
+        const gw_scheduled_pass *pass = &schedule->passes[i];
+        for (size_t k = 0; k < GW_LENGTH(next); k++)
+            next[k] = next[k] == i ? pass->next : next[k];
+        add_pass(b, i, pass->kind);
+        /* A weight pass that the schedule does not place runs while the gradient travels. */
+        if (pass->kind == schedule->last_kind && pass->kind != b->last_kind)
+            add_pass(b, i, GW_PASS_WEIGHT);
+    }
 }
 
 gw_status gw_build_pipeline(gw_graph *graph, const gw_layout *layout, const gw_options *options,
@@ -152,7 +167,7 @@ gw_status gw_build_pipeline(gw_graph *graph, const gw_layout *layout, const gw_o
 {
     const gw_schedule *schedule = &layout->schedule;
     const int boundaries = schedule->stages - 1;
-    channel *channels = gw_zeroed(2 * (size_t)boundaries, sizeof *channels);
+    GW_AUTOFREE channel *channels = gw_zeroed(2 * (size_t)boundaries, sizeof *channels);
     if (channels == NULL)
         return gw_fail_memory("a pipeline's boundaries");
 
@@ -163,27 +178,21 @@ gw_status gw_build_pipeline(gw_graph *graph, const gw_layout *layout, const gw_o
                  .activations = channels,
                  .gradients = channels + boundaries};
     for (gw_pass_kind kind = GW_PASS_FORWARD; kind <= b.last_kind; kind++)
-        b.kernels[kind] = add_kernel(graph, gw_pass_name(kind), kernel);
+        b.kernels[kind] =
+            kernel->on_gpu != NULL
+                ? gw_graph_cuda_kernel(graph, gw_pass_name(kind), kernel->on_host, kernel->on_gpu,
+                                       kernel->context)
+                : gw_graph_kernel(graph, gw_pass_name(kind), kernel->on_host, kernel->context);
     for (int i = 0; i < boundaries; i++) {
         const gw_coding coding = coding_for(graph, options, &layout->boundaries[i]);
-        b.activations[i] = open_channel(&b, (gw_stage_pass){i, GW_PASS_FORWARD}, i + 1, coding);
-        b.gradients[i] = open_channel(&b, (gw_stage_pass){i + 1, GW_PASS_BACKWARD}, i, coding);
+        b.activations[i] = open_channel(&b, i, i + 1, coding);
+        b.gradients[i] = open_channel(&b, i + 1, i, coding);
     }
 
-    /* Replicas exchange nothing here, so a rank declares only its own, and hashes what all share.
-     */
-    const uint64_t hash =
-        gw_hash(gw_hash(graph->hash, schedule->turns, schedule->count * sizeof *schedule->turns),
-                layout->ranks, (size_t)graph->ranks * sizeof *layout->ranks);
-    for (int i = 0; i < graph->ranks && gw_graph_ok(graph); i++) {
-        b.replica = i / schedule->lanes;
-        if (graph->kept == GW_ALL_RANKS ? i % schedule->lanes == 0
-                                        : layout->ranks[i] == graph->kept)
-            for (size_t turn = 0; turn < schedule->count; turn++)
-                add_turn(&b, turn);
-    }
-    graph->hash = hash;
-    free(channels);
+    const uint64_t order =
+        gw_hash(0, schedule->passes, (size_t)schedule->count * sizeof *schedule->passes);
+    gw_graph_add_parts(graph, gw_hash(order, layout->ranks, (size_t)graph->ranks * sizeof(int)),
+                       declare_part, &b);
     return gw_graph_status(graph);
 }
 
@@ -195,15 +204,15 @@ static void *buffer_of(const gw_call *call, int operand)
 
 gw_scheduled_pass gw_pipeline_pass(const gw_layout *layout, const gw_call *call, gw_pass *pass)
 {
-    gw_scheduled_pass turn = layout->schedule.turns[gw_call_argument(call) / GW_PASS_KINDS];
-    const bool forward = turn.station.kind == GW_PASS_FORWARD;
+    gw_scheduled_pass scheduled = layout->schedule.passes[gw_call_argument(call) / GW_PASS_KINDS];
+    const bool forward = scheduled.kind == GW_PASS_FORWARD;
 
-    turn.station.kind = (gw_pass_kind)(gw_call_argument(call) % GW_PASS_KINDS);
+    scheduled.kind = (gw_pass_kind)(gw_call_argument(call) % GW_PASS_KINDS);
     *pass = (gw_pass){.step = gw_call_step(call),
-                      .microbatch = turn.microbatch,
+                      .microbatch = scheduled.microbatch,
                       .input = buffer_of(call, INPUT),
                       .output = forward ? buffer_of(call, OUTPUT) : NULL,
                       .output_gradient = forward ? NULL : buffer_of(call, OUTPUT),
                       .input_gradient = buffer_of(call, INPUT_GRADIENT)};
-    return turn;
+    return scheduled;
 }

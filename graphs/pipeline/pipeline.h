@@ -18,12 +18,21 @@ typedef struct gw_layout {
     int replicas;
     int *first_layers;    /* by stage, and then the number of layers */
     gw_layer *boundaries; /* by stage but the last: its last layer */
-    int *ranks;           /* by replica and lane */
+    int *ranks;           /* the job's ranks, by replica and then along the pipeline */
 } gw_layout;
 
 static inline int gw_layout_rank(const gw_layout *layout, int replica, int stage)
 {
-    return layout->ranks[replica * layout->schedule.lanes + stage % layout->schedule.lanes];
+    return layout->ranks[replica * layout->schedule.ranks + stage % layout->schedule.ranks];
+}
+
+/* The index of one of the job's ranks in `layout->ranks`. */
+static inline int gw_layout_place(const gw_layout *layout, int rank)
+{
+    int place = 0;
+    while (layout->ranks[place] != rank)
+        place++;
+    return place;
 }
 
 /* layout.c */
@@ -44,12 +53,11 @@ gw_status gw_split_layers(const gw_layer *layers, int count, int stages, int *fi
 /* placement.c */
 
 /*
- * Gives each lane of each replica a rank. `traffic` holds the bytes between each lane and the
- * next, which for the last is the first. From the busiest down, such pairs share a host if all
- * those before them still can.
+ * Fills `layout->ranks`. `traffic` holds the bytes between each rank of a replica and the next,
+ * which for the last is the first. From the busiest down, such a pair shares a host if all the
+ * busier pairs still can.
  */
-gw_status gw_place_stages(const gw_topology *topology, int lanes, const uint64_t *traffic,
-                          int *ranks);
+gw_status gw_place_stages(const gw_topology *topology, const uint64_t *traffic, gw_layout *layout);
 
 /* pipeline.c */
 
@@ -61,12 +69,11 @@ typedef struct gw_pass_kernel {
     void *context;
 } gw_pass_kernel;
 
-/* Declares a step of the kept rank's replica, or of all replicas. */
+/* Declares the kept rank's part of a step, or the parts of all ranks. */
 gw_status gw_build_pipeline(gw_graph *graph, const gw_layout *layout, const gw_options *options,
                             const gw_pass_kernel *kernel);
 
-/* In a gw_pass_kernel: says which pass a call is, and fills in all of `pass` but its stage and
- * slot. */
+/* Says which pass a kernel's call is, and fills in all of `pass` but its stage and slot. */
 gw_scheduled_pass gw_pipeline_pass(const gw_layout *layout, const gw_call *call, gw_pass *pass);
 
 #endif

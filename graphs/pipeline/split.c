@@ -3,9 +3,8 @@
 #include "graphs/pipeline/pipeline.h"
 
 #include <math.h>
-#include <stdlib.h>
 
-/* In all of this, sums[i] is the cost of the layers before layer i. */
+/* Throughout this file, sums[i] is the cost of the layers before layer i. */
 
 static bool fits(const double *sums, int count, int stages, double limit)
 {
@@ -35,17 +34,26 @@ static double bottleneck(const double *sums, int count, int stages)
 
 /*
  * Of the splits within the bottleneck, finds the one with the least sum of squared costs, from the
- * last stage back. `squares` holds that sum for the layers from each one on. Returns, by stage and
- * first layer, where the stage should end; NULL if memory runs out.
+ * last stage back.
  */
-static uint16_t *choose_ends(const double *sums, int count, int stages, double *squares)
+static gw_status split_by_cost(const gw_layer *layers, int count, int stages, double greatest,
+                               int *first_layers)
 {
-    const double limit = bottleneck(sums, count, stages);
-    uint16_t *ends = gw_zeroed((size_t)stages * (size_t)count, sizeof *ends);
+    GW_AUTOFREE double *sums = gw_zeroed((size_t)count + 1, sizeof *sums);
+    /* That least sum, for the layers from each one on. */
+    GW_AUTOFREE double *squares = gw_zeroed((size_t)count + 1, sizeof *squares);
+    /* Where a stage should end, by stage and first layer. */
+    GW_AUTOFREE uint16_t *ends = gw_zeroed((size_t)stages * (size_t)count, sizeof *ends);
+    if (sums == NULL || squares == NULL || ends == NULL)
+        return gw_fail_memory("splitting the layers");
 
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
+        /* Scaling by a power of two is exact, and keeps sums and squares in range. */
+        sums[i + 1] = sums[i] + scalbn(layers[i].cost, -ilogb(greatest));
         squares[i] = INFINITY;
-    for (int stage = stages - 1; ends != NULL && stage >= 0; stage--) {
+    }
+    const double limit = bottleneck(sums, count, stages);
+    for (int stage = stages - 1; stage >= 0; stage--) {
         /* Ascending, so that the later entries are still those of the next stage. */
         for (int first = 0; first < count; first++) {
             squares[first] = INFINITY;
@@ -59,27 +67,8 @@ static uint16_t *choose_ends(const double *sums, int count, int stages, double *
         }
         squares[count] = INFINITY; /* only the last stage may take the last layer */
     }
-    return ends;
-}
-
-static gw_status split_by_cost(const gw_layer *layers, int count, int stages, double greatest,
-                               int *first_layers)
-{
-    double *sums = gw_zeroed(2 * ((size_t)count + 1), sizeof *sums);
-    if (sums == NULL)
-        return gw_fail_memory("splitting the layers");
-
-    /* Scaling by a power of two is exact, and keeps sums and squares in range. */
-    for (int i = 0; i < count; i++)
-        sums[i + 1] = sums[i] + scalbn(layers[i].cost, -ilogb(greatest));
-    uint16_t *ends = choose_ends(sums, count, stages, sums + count + 1);
-    free(sums);
-    if (ends == NULL)
-        return gw_fail_memory("splitting the layers");
-
     for (int stage = 0; stage < stages; stage++)
         first_layers[stage + 1] = ends[(size_t)stage * count + first_layers[stage]];
-    free(ends);
     return GW_OK;
 }
 

@@ -19,7 +19,7 @@ enum {
 typedef struct header {
     int64_t status;
     /* Of a request, for the whole call. */
-    int64_t verb;
+    int64_t op;
     double term;
     uint64_t keys, rounds;
     /* Of a reply. */
@@ -41,7 +41,7 @@ typedef struct slice {
     size_t first, count;
 } slice;
 
-const char *gw_verb_name(gw_table_op verb)
+const char *gw_table_op_name(gw_table_op op)
 {
     static const char *const names[] = {[GW_TABLE_OP_PULL] = "gw_table_pull",
                                         [GW_TABLE_OP_PUSH] = "gw_table_push",
@@ -54,10 +54,10 @@ const char *gw_verb_name(gw_table_op verb)
                                         [GW_TABLE_OP_SAVE] = "gw_table_save",
                                         [GW_TABLE_OP_LOAD] = "gw_table_load",
                                         [GW_TABLE_OP_DESTROY] = "gw_table_destroy"};
-    return names[verb];
+    return names[op];
 }
 
-gw_status gw_table_rank_make(gw_table_rank *party, int rank, int ranks, size_t dim,
+gw_status gw_table_rank_make(gw_table_rank *local, int rank, int ranks, size_t dim,
                              const gw_options *options)
 {
     const size_t chunk =
@@ -65,43 +65,43 @@ gw_status gw_table_rank_make(gw_table_rank *party, int rank, int ranks, size_t d
     const size_t widest = sizeof(uint64_t) + (dim + gw_table_most_state(dim)) * sizeof(float);
 
     _Static_assert(GW_ERROR_SIZE <= 256 * sizeof(float), "an error fits where the widest key does");
-    *party = (gw_table_rank){.rank = rank,
+    *local = (gw_table_rank){.rank = rank,
                              .ranks = (size_t)ranks,
                              .chunk = chunk,
                              .capacity = sizeof(header) + GW_MAX(chunk, widest),
                              .splits = {PTHREAD_MUTEX_INITIALIZER, GW_KEPT_SPLITS},
-                             .batch = gw_host_batch_make(&party->splits),
-                             .senders = gw_zeroed((size_t)ranks + 1, sizeof *party->senders)};
-    return party->senders != NULL ? GW_OK : gw_fail_memory("a table");
+                             .batch = gw_host_batch_make(&local->splits),
+                             .senders = gw_zeroed((size_t)ranks + 1, sizeof *local->senders)};
+    return local->senders != NULL ? GW_OK : gw_fail_memory("a table");
 }
 
-void gw_table_rank_free(gw_table_rank *party)
+void gw_table_rank_free(gw_table_rank *local)
 {
-    gw_host_batch_free(&party->batch);
-    gw_splits_free(&party->splits);
-    free(party->senders);
+    gw_host_batch_free(&local->batch);
+    gw_splits_free(&local->splits);
+    free(local->senders);
 }
 
-void gw_table_rank_share_splits(gw_table_rank *party, gw_table_rank *owner)
+void gw_table_rank_share_splits(gw_table_rank *local, gw_table_rank *owner)
 {
     owner->splits.count = GW_MOST_KEPT_SPLITS;
-    party->batch.splits = &owner->splits;
+    local->batch.splits = &owner->splits;
 }
 
-void gw_table_rank_begin(gw_table_rank *party, const gw_table_request *errand, uint64_t step)
+void gw_table_rank_begin(gw_table_rank *local, const gw_table_args *args, uint64_t step)
 {
-    party->errand = *errand;
-    if (errand->batch == NULL)
-        party->errand.batch = &party->batch.base;
-    party->first_step = step;
-    party->rounds = 1;
-    party->unpacked = 0;
-    party->shard_error.status = party->verdict.status = GW_OK;
+    local->args = *args;
+    if (args->batch == NULL)
+        local->args.batch = &local->batch.base;
+    local->first_step = step;
+    local->rounds = 1;
+    local->unpacked = 0;
+    local->shard_error.status = local->result.status = GW_OK;
 }
 
-static gw_table_rank *party_of(const gw_call *call, void *parties)
+static gw_table_rank *local_of(const gw_call *call, void *locals)
 {
-    gw_table_rank *first = parties;
+    gw_table_rank *first = locals;
     return first + (gw_call_rank(call) - first->rank);
 }
 
@@ -110,26 +110,25 @@ static size_t round_of(const gw_call *call, const gw_table_rank *p)
     return gw_call_step(call) - p->first_step;
 }
 
-static bool is_change(gw_table_op verb)
+static bool is_change(gw_table_op op)
 {
-    return verb >= GW_TABLE_OP_PUSH && verb <= GW_TABLE_OP_LOAD_COUNTS;
+    return op >= GW_TABLE_OP_PUSH && op <= GW_TABLE_OP_LOAD_COUNTS;
 }
 
 static format format_of(const gw_table_rank *p)
 {
-    const gw_table_op verb = p->errand.verb;
-    const gw_store *rows = &p->errand.shard->rows;
-    format c = {.codec =
-                    verb == GW_TABLE_OP_PUSH ? p->errand.shard->options->codec : GW_CODEC_NONE};
+    const gw_table_op op = p->args.op;
+    const gw_store *rows = &p->args.shard->rows;
+    format c = {.codec = op == GW_TABLE_OP_PUSH ? p->args.shard->options->codec : GW_CODEC_NONE};
 
-    if (verb == GW_TABLE_OP_PUSH || verb == GW_TABLE_OP_INSERT)
+    if (op == GW_TABLE_OP_PUSH || op == GW_TABLE_OP_INSERT)
         c.width = rows->dim;
-    else if (verb == GW_TABLE_OP_LOAD_ROWS)
+    else if (op == GW_TABLE_OP_LOAD_ROWS)
         c.width = rows->dim + rows->state_dim;
-    else if (verb == GW_TABLE_OP_LOAD_COUNTS)
+    else if (op == GW_TABLE_OP_LOAD_COUNTS)
         c.width = 1;
 
-    const size_t bytes = verb == GW_TABLE_OP_PULL
+    const size_t bytes = op == GW_TABLE_OP_PULL
                              ? rows->dim * sizeof(float)
                              : sizeof(uint64_t) + gw_wire_bytes(c.codec, c.width);
     c.per_round = GW_MAX(p->chunk / GW_MAX(bytes, sizeof(uint64_t)), 1);
@@ -144,13 +143,13 @@ static slice slice_of(const format *c, size_t round, size_t first, size_t count)
 
 static size_t keys_for(const gw_table_rank *p, size_t shard)
 {
-    return p->errand.batch->shards[shard + 1] - p->errand.batch->shards[shard];
+    return p->args.batch->shards[shard + 1] - p->args.batch->shards[shard];
 }
 
 static gw_parcel parcel_for(const gw_table_rank *p, const format *c, size_t round, size_t shard)
 {
-    const slice s = slice_of(c, round, p->errand.batch->shards[shard], keys_for(p, shard));
-    return (gw_parcel){s.first, s.count, c->width, p->errand.verb == GW_TABLE_OP_PUSH, c->codec};
+    const slice s = slice_of(c, round, p->args.batch->shards[shard], keys_for(p, shard));
+    return (gw_parcel){s.first, s.count, c->width, p->args.op == GW_TABLE_OP_PUSH, c->codec};
 }
 
 /* Finishes a message that has `bytes` of payload, unless `error` replaces that. */
@@ -172,19 +171,19 @@ static void finish_message(gw_call *call, int operand, header h, const gw_error 
 
 static bool split_batch(const gw_table_rank *p, const format *c)
 {
-    const gw_table_request *e = &p->errand;
+    const gw_table_args *e = &p->args;
     const gw_batch_kernels *kernels = e->batch->kernels;
 
     if (!kernels->split(e->batch, e->keys, e->count, p->ranks))
         return false;
     return kernels->fold == NULL || c->width == 0 ||
-           kernels->fold(e->batch, c->width, e->verb == GW_TABLE_OP_PUSH, e->in);
+           kernels->fold(e->batch, c->width, e->op == GW_TABLE_OP_PUSH, e->in);
 }
 
-int gw_table_split(gw_call *call, void *parties)
+int gw_table_split(gw_call *call, void *locals)
 {
-    gw_table_rank *p = party_of(call, parties);
-    gw_table_request *e = &p->errand;
+    gw_table_rank *p = local_of(call, locals);
+    gw_table_args *e = &p->args;
     const format c = format_of(p);
 
     if (round_of(call, p) > 0)
@@ -199,25 +198,25 @@ int gw_table_split(gw_call *call, void *parties)
     return 0;
 }
 
-int gw_table_pack(gw_call *call, void *parties)
+int gw_table_pack(gw_call *call, void *locals)
 {
-    const gw_table_rank *p = party_of(call, parties);
+    const gw_table_rank *p = local_of(call, locals);
     const format c = format_of(p);
-    gw_batch *batch = p->errand.batch;
+    gw_batch *batch = p->args.batch;
 
     for (size_t s = 0; s < p->ranks; s++) {
-        header h = {.verb = p->errand.verb, .term = p->errand.term, .rounds = p->own_rounds};
+        header h = {.op = p->args.op, .term = p->args.term, .rounds = p->own_rounds};
         header *request = gw_call_data(call, 1 + (int)s);
         size_t bytes = 0;
-        if (p->errand.fault.status == GW_OK) {
+        if (p->args.fault.status == GW_OK) {
             h.keys = keys_for(p, s);
             gw_parcel parcel = parcel_for(p, &c, round_of(call, p), s);
             parcel.room = gw_call_data(call, 1 + (int)p->ranks);
             if (parcel.count > 0)
-                batch->kernels->pack(batch, &parcel, p->errand.in, (uint64_t *)(request + 1));
+                batch->kernels->pack(batch, &parcel, p->args.in, (uint64_t *)(request + 1));
             bytes = parcel.count * (sizeof(uint64_t) + gw_wire_bytes(c.codec, c.width));
         }
-        finish_message(call, 1 + (int)s, h, &p->errand.fault, bytes);
+        finish_message(call, 1 + (int)s, h, &p->args.fault, bytes);
     }
     return 0;
 }
@@ -231,19 +230,19 @@ static void read_outcome(const gw_call *call, gw_table_rank *p)
             p->before = p->total;
         p->total.rows += reply->held.rows;
         p->total.candidates += reply->held.candidates;
-        if (reply->status != GW_OK && p->verdict.status == GW_OK)
-            gw_error_keep(&p->verdict,
+        if (reply->status != GW_OK && p->result.status == GW_OK)
+            gw_error_keep(&p->result,
                           gw_fail((gw_status)reply->status, "%s", (const char *)(reply + 1)));
     }
 }
 
-int gw_table_unpack(gw_call *call, void *parties)
+int gw_table_unpack(gw_call *call, void *locals)
 {
-    gw_table_rank *p = party_of(call, parties);
-    const gw_table_request *e = &p->errand;
+    gw_table_rank *p = local_of(call, locals);
+    const gw_table_args *e = &p->args;
     const format c = format_of(p);
 
-    for (size_t s = 0; e->verb == GW_TABLE_OP_PULL && s < p->ranks; s++) {
+    for (size_t s = 0; e->op == GW_TABLE_OP_PULL && s < p->ranks; s++) {
         const header *reply = gw_call_data(call, 1 + (int)s);
         if (reply->status != GW_OK)
             break;
@@ -254,11 +253,11 @@ int gw_table_unpack(gw_call *call, void *parties)
     }
     if (round_of(call, p) + 1 == p->rounds) {
         read_outcome(call, p);
-        if (is_change(e->verb))
-            gw_shard_end(e->shard, p->verdict.status == GW_OK);
+        if (is_change(e->op))
+            gw_shard_end(e->shard, p->result.status == GW_OK);
     }
     /* Rounds are unpacked side by side, so the last of them need not be the last to finish. */
-    if (++p->unpacked == p->rounds && e->verb == GW_TABLE_OP_PULL && p->verdict.status == GW_OK &&
+    if (++p->unpacked == p->rounds && e->op == GW_TABLE_OP_PULL && p->result.status == GW_OK &&
         e->batch->kernels->spread != NULL)
         e->batch->kernels->spread(e->batch, e->shard->rows.dim, e->out);
     return 0;
@@ -280,14 +279,14 @@ static gw_status check_requests(const gw_call *call, const gw_table_rank *p)
         const header *h = request_of(call, r);
         if (h->status != GW_OK)
             return gw_fail((gw_status)h->status, "on rank %zu: %s", r, (const char *)(h + 1));
-        if (h->verb != first->verb)
+        if (h->op != first->op)
             return gw_fail(
                 GW_ERR_MISMATCH, "ranks disagree on the call: rank 0 has %s, rank %zu has %s",
-                gw_verb_name((gw_table_op)first->verb), r, gw_verb_name((gw_table_op)h->verb));
+                gw_table_op_name((gw_table_op)first->op), r, gw_table_op_name((gw_table_op)h->op));
         if (h->term != first->term)
-            return gw_fail(
-                GW_ERR_MISMATCH, "ranks disagree on %s: rank 0 has %.17g, rank %zu has %.17g",
-                h->verb == GW_TABLE_OP_PUSH ? "lr" : "state_dim", first->term, r, h->term);
+            return gw_fail(GW_ERR_MISMATCH,
+                           "ranks disagree on %s: rank 0 has %.17g, rank %zu has %.17g",
+                           h->op == GW_TABLE_OP_PUSH ? "lr" : "state_dim", first->term, r, h->term);
     }
     return GW_OK;
 }
@@ -306,7 +305,7 @@ static void open_call(const gw_call *call, gw_table_rank *p, const format *c)
                                              [GW_TABLE_OP_ERASE] = GW_CHANGE_ERASE,
                                              [GW_TABLE_OP_LOAD_ROWS] = GW_CHANGE_INSERT,
                                              [GW_TABLE_OP_LOAD_COUNTS] = GW_CHANGE_INSERT_COUNTS};
-    const gw_table_request *e = &p->errand;
+    const gw_table_args *e = &p->args;
     size_t rounds = 1;
 
     for (size_t r = 0; r < p->ranks; r++) {
@@ -317,10 +316,9 @@ static void open_call(const gw_call *call, gw_table_rank *p, const format *c)
     gw_error_keep(&p->shard_error, check_requests(call, p));
     if (p->shard_error.status != GW_OK)
         return;
-    if (is_change(e->verb))
-        fail_in_shard(p,
-                      gw_shard_begin(e->shard, changes[e->verb], c->width, p->senders[p->ranks]));
-    else if (e->verb == GW_TABLE_OP_OPTIMIZER && e->shard->rows.count > 0)
+    if (is_change(e->op))
+        fail_in_shard(p, gw_shard_begin(e->shard, changes[e->op], c->width, p->senders[p->ranks]));
+    else if (e->op == GW_TABLE_OP_OPTIMIZER && e->shard->rows.count > 0)
         gw_error_keep(&p->shard_error, gw_fail(GW_ERR_STATE, "the table has rows already"));
 }
 
@@ -328,11 +326,11 @@ static void open_call(const gw_call *call, gw_table_rank *p, const format *c)
 static size_t serve_slice(const gw_table_rank *p, const format *c, slice s, const uint64_t *keys,
                           float *rows)
 {
-    gw_shard *shard = p->errand.shard;
+    gw_shard *shard = p->args.shard;
 
     if (s.count == 0)
         return 0;
-    if (p->errand.verb != GW_TABLE_OP_PULL) {
+    if (p->args.op != GW_TABLE_OP_PULL) {
         shard->kernels->receive(shard, s.first, s.count, c->codec, keys);
         return 0;
     }
@@ -340,10 +338,10 @@ static size_t serve_slice(const gw_table_rank *p, const format *c, slice s, cons
     return s.count * shard->rows.dim * sizeof *rows;
 }
 
-int gw_table_serve(gw_call *call, void *parties)
+int gw_table_serve(gw_call *call, void *locals)
 {
-    gw_table_rank *p = party_of(call, parties);
-    const gw_table_request *e = &p->errand;
+    gw_table_rank *p = local_of(call, locals);
+    const gw_table_args *e = &p->args;
     const size_t round = round_of(call, p);
     const int replies = 1 + (int)p->ranks;
     const format c = format_of(p);
@@ -352,7 +350,7 @@ int gw_table_serve(gw_call *call, void *parties)
     if (round == 0)
         open_call(call, p, &c);
     /* A pull may run beside a change. */
-    if (e->verb != GW_TABLE_OP_PULL)
+    if (e->op != GW_TABLE_OP_PULL)
         h.held = (gw_table_counts){e->shard->rows.count, e->shard->candidates.count};
     for (size_t r = 0; p->shard_error.status == GW_OK && r < p->ranks; r++) {
         const slice s = slice_of(&c, round, p->senders[r], p->senders[r + 1] - p->senders[r]);
@@ -361,7 +359,7 @@ int gw_table_serve(gw_call *call, void *parties)
         finish_message(call, replies + (int)r, h, &p->shard_error,
                        serve_slice(p, &c, s, keys, (float *)(reply + 1)));
     }
-    if (p->shard_error.status == GW_OK && is_change(e->verb) && round + 1 == p->rounds)
+    if (p->shard_error.status == GW_OK && is_change(e->op) && round + 1 == p->rounds)
         fail_in_shard(
             p, e->shard->kernels->prepare(e->shard, (gw_senders){p->senders, p->ranks}, e->term));
     for (size_t r = 0; p->shard_error.status != GW_OK && r < p->ranks; r++)

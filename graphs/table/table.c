@@ -82,21 +82,21 @@ static void declare_part(void *context, int rank)
     gw_graph_compute(b->graph, b->unpack, 0, operands, 1 + ranks);
 }
 
-gw_status gw_build_table(gw_graph *graph, const gw_topology *routes, gw_table_rank *parties,
+gw_status gw_build_table(gw_graph *graph, const gw_topology *routes, gw_table_rank *locals,
                          bool coded, gw_kernel *split)
 {
     if (graph->ranks > GW_TABLE_MOST_RANKS)
         return gw_fail(GW_ERR_UNSUPPORTED, "a table spans at most %d ranks, not %d",
                        GW_TABLE_MOST_RANKS, graph->ranks);
 
-    const size_t description[] = {parties->capacity, coded, routes != NULL};
-    builder b = {graph, routes, {GW_SCRATCH, GW_BYTE, parties->capacity, true}, coded};
+    const size_t description[] = {locals->capacity, coded, routes != NULL};
+    builder b = {graph, routes, {GW_SCRATCH, GW_BYTE, locals->capacity, true}, coded};
     b.batch = gw_graph_buffer(graph, "batch", GW_STATE, 1, GW_BYTE, 0);
     b.shard = gw_graph_buffer(graph, "shard", GW_STATE, 1, GW_BYTE, 0);
-    b.split = *split = gw_graph_kernel(graph, "split", gw_table_split, parties);
-    b.pack = gw_graph_kernel(graph, "pack", gw_table_pack, parties);
-    b.serve = gw_graph_kernel(graph, "serve", gw_table_serve, parties);
-    b.unpack = gw_graph_kernel(graph, "unpack", gw_table_unpack, parties);
+    b.split = *split = gw_graph_kernel(graph, "split", gw_table_split, locals);
+    b.pack = gw_graph_kernel(graph, "pack", gw_table_pack, locals);
+    b.serve = gw_graph_kernel(graph, "serve", gw_table_serve, locals);
+    b.unpack = gw_graph_kernel(graph, "unpack", gw_table_unpack, locals);
     b.operands = gw_zeroed(2 * (size_t)graph->ranks + 2, sizeof *b.operands);
     if (b.operands != NULL)
         gw_graph_add_parts(graph, gw_hash(0, description, sizeof description), declare_part, &b);

@@ -42,8 +42,8 @@ typedef enum gw_table_op {
     GW_TABLE_OP_DESTROY
 } gw_table_op;
 
-/* The name of the public call that a verb belongs to. */
-const char *gw_verb_name(gw_table_op verb);
+/* The name of the public call that a op belongs to. */
+const char *gw_table_op_name(gw_table_op op);
 
 /* The most floats of state that the messages have room for. */
 static inline size_t gw_table_most_state(size_t dim)
@@ -52,17 +52,17 @@ static inline size_t gw_table_most_state(size_t dim)
 }
 
 /* One rank's part in one call. */
-typedef struct gw_table_request {
-    gw_table_op verb;
+typedef struct gw_table_args {
+    gw_table_op op;
     gw_shard *shard;
     const uint64_t *keys;
     size_t count;
     const float *in;
     float *out;
     double term;     /* that the ranks must agree on: a push's rate, or an optimizer's state_dim */
-    gw_batch *batch; /* whose kernels suit those arrays; NULL for the party's, on the host */
+    gw_batch *batch; /* whose kernels suit those arrays; NULL for the local's, on the host */
     gw_error fault;  /* what is wrong with this rank's arguments */
-} gw_table_request;
+} gw_table_args;
 
 /* The keys that shards held when a call began. */
 typedef struct gw_table_counts {
@@ -75,7 +75,7 @@ typedef struct gw_table_rank {
     size_t ranks;
     size_t chunk, capacity; /* the payload that a message aims at, and the size of its tile */
 
-    gw_table_request errand;
+    gw_table_args args;
     uint64_t first_step;
     /* Never more than the call takes, and exactly that once its first round has ended. */
     atomic_size_t rounds;
@@ -88,34 +88,34 @@ typedef struct gw_table_rank {
     gw_error shard_error; /* why this rank's shard refuses the call */
 
     /* Once the last round has ended. */
-    gw_error verdict;
+    gw_error result;
     gw_table_counts total, before; /* of all shards, and of those of lower ranks */
 } gw_table_rank;
 
-/* Free `party` whatever this returns. */
-gw_status gw_table_rank_make(gw_table_rank *party, int rank, int ranks, size_t dim,
+/* Free `local` whatever this returns. */
+gw_status gw_table_rank_make(gw_table_rank *local, int rank, int ranks, size_t dim,
                              const gw_options *options);
-void gw_table_rank_free(gw_table_rank *party);
+void gw_table_rank_free(gw_table_rank *local);
 
-/* Lets two parties of one rank, which may run at the same time, reuse each other's splits. */
-void gw_table_rank_share_splits(gw_table_rank *party, gw_table_rank *owner);
+/* Lets two locals of one rank, which may run at the same time, reuse each other's splits. */
+void gw_table_rank_share_splits(gw_table_rank *local, gw_table_rank *owner);
 
-/* Makes `errand` the call whose first round is `step`. No step may be in flight. */
-void gw_table_rank_begin(gw_table_rank *party, const gw_table_request *errand, uint64_t step);
+/* Makes `args` the call whose first round is `step`. No step may be in flight. */
+void gw_table_rank_begin(gw_table_rank *local, const gw_table_args *args, uint64_t step);
 
 /*
- * `parties` has one for each rank whose nodes the graph stores, and must outlive the plan. `routes`
+ * `locals` has one for each rank whose nodes the graph stores, and must outlive the plan. `routes`
  * is NULL if all transfers are direct. Only a first round needs the kernel `split`; leaving it out
  * of the others lets them overlap.
  */
-gw_status gw_build_table(gw_graph *graph, const gw_topology *routes, gw_table_rank *parties,
+gw_status gw_build_table(gw_graph *graph, const gw_topology *routes, gw_table_rank *locals,
                          bool coded, gw_kernel *split);
 
 /* The kernels, with their operands. Each list of messages is in rank order. */
 
-int gw_table_split(gw_call *call, void *parties);  /* batch */
-int gw_table_pack(gw_call *call, void *parties);   /* batch, requests, and sums if coded */
-int gw_table_serve(gw_call *call, void *parties);  /* shard, requests, replies */
-int gw_table_unpack(gw_call *call, void *parties); /* batch, replies */
+int gw_table_split(gw_call *call, void *locals);  /* batch */
+int gw_table_pack(gw_call *call, void *locals);   /* batch, requests, and sums if coded */
+int gw_table_serve(gw_call *call, void *locals);  /* shard, requests, replies */
+int gw_table_unpack(gw_call *call, void *locals); /* batch, replies */
 
 #endif

@@ -55,10 +55,10 @@ static void build_collective(job *j, gw_graph *graph)
 
 static void build_table(job *j, gw_graph *graph)
 {
-    gw_table_rank party = {.capacity = 1024};
+    gw_table_rank local = {.capacity = 1024};
     gw_kernel split;
 
-    assert_ok(gw_build_table(graph, j->options.relay == GW_RELAY_ON ? j->topology : NULL, &party,
+    assert_ok(gw_build_table(graph, j->options.relay == GW_RELAY_ON ? j->topology : NULL, &local,
                              true, &split));
 }
 
@@ -152,8 +152,7 @@ static void check_parts(job *j, build_fn *build)
         gw_program_free(&share);
         gw_graph_destroy(part);
     }
-    if (build != build_pipeline)
-        check_numbers(alone, ranks);
+    check_numbers(alone, ranks);
     for (int rank = 0; rank < ranks; rank++)
         gw_program_free(&alone[rank]);
     gw_graph_destroy(first);
@@ -258,6 +257,19 @@ static void a_part_grows_only_with_its_messages(void **state)
     }
 }
 
+static void a_pipelines_part_has_only_its_own_nodes(void **state)
+{
+    job j = job_open(16384, SMALL_HOST " hosts=2048 replicas=1024 microbatches=5");
+    gw_graph *graph = graph_for(&j, build_pipeline, 3);
+
+    (void)state;
+    /* A micro-batch has three passes here, and a send and a receive in each direction. */
+    assert_int_equal(graph->declared, 0);
+    assert_int_equal(graph->nodes.count, 5 * (3 + 4));
+    gw_graph_destroy(graph);
+    gw_topology_destroy(j.topology);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -265,6 +277,7 @@ int main(void)
         cmocka_unit_test(so_are_a_tables_and_a_pipelines),
         cmocka_unit_test(the_hash_of_a_part_covers_its_description),
         cmocka_unit_test(a_part_grows_only_with_its_messages),
+        cmocka_unit_test(a_pipelines_part_has_only_its_own_nodes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

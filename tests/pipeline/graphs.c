@@ -40,7 +40,7 @@ static int run_pass(gw_call *call, void *context)
     fixture *f = context;
     const gw_model *model = &f->toy->model;
     gw_pass pass;
-    const gw_stage_pass at = gw_pipeline_pass(&f->layout, call, &pass).station;
+    const gw_scheduled_pass at = gw_pipeline_pass(&f->layout, call, &pass);
 
     assert_int_equal(gw_call_rank(call), gw_layout_rank(&f->layout, 0, at.stage));
     pass.stage = &f->stages[at.stage];
@@ -104,18 +104,18 @@ static void every_graph_passes_the_checker(void **state)
     }
 }
 
-static void check_theory(gw_schedule_id id, int stages, int m, int lanes)
+static void check_theory(gw_schedule_id id, int stages, int m, int ranks)
 {
     gw_schedule s;
 
-    assert_ok(gw_schedule_make(id, stages, m, lanes, &s));
+    assert_ok(gw_schedule_make(id, stages, m, ranks, &s));
     assert_int_equal(s.count, stages * m * (id == GW_SCHEDULE_ZERO_BUBBLE ? 3 : 2));
     if (id == GW_SCHEDULE_GPIPE || id == GW_SCHEDULE_1F1B)
         assert_true(fabs(gw_schedule_idle_share(&s) - (stages - 1.0) / (m + stages - 1)) < 1e-12);
     if (id == GW_SCHEDULE_ZERO_BUBBLE && m >= stages)
         assert_int_equal(s.ticks, 3 * m + (stages - 1));
-    if (id == GW_SCHEDULE_INTERLEAVED && m >= lanes && stages % lanes == 0)
-        assert_int_equal(s.ticks, 3 * (stages / lanes * m + lanes - 1));
+    if (id == GW_SCHEDULE_INTERLEAVED && m >= ranks && stages % ranks == 0)
+        assert_int_equal(s.ticks, 3 * (stages / ranks * m + ranks - 1));
 
     for (int stage = 0; stage < stages && id != GW_SCHEDULE_INTERLEAVED; stage++) {
         const int limits[] = {[GW_SCHEDULE_GPIPE] = m,
@@ -134,8 +134,8 @@ static void idle_time_and_activations_are_those_of_theory(void **state)
             check_theory(GW_SCHEDULE_GPIPE, stages, m, stages);
             check_theory(GW_SCHEDULE_1F1B, stages, m, stages);
             check_theory(GW_SCHEDULE_ZERO_BUBBLE, stages, m, stages);
-            for (int lanes = 1; lanes <= stages; lanes++)
-                check_theory(GW_SCHEDULE_INTERLEAVED, stages, m, lanes);
+            for (int ranks = 1; ranks <= stages; ranks++)
+                check_theory(GW_SCHEDULE_INTERLEAVED, stages, m, ranks);
         }
     }
 }

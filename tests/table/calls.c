@@ -48,12 +48,12 @@ void play(gw_table *table, model *m, int ranks, int calls)
         model_step(m, ranks);
         const model_batch *b = &m->batches[world_rank];
         given = *b;
-        if (m->verb == GW_TABLE_OP_PULL) {
+        if (m->op == GW_TABLE_OP_PULL) {
             memset(given.values, 0xff, b->count * m->dim * sizeof(float));
             assert_ok(gw_table_pull(table, given.keys, b->count, given.values));
-        } else if (m->verb == GW_TABLE_OP_PUSH) {
+        } else if (m->op == GW_TABLE_OP_PUSH) {
             assert_ok(gw_table_push(table, given.keys, b->count, given.values));
-        } else if (m->verb == GW_TABLE_OP_INSERT) {
+        } else if (m->op == GW_TABLE_OP_INSERT) {
             assert_ok(gw_table_insert(table, given.keys, b->count, given.values));
         } else {
             assert_ok(gw_table_erase(table, given.keys, b->count));

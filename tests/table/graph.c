@@ -9,7 +9,7 @@ typedef struct world {
     int ranks;
     model *model;
     gw_shard shards[MODEL_RANKS];
-    gw_table_rank parties[MODEL_RANKS];
+    gw_table_rank locals[MODEL_RANKS];
     gw_graph *graph;
     gw_interpreter *interpreter;
     uint64_t steps;
@@ -30,11 +30,10 @@ static world *open_world(int ranks, model_case c, const gw_topology *routes)
     for (int r = 0; r < ranks; r++) {
         gw_shard_init(&w->shards[r], &gw_host_shard_kernels, NULL, c.dim, options,
                       gw_optimizer_make(options));
-        assert_ok(gw_table_rank_make(&w->parties[r], r, ranks, c.dim, options));
+        assert_ok(gw_table_rank_make(&w->locals[r], r, ranks, c.dim, options));
     }
     assert_ok(gw_graph_create(ranks, &w->graph));
-    assert_ok(
-        gw_build_table(w->graph, routes, w->parties, options->codec != GW_CODEC_NONE, &split));
+    assert_ok(gw_build_table(w->graph, routes, w->locals, options->codec != GW_CODEC_NONE, &split));
     assert_ok(gw_graph_check(w->graph));
     assert_ok(gw_interpreter_create(w->graph, (uint64_t)ranks, &w->interpreter));
     return w;
@@ -45,7 +44,7 @@ static void close_world(world *w)
     gw_interpreter_destroy(w->interpreter);
     gw_graph_destroy(w->graph);
     for (int r = 0; r < w->ranks; r++) {
-        gw_table_rank_free(&w->parties[r]);
+        gw_table_rank_free(&w->locals[r]);
         gw_shard_free(&w->shards[r]);
     }
     free(w->model);
@@ -60,17 +59,17 @@ static void follow(world *w)
 
     for (int r = 0; r < w->ranks; r++) {
         const model_batch *b = &m->batches[r];
-        const gw_table_request errand = {m->verb,   &w->shards[r], b->keys,      b->count,
-                                         b->values, w->pulled[r],  m->options.lr};
-        gw_table_rank_begin(&w->parties[r], &errand, w->steps);
+        const gw_table_args args = {m->op,     &w->shards[r], b->keys,      b->count,
+                                    b->values, w->pulled[r],  m->options.lr};
+        gw_table_rank_begin(&w->locals[r], &args, w->steps);
     }
-    for (size_t round = 0; round < w->parties[0].rounds; round++, w->steps++)
+    for (size_t round = 0; round < w->locals[0].rounds; round++, w->steps++)
         assert_ok(gw_interpreter_step(w->interpreter, NULL, NULL));
 
     for (int r = 0; r < w->ranks; r++) {
-        assert_ok(gw_error_raise(&w->parties[r].verdict));
-        assert_int_equal(w->parties[r].rounds, w->parties[0].rounds);
-        if (m->verb == GW_TABLE_OP_PULL)
+        assert_ok(gw_error_raise(&w->locals[r].result));
+        assert_int_equal(w->locals[r].rounds, w->locals[0].rounds);
+        if (m->op == GW_TABLE_OP_PULL)
             assert_memory_equal(w->pulled[r], m->batches[r].values,
                                 m->batches[r].count * m->dim * sizeof(float));
         rows += w->shards[r].rows.count;

@@ -141,19 +141,19 @@ void model_step(model *m, int ranks)
                                         GW_TABLE_OP_PUSH, GW_TABLE_OP_PUSH, GW_TABLE_OP_INSERT,
                                         GW_TABLE_OP_ERASE};
 
-    m->verb = verbs[rng_below(&m->random, LENGTH(verbs))];
+    m->op = verbs[rng_below(&m->random, LENGTH(verbs))];
     for (model_batch *b = m->batches; b < m->batches + ranks; b++) {
         draw(m, b);
-        for (size_t i = 0; m->verb != GW_TABLE_OP_PUSH && i < b->count; i++) {
+        for (size_t i = 0; m->op != GW_TABLE_OP_PUSH && i < b->count; i++) {
             model_entry *e = &m->entries[b->ids[i]];
-            if (m->verb == GW_TABLE_OP_PULL)
+            if (m->op == GW_TABLE_OP_PULL)
                 model_read(m, b->ids[i], b->values + i * m->dim);
             else
-                *e = (model_entry){.has_row = m->verb == GW_TABLE_OP_INSERT};
-            if (m->verb == GW_TABLE_OP_INSERT)
+                *e = (model_entry){.has_row = m->op == GW_TABLE_OP_INSERT};
+            if (m->op == GW_TABLE_OP_INSERT)
                 memcpy(e->row, b->values + i * m->dim, m->dim * sizeof(float));
         }
     }
-    if (m->verb == GW_TABLE_OP_PUSH)
+    if (m->op == GW_TABLE_OP_PUSH)
         push(m, ranks);
 }

@@ -33,7 +33,7 @@ typedef struct model {
     model_entry entries[MODEL_KEYS];
 
     /* The latest call. */
-    gw_table_op verb;
+    gw_table_op op;
     model_batch batches[MODEL_RANKS];
 } model;
 

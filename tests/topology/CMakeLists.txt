@@ -1,5 +1,5 @@
 gw_test(topology_model SOURCES model.c LIBRARIES gw_topology)
-gw_test(topology_census SOURCES census.c LIBRARIES gw_topology)
+gw_test(topology_assembly SOURCES assembly.c LIBRARIES gw_topology)
 gw_test(topology_loading SOURCES loading.c LIBRARIES gw_topology)
 gw_test(topology_routes SOURCES routes.c LIBRARIES gw_graphs)
 

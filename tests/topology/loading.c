@@ -1,7 +1,7 @@
 /* Reading a host: bad descriptions are refused by name, and the process is left as it was. */
 #include "tests/topology/fixtures.h"
 #include "topology/probe.h"
-#include "topology/site.h"
+#include "topology/rank_info.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -121,19 +121,19 @@ static void other_things_are_refused(void **state)
     assert_ok(read_silently("package:2 [numa(memory=8000000000)] l3:1(size=9999999) core:4 pu:2"));
 }
 
-static void a_survey_is_repeatable_and_leaves_no_trace(void **state)
+static void reading_is_repeatable_and_leaves_no_trace(void **state)
 {
-    static gw_local_info surveys[2];
+    static gw_local_info locals[2];
     const gw_options options = gw_options_default();
     struct sigaction before[NSIG] = {0};
 
     (void)state;
     for (int number = 1; number < NSIG; number++)
         sigaction(number, NULL, &before[number]);
-    for (size_t i = 0; i < LENGTH(surveys); i++)
-        assert_ok(gw_local_info_read(&options, &surveys[i]));
-    assert_memory_equal(&surveys[0], &surveys[1], sizeof *surveys);
-    assert_in_range(surveys[0].site.cores, 1, surveys[0].machine.cores);
+    for (size_t i = 0; i < LENGTH(locals); i++)
+        assert_ok(gw_local_info_read(&options, &locals[i]));
+    assert_memory_equal(&locals[0], &locals[1], sizeof *locals);
+    assert_in_range(locals[0].info.cores, 1, locals[0].machine.cores);
     assert_ok(read_silently(""));
 
     assert_null(getenv("HWLOC_HIDE_ERRORS"));
@@ -147,7 +147,7 @@ static void a_survey_is_repeatable_and_leaves_no_trace(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_survey_is_repeatable_and_leaves_no_trace),
+        cmocka_unit_test(reading_is_repeatable_and_leaves_no_trace),
         cmocka_unit_test(a_truncated_file_is_refused),
         cmocka_unit_test(a_damaged_file_is_refused),
         cmocka_unit_test(a_host_needs_memory_and_a_cpu),

@@ -2,7 +2,7 @@
 #ifndef GW_RUNTIME_STARPU_SESSION_H
 #define GW_RUNTIME_STARPU_SESSION_H
 
-#include "topology/site.h"
+#include "topology/rank_info.h"
 
 /*
  * The first to join sets the number of threads and their CPUs, unless the application has started

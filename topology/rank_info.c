@@ -1,4 +1,4 @@
-#include "topology/site.h"
+#include "topology/rank_info.h"
 
 #include "base/array.h"
 #include "base/hash.h"
@@ -20,7 +20,7 @@ static uint64_t boot_id(const char *host)
     return gw_hash_text(0, known ? id : host);
 }
 
-static void ask_launcher(gw_rank_info *site)
+static void ask_launcher(gw_rank_info *info)
 {
     static const char *const variables[][2] = {
         {"OMPI_COMM_WORLD_LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"},
@@ -35,38 +35,38 @@ static void ask_launcher(gw_rank_info *site)
         const long size = strtol(size_text, NULL, 10);
         const long rank = strtol(rank_text, NULL, 10);
         if (0 <= rank && rank < size && size <= INT32_MAX) {
-            site->launched_here = (int32_t)size;
-            site->launched_as = (int32_t)rank;
+            info->launched_here = (int32_t)size;
+            info->launched_as = (int32_t)rank;
             return;
         }
     }
 }
 
-static void survey_mask(hwloc_topology_t loaded, hwloc_bitmap_t mask, gw_local_info *survey)
+static void read_mask(hwloc_topology_t loaded, hwloc_bitmap_t mask, gw_local_info *local)
 {
     hwloc_const_cpuset_t allowed = hwloc_topology_get_allowed_cpuset(loaded);
-    gw_rank_info *site = &survey->site;
+    gw_rank_info *info = &local->info;
 
     if (hwloc_get_cpubind(loaded, mask, HWLOC_CPUBIND_THREAD) != 0)
         hwloc_bitmap_copy(mask, allowed);
     if (hwloc_bitmap_isincluded(allowed, mask))
-        ask_launcher(site);
-    site->span = gw_probe_span(loaded, mask);
+        ask_launcher(info);
+    info->span = gw_probe_span(loaded, mask);
 
     for (hwloc_obj_t core = hwloc_get_obj_by_depth(loaded, gw_probe_core_depth(loaded), 0);
          core != NULL; core = core->next_cousin) {
         for (int cpu = hwloc_bitmap_first(core->cpuset); cpu >= 0 && cpu < GW_MAX_CPUS;
              cpu = hwloc_bitmap_next(core->cpuset, cpu)) {
             if (hwloc_bitmap_isset(mask, (unsigned)cpu)) {
-                gw_cpus_add(&site->cpus, cpu);
-                survey->core_of[cpu] = site->cores;
+                gw_cpus_add(&info->cpus, cpu);
+                local->core_of[cpu] = info->cores;
             }
         }
-        site->cores += hwloc_bitmap_intersects(core->cpuset, mask);
+        info->cores += hwloc_bitmap_intersects(core->cpuset, mask);
     }
 }
 
-static gw_status survey_host(gw_local_info *survey)
+static gw_status read_host(gw_local_info *local)
 {
     hwloc_topology_t loaded;
     gw_status status = gw_probe_load("", &loaded);
@@ -75,34 +75,34 @@ static gw_status survey_host(gw_local_info *survey)
 
     hwloc_bitmap_t mask = hwloc_bitmap_alloc();
     if (mask != NULL)
-        survey_mask(loaded, mask, survey);
+        read_mask(loaded, mask, local);
     else
         status = gw_fail_memory("a CPU mask");
 
     /* hwloc's own variables can put a description in place of the host: bind nothing by it. */
     const bool real = hwloc_topology_is_thissystem(loaded);
     if (!real)
-        survey->site.cpus = (gw_cpus){0};
-    gw_probe_machine(loaded, !real, &survey->machine);
+        local->info.cpus = (gw_cpus){0};
+    gw_probe_machine(loaded, !real, &local->machine);
     hwloc_bitmap_free(mask);
     hwloc_topology_destroy(loaded);
     return status;
 }
 
-gw_status gw_local_info_read(const gw_options *options, gw_local_info *survey)
+gw_status gw_local_info_read(const gw_options *options, gw_local_info *local)
 {
-    gw_rank_info *site = &survey->site;
+    gw_rank_info *info = &local->info;
 
-    memset(survey, 0, sizeof *survey);
-    gethostname(site->host, sizeof site->host - 1);
-    site->boot = boot_id(site->host);
-    site->threads = (int32_t)options->threads;
-    site->link = options->link;
+    memset(local, 0, sizeof *local);
+    gethostname(info->host, sizeof info->host - 1);
+    info->boot = boot_id(info->host);
+    info->threads = (int32_t)options->threads;
+    info->link = options->link;
 
-    gw_status status = survey_host(survey);
+    gw_status status = read_host(local);
     if (status == GW_OK && options->topology[0] != '\0')
-        status = gw_machine_read(options->topology, &survey->machine);
-    site->machine = gw_hash(0, &survey->machine, sizeof survey->machine);
+        status = gw_machine_read(options->topology, &local->machine);
+    info->machine = gw_hash(0, &local->machine, sizeof local->machine);
     return status;
 }
 
@@ -114,18 +114,18 @@ static bool overlap(const gw_cpus *a, const gw_cpus *b)
     return false;
 }
 
-gw_share gw_core_share(const gw_rank_info *sites, int ranks, int rank)
+gw_share gw_core_share(const gw_rank_info *infos, int ranks, int rank)
 {
-    const gw_rank_info *mine = &sites[rank];
+    const gw_rank_info *mine = &infos[rank];
     gw_share share = {.parts = 1, .divisible = true};
 
     for (int other = 0; other < ranks; other++) {
-        if (other == rank || sites[other].boot != mine->boot ||
-            !overlap(&sites[other].cpus, &mine->cpus))
+        if (other == rank || infos[other].boot != mine->boot ||
+            !overlap(&infos[other].cpus, &mine->cpus))
             continue;
         share.parts++;
         share.part += other < rank;
-        share.divisible &= memcmp(&sites[other].cpus, &mine->cpus, sizeof mine->cpus) == 0;
+        share.divisible &= memcmp(&infos[other].cpus, &mine->cpus, sizeof mine->cpus) == 0;
     }
 
     /* An unbound rank also shares the host with ranks outside its communicator. */
@@ -137,21 +137,21 @@ gw_share gw_core_share(const gw_rank_info *sites, int ranks, int rank)
     return share;
 }
 
-gw_workers gw_local_workers(const gw_local_info *survey, gw_share share)
+gw_workers gw_local_workers(const gw_local_info *local, gw_share share)
 {
-    const gw_rank_info *site = &survey->site;
-    const gw_interval all = {0, site->cores};
+    const gw_rank_info *info = &local->info;
+    const gw_interval all = {0, info->cores};
     const gw_interval own = gw_span_part(all, share.part, share.parts);
-    gw_workers workers = {.threads = site->threads};
+    gw_workers workers = {.threads = info->threads};
 
     if (workers.threads == 0)
-        workers.threads = GW_MAX(site->cores / share.parts, 1);
+        workers.threads = GW_MAX(info->cores / share.parts, 1);
 
     /* Threads that must share cores anyway are best placed by the kernel. */
     const gw_interval cores = share.divisible && workers.threads <= own.count ? own : all;
     for (int cpu = 0; cpu < GW_MAX_CPUS; cpu++)
-        if (gw_cpus_have(&site->cpus, cpu) &&
-            gw_spans_meet(cores, (gw_interval){survey->core_of[cpu], 1}))
+        if (gw_cpus_have(&info->cpus, cpu) &&
+            gw_spans_meet(cores, (gw_interval){local->core_of[cpu], 1}))
             gw_cpus_add(&workers.cpus, cpu);
     return workers;
 }

@@ -1,4 +1,4 @@
-/* Models of running jobs, from the sites that their ranks would gather. */
+/* Models of running jobs, from what their ranks would tell each other. */
 #include "tests/topology/fixtures.h"
 #include "topology/probe.h"
 #include "topology/topology.h"
@@ -7,19 +7,18 @@ enum {
     MOST_RANKS = 8
 };
 
-/* A site on the host `name`, a single letter, that is bound to consecutive cores of one CPU each.
- */
+/* A rank on the host `name`, a single letter, bound to consecutive cores of one CPU each. */
 static gw_rank_info bound(char name, int first, int count)
 {
-    gw_rank_info site = {
+    gw_rank_info info = {
         .host = {name}, .boot = (uint64_t)name, .span = {first, count}, .cores = count};
 
     for (int cpu = first; cpu < first + count; cpu++)
-        gw_cpus_add(&site.cpus, cpu);
-    return site;
+        gw_cpus_add(&info.cpus, cpu);
+    return info;
 }
 
-static gw_topology *assembled(const char *file, gw_rank_info *sites, int ranks)
+static gw_topology *assembled(const char *file, gw_rank_info *infos, int ranks)
 {
     int kind_of[MOST_RANKS] = {0};
     gw_topology *topology = NULL;
@@ -28,15 +27,15 @@ static gw_topology *assembled(const char *file, gw_rank_info *sites, int ranks)
     assert_ok(gw_machine_read(file, &machine));
     machine.is_synthetic = false;
     assert_ok(
-        gw_topology_assemble(&(gw_job_info){ranks, 0, sites, 1, &machine, kind_of}, &topology));
+        gw_topology_assemble(&(gw_job_info){ranks, 0, infos, 1, &machine, kind_of}, &topology));
     return topology;
 }
 
 static void interleaved_ranks_are_grouped_by_host_and_package(void **state)
 {
-    gw_rank_info sites[] = {bound('b', 2, 1), bound('a', 0, 4), bound('b', 0, 1), bound('c', 3, 1),
+    gw_rank_info infos[] = {bound('b', 2, 1), bound('a', 0, 4), bound('b', 0, 1), bound('c', 3, 1),
                             bound('b', 3, 1), bound('c', 1, 1), bound('b', 1, 1)};
-    gw_topology *t = assembled("package:2 core:2 pu:1", sites, LENGTH(sites));
+    gw_topology *t = assembled("package:2 core:2 pu:1", infos, LENGTH(infos));
 
     (void)state;
     assert_by_rank(t, gw_topology_host, 0, 1, 0, 2, 0, 2, 0);
@@ -48,12 +47,12 @@ static void interleaved_ranks_are_grouped_by_host_and_package(void **state)
 
 static void containers_are_hosts_that_share_cores(void **state)
 {
-    gw_rank_info sites[] = {bound('a', 0, 2), bound('b', 0, 2), bound('c', 0, 2), bound('d', 0, 2)};
+    gw_rank_info infos[] = {bound('a', 0, 2), bound('b', 0, 2), bound('c', 0, 2), bound('d', 0, 2)};
 
     (void)state;
-    for (size_t i = 0; i < LENGTH(sites); i++)
-        sites[i].boot = 1;
-    gw_topology *t = assembled("core:2 pu:1", sites, LENGTH(sites));
+    for (size_t i = 0; i < LENGTH(infos); i++)
+        infos[i].boot = 1;
+    gw_topology *t = assembled("core:2 pu:1", infos, LENGTH(infos));
     assert_int_equal(t->hosts, 4);
     assert_true(t->cores == 0.5);
     gw_topology_destroy(t);
@@ -61,13 +60,13 @@ static void containers_are_hosts_that_share_cores(void **state)
 
 static void the_slowest_link_and_the_fewest_threads_win(void **state)
 {
-    gw_rank_info sites[] = {bound('a', 0, 4), bound('b', 0, 2), bound('b', 2, 2)};
+    gw_rank_info infos[] = {bound('a', 0, 4), bound('b', 0, 2), bound('b', 2, 2)};
 
     (void)state;
-    sites[1].link = 2e6;
-    sites[2].link = 3e6;
-    sites[0].threads = 1;
-    gw_topology *t = assembled(FIXTURE("two_sockets.xml"), sites, LENGTH(sites));
+    infos[1].link = 2e6;
+    infos[2].link = 3e6;
+    infos[0].threads = 1;
+    gw_topology *t = assembled(FIXTURE("two_sockets.xml"), infos, LENGTH(infos));
     assert_true(t->host_info[0].link_rate == 100e9 / 8);
     assert_true(t->link_rate == 2e6);
     assert_true(t->cores == 1);
@@ -98,11 +97,11 @@ static void gpus_are_near_and_distinct(void **state)
 }
 
 /* The workers of `rank`, on a host of four cores whose second threads are CPUs 4 to 7. */
-static void assert_workers(const gw_rank_info *sites, int ranks, int rank, int threads,
+static void assert_workers(const gw_rank_info *infos, int ranks, int rank, int threads,
                            uint64_t cpus)
 {
-    const gw_local_info survey = {.site = sites[rank], .core_of = {0, 1, 2, 3, 0, 1, 2, 3}};
-    const gw_workers workers = gw_local_workers(&survey, gw_core_share(sites, ranks, rank));
+    const gw_local_info local = {.info = infos[rank], .core_of = {0, 1, 2, 3, 0, 1, 2, 3}};
+    const gw_workers workers = gw_local_workers(&local, gw_core_share(infos, ranks, rank));
 
     assert_int_equal(workers.threads, threads);
     assert_int_equal(workers.cpus.words[0], cpus);
@@ -110,28 +109,28 @@ static void assert_workers(const gw_rank_info *sites, int ranks, int rank, int t
 
 static void workers_get_whole_cores_of_their_own(void **state)
 {
-    gw_rank_info sites[5];
+    gw_rank_info infos[5];
 
     (void)state;
-    for (size_t i = 0; i < LENGTH(sites); i++)
-        sites[i] = (gw_rank_info){.cpus = {{0xff}}, .cores = 4};
-    assert_workers(sites, 1, 0, 4, 0xff);
-    assert_workers(sites, 2, 0, 2, 0x33);
-    assert_workers(sites, 2, 1, 2, 0xcc);
-    assert_workers(sites, 3, 1, 1, 0x22);
-    assert_workers(sites, 3, 2, 1, 0xcc);
+    for (size_t i = 0; i < LENGTH(infos); i++)
+        infos[i] = (gw_rank_info){.cpus = {{0xff}}, .cores = 4};
+    assert_workers(infos, 1, 0, 4, 0xff);
+    assert_workers(infos, 2, 0, 2, 0x33);
+    assert_workers(infos, 2, 1, 2, 0xcc);
+    assert_workers(infos, 3, 1, 1, 0x22);
+    assert_workers(infos, 3, 2, 1, 0xcc);
 
     /* The launcher knows of ranks outside the communicator. */
-    sites[0].launched_here = 4;
-    sites[0].launched_as = 2;
-    assert_workers(sites, 1, 0, 1, 0x44);
+    infos[0].launched_here = 4;
+    infos[0].launched_as = 2;
+    assert_workers(infos, 1, 0, 1, 0x44);
 
     /* They roam if ranks outnumber cores, threads outnumber the share, or masks half overlap. */
-    assert_workers(sites, 5, 3, 1, 0xff);
-    sites[1].threads = 3;
-    assert_workers(sites, 2, 1, 3, 0xff);
-    sites[1] = (gw_rank_info){.cpus = {{0x03}}, .cores = 2};
-    assert_workers(sites, 2, 1, 1, 0x03);
+    assert_workers(infos, 5, 3, 1, 0xff);
+    infos[1].threads = 3;
+    assert_workers(infos, 2, 1, 3, 0xff);
+    infos[1] = (gw_rank_info){.cpus = {{0x03}}, .cores = 2};
+    assert_workers(infos, 2, 1, 1, 0x03);
 }
 
 int main(void)

@@ -9,19 +9,19 @@ static gw_launch_action decide(gw_launch *launch)
 {
     gw_table_call *call = (gw_table_call *)launch;
     gw_table *table = call->table;
-    gw_table_fifo *fifo = gw_table_fifo_for(table, call->errand.verb);
+    gw_table_fifo *fifo = gw_table_fifo_for(table, call->args.op);
     const gw_table_fifo *other = &table->fifos[fifo == table->fifos];
     gw_plan *plan = fifo->plan;
 
     if (other->ended < call->after || call->held_by != NULL)
         return GW_LAUNCH_WAIT;
     if (!call->begun)
-        gw_table_rank_begin(&fifo->party, &call->errand, plan->started);
+        gw_table_rank_begin(&fifo->local, &call->args, plan->started);
     call->begun = true;
 
     /* In this order: only the end of the first round makes the number of rounds final. */
     const bool idle = plan->started == 0 || gw_plan_retire(plan, plan->started - 1);
-    if (!table->comm->failed && launch->steps < fifo->party.rounds) {
+    if (!table->comm->failed && launch->steps < fifo->local.rounds) {
         if (plan->started - plan->retired == plan->depth)
             return GW_LAUNCH_WAIT;
         launch->omitted = launch->steps == 0 ? (gw_kernel){0} : fifo->split;
@@ -31,9 +31,9 @@ static gw_launch_action decide(gw_launch *launch)
     if (!idle)
         return GW_LAUNCH_WAIT;
 
-    call->request.result = table->comm->failed ? table->comm->failure : fifo->party.verdict;
-    call->total = fifo->party.total;
-    call->before = fifo->party.before;
+    call->request.result = table->comm->failed ? table->comm->failure : fifo->local.result;
+    call->total = fifo->local.total;
+    call->before = fifo->local.before;
     fifo->ended++;
     call->ended = true;
     return GW_LAUNCH_DONE;
@@ -62,16 +62,16 @@ static void pass_fence(void *context)
     gw_wakeup_signal(&gw_callers_wakeup);
 }
 
-gw_table_fifo *gw_table_fifo_for(gw_table *table, gw_table_op verb)
+gw_table_fifo *gw_table_fifo_for(gw_table *table, gw_table_op op)
 {
-    const bool overtakes = verb == GW_TABLE_OP_PULL && table->options.staleness > 0;
+    const bool overtakes = op == GW_TABLE_OP_PULL && table->options.staleness > 0;
     return &table->fifos[overtakes ? GW_FIFO_EXPRESS : GW_FIFO_MAIN];
 }
 
 void gw_table_submit(gw_table *table, gw_table_call *call)
 {
     const size_t staleness = table->options.staleness;
-    gw_table_fifo *fifo = gw_table_fifo_for(table, call->errand.verb);
+    gw_table_fifo *fifo = gw_table_fifo_for(table, call->args.op);
     const bool overtakes = fifo != &table->fifos[GW_FIFO_MAIN];
     const uint64_t changes = table->fifos[GW_FIFO_MAIN].queued;
     gw_device *device = call->held_by;
@@ -79,7 +79,7 @@ void gw_table_submit(gw_table *table, gw_table_call *call)
     call->table = table;
     call->after = overtakes ? GW_MAX(table->barrier, changes - GW_MIN(changes, staleness))
                             : table->fifos[GW_FIFO_EXPRESS].queued;
-    if (!overtakes && call->errand.verb != GW_TABLE_OP_PUSH)
+    if (!overtakes && call->args.op != GW_TABLE_OP_PUSH)
         table->barrier = changes + 1;
 
     pthread_mutex_lock(&table->queue.lock);
@@ -113,7 +113,7 @@ static bool has_ended(void *context)
 static void describe_call(void *context, gw_text *text)
 {
     const gw_table_call *call = context;
-    gw_text_add(text, "%s \"%s\"", gw_verb_name(call->errand.verb), call->table->name);
+    gw_text_add(text, "%s \"%s\"", gw_table_op_name(call->args.op), call->table->name);
 }
 
 bool gw_table_advance(gw_table_call *call, bool block)

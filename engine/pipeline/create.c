@@ -1,4 +1,4 @@
-/* A pipeline's making, its commit and its end. */
+/* Creating, committing and destroying a pipeline. */
 #include "base/clock.h"
 #include "base/dtype.h"
 #include "pipeline/pipeline.h"
@@ -11,19 +11,29 @@ static const char CREATE[] = "gw_pipeline_create";
 static const double HEARTBEATS_IN_A_TIMEOUT = 4;
 
 /* What gw_pipeline_create() was given. */
-typedef struct request {
+typedef struct arguments {
     gw_model model;
     gw_options options, sync_options;
     const char *sync_text;
     double shortest_timeout; /* of any rank */
-} request;
+} arguments;
 
 /* What a rank does by itself */
 
-static gw_status check_request(const request *r)
+static gw_status read_arguments(arguments *r, const gw_model *model, const char *options)
 {
-    const gw_model *model = &r->model;
-
+    GW_TRY(gw_options_parse(&r->options, options, GW_SCOPE_PIPELINE));
+    gw_status status = gw_options_parse(&r->sync_options, r->sync_text, GW_SCOPE_SYNC);
+    if (status != GW_OK)
+        return gw_fail(status, "in the sync options: %s", gw_last_error());
+    if (model == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "model is NULL");
+    if (model->size != sizeof *model || model->layer_size != sizeof *model->layers)
+        return gw_fail(GW_ERR_ARGUMENT,
+                       "the model's size and layer_size are %zu and %zu; set them with "
+                       "GW_MODEL_SIZES, and build against this release",
+                       model->size, model->layer_size);
+    r->model = *model;
     if (model->forward == NULL || model->backward == NULL)
         return gw_fail(GW_ERR_ARGUMENT, "the model's %s callback is NULL",
                        model->forward == NULL ? "forward" : "backward");
@@ -38,24 +48,7 @@ static gw_status check_request(const request *r)
     return GW_OK;
 }
 
-static gw_status read_request(request *r, const gw_model *model, const char *options)
-{
-    GW_TRY(gw_options_parse(&r->options, options, GW_SCOPE_PIPELINE));
-    gw_status status = gw_options_parse(&r->sync_options, r->sync_text, GW_SCOPE_SYNC);
-    if (status != GW_OK)
-        return gw_fail(status, "in the sync options: %s", gw_last_error());
-    if (model == NULL)
-        return gw_fail(GW_ERR_ARGUMENT, "model is NULL");
-    if (model->size != sizeof *model || model->layer_size != sizeof *model->layers)
-        return gw_fail(GW_ERR_ARGUMENT,
-                       "the model's size and layer_size are %zu and %zu; set them with "
-                       "GW_MODEL_SIZES, and build against this release",
-                       model->size, model->layer_size);
-    r->model = *model;
-    return check_request(r);
-}
-
-static gw_status lay_out(gw_pipeline *p, const request *r)
+static gw_status lay_out(gw_pipeline *p, const arguments *r)
 {
     const gw_layout *layout = &p->layout;
     const gw_schedule *schedule = &layout->schedule;
@@ -66,22 +59,20 @@ static gw_status lay_out(gw_pipeline *p, const request *r)
     if (p->stages == NULL)
         return gw_fail_memory("a pipeline's stages");
 
-    int place = 0;
-    while (layout->ranks[place] != p->comm->rank)
-        place++;
-    p->lane = place % schedule->lanes;
-    p->replica = place / schedule->lanes;
+    const int place = gw_layout_place(layout, p->comm->rank);
+    const int replica = place / schedule->ranks;
+    p->first_stage = place % schedule->ranks;
     p->model = r->model;
     p->model.layers = NULL;
     for (int i = 0; i < schedule->stages; i++)
         p->stages[i] = (gw_stage){.index = i,
                                   .stages = schedule->stages,
-                                  .replica = p->replica,
+                                  .replica = replica,
                                   .replicas = layout->replicas,
                                   .microbatches = schedule->microbatches,
                                   .first_layer = layout->first_layers[i],
                                   .end_layer = layout->first_layers[i + 1],
-                                  .rank = gw_layout_rank(layout, p->replica, i),
+                                  .rank = gw_layout_rank(layout, replica, i),
                                   .slots = gw_schedule_held(schedule, i)};
     return GW_OK;
 }
@@ -101,7 +92,7 @@ static gw_signature layer_signature(const void *layers, size_t index)
     return signature;
 }
 
-static gw_status agree_on_options(gw_comm *comm, gw_status status, request *r)
+static gw_status agree_on_options(gw_comm *comm, gw_status status, arguments *r)
 {
     gw_signature signature = gw_signature_make(CREATE, NULL);
     gw_text lines = {0};
@@ -113,8 +104,7 @@ static gw_status agree_on_options(gw_comm *comm, gw_status status, request *r)
     gw_signature_add(&signature, lines.chars);
     status = gw_negotiate(comm, status, &signature, r->options.timeout, &inverted_microseconds);
     r->shortest_timeout = 1e-6 * (double)~inverted_microseconds;
-    if (status != GW_OK)
-        return status;
+    GW_TRY(status);
 
     signature = gw_signature_make(CREATE, "sync options");
     gw_signature_add_options(&signature, &r->sync_options, GW_SCOPE_SYNC);
@@ -124,7 +114,7 @@ static gw_status agree_on_options(gw_comm *comm, gw_status status, request *r)
 /* What the ranks do together */
 
 /* Makes the engine of the ranks that hold the same stages as this one. */
-static gw_status open_replicas(gw_pipeline *p, const request *r)
+static gw_status open_replicas(gw_pipeline *p, const arguments *r)
 {
     int *ranks = gw_zeroed((size_t)p->layout.replicas, sizeof *ranks);
     gw_transport *all = p->comm->transport;
@@ -132,8 +122,8 @@ static gw_status open_replicas(gw_pipeline *p, const request *r)
     gw_text options = {0};
 
     for (int replica = 0; ranks != NULL && replica < p->layout.replicas; replica++)
-        ranks[replica] = gw_layout_rank(&p->layout, replica, p->lane);
-    /* This has no timeout, but every rank has just negotiated, and so is on its way here. */
+        ranks[replica] = gw_layout_rank(&p->layout, replica, p->first_stage);
+    /* Splitting has no timeout, but every rank has just negotiated, and so is on its way here. */
     gw_status status = ranks != NULL ? all->ops->split(all, ranks, p->layout.replicas, &part)
                                      : gw_fail_memory("a pipeline");
     /* A number of hosts in GRADWEAVE_OPTIONS is that of the whole job, and so is a trace. */
@@ -153,16 +143,16 @@ static gw_status open_replicas(gw_pipeline *p, const request *r)
     return status;
 }
 
-static gw_status open_syncs(gw_pipeline *p, const request *r)
+static gw_status open_syncs(gw_pipeline *p, const arguments *r)
 {
-    gw_status status = open_replicas(p, r);
-
-    for (gw_stage *s = NULL; status == GW_OK && (s = gw_pipeline_next(p, s)) != NULL;) {
-        status = gw_sync_create(p->replicas, r->sync_text, &s->sync);
-        if (status == GW_OK)
-            s->sync->of_a_stage = true;
+    GW_TRY(open_replicas(p, r));
+    for (gw_stage *s = NULL; (s = gw_pipeline_next(p, s)) != NULL;) {
+        GW_TRY(gw_sync_create(p->replicas, r->sync_text, &s->sync));
+        s->sync->of_a_stage = true;
     }
-    return status;
+    p->heartbeat.interval = r->shortest_timeout / HEARTBEATS_IN_A_TIMEOUT;
+    p->heartbeat.last = gw_now();
+    return gw_comm_take_tags(p->comm, 1, &p->heartbeat.tag);
 }
 
 static gw_status open_plan(gw_pipeline *p, gw_status status)
@@ -174,29 +164,20 @@ static gw_status open_plan(gw_pipeline *p, gw_status status)
         status = gw_graph_create_for(p->comm->size, p->comm->rank, &graph);
     if (status == GW_OK)
         status = gw_build_pipeline(graph, &p->layout, &p->options, &kernel);
-    /* The heartbeat carries a pass's failure, so the plan need not agree on it. */
-    if (status == GW_OK)
-        graph->has_user_kernels = false;
     status = gw_plan_open(p->comm, status, graph, "a pipeline", &p->options, p->device, &p->plan);
     gw_graph_destroy(graph);
     return status;
 }
 
-static gw_status open_all(gw_pipeline *p, const request *r)
+static gw_status open_all(gw_pipeline *p, const arguments *r)
 {
     GW_TRY(gw_negotiate_each(p->comm, CREATE, "layer", (size_t)r->model.layer_count,
                              layer_signature, r->model.layers, r->options.timeout));
-
-    gw_status status = open_syncs(p, r);
-    p->heartbeat.interval = r->shortest_timeout / HEARTBEATS_IN_A_TIMEOUT;
-    p->heartbeat.last = gw_now();
-    if (status == GW_OK)
-        status = gw_comm_take_tags(p->comm, 1, &p->heartbeat.tag);
-    return open_plan(p, status);
+    return open_plan(p, open_syncs(p, r));
 }
 
 /* Collective, once the pipeline has a plan or syncs. Keeps the first failure in `error`. */
-static void dismantle(gw_pipeline *p, gw_error *error)
+static void free_pipeline(gw_pipeline *p, gw_error *error)
 {
     if (p == NULL)
         return;
@@ -229,11 +210,11 @@ gw_status gw_pipeline_create(gw_engine *engine, const gw_model *model, const cha
         *pipeline = NULL;
     GW_TRY(gw_engine_check(engine));
 
-    request r = {
+    arguments r = {
         .options = engine->defaults, .sync_options = engine->defaults, .sync_text = sync_options};
     gw_pipeline *made = NULL;
 
-    gw_status status = read_request(&r, model, options);
+    gw_status status = read_arguments(&r, model, options);
     if (status == GW_OK && pipeline == NULL)
         status = gw_fail(GW_ERR_ARGUMENT, "the pointer for the new pipeline is NULL");
     if (status == GW_OK && (made = malloc(sizeof *made)) == NULL)
@@ -256,7 +237,7 @@ gw_status gw_pipeline_create(gw_engine *engine, const gw_model *model, const cha
 
     gw_error error = {0};
     gw_error_keep(&error, status);
-    dismantle(made, &error);
+    free_pipeline(made, &error);
     return gw_error_raise(&error);
 }
 
@@ -278,22 +259,21 @@ static gw_status commit_syncs(const gw_pipeline *p)
 
 gw_status gw_pipeline_commit(gw_pipeline *pipeline)
 {
-    gw_status status = pipeline != NULL ? gw_comm_check(pipeline->comm)
-                                        : gw_fail(GW_ERR_ARGUMENT, "pipeline is NULL");
-    if (status != GW_OK)
-        return status;
+    if (pipeline == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "pipeline is NULL");
+    GW_TRY(gw_comm_check(pipeline->comm));
 
     const gw_signature signature = gw_signature_make("gw_pipeline_commit", NULL);
-    if (pipeline->committed)
-        status = gw_fail(GW_ERR_STATE, "the pipeline has been committed already");
-    /* Replicas negotiate on another engine, where a rank that is in the wrong call would never
-     * come. */
-    status = gw_negotiate(pipeline->comm, status, &signature, pipeline->options.timeout, NULL);
-    if (status == GW_OK)
-        status = gw_negotiate(pipeline->comm, commit_syncs(pipeline), &signature,
-                              pipeline->options.timeout, NULL);
-    pipeline->committed |= status == GW_OK;
-    return status;
+    const double timeout = pipeline->options.timeout;
+    const gw_status status = pipeline->committed
+                                 ? gw_fail(GW_ERR_STATE, "the pipeline has been committed already")
+                                 : GW_OK;
+
+    /* The syncs commit on another engine, where a rank in the wrong call would never arrive. */
+    GW_TRY(gw_negotiate(pipeline->comm, status, &signature, timeout, NULL));
+    GW_TRY(gw_negotiate(pipeline->comm, commit_syncs(pipeline), &signature, timeout, NULL));
+    pipeline->committed = true;
+    return GW_OK;
 }
 
 gw_status gw_pipeline_destroy(gw_pipeline *pipeline)
@@ -302,6 +282,6 @@ gw_status gw_pipeline_destroy(gw_pipeline *pipeline)
 
     if (pipeline != NULL && gw_fork_check() != GW_OK)
         return GW_ERR_STATE;
-    dismantle(pipeline, &error);
+    free_pipeline(pipeline, &error);
     return gw_error_raise(&error);
 }

@@ -37,7 +37,7 @@ static void free_table(gw_table *table)
         return;
     for (int i = 0; i < GW_FIFOS; i++) {
         gw_gpu_batch_close(table->fifos[i].gpu_batch);
-        gw_table_rank_free(&table->fifos[i].party);
+        gw_table_rank_free(&table->fifos[i].local);
     }
     if (table->shard != NULL)
         gw_shard_free(table->shard);
@@ -79,15 +79,15 @@ static gw_status open_fifo(gw_table *table, gw_table_fifo *fifo)
     gw_graph *graph = NULL;
     gw_text name = {0};
     gw_status status =
-        gw_table_rank_make(&fifo->party, comm->rank, comm->size, table->dim, &options);
+        gw_table_rank_make(&fifo->local, comm->rank, comm->size, table->dim, &options);
 
     if (status == GW_OK && options.device == GW_SHARD_CUDA && table->gpu_shard == NULL)
-        status = gw_gpu_shard_open(&table->gpu_shard, comm, table->shard, fifo->party.capacity);
+        status = gw_gpu_shard_open(&table->gpu_shard, comm, table->shard, fifo->local.capacity);
     if (status == GW_OK)
         status = gw_graph_create_for(comm->size, comm->rank, &graph);
     if (status == GW_OK)
         status = gw_build_table(graph, options.relay == GW_RELAY_ON ? comm->topology : NULL,
-                                &fifo->party, options.codec != GW_CODEC_NONE, &fifo->split);
+                                &fifo->local, options.codec != GW_CODEC_NONE, &fifo->split);
     gw_text_add(&name, "table \"%s\"", table->name);
     options.depth = ROUNDS_IN_FLIGHT;
     status = gw_plan_open(comm, status, graph, name.chars, &options, NULL, &fifo->plan);
@@ -131,8 +131,8 @@ gw_status gw_table_create(gw_engine *engine, const char *name, size_t dim, const
         status = open_fifo(made, &made->fifos[GW_FIFO_MAIN]);
     if (status == GW_OK && parsed.staleness > 0) {
         status = open_fifo(made, &made->fifos[GW_FIFO_EXPRESS]);
-        gw_table_rank_share_splits(&made->fifos[GW_FIFO_EXPRESS].party,
-                                   &made->fifos[GW_FIFO_MAIN].party);
+        gw_table_rank_share_splits(&made->fifos[GW_FIFO_EXPRESS].local,
+                                   &made->fifos[GW_FIFO_MAIN].local);
     }
 
     gw_error error = {0};
@@ -156,7 +156,7 @@ gw_status gw_table_destroy(gw_table *table)
     if (!comm->failed) {
         gw_status status = gw_comm_check_thread(table->comm);
         if (status == GW_OK)
-            status = gw_table_run(table, &(gw_table_call){.errand = {GW_TABLE_OP_DESTROY}}, GW_OK);
+            status = gw_table_run(table, &(gw_table_call){.args = {GW_TABLE_OP_DESTROY}}, GW_OK);
         gw_error_keep(&error, gw_table_blame(table, "gw_table_destroy", status));
         /* This rank frees its plans regardless, so the ranks' tags would no longer agree. */
         if (status != GW_OK)

@@ -1,6 +1,6 @@
 /* Where one rank runs: plain data, which the ranks gather from each other. */
-#ifndef GW_TOPOLOGY_SITE_H
-#define GW_TOPOLOGY_SITE_H
+#ifndef GW_TOPOLOGY_RANK_INFO_H
+#define GW_TOPOLOGY_RANK_INFO_H
 
 #include "base/options.h"
 #include "topology/machine.h"
@@ -29,13 +29,13 @@ typedef struct gw_rank_info {
 
 /* All that a rank finds out by itself. */
 typedef struct gw_local_info {
-    gw_rank_info site;
+    gw_rank_info info;
     gw_machine machine;           /* its host, or what stands in for it */
     int32_t core_of[GW_MAX_CPUS]; /* for each CPU of the mask, which of the mask's cores has it */
 } gw_local_info;
 
 /* Finds the calling thread's host and CPU mask. */
-gw_status gw_local_info_read(const gw_options *options, gw_local_info *survey);
+gw_status gw_local_info_read(const gw_options *options, gw_local_info *local);
 
 /* A rank's place among those whose masks overlap its own, itself included. */
 typedef struct gw_share {
@@ -43,7 +43,7 @@ typedef struct gw_share {
     bool divisible; /* they all have the same mask, with a core for each */
 } gw_share;
 
-gw_share gw_core_share(const gw_rank_info *sites, int ranks, int rank);
+gw_share gw_core_share(const gw_rank_info *infos, int ranks, int rank);
 
 /* How many workers a rank starts, and where. */
 typedef struct gw_workers {
@@ -51,7 +51,7 @@ typedef struct gw_workers {
     gw_cpus cpus;
 } gw_workers;
 
-gw_workers gw_local_workers(const gw_local_info *survey, gw_share share);
+gw_workers gw_local_workers(const gw_local_info *local, gw_share share);
 
 static inline bool gw_cpus_have(const gw_cpus *cpus, int cpu)
 {
