@@ -40,38 +40,34 @@ static gw_status run_exchange(cli_sweep *sweep, bool prose)
     if (sweep->gpu != NULL)
         cli_nccl_open(sweep->gpu, &sweep->nccl);
     sweep->results = gw_zeroed(sweep->counts.count * cli_contenders(sweep), sizeof(cli_result));
-    gw_status status = cli_agree(sweep->results != NULL ? GW_OK : gw_fail_memory("the results"));
 
-    if (status == GW_OK && prose)
+    GW_TRY(cli_agree(sweep->results != NULL ? GW_OK : gw_fail_memory("the results")));
+    if (prose)
         cli_report_heading(sweep);
-    for (size_t size = 0; status == GW_OK && size < sweep->counts.count; size++) {
-        status = cli_contest(sweep, size);
-        if (status == GW_OK && prose)
+    for (size_t size = 0; size < sweep->counts.count; size++) {
+        GW_TRY(cli_contest(sweep, size));
+        if (prose)
             cli_report_size(sweep, size);
     }
-    if (status == GW_OK && prose)
+    if (prose)
         cli_report_comparisons(sweep);
-    return status;
+    return GW_OK;
 }
 
 static gw_status run_sweep(cli_sweep *sweep, bool json)
 {
     const bool prose = !json && cli_rank() == 0;
-    gw_status status = GW_OK;
 
     if (prose && sweep->gpu != NULL)
         cli_report_gpu(sweep->gpu);
     if (sweep->kernel_count > 0)
-        status = run_kernels(sweep, prose);
-    if (status == GW_OK && sweep->counts.count > 0)
-        status = run_exchange(sweep, prose);
-    if (status != GW_OK)
-        return status;
+        GW_TRY(run_kernels(sweep, prose));
+    if (sweep->counts.count > 0)
+        GW_TRY(run_exchange(sweep, prose));
 
     if (prose)
         cli_report_emulation(sweep->gpu);
-    if (json && cli_rank() == 0)
-        status = cli_report_json(sweep);
+    const gw_status status = json && cli_rank() == 0 ? cli_report_json(sweep) : GW_OK;
     return cli_agree(status == GW_OK ? judge(sweep) : status);
 }
 

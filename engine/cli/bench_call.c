@@ -67,9 +67,10 @@ static gw_status call_mpi(const cli_tensors *t)
 static gw_status call_nccl(const cli_tensors *t)
 {
     const cli_sweep *sweep = t->sweep;
-    const gw_status status = cli_nccl_allreduce(&sweep->nccl, sweep->gpu, t->in, t->out,
-                                                t->workload.count, sweep->type, sweep->parsed.op);
-    return status == GW_OK ? cli_gpu_finish(sweep->gpu) : status;
+
+    GW_TRY(cli_nccl_allreduce(&sweep->nccl, sweep->gpu, t->in, t->out, t->workload.count,
+                              sweep->type, sweep->parsed.op));
+    return cli_gpu_finish(sweep->gpu);
 }
 
 gw_status cli_call(const cli_tensors *tensors, cli_runner runner, const char *options)

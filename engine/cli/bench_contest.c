@@ -78,16 +78,13 @@ static gw_status take_turn(contest *c, contender *who, double *seconds)
 
     MPI_Barrier(MPI_COMM_WORLD);
     const double start = gw_now();
-    gw_status status = call(c, who);
+    GW_TRY(call(c, who));
     *seconds = gw_now() - start;
-    if (status != GW_OK)
-        return status;
 
     MPI_Allreduce(MPI_IN_PLACE, seconds, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
-    status = cli_tensors_download(&c->tensors);
-    if (status == GW_OK)
-        check(c, who);
-    return status;
+    GW_TRY(cli_tensors_download(&c->tensors));
+    check(c, who);
+    return GW_OK;
 }
 
 static uint64_t counter(const contest *c, gw_engine_stat which)
@@ -104,14 +101,12 @@ static gw_status note_method(const contest *c, contender *who)
                                      c->tensors.workload.count};
 
     who->parsed = gw_options_default();
-    gw_status status = gw_options_parse(&who->parsed, who->options.chars, GW_SCOPE_ALLREDUCE);
+    GW_TRY(gw_options_parse(&who->parsed, who->options.chars, GW_SCOPE_ALLREDUCE));
     if (c->sweep->gpu != NULL)
         gw_tune_for_gpus(&who->parsed, false);
-    if (status == GW_OK)
-        status = gw_method_choose(topology, &allreduce, &who->parsed, &who->result->method);
-    if (status == GW_OK)
-        who->result->coded = gw_method_codes(who->result->method, topology, &who->parsed);
-    return status;
+    GW_TRY(gw_method_choose(topology, &allreduce, &who->parsed, &who->result->method));
+    who->result->coded = gw_method_codes(who->result->method, topology, &who->parsed);
+    return GW_OK;
 }
 
 /* The first call makes the plan, opens connections and touches memory, so its time is dropped. */
@@ -120,12 +115,11 @@ static gw_status warm_up(contest *c, contender *who)
     const uint64_t sent = counter(c, GW_ENGINE_BYTES_SENT);
     const uint64_t held = counter(c, GW_ENGINE_PLAN_BYTES);
     double seconds;
-    gw_status status = is_rival(who) ? GW_OK : cli_agree(note_method(c, who));
 
-    if (status == GW_OK)
-        status = take_turn(c, who, &seconds);
-    if (status != GW_OK || is_rival(who))
-        return status;
+    if (is_rival(who))
+        return take_turn(c, who, &seconds);
+    GW_TRY(cli_agree(note_method(c, who)));
+    GW_TRY(take_turn(c, who, &seconds));
     uint64_t most[] = {counter(c, GW_ENGINE_BYTES_SENT) - sent,
                        counter(c, GW_ENGINE_PLAN_BYTES) - held};
     take_most(most, GW_LENGTH(most));
@@ -177,20 +171,19 @@ static gw_status settle(contest *c, contender *who)
     const cli_workload *w = &c->tensors.workload;
 
     memset(w->in, 0, w->count * gw_dtype_size(w->type));
-    gw_status status = cli_tensors_upload(&c->tensors);
-    for (size_t i = 0; status == GW_OK && i < most_repayments(c, who); i++) {
+    GW_TRY(cli_tensors_upload(&c->tensors));
+    for (size_t i = 0; i < most_repayments(c, who); i++) {
         const bool close = cli_errors_running_error(&who->errors, w) <= running_error_limit;
         uint64_t owing = !close;
         take_most(&owing, 1);
         if (!owing)
             return GW_OK;
-        status = call(c, who);
-        if (status == GW_OK)
-            status = cli_tensors_download(&c->tensors);
+        GW_TRY(call(c, who));
+        GW_TRY(cli_tensors_download(&c->tensors));
         cli_errors_repay(&who->errors, w, who->divisor);
     }
     who->result->failure = "the results do not add up to the inputs";
-    return status;
+    return GW_OK;
 }
 
 /* Without feedback nothing is paid back, but an unbiased codec's results have the right size. */
@@ -213,19 +206,18 @@ static void check_gain(const contest *c, const contender *who)
 static gw_status conclude(contest *c, contender *who)
 {
     cli_result *result = who->result;
-    gw_status status = GW_OK;
 
     result->seconds = cli_median(who->times, result->repeats);
     result->error = cli_errors_call_error(&who->errors, &c->tensors.workload);
     if (result->coded && result->failure == NULL) {
         if (gw_codec_keeps_residuals(&who->parsed))
-            status = settle(c, who);
+            GW_TRY(settle(c, who));
         else
             check_gain(c, who);
     }
-    if (status == GW_OK && !is_rival(who))
-        status = gw_forget(c->sweep->engine, who->options.chars);
-    return status;
+    if (!is_rival(who))
+        GW_TRY(gw_forget(c->sweep->engine, who->options.chars));
+    return GW_OK;
 }
 
 static gw_status enrol(contest *c, cli_result *results)
@@ -255,18 +247,16 @@ static gw_status enrol(contest *c, cli_result *results)
 
 static gw_status compete(contest *c)
 {
-    gw_status status = GW_OK;
-
-    for (contender *who = c->contenders; status == GW_OK && who < c->end; who++)
-        status = warm_up(c, who);
-    for (contender *who; status == GW_OK && (who = next_in_turn(c)) != NULL;) {
+    for (contender *who = c->contenders; who < c->end; who++)
+        GW_TRY(warm_up(c, who));
+    for (contender *who; (who = next_in_turn(c)) != NULL;) {
         double *seconds = &who->times[who->result->repeats++];
-        status = take_turn(c, who, seconds);
+        GW_TRY(take_turn(c, who, seconds));
         who->spent += *seconds;
     }
-    for (contender *who = c->contenders; status == GW_OK && who < c->end; who++)
-        status = conclude(c, who);
-    return status;
+    for (contender *who = c->contenders; who < c->end; who++)
+        GW_TRY(conclude(c, who));
+    return GW_OK;
 }
 
 gw_status cli_contest(const cli_sweep *sweep, size_t size)

@@ -43,18 +43,16 @@ static gw_status read_counts(const cli_arguments *arguments, cli_sweep *sweep)
     const char *flag = in_bytes ? "sizes" : "counts";
     const size_t unit = in_bytes ? gw_dtype_size(sweep->type) : 1;
     const char *rest = cli_value(arguments, flag);
-    gw_status status = GW_OK;
 
     if (!in_bytes && cli_given(arguments, "sizes"))
         return gw_fail(GW_ERR_ARGUMENT, "give --sizes or --counts, not both");
-    for (gw_text item; status == GW_OK && take_item(&rest, &item);) {
+    for (gw_text item; take_item(&rest, &item);) {
         size_t number; /* MPI_Allreduce counts with an int */
-        status = cli_parse_whole(flag, item.chars, in_bytes ? GW_BYTES : GW_PLAIN, unit,
-                                 INT_MAX * unit, &number);
-        if (status == GW_OK)
-            status = insert(&sweep->counts, flag, number / unit);
+        GW_TRY(cli_parse_whole(flag, item.chars, in_bytes ? GW_BYTES : GW_PLAIN, unit,
+                               INT_MAX * unit, &number));
+        GW_TRY(insert(&sweep->counts, flag, number / unit));
     }
-    return status;
+    return GW_OK;
 }
 
 /* Adds the choice of option `key` that is called `name`, or all of them. */
@@ -78,16 +76,15 @@ static gw_status read_choices(const cli_arguments *arguments, const char *flag, 
                               size_t preset, cli_list *list)
 {
     const char *rest = cli_value(arguments, flag);
-    gw_status status = GW_OK;
 
     if (preset != 0 && cli_given(arguments, flag))
         return gw_fail(GW_ERR_ARGUMENT, "--options sets %s, which --%s sweeps; give only one", key,
                        flag);
     if (preset != 0)
         return insert(list, flag, preset);
-    for (gw_text item; status == GW_OK && take_item(&rest, &item);)
-        status = add_choice(flag, key, item.chars, list);
-    return status;
+    for (gw_text item; take_item(&rest, &item);)
+        GW_TRY(add_choice(flag, key, item.chars, list));
+    return GW_OK;
 }
 
 static gw_status read_contenders(const cli_arguments *arguments, cli_sweep *sweep)
@@ -96,7 +93,7 @@ static gw_status read_contenders(const cli_arguments *arguments, cli_sweep *swee
     gw_options options = gw_options_default();
     uint64_t unused = UINT64_MAX;
 
-    gw_status status =
+    const gw_status status =
         gw_options_parse_shared(&options, cli_value(arguments, "options"), GW_SCOPE_ALLREDUCE);
     if (status != GW_OK)
         return gw_fail(status, "--options: %s", gw_last_error());
@@ -106,15 +103,14 @@ static gw_status read_contenders(const cli_arguments *arguments, cli_sweep *swee
             GW_ERR_ARGUMENT,
             "--options: with momentum or warmup, calls are not alike, so they cannot be compared");
     sweep->parsed = options;
-    status = read_choices(arguments, "codecs", "codec", options.codec, &sweep->codecs);
-    if (status == GW_OK)
-        status = read_choices(arguments, "algos", "algo", options.algo, &sweep->algos);
-    for (size_t i = 0; status == GW_OK && i < sweep->codecs.count; i++) {
+    GW_TRY(read_choices(arguments, "codecs", "codec", options.codec, &sweep->codecs));
+    GW_TRY(read_choices(arguments, "algos", "algo", options.algo, &sweep->algos));
+    for (size_t i = 0; i < sweep->codecs.count; i++) {
         options.codec = (gw_codec_id)sweep->codecs.at[i];
-        status = gw_collective_check(&allreduce, cli_ranks(), &options);
+        GW_TRY(gw_collective_check(&allreduce, cli_ranks(), &options));
         unused &= gw_options_unused(&options);
     }
-    return status == GW_OK ? gw_options_refuse_unused(unused, "any codec of --codecs") : status;
+    return gw_options_refuse_unused(unused, "any codec of --codecs");
 }
 
 gw_text cli_options_of(const cli_sweep *sweep, gw_codec_id codec, gw_algorithm algo)
@@ -172,17 +168,13 @@ static gw_status read_parts(const cli_arguments *arguments, cli_sweep *sweep)
 
 gw_status cli_read_sweep(const cli_arguments *arguments, cli_sweep *sweep)
 {
-    gw_status status = cli_type(arguments, &sweep->type);
-
-    if (status == GW_OK && gw_dtype_working(sweep->type) != sweep->type)
-        status = gw_fail(GW_ERR_ARGUMENT,
-                         "--type: MPI_Allreduce has no %s to compare with; use f32 or f64",
-                         gw_dtype_name(sweep->type));
-    if (status == GW_OK)
-        status = read_counts(arguments, sweep);
-    if (status == GW_OK)
-        status = read_contenders(arguments, sweep);
-    if (status == GW_OK)
-        status = read_effort(arguments, sweep);
-    return status == GW_OK ? read_parts(arguments, sweep) : status;
+    GW_TRY(cli_type(arguments, &sweep->type));
+    if (gw_dtype_working(sweep->type) != sweep->type)
+        return gw_fail(GW_ERR_ARGUMENT,
+                       "--type: MPI_Allreduce has no %s to compare with; use f32 or f64",
+                       gw_dtype_name(sweep->type));
+    GW_TRY(read_counts(arguments, sweep));
+    GW_TRY(read_contenders(arguments, sweep));
+    GW_TRY(read_effort(arguments, sweep));
+    return read_parts(arguments, sweep);
 }

@@ -40,12 +40,10 @@ typedef gw_status visitor(rig *r, const cli_case *c);
 /* The cases like `c`, from its kernel up to `end`. */
 static gw_status visit_kernels(rig *r, visitor *visit, cli_case c, cli_kernel end)
 {
-    gw_status status = GW_OK;
-
-    for (; status == GW_OK && c.kernel < end; c.kernel++)
+    for (; c.kernel < end; c.kernel++)
         if (cli_case_exists(&c))
-            status = visit(r, &c);
-    return status;
+            GW_TRY(visit(r, &c));
+    return GW_OK;
 }
 
 static gw_status visit_cases(rig *r, visitor *visit)
@@ -53,18 +51,17 @@ static gw_status visit_cases(rig *r, visitor *visit)
     const cli_sweep *sweep = r->sweep;
     const cli_case plain = {0, sweep->type, sweep->kernel_count};
     const cli_case table = {CLI_TABLE_SPLIT, plain.type, cli_table_keys(plain.count)};
-    gw_status status = visit_kernels(r, visit, plain, CLI_ENCODE);
 
-    for (size_t i = sweep->codecs.at[0] == GW_CODEC_NONE;
-         status == GW_OK && i < sweep->codecs.count; i++) {
+    GW_TRY(visit_kernels(r, visit, plain, CLI_ENCODE));
+    for (size_t i = sweep->codecs.at[0] == GW_CODEC_NONE; i < sweep->codecs.count; i++) {
         gw_options options = sweep->parsed;
         options.codec = (gw_codec_id)sweep->codecs.at[i];
         const gw_codec codec = gw_codec_make(&options, plain.type);
         const cli_case coded = {CLI_ENCODE, plain.type, plain.count, &codec,
                                 gw_codec_keeps_residuals(&options)};
-        status = visit_kernels(r, visit, coded, CLI_TABLE_SPLIT);
+        GW_TRY(visit_kernels(r, visit, coded, CLI_TABLE_SPLIT));
     }
-    return status == GW_OK ? visit_kernels(r, visit, table, CLI_KERNELS) : status;
+    return visit_kernels(r, visit, table, CLI_KERNELS);
 }
 
 static size_t tensor_bytes(const rig *r)
@@ -119,19 +116,16 @@ static gw_status open_rig(rig *r)
     if (r->copy_times == NULL || r->kernel_times == NULL)
         return gw_fail_memory("the times");
 
-    gw_status status = cli_gpu_allocate(r->gpu, tensor_bytes(r), &r->copied);
-    for (cli_array array = 0; status == GW_OK && array < CLI_ARRAYS; array++)
-        status = open_array(r, array);
-    if (status == GW_OK)
-        status = cli_gpu_allocate(r->gpu, r->workspace_bytes, &r->queue.workspace);
-    if (status == GW_OK)
-        status = cli_gpu_allocate_pinned(r->gpu, WINDOW, &r->window);
-    if (status == GW_OK)
-        status = cli_gpu_allocate_pinned(r->gpu, sizeof *r->queue.report, &report);
+    GW_TRY(cli_gpu_allocate(r->gpu, tensor_bytes(r), &r->copied));
+    for (cli_array array = 0; array < CLI_ARRAYS; array++)
+        GW_TRY(open_array(r, array));
+    GW_TRY(cli_gpu_allocate(r->gpu, r->workspace_bytes, &r->queue.workspace));
+    GW_TRY(cli_gpu_allocate_pinned(r->gpu, WINDOW, &r->window));
+    GW_TRY(cli_gpu_allocate_pinned(r->gpu, sizeof *r->queue.report, &report));
     r->queue.report = report;
-    for (moment at = 0; status == GW_OK && at < MOMENTS; at++)
-        status = cli_probe.open_timer(r->gpu->ordinal, &r->timers[at]);
-    return status;
+    for (moment at = 0; at < MOMENTS; at++)
+        GW_TRY(cli_probe.open_timer(r->gpu->ordinal, &r->timers[at]));
+    return GW_OK;
 }
 
 static void close_rig(rig *r)
@@ -165,78 +159,67 @@ static gw_status undo(const rig *r, const cli_case *c)
 static gw_status compare(const rig *r, const cli_case *c, cli_array array, bool *same)
 {
     const size_t bytes = cli_case_bytes(c, array);
-    gw_status status = GW_OK;
 
-    for (size_t at = 0; status == GW_OK && at < bytes; at += WINDOW) {
+    for (size_t at = 0; at < bytes; at += WINDOW) {
         const size_t length = GW_MIN(bytes - at, (size_t)WINDOW);
-        status = cli_gpu_copy(r->gpu, r->window, r->device[array] + at, length);
+        GW_TRY(cli_gpu_copy(r->gpu, r->window, r->device[array] + at, length));
         *same &= cli_case_agrees(c, array, r->window, r->host[array] + at, length);
     }
-    return status;
+    return GW_OK;
 }
 
 static gw_status check(const rig *r, const cli_case *c, cli_kernel_result *result)
 {
     const cli_array staged = cli_case_stage(c, r->host);
-    gw_status status = staged < CLI_ARRAYS ? push(r, staged, cli_case_bytes(c, staged)) : GW_OK;
 
+    if (staged < CLI_ARRAYS)
+        GW_TRY(push(r, staged, cli_case_bytes(c, staged)));
     *r->queue.report = 0;
-    if (status == GW_OK)
-        status = undo(r, c);
-    if (status == GW_OK)
-        status = launch(r, c);
+    GW_TRY(undo(r, c));
+    GW_TRY(launch(r, c));
     /* Only a search tells whether the keys are in the store. */
-    if (status == GW_OK && c->kernel == CLI_TABLE_ADD)
-        status = launch(r, &(cli_case){CLI_TABLE_FIND, c->type, c->count});
-    if (status == GW_OK)
-        status = cli_gpu_finish(r->gpu);
+    if (c->kernel == CLI_TABLE_ADD)
+        GW_TRY(launch(r, &(cli_case){CLI_TABLE_FIND, c->type, c->count}));
+    GW_TRY(cli_gpu_finish(r->gpu));
     bool same = cli_case_run(c, r->host) == *r->queue.report;
-    for (cli_array array = 0; status == GW_OK && array < CLI_ARRAYS; array++)
+    for (cli_array array = 0; array < CLI_ARRAYS; array++)
         if (cli_case_writes(c, array))
-            status = compare(r, c, array, &same);
+            GW_TRY(compare(r, c, array, &same));
     if (!same)
         result->failure = "the GPU's bits differ from the CPU's";
-    return status;
+    return GW_OK;
 }
 
 /* An untimed copy goes first, so that the GPU is still busy while the rest is being queued. */
 static gw_status time_once(rig *r, const cli_case *c, double *copy_seconds, double *seconds)
 {
     const int gpu = r->gpu->ordinal;
-    gw_status status = undo(r, c);
 
-    for (moment at = 0; status == GW_OK && at < MOMENTS; at++) {
-        status = at == AFTER_KERNEL ? launch(r, c)
-                                    : gw_cuda.copy(gpu, r->queue.stream, r->copied,
-                                                   r->device[CLI_IN], tensor_bytes(r));
-        if (status == GW_OK)
-            status = gw_cuda.record(gpu, r->queue.stream, &r->timers[at]);
+    GW_TRY(undo(r, c));
+    for (moment at = 0; at < MOMENTS; at++) {
+        GW_TRY(at == AFTER_KERNEL ? launch(r, c)
+                                  : gw_cuda.copy(gpu, r->queue.stream, r->copied, r->device[CLI_IN],
+                                                 tensor_bytes(r)));
+        GW_TRY(gw_cuda.record(gpu, r->queue.stream, &r->timers[at]));
     }
-    if (status == GW_OK)
-        status = cli_gpu_finish(r->gpu);
-    if (status == GW_OK)
-        status =
-            cli_probe.elapsed(gpu, r->timers[BEFORE_COPY], r->timers[BEFORE_KERNEL], copy_seconds);
-    if (status == GW_OK)
-        status = cli_probe.elapsed(gpu, r->timers[BEFORE_KERNEL], r->timers[AFTER_KERNEL], seconds);
-    return status;
+    GW_TRY(cli_gpu_finish(r->gpu));
+    GW_TRY(cli_probe.elapsed(gpu, r->timers[BEFORE_COPY], r->timers[BEFORE_KERNEL], copy_seconds));
+    return cli_probe.elapsed(gpu, r->timers[BEFORE_KERNEL], r->timers[AFTER_KERNEL], seconds);
 }
 
 static gw_status measure(rig *r, const cli_case *c, cli_kernel_result *result)
 {
-    gw_status status = check(r, c, result);
     double spent = 0;
 
-    while (status == GW_OK && cli_progress(r->sweep, result->repeats, spent) < 1) {
+    GW_TRY(check(r, c, result));
+    while (cli_progress(r->sweep, result->repeats, spent) < 1) {
         const size_t i = result->repeats++;
-        status = time_once(r, c, &r->copy_times[i], &r->kernel_times[i]);
+        GW_TRY(time_once(r, c, &r->copy_times[i], &r->kernel_times[i]));
         spent += r->kernel_times[i];
     }
-    for (cli_array array = 0; status == GW_OK && array < CLI_ARRAYS; array++)
+    for (cli_array array = 0; array < CLI_ARRAYS; array++)
         if (cli_case_writes(c, array))
-            status = push(r, array, cli_case_bytes(c, array));
-    if (status != GW_OK)
-        return status;
+            GW_TRY(push(r, array, cli_case_bytes(c, array)));
 
     /* Events have a resolution, below which a tiny kernel seems to take no time. */
     result->seconds = fmax(cli_median(r->kernel_times, result->repeats), 1e-9);

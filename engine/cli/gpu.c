@@ -16,13 +16,11 @@ static gw_status take(cli_gpu *gpu, int place_in_host, uint64_t *address)
     GW_TRY(cli_probe.count(&visible));
 
     gpu->ordinal = place_in_host % visible;
-    gw_status status = cli_probe.describe(gpu->ordinal, &gpu->name, address);
-    if (status == GW_OK)
-        status = gw_cuda.enter(gpu->ordinal, &previous);
-    if (status == GW_OK)
-        status = gw_cuda.open_stream(gpu->ordinal, &gpu->stream);
+    GW_TRY(cli_probe.describe(gpu->ordinal, &gpu->name, address));
+    GW_TRY(gw_cuda.enter(gpu->ordinal, &previous));
+    GW_TRY(gw_cuda.open_stream(gpu->ordinal, &gpu->stream));
     gpu->emulated = strcmp(gpu->name.chars, "stand-in") == 0;
-    return status;
+    return GW_OK;
 }
 
 /* Collective over `host`. Whether no rank before this one has the GPU at `address`. */
@@ -97,8 +95,8 @@ void cli_gpu_free_pinned(const cli_gpu *gpu, void *memory)
 
 gw_status cli_gpu_copy(const cli_gpu *gpu, void *to, const void *from, size_t bytes)
 {
-    const gw_status status = gw_cuda.copy(gpu->ordinal, gpu->stream, to, from, bytes);
-    return status == GW_OK ? cli_gpu_finish(gpu) : status;
+    GW_TRY(gw_cuda.copy(gpu->ordinal, gpu->stream, to, from, bytes));
+    return cli_gpu_finish(gpu);
 }
 
 gw_status cli_gpu_finish(const cli_gpu *gpu)

@@ -28,19 +28,16 @@ static gw_status read_request(const cli_arguments *arguments, plan *p)
 
     if (arguments->json && cli_given(arguments, "dot"))
         return gw_fail(GW_ERR_ARGUMENT, "give --json or --dot, not both");
-    gw_status status = cli_forward(arguments, "schedule", &text);
-    if (status == GW_OK)
-        status = gw_options_parse(options, text.chars, GW_SCOPE_PIPELINE);
-    if (status == GW_OK)
-        status = cli_whole(arguments, "stages", 1, 4096, &options->stages);
-    if (status == GW_OK)
-        status = cli_whole(arguments, "microbatches", 1, 65536, &options->microbatches);
+    GW_TRY(cli_forward(arguments, "schedule", &text));
+    GW_TRY(gw_options_parse(options, text.chars, GW_SCOPE_PIPELINE));
+    GW_TRY(cli_whole(arguments, "stages", 1, 4096, &options->stages));
+    GW_TRY(cli_whole(arguments, "microbatches", 1, 65536, &options->microbatches));
 
     size_t ranks =
         gw_divide_up(options->stages, 1 + (options->schedule == GW_SCHEDULE_INTERLEAVED));
-    if (status == GW_OK && cli_given(arguments, "ranks"))
-        status = cli_whole(arguments, "ranks", 1, options->stages, &ranks);
-    return status == GW_OK ? gw_topology_create((int)ranks, NULL, &p->topology) : status;
+    if (cli_given(arguments, "ranks"))
+        GW_TRY(cli_whole(arguments, "ranks", 1, options->stages, &ranks));
+    return gw_topology_create((int)ranks, NULL, &p->topology);
 }
 
 /* The graph is checked and drawn, but never run. */

@@ -17,8 +17,7 @@
 enum {
     /* Up to so many chunks times ranks, all ranks are built and checked, in under 500 MB. */
     CHECKED_SIZE = 1 << 18,
-    /* Above it, so many ranks are built, or fewer if their chunks together would pass SAMPLE_SIZE.
-     */
+    /* Above it, so many ranks are built, or fewer if their chunks would pass SAMPLE_SIZE. */
     SAMPLED_RANKS = 32,
     SAMPLE_SIZE = 1 << 21,
     /* Compiling one rank reads the whole graph, so of a checked graph only some are compiled. */
@@ -51,11 +50,11 @@ static gw_status make_topology(const cli_arguments *arguments, gw_topology **top
     static const char *const flags[] = {"hosts", "link", "topology"};
     gw_text options = {0};
     size_t ranks = 0;
-    gw_status status = cli_whole(arguments, "ranks", 1, GW_MAX_RANKS, &ranks);
 
-    for (size_t i = 0; status == GW_OK && i < GW_LENGTH(flags); i++)
-        status = cli_forward(arguments, flags[i], &options);
-    return status == GW_OK ? gw_topology_create((int)ranks, options.chars, topology) : status;
+    GW_TRY(cli_whole(arguments, "ranks", 1, GW_MAX_RANKS, &ranks));
+    for (size_t i = 0; i < GW_LENGTH(flags); i++)
+        GW_TRY(cli_forward(arguments, flags[i], &options));
+    return gw_topology_create((int)ranks, options.chars, topology);
 }
 
 static gw_status read_request(const cli_arguments *arguments, plan *p)
@@ -64,29 +63,23 @@ static gw_status read_request(const cli_arguments *arguments, plan *p)
 
     if (arguments->json && cli_given(arguments, "dot"))
         return gw_fail(GW_ERR_ARGUMENT, "give --json or --dot, not both");
-    gw_status status = make_topology(arguments, &p->topology);
-    if (status == GW_OK)
-        status = cli_whole(arguments, "count", 0, (size_t)1 << 50, &p->allreduce.count);
-    if (status == GW_OK)
-        status = cli_type(arguments, &p->allreduce.type);
-    if (status == GW_OK)
-        status = gw_options_parse(&p->options, options, GW_SCOPE_ALLREDUCE);
-    if (status == GW_OK)
-        status = gw_method_choose(p->topology, &p->allreduce, &p->options, &p->method);
+    GW_TRY(make_topology(arguments, &p->topology));
+    GW_TRY(cli_whole(arguments, "count", 0, (size_t)1 << 50, &p->allreduce.count));
+    GW_TRY(cli_type(arguments, &p->allreduce.type));
+    GW_TRY(gw_options_parse(&p->options, options, GW_SCOPE_ALLREDUCE));
+    GW_TRY(gw_method_choose(p->topology, &p->allreduce, &p->options, &p->method));
     p->options.warmup = 0; /* The report is of the steps that follow it. */
     p->options.algo = p->method.algo;
     p->options.chunk = p->method.chunk;
-    return status;
+    return GW_OK;
 }
 
 /* Builds the part of one rank, or of GW_ALL_RANKS. */
 static gw_status build(plan *p, int rank)
 {
     gw_graph_destroy(p->graph);
-    const gw_status status = gw_graph_create_for(p->topology->ranks, rank, &p->graph);
-    return status == GW_OK
-               ? gw_build_collective(p->graph, p->topology, &p->allreduce, &p->options, &p->buffers)
-               : status;
+    GW_TRY(gw_graph_create_for(p->topology->ranks, rank, &p->graph));
+    return gw_build_collective(p->graph, p->topology, &p->allreduce, &p->options, &p->buffers);
 }
 
 static void add_messages(traffic *sum, double messages, size_t bytes)
@@ -156,35 +149,30 @@ static gw_status check_all(plan *p)
 {
     const int ranks = p->topology->ranks;
     const int compiled = GW_MIN(ranks, COMPILED_RANKS);
-    gw_status status = build(p, GW_ALL_RANKS);
 
-    if (status == GW_OK)
-        status = gw_graph_check_allreduce(p->graph, p->buffers.in, p->buffers.out);
-    if (status == GW_OK)
-        status = count_traffic(p, 1);
+    GW_TRY(build(p, GW_ALL_RANKS));
+    GW_TRY(gw_graph_check_allreduce(p->graph, p->buffers.in, p->buffers.out));
+    GW_TRY(count_traffic(p, 1));
     /* The rank that sends the most tends to hold the most, so the ranks are spread out from it. */
-    for (int i = 0; status == GW_OK && i < compiled; i++)
-        status =
-            count_memory(p, (p->busiest_rank + i * (ranks - 1) / GW_MAX(compiled - 1, 1)) % ranks);
-    return status;
+    for (int i = 0; i < compiled; i++)
+        GW_TRY(
+            count_memory(p, (p->busiest_rank + i * (ranks - 1) / GW_MAX(compiled - 1, 1)) % ranks));
+    return GW_OK;
 }
 
 /* The sample starts at the first stripe's root, and moves through the places in a host too. */
 static gw_status sample(plan *p)
 {
     const int ranks = p->topology->ranks;
-    gw_status status = GW_OK;
 
-    for (int i = 0; status == GW_OK && i < p->sampled; i++) {
+    for (int i = 0; i < p->sampled; i++) {
         const int place = i * ranks / p->sampled + i % (ranks / p->sampled);
         const int rank = p->method.algo == GW_ALGO_STRIPED ? place : p->topology->ring[place];
-        status = build(p, rank);
-        if (status == GW_OK)
-            status = count_traffic(p, (double)ranks / p->sampled);
-        if (status == GW_OK)
-            status = count_memory(p, rank);
+        GW_TRY(build(p, rank));
+        GW_TRY(count_traffic(p, (double)ranks / p->sampled));
+        GW_TRY(count_memory(p, rank));
     }
-    return status;
+    return GW_OK;
 }
 
 static gw_status measure(plan *p)
@@ -258,19 +246,16 @@ static json_t *plan_json(const plan *p)
 
 static gw_status draw(plan *p)
 {
-    gw_status status = build(p, GW_ALL_RANKS);
-
-    if (status == GW_OK)
-        status = gw_graph_check_allreduce(p->graph, p->buffers.in, p->buffers.out);
-    return status == GW_OK && cli_speaks() ? gw_graph_write_dot(p->graph, stdout) : status;
+    GW_TRY(build(p, GW_ALL_RANKS));
+    GW_TRY(gw_graph_check_allreduce(p->graph, p->buffers.in, p->buffers.out));
+    return cli_speaks() ? gw_graph_write_dot(p->graph, stdout) : GW_OK;
 }
 
 static gw_status report(plan *p, bool json)
 {
-    const gw_status status = measure(p);
-
-    if (status != GW_OK || !cli_speaks())
-        return status;
+    GW_TRY(measure(p));
+    if (!cli_speaks())
+        return GW_OK;
     if (json)
         return cli_print_json(plan_json(p));
     print_prose(p);

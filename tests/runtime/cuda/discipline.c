@@ -1,7 +1,7 @@
 /* What the library may do to a GPU, and that the stand-in would notice if it did otherwise. */
+#include "base/environment.h"
 #include "base/text.h"
 #include "runtime/starpu/calibration.h"
-#include "runtime/starpu/environment.h"
 #include "tests/runtime/cuda/gpu.h"
 #include "tests/runtime/cuda/standin/standin.h"
 #include "tests/runtime/shift.h"
