@@ -1,8 +1,6 @@
 /* A host's GPUs, the links between them, and its NICs. */
 #include "topology/probe.h"
 
-#include "base/array.h"
-
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -141,7 +139,7 @@ static uint8_t shared_bridges(hwloc_obj_t a, hwloc_obj_t b)
     return shared;
 }
 
-#if HWLOC_API_VERSION >= 0x00020500
+#if HWLOC_API_VERSION >= 0x00020500 /* the first to report links */
 /* A matrix names GPUs by their OS devices, beside switches and processors, for which this is -1. */
 static int gpu_of(const devices *d, hwloc_obj_t object)
 {
@@ -185,11 +183,6 @@ static void find_links(devices *d)
         hwloc_distances_release(d->loaded, matrix);
     }
 }
-#else
-static void find_links(devices *d)
-{
-    (void)d; /* hwloc reports them from 2.5 on */
-}
 #endif
 
 void gw_probe_devices(hwloc_topology_t loaded, gw_machine *machine)
@@ -205,5 +198,7 @@ void gw_probe_devices(hwloc_topology_t loaded, gw_machine *machine)
     for (int gpu = 0; gpu < machine->gpu_count; gpu++)
         for (int nic = 0; nic < machine->nic_count; nic++)
             machine->gpus[gpu].nic_closeness[nic] = shared_bridges(d.gpus[gpu], d.nics[nic]);
+#if HWLOC_API_VERSION >= 0x00020500
     find_links(&d);
+#endif
 }

@@ -2,11 +2,11 @@
 #ifndef GW_TOPOLOGY_MACHINE_H
 #define GW_TOPOLOGY_MACHINE_H
 
+#include "base/array.h"
+
 #include <gradweave/core.h>
 
-#include <stdbool.h>
-
-/* What a host has beyond these is left out. */
+/* A host's domains and devices beyond these limits are left out. */
 enum {
     GW_MAX_DOMAINS = 64, /* packages, and NUMA nodes */
     GW_MAX_GPUS = 32,
@@ -37,8 +37,7 @@ typedef struct gw_nic {
 } gw_nic;
 
 typedef struct gw_machine {
-    int32_t
-        is_synthetic; /* it describes no real host, so the ranks' CPU masks mean nothing in it */
+    int32_t is_synthetic; /* it describes no real host, so CPU masks mean nothing in it */
     int32_t cores;
     gw_domains packages, numa_nodes;
     int32_t gpu_count, nic_count;
@@ -59,9 +58,11 @@ static inline bool gw_spans_meet(gw_interval a, gw_interval b)
 }
 
 /* One of `parts` even parts of `span`. Parts share a core only if there are too few. */
-gw_interval gw_span_part(gw_interval span, int part, int parts);
-
-/* The first domain that holds all of `span`, or -1. */
-int gw_domain_of(const gw_domains *domains, gw_interval span);
+static inline gw_interval gw_span_part(gw_interval span, int part, int parts)
+{
+    const int32_t from = (int32_t)((int64_t)span.count * part / parts);
+    const int32_t to = (int32_t)((int64_t)span.count * (part + 1) / parts);
+    return (gw_interval){span.first + from, GW_MAX(to - from, 1)};
+}
 
 #endif

@@ -1,9 +1,21 @@
 /* Each rank's cores, GPU and NIC. */
-#include "topology/host.h"
+#include "topology/topology.h"
 
 #include <gradweave/graph.h>
 
-void gw_host_spread(const gw_local_ranks *host)
+/* The first domain that holds all of `span`, or -1. */
+static int domain_of(const gw_domains *domains, gw_interval span)
+{
+    for (int i = 0; i < domains->count; i++) {
+        const gw_interval domain = domains->at[i];
+        if (domain.first <= span.first && span.first + span.count <= domain.first + domain.count)
+            return i;
+    }
+    return -1;
+}
+
+/* Spreads the ranks evenly over the host's cores and GPUs, in order. */
+static void spread(const gw_local_ranks *host)
 {
     const gw_interval cores = {0, host->machine->cores};
     const gw_interval gpus = {0, host->machine->gpu_count};
@@ -19,14 +31,14 @@ void gw_host_spread(const gw_local_ranks *host)
 /* 2 for a device on the rank's own cores, 1 for one elsewhere in its package, else 0. */
 static int nearness(const gw_machine *machine, gw_interval rank, gw_interval device)
 {
-    const int package = gw_domain_of(&machine->packages, rank);
+    const int package = domain_of(&machine->packages, rank);
 
     if (gw_spans_meet(rank, device))
         return 2;
     return package >= 0 && gw_spans_meet(machine->packages.at[package], device);
 }
 
-/* Deals the GPUs that are not `taken` to waiting ranks that are at least so near. */
+/* Deals the GPUs that are not `taken` to ranks without one, if they are near enough. */
 static int deal_gpus(const gw_local_ranks *host, int least_nearness, bool *taken)
 {
     const gw_machine *machine = host->machine;
@@ -46,7 +58,8 @@ static int deal_gpus(const gw_local_ranks *host, int least_nearness, bool *taken
     return dealt;
 }
 
-void gw_host_choose_gpus(const gw_local_ranks *host)
+/* Gives the ranks their nearest GPUs, sharing one only if there are too few. */
+static void choose_gpus(const gw_local_ranks *host)
 {
     for (int i = 0; i < host->count; i++)
         gw_local_place(host, i)->gpu = -1;
@@ -78,12 +91,15 @@ static int best_nic(const gw_machine *machine, const gw_place *place, const int 
     return best;
 }
 
-void gw_host_choose_nics(const gw_local_ranks *host)
+void gw_host_place(const gw_local_ranks *host, bool spreads)
 {
     int users[GW_MAX_NICS] = {0};
 
+    (spreads ? spread : choose_gpus)(host);
     for (int i = 0; i < host->count; i++) {
         gw_place *place = gw_local_place(host, i);
+        place->package = domain_of(&host->machine->packages, place->span);
+        place->numa_node = domain_of(&host->machine->numa_nodes, place->span);
         place->nic = best_nic(host->machine, place, users);
         if (place->nic >= 0)
             users[place->nic]++;

@@ -1,7 +1,6 @@
 /* Reads a host's cores, packages and NUMA nodes with hwloc, as a guest in the caller's process. */
 #include "topology/probe.h"
 
-#include "base/array.h"
 #include "base/environment.h"
 #include "base/error.h"
 
@@ -135,27 +134,13 @@ static void silence_hwloc(void)
     }
 }
 
-gw_status gw_probe_load(const char *description, hwloc_topology_t *loaded)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-    pthread_once(&once, silence_hwloc);
-    if (hwloc_topology_init(loaded) != 0)
-        return gw_fail(GW_ERR_SYSTEM, "hwloc cannot start");
-    const gw_status status = load(*loaded, description);
-    if (status != GW_OK)
-        hwloc_topology_destroy(*loaded);
-    return status;
-}
-
 gw_interval gw_probe_span(hwloc_topology_t loaded, hwloc_const_cpuset_t cpus)
 {
+    const int depth = gw_probe_core_depth(loaded);
     gw_interval span = {0, 0};
 
-    for (hwloc_obj_t core = hwloc_get_obj_by_depth(loaded, gw_probe_core_depth(loaded), 0);
-         core != NULL; core = core->next_cousin) {
-        if (!hwloc_bitmap_intersects(core->cpuset, cpus))
-            continue;
+    for (hwloc_obj_t core = NULL;
+         (core = hwloc_get_next_obj_covering_cpuset_by_depth(loaded, cpus, depth, core)) != NULL;) {
         if (span.count == 0)
             span.first = (int32_t)core->logical_index;
         span.count = (int32_t)core->logical_index - span.first + 1;
@@ -170,24 +155,33 @@ static void find_domains(hwloc_topology_t loaded, hwloc_obj_type_t type, gw_doma
         domains->at[domains->count++] = gw_probe_span(loaded, object->cpuset);
 }
 
-void gw_probe_machine(hwloc_topology_t loaded, bool is_synthetic, gw_machine *machine)
+gw_status gw_probe_load(const char *description, gw_machine *machine, hwloc_topology_t *loaded)
 {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, silence_hwloc);
+    if (hwloc_topology_init(loaded) != 0)
+        return gw_fail(GW_ERR_SYSTEM, "hwloc cannot start");
+    const gw_status status = load(*loaded, description);
+    if (status != GW_OK) {
+        hwloc_topology_destroy(*loaded);
+        return status;
+    }
     memset(machine, 0, sizeof *machine);
-    machine->is_synthetic = is_synthetic;
-    machine->cores = (int32_t)hwloc_get_nbobjs_by_depth(loaded, gw_probe_core_depth(loaded));
-    find_domains(loaded, HWLOC_OBJ_PACKAGE, &machine->packages);
-    find_domains(loaded, HWLOC_OBJ_NUMANODE, &machine->numa_nodes);
-    gw_probe_devices(loaded, machine);
+    /* hwloc's own variables can put a description in place of the host. */
+    machine->is_synthetic = description[0] != '\0' || !hwloc_topology_is_thissystem(*loaded);
+    machine->cores = (int32_t)hwloc_get_nbobjs_by_depth(*loaded, gw_probe_core_depth(*loaded));
+    find_domains(*loaded, HWLOC_OBJ_PACKAGE, &machine->packages);
+    find_domains(*loaded, HWLOC_OBJ_NUMANODE, &machine->numa_nodes);
+    gw_probe_devices(*loaded, machine);
+    return GW_OK;
 }
 
 gw_status gw_machine_read(const char *description, gw_machine *machine)
 {
     hwloc_topology_t loaded;
 
-    GW_TRY(gw_probe_load(description, &loaded));
-
-    gw_probe_machine(loaded, description[0] != '\0' || !hwloc_topology_is_thissystem(loaded),
-                     machine);
+    GW_TRY(gw_probe_load(description, machine, &loaded));
     hwloc_topology_destroy(loaded);
     return GW_OK;
 }

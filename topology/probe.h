@@ -9,8 +9,8 @@
 /* Reads an hwloc XML file or synthetic description, or with "" the machine that we run on. */
 gw_status gw_machine_read(const char *description, gw_machine *machine);
 
-/* Loads what gw_machine_read() would, silently. Free it with hwloc_topology_destroy(). */
-gw_status gw_probe_load(const char *description, hwloc_topology_t *loaded);
+/* gw_machine_read(), which also leaves hwloc's model. Free that with hwloc_topology_destroy(). */
+gw_status gw_probe_load(const char *description, gw_machine *machine, hwloc_topology_t *loaded);
 
 /* The depth of cores, or of hardware threads where no cores are known. */
 static inline int gw_probe_core_depth(hwloc_topology_t loaded)
@@ -21,9 +21,7 @@ static inline int gw_probe_core_depth(hwloc_topology_t loaded)
 /* From the first core that has one of `cpus` to the last. */
 gw_interval gw_probe_span(hwloc_topology_t loaded, hwloc_const_cpuset_t cpus);
 
-void gw_probe_machine(hwloc_topology_t loaded, bool is_synthetic, gw_machine *machine);
-
-/* The part of gw_probe_machine() that finds GPUs, their links and NICs. */
+/* Fills in the machine's GPUs, their links and its NICs. */
 void gw_probe_devices(hwloc_topology_t loaded, gw_machine *machine);
 
 #endif

@@ -1,8 +1,6 @@
 /* Reading the model, and the routes that follow from it. */
 #include "topology/topology.h"
 
-#include "base/array.h"
-
 static bool has_rank(const gw_topology *topology, int rank)
 {
     return topology != NULL && rank >= 0 && rank < topology->ranks;
@@ -36,12 +34,11 @@ int gw_topology_gpu(const gw_topology *topology, int rank)
 gw_interval gw_topology_linked_places(const gw_topology *topology, int rank)
 {
     const int host = topology->host_of[rank];
-    const int *start = &topology->host_start[host];
     const gw_machine *machine = topology->host_info[host].machine;
 
     for (int gpu = 0; gpu < machine->gpu_count; gpu++)
         if (machine->links[topology->places[rank].gpu][gpu] > 0)
-            return (gw_interval){start[0], start[1] - start[0]};
+            return (gw_interval){topology->host_start[host], gw_host_size(topology, host)};
     return (gw_interval){0, 0};
 }
 

@@ -1,6 +1,5 @@
 #include "topology/rank_info.h"
 
-#include "base/array.h"
 #include "base/hash.h"
 #include "topology/probe.h"
 
@@ -42,11 +41,14 @@ static void ask_launcher(gw_rank_info *info)
     }
 }
 
-static void read_mask(hwloc_topology_t loaded, hwloc_bitmap_t mask, gw_local_info *local)
+static gw_status read_mask(hwloc_topology_t loaded, gw_local_info *local)
 {
     hwloc_const_cpuset_t allowed = hwloc_topology_get_allowed_cpuset(loaded);
+    hwloc_bitmap_t mask = hwloc_bitmap_alloc();
     gw_rank_info *info = &local->info;
 
+    if (mask == NULL)
+        return gw_fail_memory("a CPU mask");
     if (hwloc_get_cpubind(loaded, mask, HWLOC_CPUBIND_THREAD) != 0)
         hwloc_bitmap_copy(mask, allowed);
     if (hwloc_bitmap_isincluded(allowed, mask))
@@ -64,34 +66,14 @@ static void read_mask(hwloc_topology_t loaded, hwloc_bitmap_t mask, gw_local_inf
         }
         info->cores += hwloc_bitmap_intersects(core->cpuset, mask);
     }
-}
-
-static gw_status read_host(gw_local_info *local)
-{
-    hwloc_topology_t loaded;
-    gw_status status = gw_probe_load("", &loaded);
-    if (status != GW_OK)
-        return status;
-
-    hwloc_bitmap_t mask = hwloc_bitmap_alloc();
-    if (mask != NULL)
-        read_mask(loaded, mask, local);
-    else
-        status = gw_fail_memory("a CPU mask");
-
-    /* hwloc's own variables can put a description in place of the host: bind nothing by it. */
-    const bool real = hwloc_topology_is_thissystem(loaded);
-    if (!real)
-        local->info.cpus = (gw_cpus){0};
-    gw_probe_machine(loaded, !real, &local->machine);
     hwloc_bitmap_free(mask);
-    hwloc_topology_destroy(loaded);
-    return status;
+    return GW_OK;
 }
 
 gw_status gw_local_info_read(const gw_options *options, gw_local_info *local)
 {
     gw_rank_info *info = &local->info;
+    hwloc_topology_t loaded;
 
     memset(local, 0, sizeof *local);
     gethostname(info->host, sizeof info->host - 1);
@@ -99,11 +81,17 @@ gw_status gw_local_info_read(const gw_options *options, gw_local_info *local)
     info->threads = (int32_t)options->threads;
     info->link = options->link;
 
-    gw_status status = read_host(local);
-    if (status == GW_OK && options->topology[0] != '\0')
-        status = gw_machine_read(options->topology, &local->machine);
+    GW_TRY(gw_probe_load("", &local->machine, &loaded));
+    const gw_status status = read_mask(loaded, local);
+    hwloc_topology_destroy(loaded);
+    GW_TRY(status);
+    /* Threads must not be bound by the numbers of a made-up host. */
+    if (local->machine.is_synthetic)
+        info->cpus = (gw_cpus){0};
+    if (options->topology[0] != '\0')
+        GW_TRY(gw_machine_read(options->topology, &local->machine));
     info->machine = gw_hash(0, &local->machine, sizeof local->machine);
-    return status;
+    return GW_OK;
 }
 
 static bool overlap(const gw_cpus *a, const gw_cpus *b)

@@ -19,8 +19,8 @@ typedef struct gw_rank_info {
     uint64_t boot;    /* equal for ranks that share processors, even across containers */
     uint64_t machine; /* a hash of the rank's gw_machine, so that each kind travels only once */
     gw_cpus cpus;     /* the inherited CPU mask */
-    gw_interval span; /* from its first core to its last */
-    int32_t cores;    /* in that mask */
+    gw_interval span; /* from the mask's first core to its last */
+    int32_t cores;    /* in the mask */
     int32_t threads;  /* the option, or 0 */
     double link;      /* the option, or 0 */
     /* For an unbound rank, if the launcher says: the whole job's ranks here, and which this is. */

@@ -1,7 +1,5 @@
 /* The order of a host's ranks in the ring. */
-#include "topology/host.h"
-
-#include "base/array.h"
+#include "topology/topology.h"
 
 #include <stdlib.h>
 

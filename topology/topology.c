@@ -1,7 +1,6 @@
-/* Building the model, from a job's job or from options alone. */
+/* Building the model, from what a job's ranks report or from options alone. */
 #include "topology/topology.h"
 
-#include "base/array.h"
 #include "base/hash.h"
 #include "base/map.h"
 #include "topology/probe.h"
@@ -26,43 +25,29 @@ void gw_topology_destroy(gw_topology *topology)
     free(topology);
 }
 
-/* With room for `most_hosts`, and a copy of the machines. */
-static gw_status allocate(int ranks, int most_hosts, const gw_machine *machines, int kinds,
-                          gw_topology **topology)
+/* Takes the arrays, and copies the machines. */
+static gw_status allocate(gw_topology *t, const gw_job_info *job)
 {
-    if (most_hosts > ranks)
-        return gw_fail(GW_ERR_OPTION, "hosts=%d is more than the number of ranks, %d", most_hosts,
-                       ranks);
-    gw_topology *t = malloc(sizeof *t);
-    if (t == NULL)
-        return gw_fail_memory("a topology");
+    const size_t ranks = (size_t)job->ranks;
+    const size_t most_hosts = job->hosts > 0 ? (size_t)job->hosts : ranks;
 
-    *t = (gw_topology){.ranks = ranks,
-                       .kinds = kinds,
-                       .ring = gw_zeroed((size_t)ranks, sizeof *t->ring),
-                       .host_start = gw_zeroed((size_t)most_hosts + 1, sizeof *t->host_start),
-                       .host_of = gw_zeroed((size_t)ranks, sizeof *t->host_of),
-                       .ring_index = gw_zeroed((size_t)ranks, sizeof *t->ring_index),
+    *t = (gw_topology){.ranks = job->ranks,
+                       .hosts = job->hosts,
+                       .kinds = job->kinds,
+                       .ring = gw_zeroed(ranks, sizeof *t->ring),
+                       .host_start = gw_zeroed(most_hosts + 1, sizeof *t->host_start),
+                       .host_of = gw_zeroed(ranks, sizeof *t->host_of),
+                       .ring_index = gw_zeroed(ranks, sizeof *t->ring_index),
                        .link_rate = INFINITY,
                        .cores = INFINITY,
-                       .places = gw_zeroed((size_t)ranks, sizeof *t->places),
-                       .host_info = gw_zeroed((size_t)most_hosts, sizeof *t->host_info),
-                       .machines = gw_zeroed((size_t)kinds, sizeof *t->machines)};
+                       .places = gw_zeroed(ranks, sizeof *t->places),
+                       .host_info = gw_zeroed(most_hosts, sizeof *t->host_info),
+                       .machines = gw_zeroed((size_t)job->kinds, sizeof *t->machines)};
     if (t->ring == NULL || t->host_start == NULL || t->host_of == NULL || t->ring_index == NULL ||
-        t->places == NULL || t->host_info == NULL || t->machines == NULL) {
-        gw_topology_destroy(t);
+        t->places == NULL || t->host_info == NULL || t->machines == NULL)
         return gw_fail_memory("a topology");
-    }
-    memcpy(t->machines, machines, (size_t)kinds * sizeof *machines);
-    *topology = t;
+    memcpy(t->machines, job->machines, (size_t)job->kinds * sizeof *t->machines);
     return GW_OK;
-}
-
-static void group_consecutively(gw_topology *t, int hosts)
-{
-    t->hosts = hosts;
-    for (int rank = 0; rank < t->ranks; rank++)
-        t->host_of[rank] = (int)((int64_t)rank * hosts / t->ranks);
 }
 
 static gw_status group_by_name(gw_topology *t, const gw_rank_info *infos)
@@ -94,161 +79,124 @@ static void list_by_host(gw_topology *t)
         t->ring[--t->host_start[t->host_of[rank]]] = rank;
 }
 
-static double rate_through(const gw_machine *machine, int nic)
-{
-    const double rate = nic >= 0 ? gw_nic_rate(&machine->nics[nic]) : 0;
-    return rate > 0 ? rate : ASSUMED_LINK_RATE;
-}
-
-/* Derives the rest from the ranks' cores and GPUs. `link` is the option, or 0. */
-static void finish_host(gw_topology *t, int host, double link)
-{
-    const gw_local_ranks local = gw_local_ranks_of(t, host);
-    const gw_machine *machine = local.machine;
-
-    for (int i = 0; i < local.count; i++) {
-        gw_place *place = gw_local_place(&local, i);
-        place->package = gw_domain_of(&machine->packages, place->span);
-        place->numa_node = gw_domain_of(&machine->numa_nodes, place->span);
-        t->cores = fmin(t->cores, place->cores);
-    }
-    gw_host_choose_nics(&local);
-    gw_host_order(&local);
-    for (int i = 0; i < local.count; i++)
-        t->ring_index[local.ranks[i]] = t->host_start[host] + i;
-
-    t->host_info[host].link_rate =
-        link > 0 ? link : rate_through(machine, gw_local_place(&local, 0)->nic);
-    t->link_rate = fmin(t->link_rate, t->host_info[host].link_rate);
-}
-
 /* The smaller of a value and a limit, where 0 stands for "not given" in either. */
 static double limited(double value, double limit)
 {
     return value > 0 && limit > 0 ? fmin(value, limit) : fmax(value, limit);
 }
 
-static int by_boot(const void *first, const void *second)
+static int by_boot(const void *first, const void *second, void *infos)
 {
-    const gw_rank_info *a = *(const gw_rank_info *const *)first;
-    const gw_rank_info *b = *(const gw_rank_info *const *)second;
+    const gw_rank_info *a = (const gw_rank_info *)infos + *(const int *)first;
+    const gw_rank_info *b = (const gw_rank_info *)infos + *(const int *)second;
     return a->boot != b->boot ? (a->boot < b->boot ? -1 : 1) : (int)(a - b);
 }
 
 /* Only ranks of one boot can share cores, so each is compared with those alone. */
-static gw_status place_by_masks(gw_topology *t, const gw_rank_info *infos)
+static gw_status place_by_masks(gw_topology *t, gw_rank_info *infos)
 {
-    const gw_rank_info **order = gw_zeroed((size_t)t->ranks, sizeof(const gw_rank_info *));
-    gw_rank_info *group = gw_zeroed((size_t)t->ranks, sizeof *group);
-    const bool ok = order != NULL && group != NULL;
+    GW_AUTOFREE int *ranks = gw_zeroed((size_t)t->ranks, sizeof *ranks);
+    GW_AUTOFREE gw_rank_info *group = gw_zeroed((size_t)t->ranks, sizeof *group);
+    if (ranks == NULL || group == NULL)
+        return gw_fail_memory("a topology");
 
-    for (int rank = 0; ok && rank < t->ranks; rank++)
-        order[rank] = &infos[rank];
-    if (ok)
-        qsort((void *)order, (size_t)t->ranks, sizeof(const gw_rank_info *), by_boot);
-    for (int first = 0, size = 0; ok && first < t->ranks; first += size) {
-        for (size = 0; first + size < t->ranks && order[first + size]->boot == order[first]->boot;
-             size++)
-            group[size] = *order[first + size];
+    memcpy(ranks, t->ring, (size_t)t->ranks * sizeof *ranks);
+    qsort_r(ranks, (size_t)t->ranks, sizeof *ranks, by_boot, infos);
+    for (int first = 0, size; first < t->ranks; first += size) {
+        const uint64_t boot = infos[ranks[first]].boot;
+        for (size = 0; first + size < t->ranks && infos[ranks[first + size]].boot == boot; size++)
+            group[size] = infos[ranks[first + size]];
         for (int i = 0; i < size; i++) {
             const gw_rank_info *info = &group[i];
             const gw_share share = gw_core_share(group, size, i);
-            const bool has_gaps = info->cores < info->span.count;
-            gw_place *place = &t->places[order[first + i] - infos];
+            const bool divides = share.divisible && info->cores >= info->span.count; /* no gaps */
+            gw_place *place = &t->places[ranks[first + i]];
 
-            place->span = share.divisible && !has_gaps
-                              ? gw_span_part(info->span, share.part, share.parts)
-                              : info->span;
+            place->span = divides ? gw_span_part(info->span, share.part, share.parts) : info->span;
             place->cores = (double)GW_MAX(info->cores, 1) / share.parts;
         }
     }
-    free((void *)order);
-    free(group);
-    return ok ? GW_OK : gw_fail_memory("a topology");
+    return GW_OK;
 }
 
-static void assemble_host(gw_topology *t, int host, const gw_job_info *job)
+static void finish_host(gw_topology *t, int index, const gw_job_info *job)
 {
     /* A host's hardware is what its lowest rank reports. */
-    t->host_info[host].machine = &t->machines[job->kind_of[t->ring[t->host_start[host]]]];
-    const gw_local_ranks local = gw_local_ranks_of(t, host);
-    double link = 0;
+    const gw_machine *machine = &t->machines[job->kind_of[t->ring[t->host_start[index]]]];
+    gw_host *host = &t->host_info[index];
 
-    if (local.machine->is_synthetic)
-        gw_host_spread(&local);
-    else
-        gw_host_choose_gpus(&local);
+    host->machine = machine;
+    const gw_local_ranks local = gw_local_ranks_of(t, index);
+    gw_host_place(&local, job->is_planned || machine->is_synthetic);
+    gw_host_order(&local);
     for (int i = 0; i < local.count; i++) {
         const gw_rank_info *info = &job->infos[local.ranks[i]];
         gw_place *place = gw_local_place(&local, i);
+        /* Jobs are often planned on a smaller machine than they run on. */
+        if (job->is_planned && !machine->is_synthetic)
+            place->cores = fmax(place->cores, 1);
         place->cores = limited(place->cores, info->threads);
-        link = limited(link, info->link);
+        host->link_rate = limited(host->link_rate, info->link);
+        t->cores = fmin(t->cores, place->cores);
+        t->ring_index[local.ranks[i]] = t->host_start[index] + i;
     }
-    finish_host(t, host, link);
+
+    const int nic = gw_local_place(&local, 0)->nic;
+    const double nic_rate = nic >= 0 ? gw_nic_rate(&machine->nics[nic]) : 0;
+    if (host->link_rate == 0)
+        host->link_rate = nic_rate > 0 ? nic_rate : ASSUMED_LINK_RATE;
+    t->link_rate = fmin(t->link_rate, host->link_rate);
+}
+
+static gw_status fill(gw_topology *t, const gw_job_info *job)
+{
+    GW_TRY(allocate(t, job));
+    /* The option `hosts` groups consecutive ranks, wherever they really are. */
+    for (int rank = 0; rank < t->ranks; rank++)
+        t->host_of[rank] = (int)((int64_t)rank * job->hosts / t->ranks);
+    if (job->hosts == 0)
+        GW_TRY(group_by_name(t, job->infos));
+    list_by_host(t);
+    if (!job->is_planned)
+        GW_TRY(place_by_masks(t, job->infos));
+    for (int host = 0; host < t->hosts; host++)
+        finish_host(t, host, job);
+    return GW_OK;
 }
 
 gw_status gw_topology_assemble(const gw_job_info *job, gw_topology **topology)
 {
-    gw_topology *t = NULL;
-    gw_status status = allocate(job->ranks, job->hosts > 0 ? job->hosts : job->ranks, job->machines,
-                                job->kinds, &t);
-    if (status != GW_OK)
-        return status;
+    if (job->hosts > job->ranks)
+        return gw_fail(GW_ERR_OPTION, "hosts=%d is more than the number of ranks, %d", job->hosts,
+                       job->ranks);
+    gw_topology *t = malloc(sizeof *t);
+    const gw_status status = t != NULL ? fill(t, job) : gw_fail_memory("a topology");
 
-    if (job->hosts > 0)
-        group_consecutively(t, job->hosts);
-    else
-        status = group_by_name(t, job->infos);
     if (status == GW_OK)
-        status = place_by_masks(t, job->infos);
-    if (status != GW_OK) {
+        *topology = t;
+    else
         gw_topology_destroy(t);
-        return status;
-    }
-    list_by_host(t);
-    for (int host = 0; host < t->hosts; host++)
-        assemble_host(t, host, job);
-    *topology = t;
-    return GW_OK;
-}
-
-static void plan_host(gw_topology *t, int host, const gw_options *options)
-{
-    t->host_info[host].machine = t->machines;
-    const gw_local_ranks local = gw_local_ranks_of(t, host);
-
-    gw_host_spread(&local);
-    for (int i = 0; i < local.count; i++) {
-        gw_place *place = gw_local_place(&local, i);
-        /* Jobs are often planned on a smaller machine than they run on. */
-        if (options->topology[0] == '\0')
-            place->cores = fmax(place->cores, 1);
-        place->cores = limited(place->cores, (double)options->threads);
-    }
-    finish_host(t, host, options->link);
+    return status;
 }
 
 gw_status gw_topology_plan(int ranks, const gw_options *options, gw_topology **topology)
 {
-    const int hosts = GW_MAX((int)options->hosts, 1);
-    gw_topology *t = NULL;
     gw_machine machine;
 
     if (ranks < 1 || ranks > GW_MAX_RANKS)
         return gw_fail(GW_ERR_ARGUMENT, "a topology has 1 to %d ranks, not %d", GW_MAX_RANKS,
                        ranks);
-    gw_status status = gw_machine_read(options->topology, &machine);
-    if (status == GW_OK)
-        status = allocate(ranks, hosts, &machine, 1, &t);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_machine_read(options->topology, &machine));
+    GW_AUTOFREE gw_rank_info *infos = gw_zeroed((size_t)ranks, sizeof *infos);
+    GW_AUTOFREE int *kind_of = gw_zeroed((size_t)ranks, sizeof *kind_of);
+    if (infos == NULL || kind_of == NULL)
+        return gw_fail_memory("a topology");
 
-    group_consecutively(t, hosts);
-    list_by_host(t);
-    for (int host = 0; host < hosts; host++)
-        plan_host(t, host, options);
-    *topology = t;
-    return GW_OK;
+    const gw_job_info job = {
+        ranks, GW_MAX((int)options->hosts, 1), infos, 1, &machine, kind_of, .is_planned = true};
+    for (int rank = 0; rank < ranks; rank++)
+        infos[rank] = (gw_rank_info){.threads = (int32_t)options->threads, .link = options->link};
+    return gw_topology_assemble(&job, topology);
 }
 
 gw_status gw_topology_create(int ranks, const char *options, gw_topology **topology)
@@ -258,6 +206,6 @@ gw_status gw_topology_create(int ranks, const char *options, gw_topology **topol
     if (topology == NULL)
         return gw_fail(GW_ERR_ARGUMENT, "the pointer for the new topology is NULL");
     *topology = NULL;
-    const gw_status status = gw_options_parse(&parsed, options, GW_SCOPE_TOPOLOGY);
-    return status == GW_OK ? gw_topology_plan(ranks, &parsed, topology) : status;
+    GW_TRY(gw_options_parse(&parsed, options, GW_SCOPE_TOPOLOGY));
+    return gw_topology_plan(ranks, &parsed, topology);
 }

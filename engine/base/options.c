@@ -3,6 +3,7 @@
 #include "base/array.h"
 #include "base/spelling.h"
 
+#include <ctype.h>
 #include <limits.h>
 #include <math.h>
 #include <stdatomic.h>
@@ -72,11 +73,6 @@ static const char *take_word(const char *at, char word[WORD_SIZE])
     memcpy(word, first, length);
     word[length] = '\0';
     return closing != NULL ? closing + 1 : end;
-}
-
-static bool is_digit(char c)
-{
-    return c >= '0' && c <= '9';
 }
 
 /* Keys */
@@ -239,7 +235,7 @@ static gw_status take_value(const gw_option *option, const char **at, gw_options
     if (option->kind == GW_OPTION_SWITCH)
         return set_switch(option, value, field);
 
-    if (**at == ',' && is_digit((*at)[1])) {
+    if (**at == ',' && isdigit((unsigned char)(*at)[1])) {
         take_word(*at + 1, next);
         return gw_fail(
             GW_ERR_OPTION,
@@ -249,7 +245,8 @@ static gw_status take_value(const gw_option *option, const char **at, gw_options
     }
     /* In "30 s" the blank separates nothing. */
     const char *after = take_word(skip(*at, blank_at), next);
-    if (is_digit(value[strlen(value) - 1]) && gw_quantity_is_unit(next, option->dimension)) {
+    if (isdigit((unsigned char)value[strlen(value) - 1]) &&
+        gw_quantity_is_unit(next, option->dimension)) {
         memcpy(value + strlen(value), next, strlen(next) + 1);
         *at = after;
     }

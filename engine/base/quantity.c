@@ -3,6 +3,7 @@
 #include "base/array.h"
 #include "base/text.h"
 
+#include <ctype.h>
 #include <math.h>
 #include <string.h>
 
@@ -94,11 +95,6 @@ bool gw_quantity_is_unit(const char *word, gw_dimension dimension)
 
 /* Numbers */
 
-static bool is_digit(char c)
-{
-    return c >= '0' && c <= '9';
-}
-
 static bool take_number(const char **at, double *number)
 {
     char *end;
@@ -132,8 +128,8 @@ static bool parse_clock(const char *at, double *seconds)
     *seconds = 0;
     for (int place = 0; place < 3; place++) {
         double number;
-        if (!is_digit(*at) || !take_number(&at, &number) || (place > 0 && number >= 60) ||
-            *at++ != (place < 2 ? ':' : '\0'))
+        if (!isdigit((unsigned char)*at) || !take_number(&at, &number) ||
+            (place > 0 && number >= 60) || *at++ != (place < 2 ? ':' : '\0'))
             return false;
         *seconds = 60 * *seconds + number;
     }
@@ -151,7 +147,7 @@ static bool parse_time(const char *text, double *seconds)
     for (*seconds = 0; take_term(&at, GW_SECONDS, &term, &factor) && factor < larger;) {
         *seconds += term;
         if (*at == '\0')
-            return isinf(larger) || !is_digit(at[-1]);
+            return isinf(larger) || !isdigit((unsigned char)at[-1]);
         larger = factor;
     }
     return false;
@@ -203,7 +199,8 @@ bool gw_quantity_parse(const char *text, gw_dimension dimension, double *value)
         return false;
     /* As in Python, an underscore may stand between digits. */
     for (const char *c = text; *c != '\0'; c++)
-        if (*c != '_' || c == text || !is_digit(c[-1]) || !is_digit(c[1]))
+        if (*c != '_' || c == text || !isdigit((unsigned char)c[-1]) ||
+            !isdigit((unsigned char)c[1]))
             plain.chars[plain.length++] = *c;
     if (!parse_any(plain.chars, dimension, &number) || !isfinite(number))
         return false;

@@ -2,6 +2,7 @@
 
 #include "base/array.h"
 
+#include <ctype.h>
 #include <locale.h>
 #include <pthread.h>
 #include <stdarg.h>
@@ -16,17 +17,16 @@ static void make_c_locale(void)
     c_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0);
 }
 
-/* Returns the thread's locale, for uselocale() to put back. */
-static locale_t enter_c_locale(void)
+static locale_t get_c_locale(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, make_c_locale);
-    return uselocale(c_locale);
+    return c_locale;
 }
 
 void gw_text_add(gw_text *text, const char *format, ...)
 {
-    const locale_t previous = enter_c_locale();
+    const locale_t previous = uselocale(get_c_locale());
     const size_t room = sizeof text->chars - text->length;
     va_list arguments;
 
@@ -38,7 +38,8 @@ void gw_text_add(gw_text *text, const char *format, ...)
         text->length += GW_MIN((size_t)written, room - 1);
 }
 
-size_t gw_text_character(const char *text)
+/* The bytes of the character at `text`; 0 if they are not UTF-8. */
+static size_t character_length(const char *text)
 {
     static const uint32_t least[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
     const unsigned char *bytes = (const unsigned char *)text;
@@ -59,24 +60,29 @@ size_t gw_text_character(const char *text)
     return code >= least[length] && code <= 0x10ffff && !is_surrogate ? length : 0;
 }
 
-double gw_text_to_number(const char *text, char **end)
+void gw_text_to_utf8(const char *text, char *valid)
 {
-    const locale_t previous = enter_c_locale();
-    const double number = strtod(text, end);
-    uselocale(previous);
-    return number;
+    for (size_t length; *text != '\0'; text += GW_MAX(length, 1)) {
+        length = character_length(text);
+        valid = length > 0 ? mempcpy(valid, text, length)
+                           : valid + snprintf(valid, 5, "\\x%02X", (unsigned char)*text);
+    }
+    *valid = '\0';
 }
 
-static int lower(char c)
+double gw_text_to_number(const char *text, char **end)
 {
-    return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c;
+    return strtod_l(text, end, get_c_locale());
 }
 
 bool gw_text_same(const char *a, const char *b)
 {
-    for (; *a != '\0' && lower(*a) == lower(*b); a++)
-        b++;
-    return lower(*a) == lower(*b);
+    return strcasecmp_l(a, b, get_c_locale()) == 0;
+}
+
+static int lower(char c)
+{
+    return tolower_l((unsigned char)c, get_c_locale());
 }
 
 int gw_text_distance(const char *a, const char *b)

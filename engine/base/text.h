@@ -14,8 +14,8 @@ typedef struct gw_text {
 
 void gw_text_add(gw_text *text, const char *format, ...) GW_PRINTF(2, 3);
 
-/* The bytes of the character at `text`; 0 if they are not UTF-8. */
-size_t gw_text_character(const char *text);
+/* Copies `text` with each byte that is not UTF-8 spelled \xHH, so up to four times as long. */
+void gw_text_to_utf8(const char *text, char *valid);
 
 /* strtod() in the C locale. */
 double gw_text_to_number(const char *text, char **end);

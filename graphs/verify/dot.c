@@ -83,16 +83,11 @@ static bool list_jobs(drawing *d)
 /* Labels are HTML, in which Graphviz refuses an empty element and still reads backslashes. */
 static void put_name(FILE *file, const char *name)
 {
-    if (*name == '\0')
-        fputc(' ', file);
-    for (size_t length; *name != '\0'; name += GW_MAX(length, 1)) {
-        const unsigned char *c = (const unsigned char *)name;
-        length = gw_text_character(name);
-        if (length == 0)
-            fprintf(file, "\\\\x%02X", *c);
-        else if (length > 1)
-            fprintf(file, "%.*s", (int)length, name);
-        else if (*c == '\\')
+    char valid[4 * GW_NAME_SIZE];
+
+    gw_text_to_utf8(*name != '\0' ? name : " ", valid);
+    for (const unsigned char *c = (const unsigned char *)valid; *c != '\0'; c++) {
+        if (*c == '\\')
             fputs("\\\\", file);
         else if (strchr("<>&\"[]", *c) != NULL)
             fprintf(file, "&#%d;", *c);

@@ -1,213 +1,166 @@
-/* From records to events of the Chrome trace format. Numbers are whole, so no locale matters. */
-#include "runtime/trace/parts.h"
+/* From records to events of the Chrome trace format. */
+#include "runtime/trace/internal.h"
 
 #include <inttypes.h>
 #include <jansson.h>
 #include <math.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 enum {
-    /* A byte of text takes at most 6 in JSON. */
-    LONGEST_ENTRY = 6 * (GW_TEXTS * GW_LONGEST_TRACED_TEXT + GW_ERROR_SIZE) + 1024
+    /* Of all events for one record. A byte of text takes at most 6 in JSON. */
+    LONGEST_ENTRY = 6 * GW_TEXTS * GW_LONGEST_TRACED_TEXT + 1024
 };
 
-/* Its one event is there so that every other can begin with a comma. */
+/* The head has an event so that every other can begin with a comma. */
 const char gw_trace_head[] =
     "{\"otherData\":{\"format\":\"gradweave-trace\",\"version\":1},\"traceEvents\":[\n"
     "{\"ph\":\"M\",\"name\":\"process_sort_index\",\"pid\":1,\"args\":{\"sort_index\":0}}";
 const char gw_trace_tail[] = "\n]}\n";
 
 typedef struct gw_track {
-    gw_venue venue;
+    gw_track_kind kind;
     int place;
     int64_t busy_until;
 } track;
 
-typedef struct sheet {
-    char *at, *end;
-    bool out_of_memory;
-} sheet;
-
-GW_PRINTF(2, 3) static void put(sheet *s, const char *format, ...)
-{
-    va_list arguments;
-
-    va_start(arguments, format);
-    s->at += vsnprintf(s->at, (size_t)(s->end - s->at), format, arguments);
-    va_end(arguments);
-}
-
-/* Spells each byte that is not UTF-8 as \xHH. */
 static json_t *string_of(const char *text)
 {
-    char mended[4 * GW_ERROR_SIZE];
-    char *at = mended;
-    json_t *string = json_string(text);
+    char valid[4 * GW_ERROR_SIZE];
 
-    if (string != NULL)
-        return string;
-    while (*text != '\0') {
-        const size_t length = gw_text_character(text);
-        at = length > 0 ? mempcpy(at, text, length)
-                        : at + snprintf(at, 5, "\\x%02X", (unsigned char)*text);
-        text += GW_MAX(length, 1);
-    }
-    return json_stringn(mended, (size_t)(at - mended));
+    gw_text_to_utf8(text, valid);
+    return json_string(valid);
 }
 
-static void put_text(sheet *s, const char *before, const char *text)
+static json_t *microseconds(int64_t nanoseconds)
 {
-    json_t *string = string_of(text);
-
-    s->at = stpcpy(s->at, before);
-    const size_t length = json_dumpb(string, s->at, (size_t)(s->end - s->at), JSON_ENCODE_ANY);
-    s->at += length;
-    s->out_of_memory |= length == 0;
-    json_decref(string);
+    return json_real((double)nanoseconds / 1e3);
 }
 
-static void put_microseconds(sheet *s, const char *key, int64_t nanoseconds)
+/* Prints an event with these fields, and releases them. Track 0 is the rank as a whole. */
+static void put(gw_printer *p, char phase, size_t track_number, json_t *fields)
 {
-    put(s, ",\"%s\":%" PRId64 ".%03d", key, nanoseconds / 1000, (int)(nanoseconds % 1000));
+    const size_t rank = (size_t)p->comm->rank;
+    char *at = p->page + p->length;
+
+    /* Viewers take ids for the system's, so none is 0 and no two ranks share one. */
+    at += snprintf(at, 128, ",\n{\"ph\":\"%c\",\"pid\":%zu,\"tid\":%zu,", phase, rank + 1,
+                   track_number * (size_t)p->comm->size + rank + 1);
+    const size_t length = json_dumpb(fields, at, (size_t)(p->page + GW_TRACE_PAGE - at),
+                                     JSON_COMPACT | JSON_EMBED | JSON_REAL_PRECISION(15));
+    p->length = (size_t)(stpcpy(at + length, "}") - p->page);
+    p->out_of_memory |= length == 0;
+    json_decref(fields);
 }
 
-/* Viewers take ids for the system's, so none is 0 and no two ranks share one. */
-static void put_head(sheet *s, const gw_printer *p, char phase, size_t track_number)
+static void name_track(gw_printer *p, size_t number, const char *name, size_t order)
 {
-    put(s, ",\n{\"ph\":\"%c\",\"pid\":%d,\"tid\":%zu", phase, p->comm->rank + 1,
-        track_number * (size_t)p->comm->size + (size_t)p->comm->rank + 1);
+    const char *of = number > 0 ? "thread" : "process";
+
+    put(p, 'M', number,
+        json_pack("{ss+ s{so}}", "name", of, "_name", "args", "name", string_of(name)));
+    put(p, 'M', number,
+        json_pack("{ss+ s{sI}}", "name", of, "_sort_index", "args", "sort_index",
+                  (json_int_t)order));
 }
 
-static void put_metadata(sheet *s, const gw_printer *p, size_t track_number, const char *name,
-                         size_t order)
+static void put_rank(gw_printer *p)
 {
-    const char *of = track_number > 0 ? "thread" : "process";
-
-    put_head(s, p, 'M', track_number);
-    put(s, ",\"name\":\"%s_name\"", of);
-    put_text(s, ",\"args\":{\"name\":", name);
-    put(s, "}}");
-    put_head(s, p, 'M', track_number);
-    put(s, ",\"name\":\"%s_sort_index\",\"args\":{\"sort_index\":%zu}}", of, order);
-}
-
-static void put_rank(sheet *s, const gw_printer *p)
-{
-    const gw_trace *trace = p->trace;
+    const gw_comm *comm = p->comm;
+    const gw_trace *trace = gw_trace_of(comm);
+    const uint64_t dropped = trace->dropped;
     char host[256] = "";
     gw_text name = {0};
 
     gethostname(host, sizeof host - 1);
-    gw_text_add(&name, "rank %d on %s", p->comm->rank, host);
-    if (trace->log.dropped > 0)
-        gw_text_add(&name, " (%" PRIu64 " events dropped)", trace->log.dropped);
-    put_metadata(s, p, 0, name.chars, (size_t)p->comm->rank);
+    gw_text_add(&name, "rank %d on %s", comm->rank, host);
+    if (dropped > 0)
+        gw_text_add(&name, " (%" PRIu64 " events dropped)", dropped);
+    name_track(p, 0, name.chars, (size_t)comm->rank);
 
-    put_head(s, p, 'i', 0);
-    put_microseconds(s, "ts", gw_trace_time(trace, trace->first.when));
-    put(s, ",\"s\":\"p\",\"cat\":\"trace\",\"name\":\"start\"");
-    put(s, ",\"args\":{\"rank\":%d,\"ranks\":%d,\"dropped\":%" PRIu64, p->comm->rank, p->comm->size,
-        trace->log.dropped);
-    put_microseconds(s, "clock_error_us",
-                     llround(1e9 * fmax(trace->first.error, trace->last.error)));
-    if (p->comm->failed)
-        put_text(s, ",\"failure\":", p->comm->failure.text);
-    put(s, "}}");
-}
-
-static void add_track(sheet *s, gw_printer *p, const gw_record *r, size_t siblings)
-{
-    const gw_venue venue = r->facts.venue;
-    gw_text name = {0};
-
-    if (venue == GW_VENUE_THREAD)
-        gw_text_add(&name, "%s", r->texts[GW_TEXT_THREAD]);
-    else if (venue == GW_VENUE_GPU)
-        gw_text_add(&name, "GPU %d #%zu", r->facts.place, siblings + 1);
-    else
-        gw_text_add(&name, "%s #%zu", r->texts[GW_TEXT_NAME], siblings + 1);
-    s->out_of_memory |= !gw_array_push(&p->tracks, (track){venue, r->facts.place});
-    put_metadata(s, p, p->tracks.count, name.chars, ((size_t)venue << 24) + p->tracks.count);
+    json_t *args =
+        json_pack("{si si sI so so*}", "rank", comm->rank, "ranks", comm->size, "dropped",
+                  (json_int_t)dropped, "clock_error_us",
+                  microseconds(llround(1e9 * fmax(trace->first.error, trace->last.error))),
+                  "failure", comm->failed ? string_of(comm->failure.text) : NULL);
+    put(p, 'i', 0,
+        json_pack("{so ss ss ss so}", "ts", microseconds(gw_trace_time(trace, trace->first.when)),
+                  "s", "p", "cat", "trace", "name", "start", "args", args));
 }
 
 /*
- * Numbers from 1. Records come in the order of their ends, so taking the track that fell idle last
- * needs the fewest.
+ * The number, from 1, of a track for the record. Records come in the order of their ends, so taking
+ * the track that fell idle last needs the fewest.
  */
-static size_t choose_track(sheet *s, gw_printer *p, const gw_record *r, int64_t start, int64_t end)
+static size_t choose_track(gw_printer *p, const gw_record *r, int64_t start, int64_t end)
 {
     track *best = NULL;
     size_t siblings = 0;
 
     for (size_t i = 0; i < p->tracks.count; i++) {
         track *t = &p->tracks.at[i];
-        if (t->venue != r->facts.venue || t->place != r->facts.place)
+        if (t->kind != r->track_kind || t->place != r->place)
             continue;
         siblings++;
-        if ((t->venue == GW_VENUE_THREAD || t->busy_until < start) &&
+        if ((t->kind == GW_TRACK_THREAD || t->busy_until < start) &&
             (best == NULL || t->busy_until > best->busy_until))
             best = t;
     }
-    if (best == NULL) {
-        add_track(s, p, r, siblings);
-        if (s->out_of_memory)
-            return 0;
-        best = &p->tracks.at[p->tracks.count - 1];
+    if (best != NULL) {
+        best->busy_until = end;
+        return (size_t)(best - p->tracks.at) + 1;
     }
-    best->busy_until = end;
-    return (size_t)(best - p->tracks.at) + 1;
+
+    gw_text name = {0};
+    if (r->track_kind == GW_TRACK_THREAD)
+        gw_text_add(&name, "%s", r->texts[GW_TEXT_THREAD]);
+    else if (r->track_kind == GW_TRACK_GPU)
+        gw_text_add(&name, "GPU %d #%zu", r->place, siblings + 1);
+    else
+        gw_text_add(&name, "%s #%zu", r->texts[GW_TEXT_NAME], siblings + 1);
+    p->out_of_memory |= !gw_array_push(&p->tracks, (track){r->track_kind, r->place, end});
+    name_track(p, p->tracks.count, name.chars, ((size_t)r->track_kind << 24) + p->tracks.count);
+    return p->tracks.count;
 }
 
-static void put_record(sheet *s, gw_printer *p, const gw_record *r)
+static void put_record(gw_printer *p, const gw_record *r)
 {
     static const char *const categories[] = {"kernel", "copy", "transfer", "wait", "launch"};
-    const gw_facts *f = &r->facts;
-    const int64_t start = gw_trace_time(p->trace, f->start);
-    const int64_t end = gw_trace_time(p->trace, fmax(f->start, f->end));
+    const int64_t start = gw_trace_time(gw_trace_of(p->comm), r->start);
+    const int64_t end = gw_trace_time(gw_trace_of(p->comm), fmax(r->start, r->end));
+    const char *plan = r->texts[GW_TEXT_PLAN];
+    const char *tensor = r->texts[GW_TEXT_TENSOR];
+    const bool has_bytes = r->bytes > 0 || r->activity == GW_ACTIVITY_TRANSFER;
 
-    put_head(s, p, 'X', choose_track(s, p, r, start, end));
-    put_microseconds(s, "ts", start);
-    put_microseconds(s, "dur", end - start);
-    put(s, ",\"cat\":\"%s\"", categories[f->activity]);
-    put_text(s, ",\"name\":", r->texts[GW_TEXT_NAME]);
-    put(s, ",\"args\":");
-
-    char *brace = s->at;
-    if (r->texts[GW_TEXT_PLAN][0] != '\0')
-        put_text(s, ",\"plan\":", r->texts[GW_TEXT_PLAN]);
-    if (r->texts[GW_TEXT_TENSOR][0] != '\0')
-        put_text(s, ",\"tensor\":", r->texts[GW_TEXT_TENSOR]);
-    if (f->step != GW_NO_STEP)
-        put(s, ",\"step\":%" PRIu64, f->step);
-    if (f->node >= 0)
-        put(s, ",\"node\":%d", f->node);
-    if (f->peer >= 0)
-        put(s, ",\"peer\":%d", f->peer);
-    if (f->bytes > 0 || f->activity == GW_ACTIVITY_TRANSFER)
-        put(s, ",\"bytes\":%" PRIu64, f->bytes);
-    if (f->unfinished)
-        put(s, ",\"unfinished\":true");
-    put(s, s->at > brace ? "}}" : ",}}");
-    *brace = '{';
+    /* "o*" leaves out a key whose value is NULL. */
+    json_t *args =
+        json_pack("{so* so* so* so* so* so* so*}", "plan", *plan != '\0' ? string_of(plan) : NULL,
+                  "tensor", *tensor != '\0' ? string_of(tensor) : NULL, "step",
+                  r->step != GW_NO_STEP ? json_integer((json_int_t)r->step) : NULL, "node",
+                  r->node >= 0 ? json_integer(r->node) : NULL, "peer",
+                  r->peer >= 0 ? json_integer(r->peer) : NULL, "bytes",
+                  has_bytes ? json_integer((json_int_t)r->bytes) : NULL, "unfinished",
+                  r->unfinished ? json_true() : NULL);
+    put(p, 'X', choose_track(p, r, start, end),
+        json_pack("{so so ss so so}", "ts", microseconds(start), "dur", microseconds(end - start),
+                  "cat", categories[r->activity], "name", string_of(r->texts[GW_TEXT_NAME]), "args",
+                  args));
 }
 
-gw_status gw_printer_fill(gw_printer *printer, char page[GW_TRACE_PAGE], size_t *length)
+gw_status gw_trace_print_page(gw_printer *printer)
 {
-    sheet s = {page, page + GW_TRACE_PAGE};
     gw_record record;
 
+    printer->length = 0;
     if (!printer->begun)
-        put_rank(&s, printer);
+        put_rank(printer);
     printer->begun = true;
-    while (!printer->done && s.end - s.at > LONGEST_ENTRY) {
-        printer->done =
-            s.out_of_memory || !gw_log_next(&printer->trace->log, &printer->cursor, &record);
+    while (!printer->done && printer->length + LONGEST_ENTRY < GW_TRACE_PAGE) {
+        printer->done = printer->out_of_memory || !gw_trace_next_record(printer, &record);
         if (!printer->done)
-            put_record(&s, printer, &record);
+            put_record(printer, &record);
     }
-    *length = s.out_of_memory ? 0 : (size_t)(s.at - page);
-    return s.out_of_memory ? gw_fail_memory("printing a trace") : GW_OK;
+    printer->length = printer->out_of_memory ? 0 : printer->length;
+    return printer->out_of_memory ? gw_fail_memory("printing a trace") : GW_OK;
 }
