@@ -11,6 +11,8 @@ set_target_properties(gradweave PROPERTIES SOVERSION 1)
 target_include_directories(gradweave PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+# MPI_Finalize() calls into it, even after a dlclose().
+target_link_options(gradweave PRIVATE LINKER:-z,nodelete)
 # Linking the top layer adds no code, only the libraries that the layers need.
 target_link_libraries(gradweave PUBLIC $<BUILD_INTERFACE:MPI::MPI_C> PRIVATE gw_api)
 

@@ -151,7 +151,8 @@ static gw_status push_block(gw_shard *shard, gw_senders from, size_t first, size
                               .state = c->state + c->stored.count * store->state_dim,
                               .state_dim = store->state_dim,
                               .step = shard->pushes,
-                              .lr = lr};
+                              .lr = lr,
+                              .push = shard->push};
 
     gw_split_gather(&c->split, &c->work, first, count, store->dim, c->values, c->sums);
     const size_t bad = first_nonfinite(c->sums, count, store->dim);

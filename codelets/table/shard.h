@@ -83,6 +83,7 @@ struct gw_shard {
     uint64_t pushes;
     size_t peak_bytes;
 
+    uint64_t push; /* the number of the one in progress, as gw_table_update has it */
     gw_change change;
 };
 

@@ -17,7 +17,8 @@ typedef enum gw_scope {
     GW_SCOPE_SYNC = 128,
     GW_SCOPE_TENSOR = 256,
     GW_SCOPE_TABLE = 512,
-    GW_SCOPE_PIPELINE = 1024
+    GW_SCOPE_PIPELINE = 1024,
+    GW_SCOPE_ANY = 2047
 } gw_scope;
 
 typedef enum gw_reduction {

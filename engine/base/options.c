@@ -332,29 +332,57 @@ int gw_options_find_choice(const char *key, const char *word)
     return find_choice(find_option(key), word);
 }
 
+static void add_value(const gw_options *options, const gw_option *option, gw_text *text)
+{
+    const void *field = (const char *)options + option->offset;
+    const bool is_real = option->kind == GW_OPTION_REAL;
+
+    if (option->automatic && (is_real ? *(const double *)field == 0 : *(const size_t *)field == 0))
+        gw_text_add(text, "auto");
+    else if (option->kind == GW_OPTION_CHOICE)
+        gw_text_add(text, "%s", choice_of(option, *(const int *)field));
+    else if (option->kind == GW_OPTION_SWITCH)
+        gw_text_add(text, "%s", *(const bool *)field ? "on" : "off");
+    else if (option->kind == GW_OPTION_TEXT)
+        gw_text_add(text, "%s", (const char *)field);
+    else if (is_real)
+        gw_text_add(text, "%.15g", *(const double *)field);
+    else
+        gw_text_add(text, "%zu", *(const size_t *)field);
+}
+
 void gw_options_describe(const gw_options *options, gw_scope scope, gw_text *text)
 {
     gw_options resolved = *options;
-    resolved.range = gw_options_range(options);
+    const char *trace = gw_options_trace(options) != NULL ? "on" : "off"; /* Paths may differ. */
 
+    resolved.range = gw_options_range(options);
+    memcpy(resolved.trace, trace, strlen(trace) + 1);
     for (const gw_option *option = gw_option_table; option->key != NULL; option++) {
-        const void *field = (const char *)&resolved + option->offset;
         if (option->local || !(option->scopes & scope))
             continue;
         gw_text_add(text, "%s=", option->key);
-        const bool is_real = option->kind == GW_OPTION_REAL;
-        if (option->automatic &&
-            (is_real ? *(const double *)field == 0 : *(const size_t *)field == 0))
-            gw_text_add(text, "auto\n");
-        else if (option->kind == GW_OPTION_CHOICE)
-            gw_text_add(text, "%s\n", choice_of(option, *(const int *)field));
-        else if (option->kind == GW_OPTION_SWITCH)
-            gw_text_add(text, "%s\n", *(const bool *)field ? "on" : "off");
-        else if (option->offset == offsetof(gw_options, trace)) /* Paths may differ. */
-            gw_text_add(text, "%s\n", gw_options_trace(options) != NULL ? "on" : "off");
-        else if (is_real)
-            gw_text_add(text, "%.15g\n", *(const double *)field);
-        else
-            gw_text_add(text, "%zu\n", *(const size_t *)field);
+        add_value(&resolved, option, text);
+        gw_text_add(text, "\n");
     }
+}
+
+gw_status gw_option_get(const char *options, const char *key, char *value, size_t capacity)
+{
+    if (key == NULL || value == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "%s is NULL", key == NULL ? "key" : "value");
+    const gw_option *option = find_option(key);
+    if (option == NULL)
+        return unknown_key(key);
+    gw_options parsed = gw_options_default();
+    gw_text text = {0};
+
+    GW_TRY(gw_options_parse_shared(&parsed, options, GW_SCOPE_ANY));
+    if (parsed.given & gw_option_bit(option))
+        add_value(&parsed, option, &text);
+    if (text.length >= capacity)
+        return gw_fail(GW_ERR_ARGUMENT, "the value of \"%s\" needs %zu bytes, not %zu", option->key,
+                       text.length + 1, capacity);
+    memcpy(value, text.chars, text.length + 1);
+    return GW_OK;
 }

@@ -3,6 +3,8 @@
 
 #include <gradweave/collectives.h>
 
+#include <string.h>
+
 gw_status gw_allreduce(gw_engine *engine, const char *name, const void *in, void *out, size_t count,
                        gw_dtype type, const char *options)
 {
@@ -48,6 +50,17 @@ gw_status gw_barrier(gw_engine *engine, const char *options)
     gw_options parsed = engine->defaults;
     gw_status status = gw_options_parse(&parsed, options, GW_SCOPE_BARRIER);
     return gw_negotiate(engine->comm, status, &signature, parsed.timeout, NULL);
+}
+
+gw_status gw_expect_same(gw_engine *engine, const char *key, const char *value)
+{
+    GW_TRY(gw_engine_check(engine));
+    if (key == NULL || value == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "%s is NULL", key == NULL ? "key" : "value");
+    if (strpbrk(key, "=\n") != NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "the key \"%.200s\" has a \"=\" or a line break", key);
+    gw_negotiation_expect(engine->comm, key, value);
+    return GW_OK;
 }
 
 gw_status gw_forget(gw_engine *engine, const char *name)

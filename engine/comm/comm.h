@@ -12,6 +12,7 @@
 enum {
     GW_TAG_ABORT,
     GW_TAG_WAITING,
+    GW_TAG_LEAVING,
     GW_TAG_BOOTSTRAP,
     GW_FIRST_NEGOTIATION_TAG,
     /* Negotiations take their tags in turn, so this many can be undecided at once. */
@@ -59,6 +60,9 @@ struct gw_comm {
     atomic_bool buffers_held;   /* the transport may still use the memory of a cancelled transfer */
     atomic_bool gpu_work_stuck; /* a stream timed out, so its memory must not be freed */
 
+    int leaving_notices; /* that a rank which leaves has yet to receive */
+    double unneeded_at;  /* when no peer last needed that rank */
+
     atomic_uint_fast64_t activity; /* grows while anything is getting done */
     atomic_int running;            /* kernels */
     atomic_int fences;             /* that a GPU has not passed */
@@ -69,6 +73,12 @@ struct gw_comm {
 static inline int gw_comm_known_as(const gw_comm *comm, int rank)
 {
     return comm->known_as != NULL ? comm->known_as[rank] : rank;
+}
+
+/* The comm's failure, if it has one. */
+static inline gw_status gw_comm_status(const gw_comm *comm)
+{
+    return comm->failed ? gw_error_raise(&comm->failure) : GW_OK;
 }
 
 /* Fails unless this thread may use the comm's transport. */

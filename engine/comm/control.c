@@ -89,7 +89,7 @@ static bool mark_failed(gw_comm *comm, gw_status status, bool abort_pending)
 static void unwind(gw_comm *comm, bool tell_peers)
 {
     if (tell_peers && gw_comm_check_thread(comm) == GW_OK)
-        comm->transport->ops->notify(comm->transport, GW_TAG_ABORT, &comm->failure,
+        comm->transport->ops->notify(comm->transport, GW_ANY_PEER, GW_TAG_ABORT, &comm->failure,
                                      sizeof comm->failure);
     gw_transfers_cancel(comm);
     gw_wakeup_signal(&gw_callers_wakeup);
@@ -141,7 +141,7 @@ void gw_comm_name_silent(const gw_comm *comm, double seconds, gw_text *text)
     char nothing = 0;
     int silent = 0;
 
-    transport->ops->notify(transport, GW_TAG_WAITING, &nothing, 1);
+    transport->ops->notify(transport, GW_ANY_PEER, GW_TAG_WAITING, &nothing, 1);
     for (int rank = 0; is_silent != NULL && rank < comm->size; rank++)
         silent += is_silent[rank] = rank != comm->rank;
     while (silent > 0) {
@@ -159,4 +159,42 @@ void gw_comm_name_silent(const gw_comm *comm, double seconds, gw_text *text)
         }
     }
     free(is_silent);
+}
+
+/*
+ * Leaving. All tell rank 0, which then tells all. In an agreement, the messages of later rounds
+ * would wait unreceived, as those of a peer's call do.
+ */
+
+/* For a message of the work in flight to find its receive. */
+static const double UNRECEIVED_SECONDS = 1;
+
+void gw_comm_start_leaving(gw_comm *comm)
+{
+    comm->leaving_notices = comm->rank == 0 ? comm->size - 1 : 1;
+    comm->unneeded_at = gw_now();
+    if (comm->rank != 0 && !comm->failed)
+        comm->transport->ops->notify(comm->transport, 0, GW_TAG_LEAVING, "", 1);
+}
+
+bool gw_comm_all_have_left(gw_comm *comm)
+{
+    gw_transport *transport = comm->transport;
+    char nothing = 0;
+
+    gw_comm_flush_abort(comm);
+    gw_comm_receive_abort(comm);
+    while (!comm->failed && comm->leaving_notices > 0 &&
+           transport->ops->try_receive(
+               transport, &(gw_message){false, GW_ANY_PEER, GW_TAG_LEAVING, &nothing, 1}))
+        if (--comm->leaving_notices == 0 && comm->rank == 0)
+            transport->ops->notify(transport, GW_ANY_PEER, GW_TAG_LEAVING, "", 1);
+    if (comm->failed || comm->leaving_notices == 0)
+        return true;
+
+    if (!transport->ops->has_unreceived(transport))
+        comm->unneeded_at = gw_now();
+    else if (gw_now() - comm->unneeded_at > UNRECEIVED_SECONDS)
+        gw_comm_abort(comm, gw_fail(GW_ERR_STATE, "it has left the engine, as at its exit"));
+    return comm->failed;
 }

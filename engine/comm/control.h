@@ -82,4 +82,11 @@ void gw_comm_receive_abort(gw_comm *comm);
  */
 void gw_comm_name_silent(const gw_comm *comm, double seconds, gw_text *text);
 
+/* Leaving: a barrier without a timeout, during which the rank serves no new call. */
+
+void gw_comm_start_leaving(gw_comm *comm);
+
+/* Polled. Also true once the comm has failed, which it does if a peer needs this rank. */
+bool gw_comm_all_have_left(gw_comm *comm);
+
 #endif

@@ -37,6 +37,7 @@ typedef struct diagnosis {
 struct gw_negotiation {
     gw_agreement agreement;
     const gw_signature *signature;
+    gw_signature extended; /* the signature, if gw_negotiation_expect() has added to it */
     void (*decided)(void *context, gw_status status, uint64_t largest); /* NULL if it blocks */
     void *context;
 
@@ -55,8 +56,9 @@ struct gw_negotiation {
 
 struct gw_negotiator {
     atomic_bool undecided[GW_NEGOTIATION_TAGS];
+    gw_signature expected; /* for the next negotiation */
     gw_negotiation blocking;
-    unsigned attached; /* for the next of those */
+    unsigned attached; /* for the next blocking one */
     proposal outgoing[GW_ROUND_VALUES];
 
     /* The next negotiation, whose proposals a thread that waits for a step may receive early. */
@@ -184,7 +186,7 @@ static void end_proposals(void *context)
     n->largest = n->proposals->largest;
     n->leaving = n->proposals->leaving;
     if (comm->failed || !n->proposals->refused) {
-        conclude(n, comm->failed ? gw_error_raise(&comm->failure) : GW_OK);
+        conclude(n, gw_comm_status(comm));
         return;
     }
     const sample own = {comm->rank, *n->signature};
@@ -195,6 +197,11 @@ static void end_proposals(void *context)
     gw_agreement_start(&n->agreement);
 }
 
+void gw_negotiation_expect(gw_comm *comm, const char *key, const char *value)
+{
+    gw_signature_add_text(&comm->negotiator->expected, key, "", value);
+}
+
 static void prepare(gw_negotiation *n, gw_comm *comm, gw_status status,
                     const gw_signature *signature, uint64_t largest)
 {
@@ -202,6 +209,11 @@ static void prepare(gw_negotiation *n, gw_comm *comm, gw_status status,
     struct gw_negotiator *all = comm->negotiator;
     proposal *own = n->proposals;
 
+    if (all->expected.lines.length > 0) {
+        n->extended = gw_signature_insert(signature, &all->expected);
+        all->expected = (gw_signature){0};
+        signature = &n->extended;
+    }
     n->signature = signature;
     n->started = false;
     n->over = false;

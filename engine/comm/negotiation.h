@@ -26,6 +26,9 @@ gw_status gw_negotiate_each(gw_comm *comm, const char *call, const char *noun, s
 /* Before an object is freed, which it will be in any case. So a failure ends the comm. */
 gw_status gw_negotiate_end(gw_comm *comm, const gw_signature *signature, double timeout);
 
+/* Adds a line to the signature of the comm's next negotiation. */
+void gw_negotiation_expect(gw_comm *comm, const char *key, const char *value);
+
 /* A negotiation that goes on while the caller is elsewhere. Free it with gw_comm_dispose(). */
 gw_negotiation *gw_negotiation_create(void);
 

@@ -200,7 +200,7 @@ static bool is_set(void *flag)
 gw_status gw_flag_wait(gw_comm *comm, atomic_bool *flag, const char *what)
 {
     gw_wait(&(gw_waiting){comm, comm->timeout, is_set, NULL, flag, what});
-    return comm->failed ? gw_error_raise(&comm->failure) : GW_OK;
+    return gw_comm_status(comm);
 }
 
 gw_status gw_agree(gw_comm *comm, int tag, const gw_value_type *type, void *values, size_t bytes,

@@ -6,7 +6,7 @@
 #include <string.h>
 
 enum {
-    NAME_SHOWN = 200
+    TEXT_SHOWN = 200
 };
 
 gw_signature gw_signature_make(const char *call, const char *name)
@@ -14,20 +14,25 @@ gw_signature gw_signature_make(const char *call, const char *name)
     gw_signature signature = {.hash = gw_hash_text(0, call)};
 
     gw_text_add(&signature.lines, "the call=%s\n", call);
-    if (name == NULL)
-        return signature;
-
-    /* The hash takes the whole name; the line takes what can be shown of it. */
-    signature.hash = gw_hash_text(signature.hash, name);
-    const size_t from = signature.lines.length;
-    gw_text_add(&signature.lines, "name=\"%.*s\"", NAME_SHOWN, name);
-    for (size_t i = from; i < signature.lines.length; i++)
-        if (signature.lines.chars[i] == '\n')
-            signature.lines.chars[i] = ' ';
-    if (strlen(name) > NAME_SHOWN)
-        gw_text_add(&signature.lines, "... (hash %016" PRIx64 ")", signature.hash);
-    gw_text_add(&signature.lines, "\n");
+    if (name != NULL)
+        gw_signature_add_text(&signature, "name", "\"", name);
     return signature;
+}
+
+void gw_signature_add_text(gw_signature *signature, const char *key, const char *quote,
+                           const char *value)
+{
+    gw_text *lines = &signature->lines;
+    const size_t from = lines->length;
+
+    signature->hash = gw_hash_text(gw_hash_text(signature->hash, key), value);
+    gw_text_add(lines, "%s=%s%.*s%s", key, quote, TEXT_SHOWN, value, quote);
+    for (size_t i = from; i < lines->length; i++)
+        if (lines->chars[i] == '\n')
+            lines->chars[i] = ' ';
+    if (strlen(value) > TEXT_SHOWN)
+        gw_text_add(lines, "... (hash %016" PRIx64 ")", gw_hash_text(0, value));
+    gw_text_add(lines, "\n");
 }
 
 void gw_signature_add(gw_signature *signature, const char *lines)
@@ -51,11 +56,33 @@ void gw_signature_add_options(gw_signature *signature, const gw_options *options
     gw_signature_add(signature, lines.chars);
 }
 
-static void add_value(gw_text *text, const char *line)
+static const char *next_line(const char *line)
 {
-    const char *value = line + strcspn(line, "=\n");
-    if (*value == '=')
-        gw_text_add(text, "%.*s", (int)strcspn(value + 1, "\n"), value + 1);
+    line += strcspn(line, "\n");
+    return line + (*line == '\n');
+}
+
+gw_signature gw_signature_insert(const gw_signature *signature, const gw_signature *more)
+{
+    const char *lines = signature->lines.chars;
+    const char *rest = next_line(lines);
+    gw_signature made = *signature;
+
+    if (strncmp(rest, "name=", 5) == 0)
+        rest = next_line(rest);
+    made.hash = gw_hash_number(made.hash, more->hash);
+    made.lines = (gw_text){0};
+    gw_text_add(&made.lines, "%.*s%s%s", (int)(rest - lines), lines, more->lines.chars, rest);
+    return made;
+}
+
+/* Adds the value in the first of `lines`, if that has the key of `line`. */
+static void add_value(gw_text *text, const char *lines, const char *line)
+{
+    const size_t key = strcspn(line, "=") + 1;
+
+    if (*line != '\0' && *lines != '\0' && strncmp(lines, line, key) == 0 && line[key - 1] == '=')
+        gw_text_add(text, "%.*s", (int)strcspn(lines + key, "\n"), lines + key);
     else
         gw_text_add(text, "none");
 }
@@ -65,17 +92,18 @@ gw_difference gw_signature_compare(const gw_signature *first, const gw_signature
     const char *a = first->lines.chars;
     const char *b = second->lines.chars;
     gw_difference difference = {0};
-    size_t line = 0;
 
-    for (size_t i = 0; a[i] == b[i] && a[i] != '\0'; i++)
-        if (a[i] == '\n')
-            line = i + 1;
-    const char *key = a[line] != '\0' ? a + line : b + line;
-    if (*key == '\0')
-        key = "name"; /* the only thing that the lines may not show in full */
-    gw_text_add(&difference.key, "%.*s", (int)strcspn(key, "="), key);
-    add_value(&difference.first, a + line);
-    add_value(&difference.second, b + line);
+    while (*a != '\0' && strncmp(a, b, (size_t)(next_line(a) - a)) == 0) {
+        b += next_line(a) - a;
+        a = next_line(a);
+    }
+    /* If the rest of `a` comes later in `b`, the line that differs is one that only `b` has. */
+    const char *line = strstr(b, a) != NULL ? b : a;
+    gw_text_add(&difference.key, "%.*s", (int)strcspn(line, "="), line);
+    if (*line == '\0')
+        gw_text_add(&difference.key, "something too long to show");
+    add_value(&difference.first, a, line);
+    add_value(&difference.second, b, line);
     return difference;
 }
 

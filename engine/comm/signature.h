@@ -23,10 +23,16 @@ gw_signature gw_signature_make(const char *call, const char *name);
 
 /* Adds whole lines. */
 void gw_signature_add(gw_signature *signature, const char *lines);
+/* Adds a line that shows what it can of `value`, between two `quote`s. */
+void gw_signature_add_text(gw_signature *signature, const char *key, const char *quote,
+                           const char *value);
 void gw_signature_add_number(gw_signature *signature, const char *key, uint64_t number);
 void gw_signature_add_options(gw_signature *signature, const gw_options *options, gw_scope scope);
 
-/* The first line on which two signatures differ. */
+/* Puts the lines of `more` right after the call and its name, so that they are compared first. */
+gw_signature gw_signature_insert(const gw_signature *signature, const gw_signature *more);
+
+/* The first key in which two signatures differ. */
 typedef struct gw_difference {
     gw_text key, first, second;
 } gw_difference;

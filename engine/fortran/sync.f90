@@ -13,7 +13,7 @@ module gradweave_sync
 
   integer, parameter, public :: &
     GW_SYNC_STEPS = 0, GW_SYNC_NONFINITE_STEPS = 1, GW_SYNC_RAW_BYTES = 2, GW_SYNC_BYTES_SENT = 3, &
-    GW_SYNC_WAIT_NANOSECONDS = 4, GW_SYNC_LAG = 5, GW_SYNC_GREATEST_LAG = 6
+    GW_SYNC_WAIT_NANOSECONDS = 4, GW_SYNC_LAG = 5, GW_SYNC_GREATEST_LAG = 6, GW_SYNC_STATE_BYTES = 7
 
   type, public :: gw_sync
     private

@@ -54,6 +54,26 @@ GW_API gw_status gw_engine_create(MPI_Comm comm, const char *options, gw_engine 
  */
 GW_API gw_status gw_engine_destroy(gw_engine *engine);
 
+/** GW_OK, or the error with which @p engine has failed. Local, and safe from any thread. */
+GW_API gw_status gw_engine_status(const gw_engine *engine);
+
+/**
+ * Fail @p engine on all ranks, whose waiting calls return GW_ERR_STATE and quote @p reason.
+ *
+ * Local, and safe from any thread. Below MPI_THREAD_MULTIPLE, the peers hear of it only once this
+ * rank waits in a call. An engine that has failed already keeps its error.
+ */
+GW_API gw_status gw_engine_abort(gw_engine *engine, const char *reason);
+
+/**
+ * Wait without a timeout until all ranks have finished with @p engines, so as to destroy them.
+ *
+ * Collective over each engine, in any order. Steps and requests in flight go on. If a peer needs
+ * this rank for anything else, that engine fails a second later with GW_ERR_STATE. Waits for all
+ * engines that have not failed, and returns the error of the first that has.
+ */
+GW_API gw_status gw_engine_leave(gw_engine *const *engines, size_t count);
+
 /**
  * Reduce @p count values over all ranks, and leave the same bits in every rank's @p out.
  *

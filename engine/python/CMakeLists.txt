@@ -5,12 +5,11 @@ file(GLOB_RECURSE headers ${PROJECT_SOURCE_DIR}/engine/include/*.h)
 set(generator ${CMAKE_CURRENT_SOURCE_DIR}/native/generate.py)
 add_custom_command(OUTPUT _native.c
   COMMAND Python::Interpreter ${generator} _native.c
-  DEPENDS ${generator} native/bridge.h native/ddp.h native/exit.h native/facts.h ${headers})
+  DEPENDS ${generator} native/exit.h native/mpi_glue.h ${headers})
 set_source_files_properties(_native.c PROPERTIES COMPILE_OPTIONS -w)
 
 # The tests link these a second time, with an emulated GPU.
-add_library(gw_python_objects OBJECT
-  _native.c native/bridge.c native/ddp.c native/exit.c native/facts.c)
+add_library(gw_python_objects OBJECT _native.c native/exit.c native/mpi_glue.c)
 target_compile_definitions(gw_python_objects PRIVATE GW_PY_CUDA=$<BOOL:${GW_HAVE_CUDA}>)
 target_link_libraries(gw_python_objects PUBLIC gw_api PRIVATE Python::Module)
 

@@ -97,7 +97,7 @@ static json_t *describe_tensors(const gw_sync *sync)
 
     for (size_t i = 0; tensors != NULL && i < sync->tensors.count; i++) {
         const gw_tensor *t = &sync->tensors.at[i];
-        json_t *name = gw_escape_name(t->name);
+        json_t *name = gw_escape_name(gw_saved_name(t));
         json_t *facts =
             json_pack("{sI ss ss ss*}", "count", (json_int_t)t->count, "type",
                       gw_dtype_name(t->type), "op", op_of(sync, t), "layout", t->layout);
@@ -279,7 +279,7 @@ static gw_status compare_tensors(json_t *own, json_t *saved)
 /* State is saved in the order of memory, so in another layout it would meet the wrong values. */
 static gw_status check_layout(const gw_tensor *tensor, const json_t *saved, gw_catalog *catalog)
 {
-    json_t *name = gw_escape_name(tensor->name);
+    json_t *name = gw_escape_name(gw_saved_name(tensor));
     const json_t *facts = json_object_get(saved, json_string_value(name));
     const char *layout = json_string_value(json_object_get(facts, "layout"));
 
@@ -289,34 +289,12 @@ static gw_status check_layout(const gw_tensor *tensor, const json_t *saved, gw_c
     if (layout == NULL || tensor->layout == NULL || strcmp(layout, tensor->layout) == 0)
         return GW_OK;
     for (gw_kind kind = 0; kind < GW_KINDS; kind++)
-        if (gw_catalog_find(catalog, tensor->name, gw_kinds[kind].name) != NULL)
+        if (gw_catalog_find(catalog, gw_saved_name(tensor), gw_kinds[kind].name) != NULL)
             return gw_fail(GW_ERR_MISMATCH,
                            "tensor \"%.200s\" has its axes in %.100s in the file, but in %.100s in "
                            "the sync; load it in the layout, such as channels_last, that was saved",
                            tensor->name, layout, tensor->layout);
     return GW_OK;
-}
-
-/* Replaces an object by one whose keys lack the `wrappers`. False if memory runs out. */
-static bool unwrap_keys(json_t **object, const char *const *wrappers)
-{
-    json_t *plain = json_object();
-    bool whole = plain != NULL;
-    const char *key;
-    json_t *value;
-
-    json_object_foreach(*object, key, value)
-    {
-        char *name = strdup(key);
-        for (const char *const *wrapper = wrappers; name != NULL && *wrapper != NULL; wrapper++)
-            for (char *at; (at = strstr(name, *wrapper)) != NULL;)
-                memmove(at, at + strlen(*wrapper), strlen(at + strlen(*wrapper)) + 1);
-        whole &= json_object_set(plain, name, value) == 0;
-        free(name);
-    }
-    json_decref(*object);
-    *object = plain;
-    return whole;
 }
 
 gw_status gw_manifest_read(gw_manifest *manifest, const gw_sync *sync, gw_catalog *catalog)
@@ -341,11 +319,7 @@ gw_status gw_manifest_read(gw_manifest *manifest, const gw_sync *sync, gw_catalo
 
     json_t *own = describe_tensors(sync);
     json_t *saved = gw_catalog_get(catalog, "tensors");
-    if (sync->wrappers != NULL &&
-        !(unwrap_keys(&saved, sync->wrappers) && unwrap_keys(&catalog->places, sync->wrappers)))
-        status = gw_fail_memory("a checkpoint's tensors");
-    if (status == GW_OK)
-        status = compare_tensors(own, saved);
+    status = compare_tensors(own, saved);
     for (size_t i = 0; status == GW_OK && i < sync->tensors.count; i++)
         status = check_layout(&sync->tensors.at[i], saved, catalog);
     json_decref(own);

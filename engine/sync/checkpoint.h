@@ -41,6 +41,11 @@ typedef struct gw_kind_info {
 
 extern const gw_kind_info gw_kinds[GW_KINDS];
 
+static inline const char *gw_saved_name(const gw_tensor *tensor)
+{
+    return tensor->saved_name != NULL ? tensor->saved_name : tensor->name;
+}
+
 /* All of a tensor's state is stored in its working type. */
 size_t gw_state_bytes(const gw_tensor *tensor);
 gw_shape gw_state_shape(const gw_manifest *manifest, const gw_tensor *tensor, gw_kind kind);
@@ -64,7 +69,7 @@ bool gw_manifest_make(gw_manifest *manifest, const gw_sync *sync);
 /* Once `delivered` is right: describes the state in the catalog, and adds its entries. */
 void gw_manifest_write(gw_manifest *manifest, const gw_sync *sync, gw_catalog *catalog);
 
-/* Fails unless the file has the sync's tensors, once the sync's `wrappers` are out of its names. */
+/* Fails unless the file has the sync's tensors. */
 gw_status gw_manifest_read(gw_manifest *manifest, const gw_sync *sync, gw_catalog *catalog);
 
 #endif

@@ -95,7 +95,7 @@ static gw_status agree_on_staging(gw_sync *sync)
 
     for (size_t i = 0; status == GW_OK && i < sync->buckets.count; i++) {
         gw_bucket *bucket = &sync->buckets.at[i];
-        uint64_t staged = bucket->staged || (sync->movable && bucket->ends.count > 1);
+        uint64_t staged = bucket->staged;
         if (bucket->ends.count > 1)
             status = gw_negotiate(sync->comm, GW_OK, &signature, sync->options.timeout, &staged);
         bucket->staged |= status == GW_OK && staged;

@@ -1,5 +1,5 @@
 /* What a sync tells about its steps. */
-#include "sync/sync.h"
+#include "sync/checkpoint.h"
 
 #include <inttypes.h>
 
@@ -23,15 +23,39 @@ gw_status gw_sync_step_info(const gw_sync *sync, uint64_t step, gw_step_info *in
     return GW_OK;
 }
 
+gw_status gw_sync_loss_scale(const gw_sync *sync, double *scale)
+{
+    if (sync == NULL || scale == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "%s is NULL", sync == NULL ? "sync" : "scale");
+    *scale = sync->loss_scale;
+    return GW_OK;
+}
+
+static uint64_t state_bytes(const gw_sync *sync)
+{
+    uint64_t bytes = 0;
+
+    for (size_t i = 0; i < sync->tensors.count; i++) {
+        const gw_tensor *tensor = &sync->tensors.at[i];
+        const gw_collective_buffers *b = &sync->buckets.at[tensor->bucket].buffers;
+        const int arrays = (b->value_residual.id != 0) + (b->total_residual.id != 0) +
+                           (b->momentum.id != 0) + (tensor->carry != NULL);
+        bytes += (uint64_t)arrays * gw_state_bytes(tensor);
+    }
+    return bytes;
+}
+
 gw_status gw_sync_counter(const gw_sync *sync, gw_sync_stat counter, uint64_t *value)
 {
     if (sync == NULL || value == NULL)
         return gw_fail(GW_ERR_ARGUMENT, "%s is NULL", sync == NULL ? "sync" : "value");
-    if ((size_t)counter >= GW_LENGTH(sync->counters))
+    if ((unsigned)counter > GW_SYNC_STATE_BYTES)
         return gw_fail(GW_ERR_ARGUMENT, "counter %d is not a gw_sync_stat", (int)counter);
 
     if (counter == GW_SYNC_STEPS)
         *value = sync->step;
+    else if (counter == GW_SYNC_STATE_BYTES)
+        *value = state_bytes(sync);
     else
         *value = counter == GW_SYNC_LAG ? sync->step - sync->delivered : sync->counters[counter];
     return GW_OK;

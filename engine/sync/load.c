@@ -45,7 +45,8 @@ static gw_status prepare_tensor(loader *l, staged *t, gw_tensor *tensor)
 
     *t = (staged){tensor, gw_dtype_working(tensor->type), tensor->count, gw_state_bytes(tensor)};
     for (gw_kind kind = 0; kind < GW_KINDS; kind++) {
-        const gw_entry *entry = gw_catalog_find(&l->c.catalog, tensor->name, gw_kinds[kind].name);
+        const gw_entry *entry =
+            gw_catalog_find(&l->c.catalog, gw_saved_name(tensor), gw_kinds[kind].name);
         if (entry != NULL ? !gw_same_shape(entry->shape, gw_state_shape(&l->m, tensor, kind))
                           : kind == GW_KIND_RESULTS && l->m.first < l->m.step)
             return gw_fail_damaged("the %s of \"%.200s\" is missing or has a wrong shape",
@@ -345,16 +346,37 @@ static gw_status finish(loader *l, gw_status status)
     return gw_sync_give_back(l->sync, gw_checkpoint_close(&l->c, status), true);
 }
 
-gw_status gw_sync_load(gw_sync *sync, const char *path)
+/* `status` is this rank's so far. */
+static gw_status load_file(gw_sync *sync, const char *call, const char *path, gw_status status)
 {
     loader l = {.sync = sync};
 
-    GW_TRY(gw_checkpoint_of(sync, __func__, path, &l.c));
+    GW_TRY(gw_checkpoint_of(sync, call, path, &l.c));
 
-    gw_status status = gw_checkpoint_open(&l.c, GW_OK);
+    status = gw_checkpoint_open(&l.c, status);
     if (status == GW_OK)
         status = gw_checkpoint_negotiate(&l.c, prepare(&l), NULL);
     return finish(&l, status);
+}
+
+gw_status gw_sync_load(gw_sync *sync, const char *path)
+{
+    GW_TRY(load_file(sync, __func__, path, GW_OK));
+    sync->scale_known = true;
+    return GW_OK;
+}
+
+gw_status gw_sync_load_as(gw_sync *sync, const char *path, const char *const *names)
+{
+    GW_TRY(gw_sync_check(sync));
+
+    for (size_t i = 0; names != NULL && i < sync->tensors.count; i++)
+        sync->tensors.at[i].saved_name = names[i];
+    const gw_status status = load_file(
+        sync, __func__, path, names != NULL ? GW_OK : gw_fail(GW_ERR_ARGUMENT, "names is NULL"));
+    for (size_t i = 0; i < sync->tensors.count; i++)
+        sync->tensors.at[i].saved_name = NULL;
+    return status;
 }
 
 static gw_status open_image(loader *l, const char *state, size_t bytes)

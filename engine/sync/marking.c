@@ -77,9 +77,7 @@ static void add(gw_sync *sync, marks *m, gw_tensor *tensor)
 
 static gw_status mark(gw_sync *sync, marks *m, int index)
 {
-    if (index < 0 || (size_t)index >= sync->tensors.count)
-        return gw_fail(GW_ERR_ARGUMENT, "tensor %d is not one of the sync's %zu", index,
-                       sync->tensors.count);
+    GW_TRY(gw_sync_check_index(sync, index));
 
     gw_tensor *tensor = &sync->tensors.at[index];
     const uint64_t step = sync->step;

@@ -209,8 +209,12 @@ static void rescale(const gw_sync *sync, const gw_tensor *tensor, double factor)
 gw_status gw_sync_set_loss_scale(gw_sync *sync, double scale)
 {
     gw_status status = gw_sync_check(sync);
-    if (status != GW_OK || scale == sync->loss_scale)
+    if (status != GW_OK)
         return status;
+    if (scale == sync->loss_scale) {
+        sync->scale_known = true;
+        return GW_OK;
+    }
 
     gw_signature signature = gw_sync_signature(sync, __func__, NULL);
     gw_text line = {0};
@@ -219,16 +223,18 @@ gw_status gw_sync_set_loss_scale(gw_sync *sync, double scale)
     if (!(scale >= 1e-30 && scale <= 1e30))
         status = gw_fail(GW_ERR_ARGUMENT, "a loss scale is a number from 1e-30 to 1e30");
     status = gw_sync_settle(sync, status, &signature);
-    if (status == GW_OK && scale > sync->loss_scale)
-        status = gw_sync_let_results_grow(sync, scale / sync->loss_scale);
+    const double factor = sync->scale_known ? scale / sync->loss_scale : 1;
+    if (status == GW_OK && factor > 1)
+        status = gw_sync_let_results_grow(sync, factor);
     if (status != GW_OK)
         return status;
 
     const fenv_t callers = gw_float_mode_enter();
     for (size_t i = 0; i < sync->tensors.count; i++)
-        rescale(sync, &sync->tensors.at[i], scale / sync->loss_scale);
+        rescale(sync, &sync->tensors.at[i], factor);
     gw_float_mode_leave(&callers);
     sync->loss_scale = scale;
+    sync->scale_known = true;
     /* The next marks and deliveries go to another stream. */
     status = gw_sync_finish_on_gpu(sync);
     return status == GW_OK && sync->residence.device != NULL ? gw_sync_check(sync) : status;

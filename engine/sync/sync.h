@@ -19,7 +19,8 @@
 
 typedef struct gw_tensor {
     char *name;
-    char *layout; /* the order of its axes in memory, for checkpoints; NULL if unknown */
+    const char *saved_name; /* in the file, during gw_sync_load_as(); else NULL */
+    char *layout;           /* the order of its axes in memory, for checkpoints; NULL if unknown */
     void *data;
     size_t count;
     gw_dtype type;
@@ -100,10 +101,6 @@ struct gw_sync {
     gw_residence residence;     /* of those */
     gw_sync_gpu gpu;
     bool committed;
-    /* Its tensors may get other memory, so those that share a bucket are always copied. */
-    bool movable;
-    /* Parts of the names in a checkpoint that a load leaves out. NULL, or ends with NULL. */
-    const char *const *wrappers;
     /* False after loading a checkpoint that was saved under a loss scale which it was not told. */
     bool scale_known;
     bool of_a_stage; /* and so its pipeline's to destroy */
@@ -194,6 +191,8 @@ static inline gw_codec_state gw_tensor_state(const gw_sync *sync, const gw_tenso
 }
 
 /* tensors.c */
+
+gw_status gw_sync_check_index(const gw_sync *sync, int index);
 
 /* NULL if there is none. */
 gw_tensor *gw_sync_find(const gw_sync *sync, const char *name);

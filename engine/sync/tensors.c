@@ -24,6 +24,14 @@ static uint64_t key_of(const gw_sync *sync, const char *name)
     }
 }
 
+gw_status gw_sync_check_index(const gw_sync *sync, int index)
+{
+    if (index >= 0 && (size_t)index < sync->tensors.count)
+        return GW_OK;
+    return gw_fail(GW_ERR_ARGUMENT, "tensor %d is not one of the sync's %zu", index,
+                   sync->tensors.count);
+}
+
 gw_tensor *gw_sync_find(const gw_sync *sync, const char *name)
 {
     const uint32_t found = gw_map_get(&sync->names, key_of(sync, name));

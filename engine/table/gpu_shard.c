@@ -101,7 +101,8 @@ static gw_status optimize(const gw_shard *shard, double lr)
                                     shard->rows.state_dim,
                                     shard->pushes,
                                     lr,
-                                    heap->in.stream};
+                                    heap->in.stream,
+                                    shard->push};
     gw_status status = GW_OK;
     void *previous;
 

@@ -15,6 +15,8 @@ static gw_launch_action decide(gw_launch *launch)
 
     if (other->ended < call->after || call->held_by != NULL)
         return GW_LAUNCH_WAIT;
+    if (!call->begun && call->args.op == GW_TABLE_OP_PUSH)
+        call->args.shard->push = table->pushes_begun++;
     if (!call->begun)
         gw_table_rank_begin(&fifo->local, &call->args, plan->started);
     call->begun = true;

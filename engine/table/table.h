@@ -43,6 +43,7 @@ struct gw_table {
     gw_shard *shard;
     gw_gpu_shard *gpu_shard; /* with device=cuda */
 
+    uint64_t pushes_begun;
     uint64_t barrier;    /* calls of the main FIFO, up to the last that no pull may overtake */
     gw_table_call *open; /* the requests that the caller has not completed */
 

@@ -49,10 +49,13 @@ typedef struct gw_transport_ops {
     /* Ends all started messages. False if some of their data may be touched even so, for ever. */
     bool (*cancel)(gw_transport *t, gw_message_fn ended, void *context);
 
-    /* Sends a copy of a few bytes to all other ranks, as best it can, even after cancel(). */
-    void (*notify)(gw_transport *t, int tag, const void *data, size_t bytes);
+    /* Sends a copy of a few bytes as best it can, even after cancel(). GW_ANY_PEER is all others.
+     */
+    void (*notify)(gw_transport *t, int to, int tag, const void *data, size_t bytes);
     /* Receives a small message only if it is here, from GW_ANY_PEER too. Sets peer and bytes. */
     bool (*try_receive)(gw_transport *t, gw_message *message);
+    /* Whether a message is here that no receive has been started for. */
+    bool (*has_unreceived)(gw_transport *t);
 
     /* Collective. Makes a transport of the `count` ranks that give the same list, in its order. */
     gw_status (*split)(gw_transport *t, const int *ranks, int count, gw_transport **part);

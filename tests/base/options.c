@@ -400,6 +400,26 @@ static void random_strings_parse_or_fail_cleanly(void **state)
     assert_in_range(accepted, 100, 10000);
 }
 
+static void a_value_is_read_back_in_its_standard_spelling(void **state)
+{
+    (void)state;
+    static const char text[] = "timeout=1min30s op=avg chunk=auto bucket=1K self=true trace='a b'";
+    static const char *const values[][2] = {{"timeout", "90"},  {"OP", "mean"}, {"chunk", "auto"},
+                                            {"bucket", "1024"}, {"self", "on"}, {"trace", "a b"},
+                                            {"codec", ""}};
+    char value[5];
+
+    for (size_t i = 0; i < LENGTH(values); i++) {
+        assert_ok(gw_option_get(text, values[i][0], value, sizeof value));
+        assert_string_equal(value, values[i][1]);
+    }
+    assert_ok(gw_option_get(NULL, "op", value, 1));
+    assert_fails(gw_option_get(text, "op", value, 4), GW_ERR_ARGUMENT, "needs 5 bytes");
+    assert_fails(gw_option_get(text, "codc", value, 5), GW_ERR_OPTION, "nearest is \"codec\"");
+    assert_fails(gw_option_get("op=sum lr=x", "op", value, 5), GW_ERR_OPTION, "lr=x");
+    assert_fails(gw_option_get(text, NULL, value, 5), GW_ERR_ARGUMENT, "key is NULL");
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -416,6 +436,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(typed_keys_are_remembered),
         cmocka_unit_test(every_range_includes_its_ends_and_no_more),
         cmocka_unit_test(descriptions_hold_what_ranks_must_share),
+        cmocka_unit_test(a_value_is_read_back_in_its_standard_spelling),
         cmocka_unit_test(random_strings_parse_or_fail_cleanly),
     };
 

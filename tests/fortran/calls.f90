@@ -168,7 +168,7 @@ contains
     call expect(counted == 3, "the step to resume at")
     call ok(gw_sync_counter(sync, GW_SYNC_BYTES_SENT, counted))
     call expect(counted > size(weights), "the bytes sent")
-    call fails(gw_sync_counter(sync, GW_SYNC_GREATEST_LAG + 1, counted), GW_ERR_ARGUMENT, "counter")
+    call fails(gw_sync_counter(sync, GW_SYNC_STATE_BYTES + 1, counted), GW_ERR_ARGUMENT, "counter")
     call ok(gw_sync_destroy(sync))
   end subroutine
 

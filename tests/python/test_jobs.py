@@ -72,7 +72,7 @@ def test_suite(suite, ranks, tmp_path):
         ("one_rank_works_on", True, "rank 0 is done"),
         ("mpi4py_ends_mpi_first", True, "finalized"),
         ("exception", False, "ZeroDivisionError"),
-        ("exit_during_step", False, "rank 1 gave up: the process has exited"),
+        ("exit_during_step", False, "rank 1 gave up: it has left the engine"),
         ("exit_with_a_status", False, "rank 1 gives up"),
         ("exit_with_a_message", False, "no data"),
         ("one_rank_exits_well", True, "rank 0 is done"),
@@ -141,7 +141,7 @@ def test_pmi_ranks_are_told_apart_by_their_sockets(socket, is_child):
         import gradweave
         if {socket == "new"}:
             os.dup2(socket.socketpair()[0].detach(), 9)
-        asks = "import gradweave; print(gradweave._lineage.is_child())"
+        asks = "import gradweave; print(gradweave._launcher.is_child())"
         subprocess.run([sys.executable, "-c", asks], pass_fds=[9])
     """
     assert python("-c", parent, PMI_RANK="0", PMI_FD="9") == (0, f"{is_child}\n")

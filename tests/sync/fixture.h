@@ -77,5 +77,6 @@ int test_deliveries(void);
 int test_carries(void);
 int test_properties(void);
 int test_memory(void);
+int test_settings(void);
 
 #endif

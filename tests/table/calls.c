@@ -249,7 +249,7 @@ static int record(const gw_table_update *u, void *context)
     for (size_t k = 0; k < u->count; k++) {
         float *row = u->rows + k * u->dim;
         row[0] = (float)u->keys[k];
-        row[1] = (float)u->step;
+        row[1] = (float)(10 * u->push + u->step);
         row[2] = (float)u->lr;
         row[3] = u->state[k * u->state_dim + 1] += u->grads[k * u->dim];
     }
@@ -261,7 +261,7 @@ static void the_callers_optimizer_steps_once_for_each_key(void **state)
     const uint64_t keys[] = {7, 9, 7};
     const float grads[12] = {[0] = 1, [4] = 10, [8] = 100};
     const float ranks = (float)world_size;
-    const float expected[] = {7, 1, 0.25F, 202 * ranks, 9, 1, 0.25F, 20 * ranks};
+    const float expected[] = {7, 21, 0.25F, 202 * ranks, 9, 21, 0.25F, 20 * ranks};
     float rows[8];
     int result = 0;
     gw_table *table = open_table(*state, 4, NULL);

@@ -144,6 +144,26 @@ static void trying_takes_only_a_message_that_is_there(gw_transport *t)
     assert_false(t->ops->try_receive(t, &(gw_message){false, GW_ANY_PEER, TAG, in, sizeof in}));
 }
 
+static void a_notice_to_one_rank_waits_there_unreceived(gw_transport *t)
+{
+    int in = -1;
+
+    if (t->rank == 0)
+        t->ops->notify(t, 1, TAG, &t->size, sizeof t->size);
+    while (t->rank == 1 && !t->ops->has_unreceived(t))
+        sched_yield();
+    if (t->rank == 1) {
+        assert_true(t->ops->try_receive(t, &(gw_message){false, 0, TAG, &in, sizeof in}));
+        assert_int_equal(in, t->size);
+        assert_false(t->ops->has_unreceived(t));
+        t->ops->notify(t, GW_ANY_PEER, TAG + 1, &in, sizeof in);
+    } else {
+        await_message(t, &(gw_message){false, 1, TAG + 1, &in, sizeof in});
+    }
+    barrier(t);
+    assert_false(t->ops->try_receive(t, &(gw_message){false, 0, TAG, &in, sizeof in}));
+}
+
 static void a_cancelled_receive_is_left_alone(gw_transport *t)
 {
     int in[] = {-1, -1};
@@ -173,7 +193,7 @@ static void all_hear_a_rank_that_has_cancelled_a_large_send(gw_transport *t)
     assert_int_equal(t->started.count, 0);
 
     int value = t->rank;
-    t->ops->notify(t, TAG, &value, sizeof value);
+    t->ops->notify(t, GW_ANY_PEER, TAG, &value, sizeof value);
     for (int i = 1; i < t->size; i++) {
         gw_message m = {false, GW_ANY_PEER, TAG, &value, sizeof value};
         value = -1;
@@ -241,6 +261,7 @@ int run_conformance(CMUnitTestFunction run)
         CASE(a_message_of_any_size_arrives_whole_and_says_its_size, false),
         CASE(messages_match_by_peer_and_tag_and_then_in_order, false),
         CASE(trying_takes_only_a_message_that_is_there, false),
+        CASE(a_notice_to_one_rank_waits_there_unreceived, false),
         CASE(a_cancelled_receive_is_left_alone, false),
         CASE(all_hear_a_rank_that_has_cancelled_a_large_send, true),
         CASE(a_split_renumbers_its_ranks_and_keeps_their_messages_apart, false),

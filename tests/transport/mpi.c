@@ -17,7 +17,7 @@ static void run_on_world(void **state)
     run_case(transport, *state);
 }
 
-static void threads_are_stopped_only_if_mpi_ends_before_a_transport(void **state)
+static void threads_are_stopped_once_as_mpi_ends(void **state)
 {
     (void)state;
     gw_transport *t = NULL;
@@ -35,7 +35,7 @@ static void threads_are_stopped_only_if_mpi_ends_before_a_transport(void **state
 int main(void)
 {
     const struct CMUnitTest last[] = {
-        cmocka_unit_test(threads_are_stopped_only_if_mpi_ends_before_a_transport),
+        cmocka_unit_test(threads_are_stopped_once_as_mpi_ends),
     };
 
     MPI_Init(NULL, NULL);

@@ -47,6 +47,16 @@ GW_API gw_status gw_reduce_scatter(gw_engine *engine, const char *name, const vo
 /** Return once all ranks have called this. Takes the option `timeout`. */
 GW_API gw_status gw_barrier(gw_engine *engine, const char *options);
 
+/**
+ * Have the engine's next collective call also compare @p value, such as a shape, between the ranks.
+ *
+ * Local, and adds no message. If the ranks' keys or values differ, that call fails on all with
+ * GW_ERR_MISMATCH and quotes them. Steps and a table's batches do not count as calls here.
+ *
+ * @param key  What the error calls the value. It has no "=" and no line break.
+ */
+GW_API gw_status gw_expect_same(gw_engine *engine, const char *key, const char *value);
+
 /** A collective in flight. */
 typedef struct gw_request gw_request;
 

@@ -58,6 +58,17 @@ typedef struct gw_engine gw_engine;
  */
 GW_API const char *gw_last_error(void);
 
+/**
+ * Copy the value that @p options gives @p key to @p value; "" if it gives none.
+ *
+ * Choices come in their standard spelling, and numbers in bytes and seconds without a unit. So
+ * "timeout=1min, op=avg" gives "60" and "mean". Needs no engine.
+ *
+ * @retval GW_ERR_OPTION    The key is unknown, or the string is bad.
+ * @retval GW_ERR_ARGUMENT  The value needs more than @p capacity bytes. 1,024 are always enough.
+ */
+GW_API gw_status gw_option_get(const char *options, const char *key, char *value, size_t capacity);
+
 /** The linked library's version, as "major.minor.patch". */
 GW_API const char *gw_version(void);
 

@@ -31,7 +31,7 @@ typedef struct gw_sync gw_sync;
 GW_API gw_status gw_sync_create(gw_engine *engine, const char *options, gw_sync **sync);
 
 /**
- * Add a tensor, whose memory must stay valid until the sync is destroyed.
+ * Add a tensor, whose memory must stay valid until it is moved or the sync is destroyed.
  *
  * Local; all ranks add the same tensors in the same order. A repeated name or overlapping memory is
  * refused. Tensors under 256 KiB (under `bucket` if any rank uses a GPU) share buckets with those
@@ -42,6 +42,13 @@ GW_API gw_status gw_sync_create(gw_engine *engine, const char *options, gw_sync 
  */
 GW_API gw_status gw_sync_add(gw_sync *sync, const char *name, void *data, size_t count,
                              gw_dtype type, const char *options, int *index);
+
+/**
+ * Name the order of a tensor's values in memory, such as "NHWC". Local.
+ *
+ * Checkpoints record it, and a load refuses state that was saved under another name.
+ */
+GW_API gw_status gw_sync_set_layout(gw_sync *sync, int index, const char *layout);
 
 /**
  * The bytes that this rank needs for the tensors so far, with all bookkeeping. Local, so it
@@ -65,7 +72,21 @@ GW_API gw_status gw_sync_commit(gw_sync *sync);
  */
 GW_API gw_status gw_sync_destroy(gw_sync *sync);
 
+/** Set `timeout`, in seconds, for the waits from now on. Local, after the commit. */
+GW_API gw_status gw_sync_set_timeout(gw_sync *sync, double seconds);
+
 /* A step */
+
+/**
+ * Give unmarked tensors other memory: they lie end to end from @p data, on the same device.
+ *
+ * Local, and copies nothing. The old memory may have been freed, as long as each tensor is moved
+ * before it is next marked or delivered to. Nothing checks that tensors do not overlap.
+ * After an error, the tensors before the offending one have moved.
+ *
+ * @retval GW_ERR_STATE  The tensor was added end to end with others, and they are exchanged as one.
+ */
+GW_API gw_status gw_sync_move(gw_sync *sync, const int *indices, size_t count, void *data);
 
 /**
  * Weight this rank's tensors in the coming step, for instance by its samples. It is 1 otherwise.
@@ -133,6 +154,9 @@ GW_API gw_status gw_sync_drain(gw_sync *sync);
  */
 GW_API gw_status gw_sync_set_loss_scale(gw_sync *sync, double scale);
 
+/** The loss scale that was last set or loaded. Local. */
+GW_API gw_status gw_sync_loss_scale(const gw_sync *sync, double *scale);
+
 /* What was delivered */
 
 /** The steps that the last wait or drain delivered: @p count of them, from @p first. Local. */
@@ -167,7 +191,8 @@ typedef enum gw_sync_stat {
     GW_SYNC_BYTES_SENT = 3,       /**< What it did send. */
     GW_SYNC_WAIT_NANOSECONDS = 4, /**< In all calls that wait for steps. */
     GW_SYNC_LAG = 5,              /**< Steps ended but not delivered. */
-    GW_SYNC_GREATEST_LAG = 6
+    GW_SYNC_GREATEST_LAG = 6,
+    GW_SYNC_STATE_BYTES = 7 /**< Of the residuals and the momentum in gw_sync_export(). */
 } gw_sync_stat;
 
 /** Read one of this rank's counters. Local. */
@@ -204,9 +229,18 @@ GW_API gw_status gw_sync_save(gw_sync *sync, const char *path);
 GW_API gw_status gw_sync_load(gw_sync *sync, const char *path);
 
 /**
+ * As gw_sync_load(), from a file that has tensor i under @p names[i], as after renaming layers.
+ *
+ * If the file does not say its loss scale, the next gw_sync_set_loss_scale() names that scale and
+ * rescales nothing. Release 0.1.0 did not say a scale of 1.
+ */
+GW_API gw_status gw_sync_load_as(gw_sync *sync, const char *path, const char *const *names);
+
+/**
  * Copy this rank's part of a checkpoint to memory, for a checkpoint of the caller's own.
  *
- * Local, between steps: no peer has to make a call. Stale steps in flight are waited for.
+ * Local, between steps: no peer has to make a call. Stale steps in flight are waited for. Each
+ * needs every rank to have marked it, and below MPI_THREAD_MULTIPLE to be in some call.
  *
  * @param state       Host memory of @p capacity bytes, or NULL to ask only for the size.
  * @param[out] bytes  The size of the state.

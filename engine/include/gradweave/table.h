@@ -88,6 +88,7 @@ typedef struct gw_table_update {
     double lr;
     /** NULL on the host. With `device=cuda` the arrays are the GPU's: queue the work on this. */
     struct CUstream_st *stream;
+    uint64_t push; /**< How many pushes this rank has started before this one, refused or not. */
 } gw_table_update;
 
 /**

@@ -24,7 +24,7 @@ FLOATS: dict[str, int] = {
     "float16": lib.GW_F16,
     "bfloat16": lib.GW_BF16,
 }
-HAS_CUDA: bool = lib.gw_py_has_cuda()
+HAS_CUDA: bool = bool(lib.GW_PY_CUDA)
 
 
 class Buffer(NamedTuple):
@@ -45,6 +45,13 @@ def text(value: str) -> bytes:
     if "\0" in value:
         raise ValueError(f"{value!r} has a null character")
     return value.encode()
+
+
+def option(options: str, key: str) -> str:
+    """The value of `key`, or "". A bad string has none: the call that takes it reports it."""
+    value = ffi.new("char[1024]")
+    lib.gw_option_get(text(options), text(key), value, len(value))
+    return os.fsdecode(ffi.string(value))
 
 
 def number(c_type: str, value: _NumberT) -> _NumberT:

@@ -4,15 +4,17 @@ The library adds and moves values by their places in memory, so all ranks must p
 order. Each offers the order in which it needs no copy; if the offers differ, all take C's.
 """
 
+import functools
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 from ._arguments import follow_stream, plain, type_name
 from ._engine import Engine
 from ._errors import MismatchError
 from ._layout import Layout, Operand, Order, Shape, empty, spell_shape
-from ._native import lib
+
+_ResultT = TypeVar("_ResultT")
 
 _ORDER = "the order of the axes in memory"
 
@@ -24,10 +26,10 @@ class Call(NamedTuple):
     operands: tuple[Operand, ...]  # the last has the result
     order: Order
     shape: Shape = ()  # of a reduction, as its name's Layout has it
-    facts: str = ""  # of a move: lines of "key=value" that ranks compare
+    expected: Mapping[str, object] = {}  # what else the ranks must agree on
 
 
-# Takes the order, or None for the array's own. If it raises, it fails the peers' call too.
+# Takes the order, or None for the array's own. If it raises, the peers' call fails too.
 Prepare = Callable[[Order | None], Call]
 
 
@@ -42,56 +44,55 @@ def result(out: Any, source: Any, shape: Shape, order: Order) -> Operand:
     return Operand(out, values, "out", order, writes=True, shape=shape)
 
 
-def run(engine: Engine, function: Callable[..., int], call: Call, *more: object) -> None:
+def run(engine: Engine, function: Callable[..., int], call: Call) -> Any:
+    """Makes a blocking call, and returns the array of its result."""
     follow_stream(call.operands[0].data.gpu)
-    engine._call(function, *call.arguments, *more, holds=call.operands)
+    engine._call(function, *call.arguments, holds=call.operands)
     call.operands[-1].deliver()
+    return call.operands[-1].array
 
 
-def _in_one_order(call: Call, prepare: Prepare, attempt: Callable[[Call, str], None]) -> Call:
+def _prepared(engine: Engine, prepare: Prepare, order: Order | None) -> Call:
+    with engine._checking():
+        return prepare(order)
+
+
+def _in_one_order(
+    engine: Engine, prepare: Prepare, call: Call, make: Callable[[Call], _ResultT]
+) -> _ResultT:
+    engine._expect_same({**call.expected, _ORDER: call.order})
     try:
-        attempt(call, f"{_ORDER}={call.order}\n")
-        return call
+        return make(call)
     except MismatchError as error:
         if f"ranks disagree on {_ORDER}" not in str(error):
             raise
-    call = prepare(())
-    attempt(call, "")
-    return call
+    return make(_prepared(engine, prepare, ()))
 
 
-def move(engine: Engine, prepare: Prepare) -> Any:
-    """Makes a broadcast or a gather, whose arguments are those of gw_py_move() up to the facts."""
-
-    def attempt(call: Call, order: str) -> None:
-        run(engine, lib.gw_py_move, call, (call.facts + order).encode())
-
+def move(engine: Engine, function: Callable[..., int], prepare: Prepare) -> Any:
+    """Makes a broadcast or a gather."""
     with engine._lock:
-        return _in_one_order(prepare(None), prepare, attempt).operands[-1].array
+        call = _prepared(engine, prepare, None)
+        return _in_one_order(engine, prepare, call, functools.partial(run, engine, function))
 
 
-def agree_on_reduction(
-    engine: Engine, name: str, prepare: Prepare, describe: Callable[[Call], tuple[Any, ...]]
-) -> Call:
-    """The call to make under `name`. Ranks compare layouts only when the name's shape is new.
+def reduce(
+    engine: Engine, name: str, prepare: Prepare, make: Callable[[Call], _ResultT]
+) -> _ResultT:
+    """Makes a reduction under `name`. Ranks compare layouts only when the name's shape is new."""
+    with engine._lock:
+        call = _prepared(engine, prepare, None)
+        known = engine._layouts.get(name)
+        if known is not None and known.shape == call.shape:
+            # The name's residuals lie in the order of its first call.
+            fits = call.order == known.order
+            return make(call if fits else _prepared(engine, prepare, known.order))
 
-    `describe` gives the arguments of gw_py_compare_reduction() up to the facts. Hold the engine's
-    lock until the call has been made.
-    """
-    call = prepare(None)
-    known = engine._layouts.get(name)
-    if known is not None and known.shape == call.shape:
-        # The name's residuals lie in the order of its first call.
-        return call if call.order == known.order else prepare(known.order)
+        def make_first(call: Call) -> _ResultT:
+            made = make(call)
+            engine._layouts[name] = Layout(call.shape, call.order)
+            return made
 
-    shape = spell_shape(call.shape)
-    # A peer whose shape has not changed has no such line.
-    fact = f"a change of shape={spell_shape(known.shape)} to {shape}" if known else f"shape={shape}"
-
-    def attempt(call: Call, order: str) -> None:
-        follow_stream(call.operands[0].data.gpu)
-        engine._call(lib.gw_py_compare_reduction, *describe(call), f"{fact}\n{order}".encode())
-
-    call = _in_one_order(call, prepare, attempt)
-    engine._layouts[name] = Layout(call.shape, call.order)
-    return call
+        shape = f"{spell_shape(known.shape)} to " if known else ""
+        expected = {"a change of shape" if known else "shape": shape + spell_shape(call.shape)}
+        return _in_one_order(engine, prepare, call._replace(expected=expected), make_first)

@@ -1,19 +1,18 @@
 """The collectives on whole arrays, and their requests."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, overload
 
 from ._arguments import FLOATS, Array, ArrayT, follow_stream, number, plain, text
-from ._calls import Call, agree_on_reduction, move, result, run
+from ._calls import Call, move, reduce, result, run
 from ._engine import Engine, Member, world
 from ._errors import Error
 from ._layout import Operand, Order, order_of, spell_shape, squeezed
 from ._native import ffi, lib
 
 _ResultT = TypeVar("_ResultT")
-
-_NO_ALLREDUCE = (b"?", ffi.NULL, ffi.NULL, 1, lib.GW_F32, ffi.NULL)
 
 
 @dataclass(frozen=True)
@@ -92,25 +91,14 @@ class Request(Generic[_ResultT]):
         return bool(done[0])
 
 
-def _allreduce_call(engine: Engine, name: str, array: Array, options: str, out: Any) -> Call:
-    def prepare(order: Order | None) -> Call:
-        with engine._refusing(lib.gw_allreduce, *_NO_ALLREDUCE):
-            values = plain(array, "the array", writes=out is None)
-            order = order_of(values) if order is None else order
-            source = Operand(array, values, "the array", order, writes=out is None).copy_in()
-            operands = (
-                (source,) if out is None else (source, result(out, values, values.shape, order))
-            )
-            data = source.data
-            where = data.pointer, operands[-1].data.pointer, data.size, FLOATS[data.dtype]
-            return Call(
-                (text(name), *where, text(options)), operands, order, squeezed(values.shape)
-            )
-
-    def describe(call: Call) -> tuple[Any, ...]:
-        return lib.GW_PY_ALLREDUCE, *call.arguments[:4], ffi.NULL, *call.arguments[4:]
-
-    return agree_on_reduction(engine, name, prepare, describe)
+def _allreduce_call(name: str, array: Array, options: str, out: Any, order: Order | None) -> Call:
+    values = plain(array, "the array", writes=out is None)
+    order = order_of(values) if order is None else order
+    source = Operand(array, values, "the array", order, writes=out is None).copy_in()
+    operands = (source,) if out is None else (source, result(out, values, values.shape, order))
+    data = source.data
+    where = data.pointer, operands[-1].data.pointer, data.size, FLOATS[data.dtype]
+    return Call((text(name), *where, text(options)), operands, order, squeezed(values.shape))
 
 
 @overload
@@ -136,8 +124,8 @@ def allreduce(
     must be writable, and its values must not share memory, as those of expand() do.
     """
     engine = engine or world()
-    with engine._lock:
-        run(engine, lib.gw_allreduce, _allreduce_call(engine, name, array, options, out))
+    prepare = functools.partial(_allreduce_call, name, array, options, out)
+    reduce(engine, name, prepare, functools.partial(run, engine, lib.gw_allreduce))
     return array if out is None else out
 
 
@@ -146,9 +134,18 @@ def iallreduce(
 ) -> Request[ArrayT]:
     """Starts an allreduce() in place. It waits for the peers only if the name or shape is new."""
     engine = engine or world()
-    with engine._lock:
-        arguments, holds, *_ = _allreduce_call(engine, name, array, options, None)
-        return Request(engine, lib.gw_iallreduce, *arguments, holds=holds, result=array, name=name)
+
+    def start(call: Call) -> Request[ArrayT]:
+        known = engine._layouts.get(name)
+        request = Request(
+            engine, lib.gw_iallreduce, *call.arguments, holds=call.operands, result=array, name=name
+        )
+        if known is not None and known.shape != call.shape:
+            request.wait()  # with a plan already made, only this reports other layouts
+        return request
+
+    prepare = functools.partial(_allreduce_call, name, array, options, None)
+    return reduce(engine, name, prepare, start)
 
 
 def forget(name: str, *, engine: Engine | None = None) -> None:
@@ -157,7 +154,7 @@ def forget(name: str, *, engine: Engine | None = None) -> None:
     for request in list(engine._arrays):
         if isinstance(request, Request) and request._name == name:
             request.wait()
-    with engine._refusing(lib.gw_forget, ffi.NULL):
+    with engine._checking():
         encoded = text(name)
     with engine._lock:
         engine._call(lib.gw_forget, encoded)
@@ -167,7 +164,7 @@ def forget(name: str, *, engine: Engine | None = None) -> None:
 def read_audit(owner: Engine | Member, function: Callable[..., int], name: str) -> Audit:
     found = ffi.new("gw_audit *")
     with owner._engine._lock:
-        with owner._refusing(function, ffi.NULL, ffi.NULL):
+        with owner._checking():
             encoded = text(name)
         owner._call(function, encoded, found)
     return Audit(found.error, found.residual, found.input)
@@ -181,7 +178,7 @@ def audit(name: str, *, engine: Engine | None = None) -> Audit:
 def barrier(options: str = "", *, engine: Engine | None = None) -> None:
     """Returns once all ranks have called it. Takes the option `timeout`."""
     engine = engine or world()
-    with engine._refusing(lib.gw_barrier, b"refused"):
+    with engine._checking():
         encoded = text(options)
     engine._call(lib.gw_barrier, encoded)
 
@@ -193,16 +190,14 @@ def broadcast(
     engine = engine or world()
 
     def prepare(order: Order | None) -> Call:
-        with engine._refusing(lib.gw_broadcast, ffi.NULL, 1, lib.GW_BYTE, 0, ffi.NULL):
-            receives = number("int", root) != engine.rank
-            values = plain(array, "the array", writes=receives, dtypes=None)
-            order = order_of(values) if order is None else order
-            operand = Operand(array, values, "the array", order, writes=receives)
-            data = (operand if receives else operand.copy_in()).data
-            where = ffi.NULL, data.pointer, data.size * data.itemsize, ffi.NULL, lib.GW_BYTE
-            arguments = lib.GW_PY_BROADCAST, *where, root, text(options)
-            facts = f"type={data.dtype}\nshape={spell_shape(values.shape)}\n"
-            return Call(arguments, (operand,), order, facts=facts)
+        receives = number("int", root) != engine.rank
+        values = plain(array, "the array", writes=receives, dtypes=None)
+        order = order_of(values) if order is None else order
+        operand = Operand(array, values, "the array", order, writes=receives)
+        data = (operand if receives else operand.copy_in()).data
+        arguments = data.pointer, data.size * data.itemsize, lib.GW_BYTE, root, text(options)
+        expected = {"type": data.dtype, "shape": spell_shape(values.shape)}
+        return Call(arguments, (operand,), order, expected=expected)
 
-    move(engine, prepare)
+    move(engine, lib.gw_broadcast, prepare)
     return array

@@ -13,12 +13,12 @@ import os
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from . import _lineage, _process
+from . import _launcher, _process
 from ._arguments import FilePath, file_path, text
-from ._errors import Error, StateError, check, failure
+from ._errors import Error, StateError, check
 from ._layout import Layout
 from ._native import ffi, lib
 
@@ -49,7 +49,7 @@ def in_kernel() -> Iterator[None]:
 
 def _check_outside_kernel() -> None:
     if _kernel_threads and threading.get_ident() in _kernel_threads:
-        raise failure(lib.GW_ERR_STATE, "an optimizer cannot call gradweave")
+        raise StateError("an optimizer cannot call gradweave")
 
 
 class Resource:
@@ -71,7 +71,7 @@ class Resource:
     @property
     def _handle(self) -> Any:
         if self._open_handle is None:
-            raise failure(lib.GW_ERR_STATE, f"the {self._kind} is closed")
+            raise StateError(f"the {self._kind} is closed")
         return self._open_handle
 
     def _call(self, function: Callable[..., int], *arguments: object, holds: object = None) -> None:
@@ -81,6 +81,10 @@ class Resource:
     def _refusing(self, function: Callable[..., int], *invalid: object) -> "_Refusal":
         """If the block raises, fails the peers' call by joining it with `invalid` arguments."""
         return _Refusal(functools.partial(self._call, function, *invalid))
+
+    def _checking(self) -> "_Refusal":
+        """_refusing() for any of the engine's collective calls: each fails with a peer's."""
+        return self._engine._refusing(lib.gw_forget, ffi.NULL)
 
     def _counters(self, function: Callable[..., int], enum: str, prefix: str) -> dict[str, int]:
         value = ffi.new("uint64_t *")
@@ -146,16 +150,13 @@ class Member(Resource):
         with self._engine._lock:
             self._call(function, *arguments)
 
-    def _refusing_in_turn(self, function: Callable[..., int], *invalid: object) -> "_Refusal":
-        return _Refusal(functools.partial(self._call_in_turn, function, *invalid))
-
     def _finish_callbacks(self) -> None:
         """Waits for the work that may still call Python."""
 
-    def _call_on_file(self, function: Callable[..., int], path: FilePath) -> None:
-        with self._refusing_in_turn(function, ffi.NULL):
+    def _call_on_file(self, function: Callable[..., int], path: FilePath, *more: object) -> None:
+        with self._checking():
             encoded = file_path(path)
-        self._call_in_turn(function, encoded)
+        self._call_in_turn(function, encoded, *more)
 
     def close(self) -> None:
         """Frees it, even if this raises. Collective; closing again does nothing."""
@@ -190,21 +191,24 @@ class Engine(Resource):
         with _Refusal(functools.partial(lib.gw_py_engine_create, fortran, ffi.NULL, ffi.NULL)):
             encoded = text(options)
         check(lib.gw_py_engine_create(fortran, encoded, made))
-        self._open(made[0])
+        self._open(made[0], lib.gw_py_mpi_state().rank if comm is None else comm.rank, options)
 
     @classmethod
-    def _adopt(cls, handle: Any) -> "Engine":
-        """Takes over a `gw_engine *`, which is then closed like any other engine. Local."""
+    def _among(cls, ranks: list[int]) -> "Engine":
+        """Of some ranks of MPI's world. Collective over them alone."""
         _watch_process()
-        engine = cls.__new__(cls)
-        engine._open(handle)
+        engine, made = cls.__new__(cls), ffi.new("gw_engine **")
+        check(lib.gw_py_engine_create_among(ranks, len(ranks), made))
+        engine._open(made[0], ranks.index(lib.gw_py_mpi_state().rank), "")
         return engine
 
-    def _open(self, handle: Any) -> None:
+    def _open(self, handle: Any, rank: int, options: str) -> None:
         super().__init__(handle)
-        place = lib.gw_py_engine_place(handle)
-        self.rank, self.size, self.local_rank = place.rank, place.size, place.local_rank
-        self._hosts: int = place.hosts
+        topology = lib.gw_engine_topology(handle)
+        self.rank, self.size = rank, lib.gw_topology_ranks(topology)
+        hosts = [lib.gw_topology_host(topology, each) for each in range(self.size)]
+        self.local_rank, self._hosts = hosts[:rank].count(hosts[rank]), len(set(hosts))
+        self._options = f"{os.environ.get('GRADWEAVE_OPTIONS', '')} {options}"
         self._engine = self
         self._members: list[Member] = []
         self._numbers = itertools.count()
@@ -231,12 +235,17 @@ class Engine(Resource):
 
     def _has_failed(self) -> bool:
         handle = self._open_handle
-        return handle is not None and bool(lib.gw_py_engine_has_failed(handle))
+        return handle is not None and bool(lib.gw_engine_status(handle) != lib.GW_OK)
 
     def _fail(self, reason: str) -> None:
         with self._failing:
             if self._open_handle is not None:
-                lib.gw_py_engine_fail(self._open_handle, text(reason))
+                lib.gw_engine_abort(self._open_handle, text(reason))
+
+    def _expect_same(self, values: Mapping[str, object]) -> None:
+        """Has the next collective call compare these too. Hold the lock until it has been made."""
+        for key, value in values.items():
+            self._call(lib.gw_expect_same, key.encode(), str(value).encode())
 
     def counters(self) -> dict[str, int]:
         """This rank's totals, such as "steps" and "bytes_sent". Local."""
@@ -253,7 +262,7 @@ class Engine(Resource):
         global _any_failed
         with self._failing:
             _engines.remove(self)
-        failed = lib.gw_py_engine_has_failed(handle)
+        failed = lib.gw_engine_status(handle) != lib.GW_OK
         status = lib.gw_engine_destroy(handle)
         if failed or status != lib.GW_OK:
             _abandoned.append(self._arrays)
@@ -266,7 +275,7 @@ class _ChildsWorld(Engine):
     """The world as a rank's child sees it: it knows the rank's place, and refuses every call."""
 
     def __init__(self) -> None:
-        place = _lineage.place()
+        place = _launcher.place()
         if place is None:
             raise _process.no_rank()
         Resource.__init__(self, None)
@@ -288,7 +297,7 @@ def world() -> Engine:
     global _world
     with _world_lock:
         if _world is None or _world._open_handle is None:
-            _world = _ChildsWorld() if _lineage.is_child() else Engine()
+            _world = _ChildsWorld() if _launcher.is_child() else Engine()
         return _world
 
 
@@ -319,16 +328,17 @@ def _finish_python_work(engine: Engine) -> None:
 
 def _hand_over() -> None:
     """Leaves the open objects to C, which learns the exit status. See native/exit.h."""
-    leftovers = []
+    handles: dict[str, list[Any]] = {"sync": [], "table": [], "engine": []}
     for engine in _engines[::-1]:
         for each in (*engine._members[::-1], engine):
             with engine._failing:
-                leftovers.append({each._kind: each._open_handle})
+                handles[each._kind].append(each._open_handle)
                 each._open_handle = None
             _abandoned.append(each._arrays)
-    listed = ffi.new("gw_py_leftover[]", leftovers)
-    _abandoned.append(listed)
-    check(lib.gw_py_leave_at_exit(listed, len(listed), _process.owns_mpi, _any_failed))
+    lists = [ffi.new(f"gw_{kind} *[]", [*its, ffi.NULL]) for kind, its in handles.items()]
+    _abandoned.append(lists)
+    if not lib.gw_py_close_at_exit([*lists, _process.owns_mpi, _any_failed]):
+        raise MemoryError
 
 
 def _leave(pid: int) -> None:

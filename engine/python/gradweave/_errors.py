@@ -1,5 +1,7 @@
 """The library's statuses as exceptions."""
 
+import re
+
 from ._native import ffi, lib
 
 
@@ -13,56 +15,58 @@ class Error(RuntimeError):
 class ArgumentError(Error, ValueError):
     """An argument of this rank or of another is not valid."""
 
+    status = "GW_ERR_ARGUMENT"
+
 
 class OptionError(Error, ValueError):
     """A bad option string."""
+
+    status = "GW_ERR_OPTION"
 
 
 class MismatchError(Error, ValueError):
     """The ranks disagree, or a call contradicts an earlier one under its name."""
 
+    status = "GW_ERR_MISMATCH"
+
 
 class StateError(Error):
     """A call out of order, or on something that is closed or has failed."""
+
+    status = "GW_ERR_STATE"
 
 
 class OutOfMemoryError(Error, MemoryError):
     """Memory ran out, or a table has reached its limit."""
 
+    status = "GW_ERR_MEMORY"
+
 
 class PeerTimeoutError(Error, TimeoutError):
     """A peer did not come. The engine has failed."""
+
+    status = "GW_ERR_TIMEOUT"
 
 
 class FileError(Error, OSError):
     """A file cannot be read or written."""
 
+    status = "GW_ERR_IO"
+
 
 class FormatError(Error, ValueError):
     """A file is damaged, foreign, or from a later release."""
+
+    status = "GW_ERR_FORMAT"
 
 
 class NonFiniteError(Error, ValueError):
     """A table refused a NaN or an infinity. No row has changed."""
 
-
-_CLASSES: dict[int, type[Error]] = {
-    lib.GW_ERR_ARGUMENT: ArgumentError,
-    lib.GW_ERR_OPTION: OptionError,
-    lib.GW_ERR_MISMATCH: MismatchError,
-    lib.GW_ERR_STATE: StateError,
-    lib.GW_ERR_MEMORY: OutOfMemoryError,
-    lib.GW_ERR_TIMEOUT: PeerTimeoutError,
-    lib.GW_ERR_IO: FileError,
-    lib.GW_ERR_FORMAT: FormatError,
-    lib.GW_ERR_NONFINITE: NonFiniteError,
-}
+    status = "GW_ERR_NONFINITE"
 
 
-def failure(status: int, message: str) -> Error:
-    error = _CLASSES.get(status, Error)(message)
-    error.status = ffi.string(ffi.cast("gw_status", status))
-    return error
+_CLASSES = {kind.status: kind for kind in Error.__subclasses__()}
 
 
 def check(status: int) -> None:
@@ -70,7 +74,11 @@ def check(status: int) -> None:
     if status == lib.GW_OK:
         return
     message = ffi.string(lib.gw_last_error()).decode(errors="replace")
-    if status == lib.GW_ERR_ARGUMENT and " is NULL" in message:
-        # Only a refusal passes NULL.
-        message += " (an argument was refused there, with an exception that says why)"
-    raise failure(status, message)
+    if status == lib.GW_ERR_ARGUMENT:
+        # Only a refusal passes NULL; see Resource._refusing().
+        cause = "an argument was refused there, with an exception that says why"
+        message = re.sub(r"(on rank \d+: ).* is NULL", rf"\1{cause}", message)
+    name = ffi.string(ffi.cast("gw_status", status))
+    error = _CLASSES.get(name, Error)(message)
+    error.status = name
+    raise error

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ._arguments import Buffer, address, forbid_resizing, memory_of
-from ._errors import failure
-from ._native import lib
+from ._errors import StateError
 
 Shape = tuple[int, ...]
 # An array's last axes, from the slowest in memory to the fastest. Axes of length 1 do not count,
@@ -166,8 +165,7 @@ class Operand:
     def check_memory(self) -> None:
         """Nothing can forbid the resizing of a CUDA tensor, which frees its memory."""
         if (self.writes or not self.staged) and address(self._values) != self._address:
-            raise failure(
-                lib.GW_ERR_STATE,
+            raise StateError(
                 f"{self.what} was resized while gradweave held its memory; resize it only after "
                 "the request's wait() or the sync's close()",
             )
@@ -179,8 +177,7 @@ class Operand:
     def check_target(self) -> None:
         """Raises if a result has gone to memory that the caller's array no longer shows."""
         if self.writes and self.has_moved() and math.prod(self.array.shape) > 0:
-            raise failure(
-                lib.GW_ERR_STATE,
+            raise StateError(
                 f"{self.what} was given other memory, so it lacks its result; change it in place, "
                 "as with copy_(), and not by assigning to its `data`",
             )

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ._engine import in_kernel
 from ._errors import Error
-from ._native import ffi, lib
+from ._native import ffi
 
 
 @dataclass(eq=False, kw_only=True, slots=True)
@@ -37,11 +37,11 @@ def _view(pointer: Any, dtype: type[np.generic], count: int, width: int) -> NDAr
 
 
 class Optimizer:
-    def __init__(self, function: Callable[[Update], None], table: Any) -> None:
+    def __init__(self, function: Callable[[Update], None]) -> None:
         if not callable(function):
             raise TypeError(f"the optimizer is a {type(function).__name__}, not a function")
-        self._function, self._table = function, table
-        self._raised: dict[int, BaseException] = {}  # by the number of the table's call
+        self._function = function
+        self._raised: dict[int, BaseException] = {}  # by the number of the push
         self.context = ffi.new_handle(self)
 
     def apply(self, given: Any) -> None:
@@ -64,12 +64,9 @@ class Optimizer:
                 raise ValueError(f"update.{name} has shape {np.shape(values)}, not {target.shape}")
             target[...] = values
 
-    def note(self, exception: BaseException) -> None:
-        self._raised[lib.gw_py_table_running_call(self._table)] = exception
-
-    def explain(self, call: int, error: Error) -> None:
+    def explain(self, push: int, error: Error) -> None:
         """Chains to the error of a push what the function raised in it, if anything."""
-        cause = self._raised.pop(call, None)
+        cause = self._raised.pop(push, None)
         if isinstance(cause, Exception):
             error.__cause__ = cause
         elif cause is not None:
@@ -83,9 +80,9 @@ def _optimize(update: Any, context: Any) -> int:
 
 def _on_error(_: object, exception: BaseException, traceback: Any) -> None:
     """Unlike a `try`, this also gets the Ctrl-C that is raised as _optimize() begins."""
-    ffi.from_handle(traceback.tb_frame.f_locals["context"]).note(
-        exception.with_traceback(traceback)
-    )
+    arguments = traceback.tb_frame.f_locals
+    optimizer = ffi.from_handle(arguments["context"])
+    optimizer._raised[arguments["update"].push] = exception.with_traceback(traceback)
 
 
 ffi.def_extern("gw_py_optimize", error=1, onerror=_on_error)(_optimize)

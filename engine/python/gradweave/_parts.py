@@ -1,17 +1,15 @@
 """The collectives in which each rank has a part of an array: a stretch of its first axis."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 from ._arguments import FLOATS, ArrayT, number, plain, text
-from ._calls import Call, agree_on_reduction, move, result, run
+from ._calls import Call, move, reduce, result, run
 from ._engine import Engine, world
 from ._layout import Operand, Order, order_of, spell_shape, squeezed
 from ._native import ffi, lib
-
-_LENGTHS_SHOWN = 8  # the library compares the others, in bytes
-_NO_PARTS = (ffi.NULL, ffi.NULL, 1, ffi.NULL, lib.GW_F32)
 
 
 def _lengths(counts: Sequence[int] | None, each: int, ranks: int) -> list[int]:
@@ -30,12 +28,13 @@ def _gathering(
     array: Any,
     counts: Sequence[int] | None,
     out: Any,
-    root: int | None,
+    roots: list[int],
     options: str,
     engine: Engine,
     order: Order | None,
 ) -> Call:
-    """Of a gather to `root`, or with None of an allgather."""
+    """Of a gather to the rank in `roots`, or of an allgather if that is empty."""
+    roots = [number("int", root) for root in roots]
     values = plain(array, "the array", writes=False, dtypes=None)
     length, row = (*values.shape, 1)[0], tuple(values.shape[1:])
     lengths = _lengths(counts, length, engine.size)
@@ -45,17 +44,17 @@ def _gathering(
     order = order_of(values, in_rows=True) if order is None else order
     operands = [Operand(array, values, "the array", order, writes=False).copy_in()]
     part, whole = operands[0].data, ffi.NULL
-    if root in (None, engine.rank):
+    if roots in ([], [engine.rank]):
         operands.append(result(out, values, (sum(lengths), *row), order))
         whole = operands[1].data.pointer
     sizes = _sizes(lengths, math.prod(row) * part.itemsize)
-    kind = lib.GW_PY_ALLGATHER if root is None else lib.GW_PY_GATHER
-    where = part.pointer, whole, sizes[engine.rank], sizes, lib.GW_BYTE
-    facts = (
-        f"type={part.dtype}\nthe shape after the first axis={spell_shape(row)}\n"
-        f"the parts' lengths={lengths[:_LENGTHS_SHOWN]}\n"
-    )
-    return Call((kind, *where, root or 0, text(options)), tuple(operands), order, facts=facts)
+    arguments = part.pointer, whole, sizes[engine.rank], sizes, lib.GW_BYTE, *roots, text(options)
+    expected = {
+        "type": part.dtype,
+        "the shape after the first axis": spell_shape(row),
+        "the parts' lengths": lengths,
+    }
+    return Call(arguments, tuple(operands), order, expected=expected)
 
 
 def allgather(
@@ -71,12 +70,8 @@ def allgather(
     If their lengths differ, `counts` lists them all. The result is `out`, or a new array.
     """
     engine = engine or world()
-
-    def prepare(order: Order | None) -> Call:
-        with engine._refusing(lib.gw_allgather, *_NO_PARTS, ffi.NULL):
-            return _gathering(array, counts, out, None, options, engine, order)
-
-    whole: ArrayT = move(engine, prepare)
+    prepare = functools.partial(_gathering, array, counts, out, [], options, engine)
+    whole: ArrayT = move(engine, lib.gw_allgather, prepare)
     return whole
 
 
@@ -91,12 +86,8 @@ def gather(
 ) -> ArrayT | None:
     """An allgather() for the root alone. The other ranks get None, and their `out` is ignored."""
     engine = engine or world()
-
-    def prepare(order: Order | None) -> Call:
-        with engine._refusing(lib.gw_gather, *_NO_PARTS, 0, ffi.NULL):
-            return _gathering(array, counts, out, number("int", root), options, engine, order)
-
-    whole: ArrayT = move(engine, prepare)
+    prepare = functools.partial(_gathering, array, counts, out, [root], options, engine)
+    whole: ArrayT = move(engine, lib.gw_gather, prepare)
     return whole if engine.rank == root else None
 
 
@@ -116,27 +107,19 @@ def reduce_scatter(
     engine = engine or world()
 
     def prepare(order: Order | None) -> Call:
-        with engine._refusing(lib.gw_reduce_scatter, b"?", *_NO_PARTS, ffi.NULL):
-            values = plain(array, "the array", writes=False)
-            length, row = (*values.shape, 1)[0], tuple(values.shape[1:])
-            lengths = _lengths(counts, length // engine.size, engine.size)
-            if sum(lengths) != length:
-                raise ValueError(
-                    f"the array's length, {length}, is not the sum of the parts {lengths}"
-                )
-            order = order_of(values, in_rows=True) if order is None else order
-            whole = Operand(array, values, "the array", order, writes=False).copy_in()
-            part = result(out, values, (lengths[engine.rank], *row), order)
-            sizes = _sizes(lengths, math.prod(row))
-            where = whole.data.pointer, part.data.pointer, part.data.size, sizes
-            arguments = text(name), *where, FLOATS[whole.data.dtype], text(options)
-            return Call(arguments, (whole, part), order, (length, *squeezed(row)))
+        values = plain(array, "the array", writes=False)
+        length, row = (*values.shape, 1)[0], tuple(values.shape[1:])
+        lengths = _lengths(counts, length // engine.size, engine.size)
+        if sum(lengths) != length:
+            raise ValueError(f"the array's length, {length}, is not the sum of the parts {lengths}")
+        order = order_of(values, in_rows=True) if order is None else order
+        whole = Operand(array, values, "the array", order, writes=False).copy_in()
+        part = result(out, values, (lengths[engine.rank], *row), order)
+        sizes = _sizes(lengths, math.prod(row))
+        where = whole.data.pointer, part.data.pointer, part.data.size, sizes
+        arguments = text(name), *where, FLOATS[whole.data.dtype], text(options)
+        return Call(arguments, (whole, part), order, (length, *squeezed(row)))
 
-    def describe(call: Call) -> tuple[Any, ...]:
-        return lib.GW_PY_REDUCE_SCATTER, *call.arguments
-
-    with engine._lock:
-        call = agree_on_reduction(engine, name, prepare, describe)
-        run(engine, lib.gw_reduce_scatter, call)
-    own: ArrayT = call.operands[-1].array
+    make = functools.partial(run, engine, lib.gw_reduce_scatter)
+    own: ArrayT = reduce(engine, name, prepare, make)
     return own

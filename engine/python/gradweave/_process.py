@@ -8,18 +8,17 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from . import _lineage
-from ._errors import check, failure
+from . import _launcher
+from ._errors import StateError
 from ._native import ffi, lib
 
-_LAUNCHER_SIZES = [size for _, size, _ in _lineage.PLACES]
+_LAUNCHER_SIZES = [size for _, size, _ in _launcher.PLACES]
 
 owns_mpi = False
 
 
 def no_rank() -> Exception:
-    return failure(
-        lib.GW_ERR_STATE,
+    return StateError(
         "this process is a child of a rank, such as a DataLoader's worker, and is no rank itself. "
         "Make the call in the process that the launcher started, and there under "
         '`if __name__ == "__main__":`, since a spawned child imports the main module again',
@@ -27,8 +26,7 @@ def no_rank() -> Exception:
 
 
 def no_mpi_world(processes: int, ranks: int) -> Exception:
-    return failure(
-        lib.GW_ERR_STATE,
+    return StateError(
         f"this job has {processes} processes, but MPI's world has {ranks}. Start it with "
         f"`mpirun -np {processes} python ...` or `srun --mpi=pmix python ...`, from the MPI that "
         "gradweave was built with, and not with torchrun or multiprocessing; "
@@ -43,7 +41,7 @@ def _announced_size(*names: str) -> int:
 def start_mpi() -> None:
     """Starts MPI unless it runs, and makes sure that its world is the whole job."""
     global owns_mpi
-    if _lineage.is_child():
+    if _launcher.is_child():
         raise no_rank()
     launched = _announced_size(*_LAUNCHER_SIZES)
     processes = _announced_size("WORLD_SIZE", *_LAUNCHER_SIZES)
@@ -51,11 +49,10 @@ def start_mpi() -> None:
     if "TORCHELASTIC_RUN_ID" in os.environ and processes != launched:
         raise no_mpi_world(processes, launched)
 
-    started = ffi.new("bool *")
-    check(lib.gw_py_mpi_start(started))
-    owns_mpi |= started[0]
-    _lineage.claim()
-    if processes > 1 and lib.gw_py_mpi_world_size() == 1:
+    if not lib.gw_py_mpi_state().started:
+        owns_mpi = lib.gw_py_mpi_start()
+    _launcher.claim()
+    if processes > 1 and lib.gw_py_mpi_state().size == 1:
         raise no_mpi_world(processes, 1)
 
 
@@ -64,13 +61,13 @@ def fortran_handle(comm: Any) -> int:
     mpi = sys.modules.get("mpi4py.MPI")
     if mpi is None or not isinstance(comm, mpi.Comm):
         raise TypeError(f"comm is a {type(comm).__name__}, not an mpi4py communicator")
-    if _lineage.is_child():
+    if _launcher.is_child():
         raise no_rank()
     ours = ffi.string(lib.gw_py_mpi_version()).decode(errors="replace").strip()
     theirs = mpi.Get_library_version().strip("\0 \t\n")
-    if ours != theirs or not lib.gw_py_mpi_is_running():
+    if ours != theirs or not lib.gw_py_mpi_state().running:
         state = "is not running" if ours == theirs else f"is not mpi4py's ({theirs[:60]})"
-        raise failure(lib.GW_ERR_STATE, f"gradweave's MPI ({ours[:60]}) {state}")
+        raise StateError(f"gradweave's MPI ({ours[:60]}) {state}")
     return int(comm.py2f())
 
 
@@ -83,7 +80,7 @@ def is_crashing() -> bool:
 
 def abort_job() -> None:
     """Ends all ranks, since the others may be waiting for this one outside the library."""
-    if lib.gw_py_mpi_is_running() and lib.gw_py_mpi_world_size() > 1:
+    if lib.gw_py_mpi_state().size > 1:
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(AttributeError, OSError, ValueError):
                 stream.flush()

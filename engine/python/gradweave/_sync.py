@@ -1,7 +1,6 @@
 """A model's gradients, exchanged in place while the backward pass goes on."""
 
 import contextlib
-import hashlib
 import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -24,7 +23,7 @@ from ._arguments import (
 from ._collectives import Audit, read_audit
 from ._engine import Engine, Member, world
 from ._errors import Error, MismatchError, check
-from ._layout import Operand, Order, Shape, empty, order_of, spell_order, spell_shape
+from ._layout import Operand, Order, Shape, empty, order_of, spell_order, spell_shape, squeezed
 from ._native import ffi, lib
 from ._watch import Watch, find_parameters
 
@@ -48,11 +47,6 @@ class _Tensor(NamedTuple):
     dtype: str
 
 
-def refusing_sync(engine: Engine) -> contextlib.AbstractContextManager[None]:
-    """If the block raises, fails the making of the peers' sync."""
-    return engine._refusing(lib.gw_sync_create, ffi.NULL, ffi.NULL)
-
-
 class Sync(Member):
     """Exchanges `tensors` in place: in each step, mark each one ready() and then wait().
 
@@ -71,7 +65,7 @@ class Sync(Member):
         engine: Engine | None = None,
     ) -> None:
         engine = engine or world()
-        with refusing_sync(engine):
+        with engine._checking():
             encoded = text(options)
         super().__init__(engine, encoded)
         self._indices: dict[str, int] = {}
@@ -90,10 +84,10 @@ class Sync(Member):
                 # Peers whose tensors were fine learn here which one this rank lacks, or has too.
                 with contextlib.suppress(Error):
                     self._call(lib.gw_sync_add, *_REFUSED_TENSOR)
-                    self._commit()
+                    self._call_in_turn(lib.gw_sync_commit)
                 raise
             with engine._lock:
-                self._commit()
+                self._call_in_turn(lib.gw_sync_commit)
                 self._compare_shapes()
         except Exception:
             self.close()
@@ -114,37 +108,33 @@ class Sync(Member):
             self._call(lib.gw_sync_add, text(name), *where, text(overrides.get(name, "")), ffi.NULL)
             self._set_order(index, order)
             watch = self._watches[index] = Watch(operand, name, given)
-            self._keep(index, data._replace(watch=watch))
+            self._arrays[index] = data._replace(watch=watch)
+            self._gpu = self._gpu or data.gpu
             self._indices[name] = index
             self._tensors[name] = _Tensor(tuple(values.shape), order, data.dtype)
 
     def _set_order(self, index: int, order: Order) -> None:
-        self._call(lib.gw_py_sync_set_layout, index, spell_order(order).encode())
+        self._call(lib.gw_sync_set_layout, index, spell_order(order).encode())
 
     def _compare_shapes(self) -> None:
         """Compares all at once, and only if they differ, one by one to say where."""
 
-        def compare(name: Any, fact: str) -> None:
-            self._engine._call(lib.gw_py_compare, b"Sync", name, f"{fact}\n".encode())
+        def compare(values: Mapping[str, object]) -> None:
+            self._engine._expect_same(values)
+            self._engine._call(lib.gw_barrier, ffi.NULL)
 
-        shapes = {
-            name: f"shape={spell_shape(tensor.shape)}\nlayout={spell_order(tensor.order)}"
-            for name, tensor in self._tensors.items()
-        }
         try:
-            compare(ffi.NULL, f"the shapes={hashlib.sha256(str(shapes).encode()).hexdigest()}")
-            return
+            compare({"the tensors": [(squeezed(t.shape), t.order) for t in self._tensors.values()]})
         except MismatchError:
-            pass
-        for name, shape in shapes.items():
-            compare(text(name), shape)
-
-    def _keep(self, index: int, data: Buffer) -> None:
-        self._arrays[index] = data
-        self._gpu = self._gpu or data.gpu
-
-    def _commit(self) -> None:
-        self._call_in_turn(lib.gw_sync_commit)
+            for name, tensor in self._tensors.items():
+                try:
+                    compare(
+                        {"shape": spell_shape(tensor.shape), "layout": spell_order(tensor.order)}
+                    )
+                except MismatchError as error:
+                    raise MismatchError(
+                        str(error).replace("gw_barrier", f'Sync "{name}"')
+                    ) from None
 
     def _index(self, name: str) -> int:
         if name not in self._indices:
@@ -226,7 +216,7 @@ class Sync(Member):
 
     def set_loss_scale(self, scale: float) -> None:
         """Says by what gradients are multiplied from now on. A change is collective."""
-        with self._refusing_in_turn(lib.gw_sync_set_loss_scale, float("nan")):
+        with self._checking():
             scale = number("double", scale)
         self._call_in_turn(lib.gw_sync_set_loss_scale, scale)
 
@@ -238,7 +228,7 @@ class Sync(Member):
 
     def residual(self, name: str) -> NDArray[np.floating[Any]]:
         """What the codec still owes of a tensor, over all ranks. Collective, between steps."""
-        with self._refusing_in_turn(lib.gw_sync_residual_get, ffi.NULL, ffi.NULL, 0):
+        with self._checking():
             data = self._blank_residual(name)
         self._call_in_turn(lib.gw_sync_residual_get, text(name), data.pointer, data.size)
         values: NDArray[np.floating[Any]] = data.owner
@@ -246,7 +236,7 @@ class Sync(Member):
 
     def set_residual(self, name: str, values: ArrayLike) -> None:
         """Replaces it with `values`, the same on all ranks. Collective, between steps."""
-        with self._refusing_in_turn(lib.gw_sync_residual_set, ffi.NULL, ffi.NULL, 0):
+        with self._checking():
             data = self._blank_residual(name)
             data.owner[...] = values
         self._call_in_turn(lib.gw_sync_residual_set, text(name), data.pointer, data.size)

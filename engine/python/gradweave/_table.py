@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._arguments import Array, ArrayT, FilePath, number, plain, text, type_name
+from ._arguments import Array, ArrayT, FilePath, number, option, plain, text, type_name
 from ._collectives import Request
 from ._engine import Engine, Member, world
 from ._errors import Error
@@ -51,13 +52,15 @@ class Table(Member):
         self, name: str, dim: int, options: str = "", *, engine: Engine | None = None
     ) -> None:
         engine = engine or world()
-        with engine._refusing(lib.gw_table_create, b"?", 1, ffi.NULL, ffi.NULL):
+        with engine._checking():
             if dim < 1:
                 raise ValueError(f"dim is {dim}, but a row has at least one value")
             self.dim = number("size_t", dim)
             arguments = text(name), self.dim, text(options)
         super().__init__(engine, *arguments)
         self._optimizer: Optimizer | None = None
+        self._on_gpu = option(options, "device") == "cuda"
+        self._pushes = itertools.count()
 
     def _batch(
         self, blocking: Callable[..., int], keys: Any, rows: Any
@@ -89,10 +92,11 @@ class Table(Member):
                     request.wait()
 
     def _explainer(self) -> Callable[[Error], None]:
-        """For the error of the push that comes next. Hold the lock until that has started."""
+        """For the error of the next push, which this counts. Hold the lock until it starts."""
+        push = next(self._pushes)
         if self._optimizer is None:
             return lambda _: None
-        return functools.partial(self._optimizer.explain, lib.gw_py_table_next_call(self._handle))
+        return functools.partial(self._optimizer.explain, push)
 
     def pull(self, keys: ArrayT, *, out: ArrayT | None = None) -> ArrayT:
         """The rows of `keys`, in `out` or in a new array. Allocates no row in the table."""
@@ -104,9 +108,9 @@ class Table(Member):
 
     def push(self, keys: Array, grads: Array) -> None:
         """Sums or averages each key's gradients over the ranks, and updates its row."""
-        arguments, operands, _ = self._batch(lib.gw_table_push, keys, grads)
         with self._lock:
             explain = self._explainer()
+            arguments, operands, _ = self._batch(lib.gw_table_push, keys, grads)
             try:
                 self._call(lib.gw_table_push, *arguments, holds=operands)
             except Error as error:
@@ -120,9 +124,9 @@ class Table(Member):
 
     def ipush(self, keys: Array, grads: Array) -> Request[None]:
         """Starts a push(). Pushes take effect in the order in which they were started."""
-        arguments, operands, _ = self._batch(lib.gw_table_push, keys, grads)
         with self._lock:
             explain = self._explainer()
+            arguments, operands, _ = self._batch(lib.gw_table_push, keys, grads)
             return Request(
                 self, lib.gw_table_ipush, *arguments, holds=operands, result=None, explain=explain
             )
@@ -152,9 +156,9 @@ class Table(Member):
         """
         with self._lock:
             with self._refusing(lib.gw_table_set_optimizer, 0, ffi.NULL, ffi.NULL):
-                if not lib.gw_py_table_is_on_host(self._handle):
+                if self._on_gpu:
                     raise ValueError("an optimizer in Python needs device=host")
-                optimizer = Optimizer(function, self._handle)
+                optimizer = Optimizer(function)
                 state_dim = number("size_t", state_dim)
             self._arrays[optimizer] = optimizer  # now, as Ctrl-C may end a call that succeeds
             self._call(lib.gw_table_set_optimizer, state_dim, lib.gw_py_optimize, optimizer.context)

@@ -16,9 +16,8 @@ from typing import Any
 import numpy as np
 
 from ._arguments import Array, address
-from ._errors import failure
+from ._errors import StateError
 from ._layout import Operand, span
-from ._native import lib
 
 _IN_PLACE = "write into the array in place, as with `array[...] = values`, or make a new Sync"
 _REMEDIES = {
@@ -84,7 +83,7 @@ class Watch:
         return owns and sys.getrefcount(array.base) == 2
 
     def _refuse(self, reason: str) -> Exception:
-        return failure(lib.GW_ERR_STATE, f"{self.operand.what} {reason}")
+        return StateError(f"{self.operand.what} {reason}")
 
     def _check_holders(self) -> None:
         for (_, attribute), (reference, place) in list(self.parameters.items()):

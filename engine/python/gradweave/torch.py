@@ -17,7 +17,6 @@ from ._ddp.hook import Hook
 from ._ddp.model import unwrap
 from ._ddp.scaler import Scaler
 from ._engine import Engine, world
-from ._sync import refusing_sync
 
 __all__ = ["Hook", "attach", "init_process_group"]
 
@@ -39,7 +38,7 @@ def attach(
     """
     ddp = unwrap(model)
     if not isinstance(ddp, DistributedDataParallel):
-        with refusing_sync(engine or world()):
+        with (engine or world())._checking():
             raise TypeError(f"model is a {type(ddp).__name__}, not a DistributedDataParallel")
     return Hook(ddp, options, scaler, overrides or {}, engine)
 

@@ -12,20 +12,16 @@
 
 #include <stdbool.h>
 
-/* Exactly one is not NULL. */
-typedef struct gw_py_leftover {
-    gw_engine *engine;
-    gw_sync *sync;
-    gw_table *table;
-} gw_py_leftover;
+/* What Python has left open. The lists and the objects' arrays must outlive the interpreter. */
+typedef struct gw_py_exit {
+    gw_sync **syncs; /* each list ends with NULL */
+    gw_table **tables;
+    gw_engine **engines;
+    bool ends_mpi;
+    bool any_failed; /* of the engines that have been destroyed already */
+} gw_py_exit;
 
-/*
- * Has these destroyed, in their order, when the process exits or MPI ends. Call it once.
- *
- * `leftovers` and the arrays that they hold must outlive the interpreter. `any_failed` tells of
- * engines that have been destroyed already.
- */
-gw_status gw_py_leave_at_exit(const gw_py_leftover *leftovers, size_t count, bool ends_mpi,
-                              bool any_failed);
+/* Has them destroyed when the process exits or MPI ends. Call it once. False if it cannot. */
+bool gw_py_close_at_exit(gw_py_exit open);
 
 #endif

@@ -8,22 +8,25 @@ from cffi import FFI
 
 ENGINE = Path(__file__).resolve().parents[2]
 PUBLIC = ["core", "sync", "residuals", "audit", "counters", "collectives", "table"]
-HEADERS = [f"include/gradweave/{name}.h" for name in PUBLIC]
-HEADERS += [f"python/native/{name}.h" for name in ("bridge", "ddp", "exit", "facts")]
+HEADERS = [*(f"include/gradweave/{name}.h" for name in PUBLIC), "include/gradweave.h"]
+HEADERS += ["python/native/mpi_glue.h", "python/native/exit.h"]
 
-# From headers that cffi cannot read whole. The compiler checks these against the originals.
+# From headers of which the package needs little. The compiler checks these against the originals.
 EXCERPTS = """
-gw_status gw_engine_destroy(gw_engine *);
-gw_status gw_allreduce(gw_engine *, const char *, const void *, void *, size_t, gw_dtype,
-                       const char *);
-gw_status gw_forget(gw_engine *, const char *);
+const gw_topology *gw_engine_topology(const gw_engine *);
+int gw_topology_ranks(const gw_topology *);
+int gw_topology_host(const gw_topology *, int);
 void gw_cuda_set_stream(struct CUstream_st *);
+extern "Python" int gw_py_optimize(const gw_table_update *, void *);
+#define GW_PY_CUDA ...
 """
 
 
 def declarations(header: str) -> str:
+    """Without the preprocessor's lines, and without the call that takes an MPI_Comm."""
     text = (ENGINE / header).read_text(encoding="utf-8")
-    return re.sub(r"(?ms)^#ifdef __cplusplus.*?^#endif|^#[^\n]*|\bGW_API\b", "", text)
+    unread = r"^#ifdef __cplusplus.*?^#endif|^#[^\n]*|^GW_API[^;]*\(MPI_Comm[^;]*;|\bGW_API\b"
+    return re.sub(unread, "", text, flags=re.MULTILINE | re.DOTALL)
 
 
 def main(target: str) -> None:
@@ -32,9 +35,7 @@ def main(target: str) -> None:
     for header in HEADERS:
         ffi.cdef(declarations(header))
     ffi.cdef(EXCERPTS)
-    ffi.cdef('extern "Python" int gw_py_optimize(const gw_table_update *, void *);')
-    includes = ["gradweave.h", "gradweave/cuda.h", *HEADERS]
-    ffi.set_source("gradweave._native", "".join(f"#include <{name}>\n" for name in includes))
+    ffi.set_source("gradweave._native", "".join(f'#include "{ENGINE / h}"\n' for h in HEADERS))
     ffi.emit_c_code(target)
 
 

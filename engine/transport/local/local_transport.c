@@ -149,13 +149,14 @@ static bool cancel(gw_transport *t, gw_message_fn ended, void *context)
     return true;
 }
 
-static void notify(gw_transport *t, int tag, const void *data, size_t bytes)
+static void notify(gw_transport *t, int to, int tag, const void *data, size_t bytes)
 {
     const endpoint *e = (const endpoint *)t;
 
     pthread_mutex_lock(&e->network->lock);
     for (int peer = 0; peer < t->size; peer++) {
-        envelope *notice = peer != t->rank ? malloc(sizeof *notice + bytes) : NULL;
+        const bool is_for_it = to == GW_ANY_PEER ? peer != t->rank : peer == to;
+        envelope *notice = is_for_it ? malloc(sizeof *notice + bytes) : NULL;
         if (notice == NULL)
             continue;
         *notice = seal(e, &(gw_message){true, peer, tag, notice->copy, bytes});
@@ -180,6 +181,18 @@ static bool try_receive(gw_transport *t, gw_message *m)
     pthread_mutex_unlock(&e->network->lock);
     *m = receive.message;
     return receive.matched && !receive.lost;
+}
+
+static bool has_unreceived(gw_transport *t)
+{
+    const endpoint *e = (const endpoint *)t;
+    bool found = false;
+
+    pthread_mutex_lock(&e->network->lock);
+    for (const envelope *its = *mailbox_of(e, &(gw_message){0}); its != NULL; its = its->next)
+        found |= its->message.is_send && its->group == e->group;
+    pthread_mutex_unlock(&e->network->lock);
+    return found;
 }
 
 static gw_status check(const gw_transport *t)
@@ -227,9 +240,9 @@ static void close_endpoint(gw_transport *t, bool drained)
 
 static gw_status open_endpoint(gw_network *network, int rank, int size, endpoint **made)
 {
-    static const gw_transport_ops ops = {check, connect_ranks, takes_gpu_memory, start,
-                                         test,  cancel,        notify,           try_receive,
-                                         split, close_endpoint};
+    static const gw_transport_ops ops = {
+        check,  connect_ranks, takes_gpu_memory, start, test,          cancel,
+        notify, try_receive,   has_unreceived,   split, close_endpoint};
     endpoint *e = *made = malloc(sizeof *e + (size_t)size * sizeof *e->members);
     if (e == NULL)
         return gw_fail_memory("an engine");

@@ -17,10 +17,9 @@ typedef struct endpoint {
 
 static struct {
     pthread_mutex_t lock;
-    int open, key; /* transports, and their attribute of MPI_COMM_SELF */
-    void (*stop_threads)(void);
-    GW_ARRAY(void *) kept; /* what MPI may use until it ends, so that leak checkers see it */
-} process = {.lock = PTHREAD_MUTEX_INITIALIZER, .key = MPI_KEYVAL_INVALID};
+    void (*stop_threads)(void); /* NULL until the first transport */
+    GW_ARRAY(void *) kept;      /* what MPI may use until it ends, so that leak checkers see it */
+} process = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 /* An extension of Open MPI's and MPICH's. */
 extern int MPIX_Query_cuda_support(void) __attribute__((weak, visibility("default")));
@@ -54,7 +53,7 @@ gw_status gw_mpi_check(void)
     return GW_OK;
 }
 
-gw_status gw_mpi_status(int result, const char *call)
+static gw_status status_of(int result, const char *call)
 {
     if (result == MPI_SUCCESS)
         return GW_OK;
@@ -101,32 +100,23 @@ gw_status gw_mpi_check_world(MPI_Comm mpi)
 static int before_end(MPI_Comm self, int key, void *value, void *context)
 {
     (void)self, (void)key, (void)value, (void)context;
-    if (process.open > 0)
-        process.stop_threads();
-    process.key = MPI_KEYVAL_INVALID;
+    process.stop_threads();
     return MPI_SUCCESS;
 }
 
-/* The attribute exists while any transport is open. */
-static void count_open(int change)
+/* The attribute stays: a transport may close in such a callback, when none may be deleted. */
+static void watch_for_end(void (*stop_threads)(void))
 {
+    int key = MPI_KEYVAL_INVALID;
+
     pthread_mutex_lock(&process.lock);
-    int key = process.key;
-    process.open += change;
-    if (process.open == 1 && change > 0) {
-        MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, before_end, &process.key, NULL);
-        MPI_Comm_set_attr(MPI_COMM_SELF, process.key, NULL);
-    } else if (process.open == 0 && key != MPI_KEYVAL_INVALID) {
-        MPI_Comm_delete_attr(MPI_COMM_SELF, key);
+    if (process.stop_threads == NULL) {
+        MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, before_end, &key, NULL);
+        MPI_Comm_set_attr(MPI_COMM_SELF, key, NULL);
         MPI_Comm_free_keyval(&key);
     }
+    process.stop_threads = stop_threads;
     pthread_mutex_unlock(&process.lock);
-}
-
-/* No attribute may be deleted while MPI goes through them. */
-void gw_mpi_expect_end(void)
-{
-    process.key = MPI_KEYVAL_INVALID;
 }
 
 static void keep(void *memory)
@@ -155,7 +145,7 @@ static gw_status start(gw_transport *t, gw_message *m)
     /* A CUDA-aware MPI works in the thread's context, and a progress thread starts with none. */
     gw_status status = m->space != NULL ? m->space->enter(m->space->gpu, &previous) : GW_OK;
     if (status == GW_OK)
-        status = gw_mpi_status(
+        status = status_of(
             m->is_send ? MPI_Isend(m->data, bytes, MPI_BYTE, m->peer, m->tag, e->mpi, request)
                        : MPI_Irecv(m->data, bytes, MPI_BYTE, m->peer, m->tag, e->mpi, request),
             m->is_send ? "MPI_Isend" : "MPI_Irecv");
@@ -193,7 +183,7 @@ static gw_status test(gw_transport *t, gw_message_fn ended, void *context)
     if (space != NULL)
         space->leave(previous);
     if (result != MPI_ERR_IN_STATUS && (result != MPI_SUCCESS || count <= 0))
-        return gw_mpi_status(result, "MPI_Testsome");
+        return status_of(result, "MPI_Testsome");
 
     for (int i = 0; i < count; i++) {
         gw_message *m = t->started.at[e->indices.at[i]];
@@ -202,7 +192,7 @@ static gw_status test(gw_transport *t, gw_message_fn ended, void *context)
         if (!m->is_send && MPI_Get_count(&e->statuses.at[i], MPI_BYTE, &bytes) == MPI_SUCCESS)
             m->bytes = (size_t)bytes;
         t->started.at[e->indices.at[i]] = NULL;
-        ended(m, gw_mpi_status(error, "a transfer"), context);
+        ended(m, status_of(error, "a transfer"), context);
     }
     size_t left = 0;
     for (size_t i = 0; i < t->started.count; i++) {
@@ -244,7 +234,7 @@ static bool can_send(const endpoint *e)
     return e->connecting == MPI_REQUEST_NULL && !has_ended();
 }
 
-static void notify(gw_transport *t, int tag, const void *data, size_t bytes)
+static void notify(gw_transport *t, int to, int tag, const void *data, size_t bytes)
 {
     const endpoint *e = (const endpoint *)t;
     void *copy = can_send(e) ? malloc(bytes) : NULL;
@@ -254,7 +244,7 @@ static void notify(gw_transport *t, int tag, const void *data, size_t bytes)
         return;
     memcpy(copy, data, bytes);
     for (int peer = 0; peer < t->size; peer++)
-        if (peer != t->rank &&
+        if ((to == GW_ANY_PEER ? peer != t->rank : peer == to) &&
             MPI_Isend(copy, (int)bytes, MPI_BYTE, peer, tag, e->mpi, &request) == MPI_SUCCESS)
             MPI_Request_free(&request);
     keep(copy);
@@ -277,6 +267,16 @@ static bool try_receive(gw_transport *t, gw_message *m)
     m->peer = from.MPI_SOURCE;
     m->bytes = (size_t)bytes;
     return true;
+}
+
+static bool has_unreceived(gw_transport *t)
+{
+    const endpoint *e = (const endpoint *)t;
+    int found = 0;
+
+    if (can_send(e))
+        MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, e->mpi, &found, MPI_STATUS_IGNORE);
+    return found;
 }
 
 /* Groups */
@@ -302,7 +302,7 @@ static gw_status connect_ranks(gw_transport *t, bool *connected)
     *connected = result == MPI_SUCCESS && done;
     if (*connected)
         MPI_Comm_set_errhandler(e->mpi, MPI_ERRORS_RETURN);
-    return gw_mpi_status(result, "MPI_Comm_idup");
+    return status_of(result, "MPI_Comm_idup");
 }
 
 static void close_endpoint(gw_transport *t, bool drained)
@@ -312,7 +312,6 @@ static void close_endpoint(gw_transport *t, bool drained)
     /* Stray messages would reach the next communicator that took this one's place. */
     if (drained && can_send(e))
         MPI_Comm_free(&e->mpi);
-    count_open(-1);
     free(t->started.at);
     free(e->requests.at);
     free(e->indices.at);
@@ -328,8 +327,8 @@ static gw_status split(gw_transport *t, const int *ranks, int count, gw_transpor
 
     while (place < count && ranks[place] != t->rank)
         place++;
-    gw_status status = gw_mpi_status(MPI_Comm_split(gw_mpi_communicator(t), ranks[0], place, &mpi),
-                                     "MPI_Comm_split");
+    gw_status status =
+        status_of(MPI_Comm_split(((endpoint *)t)->mpi, ranks[0], place, &mpi), "MPI_Comm_split");
     if (status == GW_OK)
         status = open_endpoint(mpi, &made);
     *part = (gw_transport *)made;
@@ -338,9 +337,9 @@ static gw_status split(gw_transport *t, const int *ranks, int count, gw_transpor
 
 static gw_status open_endpoint(MPI_Comm like, endpoint **made)
 {
-    static const gw_transport_ops ops = {check, connect_ranks, takes_gpu_memory, start,
-                                         test,  cancel,        notify,           try_receive,
-                                         split, close_endpoint};
+    static const gw_transport_ops ops = {
+        check,  connect_ranks, takes_gpu_memory, start, test,          cancel,
+        notify, try_receive,   has_unreceived,   split, close_endpoint};
     endpoint *e = *made = malloc(sizeof *e);
     const int *last_tag = NULL;
     int found = 0;
@@ -357,7 +356,6 @@ static gw_status open_endpoint(MPI_Comm like, endpoint **made)
                     MPI_REQUEST_NULL};
     MPI_Comm_rank(like, &e->base.rank);
     MPI_Comm_size(like, &e->base.size);
-    count_open(1);
     return GW_OK;
 }
 
@@ -365,32 +363,22 @@ gw_status gw_mpi_open(MPI_Comm mpi, void (*stop_threads)(void), gw_transport **t
 {
     endpoint *e = NULL;
     int is_inter = 0;
-    gw_status status = gw_mpi_check();
 
-    if (status == GW_OK && mpi == MPI_COMM_NULL)
-        status = gw_fail(GW_ERR_ARGUMENT, "the communicator is MPI_COMM_NULL");
-    if (status == GW_OK)
-        status = gw_mpi_status(MPI_Comm_test_inter(mpi, &is_inter), "MPI_Comm_test_inter");
-    if (status == GW_OK && is_inter)
-        status = gw_fail(GW_ERR_ARGUMENT, "the communicator is an inter-communicator");
-    if (status == GW_OK)
-        status = open_endpoint(mpi, &e);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_mpi_check());
+    if (mpi == MPI_COMM_NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "the communicator is MPI_COMM_NULL");
+    GW_TRY(status_of(MPI_Comm_test_inter(mpi, &is_inter), "MPI_Comm_test_inter"));
+    if (is_inter)
+        return gw_fail(GW_ERR_ARGUMENT, "the communicator is an inter-communicator");
+    GW_TRY(open_endpoint(mpi, &e));
 
-    pthread_mutex_lock(&process.lock);
-    process.stop_threads = stop_threads;
-    pthread_mutex_unlock(&process.lock);
+    watch_for_end(stop_threads);
     /* The blocking duplication would have no timeout. */
-    status = gw_mpi_status(MPI_Comm_idup(mpi, &e->mpi, &e->connecting), "MPI_Comm_idup");
+    const gw_status status =
+        status_of(MPI_Comm_idup(mpi, &e->mpi, &e->connecting), "MPI_Comm_idup");
     if (status == GW_OK)
         *transport = &e->base;
     else
         close_endpoint(&e->base, false);
     return status;
-}
-
-MPI_Comm gw_mpi_communicator(const gw_transport *transport)
-{
-    return ((const endpoint *)transport)->mpi;
 }

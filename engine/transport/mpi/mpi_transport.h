@@ -6,7 +6,7 @@
 
 #include <mpi.h>
 
-/* Collective, but does not wait. If MPI ends first, `stop_threads` runs while it still works. */
+/* Collective, but does not wait. When MPI ends, `stop_threads` runs while it still works. */
 gw_status gw_mpi_open(MPI_Comm mpi, void (*stop_threads)(void), gw_transport **transport);
 
 /* Fails unless MPI is running and this thread may call it. */
@@ -14,13 +14,5 @@ gw_status gw_mpi_check(void);
 
 /* Fails if a launcher that MPI cannot talk to has started each task as a world of one. */
 gw_status gw_mpi_check_world(MPI_Comm mpi);
-
-/* Turns an MPI result into a status. */
-gw_status gw_mpi_status(int result, const char *call);
-
-MPI_Comm gw_mpi_communicator(const gw_transport *transport);
-
-/* Call this before closing transports from a callback that MPI runs as it ends. */
-void gw_mpi_expect_end(void);
 
 #endif

@@ -6,8 +6,7 @@ it meant to drop, and drop those that it meant to apply.
 
 from torch.nn import Parameter
 
-from .._errors import failure
-from .._native import lib
+from .._errors import StateError
 
 # Fewer discards are those of a program that skips a bad batch now and then.
 _LEAST_DISCARDS, _MOST_UPDATES_EACH = 3, 16
@@ -37,8 +36,7 @@ class Discards:
             self._discards += 1
             self._has_updated = False
         if self._discards >= max(_LEAST_DISCARDS, self._updates / _MOST_UPDATES_EACH):
-            raise failure(
-                lib.GW_ERR_STATE,
+            raise StateError(
                 "the program clears gradients that no optimizer has used, and with staleness those "
                 "are another pass's; run such passes under no_sync(), or leave out staleness",
             )

@@ -10,7 +10,7 @@ from .sync import BucketSync
 
 def mean(sync: BucketSync, values: torch.Tensor, divisor: int) -> None:
     """Makes `values` their sum over the ranks, divided. It is rare, so no plan is kept."""
-    name, work = f"hook {sync._number}: mean", values.to(sync.home)
+    name, work = f"hook {sync._number}: mean", values.to(sync.device)
     allreduce(name, work, f"op=mean {sync.timeout}", engine=sync._engine)
     forget(name, engine=sync._engine)
     values.copy_(work).mul_(sync._engine.size / divisor)
@@ -20,7 +20,7 @@ def sparse_mean(sync: BucketSync, gradient: torch.Tensor, weight: int) -> torch.
     """The mean of an embedding's sparse gradients, over the ranks whose weight is 1."""
 
     def gather(part: torch.Tensor) -> torch.Tensor:
-        return allgather(part[None].to(sync.home), sync.timeout, engine=sync._engine)
+        return allgather(part[None].to(sync.device), sync.timeout, engine=sync._engine)
 
     own = gradient.to(torch.promote_types(gradient.dtype, torch.float32)).coalesce()
     count = own.values().shape[0]

@@ -12,8 +12,8 @@ import torch.distributed as dist
 from .. import _process
 from .._collectives import allreduce, forget
 from .._engine import Engine, world
-from .._errors import Error, check, failure
-from .._native import ffi, lib
+from .._errors import Error, MismatchError
+from .._native import lib
 from .._parts import allgather
 
 # By the ranks that share them: each hook, and what frees its state.
@@ -41,24 +41,21 @@ def engine_for(group: Any, device: torch.device) -> tuple[Engine, bool]:
     A program keeps its order of collectives only within a group, so groups share no engine.
     """
     _process.start_mpi()
-    processes, ranks = dist.get_world_size(), lib.gw_py_mpi_world_size()
+    processes, ranks = dist.get_world_size(), lib.gw_py_mpi_state().size
     if ranks < processes:
         raise _process.no_mpi_world(processes, ranks)
     if group is dist.group.WORLD and ranks == processes:
         return working_world(), False
 
-    own = torch.tensor([lib.gw_py_mpi_world_rank()], device=device)
+    own = torch.tensor([lib.gw_py_mpi_state().rank], device=device)
     members = [torch.empty_like(own) for _ in range(dist.get_world_size(group))]
     dist.all_gather(members, own, group=group)
-    made = ffi.new("gw_engine **")
-    check(lib.gw_py_engine_create_among([int(rank) for rank in members], len(members), made))
-    return Engine._adopt(made[0]), True
+    return Engine._among([int(rank) for rank in members]), True
 
 
 def check_size(engine: Engine, group: Any) -> None:
     if engine.size != (processes := dist.get_world_size(group)):
-        raise failure(
-            lib.GW_ERR_MISMATCH,
+        raise MismatchError(
             f"the model's process group has {processes} ranks, but the engine has {engine.size}; "
             "leave out engine=",
         )
@@ -69,14 +66,15 @@ def check_members(engine: Engine, group: Any, timeout: str) -> None:
     own = np.array([[dist.get_rank(), hash(_members(group))]])
     ranks, groups = allgather(own, timeout, engine=engine).T.tolist()
     if set(groups) != {hash(frozenset(ranks))}:
-        raise failure(
-            lib.GW_ERR_MISMATCH,
+        raise MismatchError(
             f"the engine has the ranks {ranks}, which are not those of the "
             "model's process group; leave out engine=",
         )
 
 
-def enrol(hook: object, free: Callable[[], None], engine: Engine, group: Any, timeout: str) -> None:
+def register(
+    hook: object, free: Callable[[], None], engine: Engine, group: Any, timeout: str
+) -> None:
     """Collective. Records a new hook, and frees the earlier ones that all ranks have dropped.
 
     Freeing is collective and the garbage collector is not, so a job that trains one model after

@@ -11,14 +11,13 @@ from .._arguments import FilePath
 from .._collectives import Audit
 from .._engine import Engine
 from .._errors import Error
-from .._sync import refusing_sync
 from . import groups
+from .deferred import Deferred
 from .lossy import Lossy
 from .model import Model, shaped, stands_in_for_joined_rank
 from .scaler import Scaler
 from .step import Steps
 from .sync import BucketSync
-from .withheld import Withheld
 
 
 class Hook:
@@ -35,7 +34,7 @@ class Hook:
         overrides: Mapping[str, str],
         engine: Engine | None,
     ) -> None:
-        # It must not hold the model, since it outlives one that is dropped; see groups.enrol().
+        # It must not hold the model, since it outlives one that is dropped; see groups.register().
         self._resources = contextlib.ExitStack()
         with contextlib.ExitStack() as on_failure, torch.inference_mode(False):
             on_failure.callback(self._resources.close)
@@ -45,7 +44,7 @@ class Hook:
                 if is_own:
                     self._resources.push(contextlib.suppress(Error))
                     self._resources.callback(engine.close)
-            with refusing_sync(engine):
+            with engine._checking():
                 groups.check_size(engine, group)
                 self._model = Model(ddp)
             self._sync = BucketSync(self._model, options, overrides, engine)
@@ -53,16 +52,16 @@ class Hook:
             groups.check_members(engine, group, self._sync.timeout)
 
             self._scaler = scaler
-            self._withheld = Withheld(self._model, self._sync)
+            self._deferred = Deferred(self._model, self._sync)
             self._steps = Steps(self._model, self._sync)
             if not self._sync.exact:
                 self._become_lossy()
-            groups.enrol(self, self._resources.close, engine, group, self._sync.timeout)
+            groups.register(self, self._resources.close, engine, group, self._sync.timeout)
             self._model.register(ddp, self, Hook._take_bucket, self._steps.take_gradient)
             on_failure.pop_all()
 
     def _become_lossy(self) -> None:
-        self._steps.lossy = Lossy(self._model, self._sync, self._withheld, self._scaler)
+        self._steps.lossy = Lossy(self._model, self._sync, self._deferred, self._scaler)
         for close in self._steps.lossy.closers:
             self._resources.callback(close)
 
@@ -72,9 +71,9 @@ class Hook:
 
     def residual(self, name: str) -> torch.Tensor:
         """What a parameter's gradients lack, on the CPU, at the last step's or drain's scale."""
-        with self._sync.refusing_residual():
+        with self._sync._checking():
             index = self._sync._index(self._model.tensor_name(name))
-        return shaped(self._withheld.with_residual(index), self._model.parameters[index])
+        return shaped(self._deferred.with_residual(index), self._model.parameters[index])
 
     def audit(self, name: str) -> Audit:
         """What the codec did to a parameter's last gradient. It needs "audit=on"."""
@@ -90,7 +89,7 @@ class Hook:
         buckets = [self._sync.blank(index) for index in range(len(self._model.parameters))]
         steps = self._sync.drain_to(buckets)
         for index, bucket in enumerate(buckets):
-            self._withheld.release(index, bucket.values)
+            self._deferred.release(index, bucket.values)
         results = [bucket.values if bucket.values.any() else None for bucket in buckets]
         if all(step.nonfinite for step in steps) and all(result is None for result in results):
             return False
@@ -103,7 +102,7 @@ class Hook:
 
     def save(self, path: FilePath) -> None:
         """Writes all ranks' state, by the parameters' names. Only rank 0 touches the file."""
-        self._withheld.join_residuals()
+        self._deferred.join_residuals()
         self._sync.save(path)
 
     def load(self, path: FilePath) -> None:
@@ -111,14 +110,16 @@ class Hook:
         self._sync.load(path)
         self._after_load({})
 
-    def _state_key(self) -> str:
-        # torch.distributed.checkpoint keeps one rank's value of a key that all ranks have.
-        return f"rank {self._sync._engine.rank}" if self._sync.is_personal() else "any rank"
-
     def state_dict(self) -> dict[str, Any]:
-        """This rank's state, as tensors on the CPU, for the program's own checkpoint. Local."""
+        """This rank's state, as tensors on the CPU, for the program's own checkpoint.
+
+        One rank may call it alone. With staleness, it waits until the peers' backward passes have
+        caught up with this rank's, and those steps have been exchanged.
+        """
+        # torch.distributed.checkpoint keeps one rank's value of a key that all ranks have.
+        key = f"rank {self._sync._engine.rank}" if self._sync.differs_by_rank else "any rank"
         # A tuple, since torch.distributed.checkpoint would want a bare tensor to keep its size.
-        return {self._state_key(): (self._sync.export_state(), self._withheld.export())}
+        return {key: (self._sync.export_state(), self._deferred.export())}
 
     @torch.inference_mode(False)
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -126,20 +127,20 @@ class Hook:
 
         Another rank's will do if the options keep nothing for each rank, such as a residual.
         """
-        with self._sync.refusing_import():
+        with self._sync._checking():
             match list(state.values()) if isinstance(state, Mapping) else None:
-                case [(torch.Tensor() as exported, Mapping() as withheld)]:
+                case [(torch.Tensor() as exported, Mapping() as deferred)]:
                     image = exported.cpu().contiguous().numpy().view("uint8")
-                    results = self._withheld.parse(withheld)
+                    results = self._deferred.parse(deferred)
                 case _:
                     raise ValueError("the state is not one that Hook.state_dict() has returned")
         self._sync.import_state(image)
         self._after_load(results)
 
-    def _after_load(self, withheld: dict[int, torch.Tensor]) -> None:
-        self._withheld.results = withheld
+    def _after_load(self, deferred: dict[int, torch.Tensor]) -> None:
+        self._deferred.results = deferred
         # What a codec of the earlier run still owes must be kept as a codec's own would be.
-        if self._steps.lossy is None and (withheld or self._sync.has_carry()):
+        if self._steps.lossy is None and (deferred or self.counters()["state_bytes"] > 0):
             self._become_lossy()
 
     def counters(self) -> dict[str, int]:

@@ -5,31 +5,31 @@ DDP relies on that mean in three ways, which this restores:
 - It averages accumulated gradients again and again, which changes nothing. Here what `.grad` held
   before is set aside, and only what was added is exchanged.
 - It drops the result of a parameter that no rank used, which is zero. Here it may carry a residual
-  or a stale step, and is withheld until the parameter's next use.
+  or a stale step, and is deferred until the parameter's next use.
 - It keeps nothing between steps, so the loss scale may change. Here the state follows the scale.
 """
 
 import torch
 
 from . import exact
-from .census import Answer, Census
+from .deferred import Deferred
 from .discards import Discards
 from .history import History
+from .metadata import Metadata, Summary
 from .model import Model, shaped
 from .scaler import ScaleFinder, Scaler
 from .sync import Bucket, BucketSync
-from .withheld import Withheld
 
 
 class Lossy:
     def __init__(
-        self, model: Model, sync: BucketSync, withheld: Withheld, scaler: Scaler | None
+        self, model: Model, sync: BucketSync, deferred: Deferred, scaler: Scaler | None
     ) -> None:
-        self._model, self._sync, self._withheld = model, sync, withheld
-        self._census = Census(sync, len(model.parameters) if model.drops_unused else 0)
+        self._model, self._sync, self._deferred = model, sync, deferred
+        self._metadata = Metadata(sync, len(model.parameters) if model.drops_unused else 0)
         self._scales = ScaleFinder(scaler)
         self._history = History(model.parameters, self._scales)
-        self.closers = self._census.close, self._history.stop
+        self.closers = self._metadata.close, self._history.stop
         """They do not hold the model."""
         self._discards = Discards(model.parameters)
         self._own_scale: float | None = None  # of the open step, if this rank can tell
@@ -38,10 +38,10 @@ class Lossy:
         """Collective, between steps. Without a known scaler, the state keeps its scale."""
         scale = self._scales.current()
         if self._model.may_join:
-            self._census.start(0, scale, self._history.used, joined=False)
-            scale = self._census.answer().scale
+            self._metadata.start(0, scale, self._history.used, joined=False)
+            scale = self._metadata.summary().scale
         if scale is not None:
-            self._sync.follow_scale(scale)
+            self._sync.set_loss_scale(scale)
 
     def begin(self, *, joined: bool) -> bool:
         """Returns whether the buckets must wait for end(), which changes them or the scale."""
@@ -52,7 +52,7 @@ class Lossy:
         self._own_scale = self._scales.of_step()
         if self._needs_peers_scale(joined) or (self._own_scale or 1) != self._sync.scale:
             return True
-        self._sync.follow_scale(self._sync.scale)
+        self._sync.set_loss_scale(self._sync.scale)
         return bool(self._history.kept)
 
     def _needs_peers_scale(self, joined: bool) -> bool:
@@ -63,16 +63,16 @@ class Lossy:
     def end(self, buckets: list[Bucket], blanks: list[Bucket], *, held: bool, joined: bool) -> None:
         """Leaves the step's gradients in `buckets`. DDP has left out the tensors of `blanks`."""
         model, sync = self._model, self._sync
-        answer = self._ask(blanks, joined)
-        must_average = answer.all_kept and not answer.kept_alike
+        summary = self._compare(blanks, joined)
+        must_average = summary.all_kept and not summary.kept_alike
         has_kept = must_average or bool(self._history.kept)
-        aside = [(bucket, self._kept(bucket, answer)) for bucket in buckets] if has_kept else []
+        aside = [(bucket, self._kept(bucket, summary)) for bucket in buckets] if has_kept else []
         self._history.reset()
 
         if held:
-            if answer.scale is None:  # the program has stopped scaling, if it ever did
+            if summary.scale is None:  # the program has stopped scaling, if it ever did
                 self._scales.scaler = None
-            sync.follow_scale(answer.scale or 1)
+            sync.set_loss_scale(summary.scale or 1)
             for bucket, kept in aside:
                 # What was not finite has been reported, and must not spoil this step too.
                 bucket.values.sub_(kept).masked_fill_(~kept.isfinite(), 0)
@@ -80,41 +80,41 @@ class Lossy:
             sync.hand_over(bucket)
         steps = sync.end_step()
 
-        divisor = sync._engine.size if model.counts_joined_ranks else answer.active
+        divisor = sync._engine.size if model.counts_joined_ranks else summary.active
         if sync.skips and steps and all(step.nonfinite for step in steps):
             self._discards.excuse()
             # Only a scaler is sure to look for a stale NaN; others go by this step's loss.
-            if sync.staleness == 0 or answer.scale is not None:
+            if sync.staleness == 0 or summary.scale is not None:
                 self._repair(buckets, divisor, joined)
                 return
-        self._withheld.update(buckets + blanks, answer.used)
+        self._deferred.update(buckets + blanks, summary.used)
         for bucket, kept in aside:
             if must_average:
                 exact.mean(sync, kept, divisor)
-            bucket.values.add_(kept, alpha=1 if must_average else answer.active / divisor)
+            bucket.values.add_(kept, alpha=1 if must_average else summary.active / divisor)
 
-    def _ask(self, blanks: list[Bucket], joined: bool) -> Answer:
+    def _compare(self, blanks: list[Bucket], joined: bool) -> Summary:
         model, history = self._model, self._history
         used = history.used | (not model.drops_unused)
         used[[bucket.indices[0] for bucket in blanks]] = False
         # With lag=bounded, ranks have had different deliveries, and each keeps its own.
         compares = bool(history.kept) and not self._sync.bounded
         fingerprint = history.fingerprint() if compares else 0
-        self._census.start(fingerprint, self._own_scale, used, joined=joined)
+        self._metadata.start(fingerprint, self._own_scale, used, joined=joined)
 
-        answer = Answer(self._sync._engine.size, False, True, self._own_scale, used)
+        summary = Summary(self._sync._engine.size, False, True, self._own_scale, used)
         if compares or model.may_join or not used.all() or self._needs_peers_scale(joined):
-            answer = self._census.answer()
+            summary = self._metadata.summary()
         if self._sync.bounded:
-            answer = answer._replace(all_kept=True)
-        return answer if model.drops_unused else answer._replace(used=used)
+            summary = summary._replace(all_kept=True)
+        return summary if model.drops_unused else summary._replace(used=used)
 
-    def _kept(self, bucket: Bucket, answer: Answer) -> torch.Tensor:
+    def _kept(self, bucket: Bucket, summary: Summary) -> torch.Tensor:
         """The part of a bucket that is set aside. If some rank has kept nothing, all travels."""
         aside = torch.zeros_like(bucket.values)
         for index, place in self._sync.places(Bucket(aside, bucket.indices)):
             kept = self._history.kept.pop(index, None)
-            if kept is not None and (answer.all_kept or not answer.used[index]):
+            if kept is not None and (summary.all_kept or not summary.used[index]):
                 shaped(place, self._model.parameters[index]).copy_(kept)
         return aside
 

@@ -12,11 +12,11 @@ from torch.nn import Parameter
 from torch.nn.parallel import DistributedDataParallel
 
 # torch.compile and activation checkpointing put these into the names of parameters.
-WRAPPERS = ("_orig_mod.", "_checkpoint_wrapped_module.")
+_WRAPPERS = ("_orig_mod.", "_checkpoint_wrapped_module.")
 
 
 def plain_name(name: str) -> str:
-    return re.sub("|".join(map(re.escape, WRAPPERS)), "", name)
+    return re.sub("|".join(map(re.escape, _WRAPPERS)), "", name)
 
 
 def unwrap(model: Any) -> Any:
@@ -65,10 +65,12 @@ def is_in_this_pass(parameter: Parameter) -> bool:
     return bool(private._C._will_engine_execute_node(accumulator(parameter)))
 
 
-def flat_like(parameter: Parameter, device: torch.device | None = None) -> torch.Tensor:
+def flat_like(
+    parameter: Parameter, device: torch.device | None = None, spare: int = 0
+) -> torch.Tensor:
     """Room for a gradient as a bucket holds it, in which a complex number is two reals."""
     real = torch.view_as_real(parameter.detach()) if parameter.is_complex() else parameter
-    return torch.empty(real.numel(), dtype=real.dtype, device=device or real.device)
+    return torch.empty(real.numel() + spare, dtype=real.dtype, device=device or real.device)
 
 
 def shaped(flat: torch.Tensor, parameter: Parameter) -> torch.Tensor:

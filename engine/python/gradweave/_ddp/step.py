@@ -11,8 +11,7 @@ import torch
 from torch.futures import Future
 from torch.nn import Parameter
 
-from .._errors import failure
-from .._native import lib
+from .._errors import StateError
 from . import exact
 from .lossy import Lossy
 from .model import Model, flat_like, is_in_this_pass, shaped
@@ -47,8 +46,7 @@ class Steps:
         """The future has the mean of `values` by the end of the backward pass."""
         step = self._open or self._begin(joined)
         if not step.arrived.isdisjoint(map(id, parameters)):
-            raise failure(
-                lib.GW_ERR_STATE,
+            raise StateError(
                 "an earlier backward pass was cut short; wrap model.module in a new "
                 "DistributedDataParallel, and attach to that",
             )

@@ -1,23 +1,25 @@
 """A sync whose tensors lie wherever DDP has its buckets in the current step."""
 
 import contextlib
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import torch
 
-from .._arguments import HAS_CUDA, Array, follow_stream, text
+from .._arguments import HAS_CUDA, Array, FilePath, option, text
+from .._collectives import broadcast
 from .._engine import Engine
-from .._errors import Error, check, failure
+from .._errors import Error, MismatchError, StateError
 from .._layout import order_of
 from .._native import ffi, lib
-from .._sync import Step, Sync, refusing_sync
-from .model import WRAPPERS, Model, flat_like
-
-_WRAPPER_TEXTS = [ffi.new("char[]", wrapper.encode()) for wrapper in WRAPPERS]
-_WRAPPERS = ffi.new("char *[]", [*_WRAPPER_TEXTS, ffi.NULL])
+from .._parts import allgather
+from .._sync import Step, Sync
+from .model import Model, flat_like, plain_name
 
 
 @dataclass(slots=True)
@@ -28,18 +30,31 @@ class Bucket:
     indices: list[int]
 
 
-def _home(model: Model) -> torch.device:
+def _device_of(model: Model) -> torch.device:
     """Where the sync works: the host, or a GPU that the library can reach."""
     device = model.parameters[0].device if model.parameters else torch.device("cpu")
     return device if device.type == "cuda" and HAS_CUDA else torch.device("cpu")
 
 
-def _stage(values: torch.Tensor, home: torch.device) -> torch.Tensor:
+def _stage(values: torch.Tensor, device: torch.device) -> torch.Tensor:
     """`values`, or their copy where the sync works."""
-    if values.device == home:
+    if values.device == device:
         return values
-    pinned = values.is_cuda and home.type == "cpu"
-    return torch.empty_like(values, device=home, pin_memory=pinned).copy_(values)
+    pinned = values.is_cuda and device.type == "cpu"
+    return torch.empty_like(values, device=device, pin_memory=pinned).copy_(values)
+
+
+def _saved_names(path: FilePath) -> bytearray:
+    """The JSON object of a checkpoint's tensors; see doc/checkpoints.md."""
+    with Path(path).open("rb") as file:
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+    return bytearray(header["__metadata__"]["tensors"].encode())
+
+
+def _is_exact(options: str) -> bool:
+    """Whether a step's result is the reduction of that step's inputs, and leaves no state."""
+    plain = {"codec": "none", "momentum": "0", "staleness": "0", "nonfinite": "propagate"}
+    return all(option(options, key) in ("", value) for key, value in plain.items())
 
 
 class BucketSync(Sync):
@@ -48,45 +63,39 @@ class BucketSync(Sync):
     def __init__(
         self, model: Model, options: str, overrides: Mapping[str, str], engine: Engine
     ) -> None:
-        with refusing_sync(engine):
+        with engine._checking():
             overrides = {model.tensor_name(name): own for name, own in overrides.items()}
-            each = [
-                lib.gw_py_read_options(engine._handle, b"op=mean " + text(options) + b" " + text(o))
-                for o in ["", *overrides.values()]
-            ]
-            self.home = _home(model)
-            # Stand-ins, whose pages are never touched.
+            each = ["op=mean " + options + " " + own for own in ["", *overrides.values()]]
+            self.averages = all(option(own, "op") in ("", "mean") for own in each)
+            self.device = _device_of(model)
+            # Stand-ins, whose pages are never touched. A gap after each lets it move by itself.
             tensors = {
-                name: flat_like(parameter, self.home)
+                name: flat_like(parameter, self.device, spare=1)[:-1]
                 for name, parameter in zip(model.names, model.parameters, strict=True)
             }
-        self.averages: bool = all(traits.averages for traits in each)
-        self.exact: bool = self.averages and all(traits.exact for traits in each)
-        self.staleness: int = each[0].staleness
-        self.bounded: bool = each[0].bounded
+        self.exact = self.averages and all(map(_is_exact, each))
+        self.staleness = int(option(options, "staleness") or 0)
+        self.bounded = self.staleness > 0 and option(options, "lag") == "bounded"
         self._sizes = [tensor.numel() for tensor in tensors.values()]
         self._dtypes = [tensor.dtype for tensor in tensors.values()]
         self._handed: list[tuple[Bucket, torch.Tensor]] = []
-        self._follows_group = not each[0].has_timeout
-        self._seconds: float = model.timeout() if self._follows_group else each[0].timeout
+        timeout = option(f"{engine._options} {options}", "timeout")
+        self._follows_group, self._seconds = not timeout, float(timeout or model.timeout())
 
         # Without state that a NaN could spoil, it is delivered as DDP delivers it.
         options = f"op=mean {'' if self.exact else 'nonfinite=skip'} {self.timeout} {options}"
-        self.skips: bool = lib.gw_py_read_options(engine._handle, text(options)).skips
+        self.skips = option(options, "nonfinite") == "skip"
         super().__init__(tensors, options, overrides=overrides, engine=engine)
         for index, parameter in enumerate(model.parameters):
             self._set_order(index, order_of(parameter))
         self._arrays.clear()
         self._arrays["buckets"] = self._handed
+        self.differs_by_rank = self.bounded or self.counters()["state_bytes"] > 0
 
     def _add_all(self, tensors: Mapping[str, Array], overrides: Mapping[str, str]) -> None:
         super()._add_all(tensors, overrides)
         # No program has the stand-ins, and the search for their users reads the whole heap.
         self._watches.clear()
-
-    def _commit(self) -> None:
-        lib.gw_py_sync_prepare(self._handle, _WRAPPERS)
-        super()._commit()
 
     @property
     def timeout(self) -> str:
@@ -96,24 +105,15 @@ class BucketSync(Sync):
     def follow_timeout(self, model: Model) -> None:
         """A process group's timeout can be changed at any time."""
         if self._follows_group and self._seconds != (seconds := model.timeout()):
-            lib.gw_py_sync_set_timeout(self._handle, seconds)
+            self._call(lib.gw_sync_set_timeout, seconds)
             self._seconds = seconds
 
     @property
     def scale(self) -> float:
         """The loss scale of the state."""
-        return float(lib.gw_py_sync_loss_scale(self._handle))
-
-    def follow_scale(self, scale: float) -> None:
-        """Collective if it is a change."""
-        self._call_in_turn(lib.gw_py_sync_follow_scale, scale)
-
-    def is_personal(self) -> bool:
-        """Whether ranks may differ in their state."""
-        return self.bounded or bool(lib.gw_py_sync_is_personal(self._handle))
-
-    def has_carry(self) -> bool:
-        return bool(lib.gw_py_sync_has_carry(self._handle))
+        scale = ffi.new("double *")
+        lib.gw_sync_loss_scale(self._handle, scale)
+        return float(scale[0])
 
     def places(self, bucket: Bucket) -> list[tuple[int, torch.Tensor]]:
         """Each tensor's index, and its part of the bucket."""
@@ -121,21 +121,20 @@ class BucketSync(Sync):
         return list(zip(bucket.indices, parts, strict=True))
 
     def blank(self, index: int) -> Bucket:
-        zeros = torch.zeros(self._sizes[index], dtype=self._dtypes[index], device=self.home)
+        zeros = torch.zeros(self._sizes[index], dtype=self._dtypes[index], device=self.device)
         return Bucket(zeros, [index])
 
     def _move_to(self, bucket: Bucket) -> None:
         values, indices = bucket.values, bucket.indices
         size = sum(self._sizes[index] for index in indices)
         if values.numel() != size or any(self._dtypes[i] != values.dtype for i in indices):
-            raise failure(
-                lib.GW_ERR_STATE,
+            raise StateError(
                 f"the bucket of {list(self._indices)[indices[0]]!r} has changed its size or type; "
                 "convert the model before DistributedDataParallel wraps it",
             )
-        stage = _stage(values, self.home)
+        stage = _stage(values, self.device)
         self._handed.append((bucket, stage))
-        self._call(lib.gw_py_sync_move, indices, len(indices), ffi.cast("char *", stage.data_ptr()))
+        self._call(lib.gw_sync_move, indices, len(indices), ffi.cast("void *", stage.data_ptr()))
 
     def _give_back(self) -> None:
         for bucket, stage in self._handed:
@@ -145,13 +144,7 @@ class BucketSync(Sync):
 
     def hand_over(self, bucket: Bucket) -> None:
         self._move_to(bucket)
-        follow_stream(self._gpu)
-        check(lib.gw_sync_ready_many(self._handle, bucket.indices, len(bucket.indices)))
-
-    def missing(self) -> list[int]:
-        """The tensors that have not been handed over in this step."""
-        handed = {index for bucket, _ in self._handed for index in bucket.indices}
-        return [index for index in range(len(self._sizes)) if index not in handed]
+        self._mark(bucket.indices)
 
     def end_step(self) -> list[Step]:
         steps = self.wait()
@@ -173,27 +166,40 @@ class BucketSync(Sync):
         self._call(lib.gw_sync_export, ffi.from_buffer(state), state.size, size)
         return torch.from_numpy(state)
 
-    def refusing_residual(self) -> contextlib.AbstractContextManager[None]:
-        return self._refusing_in_turn(lib.gw_sync_residual_get, ffi.NULL, ffi.NULL, 0)
-
-    def refusing_import(self) -> contextlib.AbstractContextManager[None]:
-        return self._refusing_in_turn(lib.gw_sync_import, ffi.NULL, 0)
-
     def import_state(self, state: Any) -> None:
         self._call_in_turn(lib.gw_sync_import, ffi.from_buffer(state), state.size)
 
-    def complete_steps(self) -> None:
+    def _load_as(self, path: FilePath, saved: Mapping[str, str]) -> None:
+        names = [ffi.new("char[]", text(saved.get(name, name))) for name in self._indices]
+        self._call_on_file(lib.gw_sync_load_as, path, [*names, ffi.NULL])
+
+    def load(self, path: FilePath) -> None:
+        """Also takes the files of release 0.1.0, whose names have the wrappers' parts."""
+        try:
+            return self._load_as(path, {})
+        except MismatchError:
+            with self._checking():
+                listed = np.array(_saved_names(path) if self._engine.rank == 0 else [], np.uint8)
+        listed.resize(broadcast(np.array(listed.size), engine=self._engine), refcheck=False)
+        names = map(unquote, json.loads(broadcast(listed, engine=self._engine).tobytes()))
+        return self._load_as(path, {plain_name(name): name for name in names})
+
+    def _complete_steps(self) -> None:
         """Collective. Fills the steps that any rank has begun with zeros, and ends them."""
-        begun = ffi.new("uint64_t *")
-        self._call_in_turn(lib.gw_py_sync_most_begun, begun)
-        while self.counters()["steps"] < begun[0]:
-            for index in self.missing():
+        begun = np.array(self.counters()["steps"] + bool(self._handed))
+        # Unlike the gather, a call on the sync also reaches a peer that waits for a step.
+        with contextlib.suppress(Error):
+            self._call_in_turn(lib.gw_sync_residual_reset, text(next(iter(self._indices), "")))
+        most = allgather(begun, self.timeout, engine=self._engine).max()
+        while self.counters()["steps"] < most:
+            handed = {index for bucket, _ in self._handed for index in bucket.indices}
+            for index in sorted(set(self._indices.values()) - handed):
                 self.hand_over(self.blank(index))
             self.end_step()
 
     def close(self) -> None:
         # Destroyed at different points of a step, a sync would take its engine with it.
         with contextlib.suppress(Error):
-            self.complete_steps()
+            self._complete_steps()
         with contextlib.suppress(Error):
             super().close()

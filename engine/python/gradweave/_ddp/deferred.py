@@ -14,7 +14,7 @@ def _widened(values: torch.Tensor) -> torch.Tensor:
     return values.to(torch.promote_types(values.dtype, torch.float32))
 
 
-class Withheld:
+class Deferred:
     def __init__(self, model: Model, sync: BucketSync) -> None:
         self._model, self._sync = model, sync
         self.results: dict[int, torch.Tensor] = {}
@@ -35,7 +35,7 @@ class Withheld:
                     result.zero_()
 
     def release(self, index: int, result: torch.Tensor) -> None:
-        """Adds to `result` what has been withheld, or as much of it as an f16 has room for."""
+        """Adds to `result` what has been deferred, or as much of it as an f16 has room for."""
         if index not in self.results:
             return
         total = result + self.results.pop(index).to(result.device) * self._sync.scale

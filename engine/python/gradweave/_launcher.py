@@ -56,7 +56,7 @@ _forked_from_mpi = False
 
 def _note_fork() -> None:
     global _forked_from_mpi
-    _forked_from_mpi |= lib.gw_py_mpi_is_running()
+    _forked_from_mpi |= lib.gw_py_mpi_state().running
 
 
 os.register_at_fork(after_in_child=_note_fork)

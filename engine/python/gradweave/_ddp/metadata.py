@@ -1,6 +1,6 @@
 """A small exchange in each lossy step, in which the ranks compare their histories.
 
-Every rank starts it, and only one that needs the answer waits. So a usual step gains no round
+Every rank starts it, and only one that needs the result waits. So a usual step gains no round
 trip, and stale ranks still run ahead.
 """
 
@@ -15,7 +15,7 @@ from .._errors import Error
 from .sync import BucketSync
 
 
-class Answer(NamedTuple):
+class Summary(NamedTuple):
     """About the active ranks, which are those that have not join()ed."""
 
     active: int
@@ -27,12 +27,12 @@ class Answer(NamedTuple):
     """By parameter, on any rank."""
 
 
-class Census:
+class Metadata:
     def __init__(self, sync: BucketSync, parameters: int) -> None:
         """The ranks compare their use of the first `parameters`."""
         self._sync, self._engine, self._parameters = sync, sync._engine, parameters
         # A name takes one request at a time, and its first call waits for the peers.
-        self._names = [f"hook {sync._number}: census {n}" for n in range(sync.staleness + 1)]
+        self._names = [f"hook {sync._number}: metadata {n}" for n in range(sync.staleness + 1)]
         self._requests: dict[str, Request[NDArray[np.float64]]] = {}
         self._size = 3 + self._engine.size + parameters
         for name in self._names:
@@ -45,24 +45,24 @@ class Census:
     def start(
         self, fingerprint: int, scale: float | None, used: NDArray[np.bool_], *, joined: bool
     ) -> None:
-        form = np.zeros(self._size)
+        values = np.zeros(self._size)
         if joined:
-            form[:2] = -np.inf
+            values[:2] = -np.inf
         else:
-            form[:3] = fingerprint, -fingerprint, scale or 0
-            form[3 + self._engine.rank] = 1
-            form[3 + self._engine.size :] = used[: self._parameters]
+            values[:3] = fingerprint, -fingerprint, scale or 0
+            values[3 + self._engine.rank] = 1
+            values[3 + self._engine.size :] = used[: self._parameters]
         name = self._names.pop(0)
         self._names.append(name)
         if name in self._requests:
             self._requests.pop(name).wait()
-        self._requests[name] = iallreduce(name, form, self._options, engine=self._engine)
+        self._requests[name] = iallreduce(name, values, self._options, engine=self._engine)
 
-    def answer(self) -> Answer:
-        form = self._requests.pop(self._names[-1]).wait()
-        most, least = form[0], -form[1]
-        active, used = np.split(form[3:], [self._engine.size])
-        return Answer(int(active.sum()), least > 0, least == most, form[2] or None, used > 0)
+    def summary(self) -> Summary:
+        values = self._requests.pop(self._names[-1]).wait()
+        most, least = values[0], -values[1]
+        active, used = np.split(values[3:], [self._engine.size])
+        return Summary(int(active.sum()), least > 0, least == most, values[2] or None, used > 0)
 
     def close(self) -> None:
         for name in self._names:
