@@ -1,6 +1,9 @@
 #include "checkpoint/checkpoint.h"
 
+#include "base/hash.h"
+
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     SHARE = 64 << 10,
@@ -42,7 +45,7 @@ static bool take_round(gw_checkpoint *c)
 gw_status gw_checkpoint_flush(gw_checkpoint *c, gw_status status)
 {
     gw_error_keep(&c->unshared, status);
-    while (take_round(c))
+    while (c->image == NULL && take_round(c))
         ;
     return gw_error_raise(&c->error);
 }
@@ -56,20 +59,35 @@ static void queue(gw_checkpoint *c, uint64_t offset, void *data, size_t bytes)
     }
 }
 
+/* Queues a get or a put, unless there is an image. Then returns the place in that. */
+static char *reach(gw_checkpoint *c, const gw_entry *entry, uint64_t offset, void *data,
+                   size_t bytes)
+{
+    if (bytes == 0)
+        return NULL;
+    if (entry == NULL || offset > entry->bytes || bytes > entry->bytes - offset)
+        gw_error_keep(&c->unshared, gw_fail_damaged("an entry is missing or too short"));
+    else if (c->image != NULL)
+        return c->image + entry->start + offset;
+    else
+        queue(c, c->catalog.header_bytes + entry->start + offset, data, bytes);
+    return NULL;
+}
+
 void gw_checkpoint_get(gw_checkpoint *c, const gw_entry *entry, uint64_t offset, void *data,
                        size_t bytes)
 {
-    if (entry != NULL && offset <= entry->bytes && bytes <= entry->bytes - offset)
-        queue(c, c->catalog.header_bytes + entry->start + offset, data, bytes);
-    else if (bytes > 0)
-        gw_error_keep(&c->unshared, gw_fail_damaged("an entry is missing or too short"));
+    const char *place = reach(c, entry, offset, data, bytes);
+    if (place != NULL)
+        memcpy(data, place, bytes);
 }
 
-/* The windows know the direction. */
 void gw_checkpoint_put(gw_checkpoint *c, const gw_entry *entry, uint64_t offset, const void *data,
                        size_t bytes)
 {
-    gw_checkpoint_get(c, entry, offset, (void *)data, bytes);
+    char *place = reach(c, entry, offset, (void *)data, bytes);
+    if (place != NULL)
+        memcpy(place, data, bytes);
 }
 
 void gw_checkpoint_put_shared(gw_checkpoint *c, const gw_entry *entry, uint64_t offset,
@@ -78,7 +96,7 @@ void gw_checkpoint_put_shared(gw_checkpoint *c, const gw_entry *entry, uint64_t 
     for (size_t done = 0, length; done < bytes; done += length) {
         const uint64_t place = (entry != NULL ? entry->start : 0) + offset + done;
         length = GW_MIN(bytes - done, SHARE - place % SHARE);
-        if (place / SHARE % (uint64_t)c->comm->size == (uint64_t)c->comm->rank)
+        if (c->image != NULL || place / SHARE % (uint64_t)c->comm->size == (uint64_t)c->comm->rank)
             gw_checkpoint_put(c, entry, offset + done, (const char *)data + done, length);
     }
 }
@@ -199,6 +217,41 @@ gw_status gw_checkpoint_open(gw_checkpoint *c, gw_status status)
     if (status == GW_OK && is_root(c) && gw_file_checksum(c->file) != c->catalog.data_checksum)
         status = gw_fail_damaged("its data do not match their checksum");
     return gw_checkpoint_negotiate(c, status, NULL);
+}
+
+gw_status gw_checkpoint_create_image(gw_checkpoint *c, void *image, size_t capacity, size_t *bytes)
+{
+    GW_TRY(gw_catalog_print(&c->catalog, &c->header));
+    *bytes = c->catalog.header_bytes + c->catalog.data_bytes;
+    if (image == NULL)
+        return GW_OK;
+    if (capacity < *bytes)
+        return gw_fail(GW_ERR_ARGUMENT, "the state has %zu bytes, but there is room for %zu",
+                       *bytes, capacity);
+    c->image = (char *)memcpy(image, c->header, c->catalog.header_bytes) + c->catalog.header_bytes;
+    memset(c->image, 0, c->catalog.data_bytes);
+    return GW_OK;
+}
+
+gw_status gw_checkpoint_commit_image(gw_checkpoint *c)
+{
+    gw_header_seal(c->image - c->catalog.header_bytes, c->catalog.header_bytes,
+                   gw_hash(0, c->image, c->catalog.data_bytes));
+    return gw_error_raise(&c->catalog.error);
+}
+
+gw_status gw_checkpoint_open_image(gw_checkpoint *c, const void *image, size_t bytes)
+{
+    char prefix[GW_HEADER_PREFIX] = {0};
+    uint64_t header_bytes = 0;
+
+    memcpy(prefix, image, GW_MIN(sizeof prefix, bytes));
+    GW_TRY(gw_header_size(prefix, bytes, &header_bytes));
+    GW_TRY(gw_catalog_parse(&c->catalog, image, header_bytes, bytes));
+    c->image = (char *)image + header_bytes;
+    if (gw_hash(0, c->image, c->catalog.data_bytes) != c->catalog.data_checksum)
+        return gw_fail_damaged("its data do not match their checksum");
+    return GW_OK;
 }
 
 gw_status gw_checkpoint_close(gw_checkpoint *c, gw_status status)

@@ -28,6 +28,7 @@ typedef struct gw_checkpoint {
     const char *call, *path; /* a NULL path is reported */
     gw_catalog catalog;      /* the same on all ranks */
 
+    char *image;   /* the data of a checkpoint in this rank's memory; else NULL */
     gw_file *file; /* on rank 0 */
     char *header;
     gw_windows windows;
@@ -59,7 +60,14 @@ gw_status gw_checkpoint_open(gw_checkpoint *c, gw_status status);
 void gw_checkpoint_get(gw_checkpoint *c, const gw_entry *entry, uint64_t offset, void *data,
                        size_t bytes);
 
-/* Both */
+/* Images: checkpoints in one rank's memory. Their puts, gets and flushes are local too. */
+
+/* Sets `*bytes` to the size of the image. Unless `image` is NULL, starts it there. */
+gw_status gw_checkpoint_create_image(gw_checkpoint *c, void *image, size_t capacity, size_t *bytes);
+gw_status gw_checkpoint_commit_image(gw_checkpoint *c);
+gw_status gw_checkpoint_open_image(gw_checkpoint *c, const void *image, size_t bytes);
+
+/* All */
 
 /* Completes all ranks' puts or gets. */
 gw_status gw_checkpoint_flush(gw_checkpoint *c, gw_status status);

@@ -32,7 +32,7 @@ static gw_status open_plan(gw_comm *comm, gw_status status, double timeout, void
         status = gw_graph_status(graph);
 
     options.timeout = timeout;
-    status = gw_plan_open(comm, status, graph, "a checkpoint", &options, NULL, plan);
+    status = gw_plan_open(comm, status, graph, "a checkpoint", &options, NULL, NULL, plan);
     gw_graph_destroy(graph);
     return status == GW_OK ? gw_plan_bind(*plan, comm->rank == 0 ? all : own, memory) : status;
 }

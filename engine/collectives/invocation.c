@@ -192,13 +192,15 @@ static gw_status make_plan(const gw_invocation *call, gw_reading *reading)
 
     if (call->name == NULL && registry->count == UNNAMED_PLANS_KEPT)
         gw_registry_remove_oldest(registry);
-    gw_named *named = gw_registry_add(registry, key);
+    gw_named *named = gw_registry_add(registry, comm, key);
     if (named == NULL)
-        return gw_plan_open(comm, gw_fail_memory("a name"), NULL, "", &reading->options, NULL,
+        return gw_plan_open(comm, gw_fail_memory("a name"), NULL, "", &reading->options, NULL, NULL,
                             NULL);
 
     named->signature = *reading->signature;
-    named->op = reading->options.op;
+    named->tensor.type = call->c.type;
+    named->tensor.count = call->c.count;
+    named->tensor.options = reading->options;
     gw_status status = gw_graph_create_for(comm->size, comm->rank, &graph);
     gw_collective c = call->c;
     if (status == GW_OK && c.type == GW_F16)
@@ -206,12 +208,13 @@ static gw_status make_plan(const gw_invocation *call, gw_reading *reading)
     if (status == GW_OK)
         status = gw_build_collective(graph, comm->topology, &c, &reading->options, &named->buffers);
     status = gw_plan_open(comm, status, graph, title.chars, &reading->options, reading->device,
-                          &named->plan);
+                          &named->state.base, &named->plan);
     gw_graph_destroy(graph);
     if (status != GW_OK) {
         gw_registry_remove(registry, key);
         return status;
     }
+    gw_codec_state_lay_out(&named->state, named->plan, &named->buffers);
     gw_trace_label(named->plan, call->name);
     reading->named = named;
     return GW_OK;
@@ -272,4 +275,11 @@ gw_status gw_invocation_run(gw_invocation call)
     if (status == GW_OK)
         status = gw_invocation_agree(&call, &reading, gw_invocation_read(&call, &reading));
     return status == GW_OK && reading.named != NULL ? gw_plan_run(reading.named->plan) : status;
+}
+
+gw_status gw_engine_sum(gw_engine *engine, gw_dtype type, size_t count, void *values)
+{
+    GW_TRY(gw_memory_outcome(engine->comm));
+    return gw_invocation_run((gw_invocation){
+        engine, {GW_ALLREDUCE, type, count}, .in = values, .out = values, .internal = true});
 }

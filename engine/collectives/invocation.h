@@ -37,6 +37,9 @@ void gw_invocation_bind(const gw_invocation *call, const gw_reading *reading);
 /* Reads, agrees, and runs a step. */
 gw_status gw_invocation_run(gw_invocation call);
 
+/* The library's own exact sum over the ranks, in place. */
+gw_status gw_engine_sum(gw_engine *engine, gw_dtype type, size_t count, void *values);
+
 /* Fails if the plan has a request in flight. */
 gw_status gw_named_check_idle(const gw_named *named);
 

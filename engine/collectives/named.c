@@ -9,7 +9,7 @@ static size_t place_of(const gw_registry *registry, const char *name)
     size_t low = 0;
     for (size_t high = registry->count; low < high;) {
         const size_t middle = low + (high - low) / 2;
-        if (strcmp(registry->at[middle]->name, name) < 0)
+        if (strcmp(registry->at[middle]->tensor.name, name) < 0)
             low = middle + 1;
         else
             high = middle;
@@ -20,7 +20,8 @@ static size_t place_of(const gw_registry *registry, const char *name)
 static void free_entry(gw_named *named)
 {
     gw_plan_free(named->plan);
-    free(named->name);
+    gw_codec_state_free(&named->state);
+    gw_tensor_free(&named->tensor);
     free(named->options);
     free(named);
 }
@@ -28,18 +29,19 @@ static void free_entry(gw_named *named)
 gw_named *gw_registry_find(const gw_registry *registry, const char *name)
 {
     const size_t place = place_of(registry, name);
-    return place < registry->count && strcmp(registry->at[place]->name, name) == 0
+    return place < registry->count && strcmp(registry->at[place]->tensor.name, name) == 0
                ? registry->at[place]
                : NULL;
 }
 
-gw_named *gw_registry_add(gw_registry *registry, const char *name)
+gw_named *gw_registry_add(gw_registry *registry, gw_comm *comm, const char *name)
 {
     gw_named *named = calloc(1, sizeof *named);
     if (named == NULL)
         return NULL;
-    named->name = strdup(name);
-    if (named->name == NULL || !gw_array_reserve(registry, 1)) {
+    named->tensor = (gw_tensor){.name = strdup(name), .state = &named->state};
+    named->state.comm = comm;
+    if (named->tensor.name == NULL || !gw_array_reserve(registry, 1)) {
         free_entry(named);
         return NULL;
     }
@@ -67,7 +69,7 @@ void gw_registry_remove_oldest(gw_registry *registry)
     for (size_t i = 1; i < registry->count; i++)
         if (registry->at[i]->last_use < oldest->last_use)
             oldest = registry->at[i];
-    gw_registry_remove(registry, oldest->name);
+    gw_registry_remove(registry, oldest->tensor.name);
 }
 
 void gw_registry_clear(gw_registry *registry)

@@ -1,16 +1,15 @@
-/* The plans that an engine keeps for its collectives, each under a name. */
+/* The tensors of an engine's collectives, each with its plan, by name. */
 #ifndef GW_COLLECTIVES_NAMED_H
 #define GW_COLLECTIVES_NAMED_H
 
-#include "graphs/collectives/collective.h"
-#include "runtime/plan.h"
+#include "collectives/tensor.h"
 
 typedef struct gw_named {
-    char *name;
+    gw_tensor tensor;
+    gw_codec_state state;
     gw_plan *plan;
     gw_collective_buffers buffers;
     gw_signature signature;
-    gw_reduction op;
     uint64_t last_use;
     struct gw_request *request; /* in flight, or NULL */
 
@@ -25,7 +24,7 @@ typedef GW_ARRAY(gw_named *) gw_registry;
 gw_named *gw_registry_find(const gw_registry *registry, const char *name);
 
 /* Adds an entry with no plan yet. NULL if memory runs out. */
-gw_named *gw_registry_add(gw_registry *registry, const char *name);
+gw_named *gw_registry_add(gw_registry *registry, gw_comm *comm, const char *name);
 
 /* Frees the entry and its plan, if there is one. */
 void gw_registry_remove(gw_registry *registry, const char *name);

@@ -164,7 +164,8 @@ static gw_status open_plan(gw_pipeline *p, gw_status status)
         status = gw_graph_create_for(p->comm->size, p->comm->rank, &graph);
     if (status == GW_OK)
         status = gw_build_pipeline(graph, &p->layout, &p->options, &kernel);
-    status = gw_plan_open(p->comm, status, graph, "a pipeline", &p->options, p->device, &p->plan);
+    status =
+        gw_plan_open(p->comm, status, graph, "a pipeline", &p->options, p->device, NULL, &p->plan);
     gw_graph_destroy(graph);
     return status;
 }

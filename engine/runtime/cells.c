@@ -16,32 +16,16 @@ enum {
     HUGE_PAGE = 2 << 20
 };
 
-/* Arenas: the state, and then the scratch of each slot. */
-
-static size_t arena_bytes(const gw_plan *plan)
-{
-    return plan->program.state_bytes + plan->depth * plan->program.scratch_bytes;
-}
-
-static void point_at(gw_plan *plan, char *arena)
-{
-    plan->state = arena;
-    for (size_t i = 0; i < plan->depth; i++)
-        plan->slots[i].scratch =
-            arena + plan->program.state_bytes + i * plan->program.scratch_bytes;
-}
+/* Arenas */
 
 /* Kernels stream through residuals, and run markedly faster on huge pages. */
-static gw_status allocate_on_host(const gw_plan *plan, void **arena)
+static gw_status allocate_on_host(size_t bytes, void **data)
 {
-    const size_t bytes = arena_bytes(plan);
-
-    if (posix_memalign(arena, bytes >= HUGE_PAGE ? HUGE_PAGE : CACHE_LINE, GW_MAX(bytes, 1)) != 0)
-        return gw_fail(GW_ERR_MEMORY, "out of memory for %s, which needs %zu bytes", plan->name,
-                       bytes);
+    if (posix_memalign(data, bytes >= HUGE_PAGE ? HUGE_PAGE : CACHE_LINE, bytes) != 0)
+        return gw_fail(GW_ERR_MEMORY, "the system refused them");
     if (bytes >= HUGE_PAGE)
-        madvise(*arena, bytes - bytes % HUGE_PAGE, MADV_HUGEPAGE);
-    memset(*arena, 0, bytes);
+        madvise(*data, bytes - bytes % HUGE_PAGE, MADV_HUGEPAGE);
+    memset(*data, 0, bytes);
     return GW_OK;
 }
 
@@ -50,123 +34,94 @@ static gw_status await_stream(const gw_plan *plan, const gw_gpu_plan *gpu_plan)
     return gw_device_await(gpu_plan->device, plan->comm, gpu_plan->stream, plan->timeout);
 }
 
-static gw_status allocate_on_gpu(const gw_plan *plan, gw_device *device, gw_gpu_plan **gpu_plan,
-                                 void **arena)
+/* Makes a zeroed arena on the GPU of `gpu_plan`, or else on the host. Free it in any case. */
+static gw_status allocate(const gw_plan *plan, const gw_gpu_plan *gpu_plan, size_t bytes,
+                          gw_arena *arena)
 {
-    const size_t bytes = GW_MAX(arena_bytes(plan), 1);
-    gw_status status = gw_gpu_plan_open(plan, device, gpu_plan);
+    if (gpu_plan == NULL)
+        return allocate_on_host(bytes, (void **)&arena->data);
 
+    *arena = (gw_arena){NULL, gpu_plan->device, gpu_plan->direct};
+    GW_TRY(gw_allocator_take(&arena->device->allocator,
+                             arena->sendable ? GW_MEMORY_SENDABLE : GW_MEMORY_PRIVATE, bytes,
+                             (void **)&arena->data));
+    GW_TRY(gw_cuda.zero(arena->device->ordinal, gpu_plan->stream, arena->data, bytes));
+    return await_stream(plan, gpu_plan);
+}
+
+void gw_arena_free(const gw_comm *comm, gw_arena arena)
+{
+    if (arena.device == NULL)
+        gw_comm_dispose(comm, arena.data);
+    else if (!(arena.sendable && comm->buffers_held))
+        gw_device_release(arena.device, comm, arena.data);
+}
+
+/* Blocks. The two are on different devices. */
+static gw_status copy_arena(gw_arena to, gw_arena from, size_t bytes)
+{
+    if (to.device == NULL || from.device == NULL)
+        return gw_device_copy(to.device != NULL ? to.device : from.device, to.data, from.data,
+                              bytes);
+
+    /* One GPU cannot reach another's pool. */
+    void *between = malloc(bytes);
+    gw_status status = between != NULL ? gw_device_copy(from.device, between, from.data, bytes)
+                                       : gw_fail_memory("moving a plan to another GPU");
     if (status == GW_OK)
-        status = gw_allocator_take(&device->allocator,
-                                   (*gpu_plan)->direct ? GW_MEMORY_SENDABLE : GW_MEMORY_PRIVATE,
-                                   bytes, arena);
-    if (status == GW_OK)
-        status = gw_cuda.zero(device->ordinal, (*gpu_plan)->stream, *arena, bytes);
-    if (status == GW_OK)
-        status = await_stream(plan, *gpu_plan);
-    if (status == GW_ERR_MEMORY)
-        return gw_fail(status, "out of memory for %s, which needs %zu bytes on GPU %d: %s",
-                       plan->name, bytes, device->ordinal, gw_last_error());
+        status = gw_device_copy(to.device, to.data, between, bytes);
+    free(between);
     return status;
 }
 
-/* No queued work may use it, unless that has been given up on. */
-static void free_arena(const gw_comm *comm, gw_gpu_plan *gpu_plan, void *arena)
-{
-    if (gpu_plan == NULL)
-        gw_comm_dispose(comm, arena);
-    else if (!(gpu_plan->direct && comm->buffers_held))
-        gw_device_release(gpu_plan->device, comm, arena);
-    gw_gpu_plan_close(comm, gpu_plan);
-}
-
-/* Blocks. One of the two is on the host, and the other on the GPU. */
-static gw_status copy_through(const gw_plan *plan, const gw_gpu_plan *gpu_plan, void *to,
-                              const void *from, size_t bytes)
-{
-    const gw_status status = await_stream(plan, gpu_plan);
-    return status == GW_OK ? gw_device_copy(gpu_plan->device, to, from, bytes) : status;
-}
-
-static gw_status carry_state(const gw_plan *plan, const gw_gpu_plan *gpu_plan, void *arena)
+/* A failure leaves the state as it was. */
+static gw_status move_state(const gw_plan *plan, const gw_gpu_plan *gpu_plan, gw_device *device)
 {
     const size_t bytes = plan->program.state_bytes;
-    if (gpu_plan == NULL || plan->gpu_plan == NULL)
-        return copy_through(plan, gpu_plan != NULL ? gpu_plan : plan->gpu_plan, arena, plan->state,
-                            bytes);
+    gw_arena *old = &plan->state->memory;
+    gw_arena moved = {0};
 
-    /* One GPU cannot reach another's pool. */
-    void *between = gw_zeroed(bytes, 1);
-    gw_status status = between != NULL
-                           ? copy_through(plan, plan->gpu_plan, between, plan->state, bytes)
-                           : gw_fail_memory("moving a plan to another GPU");
+    if (bytes == 0 || (old->data != NULL && old->device == device))
+        return GW_OK;
+    gw_status status = allocate(plan, gpu_plan, bytes, &moved);
+    if (status == GW_OK && old->data != NULL)
+        status = copy_arena(moved, *old, bytes);
+    gw_arena_free(plan->comm, status == GW_OK ? *old : moved);
     if (status == GW_OK)
-        status = copy_through(plan, gpu_plan, arena, between, bytes);
-    free(between);
+        *old = moved;
     return status;
 }
 
 gw_status gw_cells_move(gw_plan *plan, gw_device *device)
 {
-    if (plan->state != NULL && device == plan->device)
+    if (plan->scratch.data != NULL && device == plan->device)
         return GW_OK;
+    const size_t bytes = plan->depth * plan->program.scratch_bytes;
     gw_gpu_plan *gpu_plan = NULL;
-    void *arena = NULL;
-    gw_status status = device != NULL ? allocate_on_gpu(plan, device, &gpu_plan, &arena)
-                                      : allocate_on_host(plan, &arena);
+    gw_arena scratch = {0};
 
-    if (status == GW_OK && plan->state != NULL)
-        status = carry_state(plan, gpu_plan, arena);
-    if (status != GW_OK) {
-        free_arena(plan->comm, gpu_plan, arena);
+    gw_status status = plan->gpu_plan != NULL ? await_stream(plan, plan->gpu_plan) : GW_OK;
+    if (status == GW_OK && device != NULL)
+        status = gw_gpu_plan_open(plan, device, &gpu_plan);
+    if (status == GW_OK)
+        status = allocate(plan, gpu_plan, GW_MAX(bytes, 1), &scratch);
+    if (status == GW_OK)
+        status = move_state(plan, gpu_plan, device);
+    gw_arena_free(plan->comm, status == GW_OK ? plan->scratch : scratch);
+    gw_gpu_plan_close(plan->comm, status == GW_OK ? plan->gpu_plan : gpu_plan);
+    if (status == GW_ERR_MEMORY)
+        return gw_fail(status, "out of memory for %s, which needs %zu bytes on %s: %s", plan->name,
+                       bytes + plan->program.state_bytes, gw_device_name(device).chars,
+                       gw_last_error());
+    if (status != GW_OK)
         return status;
-    }
-    free_arena(plan->comm, plan->gpu_plan, plan->state);
+
     plan->device = device;
     plan->gpu_plan = gpu_plan;
-    point_at(plan, arena);
+    plan->scratch = scratch;
+    for (size_t i = 0; i < plan->depth; i++)
+        plan->slots[i].scratch = scratch.data + i * plan->program.scratch_bytes;
     return GW_OK;
-}
-
-/* For a failure that no negotiation follows, at which the peers could hear of it. */
-static gw_status fail_comm(const gw_plan *plan, gw_status status)
-{
-    if (status == GW_OK)
-        return GW_OK;
-    gw_comm_abort(plan->comm, status);
-    return gw_error_raise(&plan->comm->failure);
-}
-
-gw_status gw_cells_borrow(gw_plan *plan)
-{
-    if (plan->gpu_plan == NULL || plan->lent != NULL)
-        return GW_OK;
-    void *mirror = NULL;
-    gw_status status = allocate_on_host(plan, &mirror);
-
-    if (status == GW_OK)
-        status = copy_through(plan, plan->gpu_plan, mirror, plan->state, arena_bytes(plan));
-    if (status != GW_OK) {
-        free(mirror);
-        return fail_comm(plan, status);
-    }
-    plan->lent = plan->state;
-    point_at(plan, mirror);
-    return GW_OK;
-}
-
-gw_status gw_cells_give_back(gw_plan *plan, gw_status status, bool changed)
-{
-    if (plan->lent == NULL)
-        return status;
-    if (status == GW_OK && changed)
-        status = fail_comm(
-            plan, copy_through(plan, plan->gpu_plan, plan->lent, plan->state, arena_bytes(plan)));
-
-    free(plan->state);
-    point_at(plan, plan->lent);
-    plan->lent = NULL;
-    return status;
 }
 
 /* Handles */
@@ -204,9 +159,11 @@ void gw_cells_free(gw_plan *plan)
                 gw_handle_return(slot->handles[i]);
         free(slot->handles);
     }
-    if (plan->state != NULL)
+    if (plan->scratch.data != NULL)
         plan->comm->counters[GW_ENGINE_PLAN_BYTES] -= gw_plan_bytes(&plan->program, plan->depth);
-    free_arena(plan->comm, plan->gpu_plan, plan->state);
+    gw_arena_free(plan->comm, plan->scratch);
+    gw_arena_free(plan->comm, plan->own_state.memory);
+    gw_gpu_plan_close(plan->comm, plan->gpu_plan);
 }
 
 /* Binding */
@@ -235,6 +192,12 @@ gw_status gw_cells_rebind(gw_plan *plan)
 {
     if (!plan->binding.stale)
         return GW_OK;
-    const gw_status status = gw_binding_resolve(&plan->program, &plan->binding);
-    return status == GW_OK ? fail_comm(plan, follow_buffers(plan)) : status;
+    GW_TRY(gw_binding_resolve(&plan->program, &plan->binding));
+
+    const gw_status status = follow_buffers(plan);
+    if (status == GW_OK)
+        return GW_OK;
+    /* No negotiation follows, at which the peers could hear of it. */
+    gw_comm_abort(plan->comm, status);
+    return gw_error_raise(&plan->comm->failure);
 }

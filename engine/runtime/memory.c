@@ -13,6 +13,14 @@ void gw_memory_accept(gw_memory in, gw_status status)
         gw_comm_abort_async(in.comm, status);
 }
 
+gw_status gw_memory_outcome(gw_comm *comm)
+{
+    if (!comm->failed)
+        return GW_OK;
+    gw_comm_flush_abort(comm);
+    return gw_error_raise(&comm->failure);
+}
+
 bool gw_memory_enter(gw_memory in, void **previous)
 {
     if (in.comm->failed)
@@ -33,9 +41,14 @@ void gw_memory_leave(gw_memory in, void *previous, int result, const char *what)
 
 gw_memory gw_plan_memory(const gw_plan *plan)
 {
-    if (plan->gpu_plan == NULL || plan->lent != NULL)
+    if (plan->gpu_plan == NULL)
         return (gw_memory){0};
     return (gw_memory){plan->comm, plan->device, plan->gpu_plan->stream, plan->timeout};
+}
+
+gw_memory gw_idle_memory(gw_comm *comm, gw_device *device)
+{
+    return (gw_memory){comm, device, device != NULL ? device->utility : NULL, comm->timeout};
 }
 
 gw_memory gw_memory_batched(gw_memory in, gw_cuda_copies *batch)
@@ -81,10 +94,13 @@ void gw_memory_finish(gw_memory in)
 
 void gw_memory_copy_now(gw_memory in, void *to, const void *from, size_t bytes)
 {
-    gw_memory_finish(in);
-    if (in.device == NULL)
+    if (in.device == NULL) {
         memcpy(to, from, bytes);
-    else if (!in.comm->failed)
+        return;
+    }
+    if (in.stream != in.device->utility) /* in which the copy goes */
+        gw_memory_finish(in);
+    if (!in.comm->failed)
         gw_memory_accept(in, gw_device_copy(in.device, to, from, bytes));
 }
 

@@ -20,6 +20,9 @@ typedef struct gw_memory {
 /* The memory of a plan's state and scratch, in the order of its kernels. */
 gw_memory gw_plan_memory(const gw_plan *plan);
 
+/* Memory that no stream is using, so that work on it follows none. */
+gw_memory gw_idle_memory(gw_comm *comm, gw_device *device);
+
 void gw_memory_copy(gw_memory in, void *to, const void *from, size_t bytes);
 
 /*
@@ -32,8 +35,10 @@ void gw_memory_flush(gw_memory in);
 /* Waits for what has been queued. */
 void gw_memory_finish(gw_memory in);
 
-/* Waits for what has been queued, and then copies unless the comm has failed.
- * One side may be the host's. */
+/*
+ * Copies after what has been queued, and waits, unless the comm has failed. One side may be the
+ * host's.
+ */
 void gw_memory_copy_now(gw_memory in, void *to, const void *from, size_t bytes);
 
 /* Makes the GPU current, unless the comm has failed. Leave it if this is true. */
@@ -85,5 +90,8 @@ void gw_memory_inspect_within(gw_memory in, gw_dtype type, size_t count, const v
 
 /* Fails the comm, from any thread, unless `status` is GW_OK. */
 void gw_memory_accept(gw_memory in, gw_status status);
+
+/* After such passes: if the comm has failed, tells the peers and returns that failure. */
+gw_status gw_memory_outcome(gw_comm *comm);
 
 #endif

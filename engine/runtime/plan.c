@@ -25,7 +25,8 @@ size_t gw_plan_bytes(const gw_program *program, size_t depth)
                    BYTES_OF(p->cells) + BYTES_OF(p->jobs) + BYTES_OF(p->uses);
 
     for (const gw_program_buffer *at = p->buffers.at; at < p->buffers.at + p->buffers.count; at++)
-        bytes += sizeof *b->addresses + (at->tiles + 1) * (sizeof *at->starts + sizeof *at->cells);
+        bytes += sizeof *b->addresses +
+                 (at->tiles + 1) * (sizeof *at->starts + sizeof *at->cells + sizeof *at->offsets);
     for (size_t i = 0; i < p->cells.count; i++)
         bytes += gw_handle_bytes() * (p->cells.at[i].storage == GW_SCRATCH ? depth : 1);
     return bytes;
@@ -105,7 +106,8 @@ static gw_status take_tags(gw_plan *plan, uint64_t sequences)
 }
 
 gw_status gw_plan_open(gw_comm *comm, gw_status status, const gw_graph *graph, const char *name,
-                       const gw_options *options, gw_device *device, gw_plan **plan)
+                       const gw_options *options, gw_device *device, gw_state *state,
+                       gw_plan **plan)
 {
     gw_plan *made = status == GW_OK ? malloc(sizeof *made) : NULL;
     gw_signature signature = gw_signature_make("gw_plan_create", NULL);
@@ -114,6 +116,7 @@ gw_status gw_plan_open(gw_comm *comm, gw_status status, const gw_graph *graph, c
     if (made != NULL) {
         *made = (gw_plan){.comm = gw_comm_retain(comm),
                           .timeout = options->timeout,
+                          .state = state != NULL ? state : &made->own_state,
                           .void_from = UINT64_MAX,
                           .failure_lock = PTHREAD_MUTEX_INITIALIZER};
         snprintf(made->name, sizeof made->name, "%s", name);

@@ -13,6 +13,19 @@
 typedef struct gw_slot gw_slot;
 typedef struct gw_gpu_plan gw_gpu_plan;
 
+/* A block of memory on one device. Zeroed, it has none. */
+typedef struct gw_arena {
+    char *data;
+    gw_device *device;
+    bool sendable; /* the transport may be given addresses in it */
+} gw_arena;
+
+/* What one step of a plan leaves to the next. */
+typedef struct gw_state {
+    gw_arena memory; /* of the graph's GW_STATE buffers */
+    uint64_t steps;  /* that the codecs have counted, for their warm-up and random numbers */
+} gw_state;
+
 /* A job in one step. */
 typedef struct gw_task {
     gw_slot *slot;
@@ -50,7 +63,7 @@ struct gw_slot {
     gw_task *tasks;     /* by job, and then one that stands for the step's end */
     int first_tag;
 
-    uint64_t step;
+    uint64_t step, codec_step;
     const gw_negotiation *negotiation; /* that may have carried its first messages, or NULL */
     gw_kernel omitted;                 /* the kernel that this step leaves out */
     size_t submitted;                  /* how many of its jobs */
@@ -75,8 +88,9 @@ struct gw_plan {
     gw_gpu_plan *gpu_plan; /* if that is a GPU */
     bool follows;          /* the next step has been ordered after the caller's stream */
     const gw_negotiation *negotiation; /* for the next step's slot */
-    void *state;
-    void *lent; /* the memory on the GPU, while `state` is its mirror */
+    gw_arena scratch;                  /* of all slots */
+    gw_state *state;                   /* a borrowed one, or `own_state` */
+    gw_state own_state;
     int first_tag, tags_per_step;
 
     size_t depth;
@@ -101,9 +115,13 @@ struct gw_plan {
  * Collective. `status` is this rank's so far, and `graph` is read only if that is GW_OK.
  * The options used are `depth` and `timeout`. The plan starts out on `device`, so that all ranks
  * hear if that has no room.
+ *
+ * The plan borrows `state`, which is zeroed or is from a plan of the same graph. The owner frees
+ * its memory whatever this returns. With NULL, the plan has a state of its own.
  */
 gw_status gw_plan_open(gw_comm *comm, gw_status status, const gw_graph *graph, const char *name,
-                       const gw_options *options, gw_device *device, gw_plan **plan);
+                       const gw_options *options, gw_device *device, gw_state *state,
+                       gw_plan **plan);
 
 /* All the memory of a plan with this program: its state, its scratch and its bookkeeping. */
 size_t gw_plan_bytes(const gw_program *program, size_t depth);
@@ -112,6 +130,9 @@ size_t gw_plan_bytes(const gw_program *program, size_t depth);
 void gw_plan_free(gw_plan *plan);
 
 /* cells.c */
+
+/* No queued work may use the arena, unless that has been given up on. */
+void gw_arena_free(const gw_comm *comm, gw_arena arena);
 
 gw_status gw_cells_allocate(gw_plan *plan, gw_device *device);
 void gw_cells_free(gw_plan *plan);
@@ -123,18 +144,11 @@ gw_status gw_cells_move(gw_plan *plan, gw_device *device);
 /* Checks the bound addresses, and moves the plan to their device; if it cannot, the comm fails. */
 gw_status gw_cells_rebind(gw_plan *plan);
 
-/*
- * Between these two, which block and come between steps, the host can reach state and scratch.
- * If either fails, so does the comm. The second passes on `status`, and keeps changes if it is
- * GW_OK.
- */
-gw_status gw_cells_borrow(gw_plan *plan);
-gw_status gw_cells_give_back(gw_plan *plan, gw_status status, bool changed);
-
 static inline void *gw_cell_address(const gw_slot *slot, uint32_t cell)
 {
     const gw_plan *plan = slot->plan;
-    return gw_binding_address(&plan->program, &plan->binding, cell, slot->scratch, plan->state);
+    return gw_binding_address(&plan->program, &plan->binding, cell, slot->scratch,
+                              plan->state->memory.data);
 }
 
 /* tasks.c */

@@ -97,6 +97,7 @@ static gw_slot *open_step(gw_plan *plan, gw_kernel omitted)
     gw_slot *slot = slot_of(plan, plan->started);
 
     slot->step = plan->started;
+    slot->codec_step = plan->state->steps++;
     slot->negotiation = plan->negotiation;
     plan->negotiation = NULL;
     slot->omitted = omitted;

@@ -5,57 +5,41 @@
 #include "checkpoint/checkpoint.h"
 #include "sync/sync.h"
 
-/* The state of a sync as a whole. Free both arrays. */
+/* The state of a sync as a whole. */
 typedef struct gw_manifest {
     uint64_t ranks, step, undone;
-    double loss_scale;
-    bool scale_known;
-    bool exported;       /* the entries have the row of one rank, and only its part of a total */
-    uint64_t *delivered; /* by rank */
-    uint64_t first;      /* the least of those */
-    gw_step_info *undelivered; /* from `first` to `step` */
+    uint64_t first; /* the first step that some rank has not delivered */
+    bool exported;  /* the entries have the row of one rank, and only its part of a total */
 } gw_manifest;
 
-/* The kinds of a tensor's state. Each has an entry, unless the tensor has no such state. */
-typedef enum gw_kind {
-    GW_KIND_VALUE_RESIDUAL,
-    GW_KIND_TOTAL_RESIDUAL,
-    GW_KIND_MOMENTUM,
-    GW_KIND_CARRY,
-    GW_KIND_RESULTS,
-    GW_KINDS
-} gw_kind;
+/* A tensor may have an entry for each gw_state_kind, and one for its undelivered results. */
+enum {
+    GW_RESULTS = GW_STATE_KINDS,
+    GW_ENTRY_KINDS
+};
 
 typedef enum gw_rows {
-    GW_ROWS_ONE, /* in a plan, each value of it is on one rank */
+    GW_ROW_SHARED, /* one, which every rank has */
+    GW_ROW_SPLIT,  /* one, of which each value is on one rank */
     GW_ROWS_BY_RANK,
     GW_ROWS_BY_STEP
 } gw_rows;
 
-typedef struct gw_kind_info {
+typedef struct gw_entry_kind {
     const char *name;
     gw_rows rows;
-    bool in_plan;  /* as one of its state buffers */
-    size_t buffer; /* then its place in gw_collective_buffers */
-} gw_kind_info;
+} gw_entry_kind;
 
-extern const gw_kind_info gw_kinds[GW_KINDS];
+extern const gw_entry_kind gw_entry_kinds[GW_ENTRY_KINDS];
 
-static inline const char *gw_saved_name(const gw_tensor *tensor)
+/* Whether ranks differ in what they hold of this kind. */
+static inline bool gw_is_personal(int kind)
 {
-    return tensor->saved_name != NULL ? tensor->saved_name : tensor->name;
+    return gw_entry_kinds[kind].rows == GW_ROW_SPLIT ||
+           gw_entry_kinds[kind].rows == GW_ROWS_BY_RANK;
 }
 
-/* All of a tensor's state is stored in its working type. */
-size_t gw_state_bytes(const gw_tensor *tensor);
-gw_shape gw_state_shape(const gw_manifest *manifest, const gw_tensor *tensor, gw_kind kind);
-
-/* Zeroed if the tensor's plan has no such state. */
-gw_buffer gw_state_buffer(const gw_sync *sync, const gw_tensor *tensor, gw_kind kind);
-gw_segment gw_state_walk(const gw_sync *sync, const gw_tensor *tensor, gw_kind kind);
-
-bool gw_state_exists(const gw_sync *sync, const gw_manifest *manifest, const gw_tensor *tensor,
-                     gw_kind kind);
+gw_shape gw_entry_shape(const gw_manifest *manifest, const gw_tensor *tensor, int kind);
 
 /* Of what gw_sync_export() gives. */
 #define GW_EXPORT_CATALOG ((gw_catalog){"gradweave.sync.rank", 1})
@@ -63,13 +47,17 @@ bool gw_state_exists(const gw_sync *sync, const gw_manifest *manifest, const gw_
 /* Collective. Settles the sync; if that fails, there is nothing to close. */
 gw_status gw_checkpoint_of(gw_sync *sync, const char *call, const char *path, gw_checkpoint *c);
 
-/* Of a settled sync, as if all ranks had delivered what this one has. False if memory runs out. */
-bool gw_manifest_make(gw_manifest *manifest, const gw_sync *sync);
+/* `names` gives each tensor's in a file, by index. Without it, or its item, a tensor has its own.
+ */
+static inline const char *gw_saved_name(const gw_sync *sync, const char *const *names, size_t i)
+{
+    return names != NULL && names[i] != NULL ? names[i] : sync->tensors.at[i].name;
+}
 
-/* Once `delivered` is right: describes the state in the catalog, and adds its entries. */
-void gw_manifest_write(gw_manifest *manifest, const gw_sync *sync, gw_catalog *catalog);
+/* The value of the metadata's "tensors". NULL if memory runs out. */
+json_t *gw_sync_describe_tensors(const gw_sync *sync, const char *const *names);
 
 /* Fails unless the file has the sync's tensors. */
-gw_status gw_manifest_read(gw_manifest *manifest, const gw_sync *sync, gw_catalog *catalog);
+gw_status gw_sync_match_tensors(const gw_sync *sync, const char *const *names, gw_catalog *catalog);
 
 #endif

@@ -21,55 +21,49 @@ static size_t own_bytes(const gw_sync *sync, size_t buckets)
             (size_t)sync->comm->size * sizeof(double) + buckets * sizeof(gw_bucket_launch));
 }
 
-static gw_status count_memory(const gw_sync *sync, const gw_sync *packed, size_t *bytes)
+static void tune_for_gpus(gw_buckets *buckets, bool linked)
 {
-    size_t sum = own_bytes(sync, packed->buckets.count);
-    gw_status status = GW_OK;
+    for (size_t i = 0; i < buckets->count; i++)
+        gw_tune_for_gpus(&buckets->at[i].options, linked);
+}
 
-    for (size_t i = 0; status == GW_OK && i < packed->buckets.count; i++) {
-        const gw_bucket *bucket = &packed->buckets.at[i];
-        gw_bucket copy = {.sync = bucket->sync,
-                          .number = i,
-                          .options = bucket->options,
-                          .type = bucket->type,
-                          .staged = bucket->staged,
-                          .ends = bucket->ends,
-                          .count = bucket->count};
+static gw_status foresee_memory(const gw_sync *sync, size_t *bytes)
+{
+    const gw_device *device = sync->residence.device;
+    gw_buckets buckets = {0};
+    gw_status status = gw_sync_pack(sync, device != NULL, &buckets);
+    size_t sum = own_bytes(sync, buckets.count);
+
+    if (device != NULL)
+        tune_for_gpus(&buckets, gw_has_direct_paths(sync->comm, device));
+    for (size_t i = 0; status == GW_OK && i < buckets.count; i++) {
         gw_graph *graph = NULL;
         gw_program program = {0};
 
-        status = gw_bucket_graph(&copy, &graph);
+        status = gw_bucket_graph(&buckets.at[i], &graph);
         if (status == GW_OK)
             status = gw_program_make(graph, sync->comm->rank, gw_session_threads(), &program);
         sum += gw_plan_bytes(&program, sync->depth);
         gw_program_free(&program);
         gw_graph_destroy(graph);
     }
+    gw_buckets_free(&buckets);
     if (status == GW_OK)
         *bytes = sum;
     return status;
-}
-
-static void tune_buckets(gw_sync *sync, bool linked)
-{
-    for (size_t i = 0; i < sync->buckets.count; i++)
-        gw_tune_for_gpus(&sync->buckets.at[i].options, linked);
 }
 
 gw_status gw_sync_memory(const gw_sync *sync, size_t *bytes)
 {
     if (sync == NULL || bytes == NULL)
         return gw_fail(GW_ERR_ARGUMENT, "%s is NULL", sync == NULL ? "sync" : "bytes");
-    if (sync->committed || sync->residence.device == NULL)
-        return count_memory(sync, sync, bytes);
+    if (!sync->committed)
+        return foresee_memory(sync, bytes);
 
-    gw_sync packed;
-    gw_status status = gw_sync_pack_tightly(sync, &packed);
-    tune_buckets(&packed, gw_has_direct_paths(sync->comm, sync->residence.device));
-    if (status == GW_OK)
-        status = count_memory(sync, &packed, bytes);
-    gw_sync_free_packing(&packed);
-    return status;
+    *bytes = own_bytes(sync, sync->buckets.count);
+    for (size_t i = 0; i < sync->buckets.count; i++)
+        *bytes += gw_plan_bytes(&sync->buckets.at[i].plan->program, sync->depth);
+    return GW_OK;
 }
 
 /* The commit */
@@ -81,42 +75,28 @@ static gw_signature tensor_signature(const void *context, size_t index)
     gw_signature signature = gw_signature_make("gw_sync_commit", tensor->name);
     gw_text lines = {0};
     gw_text_add(&lines, "count=%zu\ntype=%s\n", tensor->count, gw_dtype_name(tensor->type));
-    gw_options_describe(&sync->buckets.at[tensor->bucket].options, GW_SCOPE_TENSOR, &lines);
-    gw_codec_describe(&sync->buckets.at[tensor->bucket].options, &lines);
+    gw_options_describe(&tensor->options, GW_SCOPE_TENSOR, &lines);
+    gw_codec_describe(&tensor->options, &lines);
     gw_signature_add(&signature, lines.chars);
     return signature;
 }
 
-/* Ranks share one graph, so all copy a bucket whose tensors lie apart on any of them. */
-static gw_status agree_on_staging(gw_sync *sync)
+static gw_status agree_on_buckets(gw_sync *sync, bool for_gpus)
 {
     const gw_signature signature = gw_signature_make("gw_sync_commit", NULL);
-    gw_status status = GW_OK;
-
-    for (size_t i = 0; status == GW_OK && i < sync->buckets.count; i++) {
-        gw_bucket *bucket = &sync->buckets.at[i];
-        uint64_t staged = bucket->staged;
-        if (bucket->ends.count > 1)
-            status = gw_negotiate(sync->comm, GW_OK, &signature, sync->options.timeout, &staged);
-        bucket->staged |= status == GW_OK && staged;
-    }
-    return status;
-}
-
-static gw_status tune_for_gpus(gw_sync *sync)
-{
     bool linked = false;
-    gw_sync packed;
-    const gw_status status =
-        gw_agree_on_links(sync->comm, gw_sync_pack_tightly(sync, &packed), sync->residence.device,
-                          sync->options.timeout, &linked);
 
-    gw_sync_free_packing(status == GW_OK ? sync : &packed);
-    if (status != GW_OK)
-        return status;
-    sync->buckets = packed.buckets;
-    sync->tensors.at = packed.tensors.at;
-    tune_buckets(sync, linked);
+    GW_TRY(gw_agree_on_links(sync->comm, gw_sync_pack(sync, for_gpus, &sync->buckets),
+                             sync->residence.device, sync->options.timeout, &linked));
+    if (for_gpus)
+        tune_for_gpus(&sync->buckets, linked);
+    /* Ranks share one graph, so all copy a bucket whose tensors lie apart on any of them. */
+    for (size_t i = 0; i < sync->buckets.count; i++) {
+        uint64_t staged = sync->buckets.at[i].staged;
+        if (sync->buckets.at[i].ends.count > 1)
+            GW_TRY(gw_negotiate(sync->comm, GW_OK, &signature, sync->options.timeout, &staged));
+        sync->buckets.at[i].staged = staged;
+    }
     return GW_OK;
 }
 
@@ -139,11 +119,12 @@ static gw_status open_bucket(gw_sync *sync, gw_bucket *bucket)
     gw_status status = gw_bucket_graph(bucket, &graph);
 
     status = gw_plan_open(sync->comm, status, graph, "a sync", &sync->options,
-                          sync->residence.device, &bucket->plan);
+                          sync->residence.device, &bucket->state.base, &bucket->plan);
     gw_graph_destroy(graph);
     if (status != GW_OK)
         return status;
 
+    gw_codec_state_lay_out(&bucket->state, bucket->plan, &bucket->buffers);
     bucket->plan->on_end = gw_sync_bucket_ended;
     bucket->plan->on_end_context = sync;
     if (gw_is_traced(sync->comm))
@@ -151,7 +132,7 @@ static gw_status open_bucket(gw_sync *sync, gw_bucket *bucket)
     bucket->unmarked = bucket->ends.count;
     /* Even a codec without residuals counts its steps, for its warm-up and its random numbers. */
     sync->undoable |= sync->options.nonfinite == GW_NONFINITE_SKIP &&
-                      (bucket->buffers.coded || bucket->buffers.momentum.id != 0);
+                      (bucket->buffers.coded || bucket->options.momentum > 0);
     return GW_OK;
 }
 
@@ -164,18 +145,17 @@ static void bind_plans(gw_sync *sync)
             gw_plan_bind(bucket->plan, bucket->buffers.out, bucket->data);
         gw_cells_rebind(bucket->plan);
     }
+    for (size_t i = 0; i < sync->tensors.count; i++)
+        sync->tensors.at[i].state = &sync->buckets.at[sync->tensors.at[i].bucket].state;
 }
 
 void gw_sync_close_plans(gw_sync *sync)
 {
-    for (size_t i = 0; i < sync->buckets.count; i++) {
-        gw_plan_free(sync->buckets.at[i].plan);
-        sync->buckets.at[i].plan = NULL;
-    }
     if (sync->first_tag != 0) {
         gw_comm_return_tags(sync->comm, sync->first_tag);
         sync->comm->counters[GW_ENGINE_PLAN_BYTES] -= own_bytes(sync, sync->buckets.count);
     }
+    gw_buckets_free(&sync->buckets);
     gw_comm_dispose(sync->comm, sync->weights);
     gw_sync_unequip(sync);
     free(sync->steps);
@@ -204,15 +184,11 @@ static gw_status open_plans(gw_sync *sync)
         status = gw_fail_memory("a sync's steps");
     if (status == GW_OK)
         status = gw_sync_equip(sync);
-    status = gw_negotiate(sync->comm, status, &signature, sync->options.timeout, NULL);
-    for (size_t i = 0; status == GW_OK && i < sync->buckets.count; i++)
-        status = open_bucket(sync, &sync->buckets.at[i]);
-
-    if (status == GW_OK)
-        bind_plans(sync);
-    else
-        gw_sync_close_plans(sync);
-    return status;
+    GW_TRY(gw_negotiate(sync->comm, status, &signature, sync->options.timeout, NULL));
+    for (size_t i = 0; i < sync->buckets.count; i++)
+        GW_TRY(open_bucket(sync, &sync->buckets.at[i]));
+    bind_plans(sync);
+    return GW_OK;
 }
 
 /* Fails for a typed option that neither the sync's codec nor any tensor's has a use for. */
@@ -220,8 +196,8 @@ static gw_status check_options(const gw_sync *sync)
 {
     uint64_t unused = gw_options_unused(&sync->options);
 
-    for (size_t i = 0; i < sync->buckets.count; i++)
-        unused &= gw_options_unused(&sync->buckets.at[i].options);
+    for (size_t i = 0; i < sync->tensors.count; i++)
+        unused &= gw_options_unused(&sync->tensors.at[i].options);
     return gw_options_refuse_unused(unused, "any tensor of the sync");
 }
 
@@ -234,16 +210,14 @@ gw_status gw_sync_commit(gw_sync *sync)
     gw_status status = check_options(sync);
     if (sync->committed)
         status = gw_fail(GW_ERR_STATE, "gw_sync_commit: the sync has been committed already");
-    status = gw_negotiate(sync->comm, status, &signature, sync->options.timeout, &any_gpu);
-    if (status == GW_OK)
-        status = gw_negotiate_each(sync->comm, __func__, "tensor", sync->tensors.count,
-                                   tensor_signature, sync, sync->options.timeout);
-    if (status == GW_OK && any_gpu)
-        status = tune_for_gpus(sync);
-    if (status == GW_OK)
-        status = agree_on_staging(sync);
+    GW_TRY(gw_negotiate(sync->comm, status, &signature, sync->options.timeout, &any_gpu));
+    GW_TRY(gw_negotiate_each(sync->comm, __func__, "tensor", sync->tensors.count, tensor_signature,
+                             sync, sync->options.timeout));
+    status = agree_on_buckets(sync, any_gpu);
     if (status == GW_OK)
         status = open_plans(sync);
-    sync->committed |= status == GW_OK;
+    if (status != GW_OK)
+        gw_sync_close_plans(sync);
+    sync->committed = status == GW_OK;
     return status;
 }

@@ -47,14 +47,31 @@ static void count_bytes(gw_sync *sync, uint64_t step)
     }
 }
 
-/* A carry joins a step, not a wait's delivery: with lag=bounded those differ from rank to rank. */
+/*
+ * Pays the carries that no kernel has added, and returns whether there were any. They join a step,
+ * not a wait's delivery: with lag=bounded those differ from rank to rank.
+ */
+static bool pay_rare_carries(gw_sync *sync, uint64_t step)
+{
+    bool any = false;
+
+    for (size_t i = 0; i < sync->tensors.count; i++) {
+        gw_tensor *tensor = &sync->tensors.at[i];
+        if (tensor->rare_carry != NULL) {
+            gw_tensor_pay_carry(tensor, gw_tensor_result(sync, tensor, step));
+            any = true;
+        }
+    }
+    return any;
+}
+
 static void collect_result(gw_sync *sync, uint64_t step)
 {
     gw_sync_step *its = gw_sync_step_at(sync, step);
 
     if (its->weight == 0)
         its->reach = 0;
-    else if (its->nonfinite || gw_sync_carry_into_step(sync, step) ||
+    else if (its->nonfinite || pay_rare_carries(sync, step) ||
              sync->findings[step % sync->depth].large)
         its->reach = 1;
     else
@@ -84,7 +101,7 @@ static bool sum_results(gw_memory in, const gw_bucket *bucket, uint64_t end, siz
     for (uint64_t step = sync->delivered; step < end; step++) {
         if (!gw_sync_stands(sync, step))
             continue;
-        gw_segment s = gw_segment_walk(bucket->plan, bucket->results, step, first, count);
+        gw_segment s = gw_segment_in_plan(bucket->plan, bucket->results, step, first, count);
         while (bucket->staged && gw_segment_next(&s)) {
             if (any)
                 gw_memory_add(in, s.type, s.count, sum + s.offset, s.data);
@@ -199,7 +216,7 @@ static gw_status finish_delivery(gw_sync *sync, uint64_t end)
 {
     gw_sync_note_delivery(sync, gw_sync_callers_memory(sync));
     if (sync->residence.device != NULL && sync->comm->failed)
-        return gw_sync_outcome(sync);
+        return gw_memory_outcome(sync->comm);
 
     sync->first_delivered = sync->delivered;
     for (gw_step_info *info = sync->infos; sync->delivered < end; info++) {
@@ -248,12 +265,23 @@ static bool may_overflow_with_carries(const gw_sync *sync)
 
     for (size_t i = 0; i < sync->tensors.count; i++) {
         const gw_tensor *t = &sync->tensors.at[i];
-        if (t->carry != NULL && !gw_values_within(gw_dtype_working(t->type), t->count, t->carry,
-                                                  gw_limit_of(t->type, 0.5)))
+        if (!gw_segment_within(gw_tensor_walk(t, GW_CARRY), gw_limit_of(t->type, 0.5)))
             return true;
-        any |= t->carry != NULL;
+        any = any || !gw_segment_within(gw_tensor_walk(t, GW_CARRY), 0);
     }
     return any && tensors_pass(sync, 0.5);
+}
+
+static void pay_carries(gw_sync *sync, uint64_t end, bool ranks_differ)
+{
+    /* The undoing of a step may still be queued. */
+    for (size_t i = 0; i < sync->buckets.count; i++)
+        if (sync->buckets.at[i].buffers.backups[GW_CARRY].id != 0)
+            gw_memory_finish(gw_plan_memory(sync->buckets.at[i].plan));
+    if (most(sync, is_spoilt(sync, end) || (ranks_differ && may_overflow_with_carries(sync))))
+        return;
+    for (size_t i = 0; i < sync->tensors.count; i++)
+        gw_tensor_pay_carry(&sync->tensors.at[i], gw_tensor_values(sync, &sync->tensors.at[i]));
 }
 
 gw_status gw_sync_deliver_all(gw_sync *sync)
@@ -266,15 +294,14 @@ gw_status gw_sync_deliver_all(gw_sync *sync)
     write_tensors(sync, end);
     if (most(sync, has_overflowed(sync, end)))
         condemn_steps(sync, common, end);
-    gw_sync_fetch_carries(sync);
-    if (!most(sync, is_spoilt(sync, end) || (differ && may_overflow_with_carries(sync))))
-        gw_sync_carry_into_tensors(sync);
-    gw_sync_store_carries(sync);
+    pay_carries(sync, end, differ);
     gw_float_mode_leave(&callers);
 
     const gw_status status = finish_delivery(sync, end);
-    return status == GW_OK ? gw_sync_outcome(sync) : status;
+    return status == GW_OK ? gw_memory_outcome(sync->comm) : status;
 }
+
+/* The loss scale */
 
 /* Whether any of the undelivered steps before `end` passes that share of the range. */
 static bool results_pass(const gw_sync *sync, uint64_t end, double reach)
@@ -282,7 +309,7 @@ static bool results_pass(const gw_sync *sync, uint64_t end, double reach)
     for (uint64_t step = sync->delivered; step < end; step++) {
         for (size_t i = 0; gw_sync_step_at(sync, step)->reach > 0 && i < sync->tensors.count; i++) {
             const gw_tensor *t = &sync->tensors.at[i];
-            for (gw_segment s = gw_tensor_walk(sync, t, step); gw_segment_next(&s);)
+            for (gw_segment s = gw_tensor_result(sync, t, step); gw_segment_next(&s);)
                 gw_memory_inspect_within(gw_sync_callers_memory(sync), s.type, s.count, s.data,
                                          gw_limit_of(t->type, reach),
                                          &sync->findings[sync->depth].large);
@@ -291,7 +318,8 @@ static bool results_pass(const gw_sync *sync, uint64_t end, double reach)
     return take_finding(sync);
 }
 
-gw_status gw_sync_let_results_grow(gw_sync *sync, double factor)
+/* Comes before the undelivered results are multiplied by `factor`, and fails if they may not be. */
+static gw_status let_results_grow(gw_sync *sync, double factor)
 {
     /* Some rank has delivered the steps before this one as finite, so all must be able to. */
     const uint64_t common = most(sync, sync->delivered);
@@ -307,5 +335,45 @@ gw_status gw_sync_let_results_grow(gw_sync *sync, double factor)
             factor);
     for (uint64_t step = sync->delivered; step < sync->step; step++)
         gw_sync_step_at(sync, step)->reach *= factor;
-    return gw_sync_outcome(sync);
+    return gw_memory_outcome(sync->comm);
+}
+
+static void rescale(const gw_sync *sync, const gw_tensor *tensor, double factor)
+{
+    gw_tensor_scale(tensor, factor);
+    /* Also those that this rank has delivered: a checkpoint may need them for another. */
+    for (uint64_t step = sync->step - GW_MIN(sync->step, sync->options.staleness);
+         step < sync->step; step++)
+        for (gw_segment s = gw_tensor_result(sync, tensor, step); gw_segment_next(&s);)
+            gw_memory_scale(s.in, s.type, s.count, s.data, factor);
+}
+
+gw_status gw_sync_set_loss_scale(gw_sync *sync, double scale)
+{
+    GW_TRY(gw_sync_check(sync));
+    if (scale == sync->loss_scale) {
+        sync->scale_known = true;
+        return GW_OK;
+    }
+
+    const double factor = sync->scale_known ? scale / sync->loss_scale : 1;
+    gw_status status = GW_OK;
+    gw_signature signature = gw_sync_signature(sync, __func__, NULL);
+    gw_text line = {0};
+    gw_text_add(&line, "the scale=%.17g\n", scale);
+    gw_signature_add(&signature, line.chars);
+    if (!(scale >= 1e-30 && scale <= 1e30))
+        status = gw_fail(GW_ERR_ARGUMENT, "a loss scale is a number from 1e-30 to 1e30");
+    GW_TRY(gw_sync_settle(sync, status, &signature));
+    if (factor > 1)
+        GW_TRY(let_results_grow(sync, factor));
+
+    const fenv_t callers = gw_float_mode_enter();
+    for (size_t i = 0; i < sync->tensors.count; i++)
+        rescale(sync, &sync->tensors.at[i], factor);
+    gw_float_mode_leave(&callers);
+    sync->loss_scale = scale;
+    sync->scale_known = true;
+    gw_memory_finish(gw_idle_memory(sync->comm, sync->residence.device));
+    return gw_memory_outcome(sync->comm);
 }

@@ -15,8 +15,8 @@ enum {
 
 typedef struct gw_mark {
     gw_fence fence;
-    gw_bucket *bucket;
-    size_t slot;
+    gw_sync *sync;
+    size_t *unready; /* its bucket's, in its step */
 } gw_mark;
 
 static size_t slab_for(const gw_sync *sync)
@@ -88,10 +88,10 @@ bool gw_bucket_is_ready(const gw_bucket *bucket, uint64_t step)
 static void pass_mark(void *context)
 {
     const gw_mark *mark = context;
-    gw_sync *sync = mark->bucket->sync;
+    gw_sync *sync = mark->sync;
 
     pthread_mutex_lock(&sync->queue.lock);
-    --*unready_of(mark->bucket, mark->slot);
+    --*mark->unready;
     sync->gpu.fences--;
     gw_queue_run(&sync->queue);
     pthread_mutex_unlock(&sync->queue.lock);
@@ -105,10 +105,10 @@ void gw_sync_fence_mark(gw_sync *sync, const gw_tensor *tensor, uint64_t step)
     gw_mark *mark = &sync->gpu.marks[(size_t)(tensor - sync->tensors.at) * sync->depth + slot];
 
     *mark = (gw_mark){{sync->comm, pass_mark, mark, sync->options.timeout},
-                      &sync->buckets.at[tensor->bucket],
-                      slot};
+                      sync,
+                      unready_of(&sync->buckets.at[tensor->bucket], step)};
     pthread_mutex_lock(&sync->queue.lock);
-    ++*unready_of(mark->bucket, slot);
+    ++*mark->unready;
     sync->gpu.fences++;
     pthread_mutex_unlock(&sync->queue.lock);
     gw_fence_raise(&mark->fence, sync->residence.device, gw_callers_stream());
@@ -146,36 +146,6 @@ gw_status gw_sync_finish_on_gpu(gw_sync *sync)
         gw_sync_follow_delivery(sync, in);
         gw_memory_finish(in);
     }
-    gw_comm_flush_abort(sync->comm);
-    return sync->comm->failed && !had_failed ? gw_error_raise(&sync->comm->failure) : GW_OK;
-}
-
-/* Mirrors */
-
-static gw_status give_back_plans(gw_sync *sync, gw_status status, bool changed)
-{
-    for (size_t i = 0; i < sync->buckets.count; i++)
-        status = gw_cells_give_back(sync->buckets.at[i].plan, status, changed);
-    return status;
-}
-
-gw_status gw_sync_borrow(gw_sync *sync)
-{
-    gw_status status = GW_OK;
-
-    for (size_t i = 0; status == GW_OK && i < sync->buckets.count; i++)
-        status = gw_cells_borrow(sync->buckets.at[i].plan);
-    if (status == GW_OK) {
-        gw_sync_fetch_carries(sync);
-        status = gw_sync_outcome(sync);
-    }
-    if (status != GW_OK)
-        give_back_plans(sync, status, false);
-    return status;
-}
-
-gw_status gw_sync_give_back(gw_sync *sync, gw_status status, bool changed)
-{
-    gw_sync_store_carries(sync);
-    return give_back_plans(sync, status, changed);
+    const gw_status status = gw_memory_outcome(sync->comm);
+    return had_failed ? GW_OK : status;
 }

@@ -6,39 +6,24 @@
 #include "runtime/trace/trace.h"
 #include "sync/sync.h"
 
-/* Whether a step that does not stand changes what the next one starts from. */
-static bool runs_alone(const gw_sync *sync, uint64_t step)
-{
-    return sync->undoable || gw_sync_step_at(sync, step)->weight == 0;
-}
-
-/* The codecs go on as if there had been no such step. None may be running. */
-static void discount_step(const gw_sync *sync)
-{
-    for (size_t i = 0; i < sync->buckets.count; i++)
-        sync->buckets.at[i].plan->program.undone++;
-}
-
 /* Steps may end out of order, but finish in it. */
 static void end_one(gw_sync *sync, uint64_t step)
 {
     gw_sync_step_at(sync, step)->running--;
-    while (sync->finished < sync->begun && gw_sync_step_at(sync, sync->finished)->running == 0) {
-        if (runs_alone(sync, sync->finished) && !gw_sync_stands(sync, sync->finished))
-            discount_step(sync);
+    while (sync->finished < sync->begun && gw_sync_step_at(sync, sync->finished)->running == 0)
         sync->finished++;
-    }
 }
 
 static gw_launch_action decide(gw_launch *launch)
 {
     const gw_bucket *bucket = ((gw_bucket_launch *)launch)->bucket;
     const uint64_t number = ((gw_bucket_launch *)launch)->step;
-    gw_sync *sync = bucket->sync;
+    gw_sync *sync = ((gw_bucket_launch *)launch)->sync;
     const gw_sync_step *step = gw_sync_step_at(sync, number);
 
+    /* Undoing a step changes what the next one starts from, so that one waits. */
     if (!gw_bucket_is_ready(bucket, number) || !step->weighed ||
-        (runs_alone(sync, number) && sync->finished != number))
+        (sync->undoable && sync->finished != number))
         return GW_LAUNCH_WAIT;
     /* A caller stops at a step without weight, so that step must carry no residual away. */
     if (step->weight == 0) {
@@ -101,31 +86,20 @@ void gw_sync_fill(gw_sync *sync, gw_bucket *bucket, uint64_t step)
         &sync->launches[step % sync->depth * sync->buckets.count + bucket->number];
 
     pthread_mutex_lock(&sync->queue.lock);
-    *launch = (gw_bucket_launch){{decide, bucket->plan}, bucket, step};
+    *launch = (gw_bucket_launch){{decide, bucket->plan}, sync, bucket, step};
     gw_queue_push(&sync->queue, GW_FIFO_MAIN, &launch->base);
     gw_sync_step_at(sync, step)->unfilled--;
     gw_queue_run(&sync->queue);
     pthread_mutex_unlock(&sync->queue.lock);
 }
 
-static void restore(const gw_bucket *bucket, gw_buffer state, gw_buffer backup)
-{
-    gw_segment to = gw_segment_walk(bucket->plan, state, 0, 0, bucket->count);
-    gw_segment from = gw_segment_walk(bucket->plan, backup, 0, 0, bucket->count);
-
-    while (gw_segment_next(&to) && gw_segment_next(&from))
-        gw_memory_copy(gw_plan_memory(bucket->plan), to.data, from.data, to.bytes);
-}
-
+/* The codecs go on as if there had been no such step. None may be running. */
 static void undo_step(const gw_sync *sync, uint64_t step)
 {
-    for (const gw_bucket *b = sync->buckets.at; b < sync->buckets.at + sync->buckets.count; b++) {
+    for (gw_bucket *b = sync->buckets.at; b < sync->buckets.at + sync->buckets.count; b++) {
         const gw_memory in = gw_plan_memory(b->plan);
         const gw_span span = gw_span_begin(sync->comm, in.device, in.stream);
-        restore(b, b->buffers.value_residual, b->buffers.value_backup);
-        restore(b, b->buffers.total_residual, b->buffers.total_backup);
-        restore(b, b->buffers.momentum, b->buffers.momentum_backup);
-        restore(b, b->buffers.carry, b->buffers.carry_backup);
+        gw_codec_state_undo(&b->state, in);
         gw_span_end_copy(&span, "undo", b->plan->tensors, step, 0);
     }
 }
@@ -135,10 +109,8 @@ void gw_sync_condemn(gw_sync *sync)
     const bool stood = gw_sync_stands(sync, sync->step);
 
     gw_sync_step_at(sync, sync->step)->nonfinite = true;
-    if (stood && sync->undoable) {
+    if (stood && sync->undoable)
         undo_step(sync, sync->step);
-        discount_step(sync);
-    }
 }
 
 void gw_sync_bucket_ended(void *context, uint64_t step)

@@ -1,5 +1,5 @@
 /* What a sync tells about its steps. */
-#include "sync/checkpoint.h"
+#include "sync/sync.h"
 
 #include <inttypes.h>
 
@@ -35,12 +35,11 @@ static uint64_t state_bytes(const gw_sync *sync)
 {
     uint64_t bytes = 0;
 
-    for (size_t i = 0; i < sync->tensors.count; i++) {
+    for (size_t i = 0; sync->committed && i < sync->tensors.count; i++) {
         const gw_tensor *tensor = &sync->tensors.at[i];
-        const gw_collective_buffers *b = &sync->buckets.at[tensor->bucket].buffers;
-        const int arrays = (b->value_residual.id != 0) + (b->total_residual.id != 0) +
-                           (b->momentum.id != 0) + (tensor->carry != NULL);
-        bytes += (uint64_t)arrays * gw_state_bytes(tensor);
+        for (gw_state_kind kind = 0; kind < GW_STATE_KINDS; kind++)
+            if (kind == GW_CARRY ? tensor->rare_carry != NULL : gw_tensor_keeps(tensor, kind))
+                bytes += gw_state_bytes(tensor);
     }
     return bytes;
 }

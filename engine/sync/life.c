@@ -47,7 +47,7 @@ static gw_status agree_to_end(gw_sync *sync)
     gw_signature signature = gw_sync_signature(sync, "gw_sync_destroy", NULL);
     uint64_t full = 0;
 
-    for (size_t i = 0; sync->committed && i < sync->buckets.count; i++)
+    for (size_t i = 0; i < sync->buckets.count; i++)
         full = gw_hash_number(full, sync->buckets.at[i].unmarked == 0);
     gw_signature_add_number(&signature, "the number of steps begun", sync->begun);
     gw_signature_add_number(&signature, "the hash of the tensors marked", full);
@@ -79,12 +79,9 @@ gw_status gw_sync_destroy(gw_sync *sync)
     if (sync->committed)
         gw_error_keep(&error, gw_sync_finish_on_gpu(sync));
     gw_sync_close_plans(sync);
-    for (size_t i = 0; i < sync->tensors.count; i++) {
-        free(sync->tensors.at[i].name);
-        free(sync->tensors.at[i].layout);
-        free(sync->tensors.at[i].carry);
-    }
-    gw_sync_free_packing(sync);
+    for (size_t i = 0; i < sync->tensors.count; i++)
+        gw_tensor_free(&sync->tensors.at[i]);
+    free(sync->tensors.at);
     free(sync->addresses.at);
     free(sync->names.entries);
     gw_comm_release(sync->comm);

@@ -6,7 +6,6 @@
 #include "base/dtype.h"
 #include "base/float_mode.h"
 #include "base/hash.h"
-#include "codelets/reduce/values.h"
 #include "collectives/invocation.h"
 #include "sync/checkpoint.h"
 
@@ -18,39 +17,93 @@ enum {
     SUMMED_AT_ONCE = 1 << 18
 };
 
+/* So far from the end of the range that a step number never wraps. */
+static const uint64_t LAST_STEP = UINT64_C(1) << 62;
+
 /* A tensor's new state. Its arrays are whole, but pages that stay zero take no memory. */
 typedef struct staged {
     gw_tensor *tensor;
     gw_dtype type;
     size_t count, bytes;
-    const gw_entry *entries[GW_KINDS];
-    char *values[GW_KINDS]; /* NULL if there is no entry at all */
+    const gw_entry *entries[GW_ENTRY_KINDS];
+    char *values[GW_ENTRY_KINDS]; /* NULL if there is no entry at all */
     char *spare;
 } staged;
 
 typedef struct loader {
     gw_checkpoint c;
     gw_sync *sync;
+    const char *const *names; /* see gw_saved_name() */
     gw_manifest m;
-    const char *image; /* the data of an exported state; NULL for a file */
+    json_t *delivered, *undelivered, *loss_scale, *scale_known; /* as the file has them */
     uint64_t rank, ranks;
     uint64_t model; /* the saved rank whose deliveries this one continues */
     uint64_t kept;  /* the first step that has a slot */
     staged *begin, *end;
 } loader;
 
-static gw_status prepare_tensor(loader *l, staged *t, gw_tensor *tensor)
+/* The metadata */
+
+static uint64_t delivered_by(const loader *l, uint64_t rank)
 {
+    return (uint64_t)json_integer_value(json_array_get(l->delivered, rank));
+}
+
+/* Its weight is negative if the step is malformed. */
+static gw_step_info info_of(const loader *l, uint64_t step)
+{
+    gw_step_info info;
+    const int failed = json_unpack(json_array_get(l->undelivered, step - l->m.first), "{sF sb}",
+                                   "weight", &info.weight, "nonfinite", &info.nonfinite);
+    return failed ? (gw_step_info){-1} : info;
+}
+
+static gw_status read_metadata(loader *l)
+{
+    const gw_catalog *catalog = &l->c.catalog;
+    gw_manifest *m = &l->m;
+
+    GW_TRY(gw_catalog_number(catalog, "ranks", 1, GW_MAX_RANKS, &m->ranks));
+    GW_TRY(gw_catalog_number(catalog, "step", 0, LAST_STEP, &m->step));
+    GW_TRY(gw_catalog_number(catalog, "undone", 0, m->step, &m->undone));
+    l->delivered = gw_catalog_get(catalog, "delivered");
+    l->undelivered = gw_catalog_get(catalog, "undelivered");
+    l->loss_scale = gw_catalog_get(catalog, "loss_scale");
+    l->scale_known = gw_catalog_get(catalog, "scale_known");
+
+    if (json_number_value(l->loss_scale) < 1e-30 || json_number_value(l->loss_scale) > 1e30)
+        return gw_fail_damaged("its \"loss_scale\" is missing or out of range");
+    if (json_array_size(l->delivered) != m->ranks)
+        return gw_fail_damaged("its \"delivered\" does not list every rank");
+    m->first = m->step;
+    for (uint64_t rank = 0; rank < m->ranks; rank++) {
+        if (!json_is_integer(json_array_get(l->delivered, rank)) || delivered_by(l, rank) > m->step)
+            return gw_fail_damaged("its \"delivered\" is out of range");
+        m->first = GW_MIN(m->first, delivered_by(l, rank));
+    }
+    if (!json_is_array(l->undelivered) || json_array_size(l->undelivered) != m->step - m->first)
+        return gw_fail_damaged("its \"undelivered\" does not list every such step");
+    for (uint64_t step = m->first; step < m->step; step++)
+        if (info_of(l, step).weight < 0)
+            return gw_fail_damaged("its \"undelivered\" is malformed");
+    return GW_OK;
+}
+
+/* Checks and allocations */
+
+static gw_status prepare_tensor(loader *l, staged *t, size_t index)
+{
+    gw_tensor *tensor = &l->sync->tensors.at[index];
+    const char *name = gw_saved_name(l->sync, l->names, index);
     bool any = false;
 
     *t = (staged){tensor, gw_dtype_working(tensor->type), tensor->count, gw_state_bytes(tensor)};
-    for (gw_kind kind = 0; kind < GW_KINDS; kind++) {
-        const gw_entry *entry =
-            gw_catalog_find(&l->c.catalog, gw_saved_name(tensor), gw_kinds[kind].name);
-        if (entry != NULL ? !gw_same_shape(entry->shape, gw_state_shape(&l->m, tensor, kind))
-                          : kind == GW_KIND_RESULTS && l->m.first < l->m.step)
+    for (int kind = 0; kind < GW_ENTRY_KINDS; kind++) {
+        const gw_entry *entry = gw_catalog_find(&l->c.catalog, name, gw_entry_kinds[kind].name);
+        if (entry != NULL ? !gw_same_shape(entry->shape, gw_entry_shape(&l->m, tensor, kind))
+                          : kind == GW_RESULTS && l->m.first < l->m.step)
             return gw_fail_damaged("the %s of \"%.200s\" is missing or has a wrong shape",
-                                   gw_kinds[kind].name, tensor->name);
+                                   gw_entry_kinds[kind].name, tensor->name);
         t->entries[kind] = entry;
         any |= entry != NULL;
     }
@@ -58,8 +111,8 @@ static gw_status prepare_tensor(loader *l, staged *t, gw_tensor *tensor)
         return GW_OK;
 
     bool allocated = (t->spare = gw_zeroed(t->bytes, 1)) != NULL;
-    for (gw_kind kind = 0; allocated && kind < GW_KINDS; kind++) {
-        const size_t rows = kind == GW_KIND_RESULTS ? l->m.step - l->kept : 1;
+    for (int kind = 0; allocated && kind < GW_ENTRY_KINDS; kind++) {
+        const size_t rows = kind == GW_RESULTS ? l->m.step - l->kept : 1;
         allocated = (t->values[kind] = gw_zeroed(rows * t->bytes, 1)) != NULL;
     }
     return allocated ? GW_OK : gw_fail_memory("a copy of the checkpoint's state");
@@ -71,7 +124,7 @@ static gw_status check_slots(const loader *l)
     const gw_manifest *m = &l->m;
 
     for (uint64_t rank = 0; m->first < l->kept && l->ranks == m->ranks && rank < m->ranks; rank++)
-        if (m->delivered[rank] != m->first)
+        if (delivered_by(l, rank) != m->first)
             return gw_fail(GW_ERR_MISMATCH,
                            "the ranks had delivered different steps; for each to resume from its "
                            "own, staleness must be at least %ju",
@@ -82,12 +135,11 @@ static gw_status check_slots(const loader *l)
 static gw_status check_owner(loader *l)
 {
     uint64_t is_personal = 0;
-    gw_status status = gw_catalog_number(&l->c.catalog, "rank", 0, l->m.ranks - 1, &l->model);
 
-    if (status == GW_OK)
-        status = gw_catalog_number(&l->c.catalog, "personal", 0, 1, &is_personal);
-    if (status != GW_OK || !is_personal || (l->model == l->rank && l->m.ranks == l->ranks))
-        return status;
+    GW_TRY(gw_catalog_number(&l->c.catalog, "rank", 0, l->m.ranks - 1, &l->model));
+    GW_TRY(gw_catalog_number(&l->c.catalog, "personal", 0, 1, &is_personal));
+    if (!is_personal || (l->model == l->rank && l->m.ranks == l->ranks))
+        return GW_OK;
     return gw_fail(GW_ERR_MISMATCH,
                    "rank %ju of %ju was given the residuals or the momentum of rank %ju of %ju; "
                    "give each rank its own state, or use save and load, whose one file has every "
@@ -100,7 +152,8 @@ static gw_status prepare(loader *l)
 {
     const gw_sync *sync = l->sync;
 
-    GW_TRY(gw_manifest_read(&l->m, sync, &l->c.catalog));
+    GW_TRY(read_metadata(l));
+    GW_TRY(gw_sync_match_tensors(sync, l->names, &l->c.catalog));
 
     l->rank = (uint64_t)sync->comm->rank;
     l->ranks = (uint64_t)sync->comm->size;
@@ -109,67 +162,59 @@ static gw_status prepare(loader *l)
     l->begin = l->end = gw_zeroed(sync->tensors.count, sizeof *l->begin);
     if (l->begin == NULL)
         return gw_fail_memory("a checkpoint's tensors");
-    gw_status status = l->m.exported ? check_owner(l) : GW_OK;
-    if (status == GW_OK)
-        status = check_slots(l);
-    for (size_t i = 0; status == GW_OK && i < sync->tensors.count; i++)
-        status = prepare_tensor(l, l->end++, &sync->tensors.at[i]);
-    return status == GW_OK ? gw_catalog_check_found(&l->c.catalog) : status;
+    if (l->m.exported)
+        GW_TRY(check_owner(l));
+    GW_TRY(check_slots(l));
+    for (size_t i = 0; i < sync->tensors.count; i++)
+        GW_TRY(prepare_tensor(l, l->end++, i));
+    return gw_catalog_check_found(&l->c.catalog);
 }
 
 /* Reading. A failure stays in the checkpoint, and makes the rest do nothing. */
 
-static void get_rows(loader *l, const staged *t, gw_kind kind, uint64_t row, size_t rows, char *to)
+static void get_rows(loader *l, const staged *t, int kind, uint64_t row, size_t rows, char *to)
 {
-    if (t->entries[kind] != NULL && l->m.exported)
-        memcpy(to, l->image + t->entries[kind]->start + row * t->bytes, rows * t->bytes);
-    else if (t->entries[kind] != NULL)
+    if (t->entries[kind] != NULL)
         gw_checkpoint_get(&l->c, t->entries[kind], row * t->bytes, to, rows * t->bytes);
 }
 
-static void get_state(loader *l, const staged *t, gw_kind kind)
+static void get_state(loader *l, const staged *t, int kind)
 {
+    const gw_rows rows = gw_entry_kinds[kind].rows;
     char *const to = t->values[kind];
 
-    if (t->entries[kind] == NULL)
-        return;
-    if (kind == GW_KIND_RESULTS) {
+    if (rows == GW_ROWS_BY_STEP) {
         get_rows(l, t, kind, l->kept - l->m.first, l->m.step - l->kept, to);
-    } else if (gw_kinds[kind].rows == GW_ROWS_BY_RANK && !l->m.exported) {
+    } else if (rows == GW_ROWS_BY_RANK && !l->m.exported) {
         if (l->rank < l->m.ranks)
             get_rows(l, t, kind, l->rank, 1, to);
-    } else if (l->m.exported || gw_state_buffer(l->sync, t->tensor, kind).id == 0) {
+    } else if (l->m.exported || !gw_tensor_keeps(t->tensor, kind)) {
         get_rows(l, t, kind, 0, 1, to);
-    } else {
-        for (gw_segment s = gw_state_walk(l->sync, t->tensor, kind); gw_segment_next(&s);)
+    } else if (t->entries[kind] != NULL) {
+        for (gw_segment s = gw_tensor_walk(t->tensor, kind); gw_segment_next(&s);)
             gw_checkpoint_get(&l->c, t->entries[kind], s.offset, to + s.offset, s.bytes);
     }
 }
 
 /* Collective. Adds a saved row of every tensor to its new state, on the ranks that want it. */
-static void add_row(loader *l, gw_kind from, uint64_t row, gw_kind to, bool wanted)
+static void add_row(loader *l, int from, uint64_t row, int to, bool wanted)
 {
     for (const staged *t = l->begin; wanted && t < l->end; t++)
         get_rows(l, t, from, row, 1, t->spare);
-    if (!l->m.exported && gw_checkpoint_flush(&l->c, GW_OK) != GW_OK)
+    if (gw_checkpoint_flush(&l->c, GW_OK) != GW_OK)
         return;
     for (const staged *t = l->begin; wanted && t < l->end; t++)
         if (t->entries[from] != NULL)
             gw_values_add(t->type, t->count, t->values[to], t->spare, 1);
 }
 
-static bool is_mean(const loader *l, const staged *t)
-{
-    return l->sync->buckets.at[t->tensor->bucket].options.op == GW_REDUCE_MEAN;
-}
-
 /* Rank r takes the saved ranks r, r + P, ...; a mean will divide by another number from now on. */
-static void fold_ranks(loader *l, gw_kind kind)
+static void fold_ranks(loader *l, int kind)
 {
     for (uint64_t base = l->ranks; base < l->m.ranks; base += l->ranks)
         add_row(l, kind, base + l->rank, kind, base + l->rank < l->m.ranks);
     for (const staged *t = l->begin; t < l->end; t++)
-        if (t->entries[kind] != NULL && is_mean(l, t))
+        if (t->entries[kind] != NULL && t->tensor->options.op == GW_REDUCE_MEAN)
             gw_values_scale(t->type, t->count, t->values[kind],
                             (double)l->ranks / (double)l->m.ranks);
 }
@@ -180,24 +225,22 @@ static void fold_ranks(loader *l, gw_kind kind)
  */
 static void fold_steps(loader *l)
 {
-    for (uint64_t step = l->m.delivered[l->model]; step < l->kept; step++)
-        if (!l->m.undelivered[step - l->m.first].nonfinite)
-            add_row(l, GW_KIND_RESULTS, step - l->m.first, GW_KIND_CARRY, true);
+    for (uint64_t step = delivered_by(l, l->model); step < l->kept; step++)
+        if (!info_of(l, step).nonfinite)
+            add_row(l, GW_RESULTS, step - l->m.first, GW_CARRY, true);
 }
 
 /* Placing */
 
-static gw_status sum_over_ranks(const loader *l, const staged *t, char *values)
+/* Collective. False if it has failed on any rank. */
+static bool sum_over_ranks(loader *l, const staged *t, char *values)
 {
-    gw_status status = GW_OK;
+    gw_status status = gw_error_raise(&l->c.error);
 
-    for (size_t done = 0; status == GW_OK && done < t->count; done += SUMMED_AT_ONCE) {
-        const gw_collective sum = {GW_ALLREDUCE, t->type, GW_MIN(t->count - done, SUMMED_AT_ONCE)};
-        char *at = values + done * gw_dtype_size(t->type);
-        status = gw_invocation_run(
-            (gw_invocation){l->sync->engine, sum, .in = at, .out = at, .internal = true});
-    }
-    return status;
+    for (size_t done = 0; status == GW_OK && done < t->count; done += SUMMED_AT_ONCE)
+        status = gw_engine_sum(l->sync->engine, t->type, GW_MIN(t->count - done, SUMMED_AT_ONCE),
+                               values + done * gw_dtype_size(t->type));
+    return gw_checkpoint_negotiate(&l->c, status, NULL) == GW_OK;
 }
 
 /* Collective. Moves what has landed where this rank codes nothing into the total residual. */
@@ -205,53 +248,38 @@ static void rescue_strays(loader *l, const staged *t)
 {
     char *const strays = t->spare;
 
-    memcpy(strays, t->values[GW_KIND_VALUE_RESIDUAL], t->bytes);
-    for (gw_segment s = gw_state_walk(l->sync, t->tensor, GW_KIND_VALUE_RESIDUAL);
-         gw_segment_next(&s);)
+    memcpy(strays, t->values[GW_VALUE_RESIDUAL], t->bytes);
+    for (gw_segment s = gw_tensor_walk(t->tensor, GW_VALUE_RESIDUAL); gw_segment_next(&s);)
         memset(strays + s.offset, 0, s.bytes);
 
     uint64_t any = !gw_values_zero(t->type, t->count, strays);
-    if (gw_checkpoint_negotiate(&l->c, GW_OK, &any) == GW_OK && any &&
-        gw_checkpoint_negotiate(&l->c, sum_over_ranks(l, t, strays), NULL) == GW_OK)
-        gw_values_add(t->type, t->count, t->values[GW_KIND_TOTAL_RESIDUAL], strays,
-                      is_mean(l, t) ? 1 / (double)l->ranks : 1);
+    if (gw_checkpoint_negotiate(&l->c, GW_OK, &any) == GW_OK && any && sum_over_ranks(l, t, strays))
+        gw_values_add(t->type, t->count, t->values[GW_TOTAL_RESIDUAL], strays,
+                      1 / gw_tensor_divisor(t->tensor));
 }
 
-/* Every rank has the whole of a total residual for which the plan has no place. */
-static void rehouse_total(const loader *l, const staged *t)
+/* Every rank has the whole of a total residual that the tensor does not keep. */
+static void rehouse_total(const staged *t)
 {
-    const gw_collective_buffers *buffers = &l->sync->buckets.at[t->tensor->bucket].buffers;
-    const char *total = t->values[GW_KIND_TOTAL_RESIDUAL];
+    const char *total = t->values[GW_TOTAL_RESIDUAL];
 
     /* A sparsifier owes many steps' worth, which as a carry would come all at once. */
-    if (buffers->value_residual.id != 0)
-        gw_values_add(t->type, t->count, t->values[GW_KIND_VALUE_RESIDUAL], total,
-                      (is_mean(l, t) ? (double)l->ranks : 1) / buffers->contributors);
+    if (gw_tensor_keeps(t->tensor, GW_VALUE_RESIDUAL))
+        gw_values_add(t->type, t->count, t->values[GW_VALUE_RESIDUAL], total,
+                      gw_tensor_divisor(t->tensor) / t->tensor->state->contributors);
     else
-        gw_values_add(t->type, t->count, t->values[GW_KIND_CARRY], total, 1);
-}
-
-/* Collective. Each rank has exported its part of a total, and other buckets cut it elsewhere. */
-static void join_parts(loader *l, const staged *t)
-{
-    char *const total = t->values[GW_KIND_TOTAL_RESIDUAL];
-
-    if (l->c.error.status != GW_OK)
-        return;
-    memcpy(t->spare, total, t->bytes);
-    if (gw_checkpoint_negotiate(&l->c, sum_over_ranks(l, t, t->spare), NULL) == GW_OK)
-        memcpy(total, t->spare, t->bytes);
+        gw_values_add(t->type, t->count, t->values[GW_CARRY], total, 1);
 }
 
 static void place(loader *l, staged *t)
 {
-    if (l->m.exported && t->entries[GW_KIND_TOTAL_RESIDUAL] != NULL)
-        join_parts(l, t);
-    if (t->entries[GW_KIND_VALUE_RESIDUAL] != NULL)
+    /* Each rank has exported its part of a total, and other buckets cut it elsewhere. */
+    if (l->m.exported && t->entries[GW_TOTAL_RESIDUAL] != NULL)
+        sum_over_ranks(l, t, t->values[GW_TOTAL_RESIDUAL]);
+    if (t->entries[GW_VALUE_RESIDUAL] != NULL)
         rescue_strays(l, t);
-    if (t->spare != NULL && gw_state_buffer(l->sync, t->tensor, GW_KIND_TOTAL_RESIDUAL).id == 0)
-        rehouse_total(l, t);
-    /* After a timeout the transport may still write the sum of the strays there. */
+    if (t->spare != NULL && !gw_tensor_keeps(t->tensor, GW_TOTAL_RESIDUAL))
+        rehouse_total(t);
     gw_comm_dispose(l->sync->comm, t->spare);
     t->spare = NULL;
 }
@@ -261,12 +289,12 @@ static gw_status stage(loader *l)
     const fenv_t callers = gw_float_mode_enter();
 
     for (const staged *t = l->begin; t < l->end; t++)
-        for (gw_kind kind = 0; kind < GW_KINDS; kind++)
+        for (int kind = 0; kind < GW_ENTRY_KINDS; kind++)
             get_state(l, t, kind);
     gw_checkpoint_flush(&l->c, GW_OK);
 
-    for (gw_kind kind = 0; !l->m.exported && l->ranks != l->m.ranks && kind < GW_KINDS; kind++)
-        if (gw_kinds[kind].in_plan && gw_kinds[kind].rows == GW_ROWS_BY_RANK)
+    for (int kind = 0; !l->m.exported && l->ranks != l->m.ranks && kind < GW_ENTRY_KINDS; kind++)
+        if (gw_entry_kinds[kind].rows == GW_ROWS_BY_RANK)
             fold_ranks(l, kind);
     fold_steps(l);
     for (staged *t = l->begin; t < l->end; t++)
@@ -275,83 +303,65 @@ static gw_status stage(loader *l)
     return gw_checkpoint_negotiate(&l->c, GW_OK, NULL);
 }
 
-/* Installing, which cannot fail */
-
-/* NULL stands for zeros. */
-static void overwrite(gw_segment s, const char *values)
-{
-    while (gw_segment_next(&s))
-        if (values != NULL)
-            memcpy(s.data, values + s.offset, s.bytes);
-        else
-            memset(s.data, 0, s.bytes);
-}
+/* Installing, which only a GPU can make fail */
 
 static void install_tensor(const loader *l, staged *t)
 {
-    char **carry = &t->values[GW_KIND_CARRY];
-
-    for (gw_kind kind = 0; kind < GW_KINDS; kind++)
-        overwrite(gw_state_walk(l->sync, t->tensor, kind), t->values[kind]);
+    for (int kind = 0; kind < GW_STATE_KINDS; kind++)
+        if (kind != GW_CARRY)
+            gw_segment_write(gw_tensor_walk(t->tensor, kind), t->values[kind]);
+    gw_tensor_set_carry(t->tensor, t->values[GW_CARRY]);
+    t->values[GW_CARRY] = NULL;
+    t->tensor->state->base.steps = l->m.step - l->m.undone;
     for (uint64_t step = l->kept; step < l->m.step; step++)
-        overwrite(gw_tensor_walk(l->sync, t->tensor, step),
-                  t->values[GW_KIND_RESULTS] + (step - l->kept) * t->bytes);
-
-    free(t->tensor->carry);
-    t->tensor->carry = NULL;
-    if (*carry != NULL && !gw_values_zero(t->type, t->count, *carry)) {
-        t->tensor->carry = *carry;
-        *carry = NULL;
-    }
+        gw_segment_write(gw_tensor_result(l->sync, t->tensor, step),
+                         t->values[GW_RESULTS] + (step - l->kept) * t->bytes);
 }
 
-static void install(const loader *l)
+static gw_status install(const loader *l)
 {
     gw_sync *sync = l->sync;
 
     for (staged *t = l->begin; t < l->end; t++)
         install_tensor(l, t);
     for (uint64_t step = l->kept; step < l->m.step; step++) {
-        const gw_step_info *info = &l->m.undelivered[step - l->m.first];
-        gw_sync_step_at(sync, step)->weight = info->weight;
-        gw_sync_step_at(sync, step)->nonfinite = info->nonfinite;
+        gw_sync_step_at(sync, step)->weight = info_of(l, step).weight;
+        gw_sync_step_at(sync, step)->nonfinite = info_of(l, step).nonfinite;
     }
-    for (size_t i = 0; i < sync->buckets.count; i++)
-        sync->buckets.at[i].plan->program.undone = l->m.undone;
-    sync->loss_scale = l->m.loss_scale;
-    sync->scale_known = l->m.scale_known;
-    gw_sync_resume_at(sync, l->m.step, GW_MAX(l->m.delivered[l->model], l->kept));
+    sync->loss_scale = json_number_value(l->loss_scale);
+    /* Older files do not say, and have a scale of 1 also where nobody told the sync the true one.
+     */
+    sync->scale_known = json_is_true(l->scale_known) || sync->loss_scale != 1;
+    gw_sync_resume_at(sync, l->m.step, GW_MAX(delivered_by(l, l->model), l->kept));
+    return gw_memory_outcome(sync->comm);
 }
 
-static void release(loader *l)
-{
-    for (staged *t = l->begin; t != l->end; t++) {
-        for (gw_kind kind = 0; kind < GW_KINDS; kind++)
-            free(t->values[kind]);
-        free(t->spare);
-    }
-    free(l->begin);
-    free(l->m.delivered);
-    free(l->m.undelivered);
-}
-
-/* Once the ranks have agreed that all is prepared. */
+/* `status` is what the ranks have agreed on, once all is prepared. */
 static gw_status finish(loader *l, gw_status status)
 {
     if (status == GW_OK)
         status = stage(l);
     if (status == GW_OK)
-        install(l);
-    release(l);
-    return gw_sync_give_back(l->sync, gw_checkpoint_close(&l->c, status), true);
+        status = install(l);
+
+    /* After a timeout the transport may still write a sum over the ranks. */
+    for (staged *t = l->begin; t != l->end; t++) {
+        for (int kind = 0; kind < GW_ENTRY_KINDS; kind++)
+            gw_comm_dispose(l->sync->comm, t->values[kind]);
+        free(t->spare);
+    }
+    free(l->begin);
+    json_decref(l->delivered);
+    json_decref(l->undelivered);
+    json_decref(l->loss_scale);
+    json_decref(l->scale_known);
+    return gw_checkpoint_close(&l->c, status);
 }
 
 /* `status` is this rank's so far. */
-static gw_status load_file(gw_sync *sync, const char *call, const char *path, gw_status status)
+static gw_status load_file(loader l, const char *call, const char *path, gw_status status)
 {
-    loader l = {.sync = sync};
-
-    GW_TRY(gw_checkpoint_of(sync, call, path, &l.c));
+    GW_TRY(gw_checkpoint_of(l.sync, call, path, &l.c));
 
     status = gw_checkpoint_open(&l.c, status);
     if (status == GW_OK)
@@ -361,44 +371,24 @@ static gw_status load_file(gw_sync *sync, const char *call, const char *path, gw
 
 gw_status gw_sync_load(gw_sync *sync, const char *path)
 {
-    GW_TRY(load_file(sync, __func__, path, GW_OK));
+    GW_TRY(load_file((loader){.sync = sync}, __func__, path, GW_OK));
     sync->scale_known = true;
     return GW_OK;
 }
 
 gw_status gw_sync_load_as(gw_sync *sync, const char *path, const char *const *names)
 {
-    GW_TRY(gw_sync_check(sync));
-
-    for (size_t i = 0; names != NULL && i < sync->tensors.count; i++)
-        sync->tensors.at[i].saved_name = names[i];
-    const gw_status status = load_file(
-        sync, __func__, path, names != NULL ? GW_OK : gw_fail(GW_ERR_ARGUMENT, "names is NULL"));
-    for (size_t i = 0; i < sync->tensors.count; i++)
-        sync->tensors.at[i].saved_name = NULL;
-    return status;
+    return load_file((loader){.sync = sync, .names = names}, __func__, path,
+                     names != NULL ? GW_OK : gw_fail(GW_ERR_ARGUMENT, "names is NULL"));
 }
 
 static gw_status open_image(loader *l, const char *state, size_t bytes)
 {
-    gw_catalog *catalog = &l->c.catalog;
-    char prefix[GW_HEADER_PREFIX] = {0};
-    uint64_t header_bytes = 0;
-    gw_status status = state != NULL ? gw_device_refuse("state", state)
-                                     : gw_fail(GW_ERR_ARGUMENT, "state is NULL");
-    if (status != GW_OK || state == NULL)
-        return status;
-
-    *catalog = GW_EXPORT_CATALOG;
-    memcpy(prefix, state, GW_MIN(sizeof prefix, bytes));
-    status = gw_header_size(prefix, bytes, &header_bytes);
-    if (status == GW_OK)
-        status = gw_catalog_parse(catalog, state, header_bytes, bytes);
-    if (status != GW_OK)
-        return status;
-    l->image = state + header_bytes;
-    if (gw_hash(0, l->image, catalog->data_bytes) != catalog->data_checksum)
-        return gw_fail_damaged("its data do not match their checksum");
+    if (state == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "state is NULL");
+    GW_TRY(gw_device_refuse("state", state));
+    l->c.catalog = GW_EXPORT_CATALOG;
+    GW_TRY(gw_checkpoint_open_image(&l->c, state, bytes));
     return prepare(l);
 }
 
@@ -409,8 +399,8 @@ static gw_status agree_on_images(loader *l, gw_status status)
     uint64_t entries = 0;
 
     for (const staged *t = l->begin; t != l->end; t++)
-        for (gw_kind kind = 0; kind < GW_KINDS; kind++)
-            if (gw_kinds[kind].in_plan)
+        for (int kind = 0; kind < GW_ENTRY_KINDS; kind++)
+            if (gw_is_personal(kind))
                 entries = gw_hash_number(entries, t->entries[kind] != NULL);
     gw_signature_add_number(&signature, "the step of the state", l->m.step);
     gw_signature_add_number(&signature, "the skipped steps of the state", l->m.undone);
@@ -421,7 +411,7 @@ static gw_status agree_on_images(loader *l, gw_status status)
 gw_status gw_sync_import(gw_sync *sync, const void *state, size_t bytes)
 {
     loader l = {.sync = sync, .m.exported = true};
-    const gw_status status = gw_checkpoint_of(sync, __func__, "state", &l.c);
 
-    return status == GW_OK ? finish(&l, agree_on_images(&l, open_image(&l, state, bytes))) : status;
+    GW_TRY(gw_checkpoint_of(sync, __func__, "state", &l.c));
+    return finish(&l, agree_on_images(&l, open_image(&l, state, bytes)));
 }

@@ -1,241 +1,229 @@
-/* Reading, setting and rescaling residuals, of named plans and of syncs alike. */
+/* The calls on one tensor's residual and audit, for a name and for a sync alike. */
 #include "base/dtype.h"
 #include "base/float_mode.h"
 #include "base/hash.h"
-#include "codelets/reduce/values.h"
 #include "collectives/invocation.h"
 #include "sync/sync.h"
 
+#include <gradweave/audit.h>
 #include <gradweave/residuals.h>
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-typedef enum action {
-    GET,
-    SET,
-    RESET
-} action;
+/* A collective call on one tensor. */
+typedef struct tensor_call {
+    gw_engine *engine;
+    gw_sync *sync;     /* NULL for a name of the engine's */
+    gw_tensor *tensor; /* NULL if there is none */
+    gw_signature signature;
+    gw_status status; /* this rank's so far, which is yet to be negotiated */
+} tensor_call;
 
-/* A call on the residual of one tensor. */
-typedef struct residual_call {
-    action action;
-    const char *call, *name;
-    void *values;
-    size_t count;
-} residual_call;
-
-/* Checks the caller's array, and adds to the signature what ranks must agree on. */
-static gw_status check_values(const residual_call *a, const gw_codec_state *state,
-                              gw_signature *signature)
-{
-    if (a->action == RESET)
-        return GW_OK;
-    if (a->count != state->count)
-        return gw_fail(GW_ERR_ARGUMENT, "the tensor has %zu values, not %zu", state->count,
-                       a->count);
-    if (a->count == 0)
-        return GW_OK;
-    if (a->values == NULL || (uintptr_t)a->values % gw_dtype_size(state->type) != 0)
-        return gw_fail(GW_ERR_ARGUMENT, "values is %s", a->values == NULL ? "NULL" : "not aligned");
-    const gw_status status = gw_device_refuse("values", a->values);
-    if (status != GW_OK || a->action == GET)
-        return status;
-    if (!gw_values_finite(state->type, a->count, a->values))
-        return gw_fail(GW_ERR_ARGUMENT, "a residual cannot hold NaN or infinity");
-    gw_signature_add_number(signature, "the hash of the values",
-                            gw_hash(0, a->values, a->count * gw_dtype_size(state->type)));
-    return GW_OK;
-}
-
-static bool sets_something(const residual_call *a, const gw_codec_state *state)
-{
-    return a->action == SET && !gw_values_zero(state->type, a->count, a->values);
-}
-
-static gw_status perform(gw_engine *engine, gw_plan *plan, const residual_call *a,
-                         const gw_codec_state *state)
-{
-    GW_TRY(gw_cells_borrow(plan));
-
-    const fenv_t callers = gw_float_mode_enter();
-    if (a->action == GET)
-        gw_codec_state_share(state, a->values);
-    else
-        gw_codec_state_set(state, a->values);
-    gw_float_mode_leave(&callers);
-    gw_status status = gw_cells_give_back(plan, GW_OK, a->action != GET);
-    if (status != GW_OK || a->action != GET)
-        return status;
-
-    const gw_collective sum = {GW_ALLREDUCE, state->type, state->count};
-    return gw_invocation_run(
-        (gw_invocation){engine, sum, .in = a->values, .out = a->values, .internal = true});
-}
-
-/* Named plans */
-
-static gw_status check_named(const residual_call *a, const gw_named *named, gw_codec_state *state,
-                             gw_signature *signature)
-{
-    if (named == NULL)
-        return gw_fail(GW_ERR_ARGUMENT, a->name != NULL ? "the name has no plan" : "name is NULL");
-
-    *state = gw_codec_state_make(named->plan, &named->buffers, named->op, named->spelled.type, 0,
-                                 named->spelled.count);
-    gw_status status = gw_named_check_idle(named);
-    if (status == GW_OK)
-        status = check_values(a, state, signature);
-    /* In a reduce-scatter, the total that would hold them is never coded. */
-    if (status == GW_OK && sets_something(a, state) &&
-        (state->value.id == 0 || (state->total.id != 0 && named->spelled.kind != GW_ALLREDUCE)))
-        status = gw_fail(GW_ERR_STATE, "the plan has no place for the values");
-    return status;
-}
-
-static gw_status access_named(gw_engine *engine, residual_call a)
+static gw_status find_named(gw_engine *engine, const char *call, const char *name, tensor_call *c)
 {
     GW_TRY(gw_engine_check(engine));
 
-    const gw_named *named = a.name != NULL ? gw_registry_find(&engine->named, a.name) : NULL;
-    gw_signature signature = gw_signature_make(a.call, a.name);
-    gw_codec_state state = {0};
-
-    gw_status status = gw_signature_blame(&signature, check_named(&a, named, &state, &signature));
-    status = gw_negotiate(engine->comm, status, &signature, engine->comm->timeout, NULL);
-    return status == GW_OK && named != NULL ? perform(engine, named->plan, &a, &state) : status;
-}
-
-gw_status gw_residual_get(gw_engine *engine, const char *name, void *values, size_t count)
-{
-    return access_named(engine, (residual_call){GET, __func__, name, values, count});
-}
-
-gw_status gw_residual_set(gw_engine *engine, const char *name, const void *values, size_t count)
-{
-    return access_named(engine, (residual_call){SET, __func__, name, (void *)values, count});
-}
-
-gw_status gw_residual_reset(gw_engine *engine, const char *name)
-{
-    return access_named(engine, (residual_call){RESET, __func__, name});
-}
-
-/* Syncs */
-
-/* Allocates the carry that the call leaves, if any, since nothing may fail after the negotiation.
- */
-static gw_status check_tensor(const gw_sync *sync, const residual_call *a, const gw_tensor *tensor,
-                              gw_signature *signature, void **carry)
-{
-    if (tensor == NULL)
-        return gw_fail(GW_ERR_ARGUMENT,
-                       a->name != NULL ? "the sync has no such tensor" : "name is NULL");
-
-    const gw_codec_state state = gw_tensor_state(sync, tensor);
-    const gw_status status = check_values(a, &state, signature);
-    if (status != GW_OK || state.value.id != 0 || state.carry.id != 0 || !sets_something(a, &state))
-        return status;
-    const gw_reduction op = sync->buckets.at[tensor->bucket].options.op;
-    if (op == GW_REDUCE_MAX || op == GW_REDUCE_MIN)
-        return gw_fail(GW_ERR_STATE, "op=%s has no residual", gw_options_choice("op", (int)op));
-    const size_t bytes = a->count * gw_dtype_size(state.type);
-    *carry = malloc(bytes);
-    if (*carry == NULL)
-        return gw_fail_memory("a residual");
-    memcpy(*carry, a->values, bytes);
+    gw_named *named = name != NULL ? gw_registry_find(&engine->named, name) : NULL;
+    *c = (tensor_call){engine, NULL, named != NULL ? &named->tensor : NULL,
+                       gw_signature_make(call, name), gw_named_check_idle(named)};
+    if (named == NULL)
+        c->status =
+            gw_fail(GW_ERR_ARGUMENT, name != NULL ? "the name has no plan" : "name is NULL");
     return GW_OK;
 }
 
-static gw_status access_tensor(gw_sync *sync, residual_call a)
+static gw_status find_in_sync(gw_sync *sync, const char *call, const char *name, tensor_call *c)
 {
     GW_TRY(gw_sync_check(sync));
 
-    gw_tensor *tensor = a.name != NULL ? gw_sync_find(sync, a.name) : NULL;
-    gw_signature signature = gw_sync_signature(sync, a.call, a.name);
-    void *carry = NULL;
+    *c = (tensor_call){sync->engine, sync, name != NULL ? gw_sync_find(sync, name) : NULL,
+                       gw_sync_signature(sync, call, name)};
+    if (c->tensor == NULL)
+        c->status =
+            gw_fail(GW_ERR_ARGUMENT, name != NULL ? "the sync has no such tensor" : "name is NULL");
+    return GW_OK;
+}
 
-    gw_status status =
-        gw_signature_blame(&signature, check_tensor(sync, &a, tensor, &signature, &carry));
-    status = gw_sync_settle(sync, status, &signature);
-    if (status != GW_OK || tensor == NULL) {
+/* If this succeeds, all ranks have the tensor, and may touch its state. */
+static gw_status agree(const tensor_call *c)
+{
+    const gw_status status = gw_signature_blame(&c->signature, c->status);
+    gw_comm *comm = c->engine->comm;
+
+    return c->sync != NULL ? gw_sync_settle(c->sync, status, &c->signature)
+                           : gw_negotiate(comm, status, &c->signature, comm->timeout, NULL);
+}
+
+/* Residuals */
+
+static gw_status check_values(const gw_tensor *tensor, const void *values, size_t count)
+{
+    if (count != tensor->count)
+        return gw_fail(GW_ERR_ARGUMENT, "the tensor has %zu values, not %zu", tensor->count, count);
+    if (count == 0)
+        return GW_OK;
+    if (values == NULL || (uintptr_t)values % gw_dtype_size(gw_dtype_working(tensor->type)) != 0)
+        return gw_fail(GW_ERR_ARGUMENT, "values is %s", values == NULL ? "NULL" : "not aligned");
+    return gw_device_refuse("values", values);
+}
+
+static gw_status get_residual(tensor_call *c, void *values, size_t count)
+{
+    if (c->status == GW_OK)
+        c->status = check_values(c->tensor, values, count);
+    GW_TRY(agree(c));
+
+    const fenv_t callers = gw_float_mode_enter();
+    gw_tensor_get_residual(c->tensor, values);
+    gw_float_mode_leave(&callers);
+    return gw_engine_sum(c->engine, gw_dtype_working(c->tensor->type), count, values);
+}
+
+/* Without error feedback the values become a carry, which must be made before the negotiation. */
+static gw_status prepare_to_set(tensor_call *c, const void *values, size_t count, void **carry)
+{
+    const gw_tensor *tensor = c->tensor;
+    const gw_dtype type = gw_dtype_working(tensor->type);
+    const gw_reduction op = tensor->options.op;
+    const bool feedback = gw_tensor_keeps(tensor, GW_VALUE_RESIDUAL);
+
+    GW_TRY(check_values(tensor, values, count));
+    if (!gw_values_finite(type, count, values))
+        return gw_fail(GW_ERR_ARGUMENT, "a residual cannot hold NaN or infinity");
+    gw_signature_add_number(&c->signature, "the hash of the values",
+                            gw_hash(0, values, gw_state_bytes(tensor)));
+    if (gw_values_zero(type, count, values))
+        return GW_OK;
+
+    /* In a reduce-scatter, the total that would hold them is never coded. */
+    if (c->sync == NULL &&
+        (!feedback || (tensor->state->scattered && gw_tensor_keeps(tensor, GW_TOTAL_RESIDUAL))))
+        return gw_fail(GW_ERR_STATE, "the plan has no place for the values");
+    if (op == GW_REDUCE_MAX || op == GW_REDUCE_MIN)
+        return gw_fail(GW_ERR_STATE, "op=%s has no residual", gw_options_choice("op", (int)op));
+    if (feedback)
+        return GW_OK;
+    *carry = malloc(gw_state_bytes(tensor));
+    if (*carry == NULL)
+        return gw_fail_memory("a residual");
+    memcpy(*carry, values, gw_state_bytes(tensor));
+    return GW_OK;
+}
+
+/* Takes `carry`. Either array is NULL for zeros. */
+static gw_status replace_residual(const tensor_call *c, const void *values, void *carry)
+{
+    const gw_status status = agree(c);
+    if (status != GW_OK) {
         free(carry);
         return status;
     }
 
-    const gw_codec_state state = gw_tensor_state(sync, tensor);
-    status = perform(sync->engine, sync->buckets.at[tensor->bucket].plan, &a, &state);
-    if (a.action != GET) {
-        free(tensor->carry);
-        tensor->carry = carry;
-    } else if (status == GW_OK && tensor->carry != NULL) {
-        const fenv_t callers = gw_float_mode_enter();
-        gw_values_add(state.type, tensor->count, a.values, tensor->carry, 1);
-        gw_float_mode_leave(&callers);
+    const fenv_t callers = gw_float_mode_enter();
+    gw_tensor_set_residual(c->tensor, values);
+    gw_tensor_set_carry(c->tensor, carry);
+    gw_float_mode_leave(&callers);
+    return gw_memory_outcome(c->engine->comm);
+}
+
+static gw_status set_residual(tensor_call *c, const void *values, size_t count)
+{
+    void *carry = NULL;
+
+    if (c->status == GW_OK)
+        c->status = prepare_to_set(c, values, count, &carry);
+    return replace_residual(c, values, carry);
+}
+
+/* Audits */
+
+static gw_status get_audit(tensor_call *c, gw_audit *audit)
+{
+    const gw_tensor *tensor = c->tensor;
+
+    if (c->status == GW_OK && audit == NULL)
+        c->status = gw_fail(GW_ERR_ARGUMENT, "audit is NULL");
+    if (c->status == GW_OK && !tensor->options.audit)
+        c->status = gw_fail(GW_ERR_STATE, "the tensor lacks the option audit=on");
+    GW_TRY(agree(c));
+    if (tensor->count == 0 || tensor->state->squares[0].starts == NULL) {
+        *audit = (gw_audit){0};
+        return GW_OK;
     }
+
+    /* After a timeout the transport may still hold the buffer, so it must outlive this call. */
+    gw_squares *sums = calloc(1, sizeof *sums);
+    const fenv_t callers = gw_float_mode_enter();
+    if (sums != NULL)
+        gw_tensor_add_squares(tensor, sums);
+    const gw_status status = gw_engine_sum(c->engine, GW_F64, sizeof *sums / sizeof(double), sums);
+    if (status == GW_OK && sums != NULL) {
+        const bool feedback = gw_tensor_keeps(tensor, GW_VALUE_RESIDUAL);
+        *audit = (gw_audit){.error = sums->coded == 0 ? 0 : sqrt(sums->lost / sums->coded),
+                            .residual = feedback ? sqrt(sums->lost / (double)tensor->count) : 0,
+                            .input = sqrt(sums->in / (double)tensor->count)};
+    }
+    gw_float_mode_leave(&callers);
+    gw_comm_dispose(c->engine->comm, sums);
     return status;
+}
+
+/* The public calls */
+
+gw_status gw_residual_get(gw_engine *engine, const char *name, void *values, size_t count)
+{
+    tensor_call c;
+    GW_TRY(find_named(engine, __func__, name, &c));
+    return get_residual(&c, values, count);
+}
+
+gw_status gw_residual_set(gw_engine *engine, const char *name, const void *values, size_t count)
+{
+    tensor_call c;
+    GW_TRY(find_named(engine, __func__, name, &c));
+    return set_residual(&c, values, count);
+}
+
+gw_status gw_residual_reset(gw_engine *engine, const char *name)
+{
+    tensor_call c;
+    GW_TRY(find_named(engine, __func__, name, &c));
+    return replace_residual(&c, NULL, NULL);
+}
+
+gw_status gw_audit_get(gw_engine *engine, const char *name, gw_audit *audit)
+{
+    tensor_call c;
+    GW_TRY(find_named(engine, __func__, name, &c));
+    return get_audit(&c, audit);
 }
 
 gw_status gw_sync_residual_get(gw_sync *sync, const char *name, void *values, size_t count)
 {
-    return access_tensor(sync, (residual_call){GET, __func__, name, values, count});
+    tensor_call c;
+    GW_TRY(find_in_sync(sync, __func__, name, &c));
+    return get_residual(&c, values, count);
 }
 
 gw_status gw_sync_residual_set(gw_sync *sync, const char *name, const void *values, size_t count)
 {
-    return access_tensor(sync, (residual_call){SET, __func__, name, (void *)values, count});
+    tensor_call c;
+    GW_TRY(find_in_sync(sync, __func__, name, &c));
+    return set_residual(&c, values, count);
 }
 
 gw_status gw_sync_residual_reset(gw_sync *sync, const char *name)
 {
-    return access_tensor(sync, (residual_call){RESET, __func__, name});
+    tensor_call c;
+    GW_TRY(find_in_sync(sync, __func__, name, &c));
+    return replace_residual(&c, NULL, NULL);
 }
 
-static void rescale(const gw_sync *sync, const gw_tensor *tensor, double factor)
+gw_status gw_sync_audit_get(gw_sync *sync, const char *name, gw_audit *audit)
 {
-    const gw_codec_state state = gw_tensor_state(sync, tensor);
-
-    gw_codec_state_scale(&state, factor);
-    if (tensor->carry != NULL)
-        gw_values_scale(state.type, tensor->count, tensor->carry, factor);
-    /* Also those that this rank has delivered: a checkpoint may need them for another. */
-    for (uint64_t step = sync->step - GW_MIN(sync->step, sync->options.staleness);
-         step < sync->step; step++)
-        for (gw_segment s = gw_tensor_walk(sync, tensor, step); gw_segment_next(&s);)
-            gw_memory_scale(gw_plan_memory(state.plan), s.type, s.count, s.data, factor);
-}
-
-gw_status gw_sync_set_loss_scale(gw_sync *sync, double scale)
-{
-    gw_status status = gw_sync_check(sync);
-    if (status != GW_OK)
-        return status;
-    if (scale == sync->loss_scale) {
-        sync->scale_known = true;
-        return GW_OK;
-    }
-
-    gw_signature signature = gw_sync_signature(sync, __func__, NULL);
-    gw_text line = {0};
-    gw_text_add(&line, "the scale=%.17g\n", scale);
-    gw_signature_add(&signature, line.chars);
-    if (!(scale >= 1e-30 && scale <= 1e30))
-        status = gw_fail(GW_ERR_ARGUMENT, "a loss scale is a number from 1e-30 to 1e30");
-    status = gw_sync_settle(sync, status, &signature);
-    const double factor = sync->scale_known ? scale / sync->loss_scale : 1;
-    if (status == GW_OK && factor > 1)
-        status = gw_sync_let_results_grow(sync, factor);
-    if (status != GW_OK)
-        return status;
-
-    const fenv_t callers = gw_float_mode_enter();
-    for (size_t i = 0; i < sync->tensors.count; i++)
-        rescale(sync, &sync->tensors.at[i], factor);
-    gw_float_mode_leave(&callers);
-    sync->loss_scale = scale;
-    sync->scale_known = true;
-    /* The next marks and deliveries go to another stream. */
-    status = gw_sync_finish_on_gpu(sync);
-    return status == GW_OK && sync->residence.device != NULL ? gw_sync_check(sync) : status;
+    tensor_call c;
+    GW_TRY(find_in_sync(sync, __func__, name, &c));
+    return get_audit(&c, audit);
 }

@@ -1,70 +1,164 @@
-/* Saving a sync, straight from its plans' memory. */
+/* Saving a sync: all ranks' state in a file, or one rank's in the caller's memory. */
 #include "sync/checkpoint.h"
 
 #include <gradweave/collectives.h>
 
 #include <stdlib.h>
 
-static gw_status take_stock(gw_checkpoint *c, const gw_sync *sync, gw_manifest *m)
+/* This takes both values, and like Jansson's own calls, turns a NULL in either into NULL. */
+static json_t *with_item(json_t *array, json_t *item)
 {
-    GW_TRY(gw_checkpoint_negotiate(
-        c, gw_manifest_make(m, sync) ? GW_OK : gw_fail_memory("a checkpoint's steps"), NULL));
-    return gw_allgather(sync->engine, &sync->delivered, m->delivered, sizeof *m->delivered, NULL,
-                        GW_BYTE, NULL);
+    if (json_array_append_new(array, item) == 0)
+        return array;
+    json_decref(array);
+    return NULL;
 }
 
-/* Every rank holds the results of the last `staleness` steps, delivered or not. */
-static void put_results(gw_checkpoint *c, const gw_sync *sync, const gw_manifest *m,
-                        const gw_tensor *tensor, const gw_entry *entry)
+static bool has_entry(const gw_manifest *m, const gw_tensor *tensor, int kind)
 {
-    for (uint64_t step = m->first; step < m->step; step++) {
-        const uint64_t row = (step - m->first) * gw_state_bytes(tensor);
-        if (!gw_sync_stands(sync, step))
-            continue;
-        for (gw_segment s = gw_tensor_walk(sync, tensor, step); gw_segment_next(&s);)
-            gw_checkpoint_put_shared(c, entry, row + s.offset, s.data, s.bytes);
+    if (kind == GW_RESULTS)
+        return m->first < m->step;
+    return kind == GW_CARRY ? !gw_segment_within(gw_tensor_walk(tensor, GW_CARRY), 0)
+                            : gw_tensor_keeps(tensor, kind);
+}
+
+/* Fills the catalog with the metadata and the entries. `delivered` is by rank. */
+static gw_manifest describe(const gw_sync *sync, const uint64_t *delivered, bool exported,
+                            gw_catalog *catalog)
+{
+    const uint64_t counted =
+        sync->buckets.count > 0 ? sync->buckets.at->state.base.steps : sync->step;
+    gw_manifest m = {(uint64_t)sync->comm->size, sync->step, sync->step - counted, sync->step,
+                     exported};
+    json_t *by_rank = json_array();
+    json_t *by_step = json_array();
+
+    for (uint64_t rank = 0; rank < m.ranks; rank++) {
+        m.first = GW_MIN(m.first, delivered[rank]);
+        by_rank = with_item(by_rank, json_integer((json_int_t)delivered[rank]));
+    }
+    for (uint64_t step = m.first; step < m.step; step++) {
+        const gw_sync_step *s = gw_sync_step_at(sync, step);
+        by_step = with_item(
+            by_step, json_pack("{sf sb}", "weight", s->weight, "nonfinite", (int)s->nonfinite));
+    }
+    gw_catalog_set(catalog, "ranks", json_integer((json_int_t)m.ranks));
+    gw_catalog_set(catalog, "step", json_integer((json_int_t)m.step));
+    gw_catalog_set(catalog, "undone", json_integer((json_int_t)m.undone));
+    gw_catalog_set(catalog, "loss_scale", json_real(sync->loss_scale));
+    gw_catalog_set(catalog, "scale_known", json_boolean(sync->scale_known));
+    gw_catalog_set(catalog, "delivered", by_rank);
+    gw_catalog_set(catalog, "undelivered", by_step);
+    gw_catalog_set(catalog, "tensors", gw_sync_describe_tensors(sync, NULL));
+
+    for (size_t i = 0; i < sync->tensors.count; i++) {
+        const gw_tensor *t = &sync->tensors.at[i];
+        for (int kind = 0; kind < GW_ENTRY_KINDS; kind++)
+            if (has_entry(&m, t, kind))
+                gw_catalog_add(catalog, t->name, gw_entry_kinds[kind].name,
+                               gw_entry_shape(&m, t, kind));
+    }
+    return m;
+}
+
+static void put_row(gw_checkpoint *c, const gw_tensor *tensor, int kind, uint64_t row,
+                    gw_segment walk)
+{
+    const gw_entry *entry = gw_catalog_find(&c->catalog, tensor->name, gw_entry_kinds[kind].name);
+    gw_bounce_buffer bounce;
+
+    while (entry != NULL && gw_segment_fetch(&walk, &bounce))
+        (gw_is_personal(kind) ? gw_checkpoint_put : gw_checkpoint_put_shared)(
+            c, entry, row * gw_state_bytes(tensor) + walk.offset, walk.data, walk.bytes);
+}
+
+static void put_tensors(gw_checkpoint *c, const gw_sync *sync, const gw_manifest *m)
+{
+    for (size_t i = 0; i < sync->tensors.count; i++) {
+        const gw_tensor *t = &sync->tensors.at[i];
+        for (int kind = 0; kind < GW_STATE_KINDS; kind++) {
+            const bool by_rank = gw_entry_kinds[kind].rows == GW_ROWS_BY_RANK && !m->exported;
+            put_row(c, t, kind, by_rank ? (uint64_t)sync->comm->rank : 0, gw_tensor_walk(t, kind));
+        }
+        /* Every rank holds the results of the last `staleness` steps, delivered or not. */
+        for (uint64_t step = m->first; step < m->step; step++)
+            if (gw_sync_stands(sync, step))
+                put_row(c, t, GW_RESULTS, step - m->first, gw_tensor_result(sync, t, step));
     }
 }
 
-static void put_state(gw_checkpoint *c, const gw_sync *sync, const gw_manifest *m,
-                      const gw_tensor *tensor, gw_kind kind)
+static gw_status save(gw_checkpoint *c, const gw_sync *sync, uint64_t *delivered)
 {
-    const gw_entry *entry = gw_catalog_find(&c->catalog, tensor->name, gw_kinds[kind].name);
-    const size_t bytes = gw_state_bytes(tensor);
-    const uint64_t row =
-        gw_kinds[kind].rows == GW_ROWS_BY_RANK ? (uint64_t)sync->comm->rank * bytes : 0;
+    GW_TRY(gw_checkpoint_negotiate(
+        c, delivered != NULL ? GW_OK : gw_fail_memory("a checkpoint's steps"), NULL));
+    GW_TRY(gw_allgather(sync->engine, &sync->delivered, delivered, sizeof *delivered, NULL, GW_BYTE,
+                        NULL));
 
-    if (kind == GW_KIND_RESULTS)
-        put_results(c, sync, m, tensor, entry);
-    if (kind == GW_KIND_CARRY && tensor->carry != NULL)
-        gw_checkpoint_put_shared(c, entry, 0, tensor->carry, bytes);
-    for (gw_segment s = gw_state_walk(sync, tensor, kind); gw_segment_next(&s);)
-        gw_checkpoint_put(c, entry, row + s.offset, s.data, s.bytes);
-}
-
-static gw_status save(gw_checkpoint *c, const gw_sync *sync, gw_manifest *m)
-{
-    const gw_tensor *tensors = sync->tensors.at;
-
-    gw_manifest_write(m, sync, &c->catalog);
-    const gw_status status = gw_checkpoint_create(c, GW_OK);
-    for (size_t i = 0; status == GW_OK && i < sync->tensors.count; i++)
-        for (gw_kind kind = 0; kind < GW_KINDS; kind++)
-            put_state(c, sync, m, &tensors[i], kind);
-    return gw_checkpoint_commit(c, status);
+    const gw_manifest m = describe(sync, delivered, false, &c->catalog);
+    GW_TRY(gw_checkpoint_create(c, GW_OK));
+    put_tensors(c, sync, &m);
+    return gw_checkpoint_commit(c, GW_OK);
 }
 
 gw_status gw_sync_save(gw_sync *sync, const char *path)
 {
     gw_checkpoint c;
-    gw_manifest manifest;
 
     GW_TRY(gw_checkpoint_of(sync, __func__, path, &c));
 
-    gw_status status = take_stock(&c, sync, &manifest);
-    if (status == GW_OK)
-        status = save(&c, sync, &manifest);
-    gw_comm_dispose(sync->comm, manifest.delivered); /* the transport may still hold it */
-    free(manifest.undelivered);
-    return gw_sync_give_back(sync, gw_checkpoint_close(&c, status), false);
+    uint64_t *delivered = gw_zeroed((size_t)sync->comm->size, sizeof *delivered);
+    const gw_status status = save(&c, sync, delivered);
+    gw_comm_dispose(sync->comm, delivered); /* the transport may still hold it */
+    return gw_checkpoint_close(&c, status);
+}
+
+/* Whether any rank may have state of its own. Before a tensor's first coding, all have zeros. */
+static bool ranks_may_differ(const gw_sync *sync)
+{
+    for (size_t i = 0; i < sync->tensors.count; i++) {
+        const gw_tensor *t = &sync->tensors.at[i];
+        for (int kind = 0; kind < GW_STATE_KINDS; kind++)
+            if (gw_is_personal(kind) && gw_tensor_keeps(t, kind) &&
+                (t->state->base.steps > (kind == GW_MOMENTUM ? 0 : t->options.warmup) ||
+                 !gw_segment_within(gw_tensor_walk(t, kind), 0)))
+                return true;
+    }
+    return false;
+}
+
+static gw_status export(gw_checkpoint *c, const gw_sync *sync, void *state, size_t capacity,
+                        size_t *bytes)
+{
+    uint64_t *delivered = gw_zeroed((size_t)sync->comm->size, sizeof *delivered);
+    if (delivered == NULL)
+        return gw_fail_memory("a checkpoint's steps");
+
+    /* A peer may lag as far as it is allowed to, and a later save takes its steps from any rank. */
+    for (int rank = 0; rank < sync->comm->size; rank++)
+        delivered[rank] = sync->options.lag == GW_LAG_BOUNDED && rank != sync->comm->rank
+                              ? sync->step - GW_MIN(sync->step, sync->options.staleness)
+                              : sync->delivered;
+    const gw_manifest m = describe(sync, delivered, true, &c->catalog);
+    free(delivered);
+    gw_catalog_set(&c->catalog, "rank", json_integer(sync->comm->rank));
+    gw_catalog_set(&c->catalog, "personal", json_integer(ranks_may_differ(sync)));
+
+    GW_TRY(gw_checkpoint_create_image(c, state, capacity, bytes));
+    if (state != NULL) {
+        put_tensors(c, sync, &m);
+        GW_TRY(gw_checkpoint_commit_image(c));
+    }
+    return gw_memory_outcome(sync->comm);
+}
+
+gw_status gw_sync_export(gw_sync *sync, void *state, size_t capacity, size_t *bytes)
+{
+    if (bytes == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "bytes is NULL");
+    GW_TRY(gw_sync_check(sync));
+    GW_TRY(gw_device_refuse("state", state));
+    GW_TRY(gw_sync_pause(sync, __func__));
+
+    gw_checkpoint c = {sync->comm, sync->options.timeout, __func__, "state", GW_EXPORT_CATALOG};
+    return gw_checkpoint_close(&c, export(&c, sync, state, capacity, bytes));
 }

@@ -9,31 +9,13 @@
 #define GW_SYNC_SYNC_H
 
 #include "base/map.h"
-#include "codelets/reduce/values.h"
-#include "collectives/codec_state.h"
 #include "collectives/engine.h"
-#include "runtime/memory.h"
-#include "runtime/segment.h"
 
 #include <gradweave/sync.h>
 
-typedef struct gw_tensor {
-    char *name;
-    const char *saved_name; /* in the file, during gw_sync_load_as(); else NULL */
-    char *layout;           /* the order of its axes in memory, for checkpoints; NULL if unknown */
-    void *data;
-    size_t count;
-    gw_dtype type;
-    size_t bucket, first; /* its place */
-
-    /* What is owed as it is, in the working type; see carry.c. May be NULL. */
-    void *carry;
-    /* The last step, plus 1, in which the caller marked it, and in which it was taken unread. */
-    atomic_uint_fast64_t marked, waived;
-} gw_tensor;
-
+/* Tensors that are exchanged as one. */
 typedef struct gw_bucket {
-    gw_sync *sync;
+    const gw_sync *sync;
     size_t number;
     gw_options options;
     gw_dtype type;
@@ -44,12 +26,15 @@ typedef struct gw_bucket {
     GW_ARRAY(size_t) ends;
     size_t count;
 
+    gw_codec_state state; /* its tensors' */
     gw_plan *plan;
     gw_collective_buffers buffers;
     gw_buffer results; /* `buffers.out`, but a copy in f32 for halves that may be stale */
     gw_kernel weigh;
     atomic_size_t unmarked;
 } gw_bucket;
+
+typedef GW_ARRAY(gw_bucket) gw_buckets;
 
 /* A step that has begun. */
 typedef struct gw_sync_step {
@@ -74,6 +59,7 @@ typedef struct gw_findings {
 /* A full bucket that waits to be launched. */
 typedef struct gw_bucket_launch {
     gw_launch base;
+    gw_sync *sync;
     gw_bucket *bucket;
     uint64_t step;
 } gw_bucket_launch;
@@ -95,7 +81,7 @@ struct gw_sync {
     uint64_t number; /* among its engine's syncs */
 
     GW_ARRAY(gw_tensor) tensors;
-    GW_ARRAY(gw_bucket) buckets;
+    gw_buckets buckets;         /* none before the commit */
     gw_map names;               /* from a hash to an index plus 1 */
     GW_ARRAY(size_t) addresses; /* the indices of the tensors that have values, by address */
     gw_residence residence;     /* of those */
@@ -173,21 +159,22 @@ static inline gw_segment gw_tensor_stage(const gw_sync *sync, const gw_tensor *t
                                          uint64_t step)
 {
     const gw_bucket *bucket = &sync->buckets.at[tensor->bucket];
-    return gw_segment_walk(bucket->plan, bucket->buffers.in, step, tensor->first, tensor->count);
+    return gw_segment_in_plan(bucket->plan, bucket->buffers.in, step, tensor->first, tensor->count);
 }
 
 /* A tensor's result of a step. Unless its bucket is staged, that is the tensor itself. */
-static inline gw_segment gw_tensor_walk(const gw_sync *sync, const gw_tensor *tensor, uint64_t step)
+static inline gw_segment gw_tensor_result(const gw_sync *sync, const gw_tensor *tensor,
+                                          uint64_t step)
 {
     const gw_bucket *bucket = &sync->buckets.at[tensor->bucket];
-    return gw_segment_walk(bucket->plan, bucket->results, step, tensor->first, tensor->count);
+    return gw_segment_in_plan(bucket->plan, bucket->results, step, tensor->first, tensor->count);
 }
 
-static inline gw_codec_state gw_tensor_state(const gw_sync *sync, const gw_tensor *tensor)
+/* The tensor itself. */
+static inline gw_segment gw_tensor_values(const gw_sync *sync, const gw_tensor *tensor)
 {
-    const gw_bucket *bucket = &sync->buckets.at[tensor->bucket];
-    return gw_codec_state_make(bucket->plan, &bucket->buffers, bucket->options.op, tensor->type,
-                               tensor->first, tensor->count);
+    return gw_segment_make(gw_sync_callers_memory(sync), tensor->data, (gw_tiling){tensor->type}, 0,
+                           tensor->count);
 }
 
 /* tensors.c */
@@ -197,20 +184,16 @@ gw_status gw_sync_check_index(const gw_sync *sync, int index);
 /* NULL if there is none. */
 gw_tensor *gw_sync_find(const gw_sync *sync, const char *name);
 
-/*
- * Before the commit: packs the tensors anew, with none alone that leaves room in a bucket. A GPU
- * copies a tensor in less time than the launches of its own plan take.
- * `packed` gets only buckets and a list of tensors; free them whatever this returns.
- */
-gw_status gw_sync_pack_tightly(const gw_sync *sync, gw_sync *packed);
-
-/* Frees the buckets and the list of tensors, but nothing that the tensors point to. */
-void gw_sync_free_packing(gw_sync *sync);
-
 typedef bool (*gw_tensor_test)(const gw_sync *sync, const gw_tensor *tensor);
 
 /* Lists the tensors that pass the test, as far as an error has room. Returns how many there are. */
 size_t gw_sync_name_tensors(const gw_sync *sync, gw_tensor_test holds, gw_text *text);
+
+/* packing.c */
+
+/* Before the commit: gives each tensor its place. Free the buckets whatever this returns. */
+gw_status gw_sync_pack(const gw_sync *sync, bool for_gpus, gw_buckets *buckets);
+void gw_buckets_free(gw_buckets *buckets);
 
 /* commit.c */
 
@@ -235,13 +218,6 @@ void gw_sync_note_delivery(gw_sync *sync, gw_memory in);
 /* Between steps: waits for the last delivery, and for what the plans' streams hold. */
 gw_status gw_sync_finish_on_gpu(gw_sync *sync);
 void gw_sync_follow_delivery(const gw_sync *sync, gw_memory in);
-
-/*
- * gw_cells_borrow() and gw_cells_give_back() for all the buckets of a settled sync. In between,
- * each tensor's `carry` stands for its plan's too.
- */
-gw_status gw_sync_borrow(gw_sync *sync);
-gw_status gw_sync_give_back(gw_sync *sync, gw_status status, bool changed);
 
 /* graphs.c */
 
@@ -285,18 +261,6 @@ bool gw_sync_finish_marking(gw_sync *sync, gw_text *unmarked);
 /* Makes ready for the marks of the current step. */
 void gw_sync_open_marking(gw_sync *sync);
 
-/* carry.c */
-
-/* For a settled sync: copy a plan's carry to the tensor's own, and move that back. */
-void gw_sync_fetch_carries(gw_sync *sync);
-void gw_sync_store_carries(gw_sync *sync);
-
-/* Adds what fits of the carries to a finished step's finite result. False if there are none. */
-bool gw_sync_carry_into_step(gw_sync *sync, uint64_t step);
-
-/* Adds what fits of the carries to the tensors, after a delivery. */
-void gw_sync_carry_into_tensors(gw_sync *sync);
-
 /* delivery.c */
 
 /* Collects the finished steps. Returns false at one that a failure cut short. */
@@ -306,13 +270,8 @@ bool gw_sync_collect(gw_sync *sync);
  */
 gw_status gw_sync_deliver(gw_sync *sync, uint64_t due);
 
-/* These two are collective, and for a settled sync. */
-
-/* A drain's delivery: all steps, and the carries. */
+/* A drain's delivery: all steps, which are collected, and the carries. Collective. */
 gw_status gw_sync_deliver_all(gw_sync *sync);
-
-/* Comes before the undelivered results are multiplied by `factor`, and fails if they may not be. */
-gw_status gw_sync_let_results_grow(gw_sync *sync, double factor);
 
 /* waiting.c */
 
@@ -320,9 +279,6 @@ gw_status gw_sync_check_committed(const gw_sync *sync);
 
 /* Fails unless the sync is committed and can take a call that waits, from this thread. */
 gw_status gw_sync_check(const gw_sync *sync);
-
-/* After work that can only fail the whole comm: tells the peers, and returns that failure. */
-gw_status gw_sync_outcome(const gw_sync *sync);
 
 /* How the steps went that gw_sync_wait() must deliver. */
 typedef struct gw_arrival {
@@ -344,7 +300,8 @@ gw_signature gw_sync_signature(gw_sync *sync, const char *call, const char *name
 
 /*
  * Collective, after gw_sync_check(). Negotiates with `status`, and fails if a step is open. Then
- * waits until every ended step has been collected, so that residuals and results can be touched.
+ * waits until every ended step has been collected and no GPU is at work on the sync, so that the
+ * tensors' state and results can be touched.
  */
 gw_status gw_sync_settle(gw_sync *sync, gw_status status, const gw_signature *signature);
 

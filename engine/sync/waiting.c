@@ -25,14 +25,6 @@ gw_status gw_sync_check(const gw_sync *sync)
     return status == GW_OK ? gw_comm_check_thread(sync->comm) : status;
 }
 
-gw_status gw_sync_outcome(const gw_sync *sync)
-{
-    if (!sync->comm->failed)
-        return GW_OK;
-    gw_comm_flush_abort(sync->comm);
-    return gw_error_raise(&sync->comm->failure);
-}
-
 typedef struct goal {
     gw_sync *sync;
     uint64_t steps;    /* that must have been collected */
@@ -217,31 +209,28 @@ static gw_status check_between_steps(const gw_sync *sync, const char *call)
                    sync->step);
 }
 
-static gw_status collect_ended_steps(gw_sync *sync)
-{
-    const gw_status status = reach((goal){sync, sync->step, false});
-
-    for (size_t i = 0; status == GW_OK && i < sync->buckets.count; i++)
-        gw_sync_follow_delivery(sync, gw_plan_memory(sync->buckets.at[i].plan));
-    return status;
-}
-
 gw_status gw_sync_pause(gw_sync *sync, const char *call)
 {
-    const gw_status status = check_between_steps(sync, call);
-    return status == GW_OK ? collect_ended_steps(sync) : status;
+    GW_TRY(check_between_steps(sync, call));
+    GW_TRY(reach((goal){sync, sync->step}));
+    return gw_sync_finish_on_gpu(sync);
 }
 
-gw_status gw_sync_settle(gw_sync *sync, gw_status status, const gw_signature *signature)
+static gw_status agree_and_collect(gw_sync *sync, gw_status status, const gw_signature *signature)
 {
     if (status == GW_OK)
         status = check_between_steps(sync, gw_signature_title(signature).chars);
     const double start = gw_now();
     status = gw_negotiate(sync->comm, status, signature, sync->options.timeout, NULL);
     count_wait(sync, start);
-    /* A peer that is missing from the negotiation may have stalled in a step, which is then named.
-     */
-    return status == GW_OK || sync->comm->failed ? collect_ended_steps(sync) : status;
+    /* A peer that missed the negotiation may have stalled in a step, which is then named. */
+    return status == GW_OK || sync->comm->failed ? reach((goal){sync, sync->step}) : status;
+}
+
+gw_status gw_sync_settle(gw_sync *sync, gw_status status, const gw_signature *signature)
+{
+    GW_TRY(agree_and_collect(sync, status, signature));
+    return gw_sync_finish_on_gpu(sync);
 }
 
 gw_status gw_sync_drain(gw_sync *sync)
@@ -249,8 +238,8 @@ gw_status gw_sync_drain(gw_sync *sync)
     GW_TRY(gw_sync_check(sync));
 
     const gw_signature signature = gw_sync_signature(sync, "gw_sync_drain", NULL);
-    gw_status status = gw_sync_settle(sync, GW_OK, &signature);
-    return status == GW_OK ? gw_sync_deliver_all(sync) : status;
+    GW_TRY(agree_and_collect(sync, GW_OK, &signature));
+    return gw_sync_deliver_all(sync);
 }
 
 void gw_sync_resume_at(gw_sync *sync, uint64_t step, uint64_t delivered)

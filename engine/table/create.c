@@ -90,7 +90,7 @@ static gw_status open_fifo(gw_table *table, gw_table_fifo *fifo)
                                 &fifo->local, options.codec != GW_CODEC_NONE, &fifo->split);
     gw_text_add(&name, "table \"%s\"", table->name);
     options.depth = ROUNDS_IN_FLIGHT;
-    status = gw_plan_open(comm, status, graph, name.chars, &options, NULL, &fifo->plan);
+    status = gw_plan_open(comm, status, graph, name.chars, &options, NULL, NULL, &fifo->plan);
     gw_graph_destroy(graph);
     if (status != GW_OK)
         return status;

@@ -73,31 +73,29 @@ static void declare_tensors(gw_exchange *x)
     }
 }
 
-static gw_buffer declare_state(const gw_exchange *x, const char *name, bool needed)
-{
-    return needed ? declare_whole(x, name, GW_STATE, gw_dtype_working(x->c->type)) : (gw_buffer){0};
-}
-
 static void declare_states(gw_exchange *x)
 {
-    gw_collective_buffers *buffers = &x->buffers;
-    const bool undoable = x->c->bucket != NULL && x->c->bucket->undoable;
-    const bool values = buffers->coded && gw_codec_keeps_residuals(x->options);
-    const bool totals = values && x->scheme == GW_RECODED;
+    static const char *const names[GW_STATE_KINDS][2] = {{"value residual", "value backup"},
+                                                         {"total residual", "total backup"},
+                                                         {"momentum", "momentum backup"},
+                                                         {"carry", "carry backup"}};
+    const gw_dtype type = gw_dtype_working(x->c->type);
+    const bool residuals = x->buffers.coded && gw_codec_keeps_residuals(x->options);
+    const bool momentum = x->options->momentum > 0;
+    const bool needed[GW_STATE_KINDS] = {
+        [GW_VALUE_RESIDUAL] = residuals,
+        [GW_TOTAL_RESIDUAL] = residuals && x->scheme == GW_RECODED,
+        [GW_MOMENTUM] = momentum,
+        [GW_CARRY] = x->c->kind == GW_ALLREDUCE && x->c->type == GW_F16 &&
+                     x->c->range.narrow.id != 0 && (residuals || momentum),
+    };
 
-    buffers->value_residual = declare_state(x, "value residual", values);
-    buffers->total_residual = declare_state(x, "total residual", totals);
-    buffers->momentum = declare_state(x, "momentum", x->options->momentum > 0);
-    buffers->value_backup = declare_state(x, "value backup", undoable && values);
-    buffers->total_backup = declare_state(x, "total backup", undoable && totals);
-    buffers->momentum_backup =
-        declare_state(x, "momentum backup", undoable && x->options->momentum > 0);
-
-    if (x->c->kind != GW_ALLREDUCE || x->c->type != GW_F16 || x->c->range.narrow.id == 0 ||
-        !(values || x->options->momentum > 0))
-        return;
-    buffers->carry = declare_state(x, "carry", true);
-    buffers->carry_backup = declare_state(x, "carry backup", undoable);
+    for (gw_state_kind kind = 0; kind < GW_STATE_KINDS; kind++) {
+        if (needed[kind])
+            x->buffers.state[kind] = declare_whole(x, names[kind][0], GW_STATE, type);
+        if (needed[kind] && x->c->bucket != NULL && x->c->bucket->undoable)
+            x->buffers.backups[kind] = declare_whole(x, names[kind][1], GW_STATE, type);
+    }
 }
 
 static void declare_squares(gw_exchange *x)
@@ -117,10 +115,10 @@ static void declare_squares(gw_exchange *x)
         const size_t end = gw_squares_place(tile + 1, gw_count_up_to(ends, tensors, position));
         lengths[tile] = (end - first) * sizeof(gw_squares) / sizeof(double);
     }
-    x->buffers.value_squares = gw_graph_buffer_tiled(x->graph, "value squares", GW_STATE, lengths,
-                                                     x->stripes.tiles, GW_F64);
-    x->buffers.total_squares =
-        gw_graph_buffer_like(x->graph, "total squares", GW_STATE, x->buffers.value_squares);
+    x->buffers.squares[0] = gw_graph_buffer_tiled(x->graph, "value squares", GW_STATE, lengths,
+                                                  x->stripes.tiles, GW_F64);
+    x->buffers.squares[1] =
+        gw_graph_buffer_like(x->graph, "total squares", GW_STATE, x->buffers.squares[0]);
     free(lengths);
 }
 
@@ -165,7 +163,6 @@ gw_status gw_build_collective(gw_graph *graph, const gw_topology *topology, cons
     gw_exchange x = {graph, topology, c, options, topology->ranks, ops[options->op], divisor};
 
     x.method = (gw_method){options->algo, options->chunk};
-    x.buffers.audited = options->audit;
     gw_status status = options->algo == GW_ALGO_AUTO || options->chunk == 0
                            ? gw_method_choose(topology, c, options, &x.method)
                            : gw_collective_check(c, x.ranks, options);

@@ -65,6 +65,15 @@ static inline size_t gw_collective_slice(const gw_collective *c, int ranks, int 
     return c->counts != NULL ? c->counts[rank] : c->count / (size_t)ranks;
 }
 
+/* The kinds of a tensor's codec state. All are of its working type. */
+typedef enum gw_state_kind {
+    GW_VALUE_RESIDUAL, /* of partial sums, in the input's units, on the ranks that code them */
+    GW_TOTAL_RESIDUAL, /* of totals, in the output's units; each value is on one rank */
+    GW_MOMENTUM,       /* in the input's units, and whole on every rank */
+    GW_CARRY,          /* owed to the result as it is, and alike on the ranks that get that */
+    GW_STATE_KINDS
+} gw_state_kind;
+
 /*
  * `in` and `out` hold the whole tensor; a broadcast has only `out`. Where one of them is a part,
  * it is zeroed here, and each rank has a buffer of its own.
@@ -72,19 +81,15 @@ static inline size_t gw_collective_slice(const gw_collective *c, int ranks, int 
 typedef struct gw_collective_buffers {
     gw_buffer in, out;
     gw_buffer first_slice;
-    bool coded, audited;
+    bool coded;
     bool weighs_in_sums; /* the bucket's `weighted_sum` applies the weights */
 
-    /* State, of the working type. Each is zeroed unless the codec or the options call for it. */
-    gw_buffer value_residual; /* of partial sums, in the input's units */
-    gw_buffer total_residual; /* of totals, in the output's units */
-    gw_buffer momentum;       /* in the input's units, and whole on every rank */
-    gw_buffer carry;          /* what f16 results had no room for; whole and alike on every rank */
-    gw_buffer value_backup, total_backup, momentum_backup, carry_backup; /* in an undoable bucket */
+    gw_buffer state[GW_STATE_KINDS];   /* each is zeroed unless the options call for it */
+    gw_buffer backups[GW_STATE_KINDS]; /* of those, in an undoable bucket */
     int contributors; /* without a total residual, the ranks with a value residual of a tile */
 
     /* The audit of the codings of partial sums and of totals. See gw_squares_place(). */
-    gw_buffer value_squares, total_squares;
+    gw_buffer squares[2];
     size_t raw_bytes_sent; /* by the kept rank in an allreduce, were there no codec */
 } gw_collective_buffers;
 

@@ -36,15 +36,16 @@ static void guard_state(const gw_exchange *x, gw_kernel kernel, gw_ref state, gw
 gw_ref gw_exchange_encode(const gw_exchange *x, const gw_chunk *chunk, bool is_total)
 {
     const gw_collective_buffers *b = &x->buffers;
-    const gw_ref backup = tile_in(x, is_total ? b->total_backup : b->value_backup, chunk);
+    const gw_state_kind kind = is_total ? GW_TOTAL_RESIDUAL : GW_VALUE_RESIDUAL;
+    const gw_ref backup = tile_in(x, b->backups[kind], chunk);
     const gw_encoding encoding = {
         .coding = coding_of(x, chunk),
         .src = chunk->values,
-        .residual = tile_in(x, is_total ? b->total_residual : b->value_residual, chunk),
+        .residual = tile_in(x, b->state[kind], chunk),
         .position = gw_graph_find_buffer(x->graph, b->in.id)->starts[chunk->tile],
         .stage = is_total,
         .forwards = chunk->has_terms,
-        .squares = tile_in(x, is_total ? b->total_squares : b->value_squares, chunk),
+        .squares = tile_in(x, b->squares[is_total], chunk),
     };
 
     guard_state(x, x->c->range.clamp, encoding.residual, gw_write(backup));
@@ -66,15 +67,15 @@ static void prepare(const gw_exchange *x, const gw_chunk *chunk, gw_ref values)
  */
 static bool widens_input(const gw_exchange *x)
 {
-    return x->buffers.momentum.id != 0 || (x->c->bucket != NULL && x->buffers.coded);
+    return x->buffers.state[GW_MOMENTUM].id != 0 || (x->c->bucket != NULL && x->buffers.coded);
 }
 
 void gw_exchange_take_input(const gw_exchange *x, gw_chunk *chunk)
 {
-    const gw_ref velocity = tile_in(x, x->buffers.momentum, chunk);
-    const gw_ref backup = tile_in(x, x->buffers.momentum_backup, chunk);
+    const gw_ref velocity = tile_in(x, x->buffers.state[GW_MOMENTUM], chunk);
+    const gw_ref backup = tile_in(x, x->buffers.backups[GW_MOMENTUM], chunk);
 
-    if (x->buffers.carry.id != 0)
+    if (x->buffers.state[GW_CARRY].id != 0)
         chunk->result = gw_graph_working_like(x->graph, chunk->out);
     chunk->values = tile_in(x, x->buffers.in, chunk);
     if (x->c->bucket != NULL && widens_input(x))
@@ -188,7 +189,7 @@ static void deliver(const gw_exchange *x, const gw_chunk *chunk, bool is_code)
 {
     if (is_code)
         gw_graph_decode(x->graph, coding_of(x, chunk), chunk->result, chunk->values);
-    if (x->buffers.carry.id == 0)
+    if (x->buffers.state[GW_CARRY].id == 0)
         inspect(x, chunk);
 }
 
@@ -220,7 +221,7 @@ void gw_exchange_finish(const gw_exchange *x, gw_chunk *chunk)
 
 void gw_exchange_pass(const gw_exchange *x, gw_chunk *chunk, gw_route route)
 {
-    const gw_tile_info shape = {.type = x->buffers.carry.id != 0 ? GW_F32 : x->c->type,
+    const gw_tile_info shape = {.type = x->buffers.state[GW_CARRY].id != 0 ? GW_F32 : x->c->type,
                                 .count = chunk->count};
 
     chunk->values = x->buffers.coded ? gw_exchange_move_code(x, chunk, route, chunk->values)
@@ -235,7 +236,7 @@ gw_ref gw_exchange_probe(const gw_exchange *x, const gw_chunk *chunk)
     const gw_ref probes =
         gw_graph_temporary(x->graph, x->rank, gw_divide_up(chunk->count, GW_HALF_GROUP), GW_F32);
     const gw_operand operands[] = {gw_write(probes), gw_read(chunk->result),
-                                   gw_read(tile_in(x, x->buffers.carry, chunk)),
+                                   gw_read(tile_in(x, x->buffers.state[GW_CARRY], chunk)),
                                    gw_read(tile_in(x, x->buffers.in, chunk))};
 
     gw_graph_compute(x->graph, x->c->range.probe, 0, operands, 4);
@@ -245,12 +246,12 @@ gw_ref gw_exchange_probe(const gw_exchange *x, const gw_chunk *chunk)
 
 void gw_exchange_narrow(const gw_exchange *x, const gw_chunk *chunk, gw_ref sums)
 {
-    const gw_ref carry = tile_in(x, x->buffers.carry, chunk);
+    const gw_ref carry = tile_in(x, x->buffers.state[GW_CARRY], chunk);
     const gw_operand operands[] = {gw_write(chunk->out), gw_read(chunk->result), gw_update(carry),
                                    gw_read(sums)};
 
-    if (x->buffers.carry_backup.id != 0)
-        gw_graph_transfer(x->graph, tile_in(x, x->buffers.carry_backup, chunk), carry);
+    if (x->buffers.backups[GW_CARRY].id != 0)
+        gw_graph_transfer(x->graph, tile_in(x, x->buffers.backups[GW_CARRY], chunk), carry);
     gw_graph_compute(x->graph, x->c->range.narrow, 0, operands, sums.buffer != 0 ? 4 : 3);
     inspect(x, chunk);
 }

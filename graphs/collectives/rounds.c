@@ -183,7 +183,7 @@ static void declare_round(gw_exchange *x)
         for (size_t i = 0; i < x->hops.count; i++)
             gw_exchange_pass(x, &x->chunks.at[x->hops.at[i].tree], x->hops.at[i].route);
     }
-    for (size_t i = 0; x->buffers.carry.id != 0 && i < x->chunks.count; i++)
+    for (size_t i = 0; x->buffers.state[GW_CARRY].id != 0 && i < x->chunks.count; i++)
         narrow_result(x, &x->chunks.at[i]);
 }
 

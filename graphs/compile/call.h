@@ -21,7 +21,7 @@ struct gw_call {
     int rank;
     int64_t argument;
     uint64_t step;
-    uint64_t codec_step; /* `step`, less the steps that were undone */
+    uint64_t codec_step; /* `step`, less the steps that were skipped or undone */
 };
 
 /* What a built-in kernel needs beyond its views, on any kind of processor. */

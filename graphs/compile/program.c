@@ -48,11 +48,13 @@ static bool copy_tables(const gw_graph *graph, gw_program *program)
             .tiles = tiles,
             .starts = gw_zeroed(tiles + 1, sizeof *to->starts),
             .cells = gw_zeroed(tiles, sizeof *to->cells),
+            .offsets = gw_zeroed(tiles, sizeof *to->offsets),
         };
-        if (to->starts == NULL || to->cells == NULL)
+        if (to->starts == NULL || to->cells == NULL || to->offsets == NULL)
             return false;
         memcpy(to->starts, from->starts, (tiles + 1) * sizeof *to->starts);
         memset(to->cells, 0xff, tiles * sizeof *to->cells);
+        memset(to->offsets, 0xff, tiles * sizeof *to->offsets);
         memcpy(to->name, from->name, sizeof to->name);
     }
     return true;
@@ -104,6 +106,8 @@ static uint32_t cell_for(compiler *c, gw_operand operand, gw_tile_info tile)
     cell.offset = c->graph->buffers.at[ref.buffer - 1].starts[ref.tile] * size;
     if (buffer->cells[ref.tile] == GW_NO_CELL)
         buffer->cells[ref.tile] = add_cell(c->program, cell);
+    if (buffer->cells[ref.tile] != GW_NO_CELL)
+        buffer->offsets[ref.tile] = c->program->cells.at[buffer->cells[ref.tile]].offset;
     return buffer->cells[ref.tile];
 }
 
@@ -233,6 +237,7 @@ void gw_program_free(gw_program *program)
     for (size_t i = 0; i < program->buffers.count; i++) {
         free(program->buffers.at[i].starts);
         free(program->buffers.at[i].cells);
+        free(program->buffers.at[i].offsets);
     }
     free(program->buffers.at);
     free(program->kernels.at);
@@ -246,16 +251,17 @@ void gw_program_free(gw_program *program)
 int gw_program_call(const gw_program *program, const gw_job *job, uint64_t step, gw_view *views,
                     size_t *lengths)
 {
-    return gw_program_call_with(program, job, step, views, lengths, gw_call_run, NULL);
+    return gw_program_call_with(program, job, step, step, views, lengths, gw_call_run, NULL);
 }
 
 int gw_program_call_with(const gw_program *program, const gw_job *job, uint64_t step,
-                         gw_view *views, size_t *lengths, gw_kernel_fn run, void *context)
+                         uint64_t codec_step, gw_view *views, size_t *lengths, gw_kernel_fn run,
+                         void *context)
 {
     const gw_use *uses = &program->uses.at[job->first];
     gw_kernel_info kernel = program->kernels.at[job->id - 1];
-    gw_call call = {&kernel,       views, (int)job->count,       program->rank,
-                    job->argument, step,  step - program->undone};
+    gw_call call = {&kernel,       views, (int)job->count, program->rank,
+                    job->argument, step,  codec_step};
 
     if (job->divisor != 0)
         kernel.divisor = job->divisor;

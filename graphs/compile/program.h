@@ -52,15 +52,16 @@ typedef struct gw_program_buffer {
     size_t tiles;
     size_t *starts;  /* tiles + 1 offsets, in values */
     uint32_t *cells; /* by tile; GW_NO_CELL where this rank does not touch it */
+    size_t *offsets; /* of those cells; GW_NO_OFFSET where there is none */
     bool written;
 } gw_program_buffer;
 
 #define GW_NO_CELL UINT32_MAX
+#define GW_NO_OFFSET SIZE_MAX
 
 typedef struct gw_program {
     int rank;
     bool fallible;      /* some rank runs a kernel of the caller's, or a codec that can fail */
-    uint64_t undone;    /* steps that codecs do not count; it changes only while none is running */
     uint32_t sequences; /* the most transfers in one direction with one peer */
     size_t scratch_bytes, state_bytes;
 
@@ -83,8 +84,9 @@ void gw_program_free(gw_program *program);
 int gw_program_call(const gw_program *program, const gw_job *job, uint64_t step, gw_view *views,
                     size_t *lengths);
 
-/* gw_program_call(), with `run` in place of gw_call_run(). */
+/* gw_program_call(), with the codecs' own step number, and `run` in place of gw_call_run(). */
 int gw_program_call_with(const gw_program *program, const gw_job *job, uint64_t step,
-                         gw_view *views, size_t *lengths, gw_kernel_fn run, void *context);
+                         uint64_t codec_step, gw_view *views, size_t *lengths, gw_kernel_fn run,
+                         void *context);
 
 #endif

@@ -120,7 +120,7 @@ static void values_arrive_from_and_at_every_root(void **state)
 /* What all ranks' residuals hold of value `i`. */
 static double held_back(const fixture *f, size_t i)
 {
-    const gw_buffer residual = f->buffers.value_residual;
+    const gw_buffer residual = f->buffers.state[GW_VALUE_RESIDUAL];
     if (residual.id == 0)
         return 0;
     const size_t *starts = gw_graph_find_buffer(f->graph, residual.id)->starts;

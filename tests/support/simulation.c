@@ -109,6 +109,6 @@ void simulation_residuals(const simulation *s, double *held)
     const bool mean = options_of(s->setup).op == GW_REDUCE_MEAN;
 
     memset(held, 0, s->setup.count * sizeof *held);
-    add_residual(s, s->buffers.value_residual, mean ? s->setup.ranks : 1, held);
-    add_residual(s, s->buffers.total_residual, 1, held);
+    add_residual(s, s->buffers.state[GW_VALUE_RESIDUAL], mean ? s->setup.ranks : 1, held);
+    add_residual(s, s->buffers.state[GW_TOTAL_RESIDUAL], 1, held);
 }

@@ -122,8 +122,8 @@ int gw_gpu_plan_launch(const gw_task *task, gw_view *views)
     gw_status status = gw_cuda.enter(gpu, &previous);
     if (status == GW_OK) {
         pthread_mutex_lock(&gpu_plan->launching);
-        result = gw_program_call_with(&plan->program, task->job, slot->step, views, slot->lengths,
-                                      gw_call_launch, &site);
+        result = gw_program_call_with(&plan->program, task->job, slot->step, slot->codec_step,
+                                      views, slot->lengths, gw_call_launch, &site);
         pthread_mutex_unlock(&gpu_plan->launching);
         status = gw_cuda.check(gpu, site.error, plan->program.kernels.at[task->job->id - 1].name);
     }
