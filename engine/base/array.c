@@ -1,5 +1,6 @@
 #include "base/array.h"
 
+#include <pthread.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,6 +27,16 @@ bool gw_array_grow(void *items_pointer, size_t *capacity, size_t needed, size_t 
 void *gw_zeroed(size_t count, size_t item_size)
 {
     return calloc(GW_MAX(count, 1), item_size);
+}
+
+void gw_abandon(void *memory)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static GW_ARRAY(void *) kept;
+
+    pthread_mutex_lock(&lock);
+    (void)gw_array_push(&kept, memory);
+    pthread_mutex_unlock(&lock);
 }
 
 void gw_free_at(void *pointer_variable)

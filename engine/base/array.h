@@ -37,6 +37,9 @@ bool gw_array_grow(void *items_pointer, size_t *capacity, size_t needed, size_t 
 /* calloc() that returns NULL only on failure, even for no items. */
 void *gw_zeroed(size_t count, size_t item_size);
 
+/* In place of free(), for memory that another library may use for ever. Leak checkers see it. */
+void gw_abandon(void *memory);
+
 void gw_free_at(void *pointer_variable);
 
 /* Frees a local pointer when its scope ends, so that a failure can return at once. */

@@ -12,4 +12,9 @@ static inline double gw_now(void)
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
+static inline struct timespec gw_timespec(double seconds)
+{
+    return (struct timespec){(time_t)seconds, (long)(1e9 * (seconds - (double)(time_t)seconds))};
+}
+
 #endif

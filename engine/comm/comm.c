@@ -5,8 +5,8 @@
 
 gw_status gw_comm_check_thread(const gw_comm *comm)
 {
-    const gw_status status = gw_fork_check();
-    return status == GW_OK ? comm->transport->ops->check(comm->transport) : status;
+    GW_TRY(gw_fork_check());
+    return comm->transport->ops->check();
 }
 
 gw_status gw_comm_check(const gw_comm *comm)
@@ -19,16 +19,7 @@ gw_status gw_comm_check(const gw_comm *comm)
 
 void gw_comm_dispose(const gw_comm *comm, void *memory)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static GW_ARRAY(void *) kept; /* so that leak checkers see it is meant */
-
-    if (!comm->buffers_held) {
-        free(memory);
-        return;
-    }
-    pthread_mutex_lock(&lock);
-    (void)gw_array_push(&kept, memory);
-    pthread_mutex_unlock(&lock);
+    (comm->buffers_held ? gw_abandon : free)(memory);
 }
 
 gw_status gw_comm_take_tags(gw_comm *comm, uint64_t count, int *first)

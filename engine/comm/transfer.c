@@ -9,7 +9,7 @@ enum {
 };
 
 atomic_int gw_waiting_callers;
-gw_wakeup gw_progress_wakeup = GW_WAKEUP_INIT;
+gw_wakeup gw_progress_wakeup;
 
 static _Atomic(gw_transfer *) submitted; /* a stack */
 static atomic_int pending;

@@ -3,7 +3,8 @@ module gradweave_base
   use, intrinsic :: iso_c_binding
   implicit none
   private
-  public :: view, view_of, flaw_of, c_text, take_options, checked, refused, gw_last_error
+  public :: view, look_at, c_text, take_options, checked, refused, gw_last_error, plain_call, &
+            text_call, number_call
 
   integer(c_int), parameter, public :: GW_F32 = 0, GW_F64 = 1
 
@@ -20,6 +21,26 @@ module gradweave_base
     logical(c_bool) :: contiguous
   end type
 
+  ! The C calls that take an object and at most one more argument.
+  abstract interface
+    integer(c_int) function plain_call(object) bind(c)
+      import
+      type(c_ptr), value :: object
+    end function
+
+    integer(c_int) function text_call(object, text) bind(c)
+      import
+      type(c_ptr), value :: object
+      character(kind=c_char), intent(in) :: text(*)
+    end function
+
+    integer(c_int) function number_call(object, number) bind(c)
+      import
+      type(c_ptr), value :: object
+      real(c_double), value :: number
+    end function
+  end interface
+
   interface
     subroutine view_of(array, seen) bind(c, name="gw_fortran_view")
       import
@@ -27,7 +48,7 @@ module gradweave_base
       type(view), intent(out) :: seen
     end subroutine
 
-    subroutine c_object(why) bind(c, name="gw_fortran_object")
+    subroutine c_set_error(why) bind(c, name="gw_fortran_set_error")
       import
       character(kind=c_char), intent(in) :: why(*)
     end subroutine
@@ -44,16 +65,21 @@ module gradweave_base
 
 contains
 
-  ! Sets `why`, unless it is set, if the library cannot work on the array where it is.
-  subroutine flaw_of(array, name, why)
-    type(view), intent(in) :: array
+  ! Also sets `why`, unless it is set, if the library cannot work on the array where it is.
+  ! The array is absent if it was a pointer that is not associated.
+  subroutine look_at(array, name, seen, why)
+    type(*), target, intent(in), optional :: array(..)
     character(*), intent(in) :: name
+    type(view), intent(out) :: seen
     character(*), intent(inout) :: why
 
+    if (present(array)) call view_of(array, seen)
     if (why /= "") return
-    if (array%count < 0) then
+    if (.not. present(array)) then
+      why = name // " is not allocated or associated"
+    else if (seen%count < 0) then
       why = name // " is an assumed-size array; pass a section of it, such as a(1:n)"
-    else if (.not. array%contiguous) then
+    else if (.not. seen%contiguous) then
       why = name // " is not contiguous; pass a whole array, or a section without gaps"
     end if
   end subroutine
@@ -78,7 +104,7 @@ contains
   integer function checked(status)
     integer(c_int), intent(in) :: status
 
-    if (status /= GW_OK) call c_object(c_null_char)
+    if (status /= GW_OK) call c_set_error(c_null_char)
     checked = status
   end function
 
@@ -89,7 +115,7 @@ contains
     integer(c_int), intent(in) :: status
 
     refused = checked(status)
-    if (status == GW_ERR_ARGUMENT) call c_object(c_text(why))
+    if (status == GW_ERR_ARGUMENT) call c_set_error(c_text(why))
   end function
 
   ! This thread's last failure, as a sentence.

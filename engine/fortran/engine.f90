@@ -20,6 +20,9 @@ module gradweave_engine
     module procedure allreduce32, allreduce64, in_place32, in_place64
   end interface
 
+  procedure(plain_call), bind(c, name="gw_engine_destroy") :: c_engine_destroy
+  procedure(text_call), bind(c, name="gw_forget") :: c_forget
+
   interface
     integer(c_int) function c_engine_create(comm, options, engine) &
         bind(c, name="gw_fortran_engine_create")
@@ -29,11 +32,6 @@ module gradweave_engine
       type(c_ptr), intent(out) :: engine
     end function
 
-    integer(c_int) function c_engine_destroy(engine) bind(c, name="gw_engine_destroy")
-      import
-      type(c_ptr), value :: engine
-    end function
-
     integer(c_int) function c_allreduce(engine, name, in, out, count, dtype, options) &
         bind(c, name="gw_allreduce")
       import
@@ -41,12 +39,6 @@ module gradweave_engine
       character(kind=c_char), intent(in) :: name(*), options(*)
       integer(c_size_t), value :: count
       integer(c_int), value :: dtype
-    end function
-
-    integer(c_int) function c_forget(engine, name) bind(c, name="gw_forget")
-      import
-      type(c_ptr), value :: engine
-      character(kind=c_char), intent(in) :: name(*)
     end function
   end interface
 
@@ -96,11 +88,9 @@ contains
     type(view) :: from, to
 
     call take_options(options, text)
-    call view_of(in, from)
-    call view_of(out, to)
     why = ""
-    call flaw_of(from, "the input", why)
-    call flaw_of(to, "the output", why)
+    call look_at(in, "the input", from, why)
+    call look_at(out, "the output", to, why)
     if (why == "" .and. from%count /= to%count) &
       write (why, '("the input has ", i0, " values, but the output ", i0)') from%count, to%count
 

@@ -42,15 +42,15 @@ void gw_fortran_view(const CFI_cdesc_t *array, view *seen)
         *seen = (view){NULL, 0, true};
 }
 
-static _Thread_local char objection[256];
+static _Thread_local char refusal[256];
 
 /* Makes `why` this thread's last error; "" leaves it to the library again. */
-void gw_fortran_object(const char *why)
+void gw_fortran_set_error(const char *why)
 {
-    snprintf(objection, sizeof objection, "%s", why);
+    snprintf(refusal, sizeof refusal, "%s", why);
 }
 
 const char *gw_fortran_last_error(void)
 {
-    return objection[0] != '\0' ? objection : gw_last_error();
+    return refusal[0] != '\0' ? refusal : gw_last_error();
 }

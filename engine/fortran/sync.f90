@@ -35,6 +35,15 @@ module gradweave_sync
     module procedure ready32, ready64
   end interface
 
+  procedure(plain_call), bind(c, name="gw_sync_commit") :: c_sync_commit
+  procedure(number_call), bind(c, name="gw_sync_set_weight") :: c_sync_weight
+  procedure(plain_call), bind(c, name="gw_sync_wait") :: c_sync_wait
+  procedure(plain_call), bind(c, name="gw_sync_drain") :: c_sync_drain
+  procedure(number_call), bind(c, name="gw_sync_set_loss_scale") :: c_sync_loss_scale
+  procedure(text_call), bind(c, name="gw_sync_save") :: c_sync_save
+  procedure(text_call), bind(c, name="gw_sync_load") :: c_sync_load
+  procedure(plain_call), bind(c, name="gw_sync_destroy") :: c_sync_destroy
+
   interface
     integer(c_int) function c_sync_create(engine, options, sync) bind(c, name="gw_sync_create")
       import
@@ -53,37 +62,10 @@ module gradweave_sync
       integer(c_int), intent(out) :: index
     end function
 
-    integer(c_int) function c_sync_commit(sync) bind(c, name="gw_sync_commit")
-      import
-      type(c_ptr), value :: sync
-    end function
-
-    integer(c_int) function c_sync_weight(sync, weight) bind(c, name="gw_sync_set_weight")
-      import
-      type(c_ptr), value :: sync
-      real(c_double), value :: weight
-    end function
-
     integer(c_int) function c_sync_ready(sync, index) bind(c, name="gw_sync_ready")
       import
       type(c_ptr), value :: sync
       integer(c_int), value :: index
-    end function
-
-    integer(c_int) function c_sync_wait(sync) bind(c, name="gw_sync_wait")
-      import
-      type(c_ptr), value :: sync
-    end function
-
-    integer(c_int) function c_sync_drain(sync) bind(c, name="gw_sync_drain")
-      import
-      type(c_ptr), value :: sync
-    end function
-
-    integer(c_int) function c_sync_loss_scale(sync, scale) bind(c, name="gw_sync_set_loss_scale")
-      import
-      type(c_ptr), value :: sync
-      real(c_double), value :: scale
     end function
 
     integer(c_int) function c_sync_delivered(sync, first, count) bind(c, name="gw_sync_delivered")
@@ -105,23 +87,6 @@ module gradweave_sync
       integer(c_int), value :: counter
       integer(c_int64_t), intent(out) :: value
     end function
-
-    integer(c_int) function c_sync_save(sync, path) bind(c, name="gw_sync_save")
-      import
-      type(c_ptr), value :: sync
-      character(kind=c_char), intent(in) :: path(*)
-    end function
-
-    integer(c_int) function c_sync_load(sync, path) bind(c, name="gw_sync_load")
-      import
-      type(c_ptr), value :: sync
-      character(kind=c_char), intent(in) :: path(*)
-    end function
-
-    integer(c_int) function c_sync_destroy(sync) bind(c, name="gw_sync_destroy")
-      import
-      type(c_ptr), value :: sync
-    end function
   end interface
 
 contains
@@ -136,7 +101,6 @@ contains
     gw_sync_create = checked(c_sync_create(handle_of(engine), text, sync%handle))
   end function
 
-  ! `values` is absent if the pointer is not associated.
   integer function add(sync, name, values, dtype, index, options)
     type(gw_sync), intent(inout) :: sync
     character(*), intent(in) :: name
@@ -150,12 +114,8 @@ contains
     integer(c_int) :: place
 
     index = 0
-    why = "the tensor is not allocated or associated"
-    if (present(values)) then
-      why = ""
-      call view_of(values, seen)
-      call flaw_of(seen, "the tensor", why)
-    end if
+    why = ""
+    call look_at(values, "the tensor", seen, why)
     if (why /= "") then
       add = refused(trim(why) // ' ("' // trim(name) // '")', GW_ERR_ARGUMENT)
       return
@@ -193,13 +153,14 @@ contains
   logical function is_same(added, values)
     type(view), intent(in) :: added
     type(*), target, intent(in), optional :: values(..)
+    character(1) :: why
     type(view) :: seen
 
-    is_same = .false.
-    if (.not. present(values)) return
-    call view_of(values, seen)
-    is_same = seen%contiguous .and. seen%count == added%count .and. &
-              (seen%count == 0 .or. c_associated(seen%address, added%address))
+    why = ""
+    call look_at(values, "?", seen, why)
+    is_same = why == ""
+    if (is_same) is_same = seen%count == added%count .and. &
+                           (seen%count == 0 .or. c_associated(seen%address, added%address))
   end function
 
   integer function add32(sync, name, values, index, options)

@@ -26,6 +26,10 @@ module gradweave_table
   procedure(batch_call), bind(c, name="gw_table_pull") :: c_table_pull
   procedure(batch_call), bind(c, name="gw_table_push") :: c_table_push
   procedure(batch_call), bind(c, name="gw_table_insert") :: c_table_insert
+  procedure(number_call), bind(c, name="gw_table_set_learning_rate") :: c_table_learning_rate
+  procedure(text_call), bind(c, name="gw_table_save") :: c_table_save
+  procedure(text_call), bind(c, name="gw_table_load") :: c_table_load
+  procedure(plain_call), bind(c, name="gw_table_destroy") :: c_table_destroy
 
   interface
     integer(c_int) function c_table_create(engine, name, dim, options, table) &
@@ -47,30 +51,6 @@ module gradweave_table
       import
       type(c_ptr), value :: table
       integer(c_int64_t), intent(out) :: rows
-    end function
-
-    integer(c_int) function c_table_learning_rate(table, lr) &
-        bind(c, name="gw_table_set_learning_rate")
-      import
-      type(c_ptr), value :: table
-      real(c_double), value :: lr
-    end function
-
-    integer(c_int) function c_table_save(table, path) bind(c, name="gw_table_save")
-      import
-      type(c_ptr), value :: table
-      character(kind=c_char), intent(in) :: path(*)
-    end function
-
-    integer(c_int) function c_table_load(table, path) bind(c, name="gw_table_load")
-      import
-      type(c_ptr), value :: table
-      character(kind=c_char), intent(in) :: path(*)
-    end function
-
-    integer(c_int) function c_table_destroy(table) bind(c, name="gw_table_destroy")
-      import
-      type(c_ptr), value :: table
     end function
   end interface
 
@@ -97,11 +77,9 @@ contains
     character(200) :: why
     type(view) :: k, r
 
-    call view_of(keys, k)
-    call view_of(rows, r)
     why = ""
-    call flaw_of(k, "the array of keys", why)
-    call flaw_of(r, "the array of rows", why)
+    call look_at(keys, "the array of keys", k, why)
+    call look_at(rows, "the array of rows", r, why)
     if (why == "" .and. r%count /= k%count * table%dim) then
       write (why, '(i0, " keys need rows of shape (", i0, ", ", i0, "), not ", i0, " values")') &
         k%count, table%dim, k%count, r%count
@@ -148,9 +126,8 @@ contains
     character(200) :: why
     type(view) :: k
 
-    call view_of(keys, k)
     why = ""
-    call flaw_of(k, "the array of keys", why)
+    call look_at(keys, "the array of keys", k, why)
     if (why == "") then
       gw_table_erase = checked(c_table_erase(table%handle, k%address, k%count))
     else

@@ -26,10 +26,6 @@
 #include <gradweave/table.h>
 #include <gradweave/topology.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 /**
  * Make an engine on a private duplicate of the intra-communicator @p comm.
  *
@@ -99,9 +95,5 @@ GW_API gw_status gw_allreduce(gw_engine *engine, const char *name, const void *i
  * Collective. A name that has no plan is not an error.
  */
 GW_API gw_status gw_forget(gw_engine *engine, const char *name);
-
-#ifdef __cplusplus
-}
-#endif
 
 #endif

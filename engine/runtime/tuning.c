@@ -19,7 +19,7 @@ bool gw_has_direct_paths(const gw_comm *comm, const gw_device *device)
     const gw_machine *machine = topology->host_info[topology->host_of[comm->rank]].machine;
     const int gpu = topology->places[comm->rank].gpu;
 
-    return device != NULL && gpu >= 0 && comm->transport->ops->takes_gpu_memory(comm->transport) &&
+    return device != NULL && gpu >= 0 && comm->transport->ops->takes_gpu_memory() &&
            (machine->is_synthetic || gw_cuda.is_at(device->ordinal, machine->gpus[gpu].bus));
 }
 

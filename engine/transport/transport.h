@@ -38,10 +38,10 @@ typedef struct gw_transport gw_transport;
 /* Only one thread at a time may be in start(), test() or cancel(). Only split() waits for peers. */
 typedef struct gw_transport_ops {
     /* Fails unless this thread may make the other calls now. */
-    gw_status (*check)(const gw_transport *t);
+    gw_status (*check)(void);
     /* Works on connecting the ranks. Until `*connected` is set, no message may be started. */
     gw_status (*connect)(gw_transport *t, bool *connected);
-    bool (*takes_gpu_memory)(const gw_transport *t);
+    bool (*takes_gpu_memory)(void);
 
     gw_status (*start)(gw_transport *t, gw_message *message);
     /* Advances the started messages, and reports those that have ended. */

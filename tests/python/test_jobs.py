@@ -90,6 +90,16 @@ def test_job_ends(ending, succeeds, says):
     assert "Signal:" not in output
 
 
+@pytest.mark.parametrize(
+    ("level", "says"), [("multiple", "saved any rank"), ("funneled", "only at MPI_THREAD_MULTIPLE")]
+)
+def test_a_state_dict_on_one_rank_never_hangs(level, says):
+    status, output = python(RANKS / "saving_alone.py", level, ranks=2)
+    assert status == 0, output
+    assert output.count(says) == 4, output
+    assert "drained, and took any rank" in output
+
+
 def test_mpi4pys_runner_ends_a_failed_job():
     status, output = python("-m", "mpi4py", RANKS / "endings.py", "exit_under_mpi4py", ranks=2)
     assert status == 1, output

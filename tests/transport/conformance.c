@@ -207,7 +207,7 @@ static void all_hear_a_rank_that_has_cancelled_a_large_send(gw_transport *t)
 
 static void connect_ranks(gw_transport *t)
 {
-    assert_ok(t->ops->check(t));
+    assert_ok(t->ops->check());
     for (bool connected = false; !connected; sched_yield())
         assert_ok(t->ops->connect(t, &connected));
 }

@@ -4,10 +4,6 @@
 
 #include <gradweave/sync.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 /**
  * Each field pools every coding of the tensor, on all ranks, in the result's units. All are 0 if
  * nothing was coded, and NaN after a step that was not finite.
@@ -30,9 +26,5 @@ GW_API gw_status gw_audit_get(gw_engine *engine, const char *name, gw_audit *aud
 
 /** Of a sync's tensor, between steps. Collective. Waits for steps in flight, but delivers none. */
 GW_API gw_status gw_sync_audit_get(gw_sync *sync, const char *name, gw_audit *audit);
-
-#ifdef __cplusplus
-}
-#endif
 
 #endif

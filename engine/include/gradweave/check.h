@@ -12,10 +12,6 @@
 
 #include <stdio.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 /**
  * Check that @p graph can run, as gw_plan_create() does.
  *
@@ -45,9 +41,5 @@ GW_API gw_status gw_graph_check_allreduce(const gw_graph *graph, gw_buffer in, g
  * The drawing is for people, and may change from release to release.
  */
 GW_API gw_status gw_graph_write_dot(const gw_graph *graph, FILE *file);
-
-#ifdef __cplusplus
-}
-#endif
 
 #endif

@@ -10,10 +10,6 @@
 
 #include <gradweave/core.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 /** The block at hand. Later releases may add fields at the end. */
 typedef struct gw_block {
     size_t count; /**< Of values: from 1 to the option `block`. */
@@ -64,9 +60,5 @@ typedef struct gw_codec_definition {
  * @retval GW_ERR_UNSUPPORTED  It has an unknown flag, or there is no room for it.
  */
 GW_API gw_status gw_codec_register(const gw_codec_definition *definition);
-
-#ifdef __cplusplus
-}
-#endif
 
 #endif

@@ -14,10 +14,6 @@
 
 #include <gradweave/topology.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 /** Copy the root's @p data to all ranks. */
 GW_API gw_status gw_broadcast(gw_engine *engine, void *data, size_t count, gw_dtype type, int root,
                               const char *options);
@@ -91,9 +87,5 @@ typedef struct gw_choice {
 /** What gw_allreduce() chooses for these arguments on @p topology. Local; needs no MPI. */
 GW_API gw_status gw_allreduce_choice(const gw_topology *topology, size_t count, gw_dtype type,
                                      const char *options, gw_choice *choice);
-
-#ifdef __cplusplus
-}
-#endif
 
 #endif

@@ -9,14 +9,17 @@
 #define GW_VERSION_MINOR 1
 #define GW_VERSION_PATCH 0
 
-#if defined(__GNUC__)
-#define GW_API __attribute__((visibility("default")))
+#ifdef __cplusplus
+#define GW_LINKAGE extern "C"
 #else
-#define GW_API
+#define GW_LINKAGE
 #endif
 
-#ifdef __cplusplus
-extern "C" {
+/* Marks a call: it is exported, and has C's linkage in C++ too. */
+#if defined(__GNUC__)
+#define GW_API GW_LINKAGE __attribute__((visibility("default")))
+#else
+#define GW_API GW_LINKAGE
 #endif
 
 /** What a call returns. Codes keep their numbers; later releases may add more. */
@@ -71,9 +74,5 @@ GW_API gw_status gw_option_get(const char *options, const char *key, char *value
 
 /** The linked library's version, as "major.minor.patch". */
 GW_API const char *gw_version(void);
-
-#ifdef __cplusplus
-}
-#endif
 
 #endif

@@ -4,10 +4,6 @@
 
 #include <gradweave/core.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 /** Totals since the engine was made. Traffic is payload, after coding. */
 typedef enum gw_engine_stat {
     GW_ENGINE_STEPS = 0,
@@ -20,9 +16,5 @@ typedef enum gw_engine_stat {
 /** Read one counter. Local, and safe from any thread. */
 GW_API gw_status gw_engine_counter(const gw_engine *engine, gw_engine_stat counter,
                                    uint64_t *value);
-
-#ifdef __cplusplus
-}
-#endif
 
 #endif

@@ -9,10 +9,6 @@
 
 #include <gradweave/graph.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 struct CUstream_st;
 
 /**
@@ -39,9 +35,5 @@ typedef int (*gw_cuda_kernel_fn)(gw_call *call, struct CUstream_st *stream, void
  */
 GW_API gw_kernel gw_graph_cuda_kernel(gw_graph *graph, const char *name, gw_kernel_fn on_host,
                                       gw_cuda_kernel_fn on_gpu, void *context);
-
-#ifdef __cplusplus
-}
-#endif
 
 #endif

@@ -17,10 +17,6 @@
 
 #include <gradweave/core.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 /* Limits. A graph that passes one is refused at that call. A later release may raise them. */
 
 #define GW_MAX_RANKS (1 << 20)
@@ -247,9 +243,5 @@ GW_API int gw_call_rank(const gw_call *call);
 
 /** The number of the step, from 0. */
 GW_API uint64_t gw_call_step(const gw_call *call);
-
-#ifdef __cplusplus
-}
-#endif
 
 #endif

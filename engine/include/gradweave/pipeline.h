@@ -10,10 +10,6 @@
 
 #include <gradweave/sync.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 typedef struct gw_pipeline gw_pipeline;
 struct CUstream_st;
 
@@ -138,9 +134,5 @@ GW_API gw_status gw_pipeline_step(gw_pipeline *pipeline, int *nonfinite);
  * Collective. Frees whatever it returns.
  */
 GW_API gw_status gw_pipeline_destroy(gw_pipeline *pipeline);
-
-#ifdef __cplusplus
-}
-#endif
 
 #endif

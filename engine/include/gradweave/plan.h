@@ -7,10 +7,6 @@
 
 #include <gradweave/graph.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 typedef struct gw_plan gw_plan;
 
 /**
@@ -74,9 +70,5 @@ GW_API gw_status gw_plan_acquire(gw_plan *plan, uint64_t step, gw_port port);
  * Each of this rank's ports is released once in every step.
  */
 GW_API gw_status gw_plan_release(gw_plan *plan, uint64_t step, gw_port port);
-
-#ifdef __cplusplus
-}
-#endif
 
 #endif

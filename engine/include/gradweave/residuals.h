@@ -11,10 +11,6 @@
 
 #include <gradweave/sync.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 /* Of the plan that gw_allreduce() or gw_reduce_scatter() keeps under @p name. */
 
 GW_API gw_status gw_residual_get(gw_engine *engine, const char *name, void *values, size_t count);
@@ -32,9 +28,5 @@ GW_API gw_status gw_sync_residual_get(gw_sync *sync, const char *name, void *val
 GW_API gw_status gw_sync_residual_set(gw_sync *sync, const char *name, const void *values,
                                       size_t count);
 GW_API gw_status gw_sync_residual_reset(gw_sync *sync, const char *name);
-
-#ifdef __cplusplus
-}
-#endif
 
 #endif

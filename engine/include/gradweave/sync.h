@@ -14,10 +14,6 @@
 
 #include <gradweave/core.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 typedef struct gw_sync gw_sync;
 
 /* Setting up */
@@ -256,9 +252,5 @@ GW_API gw_status gw_sync_export(gw_sync *sync, void *state, size_t capacity, siz
  * @retval GW_ERR_MISMATCH  It has, so some would be lost and others doubled.
  */
 GW_API gw_status gw_sync_import(gw_sync *sync, const void *state, size_t bytes);
-
-#ifdef __cplusplus
-}
-#endif
 
 #endif

@@ -17,10 +17,6 @@
 
 #include <gradweave/collectives.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 typedef struct gw_table gw_table;
 struct CUstream_st;
 
@@ -162,9 +158,5 @@ GW_API gw_status gw_table_save(gw_table *table, const char *path);
  * have the file's name and dim, and the same optimizer if the file has optimizer state.
  */
 GW_API gw_status gw_table_load(gw_table *table, const char *path);
-
-#ifdef __cplusplus
-}
-#endif
 
 #endif

@@ -9,10 +9,6 @@
 
 #include <gradweave/graph.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 typedef struct gw_topology gw_topology;
 
 /**
@@ -51,9 +47,5 @@ GW_API void gw_graph_route(gw_graph *graph, const gw_topology *topology, gw_ref 
 /** Like gw_graph_route(), but retraces the path of a request from @p dst's rank to @p src's. */
 GW_API void gw_graph_route_reply(gw_graph *graph, const gw_topology *topology, gw_ref dst,
                                  gw_ref src);
-
-#ifdef __cplusplus
-}
-#endif
 
 #endif

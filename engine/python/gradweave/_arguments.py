@@ -3,7 +3,7 @@
 import functools
 import os
 import sys
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar, Union
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, Union
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,18 +25,6 @@ FLOATS: dict[str, int] = {
     "bfloat16": lib.GW_BF16,
 }
 HAS_CUDA: bool = bool(lib.GW_PY_CUDA)
-
-
-class Buffer(NamedTuple):
-    """The memory of an array, which stays allocated for as long as this lives."""
-
-    owner: Any
-    pointer: Any
-    size: int
-    itemsize: int
-    dtype: str
-    gpu: Any = None
-    watch: Any = None
 
 
 def text(value: str) -> bytes:
@@ -93,13 +81,8 @@ def address(values: Any) -> int:
     return int(values.ctypes.data if isinstance(values, np.ndarray) else values.data_ptr())
 
 
-def memory_of(values: Any) -> Buffer:
-    """Of a dense array that plain() has checked."""
-    pointer, dtype = ffi.cast("void *", address(values)), type_name(values.dtype)
-    if isinstance(values, np.ndarray):
-        return Buffer(values, pointer, values.size, values.itemsize, dtype)
-    gpu = values.device if values.is_cuda else None
-    return Buffer(values, pointer, values.numel(), values.element_size(), dtype, gpu)
+def pointer(values: Any) -> Any:
+    return ffi.cast("void *", address(values))
 
 
 def _of_array(array: NDArray[Any], what: str, writes: bool) -> Any:
@@ -119,12 +102,6 @@ def _of_tensor(tensor: Any, what: str) -> Any:
     if tensor.device.type not in ("cpu", "cuda") or (tensor.data_ptr() == 0 and tensor.numel() > 0):
         raise ValueError(f"{what} has no memory on the CPU or on a CUDA device")
     return tensor.detach()  # keeps the storage even if the caller assigns to `data`
-
-
-def forbid_resizing(found: Buffer) -> None:
-    """Makes resize_() raise rather than free the memory, as NumPy's resize() does by itself."""
-    if not isinstance(found.owner, np.ndarray) and found.gpu is None and found.size > 0:
-        found.owner.as_strided((1,), (1,)).view(sys.modules["torch"].uint8).numpy()
 
 
 def follow_stream(gpu: Any) -> None:

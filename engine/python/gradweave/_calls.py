@@ -46,7 +46,7 @@ def result(out: Any, source: Any, shape: Shape, order: Order) -> Operand:
 
 def run(engine: Engine, function: Callable[..., int], call: Call) -> Any:
     """Makes a blocking call, and returns the array of its result."""
-    follow_stream(call.operands[0].data.gpu)
+    follow_stream(call.operands[0].gpu)
     engine._call(function, *call.arguments, holds=call.operands)
     call.operands[-1].deliver()
     return call.operands[-1].array

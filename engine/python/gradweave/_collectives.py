@@ -51,7 +51,7 @@ class Request(Generic[_ResultT]):
         for operand in holds:
             operand.lend()
             operand.note_write()
-        follow_stream(holds[0].data.gpu)
+        follow_stream(holds[0].gpu)
         owner._arrays[self] = holds
         self._advance(owner._call, function, *arguments, self._slot)
 
@@ -96,8 +96,7 @@ def _allreduce_call(name: str, array: Array, options: str, out: Any, order: Orde
     order = order_of(values) if order is None else order
     source = Operand(array, values, "the array", order, writes=out is None).copy_in()
     operands = (source,) if out is None else (source, result(out, values, values.shape, order))
-    data = source.data
-    where = data.pointer, operands[-1].data.pointer, data.size, FLOATS[data.dtype]
+    where = source.pointer, operands[-1].pointer, source.size, FLOATS[source.dtype]
     return Call((text(name), *where, text(options)), operands, order, squeezed(values.shape))
 
 
@@ -193,11 +192,12 @@ def broadcast(
         receives = number("int", root) != engine.rank
         values = plain(array, "the array", writes=receives, dtypes=None)
         order = order_of(values) if order is None else order
-        operand = Operand(array, values, "the array", order, writes=receives)
-        data = (operand if receives else operand.copy_in()).data
+        data = Operand(array, values, "the array", order, writes=receives)
+        if not receives:
+            data.copy_in()
         arguments = data.pointer, data.size * data.itemsize, lib.GW_BYTE, root, text(options)
         expected = {"type": data.dtype, "shape": spell_shape(values.shape)}
-        return Call(arguments, (operand,), order, expected=expected)
+        return Call(arguments, (data,), order, expected=expected)
 
     move(engine, lib.gw_broadcast, prepare)
     return array

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._arguments import Buffer, address, forbid_resizing, memory_of
+from ._arguments import address, type_name
 from ._errors import StateError
+from ._native import ffi
 
 Shape = tuple[int, ...]
 # An array's last axes, from the slowest in memory to the fastest. Axes of length 1 do not count,
@@ -40,6 +41,10 @@ def _steps(values: Any) -> list[int]:
 
 def _unit(values: Any) -> int:
     return values.itemsize if isinstance(values, np.ndarray) else 1
+
+
+def _itemsize(values: Any) -> int:
+    return values.itemsize if isinstance(values, np.ndarray) else int(values.element_size())
 
 
 def _dense_strides(shape: Shape, order: Order, unit: int) -> list[int]:
@@ -86,7 +91,7 @@ def span(values: Any) -> tuple[int, int]:
     start = end = address(values)
     if 0 in values.shape:
         return 0, 0
-    size = values.itemsize if isinstance(values, np.ndarray) else values.element_size()
+    size = _itemsize(values)
     for step, length in zip(_steps(values), squeezed(values.shape), strict=True):
         reach = step * (length - 1) * size // _unit(values)
         start, end = start + min(reach, 0), end + max(reach, 0)
@@ -133,15 +138,19 @@ class Operand:
         self.staged = not (fits and _is_dense(values, order))
         if self.staged and writes and _overlaps_itself(values):
             raise ValueError(f"{what} has values that share memory, so it cannot take a result")
-        self.data: Buffer = memory_of(empty(values, shape, order) if self.staged else values)
+        self.dense = dense = empty(values, shape, order) if self.staged else values
+        self.pointer = ffi.cast("void *", address(dense) if self.staged else self._address)
+        self.size, self.itemsize = math.prod(dense.shape), _itemsize(dense)
+        self.dtype = type_name(dense.dtype)
+        self.gpu = dense.device if getattr(dense, "is_cuda", False) else None
 
     def references(self) -> int:
         """How many this holds to the caller's array."""
-        return sum(held is self.array for held in (self.array, self._values, self.data.owner))
+        return sum(held is self.array for held in (self.array, self._values, self.dense))
 
     def copy_in(self) -> "Operand":
         if self.staged:
-            _assign(self.data.owner, self._values)
+            _assign(self.dense, self._values)
         return self
 
     def note_write(self) -> None:
@@ -153,21 +162,22 @@ class Operand:
     def deliver(self) -> None:
         """Makes what the library has written the array's values."""
         if self.staged and self.writes:
-            _assign(self._values, self.data.owner.reshape(self._values.shape))
+            _assign(self._values, self.dense.reshape(self._values.shape))
         else:
             self.note_write()
 
     def lend(self) -> None:
-        """For an array that the library holds between calls."""
-        if not self.staged:
-            forbid_resizing(self.data)
+        """For an array that the library holds between calls: resize_() must not free its memory."""
+        # A tensor that NumPy has seen refuses to, as NumPy's own arrays do.
+        if not (self.staged or isinstance(self.dense, np.ndarray) or self.gpu) and self.size > 0:
+            self.dense.as_strided((1,), (1,)).view(sys.modules["torch"].uint8).numpy()
 
     def check_memory(self) -> None:
         """Nothing can forbid the resizing of a CUDA tensor, which frees its memory."""
         if (self.writes or not self.staged) and address(self._values) != self._address:
             raise StateError(
                 f"{self.what} was resized while gradweave held its memory; resize it only after "
-                "the request's wait() or the sync's close()",
+                "the request's wait() or the sync's close()"
             )
 
     def has_moved(self) -> bool:
@@ -179,5 +189,5 @@ class Operand:
         if self.writes and self.has_moved() and math.prod(self.array.shape) > 0:
             raise StateError(
                 f"{self.what} was given other memory, so it lacks its result; change it in place, "
-                "as with copy_(), and not by assigning to its `data`",
+                "as with copy_(), and not by assigning to its `data`"
             )

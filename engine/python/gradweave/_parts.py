@@ -43,10 +43,10 @@ def _gathering(
 
     order = order_of(values, in_rows=True) if order is None else order
     operands = [Operand(array, values, "the array", order, writes=False).copy_in()]
-    part, whole = operands[0].data, ffi.NULL
+    part, whole = operands[0], ffi.NULL
     if roots in ([], [engine.rank]):
         operands.append(result(out, values, (sum(lengths), *row), order))
-        whole = operands[1].data.pointer
+        whole = operands[1].pointer
     sizes = _sizes(lengths, math.prod(row) * part.itemsize)
     arguments = part.pointer, whole, sizes[engine.rank], sizes, lib.GW_BYTE, *roots, text(options)
     expected = {
@@ -116,8 +116,8 @@ def reduce_scatter(
         whole = Operand(array, values, "the array", order, writes=False).copy_in()
         part = result(out, values, (lengths[engine.rank], *row), order)
         sizes = _sizes(lengths, math.prod(row))
-        where = whole.data.pointer, part.data.pointer, part.data.size, sizes
-        arguments = text(name), *where, FLOATS[whole.data.dtype], text(options)
+        where = whole.pointer, part.pointer, part.size, sizes
+        arguments = text(name), *where, FLOATS[whole.dtype], text(options)
         return Call(arguments, (whole, part), order, (length, *squeezed(row)))
 
     make = functools.partial(run, engine, lib.gw_reduce_scatter)

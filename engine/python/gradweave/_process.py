@@ -21,7 +21,7 @@ def no_rank() -> Exception:
     return StateError(
         "this process is a child of a rank, such as a DataLoader's worker, and is no rank itself. "
         "Make the call in the process that the launcher started, and there under "
-        '`if __name__ == "__main__":`, since a spawned child imports the main module again',
+        '`if __name__ == "__main__":`, since a spawned child imports the main module again'
     )
 
 
@@ -30,7 +30,7 @@ def no_mpi_world(processes: int, ranks: int) -> Exception:
         f"this job has {processes} processes, but MPI's world has {ranks}. Start it with "
         f"`mpirun -np {processes} python ...` or `srun --mpi=pmix python ...`, from the MPI that "
         "gradweave was built with, and not with torchrun or multiprocessing; "
-        "gradweave.torch.init_process_group() then sets up torch.distributed",
+        "gradweave.torch.init_process_group() then sets up torch.distributed"
     )
 
 

@@ -1,25 +1,14 @@
 """A model's gradients, exchanged in place while the backward pass goes on."""
 
 import contextlib
-import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._arguments import (
-    FLOATS,
-    Array,
-    Buffer,
-    FilePath,
-    follow_stream,
-    memory_of,
-    number,
-    plain,
-    text,
-)
+from ._arguments import FLOATS, Array, FilePath, follow_stream, number, plain, pointer, text
 from ._collectives import Audit, read_audit
 from ._engine import Engine, Member, world
 from ._errors import Error, MismatchError, check
@@ -70,16 +59,16 @@ class Sync(Member):
         super().__init__(engine, encoded)
         self._indices: dict[str, int] = {}
         self._tensors: dict[str, _Tensor] = {}
-        # Each lives in its entry of `_arrays`, so it ends when that is replaced.
-        self._watches: weakref.WeakValueDictionary[int, Watch] = weakref.WeakValueDictionary()
+        self._watches: list[Watch] = []  # by index
+        self._arrays["tensors"] = self._watches
         self._is_first_mark = True
         self._gpu: Any = None
         try:
             try:
                 self._add_all(tensors, overrides or {})
-                for watch in self._watches.values():
+                for watch in self._watches:
                     watch.start()
-                find_parameters(self._watches.values())
+                find_parameters(self._watches)
             except Exception:
                 # Peers whose tensors were fine learn here which one this rank lacks, or has too.
                 with contextlib.suppress(Error):
@@ -103,15 +92,13 @@ class Sync(Member):
             order = order_of(values)
             operand = Operand(array, values, what, order, writes=True)
             operand.lend()
-            data = operand.data
-            where = data.pointer, data.size, FLOATS[data.dtype]
+            where = operand.pointer, operand.size, FLOATS[operand.dtype]
             self._call(lib.gw_sync_add, text(name), *where, text(overrides.get(name, "")), ffi.NULL)
             self._set_order(index, order)
-            watch = self._watches[index] = Watch(operand, name, given)
-            self._arrays[index] = data._replace(watch=watch)
-            self._gpu = self._gpu or data.gpu
+            self._watches.append(Watch(operand, name, given))
+            self._gpu = self._gpu or operand.gpu
             self._indices[name] = index
-            self._tensors[name] = _Tensor(tuple(values.shape), order, data.dtype)
+            self._tensors[name] = _Tensor(tuple(values.shape), order, operand.dtype)
 
     def _set_order(self, index: int, order: Order) -> None:
         self._call(lib.gw_sync_set_layout, index, spell_order(order).encode())
@@ -119,22 +106,23 @@ class Sync(Member):
     def _compare_shapes(self) -> None:
         """Compares all at once, and only if they differ, one by one to say where."""
 
-        def compare(values: Mapping[str, object]) -> None:
-            self._engine._expect_same(values)
-            self._engine._call(lib.gw_barrier, ffi.NULL)
+        def compare(name: str, shape: object, layout: object) -> None:
+            self._engine._expect_same({"shape": shape, "layout": layout})
+            try:
+                self._engine._call(lib.gw_barrier, ffi.NULL)
+            except MismatchError as error:
+                raise MismatchError(str(error).replace("gw_barrier", f'Sync "{name}"')) from None
 
+        tensors = self._tensors.values()
         try:
-            compare({"the tensors": [(squeezed(t.shape), t.order) for t in self._tensors.values()]})
+            compare("", [squeezed(t.shape) for t in tensors], [t.order for t in tensors])
         except MismatchError:
             for name, tensor in self._tensors.items():
-                try:
-                    compare(
-                        {"shape": spell_shape(tensor.shape), "layout": spell_order(tensor.order)}
-                    )
-                except MismatchError as error:
-                    raise MismatchError(
-                        str(error).replace("gw_barrier", f'Sync "{name}"')
-                    ) from None
+                compare(name, spell_shape(tensor.shape), spell_order(tensor.order))
+
+    def _destroy(self, handle: Any) -> None:
+        self._watches = []
+        super()._destroy(handle)
 
     def _index(self, name: str) -> int:
         if name not in self._indices:
@@ -158,9 +146,6 @@ class Sync(Member):
         """Weights this rank's coming step, before its first mark. At 0 no marks are needed."""
         self._call(lib.gw_sync_set_weight, weight)
 
-    def _watches_of(self, indices: Iterable[int]) -> list[Watch]:
-        return [watch for watch in map(self._watches.get, indices) if watch is not None]
-
     def ready(self, *names: str) -> None:
         """Hands tensors to the library until wait() returns. From any thread; does not block.
 
@@ -171,37 +156,34 @@ class Sync(Member):
         if self._is_first_mark:
             # A program may make its arrays the gradients only after it has made the sync.
             self._is_first_mark = False
-            find_parameters(self._watches_of(range(len(self._indices))))
-        watches = self._watches_of(indices)
+            find_parameters(self._watches)
+        watches = [self._watches[index] for index in indices if self._watches]  # none once closed
         for watch in watches:
             watch.check_before_mark()
         for watch in watches:
             watch.mark()
         self._mark(indices)
 
-    def _checked_watches(self) -> list[Watch]:
-        """Before a call that may write to any tensor."""
-        watches = list(self._watches.values()) if self._watches else []
-        for watch in watches:
+    def _call_on_tensors(self, function: Any, *arguments: object) -> None:
+        """Makes a call that may write to any tensor."""
+        for watch in self._watches:
             watch.operand.check_memory()
         follow_stream(self._gpu)
-        return watches
+        self._call(function, *arguments)
 
     def _deliver(self, function: Any) -> list[Step]:
-        watches = self._checked_watches()
-        self._call(function)
-        for watch in watches:
+        self._call_on_tensors(function)
+        for watch in self._watches:
             watch.deliver()
         steps = self._delivered()
-        for watch in watches if steps else ():
+        for watch in self._watches if steps else ():
             watch.check_after_delivery()
         return steps
 
     def done(self) -> bool:
         """Whether wait() would return at once."""
         done = ffi.new("int *")
-        self._checked_watches()
-        self._call(lib.gw_sync_test, done)
+        self._call_on_tensors(lib.gw_sync_test, done)
         return bool(done[0])
 
     def wait(self) -> list[Step]:
@@ -220,26 +202,26 @@ class Sync(Member):
             scale = number("double", scale)
         self._call_in_turn(lib.gw_sync_set_loss_scale, scale)
 
-    def _blank_residual(self, name: str) -> Buffer:
+    def _blank_residual(self, name: str) -> NDArray[np.floating[Any]]:
         self._index(name)
         shape, order, dtype = self._tensors[name]
         model = np.zeros(0, np.float64 if dtype == "float64" else np.float32)
-        return memory_of(empty(model, shape, order))
+        blank: NDArray[np.floating[Any]] = empty(model, shape, order)
+        return blank
 
     def residual(self, name: str) -> NDArray[np.floating[Any]]:
         """What the codec still owes of a tensor, over all ranks. Collective, between steps."""
         with self._checking():
-            data = self._blank_residual(name)
-        self._call_in_turn(lib.gw_sync_residual_get, text(name), data.pointer, data.size)
-        values: NDArray[np.floating[Any]] = data.owner
-        return values
+            owed = self._blank_residual(name)
+        self._call_in_turn(lib.gw_sync_residual_get, text(name), pointer(owed), owed.size)
+        return owed
 
     def set_residual(self, name: str, values: ArrayLike) -> None:
         """Replaces it with `values`, the same on all ranks. Collective, between steps."""
         with self._checking():
-            data = self._blank_residual(name)
-            data.owner[...] = values
-        self._call_in_turn(lib.gw_sync_residual_set, text(name), data.pointer, data.size)
+            owed = self._blank_residual(name)
+            owed[...] = values
+        self._call_in_turn(lib.gw_sync_residual_set, text(name), pointer(owed), owed.size)
 
     def audit(self, name: str) -> Audit:
         """Of the last step of a tensor that has "audit=on". Collective, between steps."""

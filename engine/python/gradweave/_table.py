@@ -74,7 +74,7 @@ class Table(Member):
                 if not isinstance(keys, np.ndarray):
                     rows = sys.modules["torch"].from_numpy(rows)
             values = _on_host(rows, "the array of rows", ("float32",), writes=pulls)
-            count = found.data.size
+            count = found.size
             if tuple(rows.shape) not in ((*keys.shape, self.dim), (count, self.dim)):
                 raise ValueError(
                     f"{count} keys need {count} rows of {self.dim} values, "
@@ -83,7 +83,7 @@ class Table(Member):
             operand = Operand(rows, values, "the array of rows", writes=pulls)
             if not pulls:
                 operand.copy_in()
-        return (found.data.pointer, count, operand.data.pointer), (found, operand), rows
+        return (found.pointer, count, operand.pointer), (found, operand), rows
 
     def _finish_callbacks(self) -> None:
         for request in list(self._arrays) if self._optimizer is not None else ():
@@ -140,7 +140,7 @@ class Table(Member):
         """Forgets `keys`. One that has no row is not an error."""
         with self._refusing(lib.gw_table_erase, ffi.NULL, 1):
             found = _keys(keys)
-        self._call(lib.gw_table_erase, found.data.pointer, found.data.size, holds=found)
+        self._call(lib.gw_table_erase, found.pointer, found.size, holds=found)
 
     def set_learning_rate(self, lr: float) -> None:
         """Sets the rate of the pushes to come. Local, but the ranks must agree."""

@@ -10,7 +10,7 @@ import gc
 import itertools
 import sys
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -55,8 +55,7 @@ class Watch:
 
     def _is_named(self) -> bool:
         """Whether anything refers to the array but the sync and the caller's mapping."""
-        in_buffer = self.operand.data.owner is self.operand.array  # which the sync has a copy of
-        known = self.operand.references() + in_buffer + self._is_listed()
+        known = self.operand.references() + self._is_listed()
         return sys.getrefcount(self.operand.array) - 1 > known
 
     def _has_successor(self) -> bool:
@@ -128,9 +127,9 @@ def _tensors(torch: Any) -> list[Any]:
     return list(itertools.chain(fill, map(weakref.ref, pick), clear))[1:-1]
 
 
-def find_parameters(watches: Iterable[Watch]) -> None:
+def find_parameters(watches: list[Watch]) -> None:
     """Tells each watch of the parameters whose gradient or data shares its tensor's memory."""
-    torch, watches = sys.modules.get("torch"), list(watches)
+    torch = sys.modules.get("torch")
     if torch is None or not watches:
         return
     starts, ends = np.array([span(watch.operand.array) for watch in watches], np.uint64).T

@@ -25,8 +25,8 @@ extern "Python" int gw_py_optimize(const gw_table_update *, void *);
 def declarations(header: str) -> str:
     """Without the preprocessor's lines, and without the call that takes an MPI_Comm."""
     text = (ENGINE / header).read_text(encoding="utf-8")
-    unread = r"^#ifdef __cplusplus.*?^#endif|^#[^\n]*|^GW_API[^;]*\(MPI_Comm[^;]*;|\bGW_API\b"
-    return re.sub(unread, "", text, flags=re.MULTILINE | re.DOTALL)
+    unread = r"^#.*|^GW_API[^;]*\(MPI_Comm[^;]*;|\bGW_API\b"
+    return re.sub(unread, "", text, flags=re.MULTILINE)
 
 
 def main(target: str) -> None:

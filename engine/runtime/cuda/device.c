@@ -87,7 +87,6 @@ static gw_status open_device(int ordinal)
 
     *device = (gw_device){.ordinal = ordinal,
                           .space = {ordinal, gw_cuda.enter, gw_driver_restore},
-                          .wakeup = GW_WAKEUP_INIT,
                           .lock = PTHREAD_MUTEX_INITIALIZER,
                           .fresh_end = &device->fresh};
     const gw_status status = start(device);

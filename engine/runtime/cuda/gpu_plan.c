@@ -71,7 +71,7 @@ gw_status gw_gpu_plan_open(const gw_plan *plan, gw_device *device, gw_gpu_plan *
         return gw_fail_memory("a plan");
     **gpu_plan = (gw_gpu_plan){.device = device,
                                .launching = PTHREAD_MUTEX_INITIALIZER,
-                               .direct = transport->ops->takes_gpu_memory(transport)};
+                               .direct = transport->ops->takes_gpu_memory()};
     return equip(plan, *gpu_plan);
 }
 

@@ -1,5 +1,6 @@
 #include "runtime/starpu/scheduler.h"
 
+#include "base/clock.h"
 #include "graphs/ir/graph.h"
 
 #include <starpu.h>
@@ -121,8 +122,11 @@ static struct starpu_task *pop_in_background(void)
     if (!named)
         named = pthread_setname_np(pthread_self(), "gw-worker") == 0;
     s.active -= *holds_task;
-    if (!background_may_take())
-        gw_cond_wait_for(&s.work, &s.lock, s.closing ? CLOSING_DOZE_SECONDS : DOZE_SECONDS);
+    if (!background_may_take()) {
+        const double doze = s.closing ? CLOSING_DOZE_SECONDS : DOZE_SECONDS;
+        const struct timespec end = gw_timespec(gw_now() + doze);
+        pthread_cond_clockwait(&s.work, &s.lock, CLOCK_MONOTONIC, &end);
+    }
     *holds_task = background_may_take();
     s.active += *holds_task;
     return *holds_task ? dequeue(&s.cpu) : NULL;

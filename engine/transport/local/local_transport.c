@@ -5,6 +5,7 @@
 
 #include <limits.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -26,7 +27,7 @@ struct gw_network {
     uint64_t seed;
     double delay;
     int failing_rank, countdown;
-    bool has_failed;
+    atomic_bool has_failed;
     envelope *mailboxes[]; /* the oldest first */
 };
 
@@ -38,7 +39,7 @@ typedef struct endpoint {
     int members[];                  /* by rank: its rank in the network */
 } endpoint;
 
-static gw_status open_endpoint(gw_network *network, int rank, int size, endpoint **made);
+static gw_status open_endpoint(gw_network *network, int rank, int size, gw_transport **made);
 
 static envelope seal(const endpoint *e, const gw_message *m)
 {
@@ -195,39 +196,36 @@ static bool has_unreceived(gw_transport *t)
     return found;
 }
 
-static gw_status check(const gw_transport *t)
+static gw_status check(void)
 {
-    (void)t;
     return GW_OK;
 }
 
 static gw_status connect_ranks(gw_transport *t, bool *connected)
 {
+    (void)t;
     *connected = true;
-    return check(t);
+    return GW_OK;
 }
 
-static bool takes_gpu_memory(const gw_transport *t)
+static bool takes_gpu_memory(void)
 {
-    (void)t;
     return false;
 }
 
 static gw_status split(gw_transport *t, const int *ranks, int count, gw_transport **part)
 {
     endpoint *e = (endpoint *)t;
-    endpoint *made = NULL;
-    const gw_status status = open_endpoint(e->network, 0, count, &made);
 
-    for (int i = 0; status == GW_OK && i < count; i++) {
+    GW_TRY(open_endpoint(e->network, 0, count, part));
+    endpoint *made = (endpoint *)*part;
+    made->group = gw_hash_number(e->group, ++e->splits);
+    for (int i = 0; i < count; i++) {
         made->members[i] = e->members[ranks[i]];
         if (ranks[i] == t->rank)
             made->base.rank = i;
     }
-    if (status == GW_OK)
-        made->group = gw_hash_number(e->group, ++e->splits);
-    *part = (gw_transport *)made;
-    return status;
+    return GW_OK;
 }
 
 static void close_endpoint(gw_transport *t, bool drained)
@@ -238,28 +236,25 @@ static void close_endpoint(gw_transport *t, bool drained)
     free(t);
 }
 
-static gw_status open_endpoint(gw_network *network, int rank, int size, endpoint **made)
+static gw_status open_endpoint(gw_network *network, int rank, int size, gw_transport **made)
 {
     static const gw_transport_ops ops = {
         check,  connect_ranks, takes_gpu_memory, start, test,          cancel,
         notify, try_receive,   has_unreceived,   split, close_endpoint};
-    endpoint *e = *made = malloc(sizeof *e + (size_t)size * sizeof *e->members);
+    endpoint *e = malloc(sizeof *e + (size_t)size * sizeof *e->members);
     if (e == NULL)
         return gw_fail_memory("an engine");
 
     *e = (endpoint){{&ops, rank, size, INT_MAX, .concurrent = true}, network, .draws = rank};
     for (int i = 0; i < size; i++)
         e->members[i] = i;
+    *made = &e->base;
     return GW_OK;
 }
 
 gw_status gw_network_open(gw_network *network, int rank, gw_transport **transport)
 {
-    endpoint *made = NULL;
-    const gw_status status = open_endpoint(network, rank, network->ranks, &made);
-
-    *transport = (gw_transport *)made;
-    return status;
+    return open_endpoint(network, rank, network->ranks, transport);
 }
 
 gw_network *gw_network_create(int ranks, uint64_t seed, double delay)
@@ -292,8 +287,5 @@ void gw_network_fail(gw_network *network, int rank, int nth)
 
 bool gw_network_has_failed(gw_network *network)
 {
-    pthread_mutex_lock(&network->lock);
-    const bool has_failed = network->has_failed;
-    pthread_mutex_unlock(&network->lock);
-    return has_failed;
+    return network->has_failed;
 }

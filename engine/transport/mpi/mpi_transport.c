@@ -1,6 +1,5 @@
 #include "transport/mpi/mpi_transport.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,16 +14,12 @@ typedef struct endpoint {
     GW_ARRAY(MPI_Status) statuses;
 } endpoint;
 
-static struct {
-    pthread_mutex_t lock;
-    void (*stop_threads)(void); /* NULL until the first transport */
-    GW_ARRAY(void *) kept;      /* what MPI may use until it ends, so that leak checkers see it */
-} process = {.lock = PTHREAD_MUTEX_INITIALIZER};
+static void (*_Atomic stop_threads_at_end)(void); /* NULL until the first transport */
 
 /* An extension of Open MPI's and MPICH's. */
 extern int MPIX_Query_cuda_support(void) __attribute__((weak, visibility("default")));
 
-static gw_status open_endpoint(MPI_Comm like, endpoint **made);
+static gw_status open_endpoint(MPI_Comm like, gw_transport **made);
 
 /* The process's MPI */
 
@@ -100,7 +95,7 @@ gw_status gw_mpi_check_world(MPI_Comm mpi)
 static int before_end(MPI_Comm self, int key, void *value, void *context)
 {
     (void)self, (void)key, (void)value, (void)context;
-    process.stop_threads();
+    stop_threads_at_end();
     return MPI_SUCCESS;
 }
 
@@ -109,21 +104,11 @@ static void watch_for_end(void (*stop_threads)(void))
 {
     int key = MPI_KEYVAL_INVALID;
 
-    pthread_mutex_lock(&process.lock);
-    if (process.stop_threads == NULL) {
-        MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, before_end, &key, NULL);
-        MPI_Comm_set_attr(MPI_COMM_SELF, key, NULL);
-        MPI_Comm_free_keyval(&key);
-    }
-    process.stop_threads = stop_threads;
-    pthread_mutex_unlock(&process.lock);
-}
-
-static void keep(void *memory)
-{
-    pthread_mutex_lock(&process.lock);
-    (void)gw_array_push(&process.kept, memory);
-    pthread_mutex_unlock(&process.lock);
+    if (atomic_exchange(&stop_threads_at_end, stop_threads) != NULL)
+        return;
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, before_end, &key, NULL);
+    MPI_Comm_set_attr(MPI_COMM_SELF, key, NULL);
+    MPI_Comm_free_keyval(&key);
 }
 
 /* Messages */
@@ -247,8 +232,8 @@ static void notify(gw_transport *t, int to, int tag, const void *data, size_t by
         if ((to == GW_ANY_PEER ? peer != t->rank : peer == to) &&
             MPI_Isend(copy, (int)bytes, MPI_BYTE, peer, tag, e->mpi, &request) == MPI_SUCCESS)
             MPI_Request_free(&request);
-    keep(copy);
-} /* NOLINT(clang-analyzer-unix.Malloc): MPI may read the copy even if it cannot be listed. */
+    gw_abandon(copy);
+}
 
 static bool try_receive(gw_transport *t, gw_message *m)
 {
@@ -281,15 +266,8 @@ static bool has_unreceived(gw_transport *t)
 
 /* Groups */
 
-static gw_status check(const gw_transport *t)
+static bool takes_gpu_memory(void)
 {
-    (void)t;
-    return gw_mpi_check();
-}
-
-static bool takes_gpu_memory(const gw_transport *t)
-{
-    (void)t;
     return MPIX_Query_cuda_support != NULL && MPIX_Query_cuda_support() == 1;
 }
 
@@ -316,31 +294,27 @@ static void close_endpoint(gw_transport *t, bool drained)
     free(e->requests.at);
     free(e->indices.at);
     free(e->statuses.at);
-    (e->connecting == MPI_REQUEST_NULL ? free : keep)(e);
+    (e->connecting == MPI_REQUEST_NULL ? free : gw_abandon)(e);
 }
 
 static gw_status split(gw_transport *t, const int *ranks, int count, gw_transport **part)
 {
     MPI_Comm mpi = MPI_COMM_NULL;
-    endpoint *made = NULL;
     int place = 0;
 
     while (place < count && ranks[place] != t->rank)
         place++;
-    gw_status status =
-        status_of(MPI_Comm_split(((endpoint *)t)->mpi, ranks[0], place, &mpi), "MPI_Comm_split");
-    if (status == GW_OK)
-        status = open_endpoint(mpi, &made);
-    *part = (gw_transport *)made;
-    return status;
+    GW_TRY(
+        status_of(MPI_Comm_split(((endpoint *)t)->mpi, ranks[0], place, &mpi), "MPI_Comm_split"));
+    return open_endpoint(mpi, part);
 }
 
-static gw_status open_endpoint(MPI_Comm like, endpoint **made)
+static gw_status open_endpoint(MPI_Comm like, gw_transport **made)
 {
     static const gw_transport_ops ops = {
-        check,  connect_ranks, takes_gpu_memory, start, test,          cancel,
-        notify, try_receive,   has_unreceived,   split, close_endpoint};
-    endpoint *e = *made = malloc(sizeof *e);
+        gw_mpi_check, connect_ranks, takes_gpu_memory, start, test,          cancel,
+        notify,       try_receive,   has_unreceived,   split, close_endpoint};
+    endpoint *e = malloc(sizeof *e);
     const int *last_tag = NULL;
     int found = 0;
     int level = MPI_THREAD_SINGLE;
@@ -356,12 +330,12 @@ static gw_status open_endpoint(MPI_Comm like, endpoint **made)
                     MPI_REQUEST_NULL};
     MPI_Comm_rank(like, &e->base.rank);
     MPI_Comm_size(like, &e->base.size);
+    *made = &e->base;
     return GW_OK;
 }
 
 gw_status gw_mpi_open(MPI_Comm mpi, void (*stop_threads)(void), gw_transport **transport)
 {
-    endpoint *e = NULL;
     int is_inter = 0;
 
     GW_TRY(gw_mpi_check());
@@ -370,15 +344,14 @@ gw_status gw_mpi_open(MPI_Comm mpi, void (*stop_threads)(void), gw_transport **t
     GW_TRY(status_of(MPI_Comm_test_inter(mpi, &is_inter), "MPI_Comm_test_inter"));
     if (is_inter)
         return gw_fail(GW_ERR_ARGUMENT, "the communicator is an inter-communicator");
-    GW_TRY(open_endpoint(mpi, &e));
+    GW_TRY(open_endpoint(mpi, transport));
 
+    endpoint *e = (endpoint *)*transport;
     watch_for_end(stop_threads);
     /* The blocking duplication would have no timeout. */
     const gw_status status =
         status_of(MPI_Comm_idup(mpi, &e->mpi, &e->connecting), "MPI_Comm_idup");
-    if (status == GW_OK)
-        *transport = &e->base;
-    else
+    if (status != GW_OK)
         close_endpoint(&e->base, false);
     return status;
 }

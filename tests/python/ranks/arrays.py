@@ -79,7 +79,7 @@ def test_statuses_become_exceptions():
     with pytest.raises(gw.OptionError, match='the nearest is "codec"') as caught:
         gw.allreduce("option", own(4), "codc=1bit")
     assert caught.value.status == "GW_ERR_OPTION"
-    with pytest.raises(gw.MismatchError, match="shape: rank . has [456], rank . has [456]"):
+    with pytest.raises(gw.MismatchError, match=r"shape: rank . has [456], rank . has [456]"):
         gw.allreduce("sizes", own(4 + RANK))
     with pytest.raises(ValueError, match="out has 3 values"):
         gw.allreduce("short", own(4), out=own(3))

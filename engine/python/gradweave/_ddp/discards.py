@@ -38,5 +38,5 @@ class Discards:
         if self._discards >= max(_LEAST_DISCARDS, self._updates / _MOST_UPDATES_EACH):
             raise StateError(
                 "the program clears gradients that no optimizer has used, and with staleness those "
-                "are another pass's; run such passes under no_sync(), or leave out staleness",
+                "are another pass's; run such passes under no_sync(), or leave out staleness"
             )

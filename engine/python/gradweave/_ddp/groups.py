@@ -57,7 +57,7 @@ def check_size(engine: Engine, group: Any) -> None:
     if engine.size != (processes := dist.get_world_size(group)):
         raise MismatchError(
             f"the model's process group has {processes} ranks, but the engine has {engine.size}; "
-            "leave out engine=",
+            "leave out engine="
         )
 
 
@@ -68,7 +68,7 @@ def check_members(engine: Engine, group: Any, timeout: str) -> None:
     if set(groups) != {hash(frozenset(ranks))}:
         raise MismatchError(
             f"the engine has the ranks {ranks}, which are not those of the "
-            "model's process group; leave out engine=",
+            "model's process group; leave out engine="
         )
 
 

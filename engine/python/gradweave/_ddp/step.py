@@ -48,7 +48,7 @@ class Steps:
         if not step.arrived.isdisjoint(map(id, parameters)):
             raise StateError(
                 "an earlier backward pass was cut short; wrap model.module in a new "
-                "DistributedDataParallel, and attach to that",
+                "DistributedDataParallel, and attach to that"
             )
         step.arrived.update(map(id, parameters))
         if not values.is_sparse:

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 import numpy as np
 import torch
 
-from .._arguments import HAS_CUDA, Array, FilePath, option, text
+from .._arguments import HAS_CUDA, Array, FilePath, option, pointer, text
 from .._collectives import broadcast
 from .._engine import Engine
 from .._errors import Error, MismatchError, StateError
@@ -88,7 +88,6 @@ class BucketSync(Sync):
         super().__init__(tensors, options, overrides=overrides, engine=engine)
         for index, parameter in enumerate(model.parameters):
             self._set_order(index, order_of(parameter))
-        self._arrays.clear()
         self._arrays["buckets"] = self._handed
         self.differs_by_rank = self.bounded or self.counters()["state_bytes"] > 0
 
@@ -130,11 +129,11 @@ class BucketSync(Sync):
         if values.numel() != size or any(self._dtypes[i] != values.dtype for i in indices):
             raise StateError(
                 f"the bucket of {list(self._indices)[indices[0]]!r} has changed its size or type; "
-                "convert the model before DistributedDataParallel wraps it",
+                "convert the model before DistributedDataParallel wraps it"
             )
         stage = _stage(values, self.device)
         self._handed.append((bucket, stage))
-        self._call(lib.gw_sync_move, indices, len(indices), ffi.cast("void *", stage.data_ptr()))
+        self._call(lib.gw_sync_move, indices, len(indices), pointer(stage))
 
     def _give_back(self) -> None:
         for bucket, stage in self._handed:
@@ -160,6 +159,13 @@ class BucketSync(Sync):
             self._give_back()
 
     def export_state(self) -> torch.Tensor:
+        has_stale_steps = self._engine.size > 1 and self.counters()["lag"] > 0
+        if has_stale_steps and not lib.gw_py_mpi_state().thread_multiple:
+            raise StateError(
+                "state_dict() would wait for stale steps, which a peer outside gradweave advances "
+                "only at MPI_THREAD_MULTIPLE; start MPI at that level, or on all ranks call "
+                "drain() first or save() instead"
+            )
         size = ffi.new("size_t *")
         self._call(lib.gw_sync_export, ffi.NULL, 0, size)
         state = np.empty(size[0], np.uint8)
