@@ -83,7 +83,7 @@ class Resource:
         return _Refusal(functools.partial(self._call, function, *invalid))
 
     def _checking(self) -> "_Refusal":
-        """_refusing() for any of the engine's collective calls: each fails with a peer's."""
+        """_refusing() for a collective call of an engine or a sync: any bad call fails those."""
         return self._engine._refusing(lib.gw_forget, ffi.NULL)
 
     def _counters(self, function: Callable[..., int], enum: str, prefix: str) -> dict[str, int]:
@@ -154,7 +154,7 @@ class Member(Resource):
         """Waits for the work that may still call Python."""
 
     def _call_on_file(self, function: Callable[..., int], path: FilePath, *more: object) -> None:
-        with self._checking():
+        with self._engine._lock, self._refusing(function, ffi.NULL, *more):
             encoded = file_path(path)
         self._call_in_turn(function, encoded, *more)
 
