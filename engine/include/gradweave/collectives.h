@@ -47,8 +47,8 @@ GW_API gw_status gw_barrier(gw_engine *engine, const char *options);
  * Have the engine's next collective call also compare @p value, such as a shape, between the ranks.
  *
  * Local, and adds no message. If the ranks' keys or values differ, that call fails on all with
- * GW_ERR_MISMATCH and quotes them. Steps do not count as calls here, nor do those of a table's
- * calls that need no order with the engine's.
+ * GW_ERR_MISMATCH and quotes them. Steps do not count as calls here, and of a table's calls only
+ * create, save, load and destroy do.
  *
  * @param key  What the error calls the value. It has no "=" and no line break.
  */
