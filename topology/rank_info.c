@@ -19,6 +19,7 @@ static uint64_t boot_id(const char *host)
     return gw_hash_text(0, known ? id : host);
 }
 
+/* Reads how many ranks the launcher has put on this host, and which of them this is. */
 static void ask_launcher(gw_rank_info *info)
 {
     static const char *const variables[][2] = {

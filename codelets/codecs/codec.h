@@ -20,7 +20,7 @@ typedef struct gw_key {
     uint64_t stream; /* tells the codings of one step apart */
 } gw_key;
 
-/* The functions code values of one tensor, at least one, in f32 or f64. */
+/* The functions code values of one tensor, at least one, in f32 or f64. Coding returns 0 if OK. */
 typedef struct gw_codec_class {
     gw_scheme scheme;
     bool feedback;       /* it keeps residuals unless told not to */
@@ -39,8 +39,7 @@ typedef struct gw_codec_class {
     /* Codes in + residual, and leaves what was lost in `residual`, which may be NULL. */
     int (*encode)(const gw_codec *codec, gw_key key, size_t count, const void *in, void *residual,
                   void *code);
-    /* Whatever `code` holds, it writes only the sink's `count` values. Both return 0 if all is
-     * well. */
+    /* Writes only the sink's `count` values, whatever `code` holds. */
     int (*decode)(const gw_codec *codec, gw_key key, size_t count, const void *code,
                   const gw_sink *sink);
     /* Whether `code` decodes to finite values only. NULL if only decoding tells. */
@@ -88,8 +87,7 @@ gw_status gw_codec_check(const gw_options *options, gw_dtype type);
 /* Adds "key=value" lines for what ranks must agree on beside the options' values. */
 void gw_codec_describe(const gw_options *options, gw_text *text);
 
-/* `options` must name a codec other than none, and `type` be arithmetic. Halves are coded as f32.
- */
+/* Needs a codec other than none, and an arithmetic type. Halves are coded as f32. */
 gw_codec gw_codec_make(const gw_options *options, gw_dtype type);
 
 /* The codec for the values from `position` on, which is a block boundary, of such tensors. */
@@ -98,7 +96,7 @@ gw_codec gw_codec_at(gw_codec codec, const size_t *ends, size_t tensors, size_t 
 /* The codec that serves in `step`: during the warm-up, one that passes values unchanged. */
 gw_codec gw_codec_in_step(gw_codec codec, uint64_t step);
 
-/* Of a message: its key if it has one, and then the code of each tensor's values. */
+/* The bytes of a message: its key if it has one, and then the code of each tensor's values. */
 size_t gw_codec_bytes(const gw_codec *codec, size_t count);
 
 static inline size_t gw_codec_key_bytes(const gw_codec *codec)

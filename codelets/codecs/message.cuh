@@ -28,18 +28,18 @@ struct decoding {
     gw_sink sink;
 };
 
-/* One kind of codec's launchers, for one type. `workspace` may be null. */
 struct coder {
     int (*encode)(const encoding &job);
     int (*decode)(const decoding &job);
+};
+
+/* One kind of codec's launchers. `workspace` may be null. */
+struct coders {
+    coder f32, f64;
     size_t (*workspace)(const gw_codec *codec, size_t count);
 };
 
-coder quantizer_coder(gw_dtype type);
-coder drive_coder(gw_dtype type);
-coder half_coder(gw_dtype type);
-coder topk_coder(gw_dtype type);
-coder randk_coder(gw_dtype type);
+extern const coders quantizer_coders, drive_coders, half_coders, topk_coders, randk_coders;
 
 struct piece {
     size_t first, count; /* in values */
@@ -47,7 +47,7 @@ struct piece {
 };
 
 /* A CTA's part in a launch. */
-struct duty : piece {
+struct cta_work : piece {
     int slot;           /* of its piece in the table */
     unsigned cta, ctas; /* of that piece */
 };
@@ -64,7 +64,7 @@ struct piece_table {
         return first_cta[count];
     }
 
-    GW_DEVICE duty mine() const
+    GW_DEVICE cta_work mine() const
     {
         const int i = part_of_cta(first_cta, count);
         return {pieces[i], i, blockIdx.x - first_cta[i], first_cta[i + 1] - first_cta[i]};

@@ -1,15 +1,17 @@
 /*
- * Makes a whole codec of the caller's three functions.
+ * gw_codec_register(), which makes a whole codec of the caller's three functions.
  *
  * A block travels as a 32-bit mark and then the caller's code, padded to a multiple of 4 bytes.
  */
-#include "codelets/codecs/user.h"
-
 #include "base/dtype.h"
 #include "base/hash.h"
+#include "codelets/codecs/codec.h"
 #include "codelets/reduce/values.h"
 
+#include <gradweave/codec.h>
+
 #include <math.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -20,12 +22,19 @@ enum {
 
 enum {
     MOST_BYTES_A_VALUE = 64,
-    MOST_BYTES_MORE = 4096
+    MOST_BYTES_MORE = 4096,
+    NAME_SIZE = 32
 };
+
+typedef struct user_codec {
+    gw_codec_class kind; /* first, so that its functions find the rest */
+    gw_codec_definition definition;
+    char name[NAME_SIZE];
+} user_codec;
 
 static const gw_codec_definition *definition_of(const gw_codec *codec)
 {
-    return &((const gw_user_codec *)codec->kind)->definition;
+    return &((const user_codec *)codec->kind)->definition;
 }
 
 static gw_block block_of(const gw_codec *codec, size_t count, uint64_t key)
@@ -67,13 +76,11 @@ typedef struct room {
     float *floats;
 } room;
 
-static bool make_room(const gw_codec *codec, size_t count, room *r)
+static room make_room(const gw_codec *codec, size_t count)
 {
     const size_t most = GW_MIN(count, codec->block);
-
-    r->values = malloc(most * (sizeof(double) + sizeof(float)));
-    r->floats = r->values != NULL ? (float *)((double *)r->values + most) : NULL;
-    return r->values != NULL;
+    double *values = malloc(most * (sizeof(double) + sizeof(float)));
+    return (room){values, values != NULL ? (float *)(values + most) : NULL};
 }
 
 /* Leaves the values in the room. */
@@ -152,8 +159,8 @@ static int encode(const gw_codec *codec, gw_key key, size_t count, const void *i
                   void *code)
 {
     uint32_t *at = memset(code, 0, bytes(codec, count));
-    room r;
-    int result = make_room(codec, count, &r) ? 0 : GW_ERR_MEMORY;
+    const room r = make_room(codec, count);
+    int result = r.values != NULL ? 0 : GW_ERR_MEMORY;
 
     for (size_t first = 0; result == 0 && first < count; first += codec->block) {
         const gw_block block = block_at(codec, key, count, first);
@@ -170,8 +177,8 @@ static int decode(const gw_codec *codec, gw_key key, size_t count, const void *c
                   const gw_sink *sink)
 {
     const uint32_t *at = code;
-    room r;
-    int result = make_room(codec, count, &r) ? 0 : GW_ERR_MEMORY;
+    const room r = make_room(codec, count);
+    int result = r.values != NULL ? 0 : GW_ERR_MEMORY;
 
     for (size_t first = 0; result == 0 && first < count; first += codec->block) {
         const gw_block block = block_at(codec, key, count, first);
@@ -185,18 +192,82 @@ static int decode(const gw_codec *codec, gw_key key, size_t count, const void *c
     return result;
 }
 
-gw_codec_class gw_user_class(const gw_codec_definition *definition)
+/* The registry */
+
+/* Entries are complete before the options know their names, and never change after. */
+static user_codec registered[GW_MOST_CODECS - GW_CODEC_REGISTERED];
+static size_t registered_count;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+const gw_codec_class *gw_registered_class(gw_codec_id id)
 {
-    return (gw_codec_class){
-        .scheme = definition->flags & GW_CODEC_GATHERED ? GW_GATHERED : GW_RECODED,
-        .feedback = (definition->flags & GW_CODEC_FEEDBACK) != 0,
-        .random = true,
-        .keyed = true,
-        .fallible = true,
-        .version = definition->version,
-        .check = check,
-        .bytes = bytes,
-        .encode = encode,
-        .decode = decode,
-    };
+    return &registered[id - GW_CODEC_REGISTERED].kind;
+}
+
+#define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+
+static gw_status check_name(const char *name)
+{
+    /* Words that option strings and lists of codecs read as something else. */
+    static const char *const reserved[] = {"on",  "off", "true", "false",
+                                           "yes", "no",  "all",  "auto"};
+
+    if (name == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "the codec's name is NULL");
+    if (strspn(name, LETTERS) == 0 || name[strspn(name, LETTERS "0123456789_-")] != '\0' ||
+        strlen(name) >= NAME_SIZE)
+        return gw_fail(GW_ERR_ARGUMENT,
+                       "\"%.64s\" cannot name a codec; a name is a letter, then up to %d letters, "
+                       "digits, _ or -",
+                       name, NAME_SIZE - 2);
+    bool taken = false;
+    for (size_t i = 0; i < GW_LENGTH(reserved); i++)
+        taken |= gw_text_same(name, reserved[i]);
+    for (int id = 0; gw_options_choice("codec", id) != NULL; id++)
+        taken |= gw_text_same(name, gw_options_choice("codec", id));
+    return taken ? gw_fail(GW_ERR_ARGUMENT, "the name \"%s\" is taken", name) : GW_OK;
+}
+
+static gw_status check_definition(const gw_codec_definition *d)
+{
+    if (d == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "the codec's definition is NULL");
+    if (d->size != sizeof *d)
+        return gw_fail(GW_ERR_ARGUMENT,
+                       "a codec's size must be sizeof(gw_codec_definition), not %zu", d->size);
+    GW_TRY(check_name(d->name));
+    if (d->bytes == NULL || d->encode == NULL || d->decode == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "codec \"%s\" lacks one of bytes, encode and decode",
+                       d->name);
+    if ((d->flags & ~(uint32_t)(GW_CODEC_FEEDBACK | GW_CODEC_GATHERED)) != 0)
+        return gw_fail(GW_ERR_UNSUPPORTED, "codec \"%s\" has an unknown flag", d->name);
+    if (registered_count == GW_LENGTH(registered))
+        return gw_fail(GW_ERR_UNSUPPORTED, "no more than %zu codecs can be registered",
+                       registered_count);
+    return GW_OK;
+}
+
+gw_status gw_codec_register(const gw_codec_definition *definition)
+{
+    pthread_mutex_lock(&lock);
+    const gw_status status = check_definition(definition);
+    if (status == GW_OK) {
+        user_codec *user = &registered[registered_count];
+        user->kind = (gw_codec_class){.scheme = definition->flags & GW_CODEC_GATHERED ? GW_GATHERED
+                                                                                      : GW_RECODED,
+                                      .feedback = (definition->flags & GW_CODEC_FEEDBACK) != 0,
+                                      .random = true,
+                                      .keyed = true,
+                                      .fallible = true,
+                                      .version = definition->version,
+                                      .check = check,
+                                      .bytes = bytes,
+                                      .encode = encode,
+                                      .decode = decode};
+        user->definition = *definition;
+        user->definition.name = memcpy(user->name, definition->name, strlen(definition->name) + 1);
+        gw_options_name_codec((gw_codec_id)(GW_CODEC_REGISTERED + registered_count++), user->name);
+    }
+    pthread_mutex_unlock(&lock);
+    return status;
 }

@@ -12,8 +12,7 @@
 namespace gw
 {
 
-/* Lists the file that includes this, so that its kernels can be loaded before their first launch.
- */
+/* Lists each file that includes this, so that its kernels can be loaded ahead of a launch. */
 namespace
 {
 

@@ -45,29 +45,36 @@ bool is_quantizer(const gw_codec_class *kind)
 }
 
 /* All null for a codec that has no kernels. */
-coder coder_of(const gw_codec_class *kind, gw_dtype type)
+coders coders_of(const gw_codec_class *kind)
 {
+    const coder raw = {encode_raw, decode_raw};
+
     if (is_quantizer(kind))
-        return quantizer_coder(type);
+        return quantizer_coders;
     if (kind == &gw_drive_class)
-        return drive_coder(type);
+        return drive_coders;
     if (kind == &gw_half_class)
-        return half_coder(type);
+        return half_coders;
     if (kind == &gw_topk_class)
-        return topk_coder(type);
+        return topk_coders;
     if (kind == &gw_randk_class)
-        return randk_coder(type);
-    return kind == &gw_raw_class ? coder{encode_raw, decode_raw, nullptr} : coder{};
+        return randk_coders;
+    return kind == &gw_raw_class ? coders{raw, raw} : coders{};
+}
+
+coder coder_of(const gw_codec *codec)
+{
+    return codec->type == GW_F32 ? coders_of(codec->kind).f32 : coders_of(codec->kind).f64;
 }
 
 bool takes(const gw_codec *codec)
 {
-    return coder_of(codec->kind, codec->type).encode != nullptr;
+    return coder_of(codec).encode != nullptr;
 }
 
 size_t workspace(const gw_codec *codec, size_t count)
 {
-    const coder its = coder_of(codec->kind, codec->type);
+    const coders its = coders_of(codec->kind);
     const size_t coding = its.workspace != nullptr ? its.workspace(codec, count) : 0;
 
     return GW_MAX(coding, SQUARES_CTAS * sizeof(gw_squares)); /* Any coding may be audited. */
@@ -87,7 +94,7 @@ int encode(const gw_cuda_queue *on, const gw_codec *codec, gw_key key, size_t co
         return cudaErrorNotSupported;
     if (count == 0 && codec->kind->keyed)
         return launch(on->stream, put_lone_key, 1, 1, job.code, key);
-    return coder_of(codec->kind, codec->type).encode(job);
+    return coder_of(codec).encode(job);
 }
 
 int decode(const gw_cuda_queue *on, const gw_codec *codec, size_t count, const void *code,
@@ -95,8 +102,7 @@ int decode(const gw_cuda_queue *on, const gw_codec *codec, size_t count, const v
 {
     if (!takes(codec))
         return cudaErrorNotSupported;
-    return coder_of(codec->kind, codec->type)
-        .decode({on, codec, count, static_cast<const uint8_t *>(code), *sink});
+    return coder_of(codec).decode({on, codec, count, static_cast<const uint8_t *>(code), *sink});
 }
 
 int merge(const gw_cuda_queue *on, const gw_codec *codec, size_t bytes, const void *a,
@@ -136,7 +142,7 @@ template <class real>
 __global__ void __launch_bounds__(THREADS)
     inspect_witnesses(GW_TABLE table, witnesses w, const uint8_t *code, int *report)
 {
-    const duty my = table.mine();
+    const cta_work my = table.mine();
     const size_t i = size_t{my.cta} * THREADS + threadIdx.x;
     const size_t blocks = GW_MIN(i, w.blocks(my.count));
     const real *values = reinterpret_cast<const real *>(code + my.code_offset);

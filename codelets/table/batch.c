@@ -5,12 +5,6 @@
 
 #include <string.h>
 
-void gw_batch_free(gw_batch *batch)
-{
-    gw_room_free(&batch->room);
-    batch->count = 0;
-}
-
 /* The references for a GPU */
 
 void gw_batch_sum(const gw_batch *batch, size_t first, size_t count, size_t dim, const float *rows,
@@ -24,7 +18,8 @@ void gw_batch_sum(const gw_batch *batch, size_t first, size_t count, size_t dim,
     }
 }
 
-void gw_batch_scatter(const gw_batch *batch, const gw_parcel *p, const float *dense, float *rows)
+void gw_batch_scatter(const gw_batch *batch, const gw_batch_slice *p, const float *dense,
+                      float *rows)
 {
     for (size_t k = p->first; k < p->first + p->count; k++, dense += p->width)
         for (size_t at = batch->starts[k]; at < batch->starts[k + 1]; at++)
@@ -36,12 +31,12 @@ void gw_batch_scatter(const gw_batch *batch, const gw_parcel *p, const float *de
 void gw_splits_free(gw_splits *splits)
 {
     for (gw_kept_split *kept = splits->at; kept < splits->at + splits->count; kept++) {
-        gw_room_free(&kept->split.room);
-        gw_room_free(&kept->given);
+        gw_region_free(&kept->split.region);
+        gw_region_free(&kept->given);
     }
 }
 
-/* NULL if none is of these keys. */
+/* The kept split of these very keys, or NULL. */
 static gw_kept_split *recall(gw_splits *splits, const uint64_t *keys, size_t count)
 {
     for (gw_kept_split *kept = splits->at; kept < splits->at + splits->count; kept++)
@@ -50,7 +45,7 @@ static gw_kept_split *recall(gw_splits *splits, const uint64_t *keys, size_t cou
     return NULL;
 }
 
-/* The one that was made longest ago, unless another batch has it. */
+/* Empties the oldest split that no batch is using. */
 static gw_kept_split *forget(gw_splits *splits)
 {
     gw_kept_split *kept;
@@ -78,7 +73,7 @@ static bool take_split(gw_host_batch *host, const uint64_t *keys, size_t count, 
         return true;
 
     if (!gw_split_make(&kept->split, &host->work, keys, count, shards) ||
-        !gw_room_reset(&kept->given, 1, count * sizeof *keys))
+        !gw_region_reset(&kept->given, count * sizeof *keys))
         return false;
     memcpy(kept->given.data, keys, count * sizeof *keys);
     pthread_mutex_lock(&splits->lock);
@@ -108,7 +103,7 @@ static bool fold(gw_batch *batch, size_t width, bool summed, const float *rows)
     return gw_split_fold(host->split, &host->work, width, summed, rows);
 }
 
-static void pack(gw_batch *batch, const gw_parcel *p, const float *rows, uint64_t *message)
+static void pack(gw_batch *batch, const gw_batch_slice *p, const float *rows, uint64_t *message)
 {
     const gw_host_batch *host = (const gw_host_batch *)batch;
     const bool coded = p->codec != GW_CODEC_NONE;
@@ -117,20 +112,30 @@ static void pack(gw_batch *batch, const gw_parcel *p, const float *rows, uint64_
     memcpy(message, host->split->keys + p->first, p->count * sizeof *message);
     if (p->width > 0)
         gw_split_gather(host->split, &host->work, p->first, p->count, p->width, rows,
-                        coded ? p->room : values);
+                        coded ? p->scratch : values);
     if (coded)
-        gw_wire_encode(p->codec, p->count, p->width, p->room, values);
+        gw_wire_encode(p->codec, p->count, p->width, p->scratch, values);
 }
 
-static void scatter(gw_batch *batch, const gw_parcel *p, const float *message, float *rows)
+static void scatter(gw_batch *batch, const gw_batch_slice *p, const float *message, float *rows)
 {
-    const gw_host_batch *host = (const gw_host_batch *)batch;
-    gw_split_scatter(host->split, p->first, p->count, p->width, message, rows);
+    const uint32_t *firsts = ((const gw_host_batch *)batch)->split->firsts;
+    const size_t width = p->width, end = p->first + p->count;
+
+    for (size_t k = p->first; k < end; k++, message += width) {
+        gw_prefetch_row(rows + firsts[k + GW_AHEAD] * width, width);
+        memcpy(rows + firsts[k] * width, message, width * sizeof *rows);
+    }
 }
 
 static void spread(gw_batch *batch, size_t width, float *rows)
 {
-    gw_split_spread(((const gw_host_batch *)batch)->split, width, rows);
+    const gw_split *s = ((const gw_host_batch *)batch)->split;
+
+    for (const gw_repeat *r = s->repeats; r < s->repeats + s->repeat_count; r++) {
+        gw_prefetch_row(rows + r[GW_AHEAD].place * width, width);
+        memcpy(rows + r->place * width, rows + s->origins[r->fold] * width, width * sizeof *rows);
+    }
 }
 
 gw_host_batch gw_host_batch_make(gw_splits *splits)
@@ -141,6 +146,6 @@ gw_host_batch gw_host_batch_make(gw_splits *splits)
 
 void gw_host_batch_free(gw_host_batch *host)
 {
-    gw_room_free(&host->empty.room);
+    gw_region_free(&host->empty.region);
     gw_workspace_free(&host->work);
 }

@@ -18,37 +18,37 @@ typedef struct gw_batch {
     size_t count;
     uint64_t *keys;
     uint32_t *starts, *places;
-    gw_room room;
+    gw_region region;
 } gw_batch;
 
 /* Some of a batch's distinct keys, on their way to a shard. */
-typedef struct gw_parcel {
+typedef struct gw_batch_slice {
     size_t first, count;
     size_t width; /* floats for each key */
     bool summed;  /* over a key's places; else they are those of its last place */
     gw_codec_id codec;
-    float *room; /* for them all, if there is a codec */
-} gw_parcel;
+    float *scratch; /* for their floats, if there is a codec */
+} gw_batch_slice;
 
 /* For `rows` in one kind of memory. Messages are on the host. */
 typedef struct gw_batch_kernels {
     /* Leaves `shards` on the host. False if memory runs out. */
     bool (*split)(gw_batch *batch, const uint64_t *keys, size_t count, size_t shards);
     /* Writes the keys, and then their coded floats. */
-    void (*pack)(gw_batch *batch, const gw_parcel *parcel, const float *rows, uint64_t *message);
-    void (*scatter)(gw_batch *batch, const gw_parcel *parcel, const float *message, float *rows);
+    void (*pack)(gw_batch *batch, const gw_batch_slice *slice, const float *rows,
+                 uint64_t *message);
+    void (*scatter)(gw_batch *batch, const gw_batch_slice *slice, const float *message,
+                    float *rows);
 
-    /* NULL where those two see to repeated keys themselves. See table_split.h. */
+    /* For repeated keys, as split.h describes. NULL if `pack` and `scatter` handle those. */
     bool (*fold)(gw_batch *batch, size_t width, bool summed, const float *rows);
     void (*spread)(gw_batch *batch, size_t width, float *rows);
 } gw_batch_kernels;
 
-void gw_batch_free(gw_batch *batch);
-
 /* What a GPU's merge and scatter are checked against: the host's, over `starts` and `places`. */
 void gw_batch_sum(const gw_batch *batch, size_t first, size_t count, size_t dim, const float *rows,
                   float *dense);
-void gw_batch_scatter(const gw_batch *batch, const gw_parcel *parcel, const float *dense,
+void gw_batch_scatter(const gw_batch *batch, const gw_batch_slice *p, const float *dense,
                       float *rows);
 
 /* On the host, the latest splits are kept, since a push usually has the keys of a recent pull. */
@@ -56,14 +56,14 @@ void gw_batch_scatter(const gw_batch *batch, const gw_parcel *parcel, const floa
 enum {
     /* For a pull that runs one batch ahead. */
     GW_KEPT_SPLITS = 2,
-    /* And if it runs beside a push, each of the two holds on to its last split as well. */
+    /* For a pull that also runs beside a push, so that each holds on to its last split. */
     GW_MOST_KEPT_SPLITS = 4
 };
 
 typedef struct gw_kept_split {
     gw_split split;
     size_t count; /* of the keys in `given`; 0 until the split is whole */
-    gw_room given;
+    gw_region given;
     int users;
 } gw_kept_split;
 
@@ -81,7 +81,7 @@ typedef struct gw_host_batch {
     gw_splits *splits;
     gw_kept_split *kept; /* which it uses until it takes another */
     gw_split empty;
-    const gw_split *split; /* one of those two */
+    const gw_split *split; /* `empty`, or that of `kept` */
     gw_workspace work;
 } gw_host_batch;
 

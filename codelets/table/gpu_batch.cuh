@@ -129,8 +129,8 @@ __device__ void merge_column(size_t i, const uint32_t *starts, const uint32_t *p
     dense[(order != nullptr ? order[k] : k) * dim + column] = sum;
 }
 
-int merge(const gw_cuda_queue *on, const gw_batch *batch, const gw_parcel *p, const float *rows,
-          const uint32_t *order, float *dense)
+int merge(const gw_cuda_queue *on, const gw_batch *batch, const gw_batch_slice *p,
+          const float *rows, const uint32_t *order, float *dense)
 {
     return each<merge_column>(on, p->count * p->width, batch->starts + p->first, batch->places,
                               p->width, p->summed, rows, order, dense);
@@ -147,8 +147,8 @@ __device__ void scatter_share(size_t thread, size_t threads, size_t keys, const 
     }
 }
 
-int scatter(const gw_cuda_queue *on, const gw_batch *batch, const gw_parcel *p, const float *dense,
-            float *rows)
+int scatter(const gw_cuda_queue *on, const gw_batch *batch, const gw_batch_slice *p,
+            const float *dense, float *rows)
 {
     /* Only the GPU knows the number of places, which may be large for few keys. */
     constexpr size_t LEAST_THREADS = 32 * THREADS;

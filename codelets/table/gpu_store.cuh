@@ -3,7 +3,7 @@
  * the index and changes it, so only the writers of one bucket have to agree.
  */
 
-/* As a kernel sees it. */
+/* The store as a kernel sees it, with its lists of pages in the GPU's memory. */
 gw_store mirrored(const gw_store *store)
 {
     gw_store copy = *store;
@@ -70,20 +70,20 @@ int refill(const gw_cuda_queue *on, const gw_store *store)
 }
 
 __device__ void add_key(size_t k, gw_store store, const uint64_t *keys, uint32_t *slots,
-                        gw_tally *tally)
+                        gw_gpu_counters *counts)
 {
     if (slots[k] != GW_NO_SLOT)
         return;
     const uint32_t slot = slots[k] =
-        static_cast<uint32_t>(store.count) + atomicAdd(&tally->next, 1U);
+        static_cast<uint32_t>(store.count) + atomicAdd(&counts->next, 1U);
     *gw_store_at(&store, slot).keys = keys[k];
     enter(store, keys[k], slot);
 }
 
 int add(const gw_cuda_queue *on, const gw_store *store, const uint64_t *keys, size_t count,
-        uint32_t *slots, gw_tally *tally)
+        uint32_t *slots, gw_gpu_counters *counts)
 {
-    return each<add_key>(on, count, mirrored(store), keys, slots, tally);
+    return each<add_key>(on, count, mirrored(store), keys, slots, counts);
 }
 
 /* Reading */
@@ -129,31 +129,31 @@ int fetch(const gw_cuda_queue *on, const gw_store *store, const gw_options *opti
                              rows, state);
 }
 
-__device__ void admit_key(size_t k, gw_store candidates, gw_admission a, gw_tally *tally)
+__device__ void admit_key(size_t k, gw_store candidates, gw_admission a, gw_gpu_counters *counts)
 {
     const uint32_t row = a.row_slots[k], candidate = a.candidate_slots[k];
     const float named = candidate != GW_NO_SLOT ? float_of(candidates, candidate, 0) : 0;
 
     if (row != GW_NO_SLOT || named + 1 >= a.admit) {
-        const uint32_t place = a.order[k] = atomicAdd(&tally->stored, 1U);
+        const uint32_t place = a.order[k] = atomicAdd(&counts->stored, 1U);
         a.stored_keys[place] = a.keys[k];
         a.stored_slots[place] = row;
         if (row == GW_NO_SLOT)
-            atomicAdd(&tally->missing, 1U);
+            atomicAdd(&counts->missing, 1U);
     } else {
-        const uint32_t place = atomicAdd(&tally->counted, 1U);
+        const uint32_t place = atomicAdd(&counts->counted, 1U);
         a.order[k] = static_cast<uint32_t>(a.count) - 1 - place;
         a.counted_keys[place] = a.keys[k];
         a.counted_slots[place] = candidate;
         if (candidate == GW_NO_SLOT)
-            atomicAdd(&tally->missing_counted, 1U);
+            atomicAdd(&counts->missing_counted, 1U);
     }
 }
 
 int admit(const gw_cuda_queue *on, const gw_store *candidates, const gw_admission *admission,
-          gw_tally *tally)
+          gw_gpu_counters *counts)
 {
-    return each<admit_key>(on, admission->count, mirrored(candidates), *admission, tally);
+    return each<admit_key>(on, admission->count, mirrored(candidates), *admission, counts);
 }
 
 /* Writing */
@@ -171,21 +171,20 @@ int count_push(const gw_cuda_queue *on, const gw_store *candidates, const uint32
 }
 
 __device__ void put_float(size_t i, gw_store store, const uint32_t *slots, size_t first,
-                          size_t width, const float *values, size_t stride)
+                          size_t width, const float *values)
 {
-    const size_t k = i / width, column = i % width;
-    float_of(store, slots[k], first + column) = values != nullptr ? values[k * stride + column] : 0;
+    float_of(store, slots[i / width], first + i % width) = values != nullptr ? values[i] : 0;
 }
 
 int put(const gw_cuda_queue *on, const gw_store *store, const uint32_t *slots, size_t count,
-        size_t first, size_t width, const float *values, size_t stride)
+        size_t first, size_t width, const float *values)
 {
-    return each<put_float>(on, count * width, mirrored(store), slots, first, width, values, stride);
+    return each<put_float>(on, count * width, mirrored(store), slots, first, width, values);
 }
 
 /* Removing. The records from `kept` on that remain fill the holes below it. */
 
-/* The entry of a record, by its slot, since other keys are moving. `leaving` takes back its way. */
+/* The entry of a record, by its slot, since other keys are moving. `leaving` undoes `passed`. */
 __device__ entry entry_of(const gw_store &store, uint32_t slot, bool leaving)
 {
     const uint64_t hash = gw_key_hash(*gw_store_at(&store, slot).keys);
@@ -201,7 +200,7 @@ __device__ entry entry_of(const gw_store &store, uint32_t slot, bool leaving)
 }
 
 __device__ void unlink_key(size_t k, gw_store store, size_t kept, const uint32_t *slots,
-                           uint32_t *gone, uint32_t *holes, gw_tally *tally)
+                           uint32_t *gone, uint32_t *holes, gw_gpu_counters *counts)
 {
     if (slots[k] == GW_NO_SLOT)
         return;
@@ -211,16 +210,16 @@ __device__ void unlink_key(size_t k, gw_store store, size_t kept, const uint32_t
     if (slots[k] >= kept)
         gone[slots[k] - kept] = 1;
     else
-        holes[atomicAdd(&tally->next, 1U)] = slots[k];
+        holes[atomicAdd(&counts->next, 1U)] = slots[k];
 }
 
 __device__ void fill_hole(size_t i, gw_store store, size_t kept, const uint32_t *gone,
-                          const uint32_t *holes, gw_tally *tally)
+                          const uint32_t *holes, gw_gpu_counters *counts)
 {
     if (gone[i] != 0)
         return;
     const auto slot = static_cast<uint32_t>(kept + i);
-    const uint32_t hole = holes[atomicAdd(&tally->next_hole, 1U)];
+    const uint32_t hole = holes[atomicAdd(&counts->next_hole, 1U)];
     const entry own = entry_of(store, slot, false);
 
     own.in->slots[own.place] = hole;
@@ -230,11 +229,13 @@ __device__ void fill_hole(size_t i, gw_store store, size_t kept, const uint32_t 
 }
 
 int remove_records(const gw_cuda_queue *on, const gw_store *store, const uint32_t *slots,
-                   size_t count, size_t found, uint32_t *gone, uint32_t *holes, gw_tally *tally)
+                   size_t count, size_t found, uint32_t *gone, uint32_t *holes,
+                   gw_gpu_counters *counts)
 {
     const size_t kept = store->count - found;
-    const int error = each<unlink_key>(on, count, mirrored(store), kept, slots, gone, holes, tally);
+    const int error =
+        each<unlink_key>(on, count, mirrored(store), kept, slots, gone, holes, counts);
     return error == cudaSuccess
-               ? each<fill_hole>(on, found, mirrored(store), kept, gone, holes, tally)
+               ? each<fill_hole>(on, found, mirrored(store), kept, gone, holes, counts)
                : error;
 }

@@ -74,11 +74,11 @@ static gw_status blame_gradient(const gw_shard *shard, gw_senders from, size_t k
     return gw_shard_refuse(shard, GW_FLAW_SENT, split->keys[k], from, place);
 }
 
-static void claim(gw_claims *claims, uint64_t key, uint32_t slot)
+static void list_key(gw_slot_list *list, uint64_t key, uint32_t slot)
 {
-    claims->keys[claims->count] = key;
-    claims->slots[claims->count++] = slot;
-    claims->missing += slot == GW_NO_SLOT;
+    list->keys[list->count] = key;
+    list->slots[list->count++] = slot;
+    list->missing += slot == GW_NO_SLOT;
 }
 
 /* Whether merged key `k`, which has no row, gets one now. If not, it is counted. */
@@ -92,7 +92,7 @@ static bool admit(gw_shard *shard, size_t k)
     const float named = slot != GW_NO_SLOT ? *gw_store_at(&shard->candidates, slot).state : 0;
     if (named + 1 >= (float)shard->options->admit)
         return true;
-    claim(&c->counted, c->split.keys[k], slot);
+    list_key(&c->counted, c->split.keys[k], slot);
     return false;
 }
 
@@ -116,7 +116,7 @@ static void fetch(gw_shard *shard, uint64_t key, uint32_t slot)
         if (store->state_dim > 0)
             memcpy(state, old.state, store->state_dim * sizeof *state);
     }
-    claim(&c->stored, key, slot);
+    list_key(&c->stored, key, slot);
 }
 
 static void prefetch_record(const gw_store *store, const uint32_t *slots, size_t k, size_t count)
@@ -181,14 +181,13 @@ static gw_status prepare_push(gw_shard *shard, gw_senders from, double lr)
     gw_change *c = &shard->change;
     const size_t count = c->split.count;
     const size_t block = gw_divide_up(GW_BLOCK_FLOATS, c->width);
-    gw_status status = GW_OK;
 
     gw_store_find(&shard->rows, c->split.keys, count, c->stored.slots);
     if (shard->options->admit > 1)
         gw_store_find(&shard->candidates, c->split.keys, count, c->counted.slots);
-    for (size_t first = 0; status == GW_OK && first < count; first += block)
-        status = push_block(shard, from, first, GW_MIN(block, count - first), lr);
-    return status == GW_OK ? gw_shard_fit(shard, c->stored.missing, c->counted.missing) : status;
+    for (size_t first = 0; first < count; first += block)
+        GW_TRY(push_block(shard, from, first, GW_MIN(block, count - first), lr));
+    return GW_OK;
 }
 
 static gw_status prepare_insert(gw_shard *shard, gw_senders from)
@@ -201,9 +200,8 @@ static gw_status prepare_insert(gw_shard *shard, gw_senders from)
     gw_split_gather(&c->split, &c->work, 0, c->split.count, c->width, c->values, c->values);
     gw_store_find(gw_shard_target(shard), c->split.keys, c->split.count, c->stored.slots);
     for (size_t k = 0; k < c->split.count; k++)
-        claim(&c->stored, c->split.keys[k], c->stored.slots[k]);
-    return c->kind == GW_CHANGE_INSERT ? gw_shard_fit(shard, c->stored.missing, 0)
-                                       : gw_shard_fit(shard, 0, c->stored.missing);
+        list_key(&c->stored, c->split.keys[k], c->stored.slots[k]);
+    return GW_OK;
 }
 
 static gw_status prepare(gw_shard *shard, gw_senders from, double lr)
@@ -220,7 +218,7 @@ static gw_status prepare(gw_shard *shard, gw_senders from, double lr)
 
 /* Committing */
 
-static void commit_counts(gw_store *candidates, const gw_claims *counted)
+static void commit_counts(gw_store *candidates, const gw_slot_list *counted)
 {
     const size_t known = candidates->count;
 

@@ -1,7 +1,4 @@
-/*
- * A table's kernels for a GPU, under the rules of launchers.h. They give the CPU's bits.
- * A split clears the thread's last CUDA error, as every call of CUB does.
- */
+/* A table's kernels for a GPU, under the rules of cuda/launchers.h. */
 #ifndef GW_CODELETS_TABLE_LAUNCHERS_H
 #define GW_CODELETS_TABLE_LAUNCHERS_H
 
@@ -37,16 +34,16 @@ typedef struct gw_admission {
 } gw_admission;
 
 /* What kernels tell the host. It is zeroed before them. */
-typedef struct gw_tally {
+typedef struct gw_gpu_counters {
     uint32_t stored, counted;
     uint32_t missing, missing_counted;
     uint32_t flaws[2]; /* the number of rows from the first that is not finite on; 0 for none */
     uint32_t next, next_hole;
-} gw_tally;
+} gw_gpu_counters;
 
 typedef struct gw_table_launchers {
     /*
-     * table_batch.cuh. The keys of a split stand in the order of their hashes. Unlike all other
+     * gpu_batch.cuh. The keys of a split stand in the order of their hashes. Unlike all other
      * launchers, the first two clear the thread's last CUDA error, as every call of CUB does.
      */
 
@@ -54,10 +51,10 @@ typedef struct gw_table_launchers {
     /* Fills the batch's arrays, `shards` too, for at least one key. `keys` may be `batch->keys`. */
     int (*split)(const gw_cuda_queue *on, const gw_batch *batch, const uint64_t *keys, size_t count,
                  size_t shards, const gw_split_space *space);
-    /* Row i of the parcel goes to row order[i] of `dense`, or to row i if that is NULL. */
-    int (*merge)(const gw_cuda_queue *on, const gw_batch *batch, const gw_parcel *parcel,
+    /* Row i of the slice goes to row order[i] of `dense`, or to row i if that is NULL. */
+    int (*merge)(const gw_cuda_queue *on, const gw_batch *batch, const gw_batch_slice *slice,
                  const float *rows, const uint32_t *order, float *dense);
-    int (*scatter)(const gw_cuda_queue *on, const gw_batch *batch, const gw_parcel *parcel,
+    int (*scatter)(const gw_cuda_queue *on, const gw_batch *batch, const gw_batch_slice *slice,
                    const float *dense, float *rows);
     int (*quantize)(const gw_cuda_queue *on, size_t count, size_t dim, const float *rows,
                     void *code);
@@ -68,7 +65,7 @@ typedef struct gw_table_launchers {
     int (*optimize)(const gw_cuda_queue *on, const gw_options *options,
                     const gw_table_update *update);
 
-    /* table_store.cuh. Lists of keys have no duplicates, except that of `find`. */
+    /* gpu_store.cuh. Lists of keys have no duplicates, except that of `find`. */
 
     int (*refill)(const gw_cuda_queue *on, const gw_store *store);
     /* Counts the missing keys, unless that is NULL. */
@@ -79,19 +76,20 @@ typedef struct gw_table_launchers {
                  const uint64_t *keys, const uint32_t *slots, size_t count, float *rows,
                  float *state);
     int (*admit)(const gw_cuda_queue *on, const gw_store *candidates, const gw_admission *admission,
-                 gw_tally *tally);
+                 gw_gpu_counters *counts);
     /* As gw_store_add(), but the caller raises the store's count. */
     int (*add)(const gw_cuda_queue *on, const gw_store *store, const uint64_t *keys, size_t count,
-               uint32_t *slots, gw_tally *tally);
+               uint32_t *slots, gw_gpu_counters *counts);
     /* Counts one more push. Slots from the store's count on are new. */
     int (*count)(const gw_cuda_queue *on, const gw_store *candidates, const uint32_t *slots,
                  size_t count);
     /* Stores `width` floats from `first` on of each record, or zeros if `values` is NULL. */
     int (*put)(const gw_cuda_queue *on, const gw_store *store, const uint32_t *slots, size_t count,
-               size_t first, size_t width, const float *values, size_t stride);
+               size_t first, size_t width, const float *values);
     /* Removes the `found` keys that have slots. `gone` is zeroed, and as long as `holes`. */
     int (*remove)(const gw_cuda_queue *on, const gw_store *store, const uint32_t *slots,
-                  size_t count, size_t found, uint32_t *gone, uint32_t *holes, gw_tally *tally);
+                  size_t count, size_t found, uint32_t *gone, uint32_t *holes,
+                  gw_gpu_counters *counts);
 } gw_table_launchers;
 
 extern const gw_table_launchers gw_cuda_table_launchers;

@@ -5,8 +5,8 @@
 #include <string.h>
 #include <sys/mman.h>
 
-/* A smaller room is never worth shrinking. */
-static const size_t KEPT_ROOM_BYTES = (size_t)16 << 20;
+/* A smaller region is never worth shrinking. */
+static const size_t KEPT_REGION_BYTES = (size_t)16 << 20;
 
 /* Huge pages are mapped directly: malloc() would pad each one, and keep those that are freed. */
 static char *allocate(gw_heap *heap, size_t bytes)
@@ -91,31 +91,38 @@ bool gw_pages_resize(gw_pages *pages, size_t count)
     return ok;
 }
 
-bool gw_room_reset(gw_room *room, size_t arrays, size_t bytes)
+bool gw_region_reset(gw_region *region, size_t bytes)
 {
-    bytes += arrays * GW_CACHE_LINE;
-    room->used = 0;
-    if (bytes <= room->bytes && room->bytes <= GW_MAX(4 * bytes, KEPT_ROOM_BYTES))
+    bytes = GW_MAX(bytes, (size_t)GW_CACHE_LINE);
+    if (bytes <= region->bytes && region->bytes <= GW_MAX(4 * bytes, KEPT_REGION_BYTES))
         return true;
 
-    gw_room_free(room);
+    gw_region_free(region);
     bytes += bytes / 8;
     if (bytes >= GW_HUGE_PAGE / 2)
         bytes = gw_round_up(bytes, GW_HUGE_PAGE);
-    room->data = allocate(room->heap, bytes);
-    room->bytes = room->data != NULL ? bytes : 0;
-    return room->data != NULL;
+    region->data = allocate(region->heap, bytes);
+    region->bytes = region->data != NULL ? bytes : 0;
+    return region->data != NULL;
 }
 
-void *gw_room_take(gw_room *room, size_t bytes)
+bool gw_region_lay_out(gw_region *region, const gw_region_array *arrays)
 {
-    void *taken = room->data + room->used;
-    room->used += gw_round_up(bytes, GW_CACHE_LINE);
-    return taken;
+    size_t bytes = 0;
+
+    for (const gw_region_array *a = arrays; a->pointer_variable != NULL; a++)
+        bytes += gw_round_up(a->bytes, GW_CACHE_LINE);
+    if (!gw_region_reset(region, bytes))
+        return false;
+    for (char *at = region->data; arrays->pointer_variable != NULL; arrays++) {
+        memcpy(arrays->pointer_variable, &at, sizeof at);
+        at += gw_round_up(arrays->bytes, GW_CACHE_LINE);
+    }
+    return true;
 }
 
-void gw_room_free(gw_room *room)
+void gw_region_free(gw_region *region)
 {
-    release(room->heap, room->data, room->bytes);
-    *room = (gw_room){room->heap};
+    release(region->heap, region->data, region->bytes);
+    *region = (gw_region){region->heap};
 }

@@ -38,23 +38,33 @@ typedef struct gw_pages {
 /* New pages are undefined. False, with the pages as they were, if memory runs out. */
 bool gw_pages_resize(gw_pages *pages, size_t count);
 
-/* Of `count` pages, with their entries in a list that doubles. */
+/* The bytes of `count` pages, with their entries in a list that doubles. */
 static inline size_t gw_pages_bytes(const gw_pages *pages, size_t count)
 {
     return count * (pages->page_bytes + 2 * sizeof(char *));
 }
 
 /* Working space that follows the size of the batches. Zeroed, it is empty. */
-typedef struct gw_room {
+typedef struct gw_region {
     gw_heap *heap;
     char *data;
-    size_t bytes, used;
-} gw_room;
+    size_t bytes;
+} gw_region;
 
-/* Empties the room, and makes it hold `arrays` arrays of `bytes` in all. */
-bool gw_room_reset(gw_room *room, size_t arrays, size_t bytes);
-void *gw_room_take(gw_room *room, size_t bytes);
-void gw_room_free(gw_room *room);
+/* Empties the region, and makes it hold `bytes`. False if memory runs out. */
+bool gw_region_reset(gw_region *region, size_t bytes);
+
+typedef struct gw_region_array {
+    void *pointer_variable;
+    size_t bytes;
+} gw_region_array;
+
+/* gw_region_reset() for several arrays, each given as {&pointer, bytes}. Sets the pointers. */
+#define gw_region_divide(region, ...) \
+    gw_region_lay_out(region, (gw_region_array[]){__VA_ARGS__, {NULL}})
+bool gw_region_lay_out(gw_region *region, const gw_region_array *arrays);
+
+void gw_region_free(gw_region *region);
 
 static inline void gw_prefetch(const void *address)
 {

@@ -13,10 +13,10 @@ typedef struct gw_optimizer {
     bool built_in;
 } gw_optimizer;
 
-/* `options` must outlive it. */
+/* `options` must outlive the optimizer. */
 gw_optimizer gw_optimizer_make(gw_options *options);
 
-/* As a checkpoint has it. */
+/* The optimizer's name in a checkpoint. */
 const char *gw_optimizer_name(const gw_optimizer *optimizer);
 
 #endif

@@ -26,15 +26,15 @@ void gw_shard_init(gw_shard *shard, const gw_shard_kernels *kernels, gw_heap *he
                         .lock = PTHREAD_MUTEX_INITIALIZER,
                         .rows = gw_store_make(dim, optimizer.state_dim, page, heap),
                         .candidates = gw_store_make(0, 1, page, heap),
-                        .change = {.merged = {.room = {heap}}, .room = {heap}}};
+                        .change = {.merged = {.region = {heap}}, .region = {heap}}};
 }
 
 static void free_change(gw_change *c)
 {
-    gw_room_free(&c->room);
-    gw_room_free(&c->split.room);
+    gw_region_free(&c->region);
+    gw_region_free(&c->split.region);
     gw_workspace_free(&c->work);
-    gw_batch_free(&c->merged);
+    gw_region_free(&c->merged.region);
 }
 
 void gw_shard_free(gw_shard *shard)
@@ -57,7 +57,8 @@ size_t gw_shard_bytes(const gw_shard *shard)
     return gw_store_bytes(&shard->rows) + gw_store_bytes(&shard->candidates);
 }
 
-gw_status gw_shard_fit(gw_shard *shard, size_t more_rows, size_t more_candidates)
+/* Takes or frees memory, so that the stores can hold this many more keys within the limit. */
+static gw_status fit(gw_shard *shard, size_t more_rows, size_t more_candidates)
 {
     const size_t rows = shard->rows.count + more_rows;
     const size_t candidates = shard->candidates.count + more_candidates;
@@ -101,24 +102,32 @@ gw_status gw_shard_begin(gw_shard *shard, gw_change_kind kind, size_t width, siz
     const size_t block_bytes = (GW_BLOCK_FLOATS + width) * sizeof(float);
     const size_t sum_bytes = shard->heap != NULL ? value_bytes : block_bytes;
 
-    *c = (gw_change){
-        kind,           width, count, .split = c->split, .work = c->work, .merged = c->merged,
-        .room = c->room};
+    *c = (gw_change){kind,
+                     width,
+                     count,
+                     .split = c->split,
+                     .work = c->work,
+                     .merged = c->merged,
+                     .region = c->region};
     if (count > GW_MOST_BATCH_KEYS)
         return gw_fail(GW_ERR_ARGUMENT, "one call sends a shard %zu keys, but the most is %zu",
                        count, GW_MOST_BATCH_KEYS);
-    if (!gw_room_reset(&c->room, 7,
-                       2 * key_bytes + 2 * slot_bytes + value_bytes + state_bytes + sum_bytes))
+    if (!gw_region_divide(&c->region, {&c->keys, key_bytes}, {&c->values, value_bytes},
+                          {&c->stored.slots, slot_bytes}, {&c->counted.keys, key_bytes},
+                          {&c->counted.slots, slot_bytes}, {&c->state, state_bytes},
+                          {&c->sums, sum_bytes}))
         return gw_fail_memory("the keys that a shard was sent");
-    c->keys = gw_room_take(&c->room, key_bytes);
-    c->values = gw_room_take(&c->room, value_bytes);
     c->stored.keys = c->keys; /* which are spent once they are merged */
-    c->stored.slots = gw_room_take(&c->room, slot_bytes);
-    c->counted.keys = gw_room_take(&c->room, key_bytes);
-    c->counted.slots = gw_room_take(&c->room, slot_bytes);
-    c->state = gw_room_take(&c->room, state_bytes);
-    c->sums = gw_room_take(&c->room, sum_bytes);
     return GW_OK;
+}
+
+gw_status gw_shard_prepare(gw_shard *shard, gw_senders senders, double lr)
+{
+    const gw_change *c = &shard->change;
+
+    GW_TRY(shard->kernels->prepare(shard, senders, lr));
+    return c->kind == GW_CHANGE_INSERT_COUNTS ? fit(shard, 0, c->stored.missing)
+                                              : fit(shard, c->stored.missing, c->counted.missing);
 }
 
 gw_status gw_shard_refuse(const gw_shard *shard, gw_flaw flaw, uint64_t key, gw_senders senders,
@@ -160,9 +169,9 @@ void gw_shard_end(gw_shard *shard, bool commit)
         shard->pushes += c->kind == GW_CHANGE_PUSH;
         pthread_mutex_unlock(&shard->lock);
     }
-    /* This only frees, so it cannot fail. */
-    gw_shard_fit(shard, 0, 0);
+    /* Fitting no more keys only frees memory, so it cannot fail. */
+    fit(shard, 0, 0);
     if (c->kind != GW_CHANGE_PUSH &&
-        c->room.bytes + c->split.room.bytes + c->merged.room.bytes > KEPT_BYTES)
+        c->region.bytes + c->split.region.bytes + c->merged.region.bytes > KEPT_BYTES)
         free_change(c);
 }

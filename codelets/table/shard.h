@@ -12,8 +12,6 @@
 #include "codelets/table/optimizers.h"
 #include "codelets/table/store.h"
 
-#include <pthread.h>
-
 typedef enum gw_change_kind {
     GW_CHANGE_PUSH,
     GW_CHANGE_INSERT,        /* a value is a row, with or without its state */
@@ -22,11 +20,11 @@ typedef enum gw_change_kind {
 } gw_change_kind;
 
 /* Some keys and their places in a store. */
-typedef struct gw_claims {
+typedef struct gw_slot_list {
     size_t count, missing;
     uint64_t *keys;
     uint32_t *slots;
-} gw_claims;
+} gw_slot_list;
 
 typedef struct gw_change {
     gw_change_kind kind;
@@ -42,11 +40,11 @@ typedef struct gw_change {
     gw_workspace work;
     gw_batch merged;
 
-    gw_claims stored;  /* the keys that get those rows */
-    gw_claims counted; /* those that stay candidates */
-    float *state;      /* of the stored, after a push */
-    float *sums;       /* of one block of gradients; in a heap, of all */
-    gw_room room;
+    gw_slot_list stored;  /* the keys that get a row */
+    gw_slot_list counted; /* the keys that stay candidates */
+    float *state;         /* of the stored, after a push */
+    float *sums;          /* of one block of gradients; in a heap, of all */
+    gw_region region;
 } gw_change;
 
 /* Rank r sent a change's keys from starts[r] up to starts[r + 1]. */
@@ -59,7 +57,7 @@ typedef struct gw_shard gw_shard;
 
 /* The serving side of a call, for a shard in one kind of memory. Messages are on the host. */
 typedef struct gw_shard_kernels {
-    /* This and `commit` run under the shard's lock. */
+    /* `look_up` and `commit` run under the shard's lock. */
     void (*look_up)(gw_shard *shard, const uint64_t *keys, size_t count, float *rows);
     /* Puts a message of keys and their coded floats into the change, from place `first` on. */
     void (*receive)(gw_shard *shard, size_t first, size_t count, gw_codec_id codec,
@@ -92,7 +90,7 @@ void gw_shard_init(gw_shard *shard, const gw_shard_kernels *kernels, gw_heap *he
                    const gw_options *options, gw_optimizer optimizer);
 void gw_shard_free(gw_shard *shard);
 
-/* It must have no rows. */
+/* The shard must have no rows. */
 void gw_shard_set_optimizer(gw_shard *shard, gw_optimizer optimizer);
 
 size_t gw_shard_bytes(const gw_shard *shard);
@@ -101,6 +99,9 @@ void gw_shard_look_up(gw_shard *shard, const uint64_t *keys, size_t count, float
 
 /* Makes room for the keys that the change will receive. */
 gw_status gw_shard_begin(gw_shard *shard, gw_change_kind kind, size_t width, size_t count);
+
+/* Once all keys are received: does all that can fail. */
+gw_status gw_shard_prepare(gw_shard *shard, gw_senders senders, double lr);
 
 /* Commits the change, or drops it, however far it has come. */
 void gw_shard_end(gw_shard *shard, bool commit);
@@ -120,11 +121,11 @@ typedef enum gw_flaw {
     GW_FLAW_STATE
 } gw_flaw;
 
-/* `place`, among what was sent, matters only for the first. */
+/* Fails with the flaw's text. For GW_FLAW_SENT, `place` is the key's among those sent. */
 gw_status gw_shard_refuse(const gw_shard *shard, gw_flaw flaw, uint64_t key, gw_senders senders,
                           size_t place);
 
-/* The caller's or the host's. */
+/* Runs the caller's optimizer, or a built-in one on the host. */
 gw_status gw_shard_optimize(const gw_shard *shard, const gw_table_update *update);
 
 /* The store that gets the change's `stored` keys. */
@@ -132,8 +133,5 @@ static inline gw_store *gw_shard_target(gw_shard *shard)
 {
     return shard->change.kind == GW_CHANGE_INSERT_COUNTS ? &shard->candidates : &shard->rows;
 }
-
-/* Takes or frees memory, so that the stores can hold this many more keys within the limit. */
-gw_status gw_shard_fit(gw_shard *shard, size_t more_rows, size_t more_candidates);
 
 #endif

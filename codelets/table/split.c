@@ -10,8 +10,8 @@ enum {
 
 void gw_workspace_free(gw_workspace *work)
 {
-    gw_room_free(&work->scratch);
-    gw_room_free(&work->folded);
+    gw_region_free(&work->scratch);
+    gw_region_free(&work->folded);
 }
 
 /* Splitting. A key goes by its first place, which is called its head. */
@@ -86,11 +86,6 @@ static void sort_heads(gw_split *split, head_table c, const uint64_t *keys, size
     }
 }
 
-static void *take_zeroed(gw_room *room, size_t bytes)
-{
-    return memset(gw_room_take(room, bytes), 0, bytes);
-}
-
 bool gw_split_make(gw_split *split, gw_workspace *work, const uint64_t *keys, size_t count,
                    size_t shards)
 {
@@ -99,22 +94,17 @@ bool gw_split_make(gw_split *split, gw_workspace *work, const uint64_t *keys, si
     const size_t list_bytes = count * sizeof(uint32_t) + padding;
     const size_t origin_bytes = (count / 2 + 2) * sizeof(uint32_t) + padding;
     const size_t shard_bytes = (shards + 1) * sizeof(size_t);
-    gw_room *room = &split->room;
     head_table c = {GW_MIN(CELLS_A_KEY * count, UINT32_MAX)};
 
-    if (!gw_room_reset(room, 6, 6 * list_bytes + origin_bytes + shard_bytes) ||
-        !gw_room_reset(&work->scratch, 3, c.size * sizeof(uint32_t) + 2 * list_bytes))
+    if (!gw_region_divide(&split->region, {&split->keys, 2 * list_bytes},
+                          {&split->shards, shard_bytes}, {&split->firsts, list_bytes},
+                          {&split->folds, list_bytes}, {&split->repeats, 2 * list_bytes},
+                          {&split->origins, origin_bytes}) ||
+        !gw_region_divide(&work->scratch, {&c.cells, c.size * sizeof(uint32_t)},
+                          {&c.notes, list_bytes}, {&c.heads, list_bytes}))
         return false;
-    split->keys = gw_room_take(room, 2 * list_bytes);
-    split->shards = take_zeroed(room, shard_bytes);
-    split->firsts = gw_room_take(room, list_bytes);
-    split->folds = gw_room_take(room, list_bytes);
-    split->repeats = gw_room_take(room, 2 * list_bytes);
-    split->origins = gw_room_take(room, origin_bytes);
-    c.cells = take_zeroed(&work->scratch, c.size * sizeof(uint32_t));
-    c.notes = gw_room_take(&work->scratch, list_bytes);
-    c.heads = gw_room_take(&work->scratch, list_bytes);
-
+    memset(split->shards, 0, shard_bytes);
+    memset(c.cells, 0, c.size * sizeof(uint32_t));
     memset(c.notes + count, 0, padding);
     find_heads(split, c, keys, count);
     number_folds(split, c);
@@ -138,7 +128,7 @@ bool gw_split_fold(const gw_split *split, gw_workspace *work, size_t width, bool
 {
     const size_t bytes = width * sizeof *rows;
 
-    if (!gw_room_reset(&work->folded, 1, (split->fold_count + 1) * bytes))
+    if (!gw_region_reset(&work->folded, (split->fold_count + 1) * bytes))
         return false;
     float *folded = (float *)work->folded.data;
 
@@ -166,23 +156,5 @@ void gw_split_gather(const gw_split *split, const gw_workspace *work, size_t fir
                                         folded + split->folds[k] * width};
         gw_prefetch_row(rows + split->firsts[k + GW_AHEAD] * width, width);
         memmove(dense, sources[split->folds[k] != 0], width * sizeof *dense);
-    }
-}
-
-void gw_split_scatter(const gw_split *split, size_t first, size_t count, size_t width,
-                      const float *dense, float *rows)
-{
-    for (size_t k = first; k < first + count; k++, dense += width) {
-        gw_prefetch_row(rows + split->firsts[k + GW_AHEAD] * width, width);
-        memcpy(rows + split->firsts[k] * width, dense, width * sizeof *dense);
-    }
-}
-
-void gw_split_spread(const gw_split *split, size_t width, float *rows)
-{
-    for (const gw_repeat *r = split->repeats; r < split->repeats + split->repeat_count; r++) {
-        gw_prefetch_row(rows + r[GW_AHEAD].place * width, width);
-        memcpy(rows + r->place * width, rows + split->origins[r->fold] * width,
-               width * sizeof *rows);
     }
 }

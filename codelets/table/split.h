@@ -27,33 +27,29 @@ typedef struct gw_split {
     size_t repeat_count, fold_count;
     gw_repeat *repeats; /* by place */
     uint32_t *origins;  /* by fold: its key's first place */
-    gw_room room;
+    gw_region region;
 } gw_split;
 
 /* What a user of splits needs for itself. Zeroed, it is empty. */
 typedef struct gw_workspace {
-    gw_room scratch, folded;
+    gw_region scratch, folded;
 } gw_workspace;
 
 void gw_workspace_free(gw_workspace *work);
 
-/* This and the next return false if memory runs out. */
+/* False if memory runs out. */
 bool gw_split_make(gw_split *split, gw_workspace *work, const uint64_t *keys, size_t count,
                    size_t shards);
 
-/* `rows` has `width` floats for each place. A key's are summed in order, or else its last count. */
+/* Folds each repeated key's rows into their sum, or else its last. False if memory runs out. */
 bool gw_split_fold(const gw_split *split, gw_workspace *work, size_t width, bool summed,
                    const float *rows);
 
 /*
- * These two work on `count` distinct keys from `first` on, and `dense` has a row for each of those.
- * With one shard, all rows can be gathered in place.
+ * Copies the rows of `count` distinct keys, from `first` on, to `dense`. With one shard, all rows
+ * can be gathered in place.
  */
 void gw_split_gather(const gw_split *split, const gw_workspace *work, size_t first, size_t count,
                      size_t width, const float *rows, float *dense);
-void gw_split_scatter(const gw_split *split, size_t first, size_t count, size_t width,
-                      const float *dense, float *rows);
-
-void gw_split_spread(const gw_split *split, size_t width, float *rows);
 
 #endif

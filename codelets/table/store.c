@@ -6,13 +6,13 @@ enum {
     LARGE_RECORD_BYTES = 40
 };
 
-/* An index stays under half of the records. Beside large ones it can afford to be faster. */
-typedef struct thrift {
+/* An index stays under half the records' bytes. With large records it can afford a lower load. */
+typedef struct load_policy {
     double keys_a_bucket; /* the most */
     double growth;
-} thrift;
+} load_policy;
 
-static const thrift TIGHT = {10.5, 1.2}, AMPLE = {8, 2};
+static const load_policy TIGHT = {10.5, 1.2}, AMPLE = {8, 2};
 
 _Static_assert(sizeof(bucket) == GW_CACHE_LINE, "a bucket is a cache line");
 
@@ -96,18 +96,18 @@ void gw_store_clear(gw_store *store)
     gw_store_trim(store, 0, 0);
 }
 
-static thrift thrift_of(const gw_store *store)
+static load_policy policy_of(const gw_store *store)
 {
     return record_bytes(store) >= LARGE_RECORD_BYTES ? AMPLE : TIGHT;
 }
 
 static size_t index_pages(const gw_store *store, double keys)
 {
-    const size_t buckets = keys > 0 ? (size_t)(keys / thrift_of(store).keys_a_bucket) + 1 : 0;
+    const size_t buckets = keys > 0 ? (size_t)(keys / policy_of(store).keys_a_bucket) + 1 : 0;
     return gw_divide_up(buckets, (size_t)1 << store->page_shift);
 }
 
-/* With room to grow, but so little of what is spare that it is seldom asked back. */
+/* Pages with room to grow, but with so little of `spare` that they seldom have to shrink. */
 static size_t roomy_index_pages(const gw_store *store, size_t count, double growth, size_t spare)
 {
     return GW_MIN(index_pages(store, (double)count * growth),
@@ -126,10 +126,10 @@ size_t gw_store_least_bytes(const gw_store *store, size_t count)
            gw_pages_bytes(&store->index, index_pages(store, (double)count));
 }
 
-/* What keeps the store within 1.5 times its records; but all that growing takes is tolerated. */
+/* Pages that keep the store within 1.5 times its records' bytes, or else those after growing. */
 static size_t tolerated_index_pages(const gw_store *store, size_t count)
 {
-    const size_t grown = index_pages(store, (double)count * thrift_of(store).growth);
+    const size_t grown = index_pages(store, (double)count * policy_of(store).growth);
     const size_t budget = count * record_bytes(store) * 3 / 2;
     const size_t taken = gw_pages_bytes(&store->records, gw_divide_up(count, store->per_page));
     const size_t left = (budget - GW_MIN(taken, budget)) / gw_pages_bytes(&store->index, 1);
@@ -143,7 +143,7 @@ void gw_store_trim(gw_store *store, size_t count, size_t spare)
     const size_t allowed =
         index_pages(store, (double)count) + spare / gw_pages_bytes(&store->index, 1);
     /* Half the room to grow, so that the next refill is far off in both directions. */
-    const double growth = (1 + thrift_of(store).growth) / 2;
+    const double growth = (1 + policy_of(store).growth) / 2;
 
     if (store->records.list.count > records)
         gw_pages_resize(&store->records, records);
@@ -157,7 +157,7 @@ bool gw_store_reserve(gw_store *store, size_t count, size_t spare)
 
     return (store->records.list.count >= records || gw_pages_resize(&store->records, records)) &&
            (store->index.list.count >= index_pages(store, (double)count) ||
-            resize_index(store, roomy_index_pages(store, count, thrift_of(store).growth, spare)));
+            resize_index(store, roomy_index_pages(store, count, policy_of(store).growth, spare)));
 }
 
 /* Batches. Each loop has the cache misses of many keys in flight. */
@@ -193,7 +193,7 @@ void gw_store_find(const gw_store *store, const uint64_t *keys, size_t count, ui
         memset(slots, 0xff, count * sizeof *slots);
         return;
     }
-    /* The later two wrap around at first, and so are not yet below the count. */
+    /* `second` and `third` wrap around at first, and so are not yet below the count. */
     for (size_t i = 0; i < count + (size_t)2 * GW_AHEAD; i++) {
         const size_t second = i - GW_AHEAD;
         const size_t third = second - GW_AHEAD;

@@ -24,7 +24,7 @@ size_t gw_store_least_bytes(const gw_store *store, size_t count);
 void gw_store_trim(gw_store *store, size_t count, size_t spare);
 bool gw_store_reserve(gw_store *store, size_t count, size_t spare);
 
-/* These three are for a store on the host. */
+/* The remaining functions are for a store on the host. */
 
 /* The slot of each key, or GW_NO_SLOT. */
 void gw_store_find(const gw_store *store, const uint64_t *keys, size_t count, uint32_t *slots);

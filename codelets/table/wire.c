@@ -2,14 +2,9 @@
 
 #include "codelets/table/row.h"
 
-static bool is_half(gw_codec_id codec)
-{
-    return codec == GW_CODEC_FP16 || codec == GW_CODEC_BF16;
-}
-
 size_t gw_wire_bytes(gw_codec_id codec, size_t dim)
 {
-    if (is_half(codec))
+    if (codec == GW_CODEC_FP16 || codec == GW_CODEC_BF16)
         return dim * sizeof(uint16_t);
     if (codec == GW_CODEC_8BIT)
         return sizeof(float) + dim;
@@ -26,7 +21,7 @@ void gw_wire_encode(gw_codec_id codec, size_t count, size_t dim, const float *ro
 {
     if (codec == GW_CODEC_NONE)
         memcpy(code, rows, count * dim * sizeof *rows);
-    else if (is_half(codec))
+    else if (codec != GW_CODEC_8BIT)
         gw_half_convert(count * dim, gw_wire_halves(codec, code),
                         (gw_floats){GW_F32, (void *)rows});
     else
@@ -38,7 +33,7 @@ void gw_wire_decode(gw_codec_id codec, size_t count, size_t dim, const void *cod
 {
     if (codec == GW_CODEC_NONE)
         memcpy(rows, code, count * dim * sizeof *rows);
-    else if (is_half(codec))
+    else if (codec != GW_CODEC_8BIT)
         gw_half_convert(count * dim, (gw_floats){GW_F32, rows}, gw_wire_halves(codec, code));
     else
         for (size_t k = 0; k < count; k++)

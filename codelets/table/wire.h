@@ -5,7 +5,7 @@
 #include "base/options.h"
 #include "codelets/reduce/half.h"
 
-/* Of one row; 0 also for a codec that tables do not take. */
+/* The bytes of one coded row; 0 for a codec that tables do not take. */
 size_t gw_wire_bytes(gw_codec_id codec, size_t dim);
 
 /* A row that is not finite, or is too large for the codec, decodes to one that is not finite. */

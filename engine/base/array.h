@@ -42,8 +42,9 @@ void gw_abandon(void *memory);
 
 void gw_free_at(void *pointer_variable);
 
-/* Frees a local pointer when its scope ends, so that a failure can return at once. */
-#define GW_AUTOFREE __attribute__((cleanup(gw_free_at)))
+/* Both free a local variable when its scope ends, so that a failure can return at once. */
+#define GW_CLEANUP(function) __attribute__((cleanup(function)))
+#define GW_AUTOFREE GW_CLEANUP(gw_free_at)
 
 GW_ANYWHERE size_t gw_divide_up(size_t value, size_t unit)
 {

@@ -14,7 +14,7 @@ typedef struct gw_map {
 /* The number under `key`, or 0. */
 uint32_t gw_map_get(const gw_map *map, uint64_t key);
 
-/* The same, as a place that holds until the next call; NULL if memory runs out. */
+/* The place of the key's number, valid until the next call; NULL if memory runs out. */
 uint32_t *gw_map_at(gw_map *map, uint64_t key);
 
 #endif

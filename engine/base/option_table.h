@@ -175,7 +175,7 @@ typedef struct gw_option {
 /* Ends with a NULL key. */
 extern const gw_option gw_option_table[];
 
-/* In gw_options.given. */
+/* The option's bit in gw_options.given. */
 static inline uint64_t gw_option_bit(const gw_option *option)
 {
     return UINT64_C(1) << (option - gw_option_table);

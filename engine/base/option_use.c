@@ -7,7 +7,7 @@ static bool takes(gw_codec_id codec, const gw_option *option)
     return option->codecs == 0 || (option->codecs >> bit & 1) != 0;
 }
 
-/* Such a value asks for nothing, which is what any codec that lacks the option does. */
+/* Whether the option's value asks for nothing, which suits a codec that lacks the option. */
 static bool is_off(const gw_options *options, const gw_option *option)
 {
     switch (option->offset) {

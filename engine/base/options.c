@@ -23,7 +23,7 @@ void gw_options_name_codec(gw_codec_id codec, const char *name)
     registered_codecs[codec - GW_CODEC_REGISTERED] = name;
 }
 
-/* NULL just past the last. */
+/* The spelling of one of the option's choices; NULL just past the last. */
 static const char *choice_of(const gw_option *option, int choice)
 {
     if (option->offset == offsetof(gw_options, codec) && choice >= GW_CODEC_REGISTERED)

@@ -12,13 +12,13 @@
  */
 gw_status gw_options_parse(gw_options *options, const char *text, gw_scope scope);
 
-/* Likewise, for options that several codecs share. Check them with the next two. */
+/* gw_options_parse() for options that several codecs share, so without the check of their use. */
 gw_status gw_options_parse_shared(gw_options *options, const char *text, gw_scope scope);
 
-/* The bits of `given` for the options that are some codec's, but not those of `options->codec`. */
+/* The bits of `given` for the options that only other codecs than `options->codec` take. */
 uint64_t gw_options_unused(const gw_options *options);
 
-/* Fails if any such bit is set, saying that its option has no effect on `whom`. */
+/* Fails if gw_options_unused() gave any bit, saying that its option has no effect on `whom`. */
 gw_status gw_options_refuse_unused(uint64_t unused, const char *whom);
 
 /* Whether a text that was applied to `options` held `key`, even with its default value. */

@@ -38,7 +38,7 @@ size_t cli_table_bytes(const cli_case *c, cli_array array)
         [CLI_SLOTS] = keys * sizeof(uint32_t),
         [CLI_INDEX] = gw_divide_up(keys, KEYS_A_BUCKET) * sizeof(bucket),
         [CLI_RECORDS] = keys * (row_bytes + sizeof(uint64_t)),
-        [CLI_TALLY] = sizeof(gw_tally),
+        [CLI_TALLY] = sizeof(gw_gpu_counters),
     };
     return bytes[array];
 }
@@ -48,9 +48,9 @@ typedef struct view {
     size_t count;
     float *rows, *dense; /* by place, and by key */
     uint32_t *slots;
-    gw_tally *tally;
+    gw_gpu_counters *tally;
     gw_batch batch;
-    gw_parcel parcel;
+    gw_batch_slice parcel;
     gw_options options;
     gw_table_update update;
     gw_store store; /* with one page of records and one of buckets, so that they are plain arrays */
@@ -70,7 +70,7 @@ static view view_of(const cli_case *c, char *const at[])
         .rows = (float *)at[CLI_IN],
         .dense = (float *)at[CLI_OUT],
         .slots = (uint32_t *)at[CLI_SLOTS],
-        .tally = (gw_tally *)at[CLI_TALLY],
+        .tally = (gw_gpu_counters *)at[CLI_TALLY],
         .batch = {.keys = (uint64_t *)at[CLI_KEYS],
                   .starts = (uint32_t *)at[CLI_STARTS],
                   .places = (uint32_t *)at[CLI_PLACES]},
@@ -167,7 +167,7 @@ int cli_table_launch(const cli_case *c, const gw_cuda_queue *on, char *const at[
     case CLI_TABLE_FIND:
         return gpu->find(on, &v.store, v.batch.keys, v.count, v.slots, &v.tally->missing);
     case CLI_TABLE_PUT:
-        return gpu->put(on, &v.store, v.slots, v.count, 0, DIM, v.update.grads, DIM);
+        return gpu->put(on, &v.store, v.slots, v.count, 0, DIM, v.update.grads);
     case CLI_TABLE_FETCH:
         return gpu->fetch(on, &v.store, &v.options, v.batch.keys, v.slots, v.count, v.dense, NULL);
     default:

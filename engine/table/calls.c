@@ -10,7 +10,7 @@ gw_status gw_table_check(const gw_table *table)
 
 gw_status gw_table_blame(const gw_table *table, const char *call, gw_status status)
 {
-    /* A timeout has named them. */
+    /* A timeout's text names the call and the table already. */
     if (status == GW_OK || status == GW_ERR_TIMEOUT)
         return status;
     return gw_fail(status, "%s \"%.200s\": %s", call, table->name, gw_last_error());
@@ -25,28 +25,25 @@ static gw_status result_of(const gw_table_call *call)
 /* The rows decide where a batch is worked on. A GPU can also take its keys from the host. */
 static gw_status place_batch(gw_table *table, gw_table_call *call)
 {
-    gw_table_args *e = &call->args;
-    const void *rows = e->op == GW_TABLE_OP_PULL ? e->out : e->in;
+    gw_table_args *args = &call->args;
+    const void *rows = args->op == GW_TABLE_OP_PULL ? args->out : args->in;
     gw_device *of_keys = NULL;
     gw_device *device = NULL;
-    gw_status status = gw_device_locate(e->keys, &of_keys);
 
-    if (status == GW_OK)
-        status = gw_device_locate(rows != NULL ? rows : e->keys, &device);
-    if (status == GW_OK && of_keys != NULL && of_keys != device)
-        status = gw_fail(GW_ERR_ARGUMENT, "the keys are on %s, but their rows are on %s",
-                         gw_device_name(of_keys).chars, gw_device_name(device).chars);
-    if (status != GW_OK || device == NULL)
-        return status;
+    GW_TRY(gw_device_locate(args->keys, &of_keys));
+    GW_TRY(gw_device_locate(rows != NULL ? rows : args->keys, &device));
+    if (of_keys != NULL && of_keys != device)
+        return gw_fail(GW_ERR_ARGUMENT, "the keys are on %s, but their rows are on %s",
+                       gw_device_name(of_keys).chars, gw_device_name(device).chars);
+    if (device == NULL)
+        return GW_OK;
 
-    gw_table_fifo *fifo = gw_table_fifo_for(table, e->op);
+    gw_table_fifo *fifo = gw_table_fifo_for(table, args->op);
     const gw_memory in = {table->comm, device, .timeout = table->options.timeout};
-    status = gw_device_check_stream(device);
-    if (status == GW_OK)
-        status = gw_gpu_batch_take(&fifo->gpu_batch, in, fifo->local.capacity, &e->batch);
-    if (status == GW_OK)
-        call->held_by = device;
-    return status;
+    GW_TRY(gw_device_check_stream(device));
+    GW_TRY(gw_gpu_batch_take(&fifo->gpu_batch, in, fifo->local.capacity, &args->batch));
+    call->held_by = device;
+    return GW_OK;
 }
 
 /* A rank whose arguments are wrong takes part even so, to tell the others. */
@@ -78,19 +75,19 @@ static gw_status check_array(const char *name, const void *array, size_t alignme
     return GW_OK;
 }
 
-static gw_status check_batch(const gw_table_args *e)
+static gw_status check_batch(const gw_table_args *args)
 {
-    if (e->count == 0)
+    if (args->count == 0)
         return GW_OK;
-    if (e->count > GW_MOST_BATCH_KEYS)
-        return gw_fail(GW_ERR_ARGUMENT, "the batch has %zu keys, but the most is %zu", e->count,
+    if (args->count > GW_MOST_BATCH_KEYS)
+        return gw_fail(GW_ERR_ARGUMENT, "the batch has %zu keys, but the most is %zu", args->count,
                        GW_MOST_BATCH_KEYS);
 
-    const gw_status status = check_array("keys", e->keys, _Alignof(uint64_t));
-    if (status != GW_OK || e->op == GW_TABLE_OP_ERASE)
-        return status;
-    return check_array(e->op == GW_TABLE_OP_PUSH ? "grads" : "rows",
-                       e->op == GW_TABLE_OP_PULL ? e->out : e->in, _Alignof(float));
+    GW_TRY(check_array("keys", args->keys, _Alignof(uint64_t)));
+    if (args->op == GW_TABLE_OP_ERASE)
+        return GW_OK;
+    return check_array(args->op == GW_TABLE_OP_PUSH ? "grads" : "rows",
+                       args->op == GW_TABLE_OP_PULL ? args->out : args->in, _Alignof(float));
 }
 
 /* Requests */
@@ -102,9 +99,7 @@ static void close_request(gw_table_call *call)
     call->request.result.status = GW_OK;
     gw_error_keep(&call->request.result, status);
     call->request.advance = NULL;
-    *call->open_link = call->next_open;
-    if (call->next_open != NULL)
-        call->next_open->open_link = call->open_link;
+    LIST_REMOVE(call, among_open);
 }
 
 static void advance_request(gw_request *request, bool block)
@@ -116,33 +111,24 @@ static void advance_request(gw_request *request, bool block)
 size_t gw_table_disown_requests(gw_table *table)
 {
     size_t count = 0;
-    for (; table->open != NULL; count++)
-        close_request(table->open);
+    for (; !LIST_EMPTY(&table->open); count++)
+        close_request(LIST_FIRST(&table->open));
     return count;
-}
-
-static void open_request(gw_table *table, gw_table_call *call)
-{
-    call->request.advance = advance_request;
-    call->open_link = &table->open;
-    call->next_open = table->open;
-    if (table->open != NULL)
-        table->open->open_link = &call->next_open;
-    table->open = call;
 }
 
 /* Collective calls */
 
+/* A blocking call. `status` is this rank's so far. */
 static gw_status run_call(gw_table *table, gw_table_call *call, gw_status status)
 {
+    GW_TRY(gw_table_check(table));
     gw_table_run(table, call, status == GW_OK ? check_batch(&call->args) : status);
     return result_of(call);
 }
 
 static gw_status call_now(gw_table *table, gw_table_args args)
 {
-    const gw_status status = gw_table_check(table);
-    return status == GW_OK ? run_call(table, &(gw_table_call){.args = args}, GW_OK) : status;
+    return run_call(table, &(gw_table_call){.args = args}, GW_OK);
 }
 
 static gw_status call_later(gw_table *table, gw_table_args args, gw_request **request)
@@ -158,8 +144,8 @@ static gw_status call_later(gw_table *table, gw_table_args args, gw_request **re
                             ? gw_fail(GW_ERR_ARGUMENT, "the pointer for the request is NULL")
                             : gw_fail_memory("a request"));
 
-    *call = (gw_table_call){.args = args};
-    open_request(table, call);
+    *call = (gw_table_call){.request.advance = advance_request, .args = args};
+    LIST_INSERT_HEAD(&table->open, call, among_open);
     submit(table, call, check_batch(&args));
     *request = &call->request;
     return GW_OK;
@@ -202,34 +188,29 @@ gw_status gw_table_erase(gw_table *table, const uint64_t *keys, size_t count)
 gw_status gw_table_size(gw_table *table, uint64_t *rows)
 {
     gw_table_call call = {.args = {GW_TABLE_OP_SIZE}};
-    gw_status status = gw_table_check(table);
 
-    if (status == GW_OK)
-        status =
-            run_call(table, &call, rows != NULL ? GW_OK : gw_fail(GW_ERR_ARGUMENT, "rows is NULL"));
-    if (status == GW_OK && rows != NULL)
-        *rows = call.total.rows;
-    return status;
+    if (rows == NULL)
+        return run_call(table, &call, gw_fail(GW_ERR_ARGUMENT, "rows is NULL"));
+    GW_TRY(run_call(table, &call, GW_OK));
+    *rows = call.total.rows;
+    return GW_OK;
 }
 
 gw_status gw_table_set_optimizer(gw_table *table, size_t state_dim, gw_optimizer_fn function,
                                  void *context)
 {
-    gw_status status = gw_table_check(table);
-    if (status != GW_OK)
-        return status;
+    gw_table_call call = {.args = {GW_TABLE_OP_OPTIMIZER, .term = (double)state_dim}};
+    gw_status status = GW_OK;
 
+    GW_TRY(gw_table_check(table));
     if (function == NULL)
         status = gw_fail(GW_ERR_ARGUMENT, "function is NULL");
     else if (state_dim > gw_table_most_state(table->dim))
         status = gw_fail(GW_ERR_ARGUMENT, "state_dim is %zu, but the most for this dim is %zu",
                          state_dim, gw_table_most_state(table->dim));
-    status = run_call(table,
-                      &(gw_table_call){.args = {GW_TABLE_OP_OPTIMIZER, .term = (double)state_dim}},
-                      status);
-    if (status == GW_OK)
-        gw_shard_set_optimizer(table->shard, (gw_optimizer){function, context, state_dim});
-    return status;
+    GW_TRY(run_call(table, &call, status));
+    gw_shard_set_optimizer(table->shard, (gw_optimizer){function, context, state_dim});
+    return GW_OK;
 }
 
 /* Local calls */
@@ -250,14 +231,10 @@ gw_status gw_table_export(gw_table *table, uint64_t first, size_t most, uint64_t
     if (table == NULL || count == NULL)
         return gw_fail(GW_ERR_ARGUMENT, "%s is NULL", table == NULL ? "table" : "count");
     *count = 0;
-    gw_status status = gw_comm_check_thread(table->comm);
-    if (status == GW_OK)
-        status = gw_device_refuse("keys", keys);
-    if (status == GW_OK)
-        status = gw_device_refuse("rows", rows);
-    if (status != GW_OK)
-        return status;
-    /* A failed engine's rows can still be rescued, but not in ignorance of a push just lost. */
+    GW_TRY(gw_comm_check_thread(table->comm));
+    GW_TRY(gw_device_refuse("keys", keys));
+    GW_TRY(gw_device_refuse("rows", rows));
+    /* A failed engine's rows on the host can be exported, unless it fails during this call. */
     const bool had_failed = table->comm->failed;
     gw_table_drain(table);
 

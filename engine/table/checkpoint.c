@@ -30,15 +30,14 @@ typedef struct section {
     const gw_entry *entries[COLUMNS]; /* NULL for an array that is left out */
 } section;
 
-typedef struct contents {
-    section rows, candidates;
-} contents;
-
-static contents contents_of(const gw_shard *shard)
+static section rows_of(const gw_shard *shard)
 {
-    return (contents){
-        {{"keys", "rows", "state"}, GW_TABLE_OP_LOAD_ROWS, &shard->rows},
-        {{"candidates", NULL, "counts"}, GW_TABLE_OP_LOAD_COUNTS, &shard->candidates}};
+    return (section){{"keys", "rows", "state"}, GW_TABLE_OP_LOAD_ROWS, &shard->rows};
+}
+
+static section candidates_of(const gw_shard *shard)
+{
+    return (section){{"candidates", NULL, "counts"}, GW_TABLE_OP_LOAD_COUNTS, &shard->candidates};
 }
 
 static gw_checkpoint checkpoint_for(const gw_table *table, gw_table_op op, const char *path)
@@ -50,7 +49,7 @@ static gw_checkpoint checkpoint_for(const gw_table *table, gw_table_op op, const
                            {"gradweave.table", VERSION}};
 }
 
-/* Of one key. */
+/* The bytes that one key has in a column. */
 static size_t bytes_of(const section *s, column c)
 {
     if (c == KEYS)
@@ -74,7 +73,7 @@ static void list(gw_catalog *catalog, const char *name, section *s, uint64_t cou
             gw_catalog_add(catalog, name, s->kinds[c], shape_of(s, c));
 }
 
-/* Once all is listed, and before the file is created, since a lookup may run out of memory. */
+/* Call between listing and creating the file, since a lookup may run out of memory. */
 static void locate(gw_catalog *catalog, const char *name, section *s)
 {
     for (column c = KEYS; c < COLUMNS; c++)
@@ -106,7 +105,7 @@ gw_status gw_table_save(gw_table *table, const char *path)
     const gw_shard *shard = table->shard;
     gw_checkpoint file = checkpoint_for(table, GW_TABLE_OP_SAVE, path);
     gw_table_call counting = {.args = {GW_TABLE_OP_SAVE}};
-    contents all = contents_of(shard);
+    section rows = rows_of(shard), candidates = candidates_of(shard);
 
     gw_status status = gw_table_run(table, &counting, GW_OK);
     if (status != GW_OK)
@@ -118,18 +117,18 @@ gw_status gw_table_save(gw_table *table, const char *path)
     gw_catalog_set(&file.catalog, "init",
                    json_string(gw_options_choice("init", (int)table->options.init)));
     gw_catalog_set(&file.catalog, "seed", json_integer((json_int_t)table->options.seed));
-    list(&file.catalog, table->name, &all.rows, counting.total.rows);
-    list(&file.catalog, table->name, &all.candidates, counting.total.candidates);
-    locate(&file.catalog, table->name, &all.rows);
-    locate(&file.catalog, table->name, &all.candidates);
+    list(&file.catalog, table->name, &rows, counting.total.rows);
+    list(&file.catalog, table->name, &candidates, counting.total.candidates);
+    locate(&file.catalog, table->name, &rows);
+    locate(&file.catalog, table->name, &candidates);
 
     const size_t page_bytes = GW_MAX(shard->rows.records.page_bytes, (size_t)GW_HUGE_PAGE);
     void *page = shard->heap != NULL ? calloc(1, page_bytes) : NULL;
     status = gw_checkpoint_create(
         &file, shard->heap != NULL && page == NULL ? gw_fail_memory("a page of rows") : GW_OK);
     if (status == GW_OK) {
-        put(&file, &all.rows, counting.before.rows, page);
-        put(&file, &all.candidates, counting.before.candidates, page);
+        put(&file, &rows, counting.before.rows, page);
+        put(&file, &candidates, counting.before.candidates, page);
         status = gw_checkpoint_commit(&file, GW_OK);
     }
     free(page);
@@ -174,26 +173,22 @@ static gw_status check_optimizer(const gw_catalog *catalog, const gw_optimizer *
 }
 
 static gw_status read_catalog(gw_catalog *catalog, const gw_table *table, gw_shard *shard,
-                              contents *all)
+                              section *rows, section *candidates)
 {
-    const gw_entry *state = gw_catalog_find(catalog, table->name, all->rows.kinds[STATE]);
+    const gw_entry *state = gw_catalog_find(catalog, table->name, rows->kinds[STATE]);
     uint64_t dim = 0;
-    gw_status status = gw_catalog_number(catalog, "dim", 1, GW_TABLE_MOST_DIM, &dim);
 
-    if (status == GW_OK && gw_catalog_find(catalog, table->name, all->rows.kinds[KEYS]) == NULL)
-        status = gw_fail(GW_ERR_MISMATCH, "the file has no table \"%.200s\"", table->name);
-    if (status == GW_OK && dim != table->dim)
-        status = gw_fail(GW_ERR_MISMATCH, "the file has dim %" PRIu64 ", but the table has %zu",
-                         dim, table->dim);
-    if (status == GW_OK)
-        status = gw_catalog_number(catalog, "pushes", 0, INT64_MAX, &shard->pushes);
-    if (status == GW_OK)
-        status = check_optimizer(catalog, &shard->optimizer, state);
-    if (status == GW_OK)
-        status = find(catalog, table->name, &all->rows, state == NULL);
-    if (status == GW_OK)
-        status = find(catalog, table->name, &all->candidates, false);
-    return status == GW_OK ? gw_catalog_check_found(catalog) : status;
+    GW_TRY(gw_catalog_number(catalog, "dim", 1, GW_TABLE_MOST_DIM, &dim));
+    if (gw_catalog_find(catalog, table->name, rows->kinds[KEYS]) == NULL)
+        return gw_fail(GW_ERR_MISMATCH, "the file has no table \"%.200s\"", table->name);
+    if (dim != table->dim)
+        return gw_fail(GW_ERR_MISMATCH, "the file has dim %" PRIu64 ", but the table has %zu", dim,
+                       table->dim);
+    GW_TRY(gw_catalog_number(catalog, "pushes", 0, INT64_MAX, &shard->pushes));
+    GW_TRY(check_optimizer(catalog, &shard->optimizer, state));
+    GW_TRY(find(catalog, table->name, rows, state == NULL));
+    GW_TRY(find(catalog, table->name, candidates, false));
+    return gw_catalog_check_found(catalog);
 }
 
 static gw_status read_initial_rows(const gw_catalog *catalog, gw_options *saved)
@@ -256,40 +251,33 @@ static gw_status load_section(gw_checkpoint *file, gw_table *table, gw_shard *sh
 {
     const size_t bytes = bytes_of(s, KEYS) + bytes_of(s, ROWS) + bytes_of(s, STATE);
     const size_t most = gw_divide_up(SLICE_BYTES, bytes);
-    char *memory = gw_zeroed(2 * most, bytes);
-    gw_status status = gw_checkpoint_negotiate(
-        file, memory != NULL ? GW_OK : gw_fail_memory("a slice of the checkpoint"), NULL);
+    const size_t rank = (size_t)table->comm->rank, ranks = (size_t)table->comm->size;
+    GW_AUTOFREE char *memory = gw_zeroed(2 * most, bytes);
 
-    for (uint64_t done = 0; memory != NULL && status == GW_OK && done < s->count;
-         done += most * (size_t)table->comm->size)
-        status = load_slice(file, table, shard, s, done + most * (size_t)table->comm->rank, most,
-                            memory);
-    free(memory);
-    return status;
+    if (memory == NULL)
+        return gw_checkpoint_negotiate(file, gw_fail_memory("a slice of the checkpoint"), NULL);
+    GW_TRY(gw_checkpoint_negotiate(file, GW_OK, NULL));
+    for (uint64_t done = 0; done < s->count; done += most * ranks)
+        GW_TRY(load_slice(file, table, shard, s, done + most * rank, most, memory));
+    return GW_OK;
 }
 
 static gw_status load_into(gw_checkpoint *file, gw_table *table, gw_shard *shard,
                            gw_options *chosen)
 {
     gw_table_call counting = {.args = {GW_TABLE_OP_LOAD, shard}};
-    contents all = contents_of(shard);
-    gw_status status = gw_checkpoint_open(file, GW_OK);
+    section rows = rows_of(shard), candidates = candidates_of(shard);
 
-    if (status == GW_OK)
-        status =
-            gw_checkpoint_negotiate(file, read_catalog(&file->catalog, table, shard, &all), NULL);
-    if (status == GW_OK)
-        status = choose_initial_rows(file, &table->options, chosen);
-    if (status == GW_OK)
-        status = load_section(file, table, shard, &all.rows);
-    if (status == GW_OK)
-        status = load_section(file, table, shard, &all.candidates);
-    if (status == GW_OK)
-        status = gw_table_run(table, &counting, GW_OK);
-    if (status == GW_OK && (counting.total.rows != all.rows.count ||
-                            counting.total.candidates != all.candidates.count))
+    GW_TRY(gw_checkpoint_open(file, GW_OK));
+    GW_TRY(gw_checkpoint_negotiate(
+        file, read_catalog(&file->catalog, table, shard, &rows, &candidates), NULL));
+    GW_TRY(choose_initial_rows(file, &table->options, chosen));
+    GW_TRY(load_section(file, table, shard, &rows));
+    GW_TRY(load_section(file, table, shard, &candidates));
+    GW_TRY(gw_table_run(table, &counting, GW_OK));
+    if (counting.total.rows != rows.count || counting.total.candidates != candidates.count)
         return gw_fail_damaged("it has a key twice");
-    return status;
+    return GW_OK;
 }
 
 gw_status gw_table_load(gw_table *table, const char *path)

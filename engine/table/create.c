@@ -1,4 +1,4 @@
-/* A table's making and its end. */
+/* Creating and destroying a table. */
 #include "table/table.h"
 
 #include "codelets/table/wire.h"
@@ -10,7 +10,7 @@
 #include <string.h>
 
 enum {
-    /* Enough for one to be packed, one on the wire each way, and one served. */
+    /* Enough for one round to be packed, one on the wire each way, and one served. */
     ROUNDS_IN_FLIGHT = 4
 };
 
@@ -33,8 +33,6 @@ static gw_status check_settings(const char *name, size_t dim, const gw_options *
 /* Local. No step may be in flight. */
 static void free_table(gw_table *table)
 {
-    if (table == NULL)
-        return;
     for (int i = 0; i < GW_FIFOS; i++) {
         gw_gpu_batch_close(table->fifos[i].gpu_batch);
         gw_table_rank_free(&table->fifos[i].local);
@@ -42,7 +40,7 @@ static void free_table(gw_table *table)
     if (table->shard != NULL)
         gw_shard_free(table->shard);
     gw_gpu_shard_close(table->gpu_shard);
-    /* Last, since they may be all that keeps the comm and its GPUs. */
+    /* The plans go last, since they may be all that keeps the comm and its GPUs. */
     for (int i = 0; i < GW_FIFOS; i++)
         gw_plan_free(table->fifos[i].plan);
     free(table->shard);
@@ -92,8 +90,7 @@ static gw_status open_fifo(gw_table *table, gw_table_fifo *fifo)
     options.depth = ROUNDS_IN_FLIGHT;
     status = gw_plan_open(comm, status, graph, name.chars, &options, NULL, NULL, &fifo->plan);
     gw_graph_destroy(graph);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(status);
     gw_trace_label(fifo->plan, table->name);
 
     fifo->plan->on_end = gw_table_step_ended;

@@ -65,8 +65,8 @@ void gw_gpu_heap_close(gw_gpu_heap *heap)
 struct gw_gpu_batch {
     gw_batch base; /* with `shards` on the host */
     gw_gpu_heap heap;
-    pthread_mutex_t lock; /* of `parcels`, since rounds run side by side */
-    gw_room parcels;
+    pthread_mutex_t lock; /* of `slices`, since rounds run side by side */
+    gw_region slices;
     size_t bounds[];
 };
 
@@ -77,23 +77,17 @@ bool gw_gpu_split(const gw_gpu_heap *heap, gw_batch *batch, const uint64_t *keys
     const size_t place_bytes = (count + 1) * sizeof(uint32_t);
     const size_t shard_bytes = (shards + 1) * sizeof(size_t);
     gw_split_space space = {0};
-    gw_room *room = &batch->room;
 
     batch->count = 0;
     memset(bounds, 0, shard_bytes);
     if (count == 0)
         return true;
     GW_GPU_LAUNCH(heap, split_bytes, count, &space.cub_bytes);
-    if (!gw_room_reset(room, 8, 3 * key_bytes + 3 * place_bytes + shard_bytes + space.cub_bytes))
+    if (!gw_region_divide(&batch->region, {&space.cub, space.cub_bytes}, {&space.hashes, key_bytes},
+                          {&space.sorted, key_bytes}, {&space.numbers, place_bytes},
+                          {&batch->keys, key_bytes}, {&batch->starts, place_bytes},
+                          {&batch->places, place_bytes}, {&batch->shards, shard_bytes}))
         return false;
-    space.cub = gw_room_take(room, space.cub_bytes);
-    space.hashes = gw_room_take(room, key_bytes);
-    space.sorted = gw_room_take(room, key_bytes);
-    space.numbers = gw_room_take(room, place_bytes);
-    batch->keys = gw_room_take(room, key_bytes);
-    batch->starts = gw_room_take(room, place_bytes);
-    batch->places = gw_room_take(room, place_bytes);
-    batch->shards = gw_room_take(room, shard_bytes);
 
     gw_memory_copy_now(heap->in, batch->keys, keys, key_bytes);
     GW_GPU_LAUNCH(heap, split, batch, batch->keys, count, shards, &space);
@@ -109,12 +103,12 @@ static bool split(gw_batch *batch, const uint64_t *keys, size_t count, size_t sh
     return gw_gpu_split(&gpu->heap, batch, keys, count, shards, gpu->bounds);
 }
 
-static void pack(gw_batch *batch, const gw_parcel *p, const float *rows, uint64_t *message)
+static void pack(gw_batch *batch, const gw_batch_slice *p, const float *rows, uint64_t *message)
 {
     gw_gpu_batch *gpu = (gw_gpu_batch *)batch;
     const gw_gpu_heap *heap = &gpu->heap;
     const size_t floats = p->count * p->width;
-    float *dense = (float *)gpu->parcels.data;
+    float *dense = (float *)gpu->slices.data;
     void *code = p->codec != GW_CODEC_NONE ? dense + floats : dense;
 
     pthread_mutex_lock(&gpu->lock);
@@ -129,10 +123,10 @@ static void pack(gw_batch *batch, const gw_parcel *p, const float *rows, uint64_
     pthread_mutex_unlock(&gpu->lock);
 }
 
-static void scatter(gw_batch *batch, const gw_parcel *p, const float *message, float *rows)
+static void scatter(gw_batch *batch, const gw_batch_slice *p, const float *message, float *rows)
 {
     gw_gpu_batch *gpu = (gw_gpu_batch *)batch;
-    float *dense = (float *)gpu->parcels.data;
+    float *dense = (float *)gpu->slices.data;
 
     pthread_mutex_lock(&gpu->lock);
     gw_memory_copy_now(gpu->heap.in, dense, message, p->count * p->width * sizeof *dense);
@@ -148,12 +142,12 @@ static gw_status open_batch(gw_gpu_batch **made, gw_memory in, size_t capacity)
     if (gpu == NULL)
         return gw_fail_memory("a batch");
 
-    *gpu = (gw_gpu_batch){.base = {&kernels, .room = {&gpu->heap.base}},
+    *gpu = (gw_gpu_batch){.base = {&kernels, .region = {&gpu->heap.base}},
                           .lock = PTHREAD_MUTEX_INITIALIZER,
-                          .parcels = {&gpu->heap.base}};
+                          .slices = {&gpu->heap.base}};
     gw_status status = gw_gpu_heap_open(&gpu->heap, in);
     /* A message's code, and the floats that it stands for. */
-    if (status == GW_OK && !gw_room_reset(&gpu->parcels, 1, (1 + sizeof(float)) * capacity))
+    if (status == GW_OK && !gw_region_reset(&gpu->slices, (1 + sizeof(float)) * capacity))
         status = gw_fail_memory("a batch on the GPU");
     if (status == GW_OK)
         *made = gpu;
@@ -178,8 +172,8 @@ void gw_gpu_batch_close(gw_gpu_batch *gpu)
 {
     if (gpu == NULL)
         return;
-    gw_batch_free(&gpu->base);
-    gw_room_free(&gpu->parcels);
+    gw_region_free(&gpu->base.region);
+    gw_region_free(&gpu->slices);
     gw_gpu_heap_close(&gpu->heap);
     free(gpu);
 }

@@ -25,14 +25,14 @@ void gw_gpu_batch_close(gw_gpu_batch *gpu);
 gw_status gw_gpu_shard_open(gw_gpu_shard **gpu, gw_comm *comm, gw_shard *shard, size_t capacity);
 void gw_gpu_shard_close(gw_gpu_shard *gpu);
 
-/* What the two share. */
+/* What batches and shards share. */
 
 typedef struct gw_gpu_heap {
     gw_heap base;
     gw_memory in;
 } gw_gpu_heap;
 
-/* With a stream of its own. */
+/* Opens a heap with a stream of its own. */
 gw_status gw_gpu_heap_open(gw_gpu_heap *heap, gw_memory in);
 void gw_gpu_heap_close(gw_gpu_heap *heap);
 

@@ -10,14 +10,14 @@ struct gw_gpu_shard {
     gw_gpu_heap heap;
 
     /* A lookup may run beside a change, so they share nothing. */
-    gw_room fixed;
+    gw_region fixed;
     uint64_t *pulled_keys;
     uint32_t *pulled_slots;
     float *pulled_rows;
     void *code;
-    gw_tally *tally;
+    gw_gpu_counters *counts;
 
-    gw_room room;
+    gw_region region;
     uint32_t *lists[3]; /* each with an item for every merged key */
     size_t bounds[2];
 };
@@ -34,17 +34,17 @@ static void zero(const gw_gpu_shard *gpu, void *memory, size_t bytes)
         gw_memory_accept(in, gw_cuda.zero(in.device->ordinal, in.stream, memory, bytes));
 }
 
-static gw_tally *new_tally(const gw_gpu_shard *gpu)
+static gw_gpu_counters *zero_counters(const gw_gpu_shard *gpu)
 {
-    zero(gpu, gpu->tally, sizeof *gpu->tally);
-    return gpu->tally;
+    zero(gpu, gpu->counts, sizeof *gpu->counts);
+    return gpu->counts;
 }
 
-static gw_tally read_tally(const gw_gpu_shard *gpu)
+static gw_gpu_counters read_counters(const gw_gpu_shard *gpu)
 {
-    gw_tally tally;
-    gw_gpu_read(&gpu->heap, &tally, gpu->tally, sizeof tally);
-    return tally;
+    gw_gpu_counters counts;
+    gw_gpu_read(&gpu->heap, &counts, gpu->counts, sizeof counts);
+    return counts;
 }
 
 static void look_up(gw_shard *shard, const uint64_t *keys, size_t count, float *rows)
@@ -132,25 +132,25 @@ static gw_status admit(gw_shard *shard, gw_senders from)
                                     c->stored.slots,
                                     c->counted.slots,
                                     gpu->lists[2]};
-    gw_tally *counters = new_tally(gpu);
+    gw_gpu_counters *counters = zero_counters(gpu);
 
     GW_GPU_LAUNCH(heap, find, &shard->rows, c->merged.keys, count, gpu->lists[0], NULL);
     GW_GPU_LAUNCH(heap, find, &shard->candidates, c->merged.keys, count, gpu->lists[1], NULL);
     GW_GPU_LAUNCH(heap, admit, &shard->candidates, &admission, counters);
-    GW_GPU_LAUNCH(heap, merge, &c->merged, &(gw_parcel){0, count, c->width, true}, c->values,
+    GW_GPU_LAUNCH(heap, merge, &c->merged, &(gw_batch_slice){0, count, c->width, true}, c->values,
                   admission.order, c->sums);
     GW_GPU_LAUNCH(heap, inspect, count, c->width, c->sums, &counters->flaws[0]);
 
-    const gw_tally tally = read_tally(gpu);
-    c->stored.count = tally.stored;
-    c->stored.missing = tally.missing;
-    c->counted.count = tally.counted;
-    c->counted.missing = tally.missing_counted;
-    if (tally.flaws[0] == 0)
+    const gw_gpu_counters counts = read_counters(gpu);
+    c->stored.count = counts.stored;
+    c->stored.missing = counts.missing;
+    c->counted.count = counts.counted;
+    c->counted.missing = counts.missing_counted;
+    if (counts.flaws[0] == 0)
         return GW_OK;
-    return tally.flaws[0] > tally.counted
-               ? refuse(shard, GW_FLAW_SUM, c->stored.keys, count - tally.flaws[0], from)
-               : refuse(shard, GW_FLAW_SUM, c->counted.keys, tally.flaws[0] - 1, from);
+    return counts.flaws[0] > counts.counted
+               ? refuse(shard, GW_FLAW_SUM, c->stored.keys, count - counts.flaws[0], from)
+               : refuse(shard, GW_FLAW_SUM, c->counted.keys, counts.flaws[0] - 1, from);
 }
 
 static gw_status prepare_push(gw_shard *shard, gw_senders from, double lr)
@@ -168,52 +168,50 @@ static gw_status prepare_push(gw_shard *shard, gw_senders from, double lr)
     GW_GPU_LAUNCH(heap, fetch, &shard->rows, shard->options, c->stored.keys, c->stored.slots, count,
                   c->values, c->state);
     gw_status status = optimize(shard, lr);
-    GW_GPU_LAUNCH(heap, inspect, count, c->width, c->values, &gpu->tally->flaws[0]);
-    GW_GPU_LAUNCH(heap, inspect, count, shard->rows.state_dim, c->state, &gpu->tally->flaws[1]);
+    GW_GPU_LAUNCH(heap, inspect, count, c->width, c->values, &gpu->counts->flaws[0]);
+    GW_GPU_LAUNCH(heap, inspect, count, shard->rows.state_dim, c->state, &gpu->counts->flaws[1]);
 
-    const gw_tally tally = read_tally(gpu);
-    const uint32_t flaw = GW_MAX(tally.flaws[0], tally.flaws[1]);
+    const gw_gpu_counters counts = read_counters(gpu);
+    const uint32_t flaw = GW_MAX(counts.flaws[0], counts.flaws[1]);
     if (status == GW_OK && flaw > 0)
-        return refuse(shard, flaw == tally.flaws[0] ? GW_FLAW_ROW : GW_FLAW_STATE, c->stored.keys,
+        return refuse(shard, flaw == counts.flaws[0] ? GW_FLAW_ROW : GW_FLAW_STATE, c->stored.keys,
                       count - flaw, from);
-    return status == GW_OK ? gw_shard_fit(shard, c->stored.missing, c->counted.missing) : status;
+    return status;
 }
 
 static gw_status prepare_insert(gw_shard *shard)
 {
     const gw_gpu_shard *gpu = gpu_of(shard);
     gw_change *c = &shard->change;
-    gw_tally *counters = new_tally(gpu);
+    gw_gpu_counters *counters = zero_counters(gpu);
 
     c->stored.count = c->merged.count;
     c->stored.keys = c->merged.keys;
-    GW_GPU_LAUNCH(&gpu->heap, merge, &c->merged, &(gw_parcel){0, c->merged.count, c->width},
+    GW_GPU_LAUNCH(&gpu->heap, merge, &c->merged, &(gw_batch_slice){0, c->merged.count, c->width},
                   c->values, NULL, c->sums);
     c->values = c->sums;
     GW_GPU_LAUNCH(&gpu->heap, find, gw_shard_target(shard), c->stored.keys, c->stored.count,
                   c->stored.slots, &counters->missing);
-    c->stored.missing = read_tally(gpu).missing;
-    return c->kind == GW_CHANGE_INSERT ? gw_shard_fit(shard, c->stored.missing, 0)
-                                       : gw_shard_fit(shard, 0, c->stored.missing);
+    c->stored.missing = read_counters(gpu).missing;
+    return GW_OK;
 }
 
 static gw_status prepare(gw_shard *shard, gw_senders from, double lr)
 {
     gw_gpu_shard *gpu = gpu_of(shard);
     gw_change *c = &shard->change;
-    gw_tally *counters = new_tally(gpu);
+    gw_gpu_counters *counters = zero_counters(gpu);
 
     GW_GPU_LAUNCH(&gpu->heap, inspect, c->count, c->width, c->values, &counters->flaws[0]);
-    const uint32_t flaw = read_tally(gpu).flaws[0];
+    const uint32_t flaw = read_counters(gpu).flaws[0];
     if (flaw > 0)
         return refuse(shard, GW_FLAW_SENT, c->keys, c->count - flaw, from);
 
-    if (!gw_gpu_split(&gpu->heap, &c->merged, c->keys, c->count, 1, gpu->bounds) ||
-        !gw_room_reset(&gpu->room, GW_LENGTH(gpu->lists),
-                       GW_LENGTH(gpu->lists) * c->merged.count * sizeof(uint32_t)))
+    const bool is_split = gw_gpu_split(&gpu->heap, &c->merged, c->keys, c->count, 1, gpu->bounds);
+    const size_t bytes = c->merged.count * sizeof(uint32_t);
+    if (!is_split || !gw_region_divide(&gpu->region, {&gpu->lists[0], bytes},
+                                       {&gpu->lists[1], bytes}, {&gpu->lists[2], bytes}))
         return gw_fail_memory("merging the keys that a shard was sent");
-    for (size_t i = 0; i < GW_LENGTH(gpu->lists); i++)
-        gpu->lists[i] = gw_room_take(&gpu->room, c->merged.count * sizeof(uint32_t));
     if (c->kind == GW_CHANGE_ERASE || c->merged.count == 0)
         return GW_OK;
     return c->kind == GW_CHANGE_PUSH ? prepare_push(shard, from, lr) : prepare_insert(shard);
@@ -226,25 +224,25 @@ static void remove_keys(const gw_gpu_shard *gpu, gw_store *store, const uint64_t
 {
     if (store->count == 0)
         return;
-    gw_tally *counters = new_tally(gpu);
+    gw_gpu_counters *counters = zero_counters(gpu);
 
     GW_GPU_LAUNCH(&gpu->heap, find, store, keys, count, gpu->lists[0], &counters->missing);
-    const size_t found = GW_MIN(count - read_tally(gpu).missing, store->count);
+    const size_t found = GW_MIN(count - read_counters(gpu).missing, store->count);
     zero(gpu, gpu->lists[1], count * sizeof(uint32_t));
     GW_GPU_LAUNCH(&gpu->heap, remove, store, gpu->lists[0], count, found, gpu->lists[1],
                   gpu->lists[2], counters);
     store->count -= found;
 }
 
-static void add_keys(const gw_gpu_shard *gpu, const gw_store *store, const gw_claims *claims)
+static void add_keys(const gw_gpu_shard *gpu, const gw_store *store, const gw_slot_list *list)
 {
-    if (claims->missing == 0)
+    if (list->missing == 0)
         return;
-    gw_tally *counters = new_tally(gpu);
-    GW_GPU_LAUNCH(&gpu->heap, add, store, claims->keys, claims->count, claims->slots, counters);
+    gw_gpu_counters *counters = zero_counters(gpu);
+    GW_GPU_LAUNCH(&gpu->heap, add, store, list->keys, list->count, list->slots, counters);
 }
 
-static void store_claims(gw_shard *shard)
+static void store_keys(gw_shard *shard)
 {
     const gw_gpu_shard *gpu = gpu_of(shard);
     const gw_gpu_heap *heap = &gpu->heap;
@@ -258,10 +256,9 @@ static void store_claims(gw_shard *shard)
     shard->candidates.count += c->counted.missing;
 
     add_keys(gpu, store, &c->stored);
-    GW_GPU_LAUNCH(heap, put, store, c->stored.slots, c->stored.count, 0, c->width, c->values,
-                  c->width);
+    GW_GPU_LAUNCH(heap, put, store, c->stored.slots, c->stored.count, 0, c->width, c->values);
     GW_GPU_LAUNCH(heap, put, store, c->stored.slots, c->stored.count, c->width, rest,
-                  push ? c->state : NULL, rest);
+                  push ? c->state : NULL);
     store->count += c->stored.missing;
     if (c->kind != GW_CHANGE_INSERT_COUNTS && c->stored.missing > 0)
         remove_keys(gpu, &shard->candidates, c->stored.keys, c->stored.count);
@@ -278,29 +275,12 @@ static void commit(gw_shard *shard)
         remove_keys(gpu, &shard->rows, merged->keys, merged->count);
         remove_keys(gpu, &shard->candidates, merged->keys, merged->count);
     } else {
-        store_claims(shard);
+        store_keys(shard);
     }
     gw_memory_finish(gpu->heap.in);
 }
 
-/* Life */
-
-static bool take_fixed(gw_gpu_shard *gpu, size_t dim, size_t capacity)
-{
-    const size_t keys = capacity / (dim * sizeof(float));
-    gw_room *room = &gpu->fixed;
-
-    if (!gw_room_reset(room, 5,
-                       keys * (sizeof(uint64_t) + sizeof(uint32_t)) + 2 * capacity +
-                           sizeof(gw_tally)))
-        return false;
-    gpu->pulled_keys = gw_room_take(room, keys * sizeof(uint64_t));
-    gpu->pulled_slots = gw_room_take(room, keys * sizeof(uint32_t));
-    gpu->pulled_rows = gw_room_take(room, capacity);
-    gpu->code = gw_room_take(room, capacity);
-    gpu->tally = gw_room_take(room, sizeof(gw_tally));
-    return true;
-}
+/* Opening and closing */
 
 gw_status gw_gpu_shard_open(gw_gpu_shard **gpu, gw_comm *comm, gw_shard *shard, size_t capacity)
 {
@@ -311,31 +291,33 @@ gw_status gw_gpu_shard_open(gw_gpu_shard **gpu, gw_comm *comm, gw_shard *shard, 
     if (gw_cuda.launchers == NULL)
         return gw_fail(GW_ERR_UNSUPPORTED, "device=cuda, but this Gradweave was built without CUDA "
                                            "(see ./run build --cuda)");
-    gw_status status = gw_cuda.current(&ordinal);
-    if (status == GW_OK)
-        status = gw_device_get(ordinal, &device);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_cuda.current(&ordinal));
+    GW_TRY(gw_device_get(ordinal, &device));
     gw_gpu_shard *made = *gpu = calloc(1, sizeof *made);
     if (made == NULL)
         return gw_fail_memory("a shard");
 
-    made->fixed.heap = made->room.heap = &made->heap.base;
-    status = gw_gpu_heap_open(&made->heap,
-                              (gw_memory){comm, device, .timeout = shard->options->timeout});
-    if (status == GW_OK && !take_fixed(made, shard->rows.dim, capacity))
-        status = gw_fail_memory("a shard on the GPU");
+    made->fixed.heap = made->region.heap = &made->heap.base;
+    GW_TRY(gw_gpu_heap_open(&made->heap,
+                            (gw_memory){comm, device, .timeout = shard->options->timeout}));
     gw_shard_init(shard, &kernels, &made->heap.base, shard->rows.dim, shard->options,
                   shard->optimizer);
-    return status;
+
+    const size_t keys = capacity / (shard->rows.dim * sizeof(float));
+    if (!gw_region_divide(&made->fixed, {&made->pulled_keys, keys * sizeof(uint64_t)},
+                          {&made->pulled_slots, keys * sizeof(uint32_t)},
+                          {&made->pulled_rows, capacity}, {&made->code, capacity},
+                          {&made->counts, sizeof(gw_gpu_counters)}))
+        return gw_fail_memory("a shard on the GPU");
+    return GW_OK;
 }
 
 void gw_gpu_shard_close(gw_gpu_shard *gpu)
 {
     if (gpu == NULL)
         return;
-    gw_room_free(&gpu->fixed);
-    gw_room_free(&gpu->room);
+    gw_region_free(&gpu->fixed);
+    gw_region_free(&gpu->region);
     gw_gpu_heap_close(&gpu->heap);
     free(gpu);
 }

@@ -21,7 +21,7 @@ static gw_launch_action decide(gw_launch *launch)
         gw_table_rank_begin(&fifo->local, &call->args, plan->started);
     call->begun = true;
 
-    /* In this order: only the end of the first round makes the number of rounds final. */
+    /* Retire first: only the end of the first round makes the number of rounds final. */
     const bool idle = plan->started == 0 || gw_plan_retire(plan, plan->started - 1);
     if (!table->comm->failed && launch->steps < fifo->local.rounds) {
         if (plan->started - plan->retired == plan->depth)

@@ -7,6 +7,8 @@
 #include "runtime/plan.h"
 #include "table/gpu.h"
 
+#include <sys/queue.h>
+
 /* A call on this rank, from its start until its result has been taken. */
 typedef struct gw_table_call {
     gw_request request;
@@ -16,13 +18,13 @@ typedef struct gw_table_call {
     gw_watch watch;
 
     /* A call with arrays on a GPU begins at a fence in the caller's stream, so no kernel waits. */
-    gw_device *held_by; /* NULL once that has passed */
+    gw_device *held_by; /* the GPU, until the fence has passed */
     gw_fence fence;
 
     bool begun;
     atomic_bool ended;
-    gw_table_counts total, before;
-    struct gw_table_call *next_open, **open_link; /* among the table's requests */
+    gw_table_counts total, before; /* once it has ended: as in gw_table_rank */
+    LIST_ENTRY(gw_table_call) among_open;
 } gw_table_call;
 
 /* Calls that run one after another, as the rounds of one plan. */
@@ -44,15 +46,15 @@ struct gw_table {
     gw_gpu_shard *gpu_shard; /* with device=cuda */
 
     uint64_t pushes_begun;
-    uint64_t barrier;    /* calls of the main FIFO, up to the last that no pull may overtake */
-    gw_table_call *open; /* the requests that the caller has not completed */
+    uint64_t barrier; /* calls of the main FIFO, up to the last that no pull may overtake */
+    LIST_HEAD(, gw_table_call) open; /* the requests that the caller has not completed */
 
     gw_queue queue;
     gw_table_fifo fifos[GW_FIFOS]; /* the express one only with `staleness`, for pulls */
     size_t in_flight;              /* steps and fences whose callback is still to come */
 };
 
-/* flow.c */
+/* launch.c */
 
 gw_table_fifo *gw_table_fifo_for(gw_table *table, gw_table_op op);
 

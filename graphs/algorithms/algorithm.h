@@ -33,7 +33,7 @@ typedef gw_edge gw_edge_fn(const gw_tree *tree, int rank);
 /* The rank's children for k = 0, 1 and so on, and then -1. */
 typedef int gw_child_fn(const gw_tree *tree, int rank, int k);
 
-/* The first of each follows `tree->algo` to one of the others. */
+/* gw_tree_edge() and gw_tree_child() call the function of `tree->algo`. */
 gw_edge_fn gw_tree_edge, gw_striped_edge, gw_ring_edge, gw_binary_edge, gw_halving_edge,
     gw_hierarchical_edge;
 gw_child_fn gw_tree_child, gw_striped_child, gw_ring_child, gw_binary_child, gw_halving_child,
@@ -52,7 +52,7 @@ static inline int gw_tree_distance(const gw_tree *tree, int rank)
     return gw_wrap(t->ring_index[rank] - t->ring_index[tree->root], t->ranks);
 }
 
-/* The rank at that distance, or -1 if the ring is not so long. */
+/* The rank `distance` places after the root, or -1 if the ring is not so long. */
 static inline int gw_tree_rank_at(const gw_tree *tree, int distance)
 {
     const gw_topology *t = tree->topology;

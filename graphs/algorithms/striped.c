@@ -4,7 +4,7 @@
  */
 #include "graphs/algorithms/algorithm.h"
 
-/* Peers take turns by their distance from the owner, so that no rank is everyone's first. */
+/* Peers are ordered by their distance from the owner, so that no rank is everyone's first. */
 gw_edge gw_striped_edge(const gw_tree *tree, int rank)
 {
     return (gw_edge){tree->root, gw_wrap(rank - tree->root, tree->topology->ranks) - 1};

@@ -70,8 +70,7 @@ static bool begin_buffer(gw_graph *graph, gw_buffer_info *buffer, const char *na
         !gw_graph_accept(graph, check_room(graph, tiles)))
         return false;
     if (buffer->storage < GW_CALLER || buffer->storage > GW_STATE)
-        return gw_graph_accept(
-            graph, gw_fail(GW_ERR_GRAPH, "\"%s\": its storage is not a gw_storage", name));
+        return gw_graph_fail(graph, "\"%s\": its storage is not a gw_storage", name);
 
     buffer->tiles = (int)tiles;
     buffer->tiles_before = graph->tiles;
@@ -117,9 +116,8 @@ gw_buffer gw_graph_buffer_tiled(gw_graph *graph, const char *name, gw_storage st
     gw_buffer_info buffer = {.storage = storage, .type = type};
 
     if (gw_graph_ok(graph) && (tiles < 0 || (tiles > 0 && lengths == NULL)))
-        gw_graph_accept(graph, gw_fail(GW_ERR_GRAPH, "\"%s\": %s", name != NULL ? name : "",
-                                       tiles < 0 ? "its number of tiles is negative"
-                                                 : "its tile lengths are NULL"));
+        gw_graph_fail(graph, "\"%s\": %s", name != NULL ? name : "",
+                      tiles < 0 ? "its number of tiles is negative" : "its tile lengths are NULL");
     if (!gw_graph_ok(graph) || !begin_buffer(graph, &buffer, name, (size_t)tiles))
         return (gw_buffer){0};
     for (int i = 0; lengths != NULL && i < tiles; i++)
@@ -134,8 +132,7 @@ gw_buffer gw_graph_buffer_like(gw_graph *graph, const char *name, gw_storage sto
         return (gw_buffer){0};
     const gw_buffer_info *found = gw_graph_find_buffer(graph, model.id);
     if (found == NULL) {
-        gw_graph_accept(graph, gw_fail(GW_ERR_GRAPH, "\"%s\": its model is an undeclared buffer",
-                                       name != NULL ? name : ""));
+        gw_graph_fail(graph, "\"%s\": its model is an undeclared buffer", name != NULL ? name : "");
         return (gw_buffer){0};
     }
 
@@ -192,10 +189,8 @@ gw_ref gw_graph_message(gw_graph *graph, int rank, size_t capacity, gw_dtype typ
 gw_ref gw_graph_temporary_like(gw_graph *graph, int rank, gw_ref model)
 {
     if (gw_graph_ok(graph) && !gw_graph_has_tile(graph, model))
-        gw_graph_accept(graph,
-                        gw_fail(GW_ERR_GRAPH,
-                                "the model of a temporary before node %u, %s, does not exist",
-                                graph->declared, gw_graph_tile_name(graph, model).chars));
+        gw_graph_fail(graph, "the model of a temporary before node %u, %s, does not exist",
+                      graph->declared, gw_graph_tile_name(graph, model).chars);
     if (!gw_graph_ok(graph))
         return gw_no_tile();
     return gw_graph_temporary_as(graph, rank, gw_graph_tile_info(graph, model));

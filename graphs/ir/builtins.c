@@ -74,15 +74,16 @@ bool gw_graph_expect(gw_graph *graph, const char *node_name, gw_ref ref, gw_tile
 bool gw_graph_expect_alike(gw_graph *graph, gw_role role, const gw_operand *operands, int count)
 {
     const char *name = gw_role_name(role);
-    gw_tile_info tiles[3];
 
-    if (!gw_graph_resolve(graph, name, GW_NODE_COMPUTE, operands, count, tiles))
+    if (!gw_graph_resolve(graph, name, GW_NODE_COMPUTE, operands, count))
         return false;
-    if (gw_dtype_check_arithmetic(tiles[0].type) != GW_OK)
+    const gw_tile_info first = gw_graph_tile_info(graph, operands[0].tile);
+    if (gw_dtype_check_arithmetic(first.type) != GW_OK)
         return gw_graph_reject(graph, name, "%s", gw_last_error());
     for (int i = 0; i < count; i++) {
-        const bool mixes = gw_dtype_working(tiles[i].type) == gw_dtype_working(tiles[0].type);
-        const gw_tile_info wanted = {.type = tiles[mixes ? i : 0].type, .count = tiles[0].count};
+        const gw_dtype type = gw_graph_tile_info(graph, operands[i].tile).type;
+        const bool mixes = gw_dtype_working(type) == gw_dtype_working(first.type);
+        const gw_tile_info wanted = {.type = mixes ? type : first.type, .count = first.count};
         if (!gw_graph_expect(graph, name, operands[i].tile, wanted))
             return false;
     }
@@ -92,10 +93,9 @@ bool gw_graph_expect_alike(gw_graph *graph, gw_role role, const gw_operand *oper
 void gw_graph_transfer(gw_graph *graph, gw_ref dst, gw_ref src)
 {
     const gw_operand operands[] = {gw_write(dst), gw_read(src)};
-    gw_tile_info tiles[2];
 
-    if (!gw_graph_resolve(graph, "transfer", GW_NODE_TRANSFER, operands, 2, tiles) ||
-        !gw_graph_expect(graph, "transfer", dst, tiles[1]))
+    if (!gw_graph_resolve(graph, "transfer", GW_NODE_TRANSFER, operands, 2) ||
+        !gw_graph_expect(graph, "transfer", dst, gw_graph_tile_info(graph, src)))
         return;
     if (dst.rank != src.rank)
         gw_graph_append(graph, GW_NODE_TRANSFER, 0, 0, operands, 2);
@@ -175,16 +175,6 @@ void gw_graph_reduce(gw_graph *graph, gw_op op, gw_ref dst, gw_ref a, gw_ref b)
         gw_graph_append_built_in(graph, kernel, 0, operands, 3);
 }
 
-static void add_division(gw_graph *graph, gw_ref tile, double divisor)
-{
-    const gw_operand wide = gw_update(gw_graph_widen(graph, tile, GW_PRIORITY_SUM));
-    const gw_kernel_info kernel = {
-        .role = GW_ROLE_DIVIDE, .priority = GW_PRIORITY_SUM, .divisor = divisor};
-
-    gw_graph_append_built_in(graph, kernel, 0, &wide, 1);
-    gw_graph_convert(graph, tile, wide.tile);
-}
-
 void gw_graph_divide(gw_graph *graph, gw_ref tile, double divisor)
 {
     const gw_operand operand = gw_update(tile);
@@ -196,8 +186,14 @@ void gw_graph_divide(gw_graph *graph, gw_ref tile, double divisor)
     else if (gw_graph_tile_info(graph, tile).type != GW_F64 &&
              (fabs(divisor) < FLT_MIN || fabs(divisor) > FLT_MAX))
         gw_graph_reject(graph, "divide", "the divisor is out of the range of a float");
-    else if (divisor != 1)
-        add_division(graph, tile, divisor);
+    if (!gw_graph_ok(graph) || divisor == 1)
+        return;
+
+    const gw_operand wide = gw_update(gw_graph_widen(graph, tile, GW_PRIORITY_SUM));
+    const gw_kernel_info kernel = {
+        .role = GW_ROLE_DIVIDE, .priority = GW_PRIORITY_SUM, .divisor = divisor};
+    gw_graph_append_built_in(graph, kernel, 0, &wide, 1);
+    gw_graph_convert(graph, tile, wide.tile);
 }
 
 gw_ref gw_graph_momentum(gw_graph *graph, double momentum, gw_ref src, gw_ref velocity)

@@ -19,8 +19,7 @@ gw_coding gw_graph_add_codec(gw_graph *graph, gw_codec codec)
 
     if (!gw_array_push(&graph->codings, codec))
         gw_graph_accept(graph, gw_fail_memory("the graph's codings"));
-    /* Ranks tell each other of a failed kernel by its id, which must not depend on a rank's part.
-     */
+    /* Ranks name a failed kernel by its id, which must not depend on a rank's part. */
     for (size_t i = 0; codec.kind->fallible && i < GW_LENGTH(kernels) && gw_graph_ok(graph); i++)
         gw_graph_built_in(graph, kernels[i]);
     graph->has_fallible_codecs |= codec.kind->fallible;
@@ -165,7 +164,7 @@ void gw_graph_merge(gw_graph *graph, gw_coding coding, gw_ref code, gw_ref other
     const gw_kernel_info kernel = {
         .role = GW_ROLE_MERGE, .priority = GW_PRIORITY_SUM, .divisor = divisor, .coding = coding};
 
-    if (gw_graph_resolve(graph, "merge", GW_NODE_COMPUTE, operands, 3, NULL))
+    if (gw_graph_resolve(graph, "merge", GW_NODE_COMPUTE, operands, 3))
         gw_graph_append_built_in(graph, kernel, 0, operands, 3);
 }
 
@@ -178,7 +177,7 @@ static void add_decoder(gw_graph *graph, gw_kernel_info kernel, gw_operand *oper
     const gw_ref dst = operands[0].tile;
     gw_tile_info code = {0};
 
-    if (!gw_graph_resolve(graph, name, GW_NODE_COMPUTE, operands, count, NULL) ||
+    if (!gw_graph_resolve(graph, name, GW_NODE_COMPUTE, operands, count) ||
         !gw_graph_expect_alike(graph, kernel.role, operands, count - 1) ||
         !code_for(graph, kernel.role, kernel.coding, dst, &code) ||
         !gw_graph_expect(graph, name, operands[count - 1].tile, code))

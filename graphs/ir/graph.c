@@ -1,7 +1,6 @@
-/* A graph's life, its first error, and its list of nodes. */
+/* Creating a graph, keeping its first error, and appending its nodes. */
 #include "graphs/ir/graph.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -62,40 +61,16 @@ bool gw_graph_accept(gw_graph *graph, gw_status status)
     return status == GW_OK;
 }
 
-GW_PRINTF(3, 0)
-static void name_node(uint32_t number, const char *name, const char *format, va_list arguments)
+gw_status gw_fail_at_node(uint32_t number, const char *name)
 {
-    char reason[GW_ERROR_SIZE];
-
-    vsnprintf(reason, sizeof reason, format, arguments);
-    gw_set_error("node %u (%s): %s", number, name, reason);
-}
-
-bool gw_graph_reject(gw_graph *graph, const char *node_name, const char *format, ...)
-{
-    va_list arguments;
-
-    va_start(arguments, format);
-    name_node(graph->declared, node_name, format, arguments);
-    va_end(arguments);
-    return gw_graph_accept(graph, GW_ERR_GRAPH);
-}
-
-gw_status gw_graph_blame(const gw_graph *graph, const gw_node *node, const char *format, ...)
-{
-    va_list arguments;
-
-    va_start(arguments, format);
-    name_node(node->number, gw_graph_node_name(graph, node), format, arguments);
-    va_end(arguments);
-    return GW_ERR_GRAPH;
+    return gw_fail(GW_ERR_GRAPH, "node %u (%s): %s", number, name, gw_last_error());
 }
 
 bool gw_graph_take_name(gw_graph *graph, char kept[GW_NAME_SIZE], const char *name,
                         const char *of_what)
 {
     if (name == NULL)
-        return gw_graph_accept(graph, gw_fail(GW_ERR_GRAPH, "the name of a %s is NULL", of_what));
+        return gw_graph_fail(graph, "the name of a %s is NULL", of_what);
 
     /* A long name is cut between UTF-8 characters. */
     size_t length = strnlen(name, GW_NAME_SIZE - 1);
@@ -107,7 +82,7 @@ bool gw_graph_take_name(gw_graph *graph, char kept[GW_NAME_SIZE], const char *na
 }
 
 bool gw_graph_resolve(gw_graph *graph, const char *node_name, gw_node_kind kind,
-                      const gw_operand *operands, int count, gw_tile_info *tiles)
+                      const gw_operand *operands, int count)
 {
     if (!gw_graph_ok(graph))
         return false;
@@ -128,8 +103,6 @@ bool gw_graph_resolve(gw_graph *graph, const char *node_name, gw_node_kind kind,
             return gw_graph_reject(graph, node_name,
                                    "its operands are on ranks %d and %d; only a transfer spans two",
                                    operands[0].tile.rank, ref.rank);
-        if (tiles != NULL)
-            tiles[i] = gw_graph_tile_info(graph, ref);
     }
     return true;
 }
@@ -137,13 +110,10 @@ bool gw_graph_resolve(gw_graph *graph, const char *node_name, gw_node_kind kind,
 void gw_graph_append(gw_graph *graph, gw_node_kind kind, int32_t id, int64_t argument,
                      const gw_operand *operands, int count)
 {
+    if (gw_graph_ok(graph) && graph->declared == GW_MAX_NODES)
+        gw_graph_fail(graph, "the graph passes the limit of %d nodes", GW_MAX_NODES);
     if (!gw_graph_ok(graph))
         return;
-    if (graph->declared == GW_MAX_NODES) {
-        gw_graph_accept(
-            graph, gw_fail(GW_ERR_GRAPH, "the graph passes the limit of %d nodes", GW_MAX_NODES));
-        return;
-    }
 
     const int64_t head[] = {kind, id, argument};
     gw_graph_hash(graph, head, sizeof head);

@@ -40,7 +40,7 @@ typedef struct gw_tile_info {
     bool variable;
 } gw_tile_info;
 
-/* Operands stand in the order given here. */
+/* What a kernel does, and the order of its operands. */
 typedef enum gw_role {
     GW_ROLE_USER,
     GW_ROLE_COPY,       /* dst, src */
@@ -98,7 +98,7 @@ typedef struct gw_node {
     uint32_t number;  /* its place among the nodes of all ranks, or of a lone part */
     int32_t id;       /* of its kernel or port */
     uint32_t count;   /* of operands */
-    size_t first;     /* operand */
+    size_t first;     /* the index of its first operand */
     int64_t argument; /* of a built-in transfer: whether it goes down a tree */
 } gw_node;
 
@@ -131,8 +131,7 @@ static inline bool gw_graph_ok(const gw_graph *graph)
     return graph != NULL && graph->error.status == GW_OK;
 }
 
-/* Hashes a node, a temporary or a built-in kernel, unless a lone part has made their ids its own.
- */
+/* Adds to the graph's hash, except in a lone part, whose ids differ between ranks. */
 static inline void gw_graph_hash(gw_graph *graph, const void *data, size_t bytes)
 {
     if (!graph->is_part)
@@ -142,21 +141,28 @@ static inline void gw_graph_hash(gw_graph *graph, const void *data, size_t bytes
 /* Keeps the thread's last error as the graph's, if `status` is one. Returns whether it is not. */
 bool gw_graph_accept(gw_graph *graph, gw_status status);
 
-/* Fails the graph with an error that names the node being declared. Returns false. */
-bool gw_graph_reject(gw_graph *graph, const char *node_name, const char *format, ...)
-    GW_PRINTF(3, 4);
+/* Fails the graph with GW_ERR_GRAPH and a printf() text. Gives false. */
+#define gw_graph_fail(graph, ...) gw_graph_accept(graph, gw_fail(GW_ERR_GRAPH, __VA_ARGS__))
 
-/* Sets an error that names a declared node, and returns GW_ERR_GRAPH. The graph stays usable. */
-gw_status gw_graph_blame(const gw_graph *graph, const gw_node *node, const char *format, ...)
-    GW_PRINTF(3, 4);
+/* Puts a node's number and name before the thread's last error, and returns GW_ERR_GRAPH. */
+gw_status gw_fail_at_node(uint32_t number, const char *name);
+
+/* gw_graph_fail(), with a text that names the node being declared. */
+#define gw_graph_reject(graph, node_name, ...) \
+    (gw_set_error(__VA_ARGS__),                \
+     gw_graph_accept(graph, gw_fail_at_node((graph)->declared, node_name)))
+
+/* Sets an error that names a declared node, and gives GW_ERR_GRAPH. The graph stays usable. */
+#define gw_graph_blame(graph, node, ...) \
+    (gw_set_error(__VA_ARGS__), gw_fail_at_node((node)->number, gw_graph_node_name(graph, node)))
 
 /* Copies a name that the caller gave, and adds it to the hash. */
 bool gw_graph_take_name(gw_graph *graph, char kept[GW_NAME_SIZE], const char *name,
                         const char *of_what);
 
-/* Checks that the operands exist and, except in a transfer, share a rank. Fills `tiles`. */
+/* Checks that the operands exist and, except in a transfer, share a rank. */
 bool gw_graph_resolve(gw_graph *graph, const char *node_name, gw_node_kind kind,
-                      const gw_operand *operands, int count, gw_tile_info *tiles);
+                      const gw_operand *operands, int count);
 
 /* Appends a node whose operands are resolved. */
 void gw_graph_append(gw_graph *graph, gw_node_kind kind, int32_t id, int64_t argument,

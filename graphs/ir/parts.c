@@ -7,7 +7,6 @@
 
 #include "graphs/ir/builtins.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 gw_ref gw_graph_move(gw_graph *graph, int rank, gw_route route, gw_ref dst, gw_ref src,
@@ -114,8 +113,8 @@ static void explain_deadlock(gw_graph *graph, const part *parts, int rank)
 static void add_all_parts(gw_graph *graph, gw_part_fn *declare, void *builder)
 {
     const size_t first = graph->nodes.count;
-    part *parts = gw_zeroed((size_t)graph->ranks, sizeof *parts);
-    int *list = gw_zeroed((size_t)graph->ranks, sizeof *list);
+    GW_AUTOFREE part *parts = gw_zeroed((size_t)graph->ranks, sizeof *parts);
+    GW_AUTOFREE int *list = gw_zeroed((size_t)graph->ranks, sizeof *list);
 
     for (int rank = 0; parts != NULL && rank < graph->ranks && gw_graph_ok(graph); rank++) {
         const size_t start = graph->nodes.count;
@@ -123,7 +122,7 @@ static void add_all_parts(gw_graph *graph, gw_part_fn *declare, void *builder)
         parts[rank] = (part){start, graph->nodes.count, true};
     }
 
-    gw_node *program = gw_zeroed(graph->nodes.count - first, sizeof *program);
+    GW_AUTOFREE gw_node *program = gw_zeroed(graph->nodes.count - first, sizeof *program);
     if (parts == NULL || list == NULL || program == NULL) {
         gw_graph_accept(graph, gw_fail_memory("matching the ranks' parts"));
     } else if (graph->nodes.count > first) {
@@ -135,9 +134,6 @@ static void add_all_parts(gw_graph *graph, gw_part_fn *declare, void *builder)
         graph->nodes.count = graph->declared;
         memcpy(graph->nodes.at + first, program, (graph->declared - first) * sizeof *program);
     }
-    free(parts);
-    free(list);
-    free(program);
 }
 
 void gw_graph_add_parts(gw_graph *graph, uint64_t description, gw_part_fn *declare, void *builder)
@@ -152,7 +148,6 @@ void gw_graph_add_parts(gw_graph *graph, uint64_t description, gw_part_fn *decla
         graph->declared = before.declared;
     }
     graph->hash = gw_hash_number(before.hash, description);
-    /* A built-in builder's kernels report faults in other ways, so a step needs no check of them.
-     */
+    /* A built-in builder reports its kernels' faults itself, so steps need not agree on them. */
     graph->has_user_kernels = before.has_user_kernels;
 }

@@ -42,7 +42,6 @@ void gw_tile_ids_free(gw_tile_ids *ids)
 {
     free(ids->of_operand);
     free(ids->of_tile.entries);
-    *ids = (gw_tile_ids){0};
 }
 
 uint32_t gw_tile_ids_find(const gw_tile_ids *ids, gw_ref tile)

@@ -146,10 +146,10 @@ static size_t keys_for(const gw_table_rank *p, size_t shard)
     return p->args.batch->shards[shard + 1] - p->args.batch->shards[shard];
 }
 
-static gw_parcel parcel_for(const gw_table_rank *p, const format *c, size_t round, size_t shard)
+static gw_batch_slice part_for(const gw_table_rank *p, const format *c, size_t round, size_t shard)
 {
     const slice s = slice_of(c, round, p->args.batch->shards[shard], keys_for(p, shard));
-    return (gw_parcel){s.first, s.count, c->width, p->args.op == GW_TABLE_OP_PUSH, c->codec};
+    return (gw_batch_slice){s.first, s.count, c->width, p->args.op == GW_TABLE_OP_PUSH, c->codec};
 }
 
 /* Finishes a message that has `bytes` of payload, unless `error` replaces that. */
@@ -171,28 +171,28 @@ static void finish_message(gw_call *call, int operand, header h, const gw_error 
 
 static bool split_batch(const gw_table_rank *p, const format *c)
 {
-    const gw_table_args *e = &p->args;
-    const gw_batch_kernels *kernels = e->batch->kernels;
+    const gw_table_args *args = &p->args;
+    const gw_batch_kernels *kernels = args->batch->kernels;
 
-    if (!kernels->split(e->batch, e->keys, e->count, p->ranks))
+    if (!kernels->split(args->batch, args->keys, args->count, p->ranks))
         return false;
     return kernels->fold == NULL || c->width == 0 ||
-           kernels->fold(e->batch, c->width, e->op == GW_TABLE_OP_PUSH, e->in);
+           kernels->fold(args->batch, c->width, args->op == GW_TABLE_OP_PUSH, args->in);
 }
 
 int gw_table_split(gw_call *call, void *locals)
 {
     gw_table_rank *p = local_of(call, locals);
-    gw_table_args *e = &p->args;
+    gw_table_args *args = &p->args;
     const format c = format_of(p);
 
     if (round_of(call, p) > 0)
         return 0;
-    if (e->fault.status == GW_OK && !split_batch(p, &c))
-        gw_error_keep(&e->fault, gw_fail_memory("splitting a batch of keys"));
+    if (args->fault.status == GW_OK && !split_batch(p, &c))
+        gw_error_keep(&args->fault, gw_fail_memory("splitting a batch of keys"));
 
     p->own_rounds = 1;
-    for (size_t s = 0; e->fault.status == GW_OK && s < p->ranks; s++)
+    for (size_t s = 0; args->fault.status == GW_OK && s < p->ranks; s++)
         p->own_rounds = GW_MAX(p->own_rounds, gw_divide_up(keys_for(p, s), c.per_round));
     p->rounds = p->own_rounds;
     return 0;
@@ -210,11 +210,11 @@ int gw_table_pack(gw_call *call, void *locals)
         size_t bytes = 0;
         if (p->args.fault.status == GW_OK) {
             h.keys = keys_for(p, s);
-            gw_parcel parcel = parcel_for(p, &c, round_of(call, p), s);
-            parcel.room = gw_call_data(call, 1 + (int)p->ranks);
-            if (parcel.count > 0)
-                batch->kernels->pack(batch, &parcel, p->args.in, (uint64_t *)(request + 1));
-            bytes = parcel.count * (sizeof(uint64_t) + gw_wire_bytes(c.codec, c.width));
+            gw_batch_slice part = part_for(p, &c, round_of(call, p), s);
+            part.scratch = gw_call_data(call, 1 + (int)p->ranks);
+            if (part.count > 0)
+                batch->kernels->pack(batch, &part, p->args.in, (uint64_t *)(request + 1));
+            bytes = part.count * (sizeof(uint64_t) + gw_wire_bytes(c.codec, c.width));
         }
         finish_message(call, 1 + (int)s, h, &p->args.fault, bytes);
     }
@@ -239,27 +239,28 @@ static void read_outcome(const gw_call *call, gw_table_rank *p)
 int gw_table_unpack(gw_call *call, void *locals)
 {
     gw_table_rank *p = local_of(call, locals);
-    const gw_table_args *e = &p->args;
+    const gw_table_args *args = &p->args;
     const format c = format_of(p);
 
-    for (size_t s = 0; e->op == GW_TABLE_OP_PULL && s < p->ranks; s++) {
+    for (size_t s = 0; args->op == GW_TABLE_OP_PULL && s < p->ranks; s++) {
         const header *reply = gw_call_data(call, 1 + (int)s);
         if (reply->status != GW_OK)
             break;
-        gw_parcel parcel = parcel_for(p, &c, round_of(call, p), s);
-        parcel.width = e->shard->rows.dim;
-        if (parcel.count > 0)
-            e->batch->kernels->scatter(e->batch, &parcel, (const float *)(reply + 1), e->out);
+        gw_batch_slice part = part_for(p, &c, round_of(call, p), s);
+        part.width = args->shard->rows.dim;
+        if (part.count > 0)
+            args->batch->kernels->scatter(args->batch, &part, (const float *)(reply + 1),
+                                          args->out);
     }
     if (round_of(call, p) + 1 == p->rounds) {
         read_outcome(call, p);
-        if (is_change(e->op))
-            gw_shard_end(e->shard, p->result.status == GW_OK);
+        if (is_change(args->op))
+            gw_shard_end(args->shard, p->result.status == GW_OK);
     }
     /* Rounds are unpacked side by side, so the last of them need not be the last to finish. */
-    if (++p->unpacked == p->rounds && e->op == GW_TABLE_OP_PULL && p->result.status == GW_OK &&
-        e->batch->kernels->spread != NULL)
-        e->batch->kernels->spread(e->batch, e->shard->rows.dim, e->out);
+    if (++p->unpacked == p->rounds && args->op == GW_TABLE_OP_PULL && p->result.status == GW_OK &&
+        args->batch->kernels->spread != NULL)
+        args->batch->kernels->spread(args->batch, args->shard->rows.dim, args->out);
     return 0;
 }
 
@@ -305,7 +306,7 @@ static void open_call(const gw_call *call, gw_table_rank *p, const format *c)
                                              [GW_TABLE_OP_ERASE] = GW_CHANGE_ERASE,
                                              [GW_TABLE_OP_LOAD_ROWS] = GW_CHANGE_INSERT,
                                              [GW_TABLE_OP_LOAD_COUNTS] = GW_CHANGE_INSERT_COUNTS};
-    const gw_table_args *e = &p->args;
+    const gw_table_args *args = &p->args;
     size_t rounds = 1;
 
     for (size_t r = 0; r < p->ranks; r++) {
@@ -316,9 +317,10 @@ static void open_call(const gw_call *call, gw_table_rank *p, const format *c)
     gw_error_keep(&p->shard_error, check_requests(call, p));
     if (p->shard_error.status != GW_OK)
         return;
-    if (is_change(e->op))
-        fail_in_shard(p, gw_shard_begin(e->shard, changes[e->op], c->width, p->senders[p->ranks]));
-    else if (e->op == GW_TABLE_OP_OPTIMIZER && e->shard->rows.count > 0)
+    if (is_change(args->op))
+        fail_in_shard(
+            p, gw_shard_begin(args->shard, changes[args->op], c->width, p->senders[p->ranks]));
+    else if (args->op == GW_TABLE_OP_OPTIMIZER && args->shard->rows.count > 0)
         gw_error_keep(&p->shard_error, gw_fail(GW_ERR_STATE, "the table has rows already"));
 }
 
@@ -341,7 +343,7 @@ static size_t serve_slice(const gw_table_rank *p, const format *c, slice s, cons
 int gw_table_serve(gw_call *call, void *locals)
 {
     gw_table_rank *p = local_of(call, locals);
-    const gw_table_args *e = &p->args;
+    const gw_table_args *args = &p->args;
     const size_t round = round_of(call, p);
     const int replies = 1 + (int)p->ranks;
     const format c = format_of(p);
@@ -350,8 +352,8 @@ int gw_table_serve(gw_call *call, void *locals)
     if (round == 0)
         open_call(call, p, &c);
     /* A pull may run beside a change. */
-    if (e->op != GW_TABLE_OP_PULL)
-        h.held = (gw_table_counts){e->shard->rows.count, e->shard->candidates.count};
+    if (args->op != GW_TABLE_OP_PULL)
+        h.held = (gw_table_counts){args->shard->rows.count, args->shard->candidates.count};
     for (size_t r = 0; p->shard_error.status == GW_OK && r < p->ranks; r++) {
         const slice s = slice_of(&c, round, p->senders[r], p->senders[r + 1] - p->senders[r]);
         header *reply = gw_call_data(call, replies + (int)r);
@@ -359,9 +361,9 @@ int gw_table_serve(gw_call *call, void *locals)
         finish_message(call, replies + (int)r, h, &p->shard_error,
                        serve_slice(p, &c, s, keys, (float *)(reply + 1)));
     }
-    if (p->shard_error.status == GW_OK && is_change(e->op) && round + 1 == p->rounds)
+    if (p->shard_error.status == GW_OK && is_change(args->op) && round + 1 == p->rounds)
         fail_in_shard(
-            p, e->shard->kernels->prepare(e->shard, (gw_senders){p->senders, p->ranks}, e->term));
+            p, gw_shard_prepare(args->shard, (gw_senders){p->senders, p->ranks}, args->term));
     for (size_t r = 0; p->shard_error.status != GW_OK && r < p->ranks; r++)
         finish_message(call, replies + (int)r, h, &p->shard_error, 0);
     return 0;

@@ -11,7 +11,7 @@ typedef struct builder {
     const gw_topology *routes;
     gw_tile_info message;
     bool coded;
-    /* What these stand for grows, and so lies outside the plan; their tiles only order its use. */
+    /* The batch and the shard grow, and so lie outside the plan. These only order their use. */
     gw_buffer batch, shard;
     gw_kernel split, pack, serve, unpack;
 
@@ -97,12 +97,11 @@ gw_status gw_build_table(gw_graph *graph, const gw_topology *routes, gw_table_ra
     b.pack = gw_graph_kernel(graph, "pack", gw_table_pack, locals);
     b.serve = gw_graph_kernel(graph, "serve", gw_table_serve, locals);
     b.unpack = gw_graph_kernel(graph, "unpack", gw_table_unpack, locals);
-    b.operands = gw_zeroed(2 * (size_t)graph->ranks + 2, sizeof *b.operands);
-    if (b.operands != NULL)
-        gw_graph_add_parts(graph, gw_hash(0, description, sizeof description), declare_part, &b);
-    else
-        gw_graph_accept(graph, gw_fail_memory("a table's graph"));
+    GW_AUTOFREE gw_operand *operands = gw_zeroed(2 * (size_t)graph->ranks + 2, sizeof *operands);
+    if (operands == NULL)
+        return gw_fail_memory("a table's graph");
+    b.operands = operands;
+    gw_graph_add_parts(graph, gw_hash(0, description, sizeof description), declare_part, &b);
     free(b.hops.at);
-    free(b.operands);
     return gw_graph_status(graph);
 }

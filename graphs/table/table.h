@@ -42,7 +42,7 @@ typedef enum gw_table_op {
     GW_TABLE_OP_DESTROY
 } gw_table_op;
 
-/* The name of the public call that a op belongs to. */
+/* The name of the public call that an op belongs to. */
 const char *gw_table_op_name(gw_table_op op);
 
 /* The most floats of state that the messages have room for. */
@@ -60,7 +60,7 @@ typedef struct gw_table_args {
     const float *in;
     float *out;
     double term;     /* that the ranks must agree on: a push's rate, or an optimizer's state_dim */
-    gw_batch *batch; /* whose kernels suit those arrays; NULL for the local's, on the host */
+    gw_batch *batch; /* whose kernels suit those arrays; NULL for the rank's own, on the host */
     gw_error fault;  /* what is wrong with this rank's arguments */
 } gw_table_args;
 
@@ -97,7 +97,7 @@ gw_status gw_table_rank_make(gw_table_rank *local, int rank, int ranks, size_t d
                              const gw_options *options);
 void gw_table_rank_free(gw_table_rank *local);
 
-/* Lets two locals of one rank, which may run at the same time, reuse each other's splits. */
+/* Lets two FIFOs of one rank, which may run at the same time, reuse each other's splits. */
 void gw_table_rank_share_splits(gw_table_rank *local, gw_table_rank *owner);
 
 /* Makes `args` the call whose first round is `step`. No step may be in flight. */

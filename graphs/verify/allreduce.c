@@ -100,7 +100,7 @@ static const gw_node *find_repeat(const gw_symbols *s, const gw_symbol *root, in
 static gw_status explain_terms(const gw_symbols *s, const result *r)
 {
     const int ranks = s->graph->ranks;
-    uint32_t *uses = gw_zeroed(s->all.count + (size_t)ranks, sizeof *uses);
+    GW_AUTOFREE uint32_t *uses = gw_zeroed(s->all.count + (size_t)ranks, sizeof *uses);
     if (uses == NULL)
         return gw_fail_memory("explaining why a graph is no allreduce");
     uint32_t *times = uses + s->all.count;
@@ -121,7 +121,6 @@ static gw_status explain_terms(const gw_symbols *s, const result *r)
     if (missing >= 0)
         gw_text_add(&fault, "rank %d is missing", missing);
     const gw_node *node = repeated >= 0 ? find_repeat(s, &r->symbol, repeated, uses) : r->writer;
-    free(uses);
     return gw_graph_blame(s->graph, node, "%s in %s", fault.chars,
                           gw_graph_tile_name(s->graph, r->tile).chars);
 }
@@ -171,26 +170,25 @@ static gw_status check_alike(const gw_symbols *s, const result *r, const result 
 static gw_status check_results(const gw_symbols *s)
 {
     const gw_graph *graph = s->graph;
-    gw_status status = GW_OK;
     uint64_t everyone = 0;
     result first = {0};
 
     for (int rank = 0; rank < graph->ranks; rank++)
         everyone += gw_term_hash(rank);
-    for (int tile = 0; status == GW_OK && tile < gw_graph_tiles(graph, s->out); tile++) {
+    for (int tile = 0; tile < gw_graph_tiles(graph, s->out); tile++) {
         if (gw_graph_tile_info(graph, gw_tile(s->out, 0, tile)).count == 0)
             continue;
-        for (int rank = 0; status == GW_OK && rank < graph->ranks; rank++) {
+        for (int rank = 0; rank < graph->ranks; rank++) {
             result r = {.tile = gw_tile(s->out, rank, tile)};
             r.symbol = gw_symbols_result(s, r.tile, &r.writer);
-            status = check_terms(s, &r, everyone);
-            if (status == GW_OK && first.tile.buffer != 0)
-                status = check_alike(s, &r, &first);
+            GW_TRY(check_terms(s, &r, everyone));
+            if (first.tile.buffer != 0)
+                GW_TRY(check_alike(s, &r, &first));
             if (rank == 0)
                 first = r;
         }
     }
-    return status;
+    return GW_OK;
 }
 
 static gw_status check_step(gw_symbols s)
@@ -202,7 +200,8 @@ static gw_status check_step(gw_symbols s)
     if (status == GW_ERR_GRAPH && s.in_place)
         gw_set_error("%s, if \"%s\" and \"%s\" share an address", gw_last_error(),
                      s.graph->buffers.at[s.in.id - 1].name, s.graph->buffers.at[s.out.id - 1].name);
-    gw_symbols_free(&s);
+    free(s.contents);
+    free(s.all.at);
     return status;
 }
 
@@ -223,18 +222,13 @@ static gw_status check_buffers(const gw_graph *graph, const gw_buffer_info *in,
 
 gw_status gw_graph_check_allreduce(const gw_graph *graph, gw_buffer in, gw_buffer out)
 {
-    gw_tile_ids ids = {0};
-    gw_status status = gw_graph_check(graph);
+    GW_CLEANUP(gw_tile_ids_free) gw_tile_ids ids = {0};
 
-    if (status == GW_OK)
-        status = gw_tile_ids_make(graph, &ids);
-    if (status == GW_OK)
-        status = check_buffers(graph, gw_graph_find_buffer(graph, in.id),
-                               gw_graph_find_buffer(graph, out.id));
-    if (status == GW_OK)
-        status = check_step((gw_symbols){graph, &ids, in, out, .in_place = false});
-    if (status == GW_OK && in.id != out.id)
-        status = check_step((gw_symbols){graph, &ids, in, out, .in_place = true});
-    gw_tile_ids_free(&ids);
-    return status;
+    GW_TRY(gw_graph_check(graph));
+    GW_TRY(gw_tile_ids_make(graph, &ids));
+    GW_TRY(check_buffers(graph, gw_graph_find_buffer(graph, in.id),
+                         gw_graph_find_buffer(graph, out.id)));
+    GW_TRY(check_step((gw_symbols){graph, &ids, in, out, .in_place = false}));
+    return in.id != out.id ? check_step((gw_symbols){graph, &ids, in, out, .in_place = true})
+                           : GW_OK;
 }

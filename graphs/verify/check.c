@@ -3,8 +3,6 @@
 
 #include <gradweave/check.h>
 
-#include <stdlib.h>
-
 typedef struct content {
     const gw_node *encoder; /* if it is known to be a code */
     bool written;
@@ -85,39 +83,32 @@ static gw_status walk_step(walk *w)
     for (size_t n = 0; n < w->graph->nodes.count; n++) {
         const gw_node *node = &w->graph->nodes.at[n];
         const gw_role role = gw_graph_role(w->graph, node);
-        gw_status status = check_reads(w, node);
 
-        if (status == GW_OK && (role == GW_ROLE_DECODE || role == GW_ROLE_ACCUMULATE))
-            status = check_code(w, node);
-        if (status != GW_OK)
-            return status;
+        GW_TRY(check_reads(w, node));
+        if (role == GW_ROLE_DECODE || role == GW_ROLE_ACCUMULATE)
+            GW_TRY(check_code(w, node));
         note_writes(w, node, role);
     }
     return GW_OK;
 }
 
-/* A code that is kept as state is decoded a step later. */
-static gw_status walk_next_step(walk *w)
-{
-    for (size_t i = 0; i < w->graph->operands.count; i++)
-        if (storage_of(w->graph, w->graph->operands.at[i].tile) != GW_STATE)
-            w->contents[w->ids->of_operand[i]] = (content){0};
-    return walk_step(w);
-}
-
 gw_status gw_graph_check(const gw_graph *graph)
 {
-    gw_tile_ids ids = {0};
-    gw_status status = gw_graph_status(graph);
+    GW_CLEANUP(gw_tile_ids_free) gw_tile_ids ids = {0};
 
-    if (status == GW_OK)
-        status = gw_tile_ids_make(graph, &ids);
-    walk w = {graph, &ids, gw_zeroed(ids.count, sizeof *w.contents)};
-    if (status == GW_OK)
-        status = w.contents != NULL ? walk_step(&w) : gw_fail_memory("checking the graph");
-    if (status == GW_OK && w.keeps_codes)
-        status = walk_next_step(&w);
-    free(w.contents);
-    gw_tile_ids_free(&ids);
-    return status;
+    GW_TRY(gw_graph_status(graph));
+    GW_TRY(gw_tile_ids_make(graph, &ids));
+    GW_AUTOFREE content *contents = gw_zeroed(ids.count, sizeof *contents);
+    if (contents == NULL)
+        return gw_fail_memory("checking the graph");
+
+    walk w = {graph, &ids, contents};
+    GW_TRY(walk_step(&w));
+    if (!w.keeps_codes)
+        return GW_OK;
+    /* A code that is kept as state is decoded a step later, so that step is checked too. */
+    for (size_t i = 0; i < graph->operands.count; i++)
+        if (storage_of(graph, graph->operands.at[i].tile) != GW_STATE)
+            contents[ids.of_operand[i]] = (content){0};
+    return walk_step(&w);
 }

@@ -53,11 +53,14 @@ typedef struct history {
 typedef struct drawing {
     const gw_graph *graph;
     FILE *file;
-    gw_tile_ids ids;
-    history *histories; /* by tile id */
-    reading *readings;  /* by operand */
-    GW_ARRAY(job) jobs;
+    const uint32_t *tile_ids; /* by operand */
+    history *histories;       /* by tile id */
+    reading *readings;        /* by operand */
+    job *jobs;
+    uint32_t job_count;
+    uint32_t *first_jobs;      /* by rank */
     GW_ARRAY(uint32_t) causes; /* the jobs from which arrows come */
+    bool out_of_memory;
 } drawing;
 
 static const gw_operand *operands_of(const drawing *d, const job *j)
@@ -65,19 +68,20 @@ static const gw_operand *operands_of(const drawing *d, const job *j)
     return &d->graph->operands.at[j->first];
 }
 
-static bool list_jobs(drawing *d)
+static void list_jobs(drawing *d)
 {
-    bool ok = gw_array_push(&d->jobs, (job){0});
-
-    for (size_t n = 0; ok && n < d->graph->nodes.count; n++) {
+    for (size_t n = 0; n < d->graph->nodes.count; n++) {
         const gw_node *node = &d->graph->nodes.at[n];
-        if (node->kind == GW_NODE_TRANSFER)
-            ok = gw_array_push(&d->jobs, (job){node, node->first + 1, 1}) &&
-                 gw_array_push(&d->jobs, (job){node, node->first, 1});
-        else
-            ok = gw_array_push(&d->jobs, (job){node, node->first, node->count});
+        const bool is_transfer = node->kind == GW_NODE_TRANSFER;
+        if (is_transfer)
+            d->jobs[++d->job_count] = (job){node, node->first + 1, 1};
+        d->jobs[++d->job_count] = (job){node, node->first, is_transfer ? 1 : node->count};
     }
-    return ok;
+    for (uint32_t n = d->job_count; n > 0; n--) {
+        uint32_t *first = &d->first_jobs[operands_of(d, &d->jobs[n])->tile.rank];
+        d->jobs[n].next_on_rank = *first;
+        *first = n;
+    }
 }
 
 /* Labels are HTML, in which Graphviz refuses an empty element and still reads backslashes. */
@@ -144,7 +148,7 @@ static void put_title(const drawing *d, const job *j)
 
 static void put_job(const drawing *d, uint32_t number)
 {
-    const job *j = &d->jobs.at[number];
+    const job *j = &d->jobs[number];
 
     fprintf(d->file, "    j%u [label=<", number);
     put_title(d, j);
@@ -162,28 +166,17 @@ static void put_job(const drawing *d, uint32_t number)
             j->node->kind == GW_NODE_PORT ? ", style=\"filled,bold\"" : "");
 }
 
-static bool put_ranks(drawing *d)
+static void put_ranks(const drawing *d)
 {
-    uint32_t *first = gw_zeroed((size_t)d->graph->ranks, sizeof *first);
-    if (first == NULL)
-        return false;
-
-    for (uint32_t n = (uint32_t)d->jobs.count - 1; n > 0; n--) {
-        const int rank = operands_of(d, &d->jobs.at[n])->tile.rank;
-        d->jobs.at[n].next_on_rank = first[rank];
-        first[rank] = n;
-    }
     for (int rank = 0; rank < d->graph->ranks && !ferror(d->file); rank++) {
         fprintf(d->file,
                 "  subgraph cluster_%d {\n    label=\"rank %d\"; style=\"rounded,filled\"; "
                 "color=\"#cbd5e1\"; fillcolor=\"#f8fafc\"; margin=14;\n",
                 rank, rank);
-        for (uint32_t n = first[rank]; n != 0; n = d->jobs.at[n].next_on_rank)
+        for (uint32_t n = d->first_jobs[rank]; n != 0; n = d->jobs[n].next_on_rank)
             put_job(d, n);
         fputs("  }\n", d->file);
     }
-    free(first);
-    return true;
 }
 
 /* Marks the nearest jobs that lead to `to` through its arrows from `first_cause` on. */
@@ -196,76 +189,71 @@ static void mark_paths(drawing *d, uint32_t to, size_t first_cause)
     for (size_t visited = 0;; visited++) {
         for (size_t i = first_cause; i < stop && i < first_cause + SEARCH_LIMIT; i++) {
             const uint32_t cause = d->causes.at[i];
-            if (count < SEARCH_LIMIT && (visited == 0 || d->jobs.at[cause].reached_from != to))
+            if (count < SEARCH_LIMIT && (visited == 0 || d->jobs[cause].reached_from != to))
                 found[count++] = cause;
-            d->jobs.at[cause].reached_from = to;
+            d->jobs[cause].reached_from = to;
         }
         if (visited == count)
             return;
-        first_cause = d->jobs.at[found[visited]].first_cause;
-        stop = d->jobs.at[found[visited] + 1].first_cause;
+        first_cause = d->jobs[found[visited]].first_cause;
+        stop = d->jobs[found[visited] + 1].first_cause;
     }
 }
 
-static bool put_arrow(drawing *d, uint32_t from, uint32_t to, const char *attributes)
+static void put_arrow(drawing *d, uint32_t from, uint32_t to, const char *attributes)
 {
-    if (from == 0 || d->jobs.at[from].reached_from == to)
-        return true;
-    d->jobs.at[from].reached_from = to;
+    if (from == 0 || d->jobs[from].reached_from == to)
+        return;
+    d->jobs[from].reached_from = to;
     fprintf(d->file, "  j%u -> j%u%s;\n", from, to, attributes);
-    return gw_array_push(&d->causes, from);
+    d->out_of_memory |= !gw_array_push(&d->causes, from);
 }
 
 static history *history_of(const drawing *d, size_t operand)
 {
-    return &d->histories[d->ids.of_operand[operand]];
+    return &d->histories[d->tile_ids[operand]];
 }
 
 /* Arrows that carry values: from the send, or from the writers of what the job reads. */
-static bool put_flows(drawing *d, uint32_t to)
+static void put_flows(drawing *d, uint32_t to)
 {
-    const job *j = &d->jobs.at[to];
-    bool ok = true;
+    const job *j = &d->jobs[to];
 
     if (j->node == j[-1].node)
-        return put_arrow(d, to - 1, to, " [color=" WIRE ", penwidth=1.6, minlen=2]");
-    for (size_t i = j->first; ok && i < j->first + j->count; i++)
+        put_arrow(d, to - 1, to, " [color=" WIRE ", penwidth=1.6, minlen=2]");
+    for (size_t i = j->first; i < j->first + j->count; i++)
         if (d->graph->operands.at[i].access & GW_READ)
-            ok = put_arrow(d, history_of(d, i)->writer, to, " [weight=4]");
-    return ok;
+            put_arrow(d, history_of(d, i)->writer, to, " [weight=4]");
 }
 
 /* A dashed arrow only orders two jobs, so it is left out where a path already does. */
-static bool put_order(drawing *d, uint32_t from, uint32_t to)
+static void put_order(drawing *d, uint32_t from, uint32_t to)
 {
     const size_t before = d->causes.count;
-    const bool ok = put_arrow(d, from, to, " [style=dashed]");
 
+    put_arrow(d, from, to, " [style=dashed]");
     mark_paths(d, to, before);
-    return ok;
 }
 
 /* A write waits for the tile's readers, and for its last writer. */
-static bool put_orders(drawing *d, uint32_t to)
+static void put_orders(drawing *d, uint32_t to)
 {
-    const job *j = &d->jobs.at[to];
-    bool ok = true;
+    const job *j = &d->jobs[to];
 
     mark_paths(d, to, j->first_cause);
-    for (size_t i = j->first; ok && i < j->first + j->count; i++) {
+    for (size_t i = j->first; i < j->first + j->count; i++) {
         if (!(d->graph->operands.at[i].access & GW_WRITE))
             continue;
         const history *past = history_of(d, i);
-        for (size_t r = past->reading_plus_one; ok && r; r = d->readings[r - 1].earlier_plus_one)
-            ok = put_order(d, d->readings[r - 1].job, to);
-        ok = ok && put_order(d, past->writer, to);
+        for (size_t r = past->reading_plus_one; r != 0; r = d->readings[r - 1].earlier_plus_one)
+            put_order(d, d->readings[r - 1].job, to);
+        put_order(d, past->writer, to);
     }
-    return ok;
 }
 
 static void record(drawing *d, uint32_t number)
 {
-    const job *j = &d->jobs.at[number];
+    const job *j = &d->jobs[number];
 
     for (size_t i = j->first; i < j->first + j->count; i++) {
         history *past = history_of(d, i);
@@ -278,42 +266,36 @@ static void record(drawing *d, uint32_t number)
     }
 }
 
-static bool draw(drawing *d)
-{
-    d->histories = gw_zeroed(d->ids.count, sizeof *d->histories);
-    d->readings = gw_zeroed(d->graph->operands.count, sizeof *d->readings);
-    if (d->histories == NULL || d->readings == NULL || !list_jobs(d))
-        return false;
-
-    fputs(PREAMBLE, d->file);
-    bool ok = put_ranks(d);
-    for (uint32_t n = 1; ok && n < d->jobs.count && !ferror(d->file); n++) {
-        d->jobs.at[n].first_cause = d->causes.count;
-        ok = put_flows(d, n) && put_orders(d, n);
-        record(d, n);
-    }
-    fputs("}\n", d->file);
-    return ok;
-}
-
 gw_status gw_graph_write_dot(const gw_graph *graph, FILE *file)
 {
-    drawing d = {.graph = graph, .file = file};
-    gw_status status = gw_graph_status(graph);
+    GW_CLEANUP(gw_tile_ids_free) gw_tile_ids ids = {0};
 
-    if (status == GW_OK && file == NULL)
-        status = gw_fail(GW_ERR_ARGUMENT, "file is NULL");
-    if (status == GW_OK)
-        status = gw_tile_ids_make(graph, &d.ids);
-    if (status == GW_OK && !draw(&d))
-        status = gw_fail_memory("drawing the graph");
-    if (status == GW_OK && (fflush(file) != 0 || ferror(file)))
-        status = gw_fail(GW_ERR_SYSTEM, "cannot write the drawing: %s", strerror(errno));
+    GW_TRY(gw_graph_status(graph));
+    if (file == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "file is NULL");
+    GW_TRY(gw_tile_ids_make(graph, &ids));
+    GW_AUTOFREE history *histories = gw_zeroed(ids.count, sizeof *histories);
+    GW_AUTOFREE reading *readings = gw_zeroed(graph->operands.count, sizeof *readings);
+    GW_AUTOFREE job *jobs = gw_zeroed(2 * graph->nodes.count + 1, sizeof *jobs);
+    GW_AUTOFREE uint32_t *firsts = gw_zeroed((size_t)graph->ranks, sizeof *firsts);
+    if (histories == NULL || readings == NULL || jobs == NULL || firsts == NULL)
+        return gw_fail_memory("drawing the graph");
 
-    gw_tile_ids_free(&d.ids);
-    free(d.histories);
-    free(d.readings);
-    free(d.jobs.at);
+    drawing d = {graph, file, ids.of_operand, histories, readings, jobs, .first_jobs = firsts};
+    list_jobs(&d);
+    fputs(PREAMBLE, file);
+    put_ranks(&d);
+    for (uint32_t n = 1; n <= d.job_count && !ferror(file); n++) {
+        jobs[n].first_cause = d.causes.count;
+        put_flows(&d, n);
+        put_orders(&d, n);
+        record(&d, n);
+    }
+    fputs("}\n", file);
     free(d.causes.at);
-    return status;
+    if (d.out_of_memory)
+        return gw_fail_memory("drawing the graph");
+    if (fflush(file) != 0 || ferror(file))
+        return gw_fail(GW_ERR_SYSTEM, "cannot write the drawing: %s", strerror(errno));
+    return GW_OK;
 }

@@ -42,11 +42,8 @@ struct gw_interpreter {
 
 static gw_status make_process(const gw_graph *graph, int rank, process *p)
 {
-    gw_status status = gw_program_make(graph, rank, 1, &p->program);
-    if (status == GW_OK)
-        status = gw_binding_make(&p->program, &p->binding);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_program_make(graph, rank, 1, &p->program));
+    GW_TRY(gw_binding_make(&p->program, &p->binding));
     p->scratch = gw_zeroed(p->program.scratch_bytes, 1);
     p->state = gw_zeroed(p->program.state_bytes, 1);
     p->lengths = gw_zeroed(p->program.cells.count, sizeof *p->lengths);
@@ -152,7 +149,7 @@ typedef struct history {
 } history;
 
 /* A node follows the cell's last writer and, if it writes, the readers since. */
-static bool order_hold(gw_interpreter *it, history *past, gw_access access, uint32_t node)
+static bool order_access(gw_interpreter *it, history *past, gw_access access, uint32_t node)
 {
     bool ok = order(it, past->writer, node);
     if (access == GW_READ)
@@ -166,7 +163,7 @@ static bool order_hold(gw_interpreter *it, history *past, gw_access access, uint
 static gw_status connect(gw_interpreter *it, process *p)
 {
     GW_TRY(gw_binding_resolve(&p->program, &p->binding));
-    history *cells = gw_zeroed(p->program.cells.count, sizeof *cells);
+    GW_AUTOFREE history *cells = gw_zeroed(p->program.cells.count, sizeof *cells);
     bool ok = cells != NULL;
 
     if (ok)
@@ -177,9 +174,8 @@ static gw_status connect(gw_interpreter *it, process *p)
         it->vertices[job->node].processes[job->kind == GW_JOB_SEND] = p;
         it->vertices[job->node].jobs[job->kind == GW_JOB_SEND] = job;
         for (uint32_t i = 0; ok && i < p->binding.counts[j]; i++)
-            ok = order_hold(it, &cells[accesses[i].cell], accesses[i].access, job->node);
+            ok = order_access(it, &cells[accesses[i].cell], accesses[i].access, job->node);
     }
-    free(cells);
     return ok ? GW_OK : gw_fail_memory("an interpreter's dependencies");
 }
 

@@ -1,12 +1,6 @@
 #include "graphs/verify/symbols.h"
 
-#include <stdlib.h>
 #include <string.h>
-
-uint64_t gw_term_hash(int rank)
-{
-    return gw_hash_number(0, (uint64_t)rank);
-}
 
 static bool is_alias(const gw_symbols *s, gw_ref ref)
 {
@@ -41,7 +35,7 @@ typedef struct visit {
     uint32_t index;
 } visit;
 
-/* gw_symbols_run() has made room. */
+/* Appends a symbol, for which gw_symbols_run() has made room. */
 static uint32_t add(const visit *t, gw_symbol symbol)
 {
     symbol.node = t->index;
@@ -118,7 +112,7 @@ static bool same_units(const gw_symbol *a, const gw_symbol *b)
     return a->origin.tile == b->origin.tile && a->divisor == b->divisor;
 }
 
-/* Here and below, an operand that is not made of terms is passed on, as the first cause. */
+/* An operand that is not made of terms is passed on unchanged, so that errors name their cause. */
 static uint32_t transform(const visit *t, uint32_t a)
 {
     return t->s->all.at[a].kind == GW_SYMBOL_TERMS ? add(t, apply(t, a, 0)) : a;
@@ -166,24 +160,23 @@ static gw_status encode_with_residual(const visit *t)
     lost.kind = usable ? GW_SYMBOL_RESIDUAL : GW_SYMBOL_UNKNOWN;
     lost.expression = gw_hash_number(code.expression, GW_SYMBOL_RESIDUAL);
 
-    const gw_status status = store(t, 0, usable ? add(t, code) : a);
-    return status == GW_OK ? store(t, 2, add(t, lost)) : status;
+    GW_TRY(store(t, 0, usable ? add(t, code) : a));
+    return store(t, 2, add(t, lost));
 }
 
 static gw_status run_callers_node(const visit *t)
 {
     const gw_operand *operands = gw_graph_operands(t->s->graph, t->node);
     const uint32_t unknown = add(t, (gw_symbol){.kind = GW_SYMBOL_UNKNOWN});
-    gw_status status = GW_OK;
 
-    for (uint32_t i = 0; status == GW_OK && i < t->node->count; i++) {
+    for (uint32_t i = 0; i < t->node->count; i++) {
         /* A port that comes before any use of a tile is where the caller gives its input. */
         const bool gives = t->node->kind == GW_NODE_PORT &&
                            operands[i].tile.buffer == t->s->in.id && content_of(t, i)->symbol == 0;
         if ((operands[i].access & GW_WRITE) && !gives)
-            status = store(t, i, unknown);
+            GW_TRY(store(t, i, unknown));
     }
-    return status;
+    return GW_OK;
 }
 
 static gw_status run_node(const visit *t)
@@ -217,22 +210,16 @@ gw_status gw_symbols_run(gw_symbols *s)
     enum {
         MOST_A_NODE = 4 /* two operands' first symbols, a code and a residual */
     };
-    gw_status status = GW_OK;
 
     s->contents = gw_zeroed(s->ids->count, sizeof *s->contents);
     if (s->contents == NULL || !gw_array_push(&s->all, (gw_symbol){0}))
         return gw_fail_memory("checking an allreduce");
-    for (uint32_t n = 0; status == GW_OK && n < s->graph->nodes.count; n++)
-        status = gw_array_reserve(&s->all, MOST_A_NODE)
-                     ? run_node(&(visit){s, &s->graph->nodes.at[n], n})
-                     : gw_fail_memory("checking an allreduce");
-    return status;
-}
-
-void gw_symbols_free(gw_symbols *s)
-{
-    free(s->contents);
-    free(s->all.at);
+    for (uint32_t n = 0; n < s->graph->nodes.count; n++) {
+        if (!gw_array_reserve(&s->all, MOST_A_NODE))
+            return gw_fail_memory("checking an allreduce");
+        GW_TRY(run_node(&(visit){s, &s->graph->nodes.at[n], n}));
+    }
+    return GW_OK;
 }
 
 gw_symbol gw_symbols_result(const gw_symbols *s, gw_ref tile, const gw_node **writer)

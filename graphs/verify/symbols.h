@@ -48,14 +48,16 @@ typedef struct gw_symbols {
     GW_ARRAY(gw_symbol) all; /* from index 1 */
 } gw_symbols;
 
-/* Fills the last two fields from the others. Call gw_symbols_free() whatever it returns. */
+/* Fills `contents` and `all` from the other fields. Free those two whatever this returns. */
 gw_status gw_symbols_run(gw_symbols *s);
-void gw_symbols_free(gw_symbols *s);
 
 /* What a buffer's tile holds at the end. `writer` is NULL if no node wrote it. */
 gw_symbol gw_symbols_result(const gw_symbols *s, gw_ref tile, const gw_node **writer);
 
-uint64_t gw_term_hash(int rank);
+static inline uint64_t gw_term_hash(int rank)
+{
+    return gw_hash_number(0, (uint64_t)rank);
+}
 
 static inline uint32_t gw_add_terms(uint32_t a, uint32_t b)
 {

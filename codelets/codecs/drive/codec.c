@@ -1,5 +1,4 @@
-/* DRIVE as a codec. Each sender and stage has its own rotation, so that their errors average out.
- */
+/* DRIVE as a codec. Each sender and stage has its own rotation, so their errors average out. */
 #include "codelets/codecs/codec.h"
 #include "base/hash.h"
 

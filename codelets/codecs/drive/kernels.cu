@@ -37,7 +37,7 @@ template <class Team, class real> struct part {
     int skipped, length; /* the block's values before the tile, and in it */
     size_t first, code_offset;
 
-    GW_DEVICE part(const duty &my, int block)
+    GW_DEVICE part(const cta_work &my, int block)
     {
         const size_t number = size_t{my.cta} * Team::blocks_per_cta() + Team::block_of(warp());
 
@@ -64,7 +64,7 @@ template <class Team, class real> struct part {
 
 /* The lane's word of signs. A tile needs four draws, so the first threads make all of the CTA's. */
 template <class Team, class Key>
-GW_DEVICE uint32_t draw_signs(const duty &my, uint64_t seed, Key key)
+GW_DEVICE uint32_t draw_signs(const cta_work &my, uint64_t seed, Key key)
 {
     __shared__ uint32_t words[Team::MOST_WARPS * WARP];
 
@@ -91,7 +91,7 @@ __global__ void __launch_bounds__(Team::MOST_WARPS *WARP, Team::RESIDENT)
     rotate(GW_TABLE table, rotation by, gw_key key, const real *in, uint8_t *code)
 {
     using S = scalar<real>;
-    const duty my = table.mine();
+    const cta_work my = table.mine();
     const part<Team, real> p(my, by.block);
     real *header = reinterpret_cast<real *>(code + p.code_offset);
     real x[ROWS];
@@ -141,7 +141,7 @@ __global__ void __launch_bounds__(Team::MOST_WARPS *WARP, sizeof(real) == 4 ? Te
     unrotate(GW_TABLE table, rotation by, const uint8_t *code, gw_sink sink)
 {
     using S = scalar<real>;
-    const duty my = table.mine();
+    const cta_work my = table.mine();
     const part<Team, real> p(my, by.block);
     const real *header = reinterpret_cast<const real *>(code + p.code_offset);
     const bool is_raw = p.n < GW_DRIVE_MIN_BLOCK;
@@ -223,10 +223,6 @@ template <class real> int decode(const decoding &job)
 
 } // namespace
 
-coder drive_coder(gw_dtype type)
-{
-    return type == GW_F32 ? coder{encode<float>, decode<float>, nullptr}
-                          : coder{encode<double>, decode<double>, nullptr};
-}
+const coders drive_coders = {{encode<float>, decode<float>}, {encode<double>, decode<double>}};
 
 } // namespace gw

@@ -14,7 +14,7 @@ template <gw_dtype wire, class real> struct group {
     size_t first, code_offset;
     int n;
 
-    GW_DEVICE explicit group(const duty &my)
+    GW_DEVICE explicit group(const cta_work &my)
     {
         const size_t number = size_t{my.cta} * WARPS + warp();
 
@@ -133,10 +133,6 @@ template <class real> int decode(const decoding &job)
 
 } // namespace
 
-coder half_coder(gw_dtype type)
-{
-    return type == GW_F32 ? coder{encode<float>, decode<float>, nullptr}
-                          : coder{encode<double>, decode<double>, nullptr};
-}
+const coders half_coders = {{encode<float>, decode<float>}, {encode<double>, decode<double>}};
 
 } // namespace gw

@@ -13,7 +13,7 @@ template <block_rule rule, class real>
 __global__ void __launch_bounds__(WARPS *WARP, 24 / sizeof(real))
     quantize(GW_TABLE table, gw_quantizer q, const real *in, real *residual, uint8_t *code)
 {
-    const duty my = table.mine();
+    const cta_work my = table.mine();
     const size_t block = size_t{my.cta} * WARPS + warp();
     const size_t first = my.first + block * q.block;
     const int n = share(my.count, block * q.block, int(q.block));
@@ -54,7 +54,7 @@ __global__ void __launch_bounds__(WARPS *WARP, 40 / sizeof(real))
     unquantize(GW_TABLE table, gw_quantizer q, const uint8_t *code, gw_sink sink)
 {
     using S = scalar<real>;
-    const duty my = table.mine();
+    const cta_work my = table.mine();
     const unsigned tiles = unsigned(gw_divide_up(q.block, TILE));
     const size_t unit = size_t{my.cta} * WARPS + warp();
     const size_t block = tiles == 1 ? unit : unit / tiles;
@@ -129,10 +129,6 @@ template <class real> int decode(const decoding &job)
 
 } // namespace
 
-coder quantizer_coder(gw_dtype type)
-{
-    return type == GW_F32 ? coder{encode<float>, decode<float>, nullptr}
-                          : coder{encode<double>, decode<double>, nullptr};
-}
+const coders quantizer_coders = {{encode<float>, decode<float>}, {encode<double>, decode<double>}};
 
 } // namespace gw

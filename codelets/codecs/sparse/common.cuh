@@ -27,7 +27,7 @@ struct span_tile {
     size_t first;   /* among the message's */
     int n;
 
-    GW_DEVICE explicit span_tile(const duty &my)
+    GW_DEVICE explicit span_tile(const cta_work &my)
         : skipped(size_t{my.cta} * SPAN + warp() * TILE), first(my.first + skipped),
           n(share(my.count, skipped, TILE))
     {
@@ -82,7 +82,7 @@ template <class real>
 __global__ void __launch_bounds__(SPAN_THREADS)
     open_sink(GW_TABLE table, const int *refused, gw_sink sink)
 {
-    const duty my = table.mine();
+    const cta_work my = table.mine();
     const span_tile tile(my);
     const real *base = static_cast<const real *>(sink.base);
     real *out = static_cast<real *>(sink.out);
@@ -99,7 +99,7 @@ __global__ void __launch_bounds__(SPAN_THREADS)
 
 /* A piece whose first kept value is NaN decodes to NaN throughout. This is rare, so the few CTAs
  * that would add its values write that instead. */
-template <class real> GW_DEVICE void spoil_piece(const duty &my, real *out)
+template <class real> GW_DEVICE void spoil_piece(const cta_work &my, real *out)
 {
     const size_t threads = size_t{my.ctas} * blockDim.x;
 
@@ -111,7 +111,7 @@ template <class real>
 __global__ void __launch_bounds__(SPAN_THREADS)
     close_sink(GW_TABLE table, const int *refused, real *out, real divisor)
 {
-    const duty my = table.mine();
+    const cta_work my = table.mine();
     const span_tile tile(my);
 
     if (refused == nullptr || !refused[my.slot])

@@ -13,7 +13,7 @@ constexpr int DRAWN = 4;
 
 /* Calls visit(j, position) for the thread's kept values. */
 template <class Visit>
-GW_DEVICE void each_kept(const duty &my, gw_sparsifier s, gw_key of_message, Visit visit)
+GW_DEVICE void each_kept(const cta_work &my, gw_sparsifier s, gw_key of_message, Visit visit)
 {
     const size_t quad = size_t{my.cta} * THREADS + threadIdx.x;
     const gw_key key = key_of(my, of_message);
@@ -35,7 +35,7 @@ template <class real>
 __global__ void __launch_bounds__(SPAN_THREADS)
     find_spoiled(GW_TABLE table, const real *in, int *spoiled)
 {
-    const duty my = table.mine();
+    const cta_work my = table.mine();
     bool finite = true;
 
     span_tile(my).each<real>(in, nullptr, [&](int, real x, real) { finite &= isfinite(x); });
@@ -47,7 +47,7 @@ template <class real>
 __global__ void __launch_bounds__(SPAN_THREADS)
     accumulate(GW_TABLE table, const int *spoiled, sparse_input<real> from)
 {
-    const duty my = table.mine();
+    const cta_work my = table.mine();
     const span_tile tile(my);
 
     if (!spoiled[my.slot])
@@ -61,7 +61,7 @@ __global__ void __launch_bounds__(THREADS)
     gather(GW_TABLE table, gw_sparsifier s, gw_key key, const int *spoiled, sparse_input<real> from,
            uint8_t *code)
 {
-    const duty my = table.mine();
+    const cta_work my = table.mine();
     const auto rule = scalar<real>::randk_rule_of(&s, my.count);
     real *values = reinterpret_cast<real *>(code + my.code_offset);
 
@@ -77,7 +77,7 @@ template <class real>
 __global__ void __launch_bounds__(THREADS)
     scatter(GW_TABLE table, gw_sparsifier s, const uint8_t *code, real *out)
 {
-    const duty my = table.mine();
+    const cta_work my = table.mine();
     const real *values = reinterpret_cast<const real *>(code + my.code_offset);
 
     if (isnan(values[0]))
@@ -136,10 +136,7 @@ template <class real> int decode(const decoding &job)
 
 } // namespace
 
-coder randk_coder(gw_dtype type)
-{
-    return type == GW_F32 ? coder{encode<float>, decode<float>, workspace}
-                          : coder{encode<double>, decode<double>, workspace};
-}
+const coders randk_coders = {
+    {encode<float>, decode<float>}, {encode<double>, decode<double>}, workspace};
 
 } // namespace gw

@@ -1,5 +1,5 @@
 /*
- * The key of the k-th largest value, in linear time and fixed memory; a part of sparse.inc.
+ * The key of the k-th largest value, in linear time and fixed memory; a part of kernels.inc.
  *
  * A sample brackets the key. One pass then counts the values above the bracket and collects those
  * inside, among which a radix selection ends the search. If they are too many, their histogram

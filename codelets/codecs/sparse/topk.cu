@@ -90,7 +90,7 @@ template <class real>
 __global__ void __launch_bounds__(SPAN_THREADS)
     count_kept(GW_TABLE table, gw_sparsifier s, sparse_input<real> from, room work, uint8_t *code)
 {
-    const duty my = table.mine();
+    const cta_work my = table.mine();
     const gw_topk_layout layout = gw_topk_layout_of(&s, my.count);
     uint32_t *words = reinterpret_cast<uint32_t *>(code + my.code_offset);
     tally total;
@@ -107,7 +107,7 @@ template <class real>
 __global__ void __launch_bounds__(SPAN_THREADS)
     write_kept(GW_TABLE table, gw_sparsifier s, sparse_input<real> from, room work, uint8_t *code)
 {
-    const duty my = table.mine();
+    const cta_work my = table.mine();
     const span_tile tile(my);
     const selection &state = work.selections[my.slot];
     const gw_topk_layout layout = gw_topk_layout_of(&s, my.count);
@@ -164,7 +164,7 @@ struct index_word {
     size_t number;
     uint32_t bits;
 
-    GW_DEVICE index_word(const duty &my, const gw_sparsifier &s, const uint8_t *code)
+    GW_DEVICE index_word(const cta_work &my, const gw_sparsifier &s, const uint8_t *code)
     {
         const gw_topk_layout layout = gw_topk_layout_of(&s, my.count);
 
@@ -175,14 +175,13 @@ struct index_word {
     }
 
     /* How many of the piece's indices come before its own. All threads of the CTA must ask. */
-    GW_DEVICE size_t rank(const duty &my, const counts *of_ctas, tally &in_cta) const
+    GW_DEVICE size_t rank(const cta_work &my, const counts *of_ctas, tally &in_cta) const
     {
         return (my.cta > 0 ? of_ctas[blockIdx.x].kept : 0) +
                sum_before(tally(__popc(bits)), in_cta);
     }
 
-    /* Calls visit(j, index, bit) for its indices, from its rank on. The code must have exactly k.
-     */
+    /* Calls visit(j, index, bit) for its indices, from its rank on. The code must have k. */
     template <class Visit> GW_DEVICE void each(size_t j, Visit visit) const
     {
         for (uint32_t left = bits; left != 0; left &= left - 1, j++) {
@@ -206,7 +205,7 @@ __global__ void __launch_bounds__(SPAN_THREADS)
 __global__ void __launch_bounds__(SPAN_THREADS)
     check_indices(GW_TABLE table, gw_sparsifier s, const uint8_t *code, room work, int *report)
 {
-    const duty my = table.mine();
+    const cta_work my = table.mine();
     const index_word word(my, s, code);
     const bool alone = my.ctas == 1;
     tally in_cta;
@@ -231,7 +230,7 @@ template <class real>
 __global__ void __launch_bounds__(SPAN_THREADS)
     add_kept(GW_TABLE table, gw_sparsifier s, const uint8_t *code, room work, real *out)
 {
-    const duty my = table.mine();
+    const cta_work my = table.mine();
     const real *values = reinterpret_cast<const real *>(code + my.code_offset);
 
     if (work.refused[my.slot])
@@ -311,10 +310,7 @@ template <class real> int decode(const decoding &job)
 
 } // namespace
 
-coder topk_coder(gw_dtype type)
-{
-    return type == GW_F32 ? coder{encode<float>, decode<float>, workspace}
-                          : coder{encode<double>, decode<double>, workspace};
-}
+const coders topk_coders = {
+    {encode<float>, decode<float>}, {encode<double>, decode<double>}, workspace};
 
 } // namespace gw

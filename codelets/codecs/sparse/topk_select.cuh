@@ -52,7 +52,7 @@ __global__ void __launch_bounds__(SPAN_THREADS)
 {
     using bits = typename scalar<real>::bits_type;
     __shared__ unsigned bins[BINS];
-    const duty my = table.mine();
+    const cta_work my = table.mine();
     selection &state = selections[my.slot];
     const bits found = bits(state.threshold);
     bool finite = true;

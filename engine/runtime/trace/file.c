@@ -1,5 +1,4 @@
-/* A trace's file: opened at the start, and written by all ranks together or, after a failure,
- * alone. */
+/* A trace's file, which all ranks write together or, after a failure, each for itself. */
 #include "base/clock.h"
 #include "runtime/trace/internal.h"
 

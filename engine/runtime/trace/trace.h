@@ -27,7 +27,7 @@ void gw_trace_share(gw_comm *comm, const gw_comm *parent);
 /* Writes the file. Collective, unless the comm has failed. */
 gw_status gw_trace_finish(gw_comm *comm);
 
-/* Writes this rank's events if the comm has failed: the caller may never come to destroy it. */
+/* Writes this rank's events if the comm has failed, since the caller may never destroy it. */
 void gw_trace_rescue(gw_comm *comm);
 
 void gw_trace_release(gw_comm *comm);

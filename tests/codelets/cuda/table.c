@@ -88,7 +88,7 @@ static void cuda_split_ignores_the_applications_last_error(void **state)
     split_close(&s);
 }
 
-static void check_parcel(rng *r, split *s, gw_parcel p)
+static void check_parcel(rng *r, split *s, gw_batch_slice p)
 {
     const mirror rows = mirror_draw(r, NORMAL, GW_F32, PLACES * p.width, true);
     const mirror dense = mirror_draw(r, NORMAL, GW_F32, p.count * p.width, true);
@@ -112,9 +112,9 @@ static void cuda_padded_batches_merge_and_scatter(void **state)
     (void)state;
     for (size_t i = 0; i < LENGTH(dims); i++) {
         /* The padding's hash is the least, so it stands first. */
-        check_parcel(&r, &s, (gw_parcel){0, 1, dims[i], true});
-        check_parcel(&r, &s, (gw_parcel){0, s.host.count, dims[i], true});
-        check_parcel(&r, &s, (gw_parcel){3, s.host.count - 5, dims[i], true});
+        check_parcel(&r, &s, (gw_batch_slice){0, 1, dims[i], true});
+        check_parcel(&r, &s, (gw_batch_slice){0, s.host.count, dims[i], true});
+        check_parcel(&r, &s, (gw_batch_slice){3, s.host.count - 5, dims[i], true});
     }
     split_close(&s);
 }

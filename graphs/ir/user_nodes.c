@@ -8,7 +8,7 @@ gw_kernel gw_graph_kernel(gw_graph *graph, const char *name, gw_kernel_fn functi
     if (!gw_graph_ok(graph) || !gw_graph_take_name(graph, kernel.name, name, "kernel"))
         return (gw_kernel){0};
     if (function == NULL)
-        gw_graph_accept(graph, gw_fail(GW_ERR_GRAPH, "kernel \"%s\": its function is NULL", name));
+        gw_graph_fail(graph, "kernel \"%s\": its function is NULL", name);
     else if (!gw_array_push(&graph->kernels, kernel))
         gw_graph_accept(graph, gw_fail_memory("the graph's kernels"));
     return (gw_kernel){gw_graph_ok(graph) ? (int32_t)graph->kernels.count : 0};
@@ -25,7 +25,7 @@ void gw_graph_compute(gw_graph *graph, gw_kernel kernel, int64_t argument,
         return;
     }
     const char *name = graph->kernels.at[kernel.id - 1].name;
-    if (gw_graph_resolve(graph, name, GW_NODE_COMPUTE, operands, count, NULL)) {
+    if (gw_graph_resolve(graph, name, GW_NODE_COMPUTE, operands, count)) {
         gw_graph_append(graph, GW_NODE_COMPUTE, kernel.id, argument, operands, count);
         graph->has_user_kernels = true;
     }
@@ -36,7 +36,7 @@ gw_port gw_graph_port(gw_graph *graph, const char *name, const gw_operand *opera
     gw_port_info port;
 
     if (!gw_graph_ok(graph) || !gw_graph_take_name(graph, port.name, name, "port") ||
-        !gw_graph_resolve(graph, name, GW_NODE_PORT, operands, count, NULL))
+        !gw_graph_resolve(graph, name, GW_NODE_PORT, operands, count))
         return (gw_port){0};
     for (int i = 0; i < count; i++)
         if (gw_graph_tile_info(graph, operands[i].tile).storage != GW_CALLER)
