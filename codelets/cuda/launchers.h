@@ -91,8 +91,9 @@ typedef struct gw_launchers {
     /* As their namesakes in half.h and carry.h. */
     int (*weighted_sum)(const gw_cuda_queue *on, size_t count, gw_floats a, double factor_a,
                         gw_floats b, double factor_b, float *out);
-    int (*probe)(const gw_cuda_queue *on, size_t count, float *probes, const float *result,
-                 const float *carry, const uint16_t *input);
+    int (*locate)(const gw_cuda_queue *on, size_t count, float *places, const float *result,
+                  const float *carry);
+    int (*probe)(const gw_cuda_queue *on, size_t count, float *places, const uint16_t *input);
     int (*narrow_carrying)(const gw_cuda_queue *on, size_t count, uint16_t *out,
                            const float *result, float *carry, const float *probes);
 } gw_launchers;

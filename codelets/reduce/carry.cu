@@ -17,8 +17,7 @@ GW_DEVICE size_t group()
 }
 
 __global__ void __launch_bounds__(WARPS *WARP)
-    probe_groups(size_t count, float *probes, const float *result, const float *carry,
-                 const uint16_t *input)
+    locate_in_groups(size_t count, float *places, const float *result, const float *carry)
 {
     const size_t first = group() * TILE;
     const int n = share(count, first, TILE);
@@ -27,7 +26,7 @@ __global__ void __launch_bounds__(WARPS *WARP)
     if (n == 0)
         return;
     for (int i = lane(); i < n; i += WARP) {
-        const uint64_t excess = gw_f16_excess(result[first + i] + carry[first + i]);
+        const uint64_t excess = gw_f16_excess(result, carry, first + i);
         best = GW_MAX(best, excess << 32 | ~uint32_t(i));
     }
     for (int by = WARP / 2; by > 0; by /= 2) {
@@ -35,7 +34,17 @@ __global__ void __launch_bounds__(WARPS *WARP)
         best = GW_MAX(best, other);
     }
     if (lane() == 0)
-        probes[group()] = best >> 32 != 0 ? gw_f16_widen(input[first + ~uint32_t(best)]) : 0;
+        places[group()] = best >> 32 != 0 ? float(~uint32_t(best)) : -1;
+}
+
+__global__ void __launch_bounds__(WARPS *WARP)
+    probe_groups(size_t count, float *places, const uint16_t *input)
+{
+    const size_t first = group() * TILE;
+
+    if (first < count && lane() == 0)
+        places[group()] =
+            places[group()] >= 0 ? gw_f16_widen(input[first + size_t(places[group()])]) : 0;
 }
 
 __global__ void __launch_bounds__(WARPS *WARP)
@@ -47,16 +56,22 @@ __global__ void __launch_bounds__(WARPS *WARP)
     const float probe = n > 0 && probes != nullptr ? probes[group()] : 0;
 
     for (int i = lane(); i < n; i += WARP)
-        out[first + i] = gw_f16_narrow_with(result[first + i], &carry[first + i], probe);
+        out[first + i] = gw_f16_narrow_with(result, carry, first + i, probe);
 }
 
 } // namespace
 
-int probe(const gw_cuda_queue *on, size_t count, float *probes, const float *result,
-          const float *carry, const uint16_t *input)
+int locate(const gw_cuda_queue *on, size_t count, float *places, const float *result,
+           const float *carry)
+{
+    return launch(on->stream, locate_in_groups, gw_divide_up(count, WARPS * TILE), WARPS * WARP,
+                  count, places, result, carry);
+}
+
+int probe(const gw_cuda_queue *on, size_t count, float *places, const uint16_t *input)
 {
     return launch(on->stream, probe_groups, gw_divide_up(count, WARPS * TILE), WARPS * WARP, count,
-                  probes, result, carry, input);
+                  places, input);
 }
 
 int narrow_carrying(const gw_cuda_queue *on, size_t count, uint16_t *out, const float *result,

@@ -8,6 +8,7 @@
 #define GW_CODELETS_REDUCE_HALF_SCALAR_H
 
 #include <float.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -81,24 +82,28 @@ GW_HALF_FN int gw_f16_overflows(float value)
     return gw_float_size(value) >= gw_float_bits(65520.0F);
 }
 
-/* What gw_f16_probe() looks for the greatest of: 0 unless the value is finite and overflows. */
-GW_HALF_FN uint32_t gw_f16_excess(float value)
+/* What gw_f16_locate() seeks the greatest of: 0 unless result + carry is finite and overflows. */
+GW_HALF_FN uint32_t gw_f16_excess(const float *result, const float *carry, size_t i)
 {
+    const float value = carry != NULL ? result[i] + carry[i] : result[i];
     const uint32_t size = gw_float_size(value);
     return gw_bits_if(gw_f16_overflows(value) & (size < GW_FLOAT_INFINITY), size, 0);
 }
 
 /* One value of gw_f16_narrow_carrying(). */
-GW_HALF_FN uint16_t gw_f16_narrow_with(float value, float *carry, float probe)
+GW_HALF_FN uint16_t gw_f16_narrow_with(const float *result, float *carry, size_t i, float probe)
 {
+    const float value = result[i];
     if (gw_float_size(value) >= GW_FLOAT_INFINITY ||
         (gw_f16_overflows(value) && gw_f16_overflows(probe)))
         return gw_f16_narrow(value);
 
-    float owed = *carry != 0 ? value + *carry : value;
+    const bool carries = carry != NULL && carry[i] != 0;
+    float owed = carries ? value + carry[i] : value;
     owed = owed > FLT_MAX ? FLT_MAX : owed < -FLT_MAX ? -FLT_MAX : owed;
     const float paid = !gw_f16_overflows(owed) ? owed : owed > 0 ? GW_F16_MAX : -GW_F16_MAX;
-    *carry = *carry != 0 || owed != paid ? owed - paid : *carry; /* a zero keeps its sign */
+    if (carries || (carry != NULL && owed != paid)) /* else a zero keeps its sign */
+        carry[i] = owed - paid;
     return gw_f16_narrow(paid);
 }
 

@@ -37,8 +37,9 @@ int weighted_sum(const gw_cuda_queue *on, size_t count, gw_floats a, double fact
 int copy_all(const gw_cuda_queue *on, const gw_cuda_copies *copies);
 
 /* carry.cu */
-int probe(const gw_cuda_queue *on, size_t count, float *probes, const float *result,
-          const float *carry, const uint16_t *input);
+int locate(const gw_cuda_queue *on, size_t count, float *places, const float *result,
+           const float *carry);
+int probe(const gw_cuda_queue *on, size_t count, float *places, const uint16_t *input);
 int narrow_carrying(const gw_cuda_queue *on, size_t count, uint16_t *out, const float *result,
                     float *carry, const float *probes);
 

@@ -72,6 +72,7 @@ void gw_memory_leave(gw_memory in, void *previous, int result, const char *what)
 #define gw_memory_unclamp(in, ...) GW_PASS(in, gw_values_unclamp, unclamp, __VA_ARGS__)
 #define gw_memory_convert(in, ...) GW_PASS(in, gw_half_convert, convert, __VA_ARGS__)
 #define gw_memory_weighted_sum(in, ...) GW_PASS(in, gw_half_weighted_sum, weighted_sum, __VA_ARGS__)
+#define gw_memory_locate(in, ...) GW_PASS(in, gw_f16_locate, locate, __VA_ARGS__)
 #define gw_memory_probe(in, ...) GW_PASS(in, gw_f16_probe, probe, __VA_ARGS__)
 #define gw_memory_narrow(in, ...) GW_PASS(in, gw_f16_narrow_carrying, narrow_carrying, __VA_ARGS__)
 

@@ -49,18 +49,26 @@ static int unclamp(gw_call *call, void *context)
     return 0;
 }
 
+static int locate(gw_call *call, void *context)
+{
+    const gw_view *v = call->views;
+    gw_memory_locate(memory_of(context), v[1].count, v[0].data, v[1].data, gw_call_data(call, 2));
+    return 0;
+}
+
 static int probe(gw_call *call, void *context)
 {
     const gw_view *v = call->views;
-    gw_memory_probe(memory_of(context), v[1].count, v[0].data, v[1].data, v[2].data, v[3].data);
+    gw_memory_probe(memory_of(context), v[1].count, v[0].data, v[1].data);
     return 0;
 }
 
 static int narrow(gw_call *call, void *context)
 {
     const gw_view *v = call->views;
-    gw_memory_narrow(memory_of(context), v->count, v[0].data, v[1].data, v[2].data,
-                     gw_call_data(call, 3));
+    const bool carries = gw_call_argument(call) != 0;
+    gw_memory_narrow(memory_of(context), v->count, v[0].data, v[1].data, carries ? v[2].data : NULL,
+                     gw_call_data(call, 2 + carries));
     return 0;
 }
 
@@ -70,6 +78,7 @@ gw_range_kernels gw_range_kernels_declare(gw_graph *graph, gw_plan **plan)
 
     kernels.clamp = gw_memory_kernel(graph, "clamp", clamp, plan, GW_PRIORITY_NORMAL);
     kernels.unclamp = gw_memory_kernel(graph, "unclamp", unclamp, plan, GW_PRIORITY_NORMAL);
+    kernels.locate = gw_memory_kernel(graph, "locate", locate, plan, GW_PRIORITY_SUM);
     kernels.probe = gw_memory_kernel(graph, "probe", probe, plan, GW_PRIORITY_SUM);
     kernels.narrow = gw_memory_kernel(graph, "narrow", narrow, plan, GW_PRIORITY_SUM);
     return kernels;

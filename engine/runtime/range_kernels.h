@@ -1,4 +1,4 @@
-/* The kernels that keep a residual or a velocity from making a result overflow. */
+/* The kernels that keep a coding or momentum from making a result overflow. */
 #ifndef GW_RUNTIME_RANGE_KERNELS_H
 #define GW_RUNTIME_RANGE_KERNELS_H
 

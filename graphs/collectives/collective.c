@@ -86,8 +86,7 @@ static void declare_states(gw_exchange *x)
         [GW_VALUE_RESIDUAL] = residuals,
         [GW_TOTAL_RESIDUAL] = residuals && x->scheme == GW_RECODED,
         [GW_MOMENTUM] = momentum,
-        [GW_CARRY] = x->c->kind == GW_ALLREDUCE && x->c->type == GW_F16 &&
-                     x->c->range.narrow.id != 0 && (residuals || momentum),
+        [GW_CARRY] = x->narrows && (residuals || momentum),
     };
 
     for (gw_state_kind kind = 0; kind < GW_STATE_KINDS; kind++) {
@@ -174,6 +173,8 @@ gw_status gw_build_collective(gw_graph *graph, const gw_topology *topology, cons
         declare_tensors(&x);
         if (gw_method_codes(x.method, topology, options))
             declare_coding(&x);
+        x.narrows = c->type == GW_F16 && c->range.narrow.id != 0 && gw_collective_reduces(c) &&
+                    (x.buffers.coded || options->momentum > 0);
         declare_states(&x);
         x.buffers.weighs_in_sums = c->bucket != NULL && gw_dtype_working(c->type) != c->type &&
                                    x.op == GW_OP_SUM && x.ranks > 1 && !x.buffers.coded &&

@@ -33,11 +33,13 @@ typedef struct gw_bucketing {
     gw_kernel weighted_sum;
 } gw_bucketing;
 
-/* Kernels that keep residuals and momentum from making a result overflow, and their operands. */
+/* Kernels that keep a coding or momentum from making a result overflow, and their operands. */
 typedef struct gw_range_kernels {
     gw_kernel clamp, unclamp; /* state, its backup */
-    gw_kernel probe;          /* probes, result in f32, carry, input */
-    gw_kernel narrow;         /* output, result in f32, carry, and perhaps the probes' sums */
+    gw_kernel locate;         /* places, result in f32, and perhaps the carry */
+    gw_kernel probe;          /* places that become probes, input */
+    /* Output, result in f32, the carry if the argument is 1, and perhaps the probes' sums. */
+    gw_kernel narrow;
 } gw_range_kernels;
 
 typedef struct gw_collective {
@@ -47,7 +49,7 @@ typedef struct gw_collective {
     const size_t *counts; /* of each rank's part, where there are parts; NULL if they are equal */
     int root;             /* of a gather or a broadcast; in an allreduce, of the first stripe */
     const gw_bucketing *bucket; /* NULL unless it is a sync's bucket */
-    gw_range_kernels range;     /* a bucket needs them; without, a result has no carry */
+    gw_range_kernels range;     /* a bucket needs them; without, f16 just overflows */
 } gw_collective;
 
 static inline bool gw_collective_reduces(const gw_collective *c)

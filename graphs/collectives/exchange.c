@@ -75,7 +75,7 @@ void gw_exchange_take_input(const gw_exchange *x, gw_chunk *chunk)
     const gw_ref velocity = tile_in(x, x->buffers.state[GW_MOMENTUM], chunk);
     const gw_ref backup = tile_in(x, x->buffers.backups[GW_MOMENTUM], chunk);
 
-    if (x->buffers.state[GW_CARRY].id != 0)
+    if (x->narrows && gw_exchange_gets_result(x, chunk))
         chunk->result = gw_graph_working_like(x->graph, chunk->out);
     chunk->values = tile_in(x, x->buffers.in, chunk);
     if (x->c->bucket != NULL && widens_input(x))
@@ -189,11 +189,14 @@ static void deliver(const gw_exchange *x, const gw_chunk *chunk, bool is_code)
 {
     if (is_code)
         gw_graph_decode(x->graph, coding_of(x, chunk), chunk->result, chunk->values);
-    if (x->buffers.state[GW_CARRY].id == 0)
+    if (!x->narrows)
         inspect(x, chunk);
+    else if (!gw_exchange_needs_probes(x))
+        gw_exchange_narrow(x, chunk, gw_no_tile());
 }
 
-void gw_exchange_keep(const gw_exchange *x, const gw_chunk *chunk)
+/* Puts a total into the result without coding it again. */
+static void keep(const gw_exchange *x, const gw_chunk *chunk)
 {
     if (x->scheme == GW_MERGED) {
         gw_graph_decode(x->graph, coding_of(x, chunk), chunk->result, chunk->values);
@@ -206,10 +209,10 @@ void gw_exchange_keep(const gw_exchange *x, const gw_chunk *chunk)
 
 void gw_exchange_finish(const gw_exchange *x, gw_chunk *chunk)
 {
-    const bool is_code = x->buffers.coded && x->scheme != GW_GATHERED;
+    const bool is_code = x->buffers.coded && x->scheme != GW_GATHERED && x->c->kind == GW_ALLREDUCE;
 
     if (!is_code) {
-        gw_exchange_keep(x, chunk);
+        keep(x, chunk);
         chunk->values = chunk->result;
     } else if (x->scheme == GW_RECODED) {
         /* The root decodes its own code too, so that all ranks have the same bits. */
@@ -221,8 +224,7 @@ void gw_exchange_finish(const gw_exchange *x, gw_chunk *chunk)
 
 void gw_exchange_pass(const gw_exchange *x, gw_chunk *chunk, gw_route route)
 {
-    const gw_tile_info shape = {.type = x->buffers.state[GW_CARRY].id != 0 ? GW_F32 : x->c->type,
-                                .count = chunk->count};
+    const gw_tile_info shape = {.type = x->narrows ? GW_F32 : x->c->type, .count = chunk->count};
 
     chunk->values = x->buffers.coded ? gw_exchange_move_code(x, chunk, route, chunk->values)
                                      : gw_graph_move(x->graph, x->rank, route, chunk->result,
@@ -231,27 +233,38 @@ void gw_exchange_pass(const gw_exchange *x, gw_chunk *chunk, gw_route route)
         deliver(x, chunk, x->buffers.coded);
 }
 
-gw_ref gw_exchange_probe(const gw_exchange *x, const gw_chunk *chunk)
+gw_ref gw_exchange_locate(const gw_exchange *x, const gw_chunk *chunk)
 {
-    const gw_ref probes =
+    const gw_ref places =
         gw_graph_temporary(x->graph, x->rank, gw_divide_up(chunk->count, GW_HALF_GROUP), GW_F32);
-    const gw_operand operands[] = {gw_write(probes), gw_read(chunk->result),
-                                   gw_read(tile_in(x, x->buffers.state[GW_CARRY], chunk)),
-                                   gw_read(tile_in(x, x->buffers.in, chunk))};
+    const gw_ref carry = tile_in(x, x->buffers.state[GW_CARRY], chunk);
+    const gw_operand operands[] = {gw_write(places), gw_read(chunk->result), gw_read(carry)};
 
-    gw_graph_compute(x->graph, x->c->range.probe, 0, operands, 4);
-    prepare(x, chunk, probes);
-    return probes;
+    gw_graph_compute(x->graph, x->c->range.locate, 0, operands, carry.buffer != 0 ? 3 : 2);
+    return places;
+}
+
+void gw_exchange_probe(const gw_exchange *x, const gw_chunk *chunk, gw_ref places)
+{
+    const gw_operand operands[] = {gw_update(places), gw_read(tile_in(x, x->buffers.in, chunk))};
+
+    gw_graph_compute(x->graph, x->c->range.probe, 0, operands, 2);
+    prepare(x, chunk, places);
 }
 
 void gw_exchange_narrow(const gw_exchange *x, const gw_chunk *chunk, gw_ref sums)
 {
     const gw_ref carry = tile_in(x, x->buffers.state[GW_CARRY], chunk);
-    const gw_operand operands[] = {gw_write(chunk->out), gw_read(chunk->result), gw_update(carry),
-                                   gw_read(sums)};
+    const gw_ref backup = tile_in(x, x->buffers.backups[GW_CARRY], chunk);
+    gw_operand operands[4] = {gw_write(chunk->out), gw_read(chunk->result)};
+    int count = 2;
 
-    if (x->buffers.backups[GW_CARRY].id != 0)
-        gw_graph_transfer(x->graph, tile_in(x, x->buffers.backups[GW_CARRY], chunk), carry);
-    gw_graph_compute(x->graph, x->c->range.narrow, 0, operands, sums.buffer != 0 ? 4 : 3);
+    if (carry.buffer != 0)
+        operands[count++] = gw_update(carry);
+    if (sums.buffer != 0)
+        operands[count++] = gw_read(sums);
+    if (backup.buffer != 0)
+        gw_graph_transfer(x->graph, backup, carry);
+    gw_graph_compute(x->graph, x->c->range.narrow, carry.buffer != 0, operands, count);
     inspect(x, chunk);
 }

@@ -16,7 +16,7 @@ typedef struct gw_chunk {
     size_t count;
     gw_ref values;     /* the running reduction, or its code; then the total, as it travels */
     gw_ref out;        /* where the caller gets the total */
-    gw_ref result;     /* `out` or, with a carry, a temporary of f32 that is narrowed into it */
+    gw_ref result;     /* `out`, or a temporary of f32 that is narrowed into it */
     bool sums_in_out;  /* rather than in a temporary */
     bool has_terms;    /* of other ranks */
     bool own_is_coded; /* by gw_exchange_code_own() */
@@ -38,6 +38,7 @@ typedef struct gw_exchange {
     bool coding_by_tile; /* a coding for each tile follows it, which knows where its tensors end */
     gw_scheme scheme;
     bool inspects_code; /* rather than the result */
+    bool narrows;       /* an f16 result that is not exact is formed in f32; see carry.h */
 
     GW_ARRAY(gw_chunk) first_round; /* a chunk of each stripe that has any */
     int rank;                       /* whose part is being declared */
@@ -47,6 +48,11 @@ typedef struct gw_exchange {
 
 /* In rounds.c: declares the nodes, through the calls below, once the buffers are declared. */
 void gw_build_rounds(gw_exchange *x);
+
+static inline bool gw_exchange_gets_result(const gw_exchange *x, const gw_chunk *chunk)
+{
+    return x->c->kind == GW_ALLREDUCE || x->rank == chunk->root;
+}
 
 /* Starts a reduction from the rank's input. */
 void gw_exchange_take_input(const gw_exchange *x, gw_chunk *chunk);
@@ -67,17 +73,25 @@ void gw_exchange_add(const gw_exchange *x, gw_chunk *chunk, gw_hop hop);
 /* Adds a gathered code to the values, which are gw_no_tile() before the first. */
 void gw_exchange_collect(const gw_exchange *x, gw_chunk *chunk, gw_ref code);
 
-/* Puts a total that stays on its rank into the result. */
-void gw_exchange_keep(const gw_exchange *x, const gw_chunk *chunk);
-
-/* Puts a total into the result as the other ranks will get it, and readies it to travel. */
+/* Puts a total into the result as any other ranks will get it, and readies it to travel. */
 void gw_exchange_finish(const gw_exchange *x, gw_chunk *chunk);
 
 /* The rank's share of a hop down, which gives the receiver its result. */
 void gw_exchange_pass(const gw_exchange *x, gw_chunk *chunk, gw_route route);
 
-/* With a carry: returns the rank's probes, and narrows the result given their sums, if any. */
-gw_ref gw_exchange_probe(const gw_exchange *x, const gw_chunk *chunk);
+/* A mean of finite inputs cannot overflow, so it is narrowed at once. */
+static inline bool gw_exchange_needs_probes(const gw_exchange *x)
+{
+    return x->narrows && x->options->op != GW_REDUCE_MEAN;
+}
+
+/* Returns the places to probe. Only for a rank that gets the result. */
+gw_ref gw_exchange_locate(const gw_exchange *x, const gw_chunk *chunk);
+
+/* Replaces the places by the rank's inputs there. */
+void gw_exchange_probe(const gw_exchange *x, const gw_chunk *chunk, gw_ref places);
+
+/* Puts the result into the output, given the probes' sums or gw_no_tile(). */
 void gw_exchange_narrow(const gw_exchange *x, const gw_chunk *chunk, gw_ref sums);
 
 #endif

@@ -6,6 +6,7 @@
  * matters because it decides which temporaries share memory.
  */
 #include "base/dtype.h"
+#include "codelets/reduce/half.h"
 #include "graphs/collectives/exchange.h"
 #include "graphs/ir/parts.h"
 
@@ -73,15 +74,6 @@ static void begin_chunk(const gw_exchange *x, gw_chunk *chunk)
     }
 }
 
-/* On the root: completes the chunk, and leaves in its `values` what is passed down. */
-static void finish_total(const gw_exchange *x, gw_chunk *chunk)
-{
-    if (x->c->kind == GW_ALLREDUCE)
-        gw_exchange_finish(x, chunk);
-    else if (x->c->kind == GW_REDUCE_SCATTER)
-        gw_exchange_keep(x, chunk);
-}
-
 static void reduce_to_roots(gw_exchange *x)
 {
     list_round_hops(x, false);
@@ -94,7 +86,7 @@ static void reduce_to_roots(gw_exchange *x)
             gw_exchange_code_own(x, chunk);
         gw_exchange_add(x, chunk, hop);
         if (at_root && hop.order == x->ranks - 2)
-            finish_total(x, chunk);
+            gw_exchange_finish(x, chunk);
     }
 }
 
@@ -109,7 +101,7 @@ static void gather_codes(gw_exchange *x, gw_chunk *chunk)
 {
     const gw_tree up = tree_of(x, chunk->root, false);
     const bool to_all = x->c->kind == GW_ALLREDUCE;
-    const bool collects = to_all || x->rank == chunk->root;
+    const bool collects = gw_exchange_gets_result(x, chunk);
     const bool may_relay =
         relays(x) && x->topology->host_of[x->rank] == x->topology->host_of[chunk->root];
     const int first = collects || may_relay ? 0 : x->rank;
@@ -139,30 +131,42 @@ static void gather_codes(gw_exchange *x, gw_chunk *chunk)
         gw_exchange_finish(x, chunk);
 }
 
-/*
- * A result beyond f16 may hold many steps' worth, or be a true overflow, and no code tells which.
- * So the inputs are summed exactly at one place in each group, and all ranks get these sums. A mean
- * of finite inputs cannot overflow, so it needs none.
- */
-static void narrow_result(gw_exchange *x, const gw_chunk *chunk)
+/* Adds up a chunk's probes at `root`, or gives the root's to all. Returns this rank's. */
+static gw_ref move_probes(gw_exchange *x, const gw_chunk *chunk, int root, bool down, gw_ref probes)
 {
-    gw_ref sums = x->options->op == GW_REDUCE_MEAN ? gw_no_tile() : gw_exchange_probe(x, chunk);
+    const gw_tile_info shape = {.type = GW_F32, .count = gw_divide_up(chunk->count, GW_HALF_GROUP)};
 
-    for (int down = 0; down < 2 && sums.buffer != 0; down++) {
-        list_hops(x, (gw_tree){x->topology, GW_ALGO_STRIPED, chunk->tile % x->ranks, down});
-        for (size_t i = 0; i < x->hops.count; i++) {
-            const gw_route route = x->hops.at[i].route;
-            const gw_ref moved = gw_graph_move(x->graph, x->rank, route, gw_no_tile(), sums,
-                                               gw_graph_tile_info(x->graph, sums));
-            if (down)
-                sums = moved;
-            else if (x->rank == route.to)
-                gw_graph_reduce(x->graph, GW_OP_SUM, sums, sums, moved);
-            if (!gw_graph_ok(x->graph))
-                return;
-        }
+    list_hops(x, (gw_tree){x->topology, GW_ALGO_STRIPED, root, down});
+    for (size_t i = 0; i < x->hops.count; i++) {
+        const gw_route route = x->hops.at[i].route;
+        const gw_ref moved = gw_graph_move(x->graph, x->rank, route, gw_no_tile(), probes, shape);
+        if (down)
+            probes = moved;
+        else if (x->rank == route.to)
+            gw_graph_reduce(x->graph, GW_OP_SUM, probes, probes, moved);
     }
-    gw_exchange_narrow(x, chunk, sums);
+    return probes;
+}
+
+/*
+ * A sum beyond f16 may be a coding's error, many steps' worth, or a true overflow, and no code
+ * tells which. So the inputs are summed exactly at one place in each group.
+ */
+static void probe_and_narrow(gw_exchange *x, const gw_chunk *chunk)
+{
+    const bool to_all = x->c->kind == GW_ALLREDUCE;
+    const bool gets_result = gw_exchange_gets_result(x, chunk);
+    const int root = to_all ? chunk->tile % x->ranks : chunk->root;
+    gw_ref probes = gets_result ? gw_exchange_locate(x, chunk) : gw_no_tile();
+
+    if (!to_all)
+        probes = move_probes(x, chunk, root, true, probes);
+    gw_exchange_probe(x, chunk, probes);
+    probes = move_probes(x, chunk, root, false, probes);
+    if (to_all)
+        probes = move_probes(x, chunk, root, true, probes);
+    if (gets_result)
+        gw_exchange_narrow(x, chunk, probes);
 }
 
 static void declare_round(gw_exchange *x)
@@ -173,8 +177,8 @@ static void declare_round(gw_exchange *x)
         begin_chunk(x, &x->chunks.at[i]);
         if (gathers)
             gather_codes(x, &x->chunks.at[i]);
-        else if (x->ranks == 1)
-            finish_total(x, &x->chunks.at[i]);
+        else if (x->ranks == 1 && gw_collective_reduces(x->c))
+            gw_exchange_finish(x, &x->chunks.at[i]);
     }
     if (!gathers && gw_collective_reduces(x->c))
         reduce_to_roots(x);
@@ -183,8 +187,8 @@ static void declare_round(gw_exchange *x)
         for (size_t i = 0; i < x->hops.count; i++)
             gw_exchange_pass(x, &x->chunks.at[x->hops.at[i].tree], x->hops.at[i].route);
     }
-    for (size_t i = 0; x->buffers.state[GW_CARRY].id != 0 && i < x->chunks.count; i++)
-        narrow_result(x, &x->chunks.at[i]);
+    for (size_t i = 0; gw_exchange_needs_probes(x) && i < x->chunks.count; i++)
+        probe_and_narrow(x, &x->chunks.at[i]);
 }
 
 static void declare_part(void *builder, int rank)

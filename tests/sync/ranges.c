@@ -1,6 +1,9 @@
 /* One step's result at the end of its type's range: with residuals, momentum and weights. */
 #include "tests/sync/one_tensor.h"
 
+#include <gradweave/collectives.h>
+#include <gradweave/residuals.h>
+
 #include <float.h>
 
 static void what_an_f16_result_has_no_room_for_comes_later(void **state)
@@ -49,6 +52,111 @@ static void a_named_allreduce_carries_it_too(void **state)
     }
 }
 
+/* Each place has its value on one rank, so that a probe at a wrong place or rank would show. */
+static void spread_over_ranks(uint16_t *values, size_t count, double value)
+{
+    for (size_t i = 0; i < count; i++)
+        value_set(GW_F16, values, i, (int)i % world_size == world_rank ? value : 0);
+}
+
+static void scatter(gw_engine *engine, run *r, const uint16_t *in, const char *options)
+{
+    assert_ok(gw_reduce_scatter(engine, "A", in, r->values, COUNT, NULL, GW_F16, options));
+    for (size_t i = 0; i < COUNT; i++)
+        r->total[i] += at(r, i);
+}
+
+static void a_reduce_scatter_carries_it_too(void **state)
+{
+    static const char *const kinds[] = {"codec=topk, ratio=0.1", "codec=topk, ratio=0.1, op=mean",
+                                        "codec=randk, ratio=0.1, feedback=on, chunk=2KiB",
+                                        "codec=4bit, range=0.5, algo=ring",
+                                        "codec=8bit, range=0.5, self=on"};
+    const size_t count = COUNT * (size_t)world_size;
+    uint16_t *in = test_calloc(count, sizeof *in);
+    float *owed = test_calloc(count, sizeof *owed);
+
+    for (size_t n = 0; n < LENGTH(kinds); n++) {
+        run r = {.type = GW_F16};
+        spread_over_ranks(in, count, 60000);
+        for (int step = 0; step < 12; step++)
+            scatter(*state, &r, in, kinds[n]);
+        assert_ok(gw_residual_get(*state, "A", owed, count));
+        for (size_t i = 0; i < COUNT; i++)
+            r.total[i] += owed[COUNT * (size_t)world_rank + i];
+        assert_total(&r, 12 * 60000.0 / (n == 1 ? world_size : 1));
+        assert_ok(gw_forget(*state, "A"));
+    }
+    test_free(in);
+    test_free(owed);
+}
+
+static void a_reduce_scatter_that_truly_overflows_is_infinite_only_there(void **state)
+{
+    static const char *const kinds[] = {"codec=topk, ratio=1", "codec=8bit", "codec=bf16"};
+    const size_t count = COUNT * (size_t)world_size;
+    uint16_t *in = test_calloc(count, sizeof *in);
+
+    value_set(GW_F16, in, count - 7, 40000);
+    for (size_t n = 0; world_size > 1 && n < LENGTH(kinds); n++) {
+        run r = {.type = GW_F16};
+        scatter(*state, &r, in, kinds[n]);
+        for (size_t i = 0; i < COUNT; i++)
+            assert_int_equal(isinf(at(&r, i)) != 0, world_rank == world_size - 1 && i == COUNT - 7);
+        assert_ok(gw_forget(*state, "A"));
+    }
+    test_free(in);
+}
+
+static void assert_saturated(const run *r)
+{
+    double most = 0;
+
+    for (size_t i = 0; i < COUNT; i++) {
+        assert_true(isfinite(at(r, i)));
+        most = fmax(most, at(r, i));
+    }
+    assert_true(most == 65504);
+}
+
+static void the_error_of_a_coding_saturates(void **state)
+{
+    static const char *const kinds[] = {"codec=bf16",
+                                        "codec=bf16, op=mean",
+                                        "codec=drive",
+                                        "codec=drive, op=mean, algo=ring",
+                                        "codec=drive, algo=tree, chunk=2KiB",
+                                        "codec=randk, ratio=0.1, feedback=off"};
+    const size_t count = COUNT * (size_t)world_size;
+    uint16_t *in = test_calloc(count, sizeof *in);
+    run r;
+
+    for (size_t n = 0; n < LENGTH(kinds); n++) {
+        spread_over_ranks(in, count, 65504);
+        for (size_t i = 0; strstr(kinds[n], "mean") != NULL && i < count; i++)
+            value_set(GW_F16, in, i, 65504);
+
+        run_open(&r, *state, GW_F16, kinds[n], "nonfinite=skip");
+        memcpy(r.values, in, COUNT * sizeof *in);
+        step(&r);
+        assert_int_equal(nonfinite_steps(&r), 0);
+        assert_saturated(&r);
+        assert_ok(gw_allreduce(*state, "B", in, r.values, COUNT, GW_F16, kinds[n]));
+        assert_saturated(&r);
+        assert_same_on_all_ranks(MPI_COMM_WORLD, r.values, sizeof r.values);
+        scatter(*state, &r, in, kinds[n]);
+        assert_saturated(&r);
+
+        assert_ok(gw_sync_set_weight(r.m.sync, 2));
+        steps_on(&r, 1, 40000);
+        assert_int_equal(nonfinite_steps(&r), strstr(kinds[n], "mean") == NULL);
+        assert_ok(gw_forget(*state, "A"));
+        assert_ok(gw_forget(*state, "B"));
+        assert_ok(model_close(&r.m));
+    }
+    test_free(in);
+}
+
 /* The ranks' largest values add up to more than f16 holds, but lie at different places. */
 static void a_sum_is_reported_only_where_the_inputs_themselves_overflow(void **state)
 {
@@ -56,8 +164,7 @@ static void a_sum_is_reported_only_where_the_inputs_themselves_overflow(void **s
 
     run_open(&r, *state, GW_F16, "codec=topk, ratio=0.1", "nonfinite=skip");
     for (int i = 0; i < 12; i++) {
-        for (size_t j = 0; j < COUNT; j++)
-            value_set(GW_F16, r.values, j, (int)j % world_size == world_rank ? 40000 : 0);
+        spread_over_ranks((uint16_t *)r.values, COUNT, 40000);
         step(&r);
     }
     assert_int_equal(nonfinite_steps(&r), 0);
@@ -188,6 +295,9 @@ int test_ranges(void)
     const struct CMUnitTest ranges[] = {
         cmocka_unit_test(what_an_f16_result_has_no_room_for_comes_later),
         cmocka_unit_test(a_named_allreduce_carries_it_too),
+        cmocka_unit_test(a_reduce_scatter_carries_it_too),
+        cmocka_unit_test(a_reduce_scatter_that_truly_overflows_is_infinite_only_there),
+        cmocka_unit_test(the_error_of_a_coding_saturates),
         cmocka_unit_test(a_sum_is_reported_only_where_the_inputs_themselves_overflow),
         cmocka_unit_test(a_true_overflow_that_is_delivered_is_infinite_and_not_carried),
         cmocka_unit_test(a_residual_beyond_the_range_is_delivered_over_several_steps),

@@ -34,7 +34,6 @@ GW_API gw_status gw_gather(gw_engine *engine, const void *in, void *out, size_t 
  * Reduce the tensor @p in over all ranks, and leave this rank's part of the result in @p out.
  *
  * @p name and @p options are as for gw_allreduce(). A codec codes what is sent, not the result.
- * A GW_F16 result that a residual takes out of range is infinite.
  */
 GW_API gw_status gw_reduce_scatter(gw_engine *engine, const char *name, const void *in, void *out,
                                    size_t count, const size_t *counts, gw_dtype type,

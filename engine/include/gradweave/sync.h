@@ -168,9 +168,10 @@ GW_API gw_status gw_sync_delivered(const gw_sync *sync, uint64_t *first, uint64_
  *  - A step stands, and the excess comes later, if it is due to a residual that was set or loaded,
  *    or to any residual or momentum of a GW_F16 tensor. Under `skip`, that also holds where the f32
  *    sum of the ranks' residuals or velocities overflows.
+ *  - Without residuals or momentum, a GW_F16 value that a coding takes out of range saturates.
  *
- * To tell the first case from the last in GW_F16, the ranks sum their gradients exactly at the
- * largest result of each 1,024. An overflow beside a larger residual is thus only delivered late.
+ * To tell the first case from the last two in GW_F16, the ranks sum their gradients exactly at the
+ * largest result of each 1,024. An overflow beside a larger excess is thus treated as that is.
  */
 typedef struct gw_step_info {
     double weight; /**< The total over the ranks. */

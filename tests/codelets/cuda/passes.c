@@ -156,34 +156,41 @@ static void weighted_sum(const arrays *x)
     mirror_free(sum);
 }
 
+static void narrow_with_carry(const arrays *x, float *carry, float *gpu_carry)
+{
+    const size_t groups = gw_divide_up(x->count, GW_HALF_GROUP);
+    const mirror halves = mirror_draw(x->r, NORMAL, GW_F16, x->count, x->skewed);
+    const mirror probes = mirror_draw(x->r, NORMAL, GW_F32, groups, x->skewed);
+
+    gw_f16_locate(x->count, (float *)probes.host, (float *)x->a.host, carry);
+    assert_cuda(gpu->locate(&queue, x->count, (float *)probes.gpu, (float *)x->a.gpu, gpu_carry));
+    assert_same_values(probes, GW_F32, "places");
+    gw_f16_probe(x->count, (float *)probes.host, (uint16_t *)halves.host);
+    assert_cuda(gpu->probe(&queue, x->count, (float *)probes.gpu, (uint16_t *)halves.gpu));
+    assert_same_values(probes, GW_F32, "probes");
+
+    gw_values_scale(GW_F32, groups, probes.host, 1e5);
+    mirror_push(probes);
+    gw_f16_narrow_carrying(x->count, (uint16_t *)halves.host, (float *)x->a.host, carry,
+                           (float *)probes.host);
+    assert_cuda(gpu->narrow_carrying(&queue, x->count, (uint16_t *)halves.gpu, (float *)x->a.gpu,
+                                     gpu_carry, (float *)probes.gpu));
+    assert_same_values(halves, GW_F16, "narrowed");
+    mirror_free(halves);
+    mirror_free(probes);
+}
+
 /* The results and the carry are scaled to either side of the end of f16. */
 static void probe_and_narrow(const arrays *x)
 {
     if (x->type != GW_F32)
         return;
-    const size_t groups = gw_divide_up(x->count, GW_HALF_GROUP);
-    const mirror halves = mirror_draw(x->r, NORMAL, GW_F16, x->count, x->skewed);
-    const mirror probes = mirror_draw(x->r, NORMAL, GW_F32, groups, x->skewed);
-
     gw_values_scale(GW_F32, x->count, x->a.host, 50000);
     gw_values_scale(GW_F32, x->count, x->b.host, 50000);
     mirror_push(x->a);
     mirror_push(x->b);
-    gw_f16_probe(x->count, (float *)probes.host, (float *)x->a.host, (float *)x->b.host,
-                 (uint16_t *)halves.host);
-    assert_cuda(gpu->probe(&queue, x->count, (float *)probes.gpu, (float *)x->a.gpu,
-                           (float *)x->b.gpu, (uint16_t *)halves.gpu));
-    assert_same_values(probes, GW_F32, "probes");
-
-    gw_values_scale(GW_F32, groups, probes.host, 1e5);
-    mirror_push(probes);
-    gw_f16_narrow_carrying(x->count, (uint16_t *)halves.host, (float *)x->a.host,
-                           (float *)x->b.host, (float *)probes.host);
-    assert_cuda(gpu->narrow_carrying(&queue, x->count, (uint16_t *)halves.gpu, (float *)x->a.gpu,
-                                     (float *)x->b.gpu, (float *)probes.gpu));
-    assert_same_values(halves, GW_F16, "narrowed");
-    mirror_free(halves);
-    mirror_free(probes);
+    narrow_with_carry(x, NULL, NULL);
+    narrow_with_carry(x, (float *)x->b.host, (float *)x->b.gpu);
 }
 
 static void squares(const arrays *x)
