@@ -133,7 +133,7 @@ static void a_forgotten_plan_gives_its_memory_back(void **state)
     full.free_bytes = 0;
     standin_set(full);
     assert_fails(twin_reduce(*state, "t", t, t, CODED), GW_ERR_MEMORY, "GPU 1");
-    assert_int_equal(standin_count().frees - frees, mpi_is_aware);
+    assert_int_equal(standin_count().frees - frees, 2 * mpi_is_aware); /* scratch and state */
     assert_int_equal(standin_count().device_bytes, before);
     standin_mend();
     twin_free(t);
