@@ -60,8 +60,8 @@ static void queue(gw_checkpoint *c, uint64_t offset, void *data, size_t bytes)
 }
 
 /* Queues a get or a put, unless there is an image. Then returns the place in that. */
-static char *reach(gw_checkpoint *c, const gw_entry *entry, uint64_t offset, void *data,
-                   size_t bytes)
+static char *locate_or_queue(gw_checkpoint *c, const gw_entry *entry, uint64_t offset, void *data,
+                             size_t bytes)
 {
     if (bytes == 0)
         return NULL;
@@ -77,7 +77,7 @@ static char *reach(gw_checkpoint *c, const gw_entry *entry, uint64_t offset, voi
 void gw_checkpoint_get(gw_checkpoint *c, const gw_entry *entry, uint64_t offset, void *data,
                        size_t bytes)
 {
-    const char *place = reach(c, entry, offset, data, bytes);
+    const char *place = locate_or_queue(c, entry, offset, data, bytes);
     if (place != NULL)
         memcpy(data, place, bytes);
 }
@@ -85,7 +85,7 @@ void gw_checkpoint_get(gw_checkpoint *c, const gw_entry *entry, uint64_t offset,
 void gw_checkpoint_put(gw_checkpoint *c, const gw_entry *entry, uint64_t offset, const void *data,
                        size_t bytes)
 {
-    char *place = reach(c, entry, offset, (void *)data, bytes);
+    char *place = locate_or_queue(c, entry, offset, (void *)data, bytes);
     if (place != NULL)
         memcpy(place, data, bytes);
 }
@@ -114,82 +114,63 @@ static gw_status open_windows(gw_checkpoint *c, bool writing, uint64_t file_byte
         c, gw_windows_open(&c->windows, c->comm, c->timeout, writing, file_bytes), NULL);
 }
 
-/* Adds the next so many bytes, from `*offset` of `**entry` on, and moves past them. */
-static gw_status digest_slice(gw_checkpoint *c, const gw_entry ***entry, uint64_t *offset,
-                              uint64_t bytes)
-{
-    gw_status status = GW_OK;
-
-    while (status == GW_OK && bytes > 0) {
-        const gw_entry *e = **entry;
-        const uint64_t length = GW_MIN(bytes, e->bytes - *offset);
-
-        status = gw_file_digest(c->file, c->catalog.header_bytes + e->start + *offset, length);
-        bytes -= length;
-        *offset += length;
-        if (*offset == e->bytes) {
-            ++*entry;
-            *offset = 0;
-        }
-    }
-    return status;
-}
-
 static gw_status digest_data(gw_checkpoint *c)
 {
-    const uint64_t bytes = c->catalog.data_bytes;
-    const gw_entry **entry = c->catalog.order;
-    uint64_t offset = 0;
     gw_status status = GW_OK;
+    uint64_t in_slice = 0;
 
-    for (uint64_t done = 0; status == GW_OK && done < bytes; done += DIGEST_SLICE) {
-        if (is_root(c))
-            status = digest_slice(c, &entry, &offset, GW_MIN(bytes - done, DIGEST_SLICE));
-        status = gw_checkpoint_negotiate(c, status, NULL);
-    }
-    return status;
-}
-
-gw_status gw_checkpoint_create(gw_checkpoint *c, gw_status status)
-{
-    status = begin(c, status == GW_OK ? gw_catalog_print(&c->catalog, &c->header) : status);
-
-    const uint64_t bytes = c->catalog.header_bytes + c->catalog.data_bytes;
-    if (status == GW_OK)
-        status = gw_checkpoint_negotiate(
-            c, is_root(c) ? gw_file_create(c->path, bytes, &c->file) : GW_OK, NULL);
-    return status == GW_OK ? open_windows(c, true, bytes) : status;
-}
-
-gw_status gw_checkpoint_commit(gw_checkpoint *c, gw_status status)
-{
-    status = gw_checkpoint_flush(c, status);
-    if (status == GW_OK)
-        status = digest_data(c);
-    if (status == GW_OK && is_root(c)) {
-        gw_header_seal(c->header, c->catalog.header_bytes, gw_file_checksum(c->file));
-        status = gw_file_write(c->file, 0, c->header, c->catalog.header_bytes);
-        if (status == GW_OK)
-            status = gw_file_commit(c->file);
+    for (size_t i = 0; i < c->catalog.entries.count; i++) {
+        const gw_entry *e = c->catalog.order[i];
+        for (uint64_t done = 0, length; done < e->bytes; done += length) {
+            length = GW_MIN(e->bytes - done, DIGEST_SLICE - in_slice);
+            if (is_root(c) && status == GW_OK)
+                status = gw_file_digest(c->file, c->catalog.header_bytes + e->start + done, length);
+            in_slice = (in_slice + length) % DIGEST_SLICE;
+            if (in_slice == 0)
+                GW_TRY(gw_checkpoint_negotiate(c, status, NULL));
+        }
     }
     return gw_checkpoint_negotiate(c, status, NULL);
 }
 
-/* Tells all ranks the sizes of the file and of its header. */
-static gw_status measure(gw_checkpoint *c, uint64_t *file_bytes, uint64_t *header_bytes)
+gw_status gw_checkpoint_create(gw_checkpoint *c, gw_status status)
+{
+    GW_TRY(begin(c, status == GW_OK ? gw_catalog_print(&c->catalog, &c->header) : status));
+
+    const uint64_t bytes = c->catalog.header_bytes + c->catalog.data_bytes;
+    GW_TRY(gw_checkpoint_negotiate(c, is_root(c) ? gw_file_create(c->path, bytes, &c->file) : GW_OK,
+                                   NULL));
+    return open_windows(c, true, bytes);
+}
+
+static gw_status seal_file(gw_checkpoint *c)
+{
+    gw_header_seal(c->header, c->catalog.header_bytes, gw_file_checksum(c->file));
+    GW_TRY(gw_file_write(c->file, 0, c->header, c->catalog.header_bytes));
+    return gw_file_commit(c->file);
+}
+
+gw_status gw_checkpoint_commit(gw_checkpoint *c, gw_status status)
+{
+    GW_TRY(gw_checkpoint_flush(c, status));
+    GW_TRY(digest_data(c));
+    return gw_checkpoint_negotiate(c, is_root(c) ? seal_file(c) : GW_OK, NULL);
+}
+
+static gw_status open_file(gw_checkpoint *c, uint64_t *file_bytes, uint64_t *header_bytes)
 {
     char prefix[GW_HEADER_PREFIX] = {0};
-    gw_status status = GW_OK;
 
-    if (is_root(c)) {
-        status = gw_file_open(c->path, &c->file, file_bytes);
-        if (status == GW_OK)
-            status = gw_file_read(c->file, 0, prefix, GW_MIN(sizeof prefix, *file_bytes));
-        if (status == GW_OK)
-            status = gw_header_size(prefix, *file_bytes, header_bytes);
-    }
-    gw_checkpoint_negotiate(c, status, file_bytes);
-    return gw_checkpoint_negotiate(c, GW_OK, header_bytes);
+    GW_TRY(gw_file_open(c->path, &c->file, file_bytes));
+    GW_TRY(gw_file_read(c->file, 0, prefix, GW_MIN(sizeof prefix, *file_bytes)));
+    return gw_header_size(prefix, *file_bytes, header_bytes);
+}
+
+static gw_status check_data(const gw_checkpoint *c, uint64_t checksum)
+{
+    return checksum == c->catalog.data_checksum
+               ? GW_OK
+               : gw_fail_damaged("its data do not match their checksum");
 }
 
 gw_status gw_checkpoint_open(gw_checkpoint *c, gw_status status)
@@ -197,26 +178,21 @@ gw_status gw_checkpoint_open(gw_checkpoint *c, gw_status status)
     uint64_t file_bytes = 0;
     uint64_t header_bytes = 0;
 
-    status = begin(c, status);
-    if (status == GW_OK)
-        status = measure(c, &file_bytes, &header_bytes);
-    if (status == GW_OK)
-        status = open_windows(c, false, file_bytes);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(begin(c, status));
+    status = is_root(c) ? open_file(c, &file_bytes, &header_bytes) : GW_OK;
+    GW_TRY(gw_checkpoint_negotiate(c, status, &file_bytes));
+    GW_TRY(gw_checkpoint_negotiate(c, GW_OK, &header_bytes));
+    GW_TRY(open_windows(c, false, file_bytes));
 
     c->header = gw_zeroed(header_bytes, 1);
     if (c->header != NULL)
         queue(c, 0, c->header, header_bytes);
-    status = gw_checkpoint_flush(c, c->header != NULL ? GW_OK : gw_fail_memory("a file's header"));
-    if (status == GW_OK)
-        status = gw_checkpoint_negotiate(
-            c, gw_catalog_parse(&c->catalog, c->header, header_bytes, file_bytes), NULL);
-    if (status == GW_OK)
-        status = digest_data(c);
-    if (status == GW_OK && is_root(c) && gw_file_checksum(c->file) != c->catalog.data_checksum)
-        status = gw_fail_damaged("its data do not match their checksum");
-    return gw_checkpoint_negotiate(c, status, NULL);
+    GW_TRY(gw_checkpoint_flush(c, c->header != NULL ? GW_OK : gw_fail_memory("a file's header")));
+    GW_TRY(gw_checkpoint_negotiate(
+        c, gw_catalog_parse(&c->catalog, c->header, header_bytes, file_bytes), NULL));
+    GW_TRY(digest_data(c));
+    return gw_checkpoint_negotiate(c, is_root(c) ? check_data(c, gw_file_checksum(c->file)) : GW_OK,
+                                   NULL);
 }
 
 gw_status gw_checkpoint_create_image(gw_checkpoint *c, void *image, size_t capacity, size_t *bytes)
@@ -249,9 +225,7 @@ gw_status gw_checkpoint_open_image(gw_checkpoint *c, const void *image, size_t b
     GW_TRY(gw_header_size(prefix, bytes, &header_bytes));
     GW_TRY(gw_catalog_parse(&c->catalog, image, header_bytes, bytes));
     c->image = (char *)image + header_bytes;
-    if (gw_hash(0, c->image, c->catalog.data_bytes) != c->catalog.data_checksum)
-        return gw_fail_damaged("its data do not match their checksum");
-    return GW_OK;
+    return check_data(c, gw_hash(0, c->image, c->catalog.data_bytes));
 }
 
 gw_status gw_checkpoint_close(gw_checkpoint *c, gw_status status)

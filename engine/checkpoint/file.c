@@ -143,15 +143,10 @@ gw_status gw_file_create(const char *path, uint64_t bytes, gw_file **file)
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur)
         return gw_fail(GW_ERR_IO, "the file's %" PRIu64 " bytes pass the limit of `ulimit -f`",
                        bytes);
-    gw_status status = replaces ? check_regular(&earlier) : GW_OK;
-    if (status == GW_OK)
-        status = allocate(file);
-    if (status == GW_OK)
-        status = open_folder(*file, path);
-    if (status == GW_OK)
-        status = open_temporary(*file, mode);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(replaces ? check_regular(&earlier) : GW_OK);
+    GW_TRY(allocate(file));
+    GW_TRY(open_folder(*file, path));
+    GW_TRY(open_temporary(*file, mode));
     if (replaces)
         fchmod((*file)->descriptor, mode); /* Only undoes the umask, so it may fail. */
     return ftruncate((*file)->descriptor, (off_t)bytes) == 0 ? GW_OK : refusal("write the file");

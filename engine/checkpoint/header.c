@@ -146,12 +146,9 @@ static gw_status lay_out(gw_catalog *catalog, char **header, uint64_t *bytes)
 
 gw_status gw_catalog_print(gw_catalog *catalog, char **header)
 {
-    gw_status status = gw_error_raise(&catalog->error);
+    GW_TRY(gw_error_raise(&catalog->error));
 
-    if (status == GW_OK)
-        status = lay_out(catalog, header, &catalog->header_bytes);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(lay_out(catalog, header, &catalog->header_bytes));
     if (catalog->header_bytes > GW_HEADER_PREFIX + GW_MAX_HEADER)
         return gw_fail(GW_ERR_UNSUPPORTED, "the names pass a header's limit of 100 MB");
     for (size_t i = 0; i < catalog->entries.count; i++) {
@@ -191,12 +188,12 @@ static gw_status check_format(const gw_catalog *catalog)
     if (format == NULL || strcmp(format, catalog->format) != 0)
         return gw_fail(GW_ERR_FORMAT, "the file is not a %s checkpoint: its format is %.40s",
                        catalog->format, format != NULL ? format : "not named");
-    const gw_status status = gw_catalog_number(catalog, "version", 1, INT64_MAX, &version);
-    if (status == GW_OK && version > (uint64_t)catalog->version)
+    GW_TRY(gw_catalog_number(catalog, "version", 1, INT64_MAX, &version));
+    if (version > (uint64_t)catalog->version)
         return gw_fail(GW_ERR_FORMAT,
                        "the file has version %" PRIu64 ", of a later release; this one reads %d",
                        version, catalog->version);
-    return status;
+    return GW_OK;
 }
 
 static gw_status parse_entry(gw_catalog *catalog, const char *key, json_t *value)

@@ -94,8 +94,7 @@ gw_status gw_catalog_check_found(const gw_catalog *catalog)
     const char *key;
     const json_t *place;
 
-    if (catalog->error.status != GW_OK)
-        return gw_error_raise(&catalog->error);
+    GW_TRY(gw_error_raise(&catalog->error));
     json_object_foreach(catalog->places, key, place)
     {
         if (!catalog->entries.at[json_integer_value(place)].found)

@@ -73,19 +73,18 @@ static gw_status check_buffers(const gw_invocation *call, gw_residence *residenc
     }
     const size_t whole = c->kind == GW_GATHER && comm->rank != c->root ? 0 : c->count;
     const bool scatters = c->kind == GW_REDUCE_SCATTER;
-    gw_status status = check_pointer("in", call->in, scatters ? whole : part, c->type, residence);
-    if (status == GW_OK)
-        status = check_pointer("out", call->out, scatters ? part : whole, c->type, residence);
+    GW_TRY(check_pointer("in", call->in, scatters ? whole : part, c->type, residence));
+    GW_TRY(check_pointer("out", call->out, scatters ? part : whole, c->type, residence));
 
     const size_t size = gw_dtype_size(c->type);
     const uintptr_t part_at = (uintptr_t)(scatters ? call->out : call->in);
     const uintptr_t whole_at = (uintptr_t)(scatters ? call->in : call->out);
-    if (status == GW_OK && part > 0 && whole > 0 && part_at != whole_at + before * size &&
+    if (part > 0 && whole > 0 && part_at != whole_at + before * size &&
         part_at < whole_at + whole * size && whole_at < part_at + part * size)
         return gw_fail(GW_ERR_ARGUMENT, "in and out overlap without being %s",
                        c->kind == GW_ALLREDUCE ? "the same"
                                                : "a tensor and this rank's part of it");
-    return status;
+    return GW_OK;
 }
 
 /* Signatures */
@@ -110,15 +109,12 @@ static gw_status read_afresh(gw_invocation *call, gw_reading *reading)
 
     reading->fresh = gw_signature_make(call_names[c->kind], call->name);
     reading->signature = &reading->fresh;
-    gw_status status = gw_options_parse(&reading->options, call->text, scope);
-    if (status == GW_OK && gw_collective_reduces(c) && call->name == NULL && !call->internal)
-        status = gw_fail(GW_ERR_ARGUMENT, "name is NULL");
-    if (status == GW_OK && gw_collective_has_slices(c))
-        status = add_up_parts(c, comm);
-    if (status == GW_OK)
-        status = gw_collective_check(c, comm->size, &reading->options);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_options_parse(&reading->options, call->text, scope));
+    if (gw_collective_reduces(c) && call->name == NULL && !call->internal)
+        return gw_fail(GW_ERR_ARGUMENT, "name is NULL");
+    if (gw_collective_has_slices(c))
+        GW_TRY(add_up_parts(c, comm));
+    GW_TRY(gw_collective_check(c, comm->size, &reading->options));
 
     if (gw_collective_has_slices(c))
         describe_counts(c, comm->size, &lines);
@@ -152,30 +148,32 @@ gw_status gw_named_check_idle(const gw_named *named)
     return GW_OK;
 }
 
-gw_status gw_invocation_read(gw_invocation *call, gw_reading *reading)
+static gw_status read_call(gw_invocation *call, gw_reading *reading)
 {
     gw_residence residence = {0};
-    gw_status status = GW_OK;
 
-    if (call->text == NULL)
-        call->text = "";
-    reading->options = call->engine->defaults;
-    reading->named = call->name != NULL ? gw_registry_find(&call->engine->named, call->name) : NULL;
     if (is_repeat(call, reading->named)) {
         reading->signature = &reading->named->signature;
         reading->options.timeout = reading->named->plan->timeout;
     } else {
-        status = read_afresh(call, reading);
+        GW_TRY(read_afresh(call, reading));
     }
-    if (status == GW_OK)
-        status = check_buffers(call, &residence);
-    if (status == GW_OK)
-        status = gw_named_check_idle(reading->named);
+    GW_TRY(check_buffers(call, &residence));
+    GW_TRY(gw_named_check_idle(reading->named));
     reading->device = residence.device;
-    if (status == GW_OK)
-        status = gw_device_check_stream(reading->device);
-    if (status == GW_OK && reading->named != NULL)
-        status = gw_cells_move(reading->named->plan, reading->device);
+    GW_TRY(gw_device_check_stream(reading->device));
+    return reading->named != NULL ? gw_cells_move(reading->named->plan, reading->device) : GW_OK;
+}
+
+gw_status gw_invocation_read(gw_invocation *call, gw_reading *reading)
+{
+    if (call->text == NULL)
+        call->text = "";
+    reading->options = call->engine->defaults;
+    reading->named = call->name != NULL ? gw_registry_find(&call->engine->named, call->name) : NULL;
+    reading->device = NULL;
+
+    const gw_status status = read_call(call, reading);
     return gw_signature_blame(reading->signature, status);
 }
 
@@ -231,19 +229,16 @@ gw_status gw_invocation_agree(const gw_invocation *call, gw_reading *reading, gw
     /* A trace shows each message by itself. */
     if (replays && !any_gpu && !gw_is_traced(comm))
         gw_plan_attach_sends(reading->named->plan);
-    status = gw_negotiate(comm, status, reading->signature, reading->options.timeout, &any_gpu);
-    if (status == GW_OK && !replays && any_gpu) {
+    GW_TRY(gw_negotiate(comm, status, reading->signature, reading->options.timeout, &any_gpu));
+    if (!replays && any_gpu) {
         bool linked = false;
-        status = gw_agree_on_links(comm, GW_OK, reading->device, reading->options.timeout, &linked);
+        GW_TRY(gw_agree_on_links(comm, GW_OK, reading->device, reading->options.timeout, &linked));
         gw_tune_for_gpus(&reading->options, linked);
     }
-    if (status == GW_OK && !replays)
-        status = make_plan(call, reading);
-    if (status != GW_OK || reading->named == NULL)
-        return status;
-
-    if (!replays)
+    if (!replays) {
+        GW_TRY(make_plan(call, reading));
         gw_invocation_bind(call, reading);
+    }
     reading->named->plan->negotiation = replays && !any_gpu ? gw_negotiation_last(comm) : NULL;
     reading->named->last_use = call->engine->calls++;
     return GW_OK;
@@ -270,11 +265,10 @@ void gw_invocation_bind(const gw_invocation *call, const gw_reading *reading)
 gw_status gw_invocation_run(gw_invocation call)
 {
     gw_reading reading;
-    gw_status status = gw_engine_check(call.engine);
 
-    if (status == GW_OK)
-        status = gw_invocation_agree(&call, &reading, gw_invocation_read(&call, &reading));
-    return status == GW_OK && reading.named != NULL ? gw_plan_run(reading.named->plan) : status;
+    GW_TRY(gw_engine_check(call.engine));
+    GW_TRY(gw_invocation_agree(&call, &reading, gw_invocation_read(&call, &reading)));
+    return gw_plan_run(reading.named->plan);
 }
 
 gw_status gw_engine_sum(gw_engine *engine, gw_dtype type, size_t count, void *values)

@@ -5,11 +5,11 @@
 
 static gw_status check_graph(const gw_graph *graph, int ranks)
 {
-    const gw_status status = gw_graph_check(graph);
-    if (status == GW_OK && graph->ranks != ranks)
+    GW_TRY(gw_graph_check(graph));
+    if (graph->ranks != ranks)
         return gw_fail(GW_ERR_GRAPH, "the graph is for %d ranks, but the engine has %d",
                        graph->ranks, ranks);
-    return status;
+    return GW_OK;
 }
 
 gw_status gw_plan_create(gw_engine *engine, const gw_graph *graph, const char *options,

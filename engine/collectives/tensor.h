@@ -40,7 +40,7 @@ typedef struct gw_tensor {
     void *data;
     size_t bucket;
     /* The last step, plus 1, in which the caller marked it, and in which it was taken unread. */
-    atomic_uint_fast64_t marked, waived;
+    atomic_uint_fast64_t marked, taken_unread;
 } gw_tensor;
 
 /* Learns where the tiles lie, from a plan that has been opened on the state's `base`. */

@@ -262,7 +262,7 @@ static gw_status end_step(const step_wait *v)
     const bool undone = v->all.nonfinite || error.status != GW_OK;
     for (gw_stage *s = NULL; (s = gw_pipeline_next(p, s)) != NULL;) {
         if (s->sync->options.nonfinite == GW_NONFINITE_SKIP && undone)
-            gw_sync_condemn(s->sync);
+            gw_sync_flag_nonfinite(s->sync);
         gw_error_keep(&error, gw_sync_wait(s->sync));
     }
     gw_pipeline_share_failure(p);

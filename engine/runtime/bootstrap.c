@@ -36,7 +36,7 @@ static void wait_in_session(const gw_waiting *waiting)
 
 static const gw_comm_hooks hooks = {wait_in_session, gw_trace_transfer, gw_trace_rescue};
 
-/* The census */
+/* The topology */
 
 static void merge_bits(const gw_agreement *agreement, const void *from)
 {
@@ -44,40 +44,40 @@ static void merge_bits(const gw_agreement *agreement, const void *from)
         ((unsigned char *)agreement->values)[i] |= ((const unsigned char *)from)[i];
 }
 
-static gw_status gather_sites(gw_comm *comm, const gw_rank_info *own, gw_rank_info *sites)
+static gw_status gather_infos(gw_comm *comm, const gw_rank_info *own, gw_rank_info *infos)
 {
-    sites[0] = *own;
+    infos[0] = *own;
     const gw_status status =
-        gw_agree(comm, GW_TAG_BOOTSTRAP, &gw_gathered, sites, sizeof *sites, "gw_engine_create");
+        gw_agree(comm, GW_TAG_BOOTSTRAP, &gw_gathered, infos, sizeof *infos, "gw_engine_create");
 
     for (int rank = 0; status == GW_OK && rank < comm->size; rank++) {
         const int place = gw_gathered_place(comm, rank);
         if (rank < place) {
-            const gw_rank_info other = sites[rank];
-            sites[rank] = sites[place];
-            sites[place] = other;
+            const gw_rank_info other = infos[rank];
+            infos[rank] = infos[place];
+            infos[place] = other;
         }
     }
     return status;
 }
 
 /* A machine is large and a cluster has few kinds, so only the lowest rank of a kind gives it. */
-static gw_status offer_machine(gw_job_info *census, int own_rank, const gw_machine *own)
+static gw_status offer_machine(gw_job_info *job, int own_rank, const gw_machine *own)
 {
     bool gives = false;
 
-    for (int rank = 0; rank < census->ranks; rank++) {
+    for (int rank = 0; rank < job->ranks; rank++) {
         int first = 0;
-        while (census->infos[first].machine != census->infos[rank].machine)
+        while (job->infos[first].machine != job->infos[rank].machine)
             first++;
-        census->kind_of[rank] = first < rank ? census->kind_of[first] : census->kinds++;
+        job->kind_of[rank] = first < rank ? job->kind_of[first] : job->kinds++;
         gives |= first == own_rank;
     }
-    census->machines = gw_zeroed(GW_ROUND_VALUES * (size_t)census->kinds, sizeof *own);
-    if (census->machines == NULL)
+    job->machines = gw_zeroed(GW_ROUND_VALUES * (size_t)job->kinds, sizeof *own);
+    if (job->machines == NULL)
         return gw_fail_memory("a topology");
     if (gives)
-        census->machines[census->kind_of[own_rank]] = *own;
+        job->machines[job->kind_of[own_rank]] = *own;
     return GW_OK;
 }
 
@@ -90,26 +90,23 @@ static gw_status negotiate(gw_comm *comm, const gw_options *options, const gw_er
 }
 
 /* Gives the comm its topology, and joins the session with workers on this rank's own cores. */
-static gw_status take_census(gw_comm *comm, const gw_options *options, gw_error *mine,
-                             gw_job_info *census)
+static gw_status discover(gw_comm *comm, const gw_options *options, gw_error *mine,
+                          gw_job_info *job)
 {
-    gw_local_info survey = {0};
+    gw_local_info local = {0};
 
-    gw_error_keep(mine, gw_local_info_read(options, &survey));
-    GW_TRY(gather_sites(comm, &survey.info, census->infos));
+    gw_error_keep(mine, gw_local_info_read(options, &local));
+    GW_TRY(gather_infos(comm, &local.info, job->infos));
 
-    gw_error_keep(mine, offer_machine(census, comm->rank, &survey.machine));
-    gw_status status = negotiate(comm, options, mine);
-    if (status == GW_OK)
-        status = gw_agree(comm, GW_TAG_BOOTSTRAP, &(gw_value_type){merge_bits}, census->machines,
-                          (size_t)census->kinds * sizeof(gw_machine), "gw_engine_create");
-    if (status != GW_OK)
-        return status;
+    gw_error_keep(mine, offer_machine(job, comm->rank, &local.machine));
+    GW_TRY(negotiate(comm, options, mine));
+    GW_TRY(gw_agree(comm, GW_TAG_BOOTSTRAP, &(gw_value_type){merge_bits}, job->machines,
+                    (size_t)job->kinds * sizeof(gw_machine), "gw_engine_create"));
 
-    gw_error_keep(mine, gw_topology_assemble(census, &comm->topology));
+    gw_error_keep(mine, gw_topology_assemble(job, &comm->topology));
     if (mine->status == GW_OK) {
         const gw_workers workers =
-            gw_local_workers(&survey, gw_core_share(census->infos, comm->size, comm->rank));
+            gw_local_workers(&local, gw_core_share(job->infos, comm->size, comm->rank));
         gw_error_keep(mine, gw_session_join(&workers, comm->transport->concurrent));
         comm->hooks = mine->status == GW_OK ? &hooks : NULL;
     }
@@ -123,20 +120,18 @@ gw_status gw_bootstrap(gw_transport *transport, gw_status status, const gw_optio
     gw_comm *made = NULL;
 
     gw_error_keep(&mine, status);
-    status = gw_comm_connect(transport, options->timeout, &made);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_comm_connect(transport, options->timeout, &made));
 
-    gw_job_info census = {made->size, (int)options->hosts,
-                          gw_zeroed((size_t)made->size, sizeof(gw_rank_info)),
-                          .kind_of = gw_zeroed((size_t)made->size, sizeof(int))};
-    if (census.infos != NULL && census.kind_of != NULL)
-        status = take_census(made, options, &mine, &census);
+    gw_job_info job = {made->size, (int)options->hosts,
+                       gw_zeroed((size_t)made->size, sizeof(gw_rank_info)),
+                       .kind_of = gw_zeroed((size_t)made->size, sizeof(int))};
+    if (job.infos != NULL && job.kind_of != NULL)
+        status = discover(made, options, &mine, &job);
     else
         gw_comm_abort(made, status = gw_fail_memory("a topology"));
-    free(census.kind_of);
-    gw_comm_dispose(made, census.infos);
-    gw_comm_dispose(made, census.machines);
+    free(job.kind_of);
+    gw_comm_dispose(made, job.infos);
+    gw_comm_dispose(made, job.machines);
 
     if (status == GW_OK)
         status = gw_trace_open(made, options);

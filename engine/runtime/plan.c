@@ -1,4 +1,4 @@
-/* A plan's making and its end. */
+/* Creating and destroying a plan. */
 #include "runtime/plan.h"
 
 #include "runtime/starpu/session.h"
@@ -55,11 +55,8 @@ static gw_status make_slot(gw_plan *plan, gw_slot *slot)
 static gw_status prepare(gw_plan *plan, const gw_graph *graph, size_t depth, gw_device *device)
 {
     gw_program *program = &plan->program;
-    gw_status status = gw_program_make(graph, plan->comm->rank, gw_session_threads(), program);
-    if (status == GW_OK)
-        status = gw_binding_make(program, &plan->binding);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_program_make(graph, plan->comm->rank, gw_session_threads(), program));
+    GW_TRY(gw_binding_make(program, &plan->binding));
 
     plan->port_jobs = gw_zeroed(program->ports.count + 1, sizeof *plan->port_jobs);
     plan->slots = gw_zeroed(depth, sizeof *plan->slots);
@@ -71,12 +68,12 @@ static gw_status prepare(gw_plan *plan, const gw_graph *graph, size_t depth, gw_
             plan->port_jobs[program->jobs.at[j].id] = (uint32_t)j;
 
     plan->depth = depth;
-    for (size_t i = 0; status == GW_OK && i < depth; i++)
-        status = make_slot(plan, &plan->slots[i]);
+    for (size_t i = 0; i < depth; i++)
+        GW_TRY(make_slot(plan, &plan->slots[i]));
     /* So that taking tags, after the negotiation, cannot fail on one rank alone. */
-    if (status == GW_OK && !gw_array_reserve(&plan->comm->tags, 1))
-        status = gw_fail_memory("a plan's tags");
-    return status == GW_OK ? gw_cells_allocate(plan, device) : status;
+    if (!gw_array_reserve(&plan->comm->tags, 1))
+        return gw_fail_memory("a plan's tags");
+    return gw_cells_allocate(plan, device);
 }
 
 static gw_signature signature_for(const gw_graph *graph, const gw_options *options)

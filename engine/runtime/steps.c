@@ -5,7 +5,7 @@
 #include <inttypes.h>
 
 enum {
-    /* Jobs submitted in one turn of a wait, so that the first need not wait for the last. */
+    /* Jobs submitted in one poll of a wait, so that the first need not wait for the last. */
     SUBMIT_BATCH = 16
 };
 
@@ -285,7 +285,7 @@ static gw_status result_of(const gw_plan *plan, uint64_t step)
     return step >= plan->error_step ? gw_error_raise(&plan->error) : GW_OK;
 }
 
-static gw_status reach(goal g)
+static gw_status wait_for(goal g)
 {
     const gw_waiting waiting = waiting_for(&g);
     if (g.step >= g.plan->retired)
@@ -298,7 +298,7 @@ gw_status gw_plan_drain(gw_plan *plan)
     if (plan->retired == plan->started)
         return GW_OK;
     const bool reported = plan->error.status != GW_OK;
-    const gw_status status = reach((goal){plan, plan->started - 1, .draining = true});
+    const gw_status status = wait_for((goal){plan, plan->started - 1, .draining = true});
     return reported ? GW_OK : status;
 }
 
@@ -351,17 +351,16 @@ gw_status gw_plan_prepare_step(gw_plan *plan)
 {
     if (plan == NULL)
         return gw_fail(GW_ERR_ARGUMENT, "plan is NULL");
-    gw_status status = gw_comm_check(plan->comm);
-    if (status == GW_OK && plan->error.status != GW_OK)
-        status = gw_fail(GW_ERR_STATE, "the plan can only be destroyed: %s", plan->error.text);
-    if (status == GW_OK && plan->started >= plan->depth)
-        status = reach((goal){plan, plan->started - plan->depth});
-    if (status == GW_OK)
-        status = gw_cells_rebind(plan);
-    if (status == GW_OK && !plan->follows)
+    GW_TRY(gw_comm_check(plan->comm));
+    if (plan->error.status != GW_OK)
+        return gw_fail(GW_ERR_STATE, "the plan can only be destroyed: %s", plan->error.text);
+    if (plan->started >= plan->depth)
+        GW_TRY(wait_for((goal){plan, plan->started - plan->depth}));
+    GW_TRY(gw_cells_rebind(plan));
+    if (!plan->follows)
         gw_plan_follow_caller(plan);
     plan->follows = false;
-    return status;
+    return GW_OK;
 }
 
 gw_status gw_plan_start(gw_plan *plan, uint64_t *step)
@@ -379,13 +378,13 @@ gw_status gw_plan_start(gw_plan *plan, uint64_t *step)
 gw_status gw_plan_run(gw_plan *plan)
 {
     const gw_status status = gw_plan_prepare_step(plan);
-    return status == GW_OK ? reach((goal){plan, open_step(plan, (gw_kernel){0})->step}) : status;
+    return status == GW_OK ? wait_for((goal){plan, open_step(plan, (gw_kernel){0})->step}) : status;
 }
 
 gw_status gw_plan_wait(gw_plan *plan, uint64_t step)
 {
     const gw_status status = check_waitable(plan, step);
-    return status == GW_OK ? reach((goal){plan, step}) : status;
+    return status == GW_OK ? wait_for((goal){plan, step}) : status;
 }
 
 gw_status gw_plan_test(gw_plan *plan, uint64_t step, int *done)
@@ -401,21 +400,18 @@ gw_status gw_plan_test(gw_plan *plan, uint64_t step, int *done)
 gw_status gw_plan_acquire(gw_plan *plan, uint64_t step, gw_port port)
 {
     gw_task *task = NULL;
-    gw_status status = check_waitable(plan, step);
 
-    if (status == GW_OK)
-        status = find_port(plan, step, port, &task);
-    return status == GW_OK ? reach((goal){plan, step, task}) : status;
+    GW_TRY(check_waitable(plan, step));
+    GW_TRY(find_port(plan, step, port, &task));
+    return wait_for((goal){plan, step, task});
 }
 
 gw_status gw_plan_release(gw_plan *plan, uint64_t step, gw_port port)
 {
     gw_task *task = NULL;
-    gw_status status = check_step(plan, step);
 
-    if (status == GW_OK)
-        status = find_port(plan, step, port, &task);
-    if (status == GW_OK)
-        gw_task_return_port(task);
-    return status;
+    GW_TRY(check_step(plan, step));
+    GW_TRY(find_port(plan, step, port, &task));
+    gw_task_return_port(task);
+    return GW_OK;
 }

@@ -32,82 +32,39 @@ gw_status gw_checkpoint_of(gw_sync *sync, const char *call, const char *path, gw
                           &signature);
 }
 
-json_t *gw_sync_describe_tensors(const gw_sync *sync, const char *const *names)
+static gw_text describe(json_int_t count, const char *type, const char *op)
 {
-    json_t *tensors = json_object();
-
-    for (size_t i = 0; tensors != NULL && i < sync->tensors.count; i++) {
-        const gw_tensor *t = &sync->tensors.at[i];
-        json_t *name = gw_escape_name(gw_saved_name(sync, names, i));
-        json_t *facts = json_pack("{sI ss ss ss*}", "count", (json_int_t)t->count, "type",
-                                  gw_dtype_name(t->type), "op",
-                                  gw_options_choice("op", (int)t->options.op), "layout", t->layout);
-        if (json_object_set_new(tensors, json_string_value(name), facts) != 0) {
-            json_decref(tensors);
-            tensors = NULL;
-        }
-        json_decref(name);
-    }
-    return tensors;
+    gw_text text = {0};
+    gw_text_add(&text, "count=%jd, type=%.10s, op=%.10s", (intmax_t)count, type, op);
+    return text;
 }
 
-/* Both are described in the same manner; `saved` may be malformed. */
-static gw_status compare_tensor(const char *name, json_t *own, json_t *saved)
+/* `facts` is what the file says of the tensor, under `name`, which is escaped in `key`. */
+static gw_status match(const gw_tensor *tensor, const char *name, const char *key, json_t *facts,
+                       gw_catalog *catalog)
 {
-    json_t *const sides[] = {saved, own};
-    gw_text texts[2] = {{0}};
-
-    if (saved == NULL)
-        return gw_fail(GW_ERR_MISMATCH, "the file has no tensor \"%.200s\"", name);
-    for (size_t i = 0; i < GW_LENGTH(sides); i++) {
-        json_int_t count;
-        const char *type, *op;
-        if (json_unpack(sides[i], "{sI ss ss}", "count", &count, "type", &type, "op", &op) != 0)
-            return gw_fail_damaged("its tensor \"%.200s\" is malformed", name);
-        gw_text_add(&texts[i], "count=%jd, type=%.10s, op=%.10s", (intmax_t)count, type, op);
-    }
-    if (strcmp(texts[0].chars, texts[1].chars) == 0)
-        return GW_OK;
-    return gw_fail(GW_ERR_MISMATCH, "tensor \"%.200s\" has %s in the file, but %s in the sync",
-                   name, texts[0].chars, texts[1].chars);
-}
-
-static gw_status compare_tensors(json_t *own, json_t *saved)
-{
-    const char *name;
-    json_t *facts;
-
-    if (own == NULL)
-        return gw_fail_memory("a checkpoint's tensors");
-    if (!json_is_object(saved))
-        return gw_fail_damaged("its \"tensors\" is missing or malformed");
-    json_object_foreach(own, name, facts)
-    {
-        GW_TRY(compare_tensor(name, facts, json_object_get(saved, name)));
-    }
-    json_object_foreach(saved, name, facts)
-    {
-        if (json_object_get(own, name) == NULL)
-            return gw_fail(GW_ERR_MISMATCH, "the sync lacks the file's tensor \"%.200s\"", name);
-    }
-    return GW_OK;
-}
-
-/* State is saved in the order of memory, so in another layout it would meet the wrong values. */
-static gw_status check_layout(const gw_tensor *tensor, const char *saved_name, const json_t *saved,
-                              gw_catalog *catalog)
-{
-    json_t *name = gw_escape_name(saved_name);
-    const json_t *facts = json_object_get(saved, json_string_value(name));
     const char *layout = json_string_value(json_object_get(facts, "layout"));
+    const char *type, *op;
+    json_int_t count;
 
-    json_decref(name);
-    if (facts == NULL)
+    if (key == NULL)
         return gw_fail_memory("a checkpoint's tensors");
+    if (facts == NULL)
+        return gw_fail(GW_ERR_MISMATCH, "the file has no tensor \"%.200s\"", key);
+    if (json_unpack(facts, "{sI ss ss}", "count", &count, "type", &type, "op", &op) != 0)
+        return gw_fail_damaged("its tensor \"%.200s\" is malformed", key);
+
+    const gw_text saved = describe(count, type, op);
+    const gw_text own = describe((json_int_t)tensor->count, gw_dtype_name(tensor->type),
+                                 gw_options_choice("op", (int)tensor->options.op));
+    if (strcmp(saved.chars, own.chars) != 0)
+        return gw_fail(GW_ERR_MISMATCH, "tensor \"%.200s\" has %s in the file, but %s in the sync",
+                       key, saved.chars, own.chars);
     if (layout == NULL || tensor->layout == NULL || strcmp(layout, tensor->layout) == 0)
         return GW_OK;
+    /* State is saved in the order of memory, so in another layout it would meet wrong values. */
     for (int kind = 0; kind < GW_ENTRY_KINDS; kind++)
-        if (gw_catalog_find(catalog, saved_name, gw_entry_kinds[kind].name) != NULL)
+        if (gw_catalog_find(catalog, name, gw_entry_kinds[kind].name) != NULL)
             return gw_fail(GW_ERR_MISMATCH,
                            "tensor \"%.200s\" has its axes in %.100s in the file, but in %.100s in "
                            "the sync; load it in the layout, such as channels_last, that was saved",
@@ -117,13 +74,23 @@ static gw_status check_layout(const gw_tensor *tensor, const char *saved_name, c
 
 gw_status gw_sync_match_tensors(const gw_sync *sync, const char *const *names, gw_catalog *catalog)
 {
-    json_t *own = gw_sync_describe_tensors(sync, names);
-    json_t *saved = gw_catalog_get(catalog, "tensors");
-    gw_status status = compare_tensors(own, saved);
+    json_t *unmatched = gw_catalog_get(catalog, "tensors");
+    gw_status status = json_is_object(unmatched)
+                           ? GW_OK
+                           : gw_fail_damaged("its \"tensors\" is missing or malformed");
 
-    for (size_t i = 0; status == GW_OK && i < sync->tensors.count; i++)
-        status = check_layout(&sync->tensors.at[i], gw_saved_name(sync, names, i), saved, catalog);
-    json_decref(own);
-    json_decref(saved);
+    for (size_t i = 0; status == GW_OK && i < sync->tensors.count; i++) {
+        const char *name = gw_saved_name(sync, names, i);
+        json_t *escaped = gw_escape_name(name);
+        const char *key = json_string_value(escaped);
+
+        status = match(&sync->tensors.at[i], name, key, json_object_get(unmatched, key), catalog);
+        json_object_del(unmatched, key);
+        json_decref(escaped);
+    }
+    if (status == GW_OK && json_object_size(unmatched) > 0)
+        status = gw_fail(GW_ERR_MISMATCH, "the sync lacks the file's tensor \"%.200s\"",
+                         json_object_iter_key(json_object_iter(unmatched)));
+    json_decref(unmatched);
     return status;
 }

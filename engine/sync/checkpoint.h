@@ -54,9 +54,6 @@ static inline const char *gw_saved_name(const gw_sync *sync, const char *const *
     return names != NULL && names[i] != NULL ? names[i] : sync->tensors.at[i].name;
 }
 
-/* The value of the metadata's "tensors". NULL if memory runs out. */
-json_t *gw_sync_describe_tensors(const gw_sync *sync, const char *const *names);
-
 /* Fails unless the file has the sync's tensors. */
 gw_status gw_sync_match_tensors(const gw_sync *sync, const char *const *names, gw_catalog *catalog);
 

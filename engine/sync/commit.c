@@ -17,7 +17,7 @@ static const size_t LABEL_LENGTH = 80;
 static size_t own_bytes(const gw_sync *sync, size_t buckets)
 {
     return sync->depth *
-           (sizeof(gw_sync_step) + sizeof(gw_step_info) + sizeof(gw_findings) +
+           (sizeof(gw_sync_step) + sizeof(gw_step_info) + sizeof(gw_result_flags) +
             (size_t)sync->comm->size * sizeof(double) + buckets * sizeof(gw_bucket_launch));
 }
 
@@ -157,7 +157,7 @@ void gw_sync_close_plans(gw_sync *sync)
     }
     gw_buckets_free(&sync->buckets);
     gw_comm_dispose(sync->comm, sync->weights);
-    gw_sync_unequip(sync);
+    gw_sync_close_device(sync);
     free(sync->steps);
     free(sync->infos);
     free(sync->launches);
@@ -183,7 +183,7 @@ static gw_status open_plans(gw_sync *sync)
         sync->launches == NULL)
         status = gw_fail_memory("a sync's steps");
     if (status == GW_OK)
-        status = gw_sync_equip(sync);
+        status = gw_sync_open_device(sync);
     GW_TRY(gw_negotiate(sync->comm, status, &signature, sync->options.timeout, NULL));
     for (size_t i = 0; i < sync->buckets.count; i++)
         GW_TRY(open_bucket(sync, &sync->buckets.at[i]));

@@ -70,12 +70,12 @@ static void collect_result(gw_sync *sync, uint64_t step)
     gw_sync_step *its = gw_sync_step_at(sync, step);
 
     if (its->weight == 0)
-        its->reach = 0;
+        its->bound = 0;
     else if (its->nonfinite || pay_rare_carries(sync, step) ||
-             sync->findings[step % sync->depth].large)
-        its->reach = 1;
+             sync->flags[step % sync->depth].large)
+        its->bound = 1;
     else
-        its->reach = gw_sync_small_reach(sync);
+        its->bound = gw_sync_small_bound(sync);
 }
 
 bool gw_sync_collect(gw_sync *sync)
@@ -91,7 +91,7 @@ bool gw_sync_collect(gw_sync *sync)
     return true;
 }
 
-/* Sets `sum` to that of the steps to deliver, over a part of a bucket. False if none stands. */
+/* Sets `sum` to that of the steps to deliver, over a part of a bucket. False if none counts. */
 static bool sum_results(gw_memory in, const gw_bucket *bucket, uint64_t end, size_t first,
                         size_t count, char *sum)
 {
@@ -99,7 +99,7 @@ static bool sum_results(gw_memory in, const gw_bucket *bucket, uint64_t end, siz
     bool any = false;
 
     for (uint64_t step = sync->delivered; step < end; step++) {
-        if (!gw_sync_stands(sync, step))
+        if (!gw_sync_step_counts(sync, step))
             continue;
         gw_segment s = gw_segment_in_plan(bucket->plan, bucket->results, step, first, count);
         while (bucket->staged && gw_segment_next(&s)) {
@@ -159,16 +159,16 @@ static void write_tensors(const gw_sync *sync, uint64_t end)
 /* Overflows */
 
 /* Of the sum of the steps from the first undelivered one up to `end`. */
-static double reach_up_to(const gw_sync *sync, uint64_t end)
+static double bound_up_to(const gw_sync *sync, uint64_t end)
 {
-    double reach = 0;
+    double bound = 0;
     for (uint64_t step = sync->delivered; step < end; step++)
-        reach += gw_sync_step_at(sync, step)->reach;
-    return reach;
+        bound += gw_sync_step_at(sync, step)->bound;
+    return bound;
 }
 
 /* Whether the caller will discard a delivery of those steps. */
-static bool is_spoilt(const gw_sync *sync, uint64_t end)
+static bool will_be_discarded(const gw_sync *sync, uint64_t end)
 {
     uint64_t nonfinite = 0;
 
@@ -179,34 +179,34 @@ static bool is_spoilt(const gw_sync *sync, uint64_t end)
 }
 
 /* Waits for the caller's stream, and takes what the inspections there have found. */
-static bool take_finding(const gw_sync *sync)
+static bool take_large_flag(const gw_sync *sync)
 {
     gw_memory_finish(gw_sync_callers_memory(sync));
-    return atomic_exchange(&sync->findings[sync->depth].large, 0) != 0;
+    return atomic_exchange(&sync->flags[sync->depth].large, 0) != 0;
 }
 
-static bool tensors_pass(const gw_sync *sync, double reach)
+static bool tensors_pass(const gw_sync *sync, double bound)
 {
     for (size_t i = 0; i < sync->tensors.count; i++) {
         const gw_tensor *t = &sync->tensors.at[i];
         gw_memory_inspect_within(gw_sync_callers_memory(sync), t->type, t->count, t->data,
-                                 reach * gw_values_largest(t->type),
-                                 &sync->findings[sync->depth].large);
+                                 bound * gw_values_largest(t->type),
+                                 &sync->flags[sync->depth].large);
     }
-    return take_finding(sync);
+    return take_large_flag(sync);
 }
 
 /* After write_tensors(). */
 static bool has_overflowed(const gw_sync *sync, uint64_t end)
 {
-    return reach_up_to(sync, end) > 1 && !is_spoilt(sync, end) && tensors_pass(sync, 1);
+    return bound_up_to(sync, end) > 1 && !will_be_discarded(sync, end) && tensors_pass(sync, 1);
 }
 
 /* With nonfinite=skip their results are dropped. It is too late to undo them. */
-static void condemn_steps(const gw_sync *sync, uint64_t first, uint64_t end)
+static void flag_nonfinite(const gw_sync *sync, uint64_t first, uint64_t end)
 {
     for (uint64_t step = first; step < end; step++)
-        gw_sync_step_at(sync, step)->nonfinite |= gw_sync_stands(sync, step);
+        gw_sync_step_at(sync, step)->nonfinite |= gw_sync_step_counts(sync, step);
     write_tensors(sync, end);
 }
 
@@ -238,18 +238,18 @@ gw_status gw_sync_deliver(gw_sync *sync, uint64_t due)
     uint64_t end = GW_MAX(due, sync->delivered);
 
     while (ranks_may_differ(sync) && end < sync->collected &&
-           gw_sync_step_at(sync, end)->reach <= gw_sync_small_reach(sync) &&
-           reach_up_to(sync, end) + gw_sync_small_reach(sync) <= 1)
+           gw_sync_step_at(sync, end)->bound <= gw_sync_small_bound(sync) &&
+           bound_up_to(sync, end) + gw_sync_small_bound(sync) <= 1)
         end++;
     write_tensors(sync, end);
     if (has_overflowed(sync, end))
-        condemn_steps(sync, sync->delivered, end);
+        flag_nonfinite(sync, sync->delivered, end);
     gw_float_mode_leave(&callers);
     return finish_delivery(sync, end);
 }
 
 /* The largest of the ranks' values. After a failure the comm has failed, and it means nothing. */
-static uint64_t most(gw_sync *sync, uint64_t value)
+static uint64_t max_over_ranks(gw_sync *sync, uint64_t value)
 {
     const gw_signature signature = gw_sync_signature(sync, "a sync's delivery", NULL);
 
@@ -278,7 +278,8 @@ static void pay_carries(gw_sync *sync, uint64_t end, bool ranks_differ)
     for (size_t i = 0; i < sync->buckets.count; i++)
         if (sync->buckets.at[i].buffers.backups[GW_CARRY].id != 0)
             gw_memory_finish(gw_plan_memory(sync->buckets.at[i].plan));
-    if (most(sync, is_spoilt(sync, end) || (ranks_differ && may_overflow_with_carries(sync))))
+    if (max_over_ranks(sync, will_be_discarded(sync, end) ||
+                                 (ranks_differ && may_overflow_with_carries(sync))))
         return;
     for (size_t i = 0; i < sync->tensors.count; i++)
         gw_tensor_pay_carry(&sync->tensors.at[i], gw_tensor_values(sync, &sync->tensors.at[i]));
@@ -288,12 +289,13 @@ gw_status gw_sync_deliver_all(gw_sync *sync)
 {
     const fenv_t callers = gw_float_mode_enter();
     const uint64_t end = sync->step;
-    const uint64_t common = most(sync, sync->delivered); /* the first step that no rank has had */
-    const bool differ = most(sync, sync->delivered != common);
+    const uint64_t common =
+        max_over_ranks(sync, sync->delivered); /* the first step that no rank has had */
+    const bool differ = max_over_ranks(sync, sync->delivered != common);
 
     write_tensors(sync, end);
-    if (most(sync, has_overflowed(sync, end)))
-        condemn_steps(sync, common, end);
+    if (max_over_ranks(sync, has_overflowed(sync, end)))
+        flag_nonfinite(sync, common, end);
     pay_carries(sync, end, differ);
     gw_float_mode_leave(&callers);
 
@@ -304,37 +306,37 @@ gw_status gw_sync_deliver_all(gw_sync *sync)
 /* The loss scale */
 
 /* Whether any of the undelivered steps before `end` passes that share of the range. */
-static bool results_pass(const gw_sync *sync, uint64_t end, double reach)
+static bool results_pass(const gw_sync *sync, uint64_t end, double bound)
 {
     for (uint64_t step = sync->delivered; step < end; step++) {
-        for (size_t i = 0; gw_sync_step_at(sync, step)->reach > 0 && i < sync->tensors.count; i++) {
+        for (size_t i = 0; gw_sync_step_at(sync, step)->bound > 0 && i < sync->tensors.count; i++) {
             const gw_tensor *t = &sync->tensors.at[i];
             for (gw_segment s = gw_tensor_result(sync, t, step); gw_segment_next(&s);)
                 gw_memory_inspect_within(gw_sync_callers_memory(sync), s.type, s.count, s.data,
-                                         gw_limit_of(t->type, reach),
-                                         &sync->findings[sync->depth].large);
+                                         gw_limit_of(t->type, bound),
+                                         &sync->flags[sync->depth].large);
         }
     }
-    return take_finding(sync);
+    return take_large_flag(sync);
 }
 
 /* Comes before the undelivered results are multiplied by `factor`, and fails if they may not be. */
 static gw_status let_results_grow(gw_sync *sync, double factor)
 {
     /* Some rank has delivered the steps before this one as finite, so all must be able to. */
-    const uint64_t common = most(sync, sync->delivered);
+    const uint64_t common = max_over_ranks(sync, sync->delivered);
     const bool overflows =
-        reach_up_to(sync, common) * factor > 1 &&
+        bound_up_to(sync, common) * factor > 1 &&
         results_pass(sync, common, 1 / (factor * (double)(common - sync->delivered)));
 
-    if (most(sync, overflows) && !sync->comm->failed)
+    if (max_over_ranks(sync, overflows) && !sync->comm->failed)
         return gw_fail(
             GW_ERR_STATE,
             "gw_sync_set_loss_scale: at %g times the scale, results that only some ranks "
             "have delivered could overflow on the others; call gw_sync_drain first",
             factor);
     for (uint64_t step = sync->delivered; step < sync->step; step++)
-        gw_sync_step_at(sync, step)->reach *= factor;
+        gw_sync_step_at(sync, step)->bound *= factor;
     return gw_memory_outcome(sync->comm);
 }
 

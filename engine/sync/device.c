@@ -16,7 +16,7 @@ enum {
 typedef struct gw_mark {
     gw_fence fence;
     gw_sync *sync;
-    size_t *unready; /* its bucket's, in its step */
+    gw_bucket_launch *launch;
 } gw_mark;
 
 static size_t slab_for(const gw_sync *sync)
@@ -29,61 +29,46 @@ static size_t slab_for(const gw_sync *sync)
     return GW_MIN(count, (size_t)SLAB);
 }
 
-gw_status gw_sync_equip(gw_sync *sync)
+gw_status gw_sync_open_device(gw_sync *sync)
 {
     gw_device *device = sync->residence.device;
     gw_sync_gpu *gpu = &sync->gpu;
 
     if (device == NULL) {
-        sync->findings = gw_zeroed(sync->depth + 1, sizeof *sync->findings);
-        return sync->findings != NULL ? GW_OK : gw_fail_memory("a sync's steps");
+        sync->flags = gw_zeroed(sync->depth + 1, sizeof *sync->flags);
+        return sync->flags != NULL ? GW_OK : gw_fail_memory("a sync's steps");
     }
     gpu->marks = gw_zeroed(sync->tensors.count * sync->depth, sizeof *gpu->marks);
-    gpu->unready = gw_zeroed(sync->buckets.count * sync->depth, sizeof *gpu->unready);
-    if (gpu->marks == NULL || gpu->unready == NULL)
+    if (gpu->marks == NULL)
         return gw_fail_memory("a sync's marks");
 
     gpu->slab_count = slab_for(sync);
-    const gw_status status =
-        gw_allocator_take(&device->allocator, GW_MEMORY_PINNED,
-                          (sync->depth + 1) * sizeof *sync->findings, (void **)&sync->findings);
-    if (status == GW_OK)
-        sync->findings[sync->depth].large = 0;
-    if (status != GW_OK || gpu->slab_count == 0)
-        return status;
+    GW_TRY(gw_allocator_take(&device->allocator, GW_MEMORY_PINNED,
+                             (sync->depth + 1) * sizeof *sync->flags, (void **)&sync->flags));
+    sync->flags[sync->depth].large = 0;
+    if (gpu->slab_count == 0)
+        return GW_OK;
     return gw_allocator_take(&device->allocator, GW_MEMORY_PRIVATE, gpu->slab_count * sizeof(float),
                              (void **)&gpu->slab);
 }
 
-void gw_sync_unequip(gw_sync *sync)
+void gw_sync_close_device(gw_sync *sync)
 {
     gw_device *device = sync->residence.device;
 
     if (device == NULL) {
-        free(sync->findings);
+        free(sync->flags);
     } else {
-        gw_device_release(device, sync->comm, sync->findings);
+        gw_device_release(device, sync->comm, sync->flags);
         gw_device_release(device, sync->comm, sync->gpu.slab);
         gw_cuda.close_event(device->ordinal, sync->gpu.delivery);
     }
     free(sync->gpu.marks);
-    free(sync->gpu.unready);
-    sync->findings = NULL;
+    sync->flags = NULL;
     sync->gpu = (gw_sync_gpu){0};
 }
 
 /* Marks */
-
-static size_t *unready_of(const gw_bucket *bucket, uint64_t step)
-{
-    const gw_sync *sync = bucket->sync;
-    return &sync->gpu.unready[bucket->number * sync->depth + step % sync->depth];
-}
-
-bool gw_bucket_is_ready(const gw_bucket *bucket, uint64_t step)
-{
-    return bucket->sync->gpu.unready == NULL || *unready_of(bucket, step) == 0;
-}
 
 static void pass_mark(void *context)
 {
@@ -91,7 +76,7 @@ static void pass_mark(void *context)
     gw_sync *sync = mark->sync;
 
     pthread_mutex_lock(&sync->queue.lock);
-    --*mark->unready;
+    mark->launch->fences--;
     sync->gpu.fences--;
     gw_queue_run(&sync->queue);
     pthread_mutex_unlock(&sync->queue.lock);
@@ -106,9 +91,9 @@ void gw_sync_fence_mark(gw_sync *sync, const gw_tensor *tensor, uint64_t step)
 
     *mark = (gw_mark){{sync->comm, pass_mark, mark, sync->options.timeout},
                       sync,
-                      unready_of(&sync->buckets.at[tensor->bucket], step)};
+                      gw_sync_launch_at(sync, tensor->bucket, step)};
     pthread_mutex_lock(&sync->queue.lock);
-    ++*mark->unready;
+    mark->launch->fences++;
     sync->gpu.fences++;
     pthread_mutex_unlock(&sync->queue.lock);
     gw_fence_raise(&mark->fence, sync->residence.device, gw_callers_stream());

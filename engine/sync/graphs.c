@@ -76,13 +76,13 @@ static int inspect(gw_call *call, void *context)
     const gw_bucket *bucket = context;
     const gw_view *v = &call->views[0];
     const gw_memory in = gw_plan_memory(bucket->plan);
-    gw_findings *found = &bucket->sync->findings[gw_call_step(call) % bucket->sync->depth];
+    gw_result_flags *found = &bucket->sync->flags[gw_call_step(call) % bucket->sync->depth];
 
     if (v->type != GW_BYTE) {
         gw_memory_inspect(in, v->type, v->count, v->data, &found->nonfinite);
         if (bucket->options.staleness > 0)
             gw_memory_inspect_within(in, v->type, v->count, v->data,
-                                     gw_limit_of(v->type, gw_sync_small_reach(bucket->sync)),
+                                     gw_limit_of(v->type, gw_sync_small_bound(bucket->sync)),
                                      &found->large);
     } else {
         const gw_program_buffer *out =

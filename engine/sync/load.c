@@ -21,14 +21,14 @@ enum {
 static const uint64_t LAST_STEP = UINT64_C(1) << 62;
 
 /* A tensor's new state. Its arrays are whole, but pages that stay zero take no memory. */
-typedef struct staged {
+typedef struct loaded {
     gw_tensor *tensor;
     gw_dtype type;
     size_t count, bytes;
     const gw_entry *entries[GW_ENTRY_KINDS];
     char *values[GW_ENTRY_KINDS]; /* NULL if there is no entry at all */
     char *spare;
-} staged;
+} loaded;
 
 typedef struct loader {
     gw_checkpoint c;
@@ -37,9 +37,9 @@ typedef struct loader {
     gw_manifest m;
     json_t *delivered, *undelivered, *loss_scale, *scale_known; /* as the file has them */
     uint64_t rank, ranks;
-    uint64_t model; /* the saved rank whose deliveries this one continues */
-    uint64_t kept;  /* the first step that has a slot */
-    staged *begin, *end;
+    uint64_t saved_rank; /* the saved rank whose deliveries this one continues */
+    uint64_t kept;       /* the first step that has a slot */
+    loaded *begin, *end;
 } loader;
 
 /* The metadata */
@@ -91,13 +91,13 @@ static gw_status read_metadata(loader *l)
 
 /* Checks and allocations */
 
-static gw_status prepare_tensor(loader *l, staged *t, size_t index)
+static gw_status prepare_tensor(loader *l, loaded *t, size_t index)
 {
     gw_tensor *tensor = &l->sync->tensors.at[index];
     const char *name = gw_saved_name(l->sync, l->names, index);
     bool any = false;
 
-    *t = (staged){tensor, gw_dtype_working(tensor->type), tensor->count, gw_state_bytes(tensor)};
+    *t = (loaded){tensor, gw_dtype_working(tensor->type), tensor->count, gw_state_bytes(tensor)};
     for (int kind = 0; kind < GW_ENTRY_KINDS; kind++) {
         const gw_entry *entry = gw_catalog_find(&l->c.catalog, name, gw_entry_kinds[kind].name);
         if (entry != NULL ? !gw_same_shape(entry->shape, gw_entry_shape(&l->m, tensor, kind))
@@ -136,15 +136,15 @@ static gw_status check_owner(loader *l)
 {
     uint64_t is_personal = 0;
 
-    GW_TRY(gw_catalog_number(&l->c.catalog, "rank", 0, l->m.ranks - 1, &l->model));
+    GW_TRY(gw_catalog_number(&l->c.catalog, "rank", 0, l->m.ranks - 1, &l->saved_rank));
     GW_TRY(gw_catalog_number(&l->c.catalog, "personal", 0, 1, &is_personal));
-    if (!is_personal || (l->model == l->rank && l->m.ranks == l->ranks))
+    if (!is_personal || (l->saved_rank == l->rank && l->m.ranks == l->ranks))
         return GW_OK;
     return gw_fail(GW_ERR_MISMATCH,
                    "rank %ju of %ju was given the residuals or the momentum of rank %ju of %ju; "
                    "give each rank its own state, or use save and load, whose one file has every "
                    "rank's and suits any number of ranks",
-                   (uintmax_t)l->rank, (uintmax_t)l->ranks, (uintmax_t)l->model,
+                   (uintmax_t)l->rank, (uintmax_t)l->ranks, (uintmax_t)l->saved_rank,
                    (uintmax_t)l->m.ranks);
 }
 
@@ -157,7 +157,7 @@ static gw_status prepare(loader *l)
 
     l->rank = (uint64_t)sync->comm->rank;
     l->ranks = (uint64_t)sync->comm->size;
-    l->model = l->ranks == l->m.ranks ? l->rank : 0;
+    l->saved_rank = l->ranks == l->m.ranks ? l->rank : 0;
     l->kept = l->m.step - GW_MIN(l->m.step - l->m.first, sync->options.staleness);
     l->begin = l->end = gw_zeroed(sync->tensors.count, sizeof *l->begin);
     if (l->begin == NULL)
@@ -172,13 +172,13 @@ static gw_status prepare(loader *l)
 
 /* Reading. A failure stays in the checkpoint, and makes the rest do nothing. */
 
-static void get_rows(loader *l, const staged *t, int kind, uint64_t row, size_t rows, char *to)
+static void get_rows(loader *l, const loaded *t, int kind, uint64_t row, size_t rows, char *to)
 {
     if (t->entries[kind] != NULL)
         gw_checkpoint_get(&l->c, t->entries[kind], row * t->bytes, to, rows * t->bytes);
 }
 
-static void get_state(loader *l, const staged *t, int kind)
+static void get_state(loader *l, const loaded *t, int kind)
 {
     const gw_rows rows = gw_entry_kinds[kind].rows;
     char *const to = t->values[kind];
@@ -199,11 +199,11 @@ static void get_state(loader *l, const staged *t, int kind)
 /* Collective. Adds a saved row of every tensor to its new state, on the ranks that want it. */
 static void add_row(loader *l, int from, uint64_t row, int to, bool wanted)
 {
-    for (const staged *t = l->begin; wanted && t < l->end; t++)
+    for (const loaded *t = l->begin; wanted && t < l->end; t++)
         get_rows(l, t, from, row, 1, t->spare);
     if (gw_checkpoint_flush(&l->c, GW_OK) != GW_OK)
         return;
-    for (const staged *t = l->begin; wanted && t < l->end; t++)
+    for (const loaded *t = l->begin; wanted && t < l->end; t++)
         if (t->entries[from] != NULL)
             gw_values_add(t->type, t->count, t->values[to], t->spare, 1);
 }
@@ -213,7 +213,7 @@ static void fold_ranks(loader *l, int kind)
 {
     for (uint64_t base = l->ranks; base < l->m.ranks; base += l->ranks)
         add_row(l, kind, base + l->rank, kind, base + l->rank < l->m.ranks);
-    for (const staged *t = l->begin; t < l->end; t++)
+    for (const loaded *t = l->begin; t < l->end; t++)
         if (t->entries[kind] != NULL && t->tensor->options.op == GW_REDUCE_MEAN)
             gw_values_scale(t->type, t->count, t->values[kind],
                             (double)l->ranks / (double)l->m.ranks);
@@ -225,7 +225,7 @@ static void fold_ranks(loader *l, int kind)
  */
 static void fold_steps(loader *l)
 {
-    for (uint64_t step = delivered_by(l, l->model); step < l->kept; step++)
+    for (uint64_t step = delivered_by(l, l->saved_rank); step < l->kept; step++)
         if (!info_of(l, step).nonfinite)
             add_row(l, GW_RESULTS, step - l->m.first, GW_CARRY, true);
 }
@@ -233,7 +233,7 @@ static void fold_steps(loader *l)
 /* Placing */
 
 /* Collective. False if it has failed on any rank. */
-static bool sum_over_ranks(loader *l, const staged *t, char *values)
+static bool sum_over_ranks(loader *l, const loaded *t, char *values)
 {
     gw_status status = gw_error_raise(&l->c.error);
 
@@ -244,22 +244,23 @@ static bool sum_over_ranks(loader *l, const staged *t, char *values)
 }
 
 /* Collective. Moves what has landed where this rank codes nothing into the total residual. */
-static void rescue_strays(loader *l, const staged *t)
+static void move_uncoded_residual(loader *l, const loaded *t)
 {
-    char *const strays = t->spare;
+    char *const uncoded = t->spare;
 
-    memcpy(strays, t->values[GW_VALUE_RESIDUAL], t->bytes);
+    memcpy(uncoded, t->values[GW_VALUE_RESIDUAL], t->bytes);
     for (gw_segment s = gw_tensor_walk(t->tensor, GW_VALUE_RESIDUAL); gw_segment_next(&s);)
-        memset(strays + s.offset, 0, s.bytes);
+        memset(uncoded + s.offset, 0, s.bytes);
 
-    uint64_t any = !gw_values_zero(t->type, t->count, strays);
-    if (gw_checkpoint_negotiate(&l->c, GW_OK, &any) == GW_OK && any && sum_over_ranks(l, t, strays))
-        gw_values_add(t->type, t->count, t->values[GW_TOTAL_RESIDUAL], strays,
+    uint64_t any = !gw_values_zero(t->type, t->count, uncoded);
+    if (gw_checkpoint_negotiate(&l->c, GW_OK, &any) == GW_OK && any &&
+        sum_over_ranks(l, t, uncoded))
+        gw_values_add(t->type, t->count, t->values[GW_TOTAL_RESIDUAL], uncoded,
                       1 / gw_tensor_divisor(t->tensor));
 }
 
 /* Every rank has the whole of a total residual that the tensor does not keep. */
-static void rehouse_total(const staged *t)
+static void move_total_residual(const loaded *t)
 {
     const char *total = t->values[GW_TOTAL_RESIDUAL];
 
@@ -271,24 +272,24 @@ static void rehouse_total(const staged *t)
         gw_values_add(t->type, t->count, t->values[GW_CARRY], total, 1);
 }
 
-static void place(loader *l, staged *t)
+static void place(loader *l, loaded *t)
 {
     /* Each rank has exported its part of a total, and other buckets cut it elsewhere. */
     if (l->m.exported && t->entries[GW_TOTAL_RESIDUAL] != NULL)
         sum_over_ranks(l, t, t->values[GW_TOTAL_RESIDUAL]);
     if (t->entries[GW_VALUE_RESIDUAL] != NULL)
-        rescue_strays(l, t);
+        move_uncoded_residual(l, t);
     if (t->spare != NULL && !gw_tensor_keeps(t->tensor, GW_TOTAL_RESIDUAL))
-        rehouse_total(t);
+        move_total_residual(t);
     gw_comm_dispose(l->sync->comm, t->spare);
     t->spare = NULL;
 }
 
-static gw_status stage(loader *l)
+static gw_status read_state(loader *l)
 {
     const fenv_t callers = gw_float_mode_enter();
 
-    for (const staged *t = l->begin; t < l->end; t++)
+    for (const loaded *t = l->begin; t < l->end; t++)
         for (int kind = 0; kind < GW_ENTRY_KINDS; kind++)
             get_state(l, t, kind);
     gw_checkpoint_flush(&l->c, GW_OK);
@@ -297,7 +298,7 @@ static gw_status stage(loader *l)
         if (gw_entry_kinds[kind].rows == GW_ROWS_BY_RANK)
             fold_ranks(l, kind);
     fold_steps(l);
-    for (staged *t = l->begin; t < l->end; t++)
+    for (loaded *t = l->begin; t < l->end; t++)
         place(l, t);
     gw_float_mode_leave(&callers);
     return gw_checkpoint_negotiate(&l->c, GW_OK, NULL);
@@ -305,7 +306,7 @@ static gw_status stage(loader *l)
 
 /* Installing, which only a GPU can make fail */
 
-static void install_tensor(const loader *l, staged *t)
+static void install_tensor(const loader *l, loaded *t)
 {
     for (int kind = 0; kind < GW_STATE_KINDS; kind++)
         if (kind != GW_CARRY)
@@ -322,7 +323,7 @@ static gw_status install(const loader *l)
 {
     gw_sync *sync = l->sync;
 
-    for (staged *t = l->begin; t < l->end; t++)
+    for (loaded *t = l->begin; t < l->end; t++)
         install_tensor(l, t);
     for (uint64_t step = l->kept; step < l->m.step; step++) {
         gw_sync_step_at(sync, step)->weight = info_of(l, step).weight;
@@ -332,7 +333,7 @@ static gw_status install(const loader *l)
     /* Older files do not say, and have a scale of 1 also where nobody told the sync the true one.
      */
     sync->scale_known = json_is_true(l->scale_known) || sync->loss_scale != 1;
-    gw_sync_resume_at(sync, l->m.step, GW_MAX(delivered_by(l, l->model), l->kept));
+    gw_sync_resume_at(sync, l->m.step, GW_MAX(delivered_by(l, l->saved_rank), l->kept));
     return gw_memory_outcome(sync->comm);
 }
 
@@ -340,12 +341,12 @@ static gw_status install(const loader *l)
 static gw_status finish(loader *l, gw_status status)
 {
     if (status == GW_OK)
-        status = stage(l);
+        status = read_state(l);
     if (status == GW_OK)
         status = install(l);
 
     /* After a timeout the transport may still write a sum over the ranks. */
-    for (staged *t = l->begin; t != l->end; t++) {
+    for (loaded *t = l->begin; t != l->end; t++) {
         for (int kind = 0; kind < GW_ENTRY_KINDS; kind++)
             gw_comm_dispose(l->sync->comm, t->values[kind]);
         free(t->spare);
@@ -398,7 +399,7 @@ static gw_status agree_on_images(loader *l, gw_status status)
     gw_signature signature = gw_signature_make(l->c.call, NULL);
     uint64_t entries = 0;
 
-    for (const staged *t = l->begin; t != l->end; t++)
+    for (const loaded *t = l->begin; t != l->end; t++)
         for (int kind = 0; kind < GW_ENTRY_KINDS; kind++)
             if (gw_is_personal(kind))
                 entries = gw_hash_number(entries, t->entries[kind] != NULL);

@@ -28,9 +28,12 @@ typedef struct marks {
 
 static void copy_in(const gw_sync *sync, gw_memory in, const gw_tensor *tensor, uint64_t step)
 {
+    const gw_bucket *bucket = &sync->buckets.at[tensor->bucket];
     const gw_span span = gw_span_begin(in.comm, in.device, in.stream);
 
-    for (gw_segment s = gw_tensor_stage(sync, tensor, step); gw_segment_next(&s);)
+    for (gw_segment s = gw_segment_in_plan(bucket->plan, bucket->buffers.in, step, tensor->first,
+                                           tensor->count);
+         gw_segment_next(&s);)
         gw_memory_copy(in, s.data, (const char *)tensor->data + s.offset, s.bytes);
     gw_span_end_copy(&span, "copy in", tensor->name, step,
                      tensor->count * gw_dtype_size(tensor->type));
@@ -68,7 +71,7 @@ static void add(gw_sync *sync, marks *m, gw_tensor *tensor)
 {
     const uint64_t step = sync->step;
 
-    if (sync->next_weight == 0 && atomic_exchange(&tensor->waived, step + 1) == step + 1)
+    if (sync->next_weight == 0 && atomic_exchange(&tensor->taken_unread, step + 1) == step + 1)
         return;
     m->at[m->count++] = tensor;
     if (sync->residence.device == NULL || m->count == GW_LENGTH(m->at))

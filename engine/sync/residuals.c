@@ -14,41 +14,46 @@
 
 /* A collective call on one tensor. */
 typedef struct tensor_call {
-    gw_engine *engine;
+    gw_status status;  /* this rank's so far */
+    gw_engine *engine; /* NULL if the call has failed in a way that is not negotiated */
     gw_sync *sync;     /* NULL for a name of the engine's */
-    gw_tensor *tensor; /* NULL if there is none */
+    gw_tensor *tensor;
     gw_signature signature;
-    gw_status status; /* this rank's so far, which is yet to be negotiated */
 } tensor_call;
 
-static gw_status find_named(gw_engine *engine, const char *call, const char *name, tensor_call *c)
+static tensor_call on_name(gw_engine *engine, const char *call, const char *name)
 {
-    GW_TRY(gw_engine_check(engine));
+    const gw_status status = gw_engine_check(engine);
+    if (status != GW_OK)
+        return (tensor_call){status};
 
     gw_named *named = name != NULL ? gw_registry_find(&engine->named, name) : NULL;
-    *c = (tensor_call){engine, NULL, named != NULL ? &named->tensor : NULL,
-                       gw_signature_make(call, name), gw_named_check_idle(named)};
+    tensor_call c = {gw_named_check_idle(named), engine, NULL,
+                     named != NULL ? &named->tensor : NULL, gw_signature_make(call, name)};
     if (named == NULL)
-        c->status =
-            gw_fail(GW_ERR_ARGUMENT, name != NULL ? "the name has no plan" : "name is NULL");
-    return GW_OK;
+        c.status = gw_fail(GW_ERR_ARGUMENT, name != NULL ? "the name has no plan" : "name is NULL");
+    return c;
 }
 
-static gw_status find_in_sync(gw_sync *sync, const char *call, const char *name, tensor_call *c)
+static tensor_call in_sync(gw_sync *sync, const char *call, const char *name)
 {
-    GW_TRY(gw_sync_check(sync));
+    const gw_status status = gw_sync_check(sync);
+    if (status != GW_OK)
+        return (tensor_call){status};
 
-    *c = (tensor_call){sync->engine, sync, name != NULL ? gw_sync_find(sync, name) : NULL,
-                       gw_sync_signature(sync, call, name)};
-    if (c->tensor == NULL)
-        c->status =
+    tensor_call c = {GW_OK, sync->engine, sync, name != NULL ? gw_sync_find(sync, name) : NULL,
+                     gw_sync_signature(sync, call, name)};
+    if (c.tensor == NULL)
+        c.status =
             gw_fail(GW_ERR_ARGUMENT, name != NULL ? "the sync has no such tensor" : "name is NULL");
-    return GW_OK;
+    return c;
 }
 
 /* If this succeeds, all ranks have the tensor, and may touch its state. */
 static gw_status agree(const tensor_call *c)
 {
+    if (c->engine == NULL)
+        return c->status;
     const gw_status status = gw_signature_blame(&c->signature, c->status);
     gw_comm *comm = c->engine->comm;
 
@@ -69,16 +74,16 @@ static gw_status check_values(const gw_tensor *tensor, const void *values, size_
     return gw_device_refuse("values", values);
 }
 
-static gw_status get_residual(tensor_call *c, void *values, size_t count)
+static gw_status get_residual(tensor_call c, void *values, size_t count)
 {
-    if (c->status == GW_OK)
-        c->status = check_values(c->tensor, values, count);
-    GW_TRY(agree(c));
+    if (c.status == GW_OK)
+        c.status = check_values(c.tensor, values, count);
+    GW_TRY(agree(&c));
 
     const fenv_t callers = gw_float_mode_enter();
-    gw_tensor_get_residual(c->tensor, values);
+    gw_tensor_get_residual(c.tensor, values);
     gw_float_mode_leave(&callers);
-    return gw_engine_sum(c->engine, gw_dtype_working(c->tensor->type), count, values);
+    return gw_engine_sum(c.engine, gw_dtype_working(c.tensor->type), count, values);
 }
 
 /* Without error feedback the values become a carry, which must be made before the negotiation. */
@@ -113,41 +118,41 @@ static gw_status prepare_to_set(tensor_call *c, const void *values, size_t count
 }
 
 /* Takes `carry`. Either array is NULL for zeros. */
-static gw_status replace_residual(const tensor_call *c, const void *values, void *carry)
+static gw_status replace_residual(tensor_call c, const void *values, void *carry)
 {
-    const gw_status status = agree(c);
+    const gw_status status = agree(&c);
     if (status != GW_OK) {
         free(carry);
         return status;
     }
 
     const fenv_t callers = gw_float_mode_enter();
-    gw_tensor_set_residual(c->tensor, values);
-    gw_tensor_set_carry(c->tensor, carry);
+    gw_tensor_set_residual(c.tensor, values);
+    gw_tensor_set_carry(c.tensor, carry);
     gw_float_mode_leave(&callers);
-    return gw_memory_outcome(c->engine->comm);
+    return gw_memory_outcome(c.engine->comm);
 }
 
-static gw_status set_residual(tensor_call *c, const void *values, size_t count)
+static gw_status set_residual(tensor_call c, const void *values, size_t count)
 {
     void *carry = NULL;
 
-    if (c->status == GW_OK)
-        c->status = prepare_to_set(c, values, count, &carry);
+    if (c.status == GW_OK)
+        c.status = prepare_to_set(&c, values, count, &carry);
     return replace_residual(c, values, carry);
 }
 
 /* Audits */
 
-static gw_status get_audit(tensor_call *c, gw_audit *audit)
+static gw_status get_audit(tensor_call c, gw_audit *audit)
 {
-    const gw_tensor *tensor = c->tensor;
+    const gw_tensor *tensor = c.tensor;
 
-    if (c->status == GW_OK && audit == NULL)
-        c->status = gw_fail(GW_ERR_ARGUMENT, "audit is NULL");
-    if (c->status == GW_OK && !tensor->options.audit)
-        c->status = gw_fail(GW_ERR_STATE, "the tensor lacks the option audit=on");
-    GW_TRY(agree(c));
+    if (c.status == GW_OK && audit == NULL)
+        c.status = gw_fail(GW_ERR_ARGUMENT, "audit is NULL");
+    if (c.status == GW_OK && !tensor->options.audit)
+        c.status = gw_fail(GW_ERR_STATE, "the tensor lacks the option audit=on");
+    GW_TRY(agree(&c));
     if (tensor->count == 0 || tensor->state->squares[0].starts == NULL) {
         *audit = (gw_audit){0};
         return GW_OK;
@@ -158,7 +163,7 @@ static gw_status get_audit(tensor_call *c, gw_audit *audit)
     const fenv_t callers = gw_float_mode_enter();
     if (sums != NULL)
         gw_tensor_add_squares(tensor, sums);
-    const gw_status status = gw_engine_sum(c->engine, GW_F64, sizeof *sums / sizeof(double), sums);
+    const gw_status status = gw_engine_sum(c.engine, GW_F64, sizeof *sums / sizeof(double), sums);
     if (status == GW_OK && sums != NULL) {
         const bool feedback = gw_tensor_keeps(tensor, GW_VALUE_RESIDUAL);
         *audit = (gw_audit){.error = sums->coded == 0 ? 0 : sqrt(sums->lost / sums->coded),
@@ -166,7 +171,7 @@ static gw_status get_audit(tensor_call *c, gw_audit *audit)
                             .input = sqrt(sums->in / (double)tensor->count)};
     }
     gw_float_mode_leave(&callers);
-    gw_comm_dispose(c->engine->comm, sums);
+    gw_comm_dispose(c.engine->comm, sums);
     return status;
 }
 
@@ -174,56 +179,40 @@ static gw_status get_audit(tensor_call *c, gw_audit *audit)
 
 gw_status gw_residual_get(gw_engine *engine, const char *name, void *values, size_t count)
 {
-    tensor_call c;
-    GW_TRY(find_named(engine, __func__, name, &c));
-    return get_residual(&c, values, count);
+    return get_residual(on_name(engine, __func__, name), values, count);
 }
 
 gw_status gw_residual_set(gw_engine *engine, const char *name, const void *values, size_t count)
 {
-    tensor_call c;
-    GW_TRY(find_named(engine, __func__, name, &c));
-    return set_residual(&c, values, count);
+    return set_residual(on_name(engine, __func__, name), values, count);
 }
 
 gw_status gw_residual_reset(gw_engine *engine, const char *name)
 {
-    tensor_call c;
-    GW_TRY(find_named(engine, __func__, name, &c));
-    return replace_residual(&c, NULL, NULL);
+    return replace_residual(on_name(engine, __func__, name), NULL, NULL);
 }
 
 gw_status gw_audit_get(gw_engine *engine, const char *name, gw_audit *audit)
 {
-    tensor_call c;
-    GW_TRY(find_named(engine, __func__, name, &c));
-    return get_audit(&c, audit);
+    return get_audit(on_name(engine, __func__, name), audit);
 }
 
 gw_status gw_sync_residual_get(gw_sync *sync, const char *name, void *values, size_t count)
 {
-    tensor_call c;
-    GW_TRY(find_in_sync(sync, __func__, name, &c));
-    return get_residual(&c, values, count);
+    return get_residual(in_sync(sync, __func__, name), values, count);
 }
 
 gw_status gw_sync_residual_set(gw_sync *sync, const char *name, const void *values, size_t count)
 {
-    tensor_call c;
-    GW_TRY(find_in_sync(sync, __func__, name, &c));
-    return set_residual(&c, values, count);
+    return set_residual(in_sync(sync, __func__, name), values, count);
 }
 
 gw_status gw_sync_residual_reset(gw_sync *sync, const char *name)
 {
-    tensor_call c;
-    GW_TRY(find_in_sync(sync, __func__, name, &c));
-    return replace_residual(&c, NULL, NULL);
+    return replace_residual(in_sync(sync, __func__, name), NULL, NULL);
 }
 
 gw_status gw_sync_audit_get(gw_sync *sync, const char *name, gw_audit *audit)
 {
-    tensor_call c;
-    GW_TRY(find_in_sync(sync, __func__, name, &c));
-    return get_audit(&c, audit);
+    return get_audit(in_sync(sync, __func__, name), audit);
 }

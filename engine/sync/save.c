@@ -14,6 +14,26 @@ static json_t *with_item(json_t *array, json_t *item)
     return NULL;
 }
 
+/* By escaped name. NULL if memory runs out. */
+static json_t *describe_tensors(const gw_sync *sync)
+{
+    json_t *tensors = json_object();
+
+    for (size_t i = 0; tensors != NULL && i < sync->tensors.count; i++) {
+        const gw_tensor *t = &sync->tensors.at[i];
+        const char *op = gw_options_choice("op", (int)t->options.op);
+        json_t *name = gw_escape_name(t->name);
+        json_t *facts = json_pack("{sI ss ss ss*}", "count", (json_int_t)t->count, "type",
+                                  gw_dtype_name(t->type), "op", op, "layout", t->layout);
+        if (json_object_set_new(tensors, json_string_value(name), facts) != 0) {
+            json_decref(tensors);
+            tensors = NULL;
+        }
+        json_decref(name);
+    }
+    return tensors;
+}
+
 static bool has_entry(const gw_manifest *m, const gw_tensor *tensor, int kind)
 {
     if (kind == GW_RESULTS)
@@ -49,7 +69,7 @@ static gw_manifest describe(const gw_sync *sync, const uint64_t *delivered, bool
     gw_catalog_set(catalog, "scale_known", json_boolean(sync->scale_known));
     gw_catalog_set(catalog, "delivered", by_rank);
     gw_catalog_set(catalog, "undelivered", by_step);
-    gw_catalog_set(catalog, "tensors", gw_sync_describe_tensors(sync, NULL));
+    gw_catalog_set(catalog, "tensors", describe_tensors(sync));
 
     for (size_t i = 0; i < sync->tensors.count; i++) {
         const gw_tensor *t = &sync->tensors.at[i];
@@ -82,7 +102,7 @@ static void put_tensors(gw_checkpoint *c, const gw_sync *sync, const gw_manifest
         }
         /* Every rank holds the results of the last `staleness` steps, delivered or not. */
         for (uint64_t step = m->first; step < m->step; step++)
-            if (gw_sync_stands(sync, step))
+            if (gw_sync_step_counts(sync, step))
                 put_row(c, t, GW_RESULTS, step - m->first, gw_tensor_result(sync, t, step));
     }
 }

@@ -15,7 +15,7 @@ static gw_status move(gw_sync *sync, gw_tensor *tensor, char *data)
         return GW_OK;
     if (data == NULL || (uintptr_t)data % gw_dtype_size(tensor->type) != 0)
         return gw_fail(GW_ERR_ARGUMENT, "data is %s", data == NULL ? "NULL" : "not aligned");
-    if (tensor->marked == sync->step + 1 || tensor->waived == sync->step + 1)
+    if (tensor->marked == sync->step + 1 || tensor->taken_unread == sync->step + 1)
         return gw_fail(GW_ERR_STATE, "it is the library's until gw_sync_wait returns");
     if (!bucket->staged && tensor->count < bucket->count)
         return gw_fail(GW_ERR_STATE,

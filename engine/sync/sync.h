@@ -44,17 +44,17 @@ typedef struct gw_sync_step {
     bool cut_short;         /* the comm failed before the weights had arrived */
     double own_weight, weight;
     atomic_bool nonfinite;
-    double reach;    /* a bound on its result, as a share of the range; 1 if it is not finite */
+    double bound;    /* on its result, as a share of the range; 1 if it is not finite */
     bool weighed;    /* the weights have arrived */
     size_t unfilled; /* buckets */
     size_t running;  /* buckets and the gathering, until they have ended */
 } gw_sync_step;
 
 /* What the kernels have met in a step's result. */
-typedef struct gw_findings {
+typedef struct gw_result_flags {
     atomic_int nonfinite;
-    atomic_int large; /* a stale value beyond gw_sync_small_reach() */
-} gw_findings;
+    atomic_int large; /* a stale value beyond gw_sync_small_bound() */
+} gw_result_flags;
 
 /* A full bucket that waits to be launched. */
 typedef struct gw_bucket_launch {
@@ -62,13 +62,13 @@ typedef struct gw_bucket_launch {
     gw_sync *sync;
     gw_bucket *bucket;
     uint64_t step;
+    size_t fences; /* of its marks on a GPU, that have not passed; under the queue's lock */
 } gw_bucket_launch;
 
 /* See device.c. */
 typedef struct gw_sync_gpu {
     struct gw_mark *marks; /* by tensor and slot */
-    size_t *unready;       /* by bucket and slot: marks whose fences have not passed */
-    size_t fences;         /* the total of those; both are under the queue's lock */
+    size_t fences;         /* of all launches; under the queue's lock */
     gw_event delivery;     /* after the last, in the stream that it went to */
     float *slab;           /* in which stale halves are added up */
     size_t slab_count;
@@ -94,10 +94,10 @@ struct gw_sync {
     gw_error error;  /* a codec's, which ends the sync but not its comm */
 
     size_t depth;
-    int first_tag;         /* of `depth` tags, for gathering the weights */
-    double *weights;       /* by slot, as they are gathered */
-    gw_sync_step *steps;   /* a ring of `depth` */
-    gw_findings *findings; /* likewise, and then one for the caller's thread */
+    int first_tag;          /* of `depth` tags, for gathering the weights */
+    double *weights;        /* by slot, as they are gathered */
+    gw_sync_step *steps;    /* a ring of `depth` */
+    gw_result_flags *flags; /* likewise, and then one for the caller's thread */
 
     /* delivered <= collected <= finished <= begun, and step <= begun <= step + 1. */
     uint64_t step;      /* the current one; those before have been ended by the caller */
@@ -121,23 +121,29 @@ static inline gw_sync_step *gw_sync_step_at(const gw_sync *sync, uint64_t step)
     return &sync->steps[step % sync->depth];
 }
 
+static inline gw_bucket_launch *gw_sync_launch_at(const gw_sync *sync, size_t bucket, uint64_t step)
+{
+    return &sync->launches[step % sync->depth * sync->buckets.count + bucket];
+}
+
 /* Whether a finished step counts. One that does not has changed no state, and delivers zeros. */
-static inline bool gw_sync_stands(const gw_sync *sync, uint64_t step)
+static inline bool gw_sync_step_counts(const gw_sync *sync, uint64_t step)
 {
     const gw_sync_step *its = gw_sync_step_at(sync, step);
     return its->weight > 0 && !(its->nonfinite && sync->options.nonfinite == GW_NONFINITE_SKIP);
 }
 
-/* All undelivered steps of this reach can be added up, even after the loss scale has doubled. */
-static inline double gw_sync_small_reach(const gw_sync *sync)
+/* All undelivered steps within this bound can be added up, even after the loss scale has doubled.
+ */
+static inline double gw_sync_small_bound(const gw_sync *sync)
 {
     return 0.5 / (double)sync->depth;
 }
 
 /* The magnitude that is this share of the type's range, with room for the rounding of sums. */
-static inline double gw_limit_of(gw_dtype type, double reach)
+static inline double gw_limit_of(gw_dtype type, double bound)
 {
-    return 0.999 * reach * gw_values_largest(type);
+    return 0.999 * bound * gw_values_largest(type);
 }
 
 /* A rank's weight in a step whose weights have arrived. */
@@ -152,14 +158,6 @@ static inline gw_memory gw_sync_callers_memory(const gw_sync *sync)
 {
     return (gw_memory){sync->comm, sync->residence.device, gw_callers_stream(),
                        sync->options.timeout};
-}
-
-/* Where a staged tensor's values go in a step. */
-static inline gw_segment gw_tensor_stage(const gw_sync *sync, const gw_tensor *tensor,
-                                         uint64_t step)
-{
-    const gw_bucket *bucket = &sync->buckets.at[tensor->bucket];
-    return gw_segment_in_plan(bucket->plan, bucket->buffers.in, step, tensor->first, tensor->count);
 }
 
 /* A tensor's result of a step. Unless its bucket is staged, that is the tensor itself. */
@@ -202,22 +200,19 @@ void gw_sync_close_plans(gw_sync *sync);
 
 /* device.c. For a sync on the host, these do next to nothing. */
 
-/* Make and free `findings` and `gpu`. */
-gw_status gw_sync_equip(gw_sync *sync);
-void gw_sync_unequip(gw_sync *sync);
+/* Make and free `flags` and `gpu`. */
+gw_status gw_sync_open_device(gw_sync *sync);
+void gw_sync_close_device(gw_sync *sync);
 
 /* Keeps the tensor's bucket back until this thread's stream has done what it holds now. */
 void gw_sync_fence_mark(gw_sync *sync, const gw_tensor *tensor, uint64_t step);
 
-/* With the queue's lock: whether all of the bucket's marks have passed their fences. */
-bool gw_bucket_is_ready(const gw_bucket *bucket, uint64_t step);
-
 /* A delivery may be still queued when its call returns. Whoever needs it done follows it. */
 void gw_sync_note_delivery(gw_sync *sync, gw_memory in);
+void gw_sync_follow_delivery(const gw_sync *sync, gw_memory in);
 
 /* Between steps: waits for the last delivery, and for what the plans' streams hold. */
 gw_status gw_sync_finish_on_gpu(gw_sync *sync);
-void gw_sync_follow_delivery(const gw_sync *sync, gw_memory in);
 
 /* graphs.c */
 
@@ -227,7 +222,7 @@ bool gw_bucket_needs_weighing(const gw_bucket *bucket, const gw_sync_step *step)
 /* Makes a graph that keeps this rank's nodes; destroy it in any case. */
 gw_status gw_bucket_graph(gw_bucket *bucket, gw_graph **graph);
 
-/* flow.c: what goes on behind the caller's back. */
+/* launch.c: what goes on behind the caller's back. */
 
 /* Begins the current step, unless it has begun. From any thread. */
 void gw_sync_begin(gw_sync *sync);
@@ -239,7 +234,7 @@ void gw_sync_fill(gw_sync *sync, gw_bucket *bucket, uint64_t step);
  * Makes the current step count as not finite. At staleness 0, on all ranks alike, between
  * gw_sync_has_arrived() and gw_sync_wait().
  */
-void gw_sync_condemn(gw_sync *sync);
+void gw_sync_flag_nonfinite(gw_sync *sync);
 
 /* The `on_end` of the plans; the context is the sync. */
 void gw_sync_bucket_ended(void *context, uint64_t step);

@@ -21,8 +21,8 @@ gw_status gw_sync_check_committed(const gw_sync *sync)
 
 gw_status gw_sync_check(const gw_sync *sync)
 {
-    const gw_status status = gw_sync_check_committed(sync);
-    return status == GW_OK ? gw_comm_check_thread(sync->comm) : status;
+    GW_TRY(gw_sync_check_committed(sync));
+    return gw_comm_check_thread(sync->comm);
 }
 
 typedef struct goal {
@@ -103,7 +103,7 @@ static void count_wait(gw_sync *sync, double start)
     sync->counters[GW_SYNC_WAIT_NANOSECONDS] += (uint64_t)(1e9 * (gw_now() - start));
 }
 
-static gw_status reach(goal g)
+static gw_status wait_for(goal g)
 {
     const gw_waiting waiting = waiting_for(&g);
     const double start = gw_now();
@@ -137,11 +137,8 @@ gw_status gw_sync_wait(gw_sync *sync)
                        gw_comm_known_as(sync->comm, sync->comm->rank), unmarked.chars, sync->step);
 
     const goal g = end_of_step(sync);
-    gw_status status = reach(g);
-    if (status == GW_OK)
-        status = gw_sync_deliver(sync, g.steps);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(wait_for(g));
+    GW_TRY(gw_sync_deliver(sync, g.steps));
     sync->step++;
     sync->counters[GW_SYNC_GREATEST_LAG] =
         GW_MAX(sync->counters[GW_SYNC_GREATEST_LAG], sync->step - sync->delivered);
@@ -164,7 +161,7 @@ gw_status gw_sync_test(gw_sync *sync, int *done)
     goal g = end_of_step(sync);
     const gw_waiting waiting = waiting_for(&g);
     *done = gw_wait_once(&waiting, &sync->watch);
-    return sync->comm->failed ? reach(g) : GW_OK;
+    return sync->comm->failed ? wait_for(g) : GW_OK;
 }
 
 static void find_failure(const gw_sync *sync, uint64_t step, gw_kernel_failure *first)
@@ -212,7 +209,7 @@ static gw_status check_between_steps(const gw_sync *sync, const char *call)
 gw_status gw_sync_pause(gw_sync *sync, const char *call)
 {
     GW_TRY(check_between_steps(sync, call));
-    GW_TRY(reach((goal){sync, sync->step}));
+    GW_TRY(wait_for((goal){sync, sync->step}));
     return gw_sync_finish_on_gpu(sync);
 }
 
@@ -224,7 +221,7 @@ static gw_status agree_and_collect(gw_sync *sync, gw_status status, const gw_sig
     status = gw_negotiate(sync->comm, status, signature, sync->options.timeout, NULL);
     count_wait(sync, start);
     /* A peer that missed the negotiation may have stalled in a step, which is then named. */
-    return status == GW_OK || sync->comm->failed ? reach((goal){sync, sync->step}) : status;
+    return status == GW_OK || sync->comm->failed ? wait_for((goal){sync, sync->step}) : status;
 }
 
 gw_status gw_sync_settle(gw_sync *sync, gw_status status, const gw_signature *signature)
@@ -250,13 +247,13 @@ void gw_sync_resume_at(gw_sync *sync, uint64_t step, uint64_t delivered)
     sync->delivered = sync->first_delivered = delivered;
     for (uint64_t loaded = delivered; loaded < step; loaded++) {
         gw_sync_step *its = gw_sync_step_at(sync, loaded);
-        its->reach = its->weight == 0 ? 0 : INFINITY;
+        its->bound = its->weight == 0 ? 0 : INFINITY;
     }
     for (size_t i = 0; i < sync->buckets.count; i++)
         gw_plan_resume_at(sync->buckets.at[i].plan, step);
     for (size_t i = 0; i < sync->tensors.count; i++) {
         sync->tensors.at[i].marked = 0;
-        sync->tensors.at[i].waived = 0;
+        sync->tensors.at[i].taken_unread = 0;
     }
     gw_sync_open_marking(sync);
 }

@@ -46,13 +46,12 @@ static gw_status check_codec(const gw_collective *c, int ranks, const gw_options
 
 gw_status gw_collective_check(const gw_collective *c, int ranks, const gw_options *options)
 {
-    gw_status status = gw_dtype_check(c->type, c->count);
-
-    if (status == GW_OK && gw_collective_reduces(c))
-        status = gw_dtype_check_arithmetic(c->type);
-    if (status == GW_OK && (c->root < 0 || c->root >= ranks))
-        status = gw_fail(GW_ERR_ARGUMENT, "root %d is not one of the %d ranks", c->root, ranks);
-    return status == GW_OK ? check_codec(c, ranks, options) : status;
+    GW_TRY(gw_dtype_check(c->type, c->count));
+    if (gw_collective_reduces(c))
+        GW_TRY(gw_dtype_check_arithmetic(c->type));
+    if (c->root < 0 || c->root >= ranks)
+        return gw_fail(GW_ERR_ARGUMENT, "root %d is not one of the %d ranks", c->root, ranks);
+    return check_codec(c, ranks, options);
 }
 
 /* By how much the algorithm's time counts against it; infinite if it is no candidate. */
@@ -124,12 +123,9 @@ gw_status gw_allreduce_choice(const gw_topology *topology, size_t count, gw_dtyp
 
     if (topology == NULL || choice == NULL)
         return gw_fail(GW_ERR_ARGUMENT, "%s is NULL", topology == NULL ? "topology" : "choice");
-    gw_status status = gw_options_parse(&parsed, options, GW_SCOPE_ALLREDUCE);
-    if (status == GW_OK)
-        status = gw_method_choose(topology, &allreduce, &parsed, &method);
-    if (status == GW_OK)
-        *choice = (gw_choice){.algo = gw_options_choice("algo", (int)method.algo),
-                              .chunk = method.chunk,
-                              .seconds = method.seconds};
-    return status;
+    GW_TRY(gw_options_parse(&parsed, options, GW_SCOPE_ALLREDUCE));
+    GW_TRY(gw_method_choose(topology, &allreduce, &parsed, &method));
+    *choice =
+        (gw_choice){gw_options_choice("algo", (int)method.algo), method.chunk, method.seconds};
+    return GW_OK;
 }

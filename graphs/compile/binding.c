@@ -100,7 +100,7 @@ static gw_status merge(const gw_program *program, gw_binding *binding, size_t co
     return GW_OK;
 }
 
-static void list_holds(const gw_program *program, gw_binding *binding, size_t index)
+static void list_accesses(const gw_program *program, gw_binding *binding, size_t index)
 {
     const gw_job *job = &program->jobs.at[index];
     gw_cell_access *accesses = &binding->accesses[job->first];
@@ -139,7 +139,7 @@ gw_status gw_binding_resolve(const gw_program *program, gw_binding *binding)
         return status;
 
     for (size_t job = 0; job < program->jobs.count; job++)
-        list_holds(program, binding, job);
+        list_accesses(program, binding, job);
     binding->stale = false;
     return GW_OK;
 }

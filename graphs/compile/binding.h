@@ -26,7 +26,7 @@ typedef struct gw_binding {
 
     uint32_t *merged;         /* by cell: the cell that stands for it */
     gw_cell_access *accesses; /* each job's, from the index of its first use */
-    uint32_t *counts;         /* by job: how many holds */
+    uint32_t *counts;         /* by job: how many accesses */
 
     /* Working space, by cell. */
     uint32_t *seen;

@@ -4,26 +4,26 @@
 
 #include <gradweave/cuda.h>
 
-static int audit(gw_launch_site *site, const gw_codec *codec, const gw_view *v,
+static int audit(gw_launch_target *target, const gw_codec *codec, const gw_view *v,
                  const char *residual)
 {
-    int error = site->launchers->fill(&site->queue, GW_F64, v[0].count, v[0].data, 0);
+    int error = target->launchers->fill(&target->queue, GW_F64, v[0].count, v[0].data, 0);
 
     for (gw_piece p = {0}; error == 0 && gw_codec_next_piece(codec, v[1].count, &p);)
-        error = site->launchers->squares(
-            &site->queue, codec->type, p.count, (const char *)v[1].data + p.offset,
+        error = target->launchers->squares(
+            &target->queue, codec->type, p.count, (const char *)v[1].data + p.offset,
             (const char *)v[2].data + p.offset, residual != NULL ? residual + p.offset : NULL,
             (gw_squares *)v[0].data + p.index - 1);
     return error;
 }
 
 /* Queues a built-in kernel, and returns the launcher's error. */
-static int launch(gw_launch_site *site, const gw_call *call, const gw_work *w)
+static int launch(gw_launch_target *target, const gw_call *call, const gw_work *w)
 {
-    const gw_launchers *on = site->launchers;
+    const gw_launchers *on = target->launchers;
     const gw_kernel_info *kernel = call->kernel;
     const gw_view *v = call->views;
-    gw_cuda_queue *queue = &site->queue;
+    gw_cuda_queue *queue = &target->queue;
 
     switch (kernel->role) {
     case GW_ROLE_ENCODE:
@@ -49,16 +49,16 @@ static int launch(gw_launch_site *site, const gw_call *call, const gw_work *w)
         return on->momentum(queue, v->type, v->count, v[0].data, v[2].data, v[1].data,
                             kernel->momentum);
     case GW_ROLE_AUDIT:
-        return audit(site, &kernel->codec, v, w->residual);
+        return audit(target, &kernel->codec, v, w->residual);
     case GW_ROLE_USER:
         break;
     }
     return 0;
 }
 
-int gw_call_launch(gw_call *call, void *site)
+int gw_call_launch(gw_call *call, void *target)
 {
-    gw_launch_site *at = site;
+    gw_launch_target *at = target;
     gw_work work;
 
     if (call->kernel->role == GW_ROLE_USER)

@@ -248,15 +248,9 @@ void gw_program_free(gw_program *program)
     *program = (gw_program){0};
 }
 
-int gw_program_call(const gw_program *program, const gw_job *job, uint64_t step, gw_view *views,
-                    size_t *lengths)
-{
-    return gw_program_call_with(program, job, step, step, views, lengths, gw_call_run, NULL);
-}
-
-int gw_program_call_with(const gw_program *program, const gw_job *job, uint64_t step,
-                         uint64_t codec_step, gw_view *views, size_t *lengths, gw_kernel_fn run,
-                         void *context)
+int gw_program_call(const gw_program *program, const gw_job *job, uint64_t step,
+                    uint64_t codec_step, gw_view *views, size_t *lengths, gw_kernel_fn run,
+                    void *context)
 {
     const gw_use *uses = &program->uses.at[job->first];
     gw_kernel_info kernel = program->kernels.at[job->id - 1];

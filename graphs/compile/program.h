@@ -78,15 +78,11 @@ gw_status gw_program_make(const gw_graph *graph, int rank, int threads, gw_progr
 void gw_program_free(gw_program *program);
 
 /*
- * Runs a compute job, whose `views` already have their data. `lengths` holds the values in use of
- * each cell that is a message. Returns the kernel's result.
+ * Has `run`, such as gw_call_run(), do a compute job whose `views` already have their data.
+ * `lengths` holds the values in use of each cell that is a message. Returns the kernel's result.
  */
-int gw_program_call(const gw_program *program, const gw_job *job, uint64_t step, gw_view *views,
-                    size_t *lengths);
-
-/* gw_program_call(), with the codecs' own step number, and `run` in place of gw_call_run(). */
-int gw_program_call_with(const gw_program *program, const gw_job *job, uint64_t step,
-                         uint64_t codec_step, gw_view *views, size_t *lengths, gw_kernel_fn run,
-                         void *context);
+int gw_program_call(const gw_program *program, const gw_job *job, uint64_t step,
+                    uint64_t codec_step, gw_view *views, size_t *lengths, gw_kernel_fn run,
+                    void *context);
 
 #endif

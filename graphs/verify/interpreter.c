@@ -197,7 +197,8 @@ static gw_status compute(gw_interpreter *it, process *p, const gw_job *job)
 {
     for (uint32_t i = 0; i < job->count; i++)
         it->views[i].data = address(p, p->program.uses.at[job->first + i].cell);
-    const int result = gw_program_call(&p->program, job, it->step, it->views, p->lengths);
+    const int result = gw_program_call(&p->program, job, it->step, it->step, it->views, p->lengths,
+                                       gw_call_run, NULL);
     if (result != 0)
         return gw_fail(GW_ERR_KERNEL, "node %u (%s) returned %d on rank %d", job->node,
                        p->program.kernels.at[job->id - 1].name, result, p->program.rank);

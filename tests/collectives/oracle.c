@@ -1,4 +1,5 @@
 /* Under MPI, every method gives the interpreter's bits. */
+#include "collectives/engine.h"
 #include "tests/support/cases.h"
 #include "tests/support/harness.h"
 #include "tests/support/simulation.h"
@@ -79,11 +80,50 @@ static void every_algorithm_matches_on_a_host_with_gpus(void **state)
     check_methods(EIGHT_GPUS " hosts=1", 7);
 }
 
+/* The residuals, the momentum and the step that random numbers are drawn for are the tensor's. */
+static void a_tensor_goes_on_with_a_new_plan(void **state)
+{
+    static const char *const text = "codec=randk, ratio=0.1, momentum=0.5, chunk=2KiB";
+    const gw_collective allreduce = {GW_ALLREDUCE, GW_F32, 3000};
+    gw_engine *engine = world_engine(NULL);
+    gw_options options = engine->defaults;
+    gw_codec_state kept = {.comm = engine->comm};
+    float in[3000], out[3000], expected[3000];
+    rng r = rng_seeded((uint32_t)world_rank);
+
+    (void)state;
+    assert_ok(gw_options_parse(&options, text, GW_SCOPE_ALLREDUCE));
+    for (int step = 0; step < 4; step++) {
+        gw_collective_buffers buffers;
+        gw_graph *graph = NULL;
+        gw_plan *plan = NULL;
+
+        assert_ok(gw_graph_create_for(world_size, world_rank, &graph));
+        assert_ok(
+            gw_build_collective(graph, engine->comm->topology, &allreduce, &options, &buffers));
+        assert_ok(gw_plan_open(engine->comm, GW_OK, graph, "t", &options, NULL, &kept.base, &plan));
+        gw_codec_state_lay_out(&kept, plan, &buffers);
+        gw_graph_destroy(graph);
+
+        for (size_t i = 0; i < LENGTH(in); i++)
+            in[i] = (float)rng_normal(&r);
+        assert_ok(gw_plan_bind(plan, buffers.in, in));
+        assert_ok(gw_plan_bind(plan, buffers.out, out));
+        assert_ok(gw_plan_run(plan));
+        assert_ok(gw_plan_destroy(plan));
+        assert_ok(gw_allreduce(engine, "t", in, expected, LENGTH(in), GW_F32, text));
+        assert_memory_equal(out, expected, sizeof out);
+    }
+    gw_codec_state_free(&kept);
+    assert_ok(gw_engine_destroy(engine));
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_method_matches_on_two_hosts),
         cmocka_unit_test(every_algorithm_matches_on_a_host_with_gpus),
+        cmocka_unit_test(a_tensor_goes_on_with_a_new_plan),
     };
     return harness_main(argc, argv, tests);
 }

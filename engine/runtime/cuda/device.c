@@ -62,21 +62,17 @@ static void free_device(gw_device *device)
 
 static gw_status start(gw_device *device)
 {
-    gw_status status = gw_cuda.open_stream(device->ordinal, &device->to_host);
-    if (status == GW_OK)
-        status = gw_cuda.open_stream(device->ordinal, &device->from_host);
-    if (status == GW_OK)
-        status = gw_cuda.open_stream(device->ordinal, &device->utility);
-    if (status != GW_OK)
-        return status;
+    GW_TRY(gw_cuda.open_stream(device->ordinal, &device->to_host));
+    GW_TRY(gw_cuda.open_stream(device->ordinal, &device->from_host));
+    GW_TRY(gw_cuda.open_stream(device->ordinal, &device->utility));
 
     gw_allocator_open(&device->allocator, device->ordinal, device->utility);
     gw_cuda.load_kernels(device->ordinal);
-    status = gw_thread_start(&device->thread, serve, device);
+    GW_TRY(gw_thread_start(&device->thread, serve, device));
     /* Until the first signal it is not known who launches the kernels. */
-    while (status == GW_OK && device->wakeup.signals == 0)
+    while (device->wakeup.signals == 0)
         gw_wakeup_sleep(&device->wakeup, 0, IDLE_SECONDS);
-    return status;
+    return GW_OK;
 }
 
 static gw_status open_device(int ordinal)
@@ -118,7 +114,7 @@ gw_status gw_device_get(int ordinal, gw_device **device)
 
 gw_status gw_device_locate(const void *pointer, gw_device **device)
 {
-    const gw_whereabouts where = gw_driver_locate(pointer);
+    const gw_pointer_info where = gw_driver_locate(pointer);
 
     *device = NULL;
     if (where.gpu < 0 || (where.managed && gw_cuda.launchers == NULL))
@@ -128,7 +124,7 @@ gw_status gw_device_locate(const void *pointer, gw_device **device)
 
 gw_status gw_device_refuse(const char *name, const void *pointer)
 {
-    const gw_whereabouts where = gw_driver_locate(pointer);
+    const gw_pointer_info where = gw_driver_locate(pointer);
 
     if (where.gpu < 0 || where.managed)
         return GW_OK;

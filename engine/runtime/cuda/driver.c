@@ -66,7 +66,7 @@ static bool has_driver(void)
     return driver.found;
 }
 
-gw_whereabouts gw_driver_locate(const void *pointer)
+gw_pointer_info gw_driver_locate(const void *pointer)
 {
     static const int attributes[] = {ATTRIBUTE_MEMORY_TYPE, ATTRIBUTE_IS_MANAGED,
                                      ATTRIBUTE_DEVICE_ORDINAL, ATTRIBUTE_BUFFER_ID};
@@ -80,8 +80,8 @@ gw_whereabouts gw_driver_locate(const void *pointer)
     if (pointer == NULL || !has_driver() ||
         driver.get_attributes(4, attributes, values, (uintptr_t)pointer) != 0 ||
         type != MEMORY_TYPE_DEVICE)
-        return (gw_whereabouts){.gpu = -1};
-    return (gw_whereabouts){gpu, managed != 0, allocation};
+        return (gw_pointer_info){.gpu = -1};
+    return (gw_pointer_info){gpu, managed != 0, allocation};
 }
 
 void *gw_driver_context(void)

@@ -7,13 +7,13 @@
 
 #include <stdbool.h>
 
-typedef struct gw_whereabouts {
+typedef struct gw_pointer_info {
     int gpu;                       /* -1 for the host's memory, pinned or not */
     bool managed;                  /* the host can reach it too */
     unsigned long long allocation; /* a number; one copy cannot span two, even if they touch */
-} gw_whereabouts;
+} gw_pointer_info;
 
-gw_whereabouts gw_driver_locate(const void *pointer);
+gw_pointer_info gw_driver_locate(const void *pointer);
 
 /* The thread's current context; NULL if it has none, which restoring ignores. */
 void *gw_driver_context(void);

@@ -31,7 +31,7 @@ static size_t lay_out_stages(const gw_program *program, size_t *offsets)
     return bytes;
 }
 
-static gw_status equip(const gw_plan *plan, gw_gpu_plan *gpu_plan)
+static gw_status allocate(const gw_plan *plan, gw_gpu_plan *gpu_plan)
 {
     const gw_program *program = &plan->program;
     const int gpu = gpu_plan->device->ordinal;
@@ -51,15 +51,12 @@ static gw_status equip(const gw_plan *plan, gw_gpu_plan *gpu_plan)
     if (status == GW_OK)
         status = gw_program_check_gpu(program, gw_cuda.launchers, &workspace);
     gw_driver_restore(previous);
-    if (status == GW_OK)
-        status = gw_cuda.open_stream(gpu, &gpu_plan->stream);
-    if (status == GW_OK && workspace > 0)
-        status = gw_allocator_take(allocator, GW_MEMORY_PRIVATE, workspace, &gpu_plan->workspace);
-    if (status == GW_OK)
-        status =
-            gw_allocator_take(allocator, GW_MEMORY_PINNED, plan->depth * gpu_plan->pinned_per_slot,
-                              (void **)&gpu_plan->pinned);
-    return status;
+    GW_TRY(status);
+    GW_TRY(gw_cuda.open_stream(gpu, &gpu_plan->stream));
+    if (workspace > 0)
+        GW_TRY(gw_allocator_take(allocator, GW_MEMORY_PRIVATE, workspace, &gpu_plan->workspace));
+    return gw_allocator_take(allocator, GW_MEMORY_PINNED, plan->depth * gpu_plan->pinned_per_slot,
+                             (void **)&gpu_plan->pinned);
 }
 
 gw_status gw_gpu_plan_open(const gw_plan *plan, gw_device *device, gw_gpu_plan **gpu_plan)
@@ -72,7 +69,7 @@ gw_status gw_gpu_plan_open(const gw_plan *plan, gw_device *device, gw_gpu_plan *
     **gpu_plan = (gw_gpu_plan){.device = device,
                                .launching = PTHREAD_MUTEX_INITIALIZER,
                                .direct = transport->ops->takes_gpu_memory()};
-    return equip(plan, *gpu_plan);
+    return allocate(plan, *gpu_plan);
 }
 
 void gw_gpu_plan_close(const gw_comm *comm, gw_gpu_plan *gpu_plan)
@@ -113,8 +110,8 @@ int gw_gpu_plan_launch(const gw_task *task, gw_view *views)
     const gw_plan *plan = slot->plan;
     gw_gpu_plan *gpu_plan = plan->gpu_plan;
     const int gpu = gpu_plan->device->ordinal;
-    gw_launch_site site = {gw_cuda.launchers,
-                           {gpu_plan->stream, gpu_plan->workspace, result_of(task)}};
+    gw_launch_target target = {gw_cuda.launchers,
+                               {gpu_plan->stream, gpu_plan->workspace, result_of(task)}};
     void *previous;
     int result = 0;
 
@@ -122,10 +119,10 @@ int gw_gpu_plan_launch(const gw_task *task, gw_view *views)
     gw_status status = gw_cuda.enter(gpu, &previous);
     if (status == GW_OK) {
         pthread_mutex_lock(&gpu_plan->launching);
-        result = gw_program_call_with(&plan->program, task->job, slot->step, slot->codec_step,
-                                      views, slot->lengths, gw_call_launch, &site);
+        result = gw_program_call(&plan->program, task->job, slot->step, slot->codec_step, views,
+                                 slot->lengths, gw_call_launch, &target);
         pthread_mutex_unlock(&gpu_plan->launching);
-        status = gw_cuda.check(gpu, site.error, plan->program.kernels.at[task->job->id - 1].name);
+        status = gw_cuda.check(gpu, target.error, plan->program.kernels.at[task->job->id - 1].name);
     }
     gw_driver_restore(previous);
     if (status != GW_OK)

@@ -23,7 +23,7 @@ typedef struct queue {
     gw_wakeup *wakeup; /* of the worker that has it to itself, or of the caller's worker */
 } queue;
 
-/* A worker that a thread of ours drives, one turn at a time. */
+/* A worker that a thread of ours drives, one iteration at a time. */
 typedef struct driven_worker {
     struct starpu_driver driver;
     queue *queue;
@@ -142,7 +142,7 @@ static struct starpu_task *pop_task(unsigned context)
     starpu_worker_relax_on();
     pthread_mutex_lock(&s.lock);
     if (own != NULL) {
-        /* A GPU's driver asks for the next task in the turn in which it ends the last. */
+        /* A GPU's driver asks for the next task in the iteration in which it ends the last. */
         task = own->wants_task ? dequeue(own->queue) : NULL;
         own->holds_task |= task != NULL;
         own->wants_task = false;
@@ -273,7 +273,7 @@ static bool run_one(driven_worker *own)
 {
     if (own->queue == NULL || own->queue->count == 0)
         return false;
-    /* One turn of the driver takes the task and fetches its data; a later one runs it. */
+    /* One iteration of the driver takes the task and fetches its data; a later one runs it. */
     own->wants_task = true;
     do
         starpu_driver_run_once(&own->driver);

@@ -20,10 +20,9 @@ static bool owns_starpu;
 
 static gw_status start_own_starpu(int threads)
 {
-    const gw_status status = gw_starpu_start(threads);
-    if (status == GW_OK)
-        session_threads = GW_MIN(threads, (int)starpu_cpu_worker_get_count());
-    return status;
+    GW_TRY(gw_starpu_start(threads));
+    session_threads = GW_MIN(threads, (int)starpu_cpu_worker_get_count());
+    return GW_OK;
 }
 
 static gw_status share_applications_starpu(void)

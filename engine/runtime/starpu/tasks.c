@@ -68,8 +68,8 @@ static void run_kernel(void *buffers[], void *argument)
                                        plan->gpu_plan != NULL ? plan->gpu_plan->stream : NULL);
     const int result = plan->gpu_plan != NULL
                            ? gw_gpu_plan_launch(task, views)
-                           : gw_program_call_with(&plan->program, job, slot->step, slot->codec_step,
-                                                  views, slot->lengths, gw_call_run, NULL);
+                           : gw_program_call(&plan->program, job, slot->step, slot->codec_step,
+                                             views, slot->lengths, gw_call_run, NULL);
     gw_span_end_kernel(&span, task);
     plan->comm->activity++;
     plan->comm->running -= computes;

@@ -16,14 +16,14 @@ static void end_one(gw_sync *sync, uint64_t step)
 
 static gw_launch_action decide(gw_launch *launch)
 {
-    const gw_bucket *bucket = ((gw_bucket_launch *)launch)->bucket;
-    const uint64_t number = ((gw_bucket_launch *)launch)->step;
-    gw_sync *sync = ((gw_bucket_launch *)launch)->sync;
+    const gw_bucket_launch *its = (gw_bucket_launch *)launch;
+    const gw_bucket *bucket = its->bucket;
+    const uint64_t number = its->step;
+    gw_sync *sync = its->sync;
     const gw_sync_step *step = gw_sync_step_at(sync, number);
 
     /* Undoing a step changes what the next one starts from, so that one waits. */
-    if (!gw_bucket_is_ready(bucket, number) || !step->weighed ||
-        (sync->undoable && sync->finished != number))
+    if (its->fences > 0 || !step->weighed || (sync->undoable && sync->finished != number))
         return GW_LAUNCH_WAIT;
     /* A caller stops at a step without weight, so that step must carry no residual away. */
     if (step->weight == 0) {
@@ -71,8 +71,8 @@ void gw_sync_begin(gw_sync *sync)
                                .unfilled = sync->buckets.count, .running = sync->buckets.count + 1};
         gw_agreement_set(&step->gathering, sync->comm, sync->first_tag + (int)slot, &gw_gathered,
                          weights, sizeof *weights, weights_arrived, step);
-        sync->findings[slot].nonfinite = 0;
-        sync->findings[slot].large = 0;
+        sync->flags[slot].nonfinite = 0;
+        sync->flags[slot].large = 0;
         sync->begun++;
     }
     pthread_mutex_unlock(&sync->queue.lock);
@@ -82,11 +82,10 @@ void gw_sync_begin(gw_sync *sync)
 
 void gw_sync_fill(gw_sync *sync, gw_bucket *bucket, uint64_t step)
 {
-    gw_bucket_launch *launch =
-        &sync->launches[step % sync->depth * sync->buckets.count + bucket->number];
+    gw_bucket_launch *launch = gw_sync_launch_at(sync, bucket->number, step);
 
     pthread_mutex_lock(&sync->queue.lock);
-    *launch = (gw_bucket_launch){{decide, bucket->plan}, sync, bucket, step};
+    *launch = (gw_bucket_launch){{decide, bucket->plan}, sync, bucket, step, launch->fences};
     gw_queue_push(&sync->queue, GW_FIFO_MAIN, &launch->base);
     gw_sync_step_at(sync, step)->unfilled--;
     gw_queue_run(&sync->queue);
@@ -104,12 +103,12 @@ static void undo_step(const gw_sync *sync, uint64_t step)
     }
 }
 
-void gw_sync_condemn(gw_sync *sync)
+void gw_sync_flag_nonfinite(gw_sync *sync)
 {
-    const bool stood = gw_sync_stands(sync, sync->step);
+    const bool counted = gw_sync_step_counts(sync, sync->step);
 
     gw_sync_step_at(sync, sync->step)->nonfinite = true;
-    if (stood && sync->undoable)
+    if (counted && sync->undoable)
         undo_step(sync, sync->step);
 }
 
@@ -118,11 +117,11 @@ void gw_sync_bucket_ended(void *context, uint64_t step)
     gw_sync *sync = context;
 
     pthread_mutex_lock(&sync->queue.lock);
-    if (sync->findings[step % sync->depth].nonfinite)
+    if (sync->flags[step % sync->depth].nonfinite)
         gw_sync_step_at(sync, step)->nonfinite = true;
     /* The last to end has the state to itself, and must not keep the marking threads waiting. */
     if (sync->undoable && gw_sync_step_at(sync, step)->running == 1 &&
-        !gw_sync_stands(sync, step)) {
+        !gw_sync_step_counts(sync, step)) {
         pthread_mutex_unlock(&sync->queue.lock);
         undo_step(sync, step);
         pthread_mutex_lock(&sync->queue.lock);

@@ -1,4 +1,4 @@
-/* A sync's making and its end. */
+/* Creating and destroying a sync. */
 #include "base/hash.h"
 #include "sync/sync.h"
 
