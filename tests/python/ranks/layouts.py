@@ -93,6 +93,12 @@ def test_a_names_residuals_outlast_a_change_of_layout(name):
     assert_array_equal(*results)
 
 
+def test_a_request_takes_a_new_shape_in_orders_that_differ(name):
+    gw.iallreduce(name, draw(3, 6)).wait()
+    array = np.asfortranarray(draw(6, 3)) if RANK == 1 else draw(6, 3)
+    assert_array_equal(gw.iallreduce(name, array).wait(), total(6, 3))
+
+
 def column_of(values):
     return np.stack([values, values], -1)[..., 0]
 
