@@ -59,6 +59,7 @@ static void an_abort_from_any_thread_ends_the_waits_of_all(void **state)
 {
     (void)state;
     gw_engine *engines[] = {world_engine(NULL), world_engine(NULL)};
+    const bool aborts = world_rank <= 1;
     pthread_t thread;
 
     assert_fails(gw_engine_status(NULL), GW_ERR_ARGUMENT, "engine is NULL");
@@ -67,10 +68,10 @@ static void an_abort_from_any_thread_ends_the_waits_of_all(void **state)
 
     /* Rank 0 and the others wait for each other in different engines. */
     gw_engine *own = engines[world_rank > 0];
-    if (world_rank <= 1)
+    if (aborts)
         assert_int_equal(pthread_create(&thread, NULL, abort_soon, own), 0);
     assert_fails(gw_barrier(own, NULL), GW_ERR_STATE, "no more data");
-    if (world_rank <= 1)
+    if (aborts)
         pthread_join(thread, NULL);
     assert_ok(gw_engine_abort(own, "another reason"));
     assert_fails(gw_engine_status(own), GW_ERR_STATE, "no more data");

@@ -131,7 +131,7 @@ def test_unused_parameter_loses_no_update(as_view):
         ledger.check(hook)
 
 
-def test_what_was_withheld_never_makes_an_f16_overflow():
+def test_what_was_deferred_never_makes_an_f16_overflow():
     module = nn.ModuleList([nn.Linear(1, 1, bias=False, dtype=torch.float16) for _ in range(2)])
     module.forward = lambda head: module[head].weight.float().sum() * 40000
     model = DDP(module, find_unused_parameters=True)
@@ -146,7 +146,7 @@ def test_what_was_withheld_never_makes_an_f16_overflow():
     assert sum(delivered) == pytest.approx(3 * 40000, rel=1e-3)
 
 
-def test_drain_delivers_what_was_withheld_and_spares_the_unused():
+def test_drain_delivers_what_was_deferred_and_spares_the_unused():
     plain, hooked, hook = twins(Branches(), "staleness=1", find_unused_parameters=True)
     exact = gradients(plain, batch(0, 8, 300), (0,))
     gradients(hooked, batch(0, 8, 300), (0,))

@@ -57,7 +57,7 @@ def test_join_with_sparse_gradients(divide):
 
 
 @pytest.mark.parametrize("as_view", [False, True])
-def test_joined_rank_withholds_what_the_others_do(as_view):
+def test_joined_rank_defers_what_the_others_do(as_view):
     settings = {"find_unused_parameters": True, "gradient_as_bucket_view": as_view}
     _, model, _ = twins(Branches(), "codec=1bit", **settings)
     with model.join():
