@@ -7,8 +7,7 @@
 
 enum {
     SHARE = 64 << 10,
-    /* Rank 0 reads this much between negotiations, so that a large file is not taken for a stall.
-     */
+    /* Rank 0 reads this much between negotiations, lest a large file be taken for a stall. */
     DIGEST_SLICE = 64 << 20
 };
 

@@ -72,8 +72,7 @@ gw_status gw_checkpoint_open_image(gw_checkpoint *c, const void *image, size_t b
 /* Completes all ranks' puts or gets. */
 gw_status gw_checkpoint_flush(gw_checkpoint *c, gw_status status);
 
-/* A negotiation while nothing is queued. `largest`, if not NULL, becomes the largest of all ranks'.
- */
+/* A negotiation while nothing is queued. `largest`, unless NULL, becomes the ranks' largest. */
 gw_status gw_checkpoint_negotiate(gw_checkpoint *c, gw_status status, uint64_t *largest);
 
 /* Local. Frees everything, and returns `status`, whose text then names the call and the file. */

@@ -136,8 +136,8 @@ static gw_status read_afresh(gw_invocation *call, gw_reading *reading)
 
 static bool is_repeat(const gw_invocation *call, const gw_named *named)
 {
-    return named != NULL && call->c.kind == GW_ALLREDUCE && named->spelled.kind == GW_ALLREDUCE &&
-           named->spelled.count == call->c.count && named->spelled.type == call->c.type &&
+    return named != NULL && call->c.kind == GW_ALLREDUCE && !named->state.scattered &&
+           named->tensor.count == call->c.count && named->tensor.type == call->c.type &&
            named->options != NULL && strcmp(named->options, call->text) == 0;
 }
 
@@ -253,7 +253,6 @@ void gw_invocation_bind(const gw_invocation *call, const gw_reading *reading)
     if (reading->signature == &reading->fresh) {
         free(named->options);
         named->options = strdup(call->text); /* Without it, the next call is only parsed again. */
-        named->spelled = call->c;
         named->plan->timeout = reading->options.timeout;
     }
     if (call->c.kind != GW_BROADCAST)

@@ -13,8 +13,7 @@ typedef struct gw_named {
     uint64_t last_use;
     struct gw_request *request; /* in flight, or NULL */
 
-    /* The last call as it was spelled; the next is rarely different, and then needs no parsing. */
-    gw_collective spelled;
+    /* Of the last call, as spelled; the next is rarely different, and then needs no parsing. */
     char *options;
 } gw_named;
 

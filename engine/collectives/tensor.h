@@ -3,6 +3,9 @@
  *
  * A kernel takes a tile's residual as one array, and a tile may span the tensors of a bucket. So
  * these share one gw_codec_state, of which each has a range. A plan only borrows it.
+ *
+ * To add a kind of state, name it in gw_state_kind, declare its buffer in declare_states(), and
+ * give it a row in gw_entry_kinds. Undoing, rescaling and checkpoints then cover it.
  */
 #ifndef GW_COLLECTIVES_TENSOR_H
 #define GW_COLLECTIVES_TENSOR_H

@@ -1,9 +1,13 @@
 /*
  * What a sync is made of.
  *
- * Each bucket has a plan, with a slot for each of staleness + 1 steps, which it numbers as the sync
- * does. A step's first mark starts to gather the ranks' weights; a bucket is launched once it is
- * full and those have arrived.
+ * The commit packs the tensors into buckets. Each bucket has a plan, which borrows its tensors'
+ * codec state, and has a slot for each of staleness + 1 steps, numbered as the sync's. A step is:
+ *
+ *   begun      at its first mark, which starts to gather the ranks' weights         marking.c
+ *   finished   when every bucket, launched once full and weighed, has ended         launch.c
+ *   collected  when the caller's thread has retired it from the plans               delivery.c
+ *   delivered  when a wait or a drain has put its result into the tensors           delivery.c
  */
 #ifndef GW_SYNC_SYNC_H
 #define GW_SYNC_SYNC_H
@@ -133,8 +137,7 @@ static inline bool gw_sync_step_counts(const gw_sync *sync, uint64_t step)
     return its->weight > 0 && !(its->nonfinite && sync->options.nonfinite == GW_NONFINITE_SKIP);
 }
 
-/* All undelivered steps within this bound can be added up, even after the loss scale has doubled.
- */
+/* All undelivered steps this small can be added up, even after the loss scale has doubled. */
 static inline double gw_sync_small_bound(const gw_sync *sync)
 {
     return 0.5 / (double)sync->depth;
@@ -261,8 +264,7 @@ void gw_sync_open_marking(gw_sync *sync);
 /* Collects the finished steps. Returns false at one that a failure cut short. */
 bool gw_sync_collect(gw_sync *sync);
 
-/* A wait's delivery: the steps before `due`, which are collected, and with lag=bounded later ones.
- */
+/* A wait's delivery: the collected steps before `due`, and with lag=bounded later ones. */
 gw_status gw_sync_deliver(gw_sync *sync, uint64_t due);
 
 /* A drain's delivery: all steps, which are collected, and the carries. Collective. */

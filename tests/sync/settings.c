@@ -93,13 +93,13 @@ static void a_timeout_can_be_shortened(void **state)
 
 static void state_bytes_count_residuals_and_momentum(void **state)
 {
-    static const struct {
+    const struct {
         const char *options;
         size_t least, most; /* arrays */
     } cases[] = {{"", 0, 0},
                  {"codec=drive, staleness=1", 0, 0},
                  {"momentum=0.5", 1, 1},
-                 {"codec=1bit, self=on", 1, 2}};
+                 {"codec=1bit, self=on", world_size > 1, 2}}; /* a lone rank codes nothing */
     const float owed[SMALL] = {1};
 
     for (size_t i = 0; i < LENGTH(cases); i++) {

@@ -46,8 +46,7 @@ static void stop(void)
         starpu_shutdown();
 }
 
-/* New threads inherit their creator's signal mask and CPUs. If those cannot be narrowed, they roam.
- */
+/* New threads inherit their creator's signal mask and CPUs, which are narrowed if they can be. */
 static gw_status start(const gw_workers *workers, bool concurrent)
 {
     cpu_set_t inherited[CPU_SETS] = {0};
