@@ -191,9 +191,11 @@ static gw_status make_plan(const gw_invocation *call, gw_reading *reading)
     if (call->name == NULL && registry->count == UNNAMED_PLANS_KEPT)
         gw_registry_remove_oldest(registry);
     gw_named *named = gw_registry_add(registry, comm, key);
-    if (named == NULL)
-        return gw_plan_open(comm, gw_fail_memory("a name"), NULL, "", &reading->options, NULL, NULL,
-                            NULL);
+    if (named == NULL) {
+        /* The peers are opening their plans, and hear of it there. */
+        gw_plan_open(comm, gw_fail_memory("a name"), NULL, "", &reading->options, NULL, NULL, NULL);
+        return GW_ERR_MEMORY;
+    }
 
     named->signature = *reading->signature;
     named->tensor.type = call->c.type;

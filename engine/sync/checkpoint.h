@@ -47,8 +47,7 @@ gw_shape gw_entry_shape(const gw_manifest *manifest, const gw_tensor *tensor, in
 /* Collective. Settles the sync; if that fails, there is nothing to close. */
 gw_status gw_checkpoint_of(gw_sync *sync, const char *call, const char *path, gw_checkpoint *c);
 
-/* `names` gives each tensor's in a file, by index. Without it, or its item, a tensor has its own.
- */
+/* A tensor's name in a file: its item of `names`, or its own if either is NULL. */
 static inline const char *gw_saved_name(const gw_sync *sync, const char *const *names, size_t i)
 {
     return names != NULL && names[i] != NULL ? names[i] : sync->tensors.at[i].name;

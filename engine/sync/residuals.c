@@ -78,7 +78,9 @@ static gw_status get_residual(tensor_call c, void *values, size_t count)
 {
     if (c.status == GW_OK)
         c.status = check_values(c.tensor, values, count);
-    GW_TRY(agree(&c));
+    const gw_status status = agree(&c);
+    if (status != GW_OK || c.tensor == NULL)
+        return status;
 
     const fenv_t callers = gw_float_mode_enter();
     gw_tensor_get_residual(c.tensor, values);
@@ -152,7 +154,9 @@ static gw_status get_audit(tensor_call c, gw_audit *audit)
         c.status = gw_fail(GW_ERR_ARGUMENT, "audit is NULL");
     if (c.status == GW_OK && !tensor->options.audit)
         c.status = gw_fail(GW_ERR_STATE, "the tensor lacks the option audit=on");
-    GW_TRY(agree(&c));
+    gw_status status = agree(&c);
+    if (status != GW_OK || tensor == NULL || audit == NULL)
+        return status;
     if (tensor->count == 0 || tensor->state->squares[0].starts == NULL) {
         *audit = (gw_audit){0};
         return GW_OK;
@@ -163,7 +167,7 @@ static gw_status get_audit(tensor_call c, gw_audit *audit)
     const fenv_t callers = gw_float_mode_enter();
     if (sums != NULL)
         gw_tensor_add_squares(tensor, sums);
-    const gw_status status = gw_engine_sum(c.engine, GW_F64, sizeof *sums / sizeof(double), sums);
+    status = gw_engine_sum(c.engine, GW_F64, sizeof *sums / sizeof(double), sums);
     if (status == GW_OK && sums != NULL) {
         const bool feedback = gw_tensor_keeps(tensor, GW_VALUE_RESIDUAL);
         *audit = (gw_audit){.error = sums->coded == 0 ? 0 : sqrt(sums->lost / sums->coded),
