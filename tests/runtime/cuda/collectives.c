@@ -1,5 +1,6 @@
 /* The collectives on device pointers. The host's results are the reference. */
 #include "tests/runtime/cuda/gpu.h"
+#include "tests/support/values.h"
 
 #include <gradweave/audit.h>
 #include <gradweave/collectives.h>
@@ -128,6 +129,38 @@ static void the_other_collectives_take_device_pointers(void **state)
     twin_free(whole);
 }
 
+/* The sums are just in range, so that residuals and the errors of a coding take them out of it. */
+static void a_reduce_scatter_of_large_halves_gives_the_hosts_bits(void **state)
+{
+    static const char *const methods[] = {"codec=topk, ratio=0.2", "codec=drive, block=256"};
+    const size_t count = COUNT * (size_t)world_size;
+
+    for (size_t i = 0; i < LENGTH(methods); i++) {
+        const twin in = twin_make(GW_F16, count, true);
+        const twin out = twin_make(GW_F16, COUNT, true);
+        const tensor expected = tensor_make(GW_F16, COUNT);
+
+        for (size_t j = 0; j < count; j++)
+            value_set(GW_F16, in.host.data, j, (64000.0 - (double)(j % 97) * 64) / world_size);
+        twin_push(in);
+        for (int step = 0; step < 3; step++) {
+            assert_ok(gw_reduce_scatter(*state, "gpu", in.data, out.data, COUNT, NULL, GW_F16,
+                                        methods[i]));
+            assert_ok(gw_reduce_scatter(*state, "host", in.host.data, expected.data, COUNT, NULL,
+                                        GW_F16, methods[i]));
+            twin_pull(out);
+            assert_memory_equal(out.host.data, expected.data, expected.bytes);
+            for (size_t j = 0; j < COUNT; j++)
+                assert_true(isfinite(value_at(GW_F16, expected.data, j)));
+        }
+        assert_ok(gw_forget(*state, "gpu"));
+        assert_ok(gw_forget(*state, "host"));
+        free(expected.data);
+        twin_free(out);
+        twin_free(in);
+    }
+}
+
 static void residuals_on_a_gpu_can_be_read_and_set(void **state)
 {
     const twin t = twin_make(GW_F32, COUNT, true);
@@ -187,6 +220,7 @@ int test_collectives(void)
         engine_test(residuals_follow_their_buffers),
         engine_test(mixed_ranks_choose_one_graph),
         engine_test(the_other_collectives_take_device_pointers),
+        engine_test(a_reduce_scatter_of_large_halves_gives_the_hosts_bits),
         engine_test(residuals_on_a_gpu_can_be_read_and_set),
         engine_test(an_audit_reads_the_gpus_squares),
         engine_test(buffers_in_two_memories_are_refused),

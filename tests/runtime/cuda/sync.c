@@ -224,6 +224,41 @@ static void the_ends_of_the_range_are_alike_on_gpus_and_hosts(void **state)
     free(owed.data);
 }
 
+/* The host reaches a GPU's state through a buffer of 64 KiB. */
+static void a_long_carry_on_a_gpu_is_exported_and_delivered_whole(void **state)
+{
+    static const char *const methods[] = {"momentum=0.5", "codec=none"};
+    const size_t count = 40000;
+    const twin t = twin_make(GW_F16, count, true);
+    float *owed = test_calloc(count, sizeof *owed);
+    char *image = test_malloc(1 << 20);
+
+    for (size_t j = 0; j < count; j++)
+        owed[j] = (float)(j % 1999);
+    for (size_t i = 0; i < LENGTH(methods); i++) {
+        gw_sync *sync = NULL;
+        size_t bytes = 0;
+
+        assert_ok(gw_sync_create(*state, methods[i], &sync));
+        assert_ok(gw_sync_add(sync, "h", t.data, count, GW_F16, NULL, NULL));
+        assert_ok(gw_sync_commit(sync));
+        assert_ok(gw_sync_residual_set(sync, "h", owed, count));
+        assert_ok(gw_sync_export(sync, image, 1 << 20, &bytes));
+        assert_ok(gw_sync_residual_reset(sync, "h"));
+        assert_ok(gw_sync_import(sync, image, bytes));
+        for (int drains = 0; drains < 2; drains++) {
+            assert_ok(gw_sync_drain(sync));
+            twin_pull(t);
+            for (size_t j = 0; j < count; j++)
+                assert_true(value_at(GW_F16, t.host.data, j) == (drains == 0 ? owed[j] : 0));
+        }
+        assert_ok(gw_sync_destroy(sync));
+    }
+    test_free(image);
+    test_free(owed);
+    twin_free(t);
+}
+
 static void a_sync_in_two_memories_is_refused(void **state)
 {
     const twin on_gpu = twin_make(GW_F32, 8, true);
@@ -244,6 +279,7 @@ int test_syncs(void)
         engine_test(checkpoints_pass_between_gpus_and_hosts),
         engine_test(a_syncs_residuals_on_a_gpu_can_be_read_and_set),
         engine_test(the_ends_of_the_range_are_alike_on_gpus_and_hosts),
+        engine_test(a_long_carry_on_a_gpu_is_exported_and_delivered_whole),
         engine_test(a_sync_in_two_memories_is_refused),
     };
     return cmocka_run_group_tests(syncs, NULL, NULL);
