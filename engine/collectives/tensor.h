@@ -29,7 +29,6 @@ typedef struct gw_tensor {
     gw_dtype type;
     size_t count;
     char *layout; /* the order of its axes in memory, for checkpoints; NULL if unknown */
-    gw_options options;
 
     gw_codec_state *state;
     size_t number, first; /* its place there, among the tensors and among the values */
@@ -44,6 +43,8 @@ typedef struct gw_tensor {
     size_t bucket;
     /* The last step, plus 1, in which the caller marked it, and in which it was taken unread. */
     atomic_uint_fast64_t marked, taken_unread;
+
+    gw_options options; /* last, since it is large and a step does not read it */
 } gw_tensor;
 
 /* Learns where the tiles lie, from a plan that has been opened on the state's `base`. */

@@ -101,8 +101,10 @@ static bool sum_results(gw_memory in, const gw_bucket *bucket, uint64_t end, siz
     for (uint64_t step = sync->delivered; step < end; step++) {
         if (!gw_sync_step_counts(sync, step))
             continue;
+        if (!bucket->staged)
+            return true;
         gw_segment s = gw_segment_in_plan(bucket->plan, bucket->results, step, first, count);
-        while (bucket->staged && gw_segment_next(&s)) {
+        while (gw_segment_next(&s)) {
             if (any)
                 gw_memory_add(in, s.type, s.count, sum + s.offset, s.data);
             else

@@ -23,7 +23,7 @@ gw_status gw_sync_set_weight(gw_sync *sync, double weight)
 /* Marked tensors that are taken together, so that a GPU copies them with one launch. */
 typedef struct marks {
     size_t count;
-    gw_tensor *at[GW_CUDA_MOST_COPIES];
+    gw_tensor **at; /* with room for GW_CUDA_MOST_COPIES */
 } marks;
 
 static void copy_in(const gw_sync *sync, gw_memory in, const gw_tensor *tensor, uint64_t step)
@@ -74,7 +74,7 @@ static void add(gw_sync *sync, marks *m, gw_tensor *tensor)
     if (sync->next_weight == 0 && atomic_exchange(&tensor->taken_unread, step + 1) == step + 1)
         return;
     m->at[m->count++] = tensor;
-    if (sync->residence.device == NULL || m->count == GW_LENGTH(m->at))
+    if (sync->residence.device == NULL || m->count == GW_CUDA_MOST_COPIES)
         take(sync, m);
 }
 
@@ -94,7 +94,8 @@ static gw_status mark(gw_sync *sync, marks *m, int index)
 gw_status gw_sync_ready_many(gw_sync *sync, const int *indices, size_t count)
 {
     gw_status status = gw_sync_check_committed(sync);
-    marks m = {0};
+    gw_tensor *room[GW_CUDA_MOST_COPIES];
+    marks m = {0, room};
 
     if (status == GW_OK && indices == NULL && count > 0)
         return gw_fail(GW_ERR_ARGUMENT, "indices is NULL");
@@ -112,7 +113,8 @@ gw_status gw_sync_ready(gw_sync *sync, int index)
 void gw_sync_mark_rest(gw_sync *sync)
 {
     const uint64_t step = sync->step;
-    marks m = {0};
+    gw_tensor *room[GW_CUDA_MOST_COPIES];
+    marks m = {0, room};
 
     if (sync->tensors.count == 0)
         gw_sync_begin(sync);
@@ -133,7 +135,8 @@ static bool is_unmarked(const gw_sync *sync, const gw_tensor *tensor)
 
 bool gw_sync_finish_marking(gw_sync *sync, gw_text *unmarked)
 {
-    marks m = {0};
+    gw_tensor *room[GW_CUDA_MOST_COPIES];
+    marks m = {0, room};
 
     for (size_t i = 0; sync->next_weight == 0 && i < sync->tensors.count; i++)
         add(sync, &m, &sync->tensors.at[i]);
