@@ -6,7 +6,7 @@ set_tests_properties(pipeline_graphs pipeline_layout PROPERTIES ENVIRONMENT HWLO
 gw_test_program(test_pipeline_steps SOURCES steps.c toy.c LIBRARIES gw_mpi_harness)
 gw_test_program(test_pipeline_trouble SOURCES trouble.c toy.c LIBRARIES gw_mpi_harness)
 
-# Each job is PROGRAM:RANKS:THREAD_LEVEL:ENGINE_OPTIONS. A made-up host spares each pipeline a survey.
+# Each job is PROGRAM:RANKS:THREAD_LEVEL:ENGINE_OPTIONS. A made-up host spares each pipeline a probe.
 foreach(job steps:1:plain:threads=1 steps:2:multiple:threads=3 steps:3:funneled:threads=1
             steps:4:plain:threads=1 trouble:4:multiple:threads=1)
   string(REPLACE ":" ";" parts ${job})
@@ -34,7 +34,7 @@ if(TARGET example_train_stages)
                        FIXTURES_REQUIRED samples)
 endif()
 
-if(TARGET gw_cuda_standin)
+if(GW_HAVE_CUDA)
   gw_test_program(test_pipeline_device SOURCES cuda/device.c toy.c ${GW_HARNESS}
                   LIBRARIES gw_cuda_standin gw_cuda_emulated gw_api)
   gw_mpi_test(pipeline_device 4 $<TARGET_FILE:test_pipeline_device> funneled)

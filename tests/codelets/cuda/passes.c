@@ -259,7 +259,7 @@ static void cuda_many_copies(void **state)
         ROOM = 40 << 10
     };
     rng r = rng_seeded(2);
-    const size_t floats = GW_CUDA_MOST_COPIES * ROOM / sizeof(float);
+    const size_t floats = (size_t)GW_CUDA_MOST_COPIES * ROOM / sizeof(float);
     const mirror from = mirror_draw(&r, NORMAL, GW_F32, floats, false);
     const mirror to = mirror_draw(&r, NORMAL, GW_F32, floats, false);
     gw_cuda_copies copies = {GW_CUDA_MOST_COPIES};
