@@ -9,7 +9,7 @@ static void assert_growth_below(const char *what, double bytes, double limit)
 
 static void one_bit_takes_little_more_than_its_residual(void **state)
 {
-    const tensor t = tensor_make(GW_F32, SANITIZED ? 1 << 22 : 25557032);
+    const tensor t = tensor_make(GW_F32, 25557032);
     rng r = rng_seeded(world_rank);
 
     tensor_draw(t, &r);
