@@ -99,6 +99,22 @@ def test_staleness_refuses_a_program_that_drops_passes():
     adversarial_steps(twins(nn.Linear(6, 2), "codec=drive")[1], 5)
 
 
+@pytest.mark.parametrize(("options", "first_scale"), [("staleness=8", 1), ("staleness=2", 0)])
+def test_accumulating_on_a_result_of_zeros_is_no_dropped_pass(options, first_scale):
+    plain, model, hook = twins(nn.Linear(6, 2), options)
+    optimizer = torch.optim.SGD(model.parameters(), 0)
+    delivered, expected = 0, 0
+    for step in range(10):
+        for net in plain, model:
+            gradients(net, batch(step, 4, 6), scale=first_scale)
+            gradients(net, batch(step, 4, 6), keep=True)
+        optimizer.step()
+        delivered += grads_of(model)["bias"]
+        expected += grads_of(plain)["bias"]
+    assert hook.drain()
+    torch.testing.assert_close(delivered + grads_of(model)["bias"], expected)
+
+
 def test_a_bad_batch_that_the_program_skips_does_not_come_late():
     _, model, _ = twins(nn.Linear(6, 2), "staleness=1")
     optimizer = torch.optim.SGD(model.parameters(), 0.01)

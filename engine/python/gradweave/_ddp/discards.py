@@ -7,6 +7,7 @@ it meant to drop, and drop those that it meant to apply.
 from torch.nn import Parameter
 
 from .._errors import StateError
+from .sync import Bucket
 
 # Fewer discards are those of a program that skips a bad batch now and then.
 _LEAST_DISCARDS, _MOST_UPDATES_EACH = 3, 16
@@ -23,8 +24,14 @@ class Discards:
         return sum(parameter._version for parameter in self._parameters)
 
     def excuse(self) -> None:
-        """For gradients that were not finite."""
+        """For gradients that the program has no use for, such as those that are not finite."""
         self._has_updated = False
+
+    def note_result(self, buckets: list[Bucket]) -> None:
+        """Zeros, as when no stale step is due yet, look cleared though the program keeps them."""
+        # Looking reads the gradients, so only a program that seems to discard pays for it.
+        if self._discards > 0 and not any(bucket.values.any() for bucket in buckets):
+            self.excuse()
 
     def check(self, *, accumulates: bool) -> None:
         """At the start of a step."""

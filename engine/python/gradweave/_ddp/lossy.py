@@ -88,6 +88,7 @@ class Lossy:
                 self._repair(buckets, divisor, joined)
                 return
         self._deferred.update(buckets + blanks, summary.used)
+        self._discards.note_result(buckets)
         for bucket, kept in aside:
             if must_average:
                 exact.mean(sync, kept, divisor)
