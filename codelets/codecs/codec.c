@@ -97,9 +97,13 @@ gw_codec gw_codec_make(const gw_options *options, gw_dtype type)
     return codec;
 }
 
-gw_codec gw_codec_at(gw_codec codec, const size_t *ends, size_t tensors, size_t position)
+gw_codec gw_codec_at(gw_codec codec, const size_t *ends, const size_t *columns, size_t tensors,
+                     size_t position)
 {
-    codec.ends = ends + gw_count_up_to(ends, tensors, position);
+    const size_t before = gw_count_up_to(ends, tensors, position);
+
+    codec.ends = ends + before;
+    codec.columns_of = columns + before;
     codec.position = position;
     return codec;
 }

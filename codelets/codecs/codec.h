@@ -67,6 +67,7 @@ struct gw_codec {
     /* For values that start at `position` of several tensors laid side by side: where those
      * tensors end, from the first of them on. No block spans two. NULL for one tensor. */
     const size_t *ends;
+    const size_t *columns_of; /* each of those */
     size_t position;
 };
 
@@ -91,7 +92,8 @@ void gw_codec_describe(const gw_options *options, gw_text *text);
 gw_codec gw_codec_make(const gw_options *options, gw_dtype type);
 
 /* The codec for the values from `position` on, which is a block boundary, of such tensors. */
-gw_codec gw_codec_at(gw_codec codec, const size_t *ends, size_t tensors, size_t position);
+gw_codec gw_codec_at(gw_codec codec, const size_t *ends, const size_t *columns, size_t tensors,
+                     size_t position);
 
 /* The codec that serves in `step`: during the warm-up, one that passes values unchanged. */
 gw_codec gw_codec_in_step(gw_codec codec, uint64_t step);

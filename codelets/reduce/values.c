@@ -84,6 +84,8 @@ void gw_values_fill(gw_dtype type, size_t count, void *values, double value)
         fill_f32(count, values, value);
     } else if (type == GW_F64) {
         fill_f64(count, values, value);
+    } else if (type == GW_BYTE) {
+        memset(values, (int)value, count);
     } else {
         const uint16_t half = (type == GW_F16 ? gw_f16_narrow : gw_bf16_narrow)((float)value);
         for (size_t i = 0; i < count; i++)

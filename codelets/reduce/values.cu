@@ -233,6 +233,8 @@ int divide(const gw_cuda_queue *on, gw_dtype type, size_t count, void *values, d
 
 int fill(const gw_cuda_queue *on, gw_dtype type, size_t count, void *values, double value)
 {
+    if (type == GW_BYTE)
+        return cudaMemsetAsync(values, int(value), count, on->stream);
     return pass_any(on, count, {{{type, values}}}, filling{{}, value});
 }
 

@@ -39,6 +39,10 @@ const gw_option gw_option_table[] = {
      .scopes = CODED | GW_SCOPE_TABLE | GW_SCOPE_PIPELINE},
     {FIELD(block), .scopes = CODED | GW_SCOPE_PIPELINE, .codecs = BLOCKED, .kind = GW_OPTION_WHOLE,
      .least = 1, .most = 0x1p24, .expected = "a whole number from 1 to 16777216"},
+    {FIELD(bits), .scopes = CODED, .codecs = CODEC(DRIVE), .kind = GW_OPTION_WHOLE, .least = 1,
+     .most = 4, .expected = "1, 2, 3 or 4"},
+    {FIELD(shape), .scopes = GW_SCOPE_ALLREDUCE | GW_SCOPE_TENSOR, .kind = GW_OPTION_SHAPE,
+     .expected = "the tensor's dimensions, slowest first, such as 768x3072"},
     {CHOICE(threshold, "zero", "mean"), .scopes = CODED, .codecs = CODEC(1BIT)},
     {FIELD(range), .scopes = CODED | GW_SCOPE_PIPELINE, .codecs = LEVELS, .kind = GW_OPTION_REAL,
      .least = 1e-3, .most = 1e3, .expected = "a number from 0.001 to 1000", .automatic = true},
@@ -108,6 +112,7 @@ _Static_assert(GW_LENGTH(gw_option_table) <= 64, "gw_options.given has a bit for
 gw_options gw_options_default(void)
 {
     return (gw_options){.block = 1024,
+                        .bits = 1,
                         .ratio = 0.01,
                         .bucket = 4 << 20,
                         .lr = 0.05,

@@ -107,6 +107,11 @@ enum {
     GW_OPTION_TEXT_SIZE = 1024
 };
 
+/* A tensor seen as a matrix: its first dimension above 1, by all that follow. Zeroed for none. */
+typedef struct gw_tensor_shape {
+    size_t rows, columns;
+} gw_tensor_shape;
+
 /* A number that takes "auto" is 0 then. */
 typedef struct gw_options {
     gw_reduction op;
@@ -115,7 +120,9 @@ typedef struct gw_options {
     gw_threshold threshold;
     gw_relay relay;
     bool self;
+    gw_tensor_shape shape;
     size_t block;
+    size_t bits;
     double range;
     double ratio;
     size_t seed;
@@ -154,6 +161,7 @@ typedef enum gw_option_kind {
     GW_OPTION_SWITCH, /* bool */
     GW_OPTION_WHOLE,  /* size_t */
     GW_OPTION_REAL,   /* double */
+    GW_OPTION_SHAPE,  /* gw_tensor_shape */
     GW_OPTION_TEXT    /* char[GW_OPTION_TEXT_SIZE] */
 } gw_option_kind;
 

@@ -187,6 +187,24 @@ static gw_status set_switch(const gw_option *option, const char *value, bool *fi
                    option->key);
 }
 
+static gw_status refuse_value(const gw_option *option, const char *value)
+{
+    return gw_fail(GW_ERR_OPTION, "%s=%.64s is not valid; %s is %s", option->key, value,
+                   option->key, option->expected);
+}
+
+/* `next` is what follows the value and a comma. */
+static gw_status set_shape(const gw_option *option, const char *value, const char *next,
+                           gw_tensor_shape *field)
+{
+    if (isdigit((unsigned char)*next))
+        return gw_fail(GW_ERR_OPTION, "commas separate options, so write a shape as 768x3072");
+    *field = (gw_tensor_shape){0};
+    if (gw_text_same(value, "none") || gw_dimensions_parse(value, &field->rows, &field->columns))
+        return GW_OK;
+    return refuse_value(option, value);
+}
+
 static gw_status set_number(const gw_option *option, const char *value, void *field)
 {
     double number = 0;
@@ -197,8 +215,7 @@ static gw_status set_number(const gw_option *option, const char *value, void *fi
         const bool parsed = gw_quantity_parse(value, option->dimension, &number);
         if (!parsed || number < option->least || number > option->most ||
             (option->kind == GW_OPTION_WHOLE && number != floor(number)))
-            return gw_fail(GW_ERR_OPTION, "%s=%.64s is not valid; %s is %s", option->key, value,
-                           option->key, option->expected);
+            return refuse_value(option, value);
     }
     if (option->kind == GW_OPTION_WHOLE)
         *(size_t *)field = (size_t)number;
@@ -234,6 +251,8 @@ static gw_status take_value(const gw_option *option, const char **at, gw_options
         return set_choice(option, value, field);
     if (option->kind == GW_OPTION_SWITCH)
         return set_switch(option, value, field);
+    if (option->kind == GW_OPTION_SHAPE)
+        return set_shape(option, value, **at == ',' ? skip(*at + 1, blank_at) : "", field);
 
     if (**at == ',' && isdigit((unsigned char)(*at)[1])) {
         take_word(*at + 1, next);
@@ -332,6 +351,14 @@ int gw_options_find_choice(const char *key, const char *word)
     return find_choice(find_option(key), word);
 }
 
+static void add_shape(gw_tensor_shape shape, gw_text *text)
+{
+    if (shape.rows > 0)
+        gw_text_add(text, "%zux%zu", shape.rows, shape.columns);
+    else
+        gw_text_add(text, "none");
+}
+
 static void add_value(const gw_options *options, const gw_option *option, gw_text *text)
 {
     const void *field = (const char *)options + option->offset;
@@ -345,6 +372,8 @@ static void add_value(const gw_options *options, const gw_option *option, gw_tex
         gw_text_add(text, "%s", *(const bool *)field ? "on" : "off");
     else if (option->kind == GW_OPTION_TEXT)
         gw_text_add(text, "%s", (const char *)field);
+    else if (option->kind == GW_OPTION_SHAPE)
+        add_shape(*(const gw_tensor_shape *)field, text);
     else if (is_real)
         gw_text_add(text, "%.15g", *(const double *)field);
     else

@@ -39,6 +39,12 @@ int gw_options_find_choice(const char *key, const char *word);
 /* Makes `name`, which must last, the spelling of the first codec that has none. One at a time. */
 void gw_options_name_codec(gw_codec_id codec, const char *name);
 
+/* The length of the tensor's rows; 0 unless `shape` gives it several. */
+static inline size_t gw_options_columns(const gw_options *options)
+{
+    return options->shape.rows > 1 ? options->shape.columns : 0;
+}
+
 /* The path that `trace` stands for; NULL if it is off. */
 const char *gw_options_trace(const gw_options *options);
 

@@ -5,6 +5,8 @@
 
 #include <ctype.h>
 #include <math.h>
+#include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define DIGITS "0123456789"
@@ -206,4 +208,31 @@ bool gw_quantity_parse(const char *text, gw_dimension dimension, double *value)
         return false;
     *value = number;
     return true;
+}
+
+/* Shapes */
+
+bool gw_dimensions_parse(const char *text, size_t *rows, size_t *columns)
+{
+    const char *at = text + strspn(text, "([ ");
+    size_t first = 1, rest = 1;
+    int dimensions = 0; /* from the first that is not 1 */
+
+    do {
+        char *end;
+        const size_t length = strtoull(at, &end, 10);
+        if (!isdigit((unsigned char)*at) || length == SIZE_MAX)
+            return false;
+        if (dimensions == 0)
+            first = length;
+        else if (__builtin_mul_overflow(rest, length, &rest))
+            return false;
+        dimensions += dimensions > 0 || length != 1;
+        at = end + strspn(end, "xX*\xc3\x97, ");
+        if (!isdigit((unsigned char)*at))
+            at = end + strspn(end, ",)] ");
+    } while (*at != '\0');
+
+    *rows = dimensions > 1 && first > 0 ? first : 1;
+    return !__builtin_mul_overflow(first / *rows, rest, columns) && rest <= SIZE_MAX / *rows;
 }

@@ -3,6 +3,7 @@
 #define GW_BASE_QUANTITY_H
 
 #include <stdbool.h>
+#include <stddef.h>
 
 typedef enum gw_dimension {
     GW_PLAIN,
@@ -16,5 +17,8 @@ typedef enum gw_dimension {
 bool gw_quantity_parse(const char *text, gw_dimension dimension, double *value);
 
 bool gw_quantity_is_unit(const char *word, gw_dimension dimension);
+
+/* Reads all of `text` as dimensions, such as "64x3x7x7" or "(64, 3, 7, 7)". */
+bool gw_dimensions_parse(const char *text, size_t *rows, size_t *columns);
 
 #endif

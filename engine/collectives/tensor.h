@@ -60,7 +60,7 @@ void gw_codec_state_undo(gw_codec_state *state, gw_memory in);
 /* Frees what the tensor has to itself. */
 void gw_tensor_free(gw_tensor *tensor);
 
-/* Of one kind of its state, if a rank has the whole. */
+/* Of its values in their working type. */
 static inline size_t gw_state_bytes(const gw_tensor *tensor)
 {
     return tensor->count * gw_dtype_size(gw_dtype_working(tensor->type));
@@ -98,7 +98,7 @@ void gw_tensor_set_carry(gw_tensor *tensor, void *values);
 /* Moves as much of the carry into a finite result as the tensor's type holds. */
 void gw_tensor_pay_carry(gw_tensor *tensor, gw_segment result);
 
-/* Multiplies all kinds of state. On a GPU this is only queued, on gw_idle_memory(). */
+/* Multiplies all state that has units. On a GPU this is only queued, on gw_idle_memory(). */
 void gw_tensor_scale(const gw_tensor *tensor, double factor);
 
 /* Adds this rank's audit of the last step to `sums`, in the output's units. */

@@ -7,12 +7,13 @@ const gw_entry_kind gw_entry_kinds[GW_ENTRY_KINDS] = {
     [GW_TOTAL_RESIDUAL] = {"total_residual", GW_ROW_SPLIT},
     [GW_MOMENTUM] = {"momentum", GW_ROWS_BY_RANK},
     [GW_CARRY] = {"carry", GW_ROW_SHARED},
+    [GW_CODING_ERROR] = {"coding_error", GW_ROWS_BY_RANK, .disposable = true},
     [GW_RESULTS] = {"results", GW_ROWS_BY_STEP},
 };
 
 gw_shape gw_entry_shape(const gw_manifest *manifest, const gw_tensor *tensor, int kind)
 {
-    const gw_element element = (gw_element)gw_dtype_working(tensor->type);
+    const gw_element element = (gw_element)gw_state_type(tensor->type, kind);
 
     if (gw_entry_kinds[kind].rows == GW_ROWS_BY_RANK)
         return gw_matrix(element, manifest->exported ? 1 : manifest->ranks, tensor->count);
@@ -64,7 +65,8 @@ static gw_status match(const gw_tensor *tensor, const char *name, const char *ke
         return GW_OK;
     /* State is saved in the order of memory, so in another layout it would meet wrong values. */
     for (int kind = 0; kind < GW_ENTRY_KINDS; kind++)
-        if (gw_catalog_find(catalog, name, gw_entry_kinds[kind].name) != NULL)
+        if (!gw_entry_kinds[kind].disposable &&
+            gw_catalog_find(catalog, name, gw_entry_kinds[kind].name) != NULL)
             return gw_fail(GW_ERR_MISMATCH,
                            "tensor \"%.200s\" has its axes in %.100s in the file, but in %.100s in "
                            "the sync; load it in the layout, such as channels_last, that was saved",

@@ -28,6 +28,7 @@ typedef enum gw_rows {
 typedef struct gw_entry_kind {
     const char *name;
     gw_rows rows;
+    bool disposable; /* nothing is owed, so it is dropped where it does not fit */
 } gw_entry_kind;
 
 extern const gw_entry_kind gw_entry_kinds[GW_ENTRY_KINDS];
@@ -37,6 +38,17 @@ static inline bool gw_is_personal(int kind)
 {
     return gw_entry_kinds[kind].rows == GW_ROW_SPLIT ||
            gw_entry_kinds[kind].rows == GW_ROWS_BY_RANK;
+}
+
+/* Whether a rank needs its own part of this kind, or something is lost. */
+static inline bool gw_is_owed_by_rank(int kind)
+{
+    return gw_is_personal(kind) && !gw_entry_kinds[kind].disposable;
+}
+
+static inline size_t gw_row_bytes(const gw_tensor *tensor, int kind)
+{
+    return tensor->count * gw_dtype_size(gw_state_type(tensor->type, kind));
 }
 
 gw_shape gw_entry_shape(const gw_manifest *manifest, const gw_tensor *tensor, int kind);

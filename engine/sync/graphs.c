@@ -88,8 +88,9 @@ static int inspect(gw_call *call, void *context)
         const gw_program_buffer *out =
             &bucket->plan->program.buffers.at[bucket->buffers.out.id - 1];
         const size_t *bounds = &out->starts[gw_call_argument(call)];
-        const gw_codec codec = gw_codec_at(gw_codec_make(&bucket->options, bucket->type),
-                                           bucket->ends.at, bucket->ends.count, bounds[0]);
+        const gw_codec codec =
+            gw_codec_at(gw_codec_make(&bucket->options, bucket->type), bucket->ends.at,
+                        bucket->columns.at, bucket->ends.count, bounds[0]);
         gw_memory_inspect_code(in, &codec, bounds[1] - bounds[0], v->data, &found->nonfinite);
     }
     return 0;
@@ -127,6 +128,7 @@ gw_status gw_bucket_graph(gw_bucket *bucket, gw_graph **graph)
         gw_memory_kernel(*graph, "weighted sum", weighted_sum, bucket, GW_PRIORITY_SUM);
     const gw_bucketing bucketing = {
         .ends = bucket->ends.at,
+        .columns = bucket->columns.at,
         .tensors = bucket->ends.count,
         .storage = bucket->staged ? GW_SCRATCH : GW_CALLER,
         .undoable = bucket->options.nonfinite == GW_NONFINITE_SKIP,

@@ -1,5 +1,5 @@
 /* What a sync tells about its steps. */
-#include "sync/sync.h"
+#include "sync/checkpoint.h"
 
 #include <inttypes.h>
 
@@ -39,7 +39,7 @@ static uint64_t state_bytes(const gw_sync *sync)
         const gw_tensor *tensor = &sync->tensors.at[i];
         for (gw_state_kind kind = 0; kind < GW_STATE_KINDS; kind++)
             if (kind == GW_CARRY ? tensor->rare_carry != NULL : gw_tensor_keeps(tensor, kind))
-                bytes += gw_state_bytes(tensor);
+                bytes += gw_row_bytes(tensor, kind);
     }
     return bytes;
 }

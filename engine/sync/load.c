@@ -174,8 +174,10 @@ static gw_status prepare(loader *l)
 
 static void get_rows(loader *l, const loaded *t, int kind, uint64_t row, size_t rows, char *to)
 {
+    const size_t bytes = gw_row_bytes(t->tensor, kind);
+
     if (t->entries[kind] != NULL)
-        gw_checkpoint_get(&l->c, t->entries[kind], row * t->bytes, to, rows * t->bytes);
+        gw_checkpoint_get(&l->c, t->entries[kind], row * bytes, to, rows * bytes);
 }
 
 static void get_state(loader *l, const loaded *t, int kind)
@@ -183,6 +185,8 @@ static void get_state(loader *l, const loaded *t, int kind)
     const gw_rows rows = gw_entry_kinds[kind].rows;
     char *const to = t->values[kind];
 
+    if (gw_entry_kinds[kind].disposable && (l->saved_rank != l->rank || l->m.ranks != l->ranks))
+        return;
     if (rows == GW_ROWS_BY_STEP) {
         get_rows(l, t, kind, l->kept - l->m.first, l->m.step - l->kept, to);
     } else if (rows == GW_ROWS_BY_RANK && !l->m.exported) {
@@ -295,7 +299,7 @@ static gw_status read_state(loader *l)
     gw_checkpoint_flush(&l->c, GW_OK);
 
     for (int kind = 0; !l->m.exported && l->ranks != l->m.ranks && kind < GW_ENTRY_KINDS; kind++)
-        if (gw_entry_kinds[kind].rows == GW_ROWS_BY_RANK)
+        if (gw_entry_kinds[kind].rows == GW_ROWS_BY_RANK && !gw_entry_kinds[kind].disposable)
             fold_ranks(l, kind);
     fold_steps(l);
     for (loaded *t = l->begin; t < l->end; t++)
@@ -401,7 +405,7 @@ static gw_status agree_on_images(loader *l, gw_status status)
 
     for (const loaded *t = l->begin; t != l->end; t++)
         for (int kind = 0; kind < GW_ENTRY_KINDS; kind++)
-            if (gw_is_personal(kind))
+            if (gw_is_owed_by_rank(kind))
                 entries = gw_hash_number(entries, t->entries[kind] != NULL);
     gw_signature_add_number(&signature, "the step of the state", l->m.step);
     gw_signature_add_number(&signature, "the skipped steps of the state", l->m.undone);

@@ -16,12 +16,14 @@ static const size_t LARGE_BYTES = (size_t)256 << 10;
 static gw_bucket *bucket_for(const gw_sync *sync, gw_buckets *buckets, const gw_tensor *tensor,
                              bool for_gpus)
 {
-    const gw_options *options = &tensor->options;
+    gw_options shared = tensor->options;
+    const gw_options *options = &shared;
     const size_t size = gw_dtype_size(tensor->type);
     const size_t bytes = tensor->count * size;
     const bool alone = bytes >= options->bucket || (bytes >= LARGE_BYTES && !for_gpus);
     gw_text text = {0};
 
+    shared.shape = (gw_tensor_shape){0};
     gw_options_describe(options, GW_SCOPE_TENSOR, &text);
     gw_codec_describe(options, &text);
     const uint64_t kind = gw_hash_text(tensor->type, text.chars);
@@ -58,7 +60,8 @@ gw_status gw_sync_pack(const gw_sync *sync, bool for_gpus, gw_buckets *buckets)
     for (size_t i = 0; i < sync->tensors.count; i++) {
         gw_tensor *tensor = &sync->tensors.at[i];
         gw_bucket *bucket = bucket_for(sync, buckets, tensor, for_gpus);
-        if (bucket == NULL || !gw_array_push(&bucket->ends, bucket->count + tensor->count))
+        if (bucket == NULL || !gw_array_push(&bucket->ends, bucket->count + tensor->count) ||
+            !gw_array_push(&bucket->columns, gw_options_columns(&tensor->options)))
             return gw_fail_memory("a sync's buckets");
 
         tensor->bucket = bucket->number;
@@ -78,6 +81,7 @@ void gw_buckets_free(gw_buckets *buckets)
         gw_plan_free(buckets->at[i].plan);
         gw_codec_state_free(&buckets->at[i].state);
         free(buckets->at[i].ends.at);
+        free(buckets->at[i].columns.at);
     }
     free(buckets->at);
     *buckets = (gw_buckets){0};

@@ -89,7 +89,7 @@ static void put_row(gw_checkpoint *c, const gw_tensor *tensor, int kind, uint64_
 
     while (entry != NULL && gw_segment_fetch(&walk, &bounce))
         (gw_is_personal(kind) ? gw_checkpoint_put : gw_checkpoint_put_shared)(
-            c, entry, row * gw_state_bytes(tensor) + walk.offset, walk.data, walk.bytes);
+            c, entry, row * gw_row_bytes(tensor, kind) + walk.offset, walk.data, walk.bytes);
 }
 
 static void put_tensors(gw_checkpoint *c, const gw_sync *sync, const gw_manifest *m)
@@ -132,13 +132,13 @@ gw_status gw_sync_save(gw_sync *sync, const char *path)
     return gw_checkpoint_close(&c, status);
 }
 
-/* Whether any rank may have state of its own. Before a tensor's first coding, all have zeros. */
+/* Whether any rank may owe state of its own. Before a tensor's first coding, all have zeros. */
 static bool ranks_may_differ(const gw_sync *sync)
 {
     for (size_t i = 0; i < sync->tensors.count; i++) {
         const gw_tensor *t = &sync->tensors.at[i];
         for (int kind = 0; kind < GW_STATE_KINDS; kind++)
-            if (gw_is_personal(kind) && gw_tensor_keeps(t, kind) &&
+            if (gw_is_owed_by_rank(kind) && gw_tensor_keeps(t, kind) &&
                 (t->state->base.steps > (kind == GW_MOMENTUM ? 0 : t->options.warmup) ||
                  !gw_segment_within(gw_tensor_walk(t, kind), 0)))
                 return true;

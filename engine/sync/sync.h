@@ -27,7 +27,7 @@ typedef struct gw_bucket {
     bool closed;   /* takes no more tensors */
     bool staged;   /* works on a copy for each step in flight, not on its tensors */
     char *data;    /* of its first tensor that has values */
-    GW_ARRAY(size_t) ends;
+    GW_ARRAY(size_t) ends, columns; /* of its tensors; see gw_bucketing */
     size_t count;
 
     gw_codec_state state; /* its tensors' */

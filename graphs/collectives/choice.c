@@ -51,6 +51,10 @@ gw_status gw_collective_check(const gw_collective *c, int ranks, const gw_option
         GW_TRY(gw_dtype_check_arithmetic(c->type));
     if (c->root < 0 || c->root >= ranks)
         return gw_fail(GW_ERR_ARGUMENT, "root %d is not one of the %d ranks", c->root, ranks);
+    const gw_tensor_shape shape = options->shape;
+    if (shape.rows > 0 && shape.rows * shape.columns != c->count)
+        return gw_fail(GW_ERR_OPTION, "its shape has %zu values, but its count is %zu",
+                       shape.rows * shape.columns, c->count);
     return check_codec(c, ranks, options);
 }
 

@@ -78,8 +78,8 @@ static void declare_states(gw_exchange *x)
     static const char *const names[GW_STATE_KINDS][2] = {{"value residual", "value backup"},
                                                          {"total residual", "total backup"},
                                                          {"momentum", "momentum backup"},
-                                                         {"carry", "carry backup"}};
-    const gw_dtype type = gw_dtype_working(x->c->type);
+                                                         {"carry", "carry backup"},
+                                                         {"coding error", "error backup"}};
     const bool residuals = x->buffers.coded && gw_codec_keeps_residuals(x->options);
     const bool momentum = x->options->momentum > 0;
     const bool needed[GW_STATE_KINDS] = {
@@ -90,6 +90,7 @@ static void declare_states(gw_exchange *x)
     };
 
     for (gw_state_kind kind = 0; kind < GW_STATE_KINDS; kind++) {
+        const gw_dtype type = gw_state_type(x->c->type, kind);
         if (needed[kind])
             x->buffers.state[kind] = declare_whole(x, names[kind][0], GW_STATE, type);
         if (needed[kind] && x->c->bucket != NULL && x->c->bucket->undoable)
@@ -139,7 +140,8 @@ static void declare_coding(gw_exchange *x)
     for (size_t tile = 0, position = 0; tile < (size_t)x->stripes.tiles && gw_graph_ok(graph);
          position += x->stripes.lengths[tile++]) {
         if (x->coding_by_tile)
-            gw_graph_add_codec(graph, gw_codec_at(codec, bucket->ends, bucket->tensors, position));
+            gw_graph_add_codec(graph, gw_codec_at(codec, bucket->ends, bucket->columns,
+                                                  bucket->tensors, position));
         /* A registered codec could give other lengths on another rank. */
         const gw_codec *its = &graph->codings.at[graph->codings.count - 1];
         graph->hash =

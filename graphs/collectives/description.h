@@ -2,6 +2,7 @@
 #ifndef GW_GRAPHS_COLLECTIVES_DESCRIPTION_H
 #define GW_GRAPHS_COLLECTIVES_DESCRIPTION_H
 
+#include "base/dtype.h"
 #include "base/options.h"
 
 #include <gradweave/graph.h>
@@ -16,7 +17,8 @@ typedef enum gw_collective_kind {
 
 /* What sets a bucket's allreduce apart. It works in place, on one buffer. */
 typedef struct gw_bucketing {
-    const size_t *ends; /* of its tensors; they must outlive the plan */
+    const size_t *ends;    /* of its tensors; they must outlive the plan */
+    const size_t *columns; /* likewise; see gw_options_columns() */
     size_t tensors;
     gw_storage storage;
     bool undoable; /* residuals are backed up before they change */
@@ -67,14 +69,20 @@ static inline size_t gw_collective_slice(const gw_collective *c, int ranks, int 
     return c->counts != NULL ? c->counts[rank] : c->count / (size_t)ranks;
 }
 
-/* The kinds of a tensor's codec state. All are of its working type. */
+/* The kinds of a tensor's codec state. */
 typedef enum gw_state_kind {
     GW_VALUE_RESIDUAL, /* of partial sums, in the input's units, on the ranks that code them */
     GW_TOTAL_RESIDUAL, /* of totals, in the output's units; each value is on one rank */
     GW_MOMENTUM,       /* in the input's units, and whole on every rank */
     GW_CARRY,          /* owed to the result as it is, and alike on the ranks that get that */
+    GW_CODING_ERROR,   /* of the rank's last coding, without a unit; losing it only adds noise */
     GW_STATE_KINDS
 } gw_state_kind;
+
+static inline gw_dtype gw_state_type(gw_dtype of_tensor, gw_state_kind kind)
+{
+    return kind == GW_CODING_ERROR ? GW_BYTE : gw_dtype_working(of_tensor);
+}
 
 /*
  * `in` and `out` hold the whole tensor; a broadcast has only `out`. Where one of them is a part,

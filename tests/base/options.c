@@ -53,6 +53,42 @@ static void nothing_means_the_defaults(void **state)
     assert_true(gw_options_range(&(gw_options){.codec = GW_CODEC_2BIT, .range = 4}) == 4);
 }
 
+static void a_shape_is_its_first_dimension_by_the_rest(void **state)
+{
+    static const struct {
+        const char *text;
+        size_t rows, columns;
+    } shapes[] = {{"shape=768x3072", 768, 3072},
+                  {"shape=64X3X7X7", 64, 147},
+                  {"shape='(64, 3, 7, 7)'", 64, 147},
+                  {"shape='[5 \xc3\x97 4]'", 5, 4},
+                  {"shape=1x197x768", 197, 768},
+                  {"shape=9*1", 9, 1},
+                  {"shape=1x9", 1, 9},
+                  {"shape='(9,)'", 1, 9},
+                  {"shape=1", 1, 1},
+                  {"shape=0x5", 1, 0},
+                  {"shape=5x0", 5, 0}};
+    static const char *const bad[] = {"shape=x",
+                                      "shape=4x",
+                                      "shape=x4",
+                                      "shape=-4x4",
+                                      "shape=4x-4",
+                                      "shape=4.5x2",
+                                      "shape=rows",
+                                      "shape=4294967296x4294967296",
+                                      "shape=99999999999999999999"};
+
+    (void)state;
+    for (size_t i = 0; i < LENGTH(shapes); i++) {
+        const gw_tensor_shape shape = parsed(shapes[i].text).shape;
+        assert_true(shape.rows == shapes[i].rows && shape.columns == shapes[i].columns);
+    }
+    for (size_t i = 0; i < LENGTH(bad); i++)
+        assert_refused(bad[i], ANY, "such as 768x3072");
+    assert_refused("shape=(768, 3072)", ANY, "commas separate options");
+}
+
 static void spelling_does_not_matter(void **state)
 {
     static const char *const spellings[] = {
@@ -424,6 +460,7 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(nothing_means_the_defaults),
+        cmocka_unit_test(a_shape_is_its_first_dimension_by_the_rest),
         cmocka_unit_test(spelling_does_not_matter),
         cmocka_unit_test(values_read_as_people_mean_them),
         cmocka_unit_test(the_words_of_other_tools_are_understood),

@@ -81,6 +81,7 @@ static bool has_default(const gw_option *option, const gw_options *options)
                                    [GW_OPTION_SWITCH] = sizeof(bool),
                                    [GW_OPTION_WHOLE] = sizeof(size_t),
                                    [GW_OPTION_REAL] = sizeof(double),
+                                   [GW_OPTION_SHAPE] = sizeof(gw_tensor_shape),
                                    [GW_OPTION_TEXT] = 1};
     const gw_options defaults = gw_options_default();
 

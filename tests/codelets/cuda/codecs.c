@@ -146,7 +146,8 @@ static void check_pieces(rng *r, gw_codec codec, size_t tensors, size_t longest,
 
     for (size_t i = 1; i < tensors; i++)
         ends[i] = ends[i - 1] + (i % 16 == 2 ? 0 : 1 + rng_below(r, longest));
-    check_message(r, gw_codec_at(codec, ends, tensors, ends[0]), ends[tensors - 1] - ends[0], f);
+    check_message(r, gw_codec_at(codec, ends, (size_t[200]){0}, tensors, ends[0]),
+                  ends[tensors - 1] - ends[0], f);
 }
 
 /* Every flavour, in two whole blocks of `length` values and a ragged one. */
