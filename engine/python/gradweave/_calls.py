@@ -9,10 +9,10 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from ._arguments import follow_stream, plain, type_name
+from ._arguments import follow_stream, plain, text, type_name
 from ._engine import Engine
 from ._errors import MismatchError
-from ._layout import Layout, Operand, Order, Shape, empty, spell_shape
+from ._layout import Layout, Operand, Order, Shape, empty, shape_option, spell_shape
 
 _ResultT = TypeVar("_ResultT")
 
@@ -76,6 +76,18 @@ def move(engine: Engine, function: Callable[..., int], prepare: Prepare) -> Any:
         return _in_one_order(engine, prepare, call, functools.partial(run, engine, function))
 
 
+def _shape_option(known: Layout | None, shape: Shape, order: Order) -> str:
+    """A name may go on to other shapes of its size, but its plan keeps the first."""
+    if known is not None and (known.shape == shape or math.prod(known.shape) == math.prod(shape)):
+        return known.option
+    return shape_option(shape, order)
+
+
+def with_shape(engine: Engine, name: str, options: str, shape: Shape, order: Order) -> bytes:
+    """The options of a reduction, as the library takes them."""
+    return _shape_option(engine._layouts.get(name), shape, order).encode() + text(options)
+
+
 def reduce(
     engine: Engine, name: str, prepare: Prepare, make: Callable[[Call], _ResultT]
 ) -> _ResultT:
@@ -90,7 +102,8 @@ def reduce(
 
         def make_first(call: Call) -> _ResultT:
             made = make(call)
-            engine._layouts[name] = Layout(call.shape, call.order)
+            option = _shape_option(known, call.shape, call.order)
+            engine._layouts[name] = Layout(call.shape, call.order, option)
             return made
 
         shape = f"{spell_shape(known.shape)} to " if known else ""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, overload
 
 from ._arguments import FLOATS, Array, ArrayT, follow_stream, number, plain, text
-from ._calls import Call, move, reduce, result, run
+from ._calls import Call, move, reduce, result, run, with_shape
 from ._engine import Engine, Member, world
 from ._errors import Error
 from ._layout import Operand, Order, order_of, spell_shape, squeezed
@@ -91,13 +91,17 @@ class Request(Generic[_ResultT]):
         return bool(done[0])
 
 
-def _allreduce_call(name: str, array: Array, options: str, out: Any, order: Order | None) -> Call:
+def _allreduce_call(
+    engine: Engine, name: str, array: Array, options: str, out: Any, order: Order | None
+) -> Call:
     values = plain(array, "the array", writes=out is None)
     order = order_of(values) if order is None else order
     source = Operand(array, values, "the array", order, writes=out is None).copy_in()
     operands = (source,) if out is None else (source, result(out, values, values.shape, order))
     where = source.pointer, operands[-1].pointer, source.size, FLOATS[source.dtype]
-    return Call((text(name), *where, text(options)), operands, order, squeezed(values.shape))
+    shape = squeezed(values.shape)
+    arguments = text(name), *where, with_shape(engine, name, options, shape, order)
+    return Call(arguments, operands, order, shape)
 
 
 @overload
@@ -123,7 +127,7 @@ def allreduce(
     must be writable, and its values must not share memory, as those of expand() do.
     """
     engine = engine or world()
-    prepare = functools.partial(_allreduce_call, name, array, options, out)
+    prepare = functools.partial(_allreduce_call, engine, name, array, options, out)
     reduce(engine, name, prepare, functools.partial(run, engine, lib.gw_allreduce))
     return array if out is None else out
 
@@ -143,7 +147,7 @@ def iallreduce(
             request.wait()  # with a plan already made, only this reports other layouts
         return request
 
-    prepare = functools.partial(_allreduce_call, name, array, options, None)
+    prepare = functools.partial(_allreduce_call, engine, name, array, options, None)
     return reduce(engine, name, prepare, start)
 
 

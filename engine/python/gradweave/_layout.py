@@ -19,6 +19,7 @@ Order = tuple[int, ...]
 class Layout(NamedTuple):
     shape: Shape  # without axes of length 1, unless it is the one that is cut into parts
     order: Order
+    option: str  # the shape_option() of the name's first call, which its plan has
 
 
 def squeezed(shape: Shape) -> Shape:
@@ -31,6 +32,21 @@ def spell_shape(shape: Shape) -> str:
 
 def spell_order(order: Order) -> str:
     return f"the order {order}" if order else "C's order"
+
+
+def _slowest_first(shape: Shape, order: Order) -> list[int]:
+    """The axes that count."""
+    axes = [axis for axis, length in enumerate(shape) if length != 1]
+    first = len(axes) - len(order)
+    return axes[:first] + [axes[first + place] for place in order]
+
+
+def shape_option(shape: Shape, order: Order, parts: int = 1) -> str:
+    """To stand before the caller's options, which so may override it. A value has `parts` reals."""
+    lengths = [shape[axis] for axis in _slowest_first(shape, order)]
+    if len(lengths) < 2 or 0 in lengths:
+        return ""
+    return f"shape={spell_shape((*lengths, parts))}; "
 
 
 def _steps(values: Any) -> list[int]:
@@ -48,10 +64,8 @@ def _itemsize(values: Any) -> int:
 
 
 def _dense_strides(shape: Shape, order: Order, unit: int) -> list[int]:
-    axes = [axis for axis, length in enumerate(shape) if length != 1]
-    first = len(axes) - len(order)
     strides = [unit] * len(shape)
-    for axis in reversed(axes[:first] + [axes[first + place] for place in order]):
+    for axis in reversed(_slowest_first(shape, order)):
         strides[axis] = unit
         unit *= shape[axis]
     return strides

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ._arguments import FLOATS, ArrayT, number, plain, text
-from ._calls import Call, move, reduce, result, run
+from ._calls import Call, move, reduce, result, run, with_shape
 from ._engine import Engine, world
 from ._layout import Operand, Order, order_of, spell_shape, squeezed
 from ._native import ffi, lib
@@ -117,8 +117,10 @@ def reduce_scatter(
         part = result(out, values, (lengths[engine.rank], *row), order)
         sizes = _sizes(lengths, math.prod(row))
         where = whole.pointer, part.pointer, part.size, sizes
-        arguments = text(name), *where, FLOATS[whole.dtype], text(options)
-        return Call(arguments, (whole, part), order, (length, *squeezed(row)))
+        shape = length, *squeezed(row)
+        typed = text(name), *where, FLOATS[whole.dtype]
+        arguments = *typed, with_shape(engine, name, options, shape, order)
+        return Call(arguments, (whole, part), order, shape)
 
     make = functools.partial(run, engine, lib.gw_reduce_scatter)
     own: ArrayT = reduce(engine, name, prepare, make)

@@ -12,7 +12,17 @@ from ._arguments import FLOATS, Array, FilePath, follow_stream, number, plain, p
 from ._collectives import Audit, read_audit
 from ._engine import Engine, Member, world
 from ._errors import Error, MismatchError, check
-from ._layout import Operand, Order, Shape, empty, order_of, spell_order, spell_shape, squeezed
+from ._layout import (
+    Operand,
+    Order,
+    Shape,
+    empty,
+    order_of,
+    shape_option,
+    spell_order,
+    spell_shape,
+    squeezed,
+)
 from ._native import ffi, lib
 from ._watch import Watch, find_parameters
 
@@ -76,8 +86,7 @@ class Sync(Member):
                     self._call_in_turn(lib.gw_sync_commit)
                 raise
             with engine._lock:
-                self._call_in_turn(lib.gw_sync_commit)
-                self._compare_shapes()
+                self._commit()
         except Exception:
             self.close()
             raise
@@ -93,12 +102,22 @@ class Sync(Member):
             operand = Operand(array, values, what, order, writes=True)
             operand.lend()
             where = operand.pointer, operand.size, FLOATS[operand.dtype]
-            self._call(lib.gw_sync_add, text(name), *where, text(overrides.get(name, "")), ffi.NULL)
+            own = shape_option(values.shape, order).encode() + text(overrides.get(name, ""))
+            self._call(lib.gw_sync_add, text(name), *where, own, ffi.NULL)
             self._set_order(index, order)
             self._watches.append(Watch(operand, name, given))
             self._gpu = self._gpu or operand.gpu
             self._indices[name] = index
             self._tensors[name] = _Tensor(tuple(values.shape), order, operand.dtype)
+
+    def _commit(self) -> None:
+        try:
+            self._call_in_turn(lib.gw_sync_commit)
+        except MismatchError as error:
+            if "ranks disagree on shape" in str(error):  # which other layouts also cause
+                self._compare_shapes()
+            raise
+        self._compare_shapes()
 
     def _set_order(self, index: int, order: Order) -> None:
         self._call(lib.gw_sync_set_layout, index, spell_order(order).encode())

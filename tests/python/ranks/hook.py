@@ -18,6 +18,7 @@ from torch.nn.parallel import DistributedDataParallel as DDP
 from twins import (
     DEVICE,
     FOLDER,
+    IS_RECENT,
     RANK,
     RANKS,
     Branches,
@@ -262,6 +263,20 @@ def test_a_parameter_answers_to_all_its_names():
     run(model, [0])
     assert not hook.residual("trunk.2.weight").any()
     assert_equal(hook.residual("module.heads.0.bias"), hook.residual("heads.0.bias"))
+
+
+def test_shapes_are_filled_in_in_the_order_of_memory():
+    """Ranks compare their options, and only rank 0 leaves them out."""
+    module = convolution()
+    module.turned = nn.Parameter(torch.ones(5, 7).T)
+    shapes = {"0.weight": "8x27", "0.bias": "none", "turned": "5x7"}
+    if IS_RECENT:
+        module.waves = nn.Parameter(torch.ones(3, 4, dtype=torch.complex64))
+        shapes["waves"] = "3x8"
+    overrides = {name: f"shape={shape}" for name, shape in shapes.items() if RANK > 0}
+    gw.torch.attach(DDP(module), "codec=drive", overrides=overrides)
+    with pytest.raises(gw.MismatchError, match="rank 0 has 5x7, rank 1 has 7x5"):
+        gw.torch.attach(DDP(module), overrides={"turned": "shape=7x5" * (RANK > 0)})
 
 
 def test_the_first_releases_checkpoint_of_a_compiled_and_scaled_run():

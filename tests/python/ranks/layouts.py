@@ -99,6 +99,34 @@ def test_a_request_takes_a_new_shape_in_orders_that_differ(name):
     assert_array_equal(gw.iallreduce(name, array).wait(), total(6, 3))
 
 
+@pytest.mark.parametrize(
+    ("array", "shape"),
+    [
+        (draw(6, 4, 5), "6x20"),
+        (draw(5, 4, 1, 6).T, "5x24"),
+        (draw(1, 6, 8)[..., ::2], "6x4"),
+        (draw(6, 1), "none"),
+        (draw(6, 0), "none"),
+    ],
+)
+def test_the_shape_is_filled_in_in_the_order_of_memory(array, shape, name):
+    """Ranks compare their options, and only rank 0 leaves it out."""
+    options = "codec=drive" + f" shape={shape}" * (RANK > 0)
+    gw.allreduce(name, array, options)
+    gw.Sync({"a": array}, overrides={"a": options}).close()
+
+
+def test_the_callers_shape_comes_first_and_a_name_keeps_its_own(name):
+    gw.reduce_scatter(name, draw(6, 4) if RANK else draw(6, 1, 4), "shape=2x12")
+    with pytest.raises(gw.MismatchError, match="its plan has shape=2x12, not 6x4"):
+        gw.reduce_scatter(name, draw(3, 8))
+    gw.forget(name)
+    for shape in (6, 4), (24,), (2, 12):
+        gw.allreduce(name, draw(*shape), "codec=drive")
+    with pytest.raises(gw.MismatchError, match="its plan has count=24, not 25"):
+        gw.allreduce(name, draw(5, 5), "codec=drive")
+
+
 def column_of(values):
     return np.stack([values, values], -1)[..., 0]
 

@@ -15,7 +15,7 @@ from .._arguments import HAS_CUDA, Array, FilePath, option, pointer, text
 from .._collectives import broadcast
 from .._engine import Engine
 from .._errors import Error, MismatchError, StateError
-from .._layout import order_of
+from .._layout import order_of, shape_option
 from .._native import ffi, lib
 from .._parts import allgather
 from .._sync import Step, Sync
@@ -68,6 +68,10 @@ class BucketSync(Sync):
             each = ["op=mean " + options + " " + own for own in ["", *overrides.values()]]
             self.averages = all(option(own, "op") in ("", "mean") for own in each)
             self.device = _device_of(model)
+            for name, parameter in zip(model.names, model.parameters, strict=True):
+                parts = 1 + parameter.is_complex()
+                shape = shape_option(parameter.shape, order_of(parameter), parts)
+                overrides[name] = shape + overrides.get(name, "")
             # Stand-ins, whose pages are never touched. A gap after each lets it move by itself.
             tensors = {
                 name: flat_like(parameter, self.device, spare=1)[:-1]
