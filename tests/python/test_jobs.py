@@ -91,13 +91,13 @@ def test_job_ends(ending, succeeds, says):
 
 
 @pytest.mark.parametrize(
-    ("level", "says"), [("multiple", "saved any rank"), ("funneled", "only at MPI_THREAD_MULTIPLE")]
+    ("level", "says"), [("multiple", "saved 1 state"), ("funneled", "only at MPI_THREAD_MULTIPLE")]
 )
 def test_a_state_dict_on_one_rank_never_hangs(level, says):
     status, output = python(RANKS / "saving_alone.py", level, ranks=2)
     assert status == 0, output
     assert output.count(says) == 4, output
-    assert "drained, and took any rank" in output
+    assert "drained, and took 1 state" in output
 
 
 def test_mpi4pys_runner_ends_a_failed_job():

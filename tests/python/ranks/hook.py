@@ -26,6 +26,7 @@ from twins import (
     _process_group,  # noqa: F401
     assert_equal,
     assert_near,
+    assert_same_on_all_ranks,
     batch,
     convolution,
     either_path,
@@ -121,12 +122,14 @@ WITH_OWN_STATE = [
     "codec=topk momentum=0.5",
     "momentum=0.5",
 ]
-WITHOUT = ["", "codec=drive", "codec=drive staleness=1", "codec=bf16", "codec=1bit warmup=4"]
+WITH_DISPOSABLE_STATE = ["codec=drive", "codec=drive staleness=1"]
+WITHOUT = ["", "codec=drive feedback=off staleness=1", "codec=bf16", "codec=1bit warmup=4"]
+ALL_KINDS = WITH_OWN_STATE + WITH_DISPOSABLE_STATE + WITHOUT
 
 
 @pytest.mark.parametrize(
     ("resume", "options"),
-    [(how, options) for how in (by_file, by_own_dicts) for options in WITH_OWN_STATE + WITHOUT]
+    [(how, options) for how in (by_file, by_own_dicts) for options in ALL_KINDS]
     + [(by_rank_0s_dict, options) for options in WITHOUT]
     + [
         pytest.param(by_distributed_checkpoint, options, marks=recent)
@@ -138,6 +141,33 @@ def test_a_new_model_resumes_bit_for_bit(resume, options):
     run(first, range(3))
     resume(hook, gw.torch.attach(second, options))
     assert_equal(run(second, range(3, 6)), run(first, range(3, 6)))
+
+
+@pytest.mark.parametrize("options", WITH_DISPOSABLE_STATE)
+def test_another_ranks_state_serves_if_it_owes_nothing(options):
+    second, first, hook = twins(Branches(), options)
+    run(first, range(3))
+    by_rank_0s_dict(hook, new := gw.torch.attach(second, options))
+    (got,), (wanted,) = run(second, [3]), run(first, [3])
+    assert_same_on_all_ranks(got)
+    assert new.counters()["steps"] == 4
+    if "staleness" in options:
+        assert_equal(got, wanted)
+
+
+@recent
+@pytest.mark.parametrize("key", ["any rank", "rank 0"])
+@pytest.mark.parametrize("options", ["codec=bf16", "staleness=1 lag=bounded"])
+def test_distributed_checkpoint_takes_another_ranks_key(key, options):
+    """As after a change of the number of ranks, or of what the options keep."""
+    from torch.distributed import checkpoint
+
+    _, model, old = twins(nn.Linear(300, 2), "codec=bf16")
+    run(model, range(3))
+    (state,), path = old.state_dict().values(), FOLDER / f"{key} {options}"
+    checkpoint.save({"hook": {key: state}}, checkpoint_id=path)
+    checkpoint.load({"hook": (new := twins(nn.Linear(300, 2), options)[2])}, checkpoint_id=path)
+    assert new.counters()["steps"] == 3
 
 
 @pytest.mark.parametrize("options", WITH_OWN_STATE)

@@ -24,13 +24,13 @@ for _ in range(4):
     model(torch.ones(1, 1000)).sum().backward()
     if MPI.COMM_WORLD.rank == 0:
         try:
-            print("saved", *hook.state_dict())
+            print("saved", len(hook.state_dict()), "state")
         except gw.StateError as error:
             print(error)
     dist.barrier()
 
 hook.drain()
 if MPI.COMM_WORLD.rank == 0:
-    print("drained, and took", *hook.state_dict())
+    print("drained, and took", len(hook.state_dict()), "state")
 dist.barrier()
 dist.destroy_process_group()

@@ -11,6 +11,7 @@ passes    what lasts as long as a backward pass
 exact     the exchanges beside the sync: sparse gradients, and repairs
 scaler    finding the GradScaler of a backward pass
 sync      a sync whose tensors lie in DDP's buckets
+keys      the key of a state_dict(), as torch.distributed.checkpoint needs it
 groups    the engine of a process group, and freeing what dropped models leave
 model     all that is read from DDP's private attributes
 """

@@ -13,6 +13,7 @@ from .._engine import Engine
 from .._errors import Error
 from . import groups
 from .deferred import Deferred
+from .keys import key_for
 from .lossy import Lossy
 from .model import Model, shaped, stands_in_for_joined_rank
 from .scaler import Scaler
@@ -116,8 +117,7 @@ class Hook:
         One rank may call it alone. With staleness, it waits until the peers' backward passes have
         caught up with this rank's, and those steps have been exchanged.
         """
-        # torch.distributed.checkpoint keeps one rank's value of a key that all ranks have.
-        key = f"rank {self._sync._engine.rank}" if self._sync.differs_by_rank else "any rank"
+        key = key_for(self._sync._engine.rank if self._sync.differs_by_rank else None)
         # A tuple, since torch.distributed.checkpoint would want a bare tensor to keep its size.
         return {key: (self._sync.export_state(), self._deferred.export())}
 
@@ -125,7 +125,7 @@ class Hook:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Replaces the state with that of state_dict(). A failure changes nothing.
 
-        Another rank's will do if the options keep nothing for each rank, such as a residual.
+        Another rank's will do if the options owe nothing for each rank, such as a residual.
         """
         with self._sync._checking():
             match list(state.values()) if isinstance(state, Mapping) else None:
