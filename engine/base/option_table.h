@@ -88,6 +88,11 @@ typedef enum gw_nonfinite {
     GW_NONFINITE_SKIP
 } gw_nonfinite;
 
+typedef enum gw_exchanged {
+    GW_EXCHANGE_GRADIENTS,
+    GW_EXCHANGE_WEIGHTS
+} gw_exchanged;
+
 typedef enum gw_optimizer_id {
     GW_OPTIMIZER_SGD,
     GW_OPTIMIZER_ADAGRAD
@@ -134,7 +139,11 @@ typedef struct gw_options {
     size_t bucket;
     size_t staleness;
     gw_lag lag;
+    bool lookahead;
     gw_nonfinite nonfinite;
+    gw_exchanged exchange;
+    size_t period;
+    double outer_lr, outer_momentum;
     gw_optimizer_id optimizer;
     double lr, g0, bound;
     gw_init init;

@@ -40,6 +40,10 @@ gw_status gw_invocation_run(gw_invocation call);
 /* The library's own exact sum over the ranks, in place. */
 gw_status gw_engine_sum(gw_engine *engine, gw_dtype type, size_t count, void *values);
 
+/* The same by plans that stay small, since the engine keeps them. Adds its bytes to `*sent`. */
+gw_status gw_engine_sum_in_pieces(gw_engine *engine, gw_dtype type, size_t count, void *values,
+                                  uint64_t *sent);
+
 /* Fails if the plan has a request in flight. */
 gw_status gw_named_check_idle(const gw_named *named);
 

@@ -162,15 +162,9 @@ void gw_tensor_pay_carry(gw_tensor *tensor, gw_segment result)
 
 void gw_tensor_scale(const gw_tensor *tensor, double factor)
 {
-    for (gw_state_kind kind = 0; kind < GW_STATE_KINDS; kind++) {
-        for (gw_segment s = gw_tensor_walk(tensor, kind);
-             kind != GW_CODING_ERROR && gw_segment_next(&s);) {
-            gw_memory_scale(s.in, s.type, s.count, s.data, factor);
-            /* This saturates an infinity, which would spoil every later step. */
-            if (factor > 1)
-                gw_memory_unclamp(s.in, s.type, s.count, s.data, s.data, gw_values_largest(s.type));
-        }
-    }
+    for (gw_state_kind kind = 0; kind < GW_STATE_KINDS; kind++)
+        if (kind != GW_CODING_ERROR)
+            gw_segment_scale_state(gw_tensor_walk(tensor, kind), factor);
 }
 
 void gw_tensor_add_squares(const gw_tensor *tensor, gw_squares *sums)

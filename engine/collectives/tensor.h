@@ -41,6 +41,7 @@ typedef struct gw_tensor {
     /* Only in a sync */
     void *data;
     size_t bucket;
+    char *copies; /* its part of the sync's */
     /* The last step, plus 1, in which the caller marked it, and in which it was taken unread. */
     atomic_uint_fast64_t marked, taken_unread;
 

@@ -24,6 +24,11 @@ static gw_status read_arguments(arguments *r, const gw_model *model, const char 
 {
     GW_TRY(gw_options_parse(&r->options, options, GW_SCOPE_PIPELINE));
     gw_status status = gw_options_parse(&r->sync_options, r->sync_text, GW_SCOPE_SYNC);
+    if (status == GW_OK && r->sync_options.exchange == GW_EXCHANGE_WEIGHTS)
+        return gw_fail(GW_ERR_OPTION,
+                       "a pipeline exchanges gradients, so it cannot take exchange=weights");
+    if (status == GW_OK)
+        status = gw_sync_complete_options(&r->sync_options);
     if (status != GW_OK)
         return gw_fail(status, "in the sync options: %s", gw_last_error());
     if (model == NULL)

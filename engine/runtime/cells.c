@@ -49,6 +49,11 @@ static gw_status allocate(const gw_plan *plan, const gw_gpu_plan *gpu_plan, size
     return await_stream(plan, gpu_plan);
 }
 
+gw_status gw_arena_allocate(const gw_plan *plan, size_t bytes, gw_arena *arena)
+{
+    return allocate(plan, plan->gpu_plan, bytes, arena);
+}
+
 void gw_arena_free(const gw_comm *comm, gw_arena arena)
 {
     if (arena.device == NULL)

@@ -1,5 +1,6 @@
 #include "runtime/memory.h"
 
+#include "base/dtype.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/cuda/gpu_plan.h"
 #include "runtime/trace/trace.h"
@@ -102,6 +103,14 @@ void gw_memory_copy_now(gw_memory in, void *to, const void *from, size_t bytes)
         gw_memory_finish(in);
     if (!in.comm->failed)
         gw_memory_accept(in, gw_device_copy(in.device, to, from, bytes));
+}
+
+void gw_memory_assign(gw_memory in, size_t count, gw_floats to, gw_floats from)
+{
+    if (to.type != from.type)
+        gw_memory_convert(in, count, to, from);
+    else if (count > 0)
+        gw_memory_copy(in, to.data, from.data, count * gw_dtype_size(to.type));
 }
 
 void gw_memory_spoil(gw_memory in, gw_dtype type, size_t count, void *values)

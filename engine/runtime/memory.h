@@ -68,6 +68,8 @@ void gw_memory_leave(gw_memory in, void *previous, int result, const char *what)
 #define gw_memory_fill(in, ...) GW_PASS(in, gw_values_fill, fill, __VA_ARGS__)
 #define gw_memory_scale(in, ...) GW_PASS(in, gw_values_scale, scale, __VA_ARGS__)
 #define gw_memory_add(in, ...) GW_PASS(in, gw_values_add, add, __VA_ARGS__, 1)
+#define gw_memory_add_scaled(in, ...) GW_PASS(in, gw_values_add, add, __VA_ARGS__)
+#define gw_memory_momentum(in, ...) GW_PASS(in, gw_values_momentum, momentum, __VA_ARGS__)
 #define gw_memory_clamp(in, ...) GW_PASS(in, gw_values_clamp, clamp, __VA_ARGS__)
 #define gw_memory_unclamp(in, ...) GW_PASS(in, gw_values_unclamp, unclamp, __VA_ARGS__)
 #define gw_memory_convert(in, ...) GW_PASS(in, gw_half_convert, convert, __VA_ARGS__)
@@ -75,6 +77,9 @@ void gw_memory_leave(gw_memory in, void *previous, int result, const char *what)
 #define gw_memory_locate(in, ...) GW_PASS(in, gw_f16_locate, locate, __VA_ARGS__)
 #define gw_memory_probe(in, ...) GW_PASS(in, gw_f16_probe, probe, __VA_ARGS__)
 #define gw_memory_narrow(in, ...) GW_PASS(in, gw_f16_narrow_carrying, narrow_carrying, __VA_ARGS__)
+
+/* Copies, or converts between halves and f32. */
+void gw_memory_assign(gw_memory in, size_t count, gw_floats to, gw_floats from);
 
 /* If any value is infinite, makes sure that some are NaN, which no maximum or minimum hides. */
 void gw_memory_spoil(gw_memory in, gw_dtype type, size_t count, void *values);

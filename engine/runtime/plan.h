@@ -131,6 +131,9 @@ void gw_plan_free(gw_plan *plan);
 
 /* cells.c */
 
+/* Makes a zeroed arena where the plan's memory is. Free it in any case. */
+gw_status gw_arena_allocate(const gw_plan *plan, size_t bytes, gw_arena *arena);
+
 /* No queued work may use the arena, unless that has been given up on. */
 void gw_arena_free(const gw_comm *comm, gw_arena arena);
 

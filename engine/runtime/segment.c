@@ -46,6 +46,16 @@ bool gw_segment_next(gw_segment *segment)
     return advance(segment, SIZE_MAX);
 }
 
+void gw_segment_scale_state(gw_segment walk, double factor)
+{
+    while (gw_segment_next(&walk)) {
+        gw_memory_scale(walk.in, walk.type, walk.count, walk.data, factor);
+        if (factor > 1)
+            gw_memory_unclamp(walk.in, walk.type, walk.count, walk.data, walk.data,
+                              gw_values_largest(walk.type));
+    }
+}
+
 bool gw_segment_fetch(gw_segment *segment, gw_bounce_buffer *bounce)
 {
     if (segment->in.device == NULL)

@@ -38,6 +38,10 @@ gw_segment gw_segment_in_plan(const gw_plan *plan, gw_buffer buffer, uint64_t st
 /* Moves to the next run of stored values; false after the last. */
 bool gw_segment_next(gw_segment *segment);
 
+/* Queues the scaling of values that last. They saturate: an infinity would spoil every later step.
+ */
+void gw_segment_scale_state(gw_segment walk, double factor);
+
 /* The rest give the host access wherever the values are, and block. An error fails the comm. */
 
 typedef struct gw_bounce_buffer {

@@ -8,18 +8,39 @@ const gw_entry_kind gw_entry_kinds[GW_ENTRY_KINDS] = {
     [GW_MOMENTUM] = {"momentum", GW_ROWS_BY_RANK},
     [GW_CARRY] = {"carry", GW_ROW_SHARED},
     [GW_CODING_ERROR] = {"coding_error", GW_ROWS_BY_RANK, .disposable = true},
+    [GW_ESTIMATES] = {"estimates", GW_ROWS_BY_RANK_AND_STEP, .disposable = true},
+    [GW_ESTIMATED_MOMENTUM] = {"estimated_momentum", GW_ROWS_BY_RANK, .disposable = true},
+    [GW_ANCHOR] = {"anchor", GW_ROW_SHARED},
+    [GW_OUTER_MOMENTUM] = {"outer_momentum", GW_ROW_SHARED},
+    [GW_ORIGIN] = {"sent_weights", GW_ROWS_BY_RANK},
+    [GW_WEIGHTS] = {"weights", GW_ROWS_BY_RANK},
     [GW_RESULTS] = {"results", GW_ROWS_BY_STEP},
 };
 
+static uint64_t rows_of_a_rank(const gw_manifest *manifest, int kind)
+{
+    return gw_is_by_step(kind) ? manifest->step - manifest->first : 1;
+}
+
+static bool has_rows_of_all_ranks(const gw_manifest *manifest, int kind)
+{
+    return gw_is_personal(kind) && gw_entry_kinds[kind].rows != GW_ROW_SPLIT && !manifest->exported;
+}
+
+uint64_t gw_entry_row(const gw_manifest *manifest, int kind, uint64_t rank, uint64_t step)
+{
+    return (has_rows_of_all_ranks(manifest, kind) ? rank * rows_of_a_rank(manifest, kind) : 0) +
+           (gw_is_by_step(kind) ? step - manifest->first : 0);
+}
+
 gw_shape gw_entry_shape(const gw_manifest *manifest, const gw_tensor *tensor, int kind)
 {
-    const gw_element element = (gw_element)gw_state_type(tensor->type, kind);
+    const gw_element element = (gw_element)gw_entry_type(tensor, kind);
+    const uint64_t ranks = has_rows_of_all_ranks(manifest, kind) ? manifest->ranks : 1;
 
-    if (gw_entry_kinds[kind].rows == GW_ROWS_BY_RANK)
-        return gw_matrix(element, manifest->exported ? 1 : manifest->ranks, tensor->count);
-    if (gw_entry_kinds[kind].rows == GW_ROWS_BY_STEP)
-        return gw_matrix(element, manifest->step - manifest->first, tensor->count);
-    return gw_vector(element, tensor->count);
+    if (gw_entry_kinds[kind].rows == GW_ROW_SHARED || gw_entry_kinds[kind].rows == GW_ROW_SPLIT)
+        return gw_vector(element, tensor->count);
+    return gw_matrix(element, ranks * rows_of_a_rank(manifest, kind), tensor->count);
 }
 
 gw_status gw_checkpoint_of(gw_sync *sync, const char *call, const char *path, gw_checkpoint *c)

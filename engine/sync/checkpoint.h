@@ -12,9 +12,10 @@ typedef struct gw_manifest {
     bool exported;  /* the entries have the row of one rank, and only its part of a total */
 } gw_manifest;
 
-/* A tensor may have an entry for each gw_state_kind, and one for its undelivered results. */
+/* A tensor may have an entry for each gw_state_kind, for each kind of copy, and for these. */
 enum {
-    GW_RESULTS = GW_STATE_KINDS,
+    GW_WEIGHTS = GW_COPIES_END, /* its own values, with exchange=weights */
+    GW_RESULTS,                 /* that are undelivered */
     GW_ENTRY_KINDS
 };
 
@@ -22,7 +23,8 @@ typedef enum gw_rows {
     GW_ROW_SHARED, /* one, which every rank has */
     GW_ROW_SPLIT,  /* one, of which each value is on one rank */
     GW_ROWS_BY_RANK,
-    GW_ROWS_BY_STEP
+    GW_ROWS_BY_STEP,
+    GW_ROWS_BY_RANK_AND_STEP
 } gw_rows;
 
 typedef struct gw_entry_kind {
@@ -36,8 +38,14 @@ extern const gw_entry_kind gw_entry_kinds[GW_ENTRY_KINDS];
 /* Whether ranks differ in what they hold of this kind. */
 static inline bool gw_is_personal(int kind)
 {
-    return gw_entry_kinds[kind].rows == GW_ROW_SPLIT ||
-           gw_entry_kinds[kind].rows == GW_ROWS_BY_RANK;
+    return gw_entry_kinds[kind].rows != GW_ROW_SHARED &&
+           gw_entry_kinds[kind].rows != GW_ROWS_BY_STEP;
+}
+
+static inline bool gw_is_by_step(int kind)
+{
+    return gw_entry_kinds[kind].rows == GW_ROWS_BY_STEP ||
+           gw_entry_kinds[kind].rows == GW_ROWS_BY_RANK_AND_STEP;
 }
 
 /* Whether a rank needs its own part of this kind, or something is lost. */
@@ -46,10 +54,18 @@ static inline bool gw_is_owed_by_rank(int kind)
     return gw_is_personal(kind) && !gw_entry_kinds[kind].disposable;
 }
 
+static inline gw_dtype gw_entry_type(const gw_tensor *tensor, int kind)
+{
+    return kind == GW_WEIGHTS ? tensor->type : gw_state_type(tensor->type, kind);
+}
+
 static inline size_t gw_row_bytes(const gw_tensor *tensor, int kind)
 {
-    return tensor->count * gw_dtype_size(gw_state_type(tensor->type, kind));
+    return tensor->count * gw_dtype_size(gw_entry_type(tensor, kind));
 }
+
+/* The row of an entry with a rank's values of a step, as far as its kind tells them apart. */
+uint64_t gw_entry_row(const gw_manifest *manifest, int kind, uint64_t rank, uint64_t step);
 
 gw_shape gw_entry_shape(const gw_manifest *manifest, const gw_tensor *tensor, int kind);
 

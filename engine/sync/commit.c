@@ -16,9 +16,10 @@ static const size_t LABEL_LENGTH = 80;
 /* What the commit allocates beside the plans. */
 static size_t own_bytes(const gw_sync *sync, size_t buckets)
 {
-    return sync->depth *
-           (sizeof(gw_sync_step) + sizeof(gw_step_info) + sizeof(gw_result_flags) +
-            (size_t)sync->comm->size * sizeof(double) + buckets * sizeof(gw_bucket_launch));
+    return gw_sync_copies_bytes(sync) +
+           sync->depth *
+               (sizeof(gw_sync_step) + sizeof(gw_step_info) + sizeof(gw_result_flags) +
+                (size_t)sync->comm->size * sizeof(double) + buckets * sizeof(gw_bucket_launch));
 }
 
 static void tune_for_gpus(gw_buckets *buckets, bool linked)
@@ -158,10 +159,12 @@ void gw_sync_close_plans(gw_sync *sync)
     gw_buckets_free(&sync->buckets);
     gw_comm_dispose(sync->comm, sync->weights);
     gw_sync_close_device(sync);
+    gw_arena_free(sync->comm, sync->copies);
     free(sync->steps);
     free(sync->infos);
     free(sync->launches);
     sync->first_tag = 0;
+    sync->copies = (gw_arena){0};
     sync->weights = NULL;
     sync->steps = NULL;
     sync->infos = NULL;
@@ -188,14 +191,22 @@ static gw_status open_plans(gw_sync *sync)
     for (size_t i = 0; i < sync->buckets.count; i++)
         GW_TRY(open_bucket(sync, &sync->buckets.at[i]));
     bind_plans(sync);
-    return GW_OK;
+    if (!sync->options.lookahead && !gw_sync_is_local(sync))
+        return GW_OK;
+    GW_TRY(gw_negotiate(sync->comm, gw_sync_open_copies(sync), &signature, sync->options.timeout,
+                        NULL));
+    return gw_sync_is_local(sync) ? gw_local_start(sync) : GW_OK;
 }
 
-/* Fails for a typed option that neither the sync's codec nor any tensor's has a use for. */
+/* Fails for a typed option that neither the sync's codec nor any tensor has a use for. */
 static gw_status check_options(const gw_sync *sync)
 {
     uint64_t unused = gw_options_unused(&sync->options);
 
+    if (gw_sync_is_local(sync) && sync->tensors.count == 0)
+        return gw_fail(GW_ERR_OPTION,
+                       "exchange=weights has nothing to apply its period to; add the "
+                       "weights before gw_sync_commit");
     for (size_t i = 0; i < sync->tensors.count; i++)
         unused &= gw_options_unused(&sync->tensors.at[i].options);
     return gw_options_refuse_unused(unused, "any tensor of the sync");

@@ -16,6 +16,8 @@ gw_status gw_sync_create(gw_engine *engine, const char *options, gw_sync **sync)
     gw_signature signature = gw_signature_make("gw_sync_create", NULL);
 
     gw_status status = gw_options_parse(&parsed, options, GW_SCOPE_SYNC);
+    if (status == GW_OK)
+        status = gw_sync_complete_options(&parsed);
     if (status == GW_OK && sync == NULL)
         status = gw_fail(GW_ERR_ARGUMENT, "the pointer for the new sync is NULL");
     if (status == GW_OK && made == NULL)
@@ -27,7 +29,6 @@ gw_status gw_sync_create(gw_engine *engine, const char *options, gw_sync **sync)
         return status;
     }
 
-    parsed.depth = parsed.staleness + 1;
     *made = (gw_sync){.engine = engine,
                       .comm = gw_comm_retain(engine->comm),
                       .options = parsed,
@@ -69,11 +70,12 @@ gw_status gw_sync_destroy(gw_sync *sync)
     if (sync->committed)
         gw_wait(&(gw_waiting){sync->comm, sync->options.timeout, gw_sync_is_quiet, NULL, sync,
                               "gw_sync_destroy"});
-    if (sync->delivered < sync->begun)
+    const uint64_t undelivered = gw_sync_lag(sync) + gw_sync_is_in_step(sync);
+    if (undelivered > 0)
         gw_error_keep(&error, gw_fail(GW_ERR_STATE,
                                       "the sync was destroyed with %" PRIu64
                                       " steps undelivered, from step %" PRIu64,
-                                      (uint64_t)sync->begun - sync->delivered, sync->delivered));
+                                      undelivered, gw_sync_callers_delivered(sync)));
 
     /* The caller's stream may still be reading the last results. */
     if (sync->committed)

@@ -180,13 +180,6 @@ static bool will_be_discarded(const gw_sync *sync, uint64_t end)
            (sync->options.nonfinite != GW_NONFINITE_SKIP || nonfinite == end - sync->delivered);
 }
 
-/* Waits for the caller's stream, and takes what the inspections there have found. */
-static bool take_large_flag(const gw_sync *sync)
-{
-    gw_memory_finish(gw_sync_callers_memory(sync));
-    return atomic_exchange(&sync->flags[sync->depth].large, 0) != 0;
-}
-
 static bool tensors_pass(const gw_sync *sync, double bound)
 {
     for (size_t i = 0; i < sync->tensors.count; i++) {
@@ -195,7 +188,7 @@ static bool tensors_pass(const gw_sync *sync, double bound)
                                  bound * gw_values_largest(t->type),
                                  &sync->flags[sync->depth].large);
     }
-    return take_large_flag(sync);
+    return gw_sync_take_large_flag(sync);
 }
 
 /* After write_tensors(). */
@@ -319,7 +312,7 @@ static bool results_pass(const gw_sync *sync, uint64_t end, double bound)
                                          &sync->flags[sync->depth].large);
         }
     }
-    return take_large_flag(sync);
+    return gw_sync_take_large_flag(sync);
 }
 
 /* Comes before the undelivered results are multiplied by `factor`, and fails if they may not be. */
@@ -350,6 +343,11 @@ static void rescale(const gw_sync *sync, const gw_tensor *tensor, double factor)
          step < sync->step; step++)
         for (gw_segment s = gw_tensor_result(sync, tensor, step); gw_segment_next(&s);)
             gw_memory_scale(s.in, s.type, s.count, s.data, factor);
+    for (uint64_t slot = 0; slot < gw_tensor_copies(sync, tensor, GW_ESTIMATES); slot++)
+        for (gw_segment s = gw_tensor_walk_copy(sync, tensor, GW_ESTIMATES, slot);
+             gw_segment_next(&s);)
+            gw_memory_scale(s.in, s.type, s.count, s.data, factor);
+    gw_segment_scale_state(gw_tensor_walk_copy(sync, tensor, GW_ESTIMATED_MOMENTUM, 0), factor);
 }
 
 gw_status gw_sync_set_loss_scale(gw_sync *sync, double scale)
@@ -359,6 +357,10 @@ gw_status gw_sync_set_loss_scale(gw_sync *sync, double scale)
         sync->scale_known = true;
         return GW_OK;
     }
+
+    if (gw_sync_is_local(sync))
+        return gw_fail(GW_ERR_STATE, "weights have no loss scale; with exchange=weights, unscale "
+                                     "the gradients before the optimizer's step");
 
     const double factor = sync->scale_known ? scale / sync->loss_scale : 1;
     gw_status status = GW_OK;

@@ -23,7 +23,7 @@ static size_t slab_for(const gw_sync *sync)
 {
     size_t count = 0;
 
-    for (size_t i = 0; sync->options.staleness > 0 && i < sync->tensors.count; i++)
+    for (size_t i = 0; sync->depth > 1 && i < sync->tensors.count; i++)
         if (sync->tensors.at[i].type == GW_F16 || sync->tensors.at[i].type == GW_BF16)
             count = GW_MAX(count, sync->tensors.at[i].count);
     return GW_MIN(count, (size_t)SLAB);
@@ -118,6 +118,12 @@ void gw_sync_note_delivery(gw_sync *sync, gw_memory in)
 {
     if (in.device != NULL)
         accept_order(in, gw_cuda.record(in.device->ordinal, in.stream, &sync->gpu.delivery));
+}
+
+bool gw_sync_take_large_flag(const gw_sync *sync)
+{
+    gw_memory_finish(gw_sync_callers_memory(sync));
+    return atomic_exchange(&sync->flags[sync->depth].large, 0) != 0;
 }
 
 gw_status gw_sync_finish_on_gpu(gw_sync *sync)

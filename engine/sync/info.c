@@ -3,12 +3,17 @@
 
 #include <inttypes.h>
 
+static uint64_t first_delivered(const gw_sync *sync)
+{
+    return gw_sync_is_local(sync) ? sync->local.first_delivered : sync->first_delivered;
+}
+
 gw_status gw_sync_delivered(const gw_sync *sync, uint64_t *first, uint64_t *count)
 {
     if (sync == NULL || first == NULL || count == NULL)
         return gw_fail(GW_ERR_ARGUMENT, "sync, first or count is NULL");
-    *first = sync->first_delivered;
-    *count = sync->delivered - sync->first_delivered;
+    *first = first_delivered(sync);
+    *count = gw_sync_callers_delivered(sync) - *first;
     return GW_OK;
 }
 
@@ -16,10 +21,11 @@ gw_status gw_sync_step_info(const gw_sync *sync, uint64_t step, gw_step_info *in
 {
     if (sync == NULL || info == NULL)
         return gw_fail(GW_ERR_ARGUMENT, "%s is NULL", sync == NULL ? "sync" : "info");
-    if (step < sync->first_delivered || step >= sync->delivered)
+    if (step < first_delivered(sync) || step >= gw_sync_callers_delivered(sync))
         return gw_fail(GW_ERR_ARGUMENT, "the last wait or drain did not deliver step %" PRIu64,
                        step);
-    *info = sync->infos[step - sync->first_delivered];
+    *info = gw_sync_is_local(sync) ? sync->local.infos[step >= sync->local.last_delivery]
+                                   : sync->infos[step - sync->first_delivered];
     return GW_OK;
 }
 
@@ -52,10 +58,10 @@ gw_status gw_sync_counter(const gw_sync *sync, gw_sync_stat counter, uint64_t *v
         return gw_fail(GW_ERR_ARGUMENT, "counter %d is not a gw_sync_stat", (int)counter);
 
     if (counter == GW_SYNC_STEPS)
-        *value = sync->step;
+        *value = gw_sync_callers_step(sync);
     else if (counter == GW_SYNC_STATE_BYTES)
         *value = state_bytes(sync);
     else
-        *value = counter == GW_SYNC_LAG ? sync->step - sync->delivered : sync->counters[counter];
+        *value = counter == GW_SYNC_LAG ? gw_sync_lag(sync) : sync->counters[counter];
     return GW_OK;
 }

@@ -56,7 +56,7 @@ static void weights_arrived(void *context)
     gw_wakeup_signal(&gw_callers_wakeup);
 }
 
-void gw_sync_begin(gw_sync *sync)
+void gw_sync_begin(gw_sync *sync, double weight)
 {
     if (sync->begun > sync->step)
         return;
@@ -67,7 +67,7 @@ void gw_sync_begin(gw_sync *sync)
     gw_sync_step *step = &sync->steps[slot];
     if (first) {
         double *weights = sync->weights + slot * (size_t)sync->comm->size;
-        *step = (gw_sync_step){sync, sync->step, .own_weight = *weights = sync->next_weight,
+        *step = (gw_sync_step){sync, sync->step, .own_weight = *weights = weight,
                                .unfilled = sync->buckets.count, .running = sync->buckets.count + 1};
         gw_agreement_set(&step->gathering, sync->comm, sync->first_tag + (int)slot, &gw_gathered,
                          weights, sizeof *weights, weights_arrived, step);

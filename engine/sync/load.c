@@ -7,50 +7,19 @@
 #include "base/float_mode.h"
 #include "base/hash.h"
 #include "collectives/invocation.h"
-#include "sync/checkpoint.h"
+#include "sync/loader.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    /* The engine keeps the plan of a sum, so it should be small. */
-    SUMMED_AT_ONCE = 1 << 18
-};
-
-/* So far from the end of the range that a step number never wraps. */
-static const uint64_t LAST_STEP = UINT64_C(1) << 62;
-
-/* A tensor's new state. Its arrays are whole, but pages that stay zero take no memory. */
-typedef struct loaded {
-    gw_tensor *tensor;
-    gw_dtype type;
-    size_t count, bytes;
-    const gw_entry *entries[GW_ENTRY_KINDS];
-    char *values[GW_ENTRY_KINDS]; /* NULL if there is no entry at all */
-    char *spare;
-} loaded;
-
-typedef struct loader {
-    gw_checkpoint c;
-    gw_sync *sync;
-    const char *const *names; /* see gw_saved_name() */
-    gw_manifest m;
-    json_t *delivered, *undelivered, *loss_scale, *scale_known; /* as the file has them */
-    uint64_t rank, ranks;
-    uint64_t saved_rank; /* the saved rank whose deliveries this one continues */
-    uint64_t kept;       /* the first step that has a slot */
-    loaded *begin, *end;
-} loader;
-
 /* The metadata */
 
-static uint64_t delivered_by(const loader *l, uint64_t rank)
+static uint64_t delivered_by(const gw_loader *l, uint64_t rank)
 {
     return (uint64_t)json_integer_value(json_array_get(l->delivered, rank));
 }
 
-/* Its weight is negative if the step is malformed. */
-static gw_step_info info_of(const loader *l, uint64_t step)
+gw_step_info gw_loader_step_info(const gw_loader *l, uint64_t step)
 {
     gw_step_info info;
     const int failed = json_unpack(json_array_get(l->undelivered, step - l->m.first), "{sF sb}",
@@ -58,13 +27,13 @@ static gw_step_info info_of(const loader *l, uint64_t step)
     return failed ? (gw_step_info){-1} : info;
 }
 
-static gw_status read_metadata(loader *l)
+static gw_status read_metadata(gw_loader *l)
 {
     const gw_catalog *catalog = &l->c.catalog;
     gw_manifest *m = &l->m;
 
     GW_TRY(gw_catalog_number(catalog, "ranks", 1, GW_MAX_RANKS, &m->ranks));
-    GW_TRY(gw_catalog_number(catalog, "step", 0, LAST_STEP, &m->step));
+    GW_TRY(gw_catalog_number(catalog, "step", 0, GW_LAST_STEP, &m->step));
     GW_TRY(gw_catalog_number(catalog, "undone", 0, m->step, &m->undone));
     l->delivered = gw_catalog_get(catalog, "delivered");
     l->undelivered = gw_catalog_get(catalog, "undelivered");
@@ -84,24 +53,53 @@ static gw_status read_metadata(loader *l)
     if (!json_is_array(l->undelivered) || json_array_size(l->undelivered) != m->step - m->first)
         return gw_fail_damaged("its \"undelivered\" does not list every such step");
     for (uint64_t step = m->first; step < m->step; step++)
-        if (info_of(l, step).weight < 0)
+        if (gw_loader_step_info(l, step).weight < 0)
             return gw_fail_damaged("its \"undelivered\" is malformed");
     return GW_OK;
 }
 
 /* Checks and allocations */
 
-static gw_status prepare_tensor(loader *l, loaded *t, size_t index)
+static bool is_required(const gw_loader *l, int kind)
+{
+    const bool in_flight = l->m.first < l->m.step;
+
+    if (kind == GW_ANCHOR || kind == GW_WEIGHTS || (kind == GW_ORIGIN && in_flight))
+        return gw_sync_is_local(l->sync);
+    return kind == GW_RESULTS && in_flight;
+}
+
+/* Whether the kind goes with the sync's `exchange`. An entry that does not is refused as unknown.
+ */
+static bool suits_exchange(const gw_loader *l, int kind)
+{
+    if (kind < GW_STATE_KINDS || kind == GW_RESULTS)
+        return true;
+    return gw_sync_is_local(l->sync) == (kind >= GW_ANCHOR);
+}
+
+/* Estimates that the sync cannot use are left in the file. */
+static bool needs_room(const gw_loader *l, const gw_loaded *t, int kind)
+{
+    if (kind == GW_ESTIMATES || kind == GW_ESTIMATED_MOMENTUM)
+        return t->entries[kind] != NULL && gw_loader_is_same_rank(l) &&
+               gw_tensor_copies(l->sync, t->tensor, kind) > 0;
+    return suits_exchange(l, kind);
+}
+
+static gw_status prepare_tensor(gw_loader *l, gw_loaded *t, size_t index)
 {
     gw_tensor *tensor = &l->sync->tensors.at[index];
     const char *name = gw_saved_name(l->sync, l->names, index);
     bool any = false;
 
-    *t = (loaded){tensor, gw_dtype_working(tensor->type), tensor->count, gw_state_bytes(tensor)};
+    *t = (gw_loaded){tensor, gw_dtype_working(tensor->type), tensor->count, gw_state_bytes(tensor)};
     for (int kind = 0; kind < GW_ENTRY_KINDS; kind++) {
+        if (!suits_exchange(l, kind))
+            continue;
         const gw_entry *entry = gw_catalog_find(&l->c.catalog, name, gw_entry_kinds[kind].name);
         if (entry != NULL ? !gw_same_shape(entry->shape, gw_entry_shape(&l->m, tensor, kind))
-                          : kind == GW_RESULTS && l->m.first < l->m.step)
+                          : is_required(l, kind))
             return gw_fail_damaged("the %s of \"%.200s\" is missing or has a wrong shape",
                                    gw_entry_kinds[kind].name, tensor->name);
         t->entries[kind] = entry;
@@ -110,16 +108,17 @@ static gw_status prepare_tensor(loader *l, loaded *t, size_t index)
     if (!any)
         return GW_OK;
 
-    bool allocated = (t->spare = gw_zeroed(t->bytes, 1)) != NULL;
+    bool allocated = (t->spare = gw_zeroed(t->bytes, 1 + gw_sync_is_local(l->sync))) != NULL;
     for (int kind = 0; allocated && kind < GW_ENTRY_KINDS; kind++) {
-        const size_t rows = kind == GW_RESULTS ? l->m.step - l->kept : 1;
-        allocated = (t->values[kind] = gw_zeroed(rows * t->bytes, 1)) != NULL;
+        const size_t rows = gw_is_by_step(kind) ? l->m.step - l->kept : 1;
+        if (needs_room(l, t, kind))
+            allocated = (t->values[kind] = gw_zeroed(rows * t->bytes, 1)) != NULL;
     }
     return allocated ? GW_OK : gw_fail_memory("a copy of the checkpoint's state");
 }
 
 /* Steps without a slot go into a result, which is the same on all ranks. */
-static gw_status check_slots(const loader *l)
+static gw_status check_slots(const gw_loader *l)
 {
     const gw_manifest *m = &l->m;
 
@@ -132,33 +131,37 @@ static gw_status check_slots(const loader *l)
     return GW_OK;
 }
 
-static gw_status check_owner(loader *l)
+static gw_status check_owner(gw_loader *l)
 {
+    const bool local = gw_sync_is_local(l->sync);
     uint64_t is_personal = 0;
 
     GW_TRY(gw_catalog_number(&l->c.catalog, "rank", 0, l->m.ranks - 1, &l->saved_rank));
     GW_TRY(gw_catalog_number(&l->c.catalog, "personal", 0, 1, &is_personal));
-    if (!is_personal || (l->saved_rank == l->rank && l->m.ranks == l->ranks))
+    if (!is_personal || gw_loader_is_same_rank(l))
         return GW_OK;
     return gw_fail(GW_ERR_MISMATCH,
-                   "rank %ju of %ju was given the residuals or the momentum of rank %ju of %ju; "
+                   "rank %ju of %ju was given the %s of rank %ju of %ju; %s"
                    "give each rank its own state, or use save and load, whose one file has every "
                    "rank's and suits any number of ranks",
-                   (uintmax_t)l->rank, (uintmax_t)l->ranks, (uintmax_t)l->saved_rank,
-                   (uintmax_t)l->m.ranks);
+                   (uintmax_t)l->rank, (uintmax_t)l->ranks,
+                   local ? "local progress" : "residuals or the momentum", (uintmax_t)l->saved_rank,
+                   (uintmax_t)l->m.ranks, local ? "drain before you export, or " : "");
 }
 
-static gw_status prepare(loader *l)
+static gw_status prepare(gw_loader *l)
 {
     const gw_sync *sync = l->sync;
 
     GW_TRY(read_metadata(l));
+    GW_TRY(gw_loader_read_local_steps(l));
     GW_TRY(gw_sync_match_tensors(sync, l->names, &l->c.catalog));
 
     l->rank = (uint64_t)sync->comm->rank;
     l->ranks = (uint64_t)sync->comm->size;
     l->saved_rank = l->ranks == l->m.ranks ? l->rank : 0;
-    l->kept = l->m.step - GW_MIN(l->m.step - l->m.first, sync->options.staleness);
+    l->kept = l->m.step -
+              GW_MIN(l->m.step - l->m.first, gw_sync_is_local(sync) ? 1 : sync->options.staleness);
     l->begin = l->end = gw_zeroed(sync->tensors.count, sizeof *l->begin);
     if (l->begin == NULL)
         return gw_fail_memory("a checkpoint's tensors");
@@ -172,7 +175,8 @@ static gw_status prepare(loader *l)
 
 /* Reading. A failure stays in the checkpoint, and makes the rest do nothing. */
 
-static void get_rows(loader *l, const loaded *t, int kind, uint64_t row, size_t rows, char *to)
+static void get_rows(gw_loader *l, const gw_loaded *t, int kind, uint64_t row, size_t rows,
+                     char *to)
 {
     const size_t bytes = gw_row_bytes(t->tensor, kind);
 
@@ -180,19 +184,20 @@ static void get_rows(loader *l, const loaded *t, int kind, uint64_t row, size_t 
         gw_checkpoint_get(&l->c, t->entries[kind], row * bytes, to, rows * bytes);
 }
 
-static void get_state(loader *l, const loaded *t, int kind)
+static void get_state(gw_loader *l, const gw_loaded *t, int kind)
 {
-    const gw_rows rows = gw_entry_kinds[kind].rows;
+    const uint64_t row = gw_entry_row(&l->m, kind, l->rank, l->kept);
     char *const to = t->values[kind];
 
-    if (gw_entry_kinds[kind].disposable && (l->saved_rank != l->rank || l->m.ranks != l->ranks))
+    if (to == NULL || (gw_entry_kinds[kind].disposable && !gw_loader_is_same_rank(l)))
         return;
-    if (rows == GW_ROWS_BY_STEP) {
-        get_rows(l, t, kind, l->kept - l->m.first, l->m.step - l->kept, to);
-    } else if (rows == GW_ROWS_BY_RANK && !l->m.exported) {
-        if (l->rank < l->m.ranks)
-            get_rows(l, t, kind, l->rank, 1, to);
-    } else if (l->m.exported || !gw_tensor_keeps(t->tensor, kind)) {
+    if (gw_is_by_step(kind)) {
+        get_rows(l, t, kind, row, l->m.step - l->kept, to);
+    } else if (gw_entry_kinds[kind].rows == GW_ROWS_BY_RANK) {
+        /* Another number of ranks adds up codec state from here, but averages weights afresh. */
+        if (!gw_loader_regroups(l) || (kind < GW_STATE_KINDS && l->rank < l->m.ranks))
+            get_rows(l, t, kind, row, 1, to);
+    } else if (l->m.exported || kind >= GW_STATE_KINDS || !gw_tensor_keeps(t->tensor, kind)) {
         get_rows(l, t, kind, 0, 1, to);
     } else if (t->entries[kind] != NULL) {
         for (gw_segment s = gw_tensor_walk(t->tensor, kind); gw_segment_next(&s);)
@@ -200,24 +205,29 @@ static void get_state(loader *l, const loaded *t, int kind)
     }
 }
 
-/* Collective. Adds a saved row of every tensor to its new state, on the ranks that want it. */
-static void add_row(loader *l, int from, uint64_t row, int to, bool wanted)
+bool gw_loader_read_row(gw_loader *l, int kind, uint64_t row, bool wanted)
 {
-    for (const loaded *t = l->begin; wanted && t < l->end; t++)
-        get_rows(l, t, from, row, 1, t->spare);
-    if (gw_checkpoint_flush(&l->c, GW_OK) != GW_OK)
+    for (const gw_loaded *t = l->begin; wanted && t < l->end; t++)
+        get_rows(l, t, kind, row, 1, t->spare);
+    return gw_checkpoint_flush(&l->c, GW_OK) == GW_OK;
+}
+
+/* Collective. Adds a saved row of every tensor to its new state, on the ranks that want it. */
+static void add_row(gw_loader *l, int from, uint64_t row, int to, bool wanted)
+{
+    if (!gw_loader_read_row(l, from, row, wanted))
         return;
-    for (const loaded *t = l->begin; wanted && t < l->end; t++)
+    for (const gw_loaded *t = l->begin; wanted && t < l->end; t++)
         if (t->entries[from] != NULL)
             gw_values_add(t->type, t->count, t->values[to], t->spare, 1);
 }
 
 /* Rank r takes the saved ranks r, r + P, ...; a mean will divide by another number from now on. */
-static void fold_ranks(loader *l, int kind)
+static void fold_ranks(gw_loader *l, int kind)
 {
     for (uint64_t base = l->ranks; base < l->m.ranks; base += l->ranks)
         add_row(l, kind, base + l->rank, kind, base + l->rank < l->m.ranks);
-    for (const loaded *t = l->begin; t < l->end; t++)
+    for (const gw_loaded *t = l->begin; t < l->end; t++)
         if (t->entries[kind] != NULL && t->tensor->options.op == GW_REDUCE_MEAN)
             gw_values_scale(t->type, t->count, t->values[kind],
                             (double)l->ranks / (double)l->m.ranks);
@@ -227,28 +237,27 @@ static void fold_ranks(loader *l, int kind)
  * A smaller staleness has no slots for the oldest steps, so they come with the next result. Nothing
  * could report one that is not finite there, so it is left out.
  */
-static void fold_steps(loader *l)
+static void fold_steps(gw_loader *l)
 {
     for (uint64_t step = delivered_by(l, l->saved_rank); step < l->kept; step++)
-        if (!info_of(l, step).nonfinite)
+        if (!gw_loader_step_info(l, step).nonfinite)
             add_row(l, GW_RESULTS, step - l->m.first, GW_CARRY, true);
 }
 
 /* Placing */
 
-/* Collective. False if it has failed on any rank. */
-static bool sum_over_ranks(loader *l, const loaded *t, char *values)
+bool gw_loader_sum(gw_loader *l, const gw_loaded *t, char *values)
 {
     gw_status status = gw_error_raise(&l->c.error);
 
-    for (size_t done = 0; status == GW_OK && done < t->count; done += SUMMED_AT_ONCE)
-        status = gw_engine_sum(l->sync->engine, t->type, GW_MIN(t->count - done, SUMMED_AT_ONCE),
-                               values + done * gw_dtype_size(t->type));
+    if (status == GW_OK)
+        status =
+            gw_engine_sum_in_pieces(l->sync->engine, t->type, t->count, values, &(uint64_t){0});
     return gw_checkpoint_negotiate(&l->c, status, NULL) == GW_OK;
 }
 
 /* Collective. Moves what has landed where this rank codes nothing into the total residual. */
-static void move_uncoded_residual(loader *l, const loaded *t)
+static void move_uncoded_residual(gw_loader *l, const gw_loaded *t)
 {
     char *const uncoded = t->spare;
 
@@ -257,14 +266,13 @@ static void move_uncoded_residual(loader *l, const loaded *t)
         memset(uncoded + s.offset, 0, s.bytes);
 
     uint64_t any = !gw_values_zero(t->type, t->count, uncoded);
-    if (gw_checkpoint_negotiate(&l->c, GW_OK, &any) == GW_OK && any &&
-        sum_over_ranks(l, t, uncoded))
+    if (gw_checkpoint_negotiate(&l->c, GW_OK, &any) == GW_OK && any && gw_loader_sum(l, t, uncoded))
         gw_values_add(t->type, t->count, t->values[GW_TOTAL_RESIDUAL], uncoded,
                       1 / gw_tensor_divisor(t->tensor));
 }
 
 /* Every rank has the whole of a total residual that the tensor does not keep. */
-static void move_total_residual(const loaded *t)
+static void move_total_residual(const gw_loaded *t)
 {
     const char *total = t->values[GW_TOTAL_RESIDUAL];
 
@@ -276,11 +284,11 @@ static void move_total_residual(const loaded *t)
         gw_values_add(t->type, t->count, t->values[GW_CARRY], total, 1);
 }
 
-static void place(loader *l, loaded *t)
+static void place(gw_loader *l, gw_loaded *t)
 {
     /* Each rank has exported its part of a total, and other buckets cut it elsewhere. */
     if (l->m.exported && t->entries[GW_TOTAL_RESIDUAL] != NULL)
-        sum_over_ranks(l, t, t->values[GW_TOTAL_RESIDUAL]);
+        gw_loader_sum(l, t, t->values[GW_TOTAL_RESIDUAL]);
     if (t->entries[GW_VALUE_RESIDUAL] != NULL)
         move_uncoded_residual(l, t);
     if (t->spare != NULL && !gw_tensor_keeps(t->tensor, GW_TOTAL_RESIDUAL))
@@ -289,20 +297,22 @@ static void place(loader *l, loaded *t)
     t->spare = NULL;
 }
 
-static gw_status read_state(loader *l)
+static gw_status read_state(gw_loader *l)
 {
     const fenv_t callers = gw_float_mode_enter();
 
-    for (const loaded *t = l->begin; t < l->end; t++)
+    for (const gw_loaded *t = l->begin; t < l->end; t++)
         for (int kind = 0; kind < GW_ENTRY_KINDS; kind++)
             get_state(l, t, kind);
     gw_checkpoint_flush(&l->c, GW_OK);
 
-    for (int kind = 0; !l->m.exported && l->ranks != l->m.ranks && kind < GW_ENTRY_KINDS; kind++)
+    for (int kind = 0; gw_loader_regroups(l) && kind < GW_STATE_KINDS; kind++)
         if (gw_entry_kinds[kind].rows == GW_ROWS_BY_RANK && !gw_entry_kinds[kind].disposable)
             fold_ranks(l, kind);
     fold_steps(l);
-    for (loaded *t = l->begin; t < l->end; t++)
+    if (gw_sync_is_local(l->sync))
+        gw_loader_place_weights(l);
+    for (gw_loaded *t = l->begin; t < l->end; t++)
         place(l, t);
     gw_float_mode_leave(&callers);
     return gw_checkpoint_negotiate(&l->c, GW_OK, NULL);
@@ -310,7 +320,24 @@ static gw_status read_state(loader *l)
 
 /* Installing, which only a GPU can make fail */
 
-static void install_tensor(const loader *l, loaded *t)
+/* Another rank's estimates are no use to this one, but the results themselves are at hand. */
+static void install_estimates(const gw_loader *l, const gw_loaded *t)
+{
+    const char *estimates = t->values[t->values[GW_ESTIMATES] != NULL ? GW_ESTIMATES : GW_RESULTS];
+    const bool has_velocity = t->values[GW_ESTIMATED_MOMENTUM] != NULL;
+    const gw_segment velocity = gw_tensor_walk_copy(l->sync, t->tensor, GW_ESTIMATED_MOMENTUM, 0);
+
+    for (uint64_t step = l->kept; step < l->m.step; step++)
+        gw_segment_write(gw_tensor_walk_copy(l->sync, t->tensor, GW_ESTIMATES, step),
+                         estimates + (step - l->kept) * t->bytes);
+    gw_segment_write(velocity, t->values[has_velocity ? GW_ESTIMATED_MOMENTUM : GW_MOMENTUM]);
+    if (!has_velocity && t->tensor->options.op == GW_REDUCE_SUM) {
+        gw_segment_scale_state(velocity, (double)l->ranks);
+        gw_memory_finish(velocity.in);
+    }
+}
+
+static void install_tensor(const gw_loader *l, gw_loaded *t)
 {
     for (int kind = 0; kind < GW_STATE_KINDS; kind++)
         if (kind != GW_CARRY)
@@ -321,17 +348,21 @@ static void install_tensor(const loader *l, loaded *t)
     for (uint64_t step = l->kept; step < l->m.step; step++)
         gw_segment_write(gw_tensor_result(l->sync, t->tensor, step),
                          t->values[GW_RESULTS] + (step - l->kept) * t->bytes);
+    if (l->sync->options.lookahead)
+        install_estimates(l, t);
 }
 
-static gw_status install(const loader *l)
+static gw_status install(const gw_loader *l)
 {
     gw_sync *sync = l->sync;
 
-    for (loaded *t = l->begin; t < l->end; t++)
+    for (gw_loaded *t = l->begin; t < l->end; t++)
         install_tensor(l, t);
+    if (gw_sync_is_local(sync))
+        gw_loader_install_weights(l);
     for (uint64_t step = l->kept; step < l->m.step; step++) {
-        gw_sync_step_at(sync, step)->weight = info_of(l, step).weight;
-        gw_sync_step_at(sync, step)->nonfinite = info_of(l, step).nonfinite;
+        gw_sync_step_at(sync, step)->weight = gw_loader_step_info(l, step).weight;
+        gw_sync_step_at(sync, step)->nonfinite = gw_loader_step_info(l, step).nonfinite;
     }
     sync->loss_scale = json_number_value(l->loss_scale);
     /* Older files do not say, and have a scale of 1 also where nobody told the sync the true one.
@@ -342,7 +373,7 @@ static gw_status install(const loader *l)
 }
 
 /* `status` is what the ranks have agreed on, once all is prepared. */
-static gw_status finish(loader *l, gw_status status)
+static gw_status finish(gw_loader *l, gw_status status)
 {
     if (status == GW_OK)
         status = read_state(l);
@@ -350,7 +381,7 @@ static gw_status finish(loader *l, gw_status status)
         status = install(l);
 
     /* After a timeout the transport may still write a sum over the ranks. */
-    for (loaded *t = l->begin; t != l->end; t++) {
+    for (gw_loaded *t = l->begin; t != l->end; t++) {
         for (int kind = 0; kind < GW_ENTRY_KINDS; kind++)
             gw_comm_dispose(l->sync->comm, t->values[kind]);
         free(t->spare);
@@ -360,11 +391,12 @@ static gw_status finish(loader *l, gw_status status)
     json_decref(l->undelivered);
     json_decref(l->loss_scale);
     json_decref(l->scale_known);
+    json_decref(l->local_steps);
     return gw_checkpoint_close(&l->c, status);
 }
 
 /* `status` is this rank's so far. */
-static gw_status load_file(loader l, const char *call, const char *path, gw_status status)
+static gw_status load_file(gw_loader l, const char *call, const char *path, gw_status status)
 {
     GW_TRY(gw_checkpoint_of(l.sync, call, path, &l.c));
 
@@ -376,18 +408,18 @@ static gw_status load_file(loader l, const char *call, const char *path, gw_stat
 
 gw_status gw_sync_load(gw_sync *sync, const char *path)
 {
-    GW_TRY(load_file((loader){.sync = sync}, __func__, path, GW_OK));
+    GW_TRY(load_file((gw_loader){.sync = sync}, __func__, path, GW_OK));
     sync->scale_known = true;
     return GW_OK;
 }
 
 gw_status gw_sync_load_as(gw_sync *sync, const char *path, const char *const *names)
 {
-    return load_file((loader){.sync = sync, .names = names}, __func__, path,
+    return load_file((gw_loader){.sync = sync, .names = names}, __func__, path,
                      names != NULL ? GW_OK : gw_fail(GW_ERR_ARGUMENT, "names is NULL"));
 }
 
-static gw_status open_image(loader *l, const char *state, size_t bytes)
+static gw_status open_image(gw_loader *l, const char *state, size_t bytes)
 {
     if (state == NULL)
         return gw_fail(GW_ERR_ARGUMENT, "state is NULL");
@@ -398,16 +430,18 @@ static gw_status open_image(loader *l, const char *state, size_t bytes)
 }
 
 /* Ranks that saved at different times would mix two steps, or wait for each other in vain. */
-static gw_status agree_on_images(loader *l, gw_status status)
+static gw_status agree_on_images(gw_loader *l, gw_status status)
 {
     gw_signature signature = gw_signature_make(l->c.call, NULL);
     uint64_t entries = 0;
 
-    for (const loaded *t = l->begin; t != l->end; t++)
+    for (const gw_loaded *t = l->begin; t != l->end; t++)
         for (int kind = 0; kind < GW_ENTRY_KINDS; kind++)
             if (gw_is_owed_by_rank(kind))
                 entries = gw_hash_number(entries, t->entries[kind] != NULL);
     gw_signature_add_number(&signature, "the step of the state", l->m.step);
+    gw_signature_add_number(&signature, "the local step of the state", l->local.step);
+    gw_signature_add_number(&signature, "its delivered local steps", l->local.delivered);
     gw_signature_add_number(&signature, "the skipped steps of the state", l->m.undone);
     gw_signature_add_number(&signature, "the hash of the state's entries", entries);
     return gw_negotiate(l->c.comm, status, &signature, l->c.timeout, NULL);
@@ -415,7 +449,7 @@ static gw_status agree_on_images(loader *l, gw_status status)
 
 gw_status gw_sync_import(gw_sync *sync, const void *state, size_t bytes)
 {
-    loader l = {.sync = sync, .m.exported = true};
+    gw_loader l = {.sync = sync, .m.exported = true};
 
     GW_TRY(gw_checkpoint_of(sync, __func__, "state", &l.c));
     return finish(&l, agree_on_images(&l, open_image(&l, state, bytes)));

@@ -13,9 +13,10 @@ gw_status gw_sync_set_weight(gw_sync *sync, double weight)
     GW_TRY(gw_sync_check_committed(sync));
     if (!(weight >= 0 && weight <= GREATEST_WEIGHT))
         return gw_fail(GW_ERR_ARGUMENT, "a weight is a number from 0 to 1e300, not %g", weight);
-    if (sync->begun > sync->step)
+    if (gw_sync_is_in_step(sync))
         return gw_fail(GW_ERR_STATE,
-                       "step %" PRIu64 " has begun; weight it before marking a tensor", sync->step);
+                       "step %" PRIu64 " has begun; weight it before marking a tensor",
+                       gw_sync_callers_step(sync));
     sync->next_weight = weight;
     return GW_OK;
 }
@@ -48,10 +49,13 @@ static void take(gw_sync *sync, marks *m)
     gw_cuda_copies batch;
     const gw_memory in = gw_memory_batched(gw_sync_callers_memory(sync), &batch);
 
-    gw_sync_begin(sync);
-    for (size_t i = 0; i < m->count; i++)
+    gw_sync_begin(sync, sync->next_weight);
+    for (size_t i = 0; i < m->count; i++) {
         if (sync->buckets.at[m->at[i]->bucket].staged && sync->next_weight > 0)
             copy_in(sync, in, m->at[i], step);
+        if (sync->options.lookahead)
+            gw_sync_estimate(sync, in, m->at[i]);
+    }
     gw_memory_flush(in);
 
     for (size_t i = 0; i < m->count; i++) {
@@ -83,11 +87,15 @@ static gw_status mark(gw_sync *sync, marks *m, int index)
     GW_TRY(gw_sync_check_index(sync, index));
 
     gw_tensor *tensor = &sync->tensors.at[index];
-    const uint64_t step = sync->step;
+    const uint64_t step = gw_sync_callers_step(sync);
     if (atomic_exchange(&tensor->marked, step + 1) == step + 1)
         return gw_fail(GW_ERR_STATE, "tensor \"%.200s\" was marked twice in step %" PRIu64,
                        tensor->name, step);
-    add(sync, m, tensor);
+    /* Weights stay the caller's until the wait, which may have to update them first. */
+    if (gw_sync_is_local(sync))
+        sync->local.begun = step + 1;
+    else
+        add(sync, m, tensor);
     return GW_OK;
 }
 
@@ -117,7 +125,7 @@ void gw_sync_mark_rest(gw_sync *sync)
     marks m = {0, room};
 
     if (sync->tensors.count == 0)
-        gw_sync_begin(sync);
+        gw_sync_begin(sync, sync->next_weight);
     for (size_t i = 0; i < sync->tensors.count; i++) {
         gw_tensor *tensor = &sync->tensors.at[i];
         /* Not an exchange: the next step's marks may come before this loop has ended. */
@@ -130,7 +138,7 @@ void gw_sync_mark_rest(gw_sync *sync)
 
 static bool is_unmarked(const gw_sync *sync, const gw_tensor *tensor)
 {
-    return sync->next_weight > 0 && tensor->marked != sync->step + 1;
+    return sync->next_weight > 0 && tensor->marked != gw_sync_callers_step(sync) + 1;
 }
 
 bool gw_sync_finish_marking(gw_sync *sync, gw_text *unmarked)
@@ -138,11 +146,13 @@ bool gw_sync_finish_marking(gw_sync *sync, gw_text *unmarked)
     gw_tensor *room[GW_CUDA_MOST_COPIES];
     marks m = {0, room};
 
+    if (gw_sync_is_local(sync))
+        return gw_sync_name_tensors(sync, is_unmarked, unmarked) == 0;
     for (size_t i = 0; sync->next_weight == 0 && i < sync->tensors.count; i++)
         add(sync, &m, &sync->tensors.at[i]);
     take(sync, &m);
     if (sync->tensors.count == 0)
-        gw_sync_begin(sync);
+        gw_sync_begin(sync, sync->next_weight);
     return gw_sync_is_filled(sync) || gw_sync_name_tensors(sync, is_unmarked, unmarked) == 0;
 }
 

@@ -18,15 +18,19 @@ static gw_bucket *bucket_for(const gw_sync *sync, gw_buckets *buckets, const gw_
 {
     gw_options shared = tensor->options;
     const gw_options *options = &shared;
-    const size_t size = gw_dtype_size(tensor->type);
+    const bool local = gw_sync_is_local(sync);
+    /* The progress of weights is a difference, which 16 bits would round. */
+    const gw_dtype type = local ? gw_dtype_working(tensor->type) : tensor->type;
+    const size_t size = gw_dtype_size(type);
     const size_t bytes = tensor->count * size;
     const bool alone = bytes >= options->bucket || (bytes >= LARGE_BYTES && !for_gpus);
     gw_text text = {0};
 
     shared.shape = (gw_tensor_shape){0};
+    shared.staleness = sync->depth - 1;
     gw_options_describe(options, GW_SCOPE_TENSOR, &text);
     gw_codec_describe(options, &text);
-    const uint64_t kind = gw_hash_text(tensor->type, text.chars);
+    const uint64_t kind = gw_hash_text(type, text.chars);
     for (size_t i = buckets->count; !alone && i-- > 0;) {
         gw_bucket *open = &buckets->at[i];
         if (open->kind != kind || open->closed)
@@ -39,10 +43,10 @@ static gw_bucket *bucket_for(const gw_sync *sync, gw_buckets *buckets, const gw_
     const gw_bucket fresh = {.sync = sync,
                              .number = buckets->count,
                              .options = *options,
-                             .type = tensor->type,
+                             .type = type,
                              .kind = kind,
                              .closed = alone,
-                             .staged = options->staleness > 0,
+                             .staged = local || options->staleness > 0,
                              .state.comm = sync->comm};
     return gw_array_push(buckets, fresh) ? &buckets->at[fresh.number] : NULL;
 }

@@ -5,6 +5,12 @@
 
 #include <stdlib.h>
 
+/* How far a rank has come. */
+typedef struct standing {
+    uint64_t delivered;
+    double weight; /* see gw_local */
+} standing;
+
 /* This takes both values, and like Jansson's own calls, turns a NULL in either into NULL. */
 static json_t *with_item(json_t *array, json_t *item)
 {
@@ -34,16 +40,40 @@ static json_t *describe_tensors(const gw_sync *sync)
     return tensors;
 }
 
-static bool has_entry(const gw_manifest *m, const gw_tensor *tensor, int kind)
+static bool has_entry(const gw_sync *sync, const gw_manifest *m, const gw_tensor *tensor, int kind)
 {
-    if (kind == GW_RESULTS)
-        return m->first < m->step;
-    return kind == GW_CARRY ? !gw_segment_within(gw_tensor_walk(tensor, GW_CARRY), 0)
-                            : gw_tensor_keeps(tensor, kind);
+    const bool in_flight = m->first < m->step;
+
+    switch (kind) {
+    case GW_RESULTS:
+        return in_flight;
+    case GW_WEIGHTS:
+        return gw_sync_is_local(sync);
+    case GW_ESTIMATES:
+    case GW_ORIGIN:
+        return in_flight && gw_tensor_copies(sync, tensor, kind) > 0;
+    case GW_CARRY:
+        return !gw_segment_within(gw_tensor_walk(tensor, GW_CARRY), 0);
+    default:
+        return kind < GW_STATE_KINDS ? gw_tensor_keeps(tensor, kind)
+                                     : gw_tensor_copies(sync, tensor, kind) > 0;
+    }
 }
 
-/* Fills the catalog with the metadata and the entries. `delivered` is by rank. */
-static gw_manifest describe(const gw_sync *sync, const uint64_t *delivered, bool exported,
+static json_t *describe_local_steps(const gw_sync *sync, const standing *ranks)
+{
+    const gw_local *local = &sync->local;
+    json_t *weights = json_array();
+
+    for (int rank = 0; rank < sync->comm->size; rank++)
+        weights = with_item(weights, json_real(ranks[rank].weight));
+    return json_pack("{sI sI sI so}", "ended", (json_int_t)local->step, "sent",
+                     (json_int_t)local->sent, "delivered", (json_int_t)local->delivered, "weight",
+                     weights);
+}
+
+/* Fills the catalog with the metadata and the entries. */
+static gw_manifest describe(const gw_sync *sync, const standing *ranks, bool exported,
                             gw_catalog *catalog)
 {
     const uint64_t counted =
@@ -54,8 +84,8 @@ static gw_manifest describe(const gw_sync *sync, const uint64_t *delivered, bool
     json_t *by_step = json_array();
 
     for (uint64_t rank = 0; rank < m.ranks; rank++) {
-        m.first = GW_MIN(m.first, delivered[rank]);
-        by_rank = with_item(by_rank, json_integer((json_int_t)delivered[rank]));
+        m.first = GW_MIN(m.first, ranks[rank].delivered);
+        by_rank = with_item(by_rank, json_integer((json_int_t)ranks[rank].delivered));
     }
     for (uint64_t step = m.first; step < m.step; step++) {
         const gw_sync_step *s = gw_sync_step_at(sync, step);
@@ -70,51 +100,64 @@ static gw_manifest describe(const gw_sync *sync, const uint64_t *delivered, bool
     gw_catalog_set(catalog, "delivered", by_rank);
     gw_catalog_set(catalog, "undelivered", by_step);
     gw_catalog_set(catalog, "tensors", describe_tensors(sync));
+    if (gw_sync_is_local(sync))
+        gw_catalog_set(catalog, "local_steps", describe_local_steps(sync, ranks));
 
     for (size_t i = 0; i < sync->tensors.count; i++) {
         const gw_tensor *t = &sync->tensors.at[i];
         for (int kind = 0; kind < GW_ENTRY_KINDS; kind++)
-            if (has_entry(&m, t, kind))
+            if (has_entry(sync, &m, t, kind))
                 gw_catalog_add(catalog, t->name, gw_entry_kinds[kind].name,
                                gw_entry_shape(&m, t, kind));
     }
     return m;
 }
 
-static void put_row(gw_checkpoint *c, const gw_tensor *tensor, int kind, uint64_t row,
-                    gw_segment walk)
+static gw_segment walk_of(const gw_sync *sync, const gw_tensor *tensor, int kind, uint64_t step)
+{
+    if (kind < GW_STATE_KINDS)
+        return gw_tensor_walk(tensor, kind);
+    if (kind < GW_COPIES_END)
+        return gw_tensor_walk_copy(sync, tensor, kind, step);
+    if (kind == GW_WEIGHTS)
+        return gw_tensor_values(sync, tensor);
+    /* Every rank holds the results of the last `staleness` steps, delivered or not. */
+    return gw_sync_step_counts(sync, step) ? gw_tensor_result(sync, tensor, step) : (gw_segment){0};
+}
+
+static void put_entry(gw_checkpoint *c, const gw_sync *sync, const gw_manifest *m,
+                      const gw_tensor *tensor, int kind)
 {
     const gw_entry *entry = gw_catalog_find(&c->catalog, tensor->name, gw_entry_kinds[kind].name);
+    const uint64_t end = gw_is_by_step(kind) ? m->step : m->first + 1;
     gw_bounce_buffer bounce;
 
-    while (entry != NULL && gw_segment_fetch(&walk, &bounce))
-        (gw_is_personal(kind) ? gw_checkpoint_put : gw_checkpoint_put_shared)(
-            c, entry, row * gw_row_bytes(tensor, kind) + walk.offset, walk.data, walk.bytes);
+    for (uint64_t step = m->first; entry != NULL && step < end; step++) {
+        const uint64_t row = gw_entry_row(m, kind, (uint64_t)sync->comm->rank, step);
+        for (gw_segment s = walk_of(sync, tensor, kind, step); gw_segment_fetch(&s, &bounce);)
+            (gw_is_personal(kind) ? gw_checkpoint_put : gw_checkpoint_put_shared)(
+                c, entry, row * gw_row_bytes(tensor, kind) + s.offset, s.data, s.bytes);
+    }
 }
 
 static void put_tensors(gw_checkpoint *c, const gw_sync *sync, const gw_manifest *m)
 {
-    for (size_t i = 0; i < sync->tensors.count; i++) {
-        const gw_tensor *t = &sync->tensors.at[i];
-        for (int kind = 0; kind < GW_STATE_KINDS; kind++) {
-            const bool by_rank = gw_entry_kinds[kind].rows == GW_ROWS_BY_RANK && !m->exported;
-            put_row(c, t, kind, by_rank ? (uint64_t)sync->comm->rank : 0, gw_tensor_walk(t, kind));
-        }
-        /* Every rank holds the results of the last `staleness` steps, delivered or not. */
-        for (uint64_t step = m->first; step < m->step; step++)
-            if (gw_sync_step_counts(sync, step))
-                put_row(c, t, GW_RESULTS, step - m->first, gw_tensor_result(sync, t, step));
-    }
+    for (size_t i = 0; i < sync->tensors.count; i++)
+        for (int kind = 0; kind < GW_ENTRY_KINDS; kind++)
+            put_entry(c, sync, m, &sync->tensors.at[i], kind);
 }
 
-static gw_status save(gw_checkpoint *c, const gw_sync *sync, uint64_t *delivered)
+/* `ranks` has a place for each, and then one from which this rank sends its own. */
+static gw_status save(gw_checkpoint *c, const gw_sync *sync, standing *ranks)
 {
+    if (ranks != NULL)
+        ranks[sync->comm->size] = (standing){sync->delivered, sync->local.weight};
     GW_TRY(gw_checkpoint_negotiate(
-        c, delivered != NULL ? GW_OK : gw_fail_memory("a checkpoint's steps"), NULL));
-    GW_TRY(gw_allgather(sync->engine, &sync->delivered, delivered, sizeof *delivered, NULL, GW_BYTE,
+        c, ranks != NULL ? GW_OK : gw_fail_memory("a checkpoint's steps"), NULL));
+    GW_TRY(gw_allgather(sync->engine, ranks + sync->comm->size, ranks, sizeof *ranks, NULL, GW_BYTE,
                         NULL));
 
-    const gw_manifest m = describe(sync, delivered, false, &c->catalog);
+    const gw_manifest m = describe(sync, ranks, false, &c->catalog);
     GW_TRY(gw_checkpoint_create(c, GW_OK));
     put_tensors(c, sync, &m);
     return gw_checkpoint_commit(c, GW_OK);
@@ -126,15 +169,17 @@ gw_status gw_sync_save(gw_sync *sync, const char *path)
 
     GW_TRY(gw_checkpoint_of(sync, __func__, path, &c));
 
-    uint64_t *delivered = gw_zeroed((size_t)sync->comm->size, sizeof *delivered);
-    const gw_status status = save(&c, sync, delivered);
-    gw_comm_dispose(sync->comm, delivered); /* the transport may still hold it */
+    standing *ranks = gw_zeroed((size_t)sync->comm->size + 1, sizeof *ranks);
+    const gw_status status = save(&c, sync, ranks);
+    gw_comm_dispose(sync->comm, ranks); /* the transport may still hold it */
     return gw_checkpoint_close(&c, status);
 }
 
 /* Whether any rank may owe state of its own. Before a tensor's first coding, all have zeros. */
 static bool ranks_may_differ(const gw_sync *sync)
 {
+    if (gw_sync_is_local(sync) && gw_sync_lag(sync) > 0)
+        return true;
     for (size_t i = 0; i < sync->tensors.count; i++) {
         const gw_tensor *t = &sync->tensors.at[i];
         for (int kind = 0; kind < GW_STATE_KINDS; kind++)
@@ -149,17 +194,18 @@ static bool ranks_may_differ(const gw_sync *sync)
 static gw_status export(gw_checkpoint *c, const gw_sync *sync, void *state, size_t capacity,
                         size_t *bytes)
 {
-    uint64_t *delivered = gw_zeroed((size_t)sync->comm->size, sizeof *delivered);
-    if (delivered == NULL)
+    standing *ranks = gw_zeroed((size_t)sync->comm->size, sizeof *ranks);
+    if (ranks == NULL)
         return gw_fail_memory("a checkpoint's steps");
 
     /* A peer may lag as far as it is allowed to, and a later save takes its steps from any rank. */
     for (int rank = 0; rank < sync->comm->size; rank++)
-        delivered[rank] = sync->options.lag == GW_LAG_BOUNDED && rank != sync->comm->rank
-                              ? sync->step - GW_MIN(sync->step, sync->options.staleness)
-                              : sync->delivered;
-    const gw_manifest m = describe(sync, delivered, true, &c->catalog);
-    free(delivered);
+        ranks[rank].delivered = sync->options.lag == GW_LAG_BOUNDED && rank != sync->comm->rank
+                                    ? sync->step - GW_MIN(sync->step, sync->options.staleness)
+                                    : sync->delivered;
+    ranks[sync->comm->rank].weight = sync->local.weight;
+    const gw_manifest m = describe(sync, ranks, true, &c->catalog);
+    free(ranks);
     gw_catalog_set(&c->catalog, "rank", json_integer(sync->comm->rank));
     gw_catalog_set(&c->catalog, "personal", json_integer(ranks_may_differ(sync)));
 

@@ -10,12 +10,13 @@ static gw_status move(gw_sync *sync, gw_tensor *tensor, char *data)
 {
     gw_bucket *bucket = &sync->buckets.at[tensor->bucket];
     gw_residence residence = sync->residence;
+    const uint64_t step = gw_sync_callers_step(sync);
 
     if (tensor->data == data || tensor->count == 0)
         return GW_OK;
     if (data == NULL || (uintptr_t)data % gw_dtype_size(tensor->type) != 0)
         return gw_fail(GW_ERR_ARGUMENT, "data is %s", data == NULL ? "NULL" : "not aligned");
-    if (tensor->marked == sync->step + 1 || tensor->taken_unread == sync->step + 1)
+    if (tensor->marked == step + 1 || tensor->taken_unread == step + 1)
         return gw_fail(GW_ERR_STATE, "it is the library's until gw_sync_wait returns");
     if (!bucket->staged && tensor->count < bucket->count)
         return gw_fail(GW_ERR_STATE,

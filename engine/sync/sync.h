@@ -8,6 +8,8 @@
  *   finished   when every bucket, launched once full and weighed, has ended         launch.c
  *   collected  when the caller's thread has retired it from the plans               delivery.c
  *   delivered  when a wait or a drain has put its result into the tensors           delivery.c
+ *
+ * With exchange=weights such a step is an exchange, and local.c counts the caller's steps.
  */
 #ifndef GW_SYNC_SYNC_H
 #define GW_SYNC_SYNC_H
@@ -78,6 +80,30 @@ typedef struct gw_sync_gpu {
     size_t slab_count;
 } gw_sync_gpu;
 
+/* The copies that a sync may keep of a tensor, in its working type. They follow gw_state_kind. */
+enum {
+    GW_FIRST_COPY = GW_STATE_KINDS,
+    GW_ESTIMATES = GW_FIRST_COPY, /* this rank's, of the results in flight */
+    GW_ESTIMATED_MOMENTUM,        /* stands for GW_MOMENTUM, which waits for the peers' weights */
+    GW_ANCHOR,                    /* the weights that all ranks agree on */
+    GW_OUTER_MOMENTUM,            /* the anchor's velocity */
+    GW_ORIGIN,                    /* the weights from which this rank's unsent progress counts */
+    GW_COPIES_END
+};
+
+/* The caller's steps with exchange=weights: delivered <= sent <= begun, and step <= begun. */
+typedef struct gw_local {
+    uint64_t step;
+    atomic_uint_fast64_t begun; /* step + 1 from its first mark */
+    uint64_t sent;              /* the progress of the steps before has gone into an exchange */
+    uint64_t delivered;         /* and of those before this, into the anchor */
+    double weight;              /* this rank's, summed over the ended steps from `sent` on */
+
+    /* A drain delivers two runs of steps. The second begins at `last_delivery`. */
+    uint64_t first_delivered, last_delivery;
+    gw_step_info infos[2];
+} gw_local;
+
 struct gw_sync {
     gw_engine *engine; /* valid while the comm has not failed */
     gw_comm *comm;
@@ -90,6 +116,8 @@ struct gw_sync {
     GW_ARRAY(size_t) addresses; /* the indices of the tensors that have values, by address */
     gw_residence residence;     /* of those */
     gw_sync_gpu gpu;
+    gw_arena copies;
+    gw_local local;
     bool committed;
     /* False after loading a checkpoint that was saved under a loss scale which it was not told. */
     bool scale_known;
@@ -119,6 +147,33 @@ struct gw_sync {
     atomic_uint_fast64_t begun, finished;
     gw_bucket_launch *launches; /* by slot and bucket */
 };
+
+static inline bool gw_sync_is_local(const gw_sync *sync)
+{
+    return sync->options.exchange == GW_EXCHANGE_WEIGHTS;
+}
+
+/* The current step, and the number of those delivered, as the caller counts them. */
+static inline uint64_t gw_sync_callers_step(const gw_sync *sync)
+{
+    return gw_sync_is_local(sync) ? sync->local.step : sync->step;
+}
+
+static inline uint64_t gw_sync_callers_delivered(const gw_sync *sync)
+{
+    return gw_sync_is_local(sync) ? sync->local.delivered : sync->delivered;
+}
+
+static inline uint64_t gw_sync_lag(const gw_sync *sync)
+{
+    return gw_sync_callers_step(sync) - gw_sync_callers_delivered(sync);
+}
+
+/* Whether the caller has begun its current step. */
+static inline bool gw_sync_is_in_step(const gw_sync *sync)
+{
+    return gw_sync_is_local(sync) ? sync->local.begun > sync->local.step : sync->begun > sync->step;
+}
 
 static inline gw_sync_step *gw_sync_step_at(const gw_sync *sync, uint64_t step)
 {
@@ -178,6 +233,14 @@ static inline gw_segment gw_tensor_values(const gw_sync *sync, const gw_tensor *
                            tensor->count);
 }
 
+/* options.c */
+
+/* Checks what a sync's options say together, and fills in what they imply. */
+gw_status gw_sync_complete_options(gw_options *options);
+
+/* Fails for a tensor's option that does not suit its sync's. */
+gw_status gw_sync_check_tensor_options(const gw_options *options);
+
 /* tensors.c */
 
 gw_status gw_sync_check_index(const gw_sync *sync, int index);
@@ -201,6 +264,37 @@ void gw_buckets_free(gw_buckets *buckets);
 /* Frees what the commit made. The sync must be quiet. */
 void gw_sync_close_plans(gw_sync *sync);
 
+/* copies.c */
+
+/* How many of this kind the tensor has. */
+size_t gw_tensor_copies(const gw_sync *sync, const gw_tensor *tensor, int kind);
+
+size_t gw_sync_copies_bytes(const gw_sync *sync);
+
+/* Makes `copies`, zeroed, once the plans are open. */
+gw_status gw_sync_open_copies(gw_sync *sync);
+
+/* NULL if there is none. Where there are several, the steps take them in turn. */
+char *gw_tensor_copy(const gw_sync *sync, const gw_tensor *tensor, int kind, uint64_t step);
+gw_segment gw_tensor_walk_copy(const gw_sync *sync, const gw_tensor *tensor, int kind,
+                               uint64_t step);
+
+/* lookahead.c */
+
+/* Makes a marked tensor's estimate for the current step. */
+void gw_sync_estimate(const gw_sync *sync, gw_memory in, const gw_tensor *tensor);
+
+/* local.c: for exchange=weights. */
+
+/* Collective, on a settled sync. Starts a period from rank 0's weights. */
+gw_status gw_local_start(gw_sync *sync);
+
+/* Whether the current step, which is marked, ends only with an exchange. May launch that. */
+bool gw_local_must_wait(gw_sync *sync);
+
+gw_status gw_local_end_step(gw_sync *sync);
+gw_status gw_local_drain(gw_sync *sync);
+
 /* device.c. For a sync on the host, these do next to nothing. */
 
 /* Make and free `flags` and `gpu`. */
@@ -213,6 +307,9 @@ void gw_sync_fence_mark(gw_sync *sync, const gw_tensor *tensor, uint64_t step);
 /* A delivery may be still queued when its call returns. Whoever needs it done follows it. */
 void gw_sync_note_delivery(gw_sync *sync, gw_memory in);
 void gw_sync_follow_delivery(const gw_sync *sync, gw_memory in);
+
+/* Waits for the caller's stream, and takes what the inspections there have put in the last flag. */
+bool gw_sync_take_large_flag(const gw_sync *sync);
 
 /* Between steps: waits for the last delivery, and for what the plans' streams hold. */
 gw_status gw_sync_finish_on_gpu(gw_sync *sync);
@@ -227,8 +324,8 @@ gw_status gw_bucket_graph(gw_bucket *bucket, gw_graph **graph);
 
 /* launch.c: what goes on behind the caller's back. */
 
-/* Begins the current step, unless it has begun. From any thread. */
-void gw_sync_begin(gw_sync *sync);
+/* Begins the current step with this rank's weight, unless it has begun. From any thread. */
+void gw_sync_begin(gw_sync *sync, double weight);
 
 /* Says that a bucket has all its values for a step. From any thread. */
 void gw_sync_fill(gw_sync *sync, gw_bucket *bucket, uint64_t step);
@@ -276,6 +373,14 @@ gw_status gw_sync_check_committed(const gw_sync *sync);
 
 /* Fails unless the sync is committed and can take a call that waits, from this thread. */
 gw_status gw_sync_check(const gw_sync *sync);
+
+gw_status gw_sync_check_between_steps(const gw_sync *sync, const char *call);
+
+/* Waits until every ended step has been collected. */
+gw_status gw_sync_await_ended(gw_sync *sync);
+
+/* Adds the time since `start` to GW_SYNC_WAIT_NANOSECONDS. */
+void gw_sync_count_wait(gw_sync *sync, double start);
 
 /* How the steps went that gw_sync_wait() must deliver. */
 typedef struct gw_arrival {

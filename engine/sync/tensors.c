@@ -92,10 +92,7 @@ static gw_status check_tensor(const gw_sync *sync, const char *name, const gw_te
         return gw_fail(GW_ERR_ARGUMENT, "data is NULL");
     if ((uintptr_t)tensor->data % gw_dtype_size(tensor->type) != 0)
         return gw_fail(GW_ERR_ARGUMENT, "data is not aligned for %s", gw_dtype_name(tensor->type));
-    if (options->staleness > 0 && (options->op == GW_REDUCE_MAX || options->op == GW_REDUCE_MIN))
-        return gw_fail(GW_ERR_OPTION, "op=%s cannot be stale: late results are added up",
-                       gw_options_choice("op", (int)options->op));
-    return GW_OK;
+    return gw_sync_check_tensor_options(options);
 }
 
 static gw_status add(gw_sync *sync, const char *name, gw_tensor tensor, const char *options)

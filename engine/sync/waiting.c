@@ -41,15 +41,21 @@ static bool is_reached(void *context)
            (!g->ends_current || g->sync->comm->failed || gw_sync_is_filled(g->sync));
 }
 
+static const char *noun_for_step(const gw_sync *sync)
+{
+    return gw_sync_is_local(sync) ? "exchange" : "step";
+}
+
 static void describe_goal(void *context, gw_text *text)
 {
     const gw_sync *sync = ((const goal *)context)->sync;
-    gw_text_add(text, "step %" PRIu64 " of a sync", sync->collected);
+    gw_text_add(text, "%s %" PRIu64 " of a sync", noun_for_step(sync), sync->collected);
 }
 
 void gw_sync_check_step_is_coming(const gw_sync *sync, uint64_t step)
 {
-    gw_check_step_is_coming(sync->comm, (gw_step_id){sync->first_tag, step}, "a sync");
+    gw_check_step_is_coming(sync->comm, (gw_step_id){sync->first_tag, step},
+                            gw_sync_is_local(sync) ? "a sync's exchanges" : "a sync");
 }
 
 static void check_peers(void *context)
@@ -91,14 +97,15 @@ static gw_status report(const gw_sync *sync, const gw_error *failure)
     gw_text text = {0};
 
     if (gw_sync_name_tensors(sync, was_cut_short, &names) > 0)
-        gw_text_add(&text, "step %" PRIu64 " did not exchange %s: ", sync->collected, names.chars);
+        gw_text_add(&text, "%s %" PRIu64 " did not exchange %s: ", noun_for_step(sync),
+                    sync->collected, names.chars);
     gw_text_add(&text, "%s", failure->text);
     if (failure->status == GW_ERR_TIMEOUT && sync->comm->size > 2)
         gw_comm_name_silent(sync->comm, GW_MIN(ANSWER_SECONDS, sync->options.timeout), &text);
     return gw_fail(failure->status, "%s", text.chars);
 }
 
-static void count_wait(gw_sync *sync, double start)
+void gw_sync_count_wait(gw_sync *sync, double start)
 {
     sync->counters[GW_SYNC_WAIT_NANOSECONDS] += (uint64_t)(1e9 * (gw_now() - start));
 }
@@ -113,7 +120,7 @@ static gw_status wait_for(goal g)
         ;
     gw_wait(&waiting);
     g.sync->watch = (gw_watch){0};
-    count_wait(g.sync, start);
+    gw_sync_count_wait(g.sync, start);
     if (g.sync->comm->failed)
         return report(g.sync, &g.sync->comm->failure);
     if (g.sync->collected < g.steps)
@@ -127,6 +134,21 @@ static goal end_of_step(gw_sync *sync)
     return (goal){sync, ended - GW_MIN(ended, sync->options.staleness), true};
 }
 
+gw_status gw_sync_await_ended(gw_sync *sync)
+{
+    return wait_for((goal){sync, sync->step});
+}
+
+static gw_status end_step(gw_sync *sync)
+{
+    const goal g = end_of_step(sync);
+
+    GW_TRY(wait_for(g));
+    GW_TRY(gw_sync_deliver(sync, g.steps));
+    sync->step++;
+    return GW_OK;
+}
+
 gw_status gw_sync_wait(gw_sync *sync)
 {
     gw_text unmarked = {0};
@@ -134,14 +156,12 @@ gw_status gw_sync_wait(gw_sync *sync)
     GW_TRY(gw_sync_check(sync));
     if (!gw_sync_finish_marking(sync, &unmarked))
         return gw_fail(GW_ERR_STATE, "rank %d has not marked %s ready in step %" PRIu64,
-                       gw_comm_known_as(sync->comm, sync->comm->rank), unmarked.chars, sync->step);
+                       gw_comm_known_as(sync->comm, sync->comm->rank), unmarked.chars,
+                       gw_sync_callers_step(sync));
 
-    const goal g = end_of_step(sync);
-    GW_TRY(wait_for(g));
-    GW_TRY(gw_sync_deliver(sync, g.steps));
-    sync->step++;
+    GW_TRY(gw_sync_is_local(sync) ? gw_local_end_step(sync) : end_step(sync));
     sync->counters[GW_SYNC_GREATEST_LAG] =
-        GW_MAX(sync->counters[GW_SYNC_GREATEST_LAG], sync->step - sync->delivered);
+        GW_MAX(sync->counters[GW_SYNC_GREATEST_LAG], gw_sync_lag(sync));
     gw_sync_open_marking(sync);
     return GW_OK;
 }
@@ -159,6 +179,8 @@ gw_status gw_sync_test(gw_sync *sync, int *done)
     if (!marked)
         return GW_OK;
     goal g = end_of_step(sync);
+    if (gw_sync_is_local(sync))
+        g = gw_local_must_wait(sync) ? (goal){sync, sync->step} : (goal){sync, 0};
     const gw_waiting waiting = waiting_for(&g);
     *done = gw_wait_once(&waiting, &sync->watch);
     return sync->comm->failed ? wait_for(g) : GW_OK;
@@ -192,36 +214,36 @@ gw_signature gw_sync_signature(gw_sync *sync, const char *call, const char *name
 {
     gw_signature signature = gw_signature_make(call, name);
     gw_signature_add_number(&signature, "the sync's number", sync->number);
-    gw_signature_add_number(&signature, "the step", sync->step);
+    gw_signature_add_number(&signature, "the step", gw_sync_callers_step(sync));
     if (sync->committed)
         signature.next_step = (gw_step_id){sync->first_tag, sync->step + gw_sync_is_filled(sync)};
     return signature;
 }
 
-static gw_status check_between_steps(const gw_sync *sync, const char *call)
+gw_status gw_sync_check_between_steps(const gw_sync *sync, const char *call)
 {
-    if (sync->begun == sync->step)
+    if (!gw_sync_is_in_step(sync))
         return GW_OK;
     return gw_fail(GW_ERR_STATE, "%s: step %" PRIu64 " is open; call gw_sync_wait first", call,
-                   sync->step);
+                   gw_sync_callers_step(sync));
 }
 
 gw_status gw_sync_pause(gw_sync *sync, const char *call)
 {
-    GW_TRY(check_between_steps(sync, call));
-    GW_TRY(wait_for((goal){sync, sync->step}));
+    GW_TRY(gw_sync_check_between_steps(sync, call));
+    GW_TRY(gw_sync_await_ended(sync));
     return gw_sync_finish_on_gpu(sync);
 }
 
 static gw_status agree_and_collect(gw_sync *sync, gw_status status, const gw_signature *signature)
 {
     if (status == GW_OK)
-        status = check_between_steps(sync, gw_signature_title(signature).chars);
+        status = gw_sync_check_between_steps(sync, gw_signature_title(signature).chars);
     const double start = gw_now();
     status = gw_negotiate(sync->comm, status, signature, sync->options.timeout, NULL);
-    count_wait(sync, start);
+    gw_sync_count_wait(sync, start);
     /* A peer that missed the negotiation may have stalled in a step, which is then named. */
-    return status == GW_OK || sync->comm->failed ? wait_for((goal){sync, sync->step}) : status;
+    return status == GW_OK || sync->comm->failed ? gw_sync_await_ended(sync) : status;
 }
 
 gw_status gw_sync_settle(gw_sync *sync, gw_status status, const gw_signature *signature)
@@ -233,6 +255,8 @@ gw_status gw_sync_settle(gw_sync *sync, gw_status status, const gw_signature *si
 gw_status gw_sync_drain(gw_sync *sync)
 {
     GW_TRY(gw_sync_check(sync));
+    if (gw_sync_is_local(sync))
+        return gw_local_drain(sync);
 
     const gw_signature signature = gw_sync_signature(sync, "gw_sync_drain", NULL);
     GW_TRY(agree_and_collect(sync, GW_OK, &signature));

@@ -20,3 +20,7 @@ set_tests_properties(checkpoint_killed_resumes PROPERTIES FIXTURES_REQUIRED kill
 
 gw_test_program(test_checkpoint_exported SOURCES exported.c LIBRARIES gw_checkpoint_model)
 gw_mpi_test(checkpoint_exported 3 $<TARGET_FILE:test_checkpoint_exported> multiple)
+
+gw_test_program(test_checkpoint_local SOURCES local.c ../sync/replica.c
+                LIBRARIES gw_checkpoint_model)
+gw_mpi_test(checkpoint_local 4 $<TARGET_FILE:test_checkpoint_local> multiple)

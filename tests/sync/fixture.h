@@ -78,5 +78,7 @@ int test_carries(void);
 int test_properties(void);
 int test_memory(void);
 int test_settings(void);
+int test_lookahead(void);
+int test_local_steps(void);
 
 #endif

@@ -8,6 +8,13 @@
  *
  * A collective call inside a step, or at different steps, fails on all ranks and changes nothing.
  * Destroying the sync at different steps fails the engine.
+ *
+ * With `exchange=weights` the tensors are the model's weights, and ranks take local steps. Mark
+ * them and wait after every step of the optimizer. Most such steps are only counted. The wait of
+ * every `period`-th starts an exchange of the ranks' progress since the anchor, which is the
+ * weights that they last agreed on. The wait `staleness` steps later moves the anchor by the mean
+ * progress, with `outer_lr` and `outer_momentum`, and sets the tensors to it, plus what this rank
+ * has gained meanwhile. On a GPU, the weights are read and written in the stream of the wait.
  */
 #ifndef GRADWEAVE_SYNC_H
 #define GRADWEAVE_SYNC_H
@@ -55,9 +62,21 @@ GW_API gw_status gw_sync_memory(const gw_sync *sync, size_t *bytes);
 /**
  * Make sure that all ranks have added the same, and allocate that memory. Collective.
  *
- * @retval GW_ERR_OPTION  The sync has an option for a codec that none of its tensors has.
+ * With `exchange=weights` it then does what gw_sync_set_anchor() does.
+ *
+ * @retval GW_ERR_OPTION  The sync has an option for a codec that none of its tensors has, or
+ *                        `exchange=weights` and no tensor.
  */
 GW_API gw_status gw_sync_commit(gw_sync *sync);
+
+/**
+ * With `exchange=weights`: copy rank 0's tensors to all ranks, and make them the anchor.
+ *
+ * Collective, between steps. It is for weights that were replaced after the commit, so it drops
+ * what belongs to the old ones: an exchange in flight, the residuals and the outer momentum. A new
+ * period begins.
+ */
+GW_API gw_status gw_sync_set_anchor(gw_sync *sync);
 
 /**
  * Free @p sync, before its engine. NULL is ignored.
@@ -78,7 +97,8 @@ GW_API gw_status gw_sync_set_timeout(gw_sync *sync, double seconds);
  *
  * Local, and copies nothing. The old memory may have been freed, as long as each tensor is moved
  * before it is next marked or delivered to. Nothing checks that tensors do not overlap.
- * After an error, the tensors before the offending one have moved.
+ * After an error, the tensors before the offending one have moved. With `exchange=weights` the new
+ * memory must hold the weights, which a drain, a checkpoint and gw_sync_set_anchor() use too.
  *
  * @retval GW_ERR_STATE  The tensor was added end to end with others, and they are exchanged as one.
  */
@@ -92,6 +112,9 @@ GW_API gw_status gw_sync_move(gw_sync *sync, const int *indices, size_t count, v
  * weight. At weight 0 the tensors are not read, and need not be marked. A step without weight on
  * any rank exchanges nothing and gives zeros. Like a skipped step, it leaves the codecs' state as
  * it was.
+ *
+ * With `exchange=weights`, a rank's progress is weighted by the mean of its weights over the
+ * period. If that is 0, the rank only takes the others' result.
  */
 GW_API gw_status gw_sync_set_weight(gw_sync *sync, double weight);
 
@@ -112,7 +135,8 @@ GW_API gw_status gw_sync_ready_many(gw_sync *sync, const int *indices, size_t co
 /**
  * Set @p done to whether gw_sync_wait() would end the step without waiting.
  *
- * At weight 0, the unmarked tensors become the library's with this call.
+ * At weight 0, the unmarked tensors become the library's with this call. With `exchange=weights`,
+ * it starts the exchange that the wait would wait for.
  */
 GW_API gw_status gw_sync_test(gw_sync *sync, int *done);
 
@@ -122,6 +146,10 @@ GW_API gw_status gw_sync_test(gw_sync *sync, int *done);
  * Those are the steps up to t - `staleness`, and with `lag=bounded` the later ones that have
  * arrived; zeros if there is none. Every step is delivered once, in order. One that is not finite,
  * or that could overflow a sum of steps, never comes early.
+ *
+ * With `exchange=weights`, a wait that applies an exchange delivers the steps of its period, and
+ * the others deliver none and leave the tensors alone. A NaN or an infinity on one rank reaches all
+ * ranks' weights; with `nonfinite=skip` all ranks go back to the anchor instead.
  *
  * @retval GW_ERR_STATE     A tensor was not marked. The step stays open.
  * @retval GW_ERR_MISMATCH  A peer has left the step out. The engine has failed.
@@ -135,18 +163,39 @@ GW_API gw_status gw_sync_wait(gw_sync *sync);
  *
  * Unless they are not finite, it adds what fits of any residual that waits for no codec, such as
  * one that was set or loaded without error feedback. So apply the result even if it has no step.
+ *
+ * With `exchange=weights` it leaves the same weights on all ranks, and a new period begins. After
+ * applying an exchange in flight, it adds to the anchor the exact mean of the remaining progress,
+ * and all residuals. That uses neither the codec, nor `outer_lr`, nor `outer_momentum`.
  */
 GW_API gw_status gw_sync_drain(gw_sync *sync);
+
+/**
+ * Leave in each tensor this rank's estimate of an undelivered step's result. Needs `lookahead=on`.
+ *
+ * Local, between steps; it waits for a GPU's stream, but never for a peer. The undelivered steps
+ * are the last GW_SYNC_LAG before GW_SYNC_STEPS, also with `lag=bounded`.
+ *
+ * The estimate is what the result would be if all ranks had this rank's values and weight, and
+ * there were no codec. For a mean that is its own values; a sum multiplies them by its weight and
+ * the number of ranks. At weight 0 they count as zeros. `momentum` and the present loss scale
+ * apply. If any value is not finite in its tensor's type, all tensors get zeros.
+ *
+ * After loading a checkpoint without this rank's estimates, such as one from another number of
+ * ranks, the saved results stand for them.
+ */
+GW_API gw_status gw_sync_in_flight(gw_sync *sync, uint64_t step);
 
 /**
  * Say by what the gradients are multiplied from now on; 1 at first.
  *
  * Between steps. A change is collective: it waits for the steps in flight, and rescales their
- * results, the residuals and the momentum. A result that no longer fits its tensor is delivered as
- * not finite.
+ * results and estimates, the residuals and the momentum. A result that no longer fits its tensor is
+ * delivered as not finite.
  *
  * @retval GW_ERR_STATE  With `lag=bounded`, that could befall a result that some ranks have
- *                       delivered. Nothing has changed; drain first.
+ *                       delivered. Nothing has changed; drain first. Or the sync exchanges weights,
+ *                       which have no scale.
  */
 GW_API gw_status gw_sync_set_loss_scale(gw_sync *sync, double scale);
 
@@ -159,7 +208,8 @@ GW_API gw_status gw_sync_loss_scale(const gw_sync *sync, double *scale);
 GW_API gw_status gw_sync_delivered(const gw_sync *sync, uint64_t *first, uint64_t *count);
 
 /**
- * What is known of a delivered step, the same on all ranks.
+ * What is known of a delivered step, the same on all ranks. With `exchange=weights`, all steps of a
+ * period have the facts of its exchange.
  *
  * Where values pass the tensor's range:
  *  - A step is not finite if the sum of its own gradients overflows.
@@ -189,7 +239,7 @@ typedef enum gw_sync_stat {
     GW_SYNC_WAIT_NANOSECONDS = 4, /**< In all calls that wait for steps. */
     GW_SYNC_LAG = 5,              /**< Steps ended but not delivered. */
     GW_SYNC_GREATEST_LAG = 6,
-    GW_SYNC_STATE_BYTES = 7 /**< Of the residuals and the momentum in gw_sync_export(). */
+    GW_SYNC_STATE_BYTES = 7 /**< Of the codecs' state and `momentum` in gw_sync_export(). */
 } gw_sync_stat;
 
 /** Read one of this rank's counters. Local. */
@@ -198,7 +248,8 @@ GW_API gw_status gw_sync_counter(const gw_sync *sync, gw_sync_stat counter, uint
 /* Checkpoints */
 
 /**
- * Write all residuals and undelivered steps to one safetensors file.
+ * Write all residuals and undelivered steps to one safetensors file. With `exchange=weights` it
+ * also has the anchor, the outer momentum and every rank's weights.
  *
  * Collective, between steps, with the same path on all ranks. Only rank 0 touches the file, through
  * buffers of at most 32 MiB or 16 KiB a rank; `timeout` must cover its writing 256 MiB. The file is
@@ -217,11 +268,14 @@ GW_API gw_status gw_sync_save(gw_sync *sync, const char *path);
  * bit for bit; otherwise each tensor keeps its total residual. Finite results that a smaller
  * `staleness` has no room for come with the next result or drain, and are not reported as steps.
  *
- * A failure changes nothing, since the new state is built beside the old. With k undelivered steps,
- * that takes up to 5 + k times the tensors' size.
+ * With `exchange=weights` it also sets the tensors: to this rank's saved weights, or on another
+ * number of ranks to the mean of all. Without `staleness`, it applies an exchange in flight.
  *
- * @retval GW_ERR_MISMATCH  The file has other tensors, counts, types or `op`. Order does not
- * matter.
+ * A failure changes nothing, since the new state is built beside the old. With k undelivered steps,
+ * that takes up to 6 + k times the tensors' size, k + 1 more with `lookahead`, or 12 for weights.
+ *
+ * @retval GW_ERR_MISMATCH  The file has other tensors, counts, types, `op` or `exchange`. Order
+ *                          does not matter.
  */
 GW_API gw_status gw_sync_load(gw_sync *sync, const char *path);
 
@@ -248,7 +302,7 @@ GW_API gw_status gw_sync_export(gw_sync *sync, void *state, size_t capacity, siz
  * As gw_sync_load(), from what gw_sync_export() gave on each rank after the same step.
  *
  * Collective. Another rank's state will do, also from another number of ranks, if it has no
- * residuals and no momentum.
+ * residuals and no momentum, and with `exchange=weights` no undelivered step.
  *
  * @retval GW_ERR_MISMATCH  It has, so some would be lost and others doubled.
  */
