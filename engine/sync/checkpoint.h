@@ -8,8 +8,9 @@
 /* The state of a sync as a whole. */
 typedef struct gw_manifest {
     uint64_t ranks, step, undone;
-    uint64_t first; /* the first step that some rank has not delivered */
-    bool exported;  /* the entries have the row of one rank, and only its part of a total */
+    uint64_t first;   /* the first step that some rank has not delivered */
+    bool exported;    /* the entries have the row of one rank, and only its part of a total */
+    bool has_weights; /* in a save: some rank's tensors are weights other than the anchor */
 } gw_manifest;
 
 /* A tensor may have an entry for each gw_state_kind, for each kind of copy, and for these. */

@@ -64,7 +64,9 @@ static bool is_required(const gw_loader *l, int kind)
 {
     const bool in_flight = l->m.first < l->m.step;
 
-    if (kind == GW_ANCHOR || kind == GW_WEIGHTS || (kind == GW_ORIGIN && in_flight))
+    if (kind == GW_WEIGHTS)
+        return l->local.delivered < l->local.step;
+    if (kind == GW_ANCHOR || (kind == GW_ORIGIN && in_flight))
         return gw_sync_is_local(l->sync);
     return kind == GW_RESULTS && in_flight;
 }

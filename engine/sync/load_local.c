@@ -85,12 +85,14 @@ static void average_ranks(gw_loader *l, int kind)
 }
 
 /* With no exchange in flight, progress counts from the anchor as the tensor's type holds it. */
-static void derive_origin(const gw_loaded *t)
+static void derive_from_anchor(const gw_loaded *t)
 {
     const gw_floats rounded = {t->tensor->type, t->spare};
 
     assign(t, rounded, (gw_floats){t->type, t->values[GW_ANCHOR]});
     assign(t, (gw_floats){t->type, t->values[GW_ORIGIN]}, rounded);
+    if (t->entries[GW_WEIGHTS] == NULL)
+        assign(t, (gw_floats){rounded.type, t->values[GW_WEIGHTS]}, rounded);
 }
 
 /* Without staleness the sync has no place for an exchange in flight. */
@@ -114,13 +116,16 @@ static void apply_exchange(gw_loader *l)
 void gw_loader_place_weights(gw_loader *l)
 {
     const bool in_flight = l->local.delivered < l->local.sent;
+    bool has_weights = false;
 
-    if (gw_loader_regroups(l))
+    for (const gw_loaded *t = l->begin; t < l->end; t++)
+        has_weights |= t->entries[GW_WEIGHTS] != NULL;
+    if (gw_loader_regroups(l) && has_weights)
         average_ranks(l, GW_WEIGHTS);
     if (gw_loader_regroups(l) && in_flight)
         average_ranks(l, GW_ORIGIN);
     for (const gw_loaded *t = l->begin; !in_flight && t < l->end; t++)
-        derive_origin(t);
+        derive_from_anchor(t);
     if (in_flight && l->sync->options.staleness == 0)
         apply_exchange(l);
     l->local.weight = gw_loader_regroups(l) ? mean_weight(l) : weight_of(l, l->saved_rank);

@@ -1,14 +1,21 @@
 /* Saving a sync: all ranks' state in a file, or one rank's in the caller's memory. */
+#include "base/float_mode.h"
 #include "sync/checkpoint.h"
 
 #include <gradweave/collectives.h>
 
 #include <stdlib.h>
+#include <string.h>
+
+enum {
+    COMPARED_AT_ONCE = 8192
+};
 
 /* How far a rank has come. */
 typedef struct standing {
     uint64_t delivered;
     double weight; /* see gw_local */
+    uint64_t has_own_weights;
 } standing;
 
 /* This takes both values, and like Jansson's own calls, turns a NULL in either into NULL. */
@@ -48,7 +55,7 @@ static bool has_entry(const gw_sync *sync, const gw_manifest *m, const gw_tensor
     case GW_RESULTS:
         return in_flight;
     case GW_WEIGHTS:
-        return gw_sync_is_local(sync);
+        return m->has_weights;
     case GW_ESTIMATES:
     case GW_ORIGIN:
         return in_flight && gw_tensor_copies(sync, tensor, kind) > 0;
@@ -85,6 +92,7 @@ static gw_manifest describe(const gw_sync *sync, const standing *ranks, bool exp
 
     for (uint64_t rank = 0; rank < m.ranks; rank++) {
         m.first = GW_MIN(m.first, ranks[rank].delivered);
+        m.has_weights |= ranks[rank].has_own_weights != 0;
         by_rank = with_item(by_rank, json_integer((json_int_t)ranks[rank].delivered));
     }
     for (uint64_t step = m.first; step < m.step; step++) {
@@ -147,11 +155,46 @@ static void put_tensors(gw_checkpoint *c, const gw_sync *sync, const gw_manifest
             put_entry(c, sync, m, &sync->tensors.at[i], kind);
 }
 
+static bool holds_anchor(const gw_sync *sync, const gw_tensor *t)
+{
+    const gw_memory in = gw_sync_callers_memory(sync);
+    const gw_dtype working = gw_dtype_working(t->type);
+    const size_t size = gw_dtype_size(t->type), working_size = gw_dtype_size(working);
+    double values[COMPARED_AT_ONCE], rounded[COMPARED_AT_ONCE];
+    bool same = true;
+
+    for (size_t first = 0; same && first < t->count; first += COMPARED_AT_ONCE) {
+        const size_t count = GW_MIN(t->count - first, (size_t)COMPARED_AT_ONCE);
+        gw_memory_copy_now(in, values, gw_tensor_copy(sync, t, GW_ANCHOR, 0) + first * working_size,
+                           count * working_size);
+        gw_memory_assign((gw_memory){0}, count, (gw_floats){t->type, rounded},
+                         (gw_floats){working, values});
+        gw_memory_copy_now(in, values, (const char *)t->data + first * size, count * size);
+        same = memcmp(values, rounded, count * size) == 0;
+    }
+    return same;
+}
+
+/* Right after an exchange or a drain, the anchor stands for all ranks' weights. */
+static bool has_own_weights(const gw_sync *sync)
+{
+    if (!gw_sync_is_local(sync))
+        return false;
+    const fenv_t callers = gw_float_mode_enter();
+    bool differs = gw_sync_lag(sync) > 0;
+
+    for (size_t i = 0; !differs && i < sync->tensors.count; i++)
+        differs = !holds_anchor(sync, &sync->tensors.at[i]);
+    gw_float_mode_leave(&callers);
+    return differs;
+}
+
 /* `ranks` has a place for each, and then one from which this rank sends its own. */
 static gw_status save(gw_checkpoint *c, const gw_sync *sync, standing *ranks)
 {
     if (ranks != NULL)
-        ranks[sync->comm->size] = (standing){sync->delivered, sync->local.weight};
+        ranks[sync->comm->size] =
+            (standing){sync->delivered, sync->local.weight, has_own_weights(sync)};
     GW_TRY(gw_checkpoint_negotiate(
         c, ranks != NULL ? GW_OK : gw_fail_memory("a checkpoint's steps"), NULL));
     GW_TRY(gw_allgather(sync->engine, ranks + sync->comm->size, ranks, sizeof *ranks, NULL, GW_BYTE,
@@ -203,7 +246,9 @@ static gw_status export(gw_checkpoint *c, const gw_sync *sync, void *state, size
         ranks[rank].delivered = sync->options.lag == GW_LAG_BOUNDED && rank != sync->comm->rank
                                     ? sync->step - GW_MIN(sync->step, sync->options.staleness)
                                     : sync->delivered;
-    ranks[sync->comm->rank].weight = sync->local.weight;
+    /* All ranks' exports must have the same entries. */
+    ranks[sync->comm->rank] =
+        (standing){sync->delivered, sync->local.weight, gw_sync_is_local(sync)};
     const gw_manifest m = describe(sync, ranks, true, &c->catalog);
     free(ranks);
     gw_catalog_set(&c->catalog, "rank", json_integer(sync->comm->rank));

@@ -1,8 +1,10 @@
 /* Checkpoints of local steps and of look-ahead, where each rank has values of its own. */
+#include "base/hash.h"
+#include "checkpoint/safetensors.h"
 #include "tests/checkpoint/model.h"
 #include "tests/sync/replica.h"
 
-#include <stdio.h>
+#include <sys/stat.h>
 
 typedef struct image {
     char *data;
@@ -28,6 +30,20 @@ static image of_rank_0(image own)
     }
     MPI_Bcast(own.data, (int)own.bytes, MPI_BYTE, 0, MPI_COMM_WORLD);
     return own;
+}
+
+/* Replaces text of the header with as much other text, and mends the checksums. */
+static void edit(image file, const char *from, const char *to)
+{
+    char *found = memmem(file.data, file.bytes, from, strlen(from));
+    uint64_t header;
+
+    assert_non_null(found);
+    for (size_t i = 0; found != NULL && to[i] != '\0'; i++)
+        found[i] = to[i];
+    memcpy(&header, file.data, sizeof header);
+    header += GW_HEADER_PREFIX;
+    gw_header_seal(file.data, header, gw_hash(0, file.data + header, file.bytes - header));
 }
 
 static void pass_on(gw_sync *from, gw_sync *to, bool in_a_file)
@@ -202,6 +218,64 @@ static void one_ranks_export_serves_all_only_when_they_agree(void **state)
     finish(&other);
 }
 
+static off_t saved_bytes(const replica *r)
+{
+    struct stat facts = {0};
+
+    assert_ok(gw_sync_save(r->sync, in_folder("state")));
+    assert_int_equal(stat(in_folder("state"), &facts), 0);
+    return facts.st_size;
+}
+
+static void a_file_has_the_ranks_weights_only_if_any_has_left_the_anchor(void **state)
+{
+    replica r = replica_open(engine_of(world_size), "period=2");
+    replica resumed = replica_open(engine_of(world_size), "period=2");
+    (void)state;
+
+    replica_steps(&r, 2);
+    const off_t small = saved_bytes(&r);
+    assert_ok(gw_sync_load(resumed.sync, in_folder("state")));
+    assert_same_bits(&r, &resumed);
+
+    if (world_rank == 2)
+        replica_set(&r, WEIGHTS - 1, 7);
+    assert_true(saved_bytes(&r) > 2 * small);
+    assert_ok(gw_sync_load(resumed.sync, in_folder("state")));
+    assert_same_bits(&r, &resumed);
+    finish(&r);
+    finish(&resumed);
+}
+
+static void senseless_local_steps_are_refused_and_change_nothing(void **state)
+{
+    static const char *const edits[][2] = {{"sent\\\":3", "sent\\\":5"},
+                                           {"delivered\\\":0", "delivered\\\":3"},
+                                           {"0.0]}", "-1 ]}"},
+                                           {"half/sent_weights", "half/sent_weightz"},
+                                           {"half/weights", "half/weightz"},
+                                           {"half/anchor", "half/anchoz"}};
+    replica r = replica_open(engine_of(world_size), "period=3, staleness=2");
+    replica twin = replica_open(engine_of(world_size), "period=3, staleness=2");
+    (void)state;
+
+    replica_steps(&r, 4);
+    replica_steps(&twin, 4);
+    for (size_t i = 0; i < LENGTH(edits); i++) {
+        const image file = exported(r.sync);
+        if (world_rank == 1)
+            edit(file, edits[i][0], edits[i][1]);
+        assert_fails(gw_sync_import(r.sync, file.data, file.bytes), GW_ERR_FORMAT,
+                     i < 3 ? "local_steps\" is malformed" : "of \"half\" is missing");
+        free(file.data);
+    }
+    replica_steps(&r, 3);
+    replica_steps(&twin, 3);
+    assert_same_bits(&r, &twin);
+    finish(&r);
+    finish(&twin);
+}
+
 /* Look-ahead */
 
 typedef struct gradient {
@@ -317,6 +391,8 @@ int main(int argc, char **argv)
         cmocka_unit_test(other_ranks_and_options_lose_no_progress),
         cmocka_unit_test(a_shorter_period_ends_with_the_next_step),
         cmocka_unit_test(one_ranks_export_serves_all_only_when_they_agree),
+        cmocka_unit_test(a_file_has_the_ranks_weights_only_if_any_has_left_the_anchor),
+        cmocka_unit_test(senseless_local_steps_are_refused_and_change_nothing),
         cmocka_unit_test(estimates_resume_bit_for_bit),
         cmocka_unit_test(saved_results_stand_for_missing_estimates),
         cmocka_unit_test(gradients_and_weights_do_not_mix),
