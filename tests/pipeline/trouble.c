@@ -47,6 +47,8 @@ static void bad_options_fail_on_every_rank(void **state)
         {NULL, "stages=4", GW_ERR_OPTION, "in the sync options"},
         {NULL, "nonfinite=skip staleness=1", GW_ERR_OPTION, "needs staleness=0"},
         {NULL, "lag=bounded staleness=1", GW_ERR_OPTION, "needs lag=fixed"},
+        {NULL, "exchange=weights period=4", GW_ERR_OPTION, "cannot take exchange=weights"},
+        {NULL, "period=4", GW_ERR_OPTION, "has no effect on gradients"},
         {"schedule=interleaved stages=9", NULL, GW_ERR_ARGUMENT, "more than the model's 8 layers"},
         {"microbatches=2", NULL, GW_ERR_MISMATCH, "disagree on microbatches"},
         {"schedule=gpipe", NULL, GW_ERR_MISMATCH, "disagree on schedule"},

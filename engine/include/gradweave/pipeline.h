@@ -36,7 +36,8 @@ typedef struct gw_stage {
     /**
      * Exchanges its gradients with the other replicas, if any; NULL on any rank but `rank`. The
      * pipeline commits it, ends its steps and destroys it. Between steps, its other calls are the
-     * caller's. With `staleness`, it can have neither `lag=bounded` nor `nonfinite=skip`.
+     * caller's. It exchanges gradients, and with `staleness` it can have neither `lag=bounded` nor
+     * `nonfinite=skip`.
      */
     gw_sync *sync;
 } gw_stage;

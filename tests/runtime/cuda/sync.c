@@ -103,6 +103,17 @@ static void finish(const model *m, const model *reference)
     model_close(reference);
 }
 
+static void pass_state(const model *from, const model *to)
+{
+    size_t bytes = 0;
+
+    assert_ok(gw_sync_export(from->sync, NULL, 0, &bytes));
+    void *image = must_allocate(bytes, 1);
+    assert_ok(gw_sync_export(from->sync, image, bytes, &bytes));
+    assert_ok(gw_sync_import(to->sync, image, bytes));
+    free(image);
+}
+
 static void a_sync_on_gpus_gives_the_hosts_bits(void **state)
 {
     static const char *const methods[] = {
@@ -149,6 +160,88 @@ static void checkpoints_pass_between_gpus_and_hosts(void **state)
     assert_alike(&first, &reference);
     finish(&first, &last);
     finish(&m, &reference);
+}
+
+/* In step 2 a rank has no weight, and in step 3 one has an infinity. */
+static void estimates_on_gpus_are_the_hosts(void **state)
+{
+    static const char *const options = "staleness=2, lookahead=on, momentum=0.5, nonfinite=skip";
+    const model both[] = {model_open(*state, options, true), model_open(*state, options, false)};
+
+    for (int step = 0; step < 6; step++) {
+        take_steps(&both[0], &both[1], step, step + 1);
+        if (step == 2)
+            pass_state(&both[1], &both[0]);
+        for (int late = step > 0 ? step - 1 : 0; late <= step; late++) {
+            hold(stream, 1e-3);
+            assert_ok(gw_sync_in_flight(both[0].sync, (uint64_t)late));
+            assert_ok(gw_sync_in_flight(both[1].sync, (uint64_t)late));
+            assert_alike(&both[0], &both[1]);
+        }
+    }
+    finish(&both[0], &both[1]);
+}
+
+static void draw_anchor(const model *m)
+{
+    rng r = rng_seeded((uint32_t)world_rank);
+
+    hold(stream, 1e-3);
+    for (int i = 0; i < TENSORS; i++) {
+        twin_draw(m->tensors[i], &r);
+        twin_push(m->tensors[i]);
+    }
+    assert_ok(gw_sync_set_anchor(m->sync));
+}
+
+/* Rank 0 has no weight at first, and step 3 a NaN. */
+static void take_local_step(const model *m, int step)
+{
+    rng r = rng_seeded((uint32_t)(100 * step + world_rank));
+
+    assert_ok(gw_sync_set_weight(m->sync, step < 2 ? world_rank : 1));
+    for (int i = 0; i < TENSORS; i++) {
+        const twin t = m->tensors[i];
+        twin_pull(t);
+        for (size_t j = 0; j < COUNTS[i]; j++)
+            value_set(TYPES[i], t.host.data, j,
+                      value_at(TYPES[i], t.host.data, j) + rng_uniform(&r));
+        if (step == 3 && i == 2 && is_last_rank())
+            tensor_set(t.host, 5, NAN);
+        if (t.pinned != NULL)
+            hold(stream, 1e-3);
+        twin_push(t);
+        assert_ok(gw_sync_ready(m->sync, i));
+    }
+    assert_ok(gw_sync_wait(m->sync));
+}
+
+static void local_steps_on_gpus_give_the_hosts_bits(void **state)
+{
+    static const char *const methods[] = {
+        "exchange=weights, nonfinite=skip, period=2, staleness=2, codec=4bit",
+        "exchange=weights, nonfinite=skip, period=2"};
+
+    for (size_t i = 0; i < LENGTH(methods); i++) {
+        const model both[] = {model_open(*state, methods[i], i == 0 || is_last_rank()),
+                              model_open(*state, methods[i], false)};
+
+        draw_anchor(&both[0]);
+        draw_anchor(&both[1]);
+        for (int step = 0; step < 9; step++) {
+            for (size_t k = 0; k < 2; k++) {
+                take_local_step(&both[k], step);
+                if (step == 8)
+                    assert_ok(gw_sync_drain(both[k].sync));
+            }
+            if (step == 6 || step == 7)
+                pass_state(&both[step % 2], &both[1 - step % 2]);
+            assert_alike(&both[0], &both[1]);
+        }
+        assert_true(isfinite(tensor_get(both[0].tensors[2].host, 5)));
+        model_close(&both[0]);
+        model_close(&both[1]);
+    }
 }
 
 static void a_syncs_residuals_on_a_gpu_can_be_read_and_set(void **state)
@@ -277,6 +370,8 @@ int test_syncs(void)
     const struct CMUnitTest syncs[] = {
         engine_test(a_sync_on_gpus_gives_the_hosts_bits),
         engine_test(checkpoints_pass_between_gpus_and_hosts),
+        engine_test(estimates_on_gpus_are_the_hosts),
+        engine_test(local_steps_on_gpus_give_the_hosts_bits),
         engine_test(a_syncs_residuals_on_a_gpu_can_be_read_and_set),
         engine_test(the_ends_of_the_range_are_alike_on_gpus_and_hosts),
         engine_test(a_long_carry_on_a_gpu_is_exported_and_delivered_whole),
