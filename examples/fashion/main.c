@@ -6,7 +6,8 @@
  *
  * A run repeats bit for bit on the same machine and ranks, also if it is stopped or killed and then
  * resumed. With lag=bounded it does not, and the ranks' weights drift apart a little. The ranks,
- * the options, --rate and --steps may change at a resume, where --seed has no effect.
+ * the options but `exchange`, --rate and --steps may change at a resume, where --seed has no
+ * effect.
  */
 #include "trainer.h"
 
@@ -19,8 +20,10 @@ static bool prepare(trainer *t, problem *why)
         !dataset_load(t->settings.folder, "t10k", &t->test_set, why))
         return false;
     t->net = model_create(&random);
+    t->tried = calloc(1, sizeof *t->tried);
     t->deck = shuffle_create(t->training_set.images.count, random);
-    return (t->net != NULL && t->deck != NULL) || FAIL(why, "the model does not fit in memory");
+    return (t->net != NULL && t->tried != NULL && t->deck != NULL) ||
+           FAIL(why, "the model does not fit in memory");
 }
 
 static bool run(trainer *t, int argc, char **argv, problem *why)
@@ -57,6 +60,7 @@ int main(int argc, char **argv)
     if (t.log != NULL)
         fclose(t.log);
     free(t.net);
+    free(t.tried);
     free(t.deck);
     dataset_free(&t.training_set);
     dataset_free(&t.test_set);

@@ -160,6 +160,26 @@ void model_update(model *net, float rate, float momentum)
         layer_update(net, layer, rate, momentum);
 }
 
+void model_try(model *net, trial *tried, float rate, float momentum)
+{
+    const float *velocity = tried->steps > 0 ? tried->velocity : net->velocity;
+
+    if (tried->steps++ == 0)
+        memcpy(tried->true_weights, net->weights, sizeof(parameters));
+    for (int i = 0; i < PARAMETERS; i++) {
+        const float next = momentum * velocity[i] + net->gradient[i];
+        net->weights[i] -= rate * next;
+        tried->velocity[i] = next;
+    }
+}
+
+void model_take_back(model *net, trial *tried)
+{
+    if (tried->steps > 0)
+        memcpy(net->weights, tried->true_weights, sizeof(parameters));
+    tried->steps = 0;
+}
+
 size_t model_count_right(model *net, const dataset *set, size_t first, size_t end)
 {
     size_t right = 0;

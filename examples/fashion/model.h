@@ -34,6 +34,13 @@ typedef struct model {
     activations errors[LAYERS + 1];              /* The loss's derivatives by the sums there. */
 } model;
 
+/* Steps that a model has taken on trial. Zeroed, there are none. */
+typedef struct trial {
+    int steps;
+    parameters true_weights;
+    parameters velocity;
+} trial;
+
 /* NULL if memory ran out; else free() it. */
 model *model_create(random_stream *random);
 
@@ -45,6 +52,10 @@ void model_backward(model *net, int layer);
 
 /* Takes one step along `gradient`. */
 void model_update(model *net, float rate, float momentum);
+
+/* Takes such a step, after those of the trial, in a way that model_take_back() undoes. */
+void model_try(model *net, trial *tried, float rate, float momentum);
+void model_take_back(model *net, trial *tried);
 
 /* How many of the images from `first` up to `end` it classifies rightly. */
 size_t model_count_right(model *net, const dataset *set, size_t first, size_t end);

@@ -1,5 +1,6 @@
 #include "settings.h"
 
+#include <ctype.h>
 #include <getopt.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,7 +12,8 @@ const char settings_usage[] =
     "Usage: mpirun -np RANKS train [FLAG...] [OPTIONS]\n"
     "Trains a 784-1024-1024-10 network on Fashion-MNIST, on 64 images per rank and step.\n"
     "\n"
-    "  OPTIONS              how gradients travel, such as \"codec=1bit, staleness=1\"\n"
+    "  OPTIONS              how gradients travel, such as \"codec=1bit, staleness=1\"; here\n"
+    "                       staleness implies lookahead=on, and period implies exchange=weights\n"
     "  --data FOLDER        the four IDX files, gzipped or not; by default those of Debian's\n"
     "                       dataset-fashion-mnist, in " DEFAULT_FOLDER "\n"
     "  --steps N            1407 by default, which is three epochs on two ranks\n"
@@ -84,7 +86,7 @@ static bool apply_flag(int flag, const char *word, settings *chosen, problem *wh
     }
 }
 
-static bool add_options(const char *text, settings *chosen, problem *why)
+bool settings_add_options(const char *text, settings *chosen, problem *why)
 {
     const size_t used = strlen(chosen->options), room = sizeof chosen->options - used;
 
@@ -99,8 +101,11 @@ static bool has_momentum(const char *options)
     bool has = false;
 
     for (const char *at = options; (at = strcasestr(at, "momentum")) != NULL;) {
+        const bool is_outer =
+            at > options && (isalpha((unsigned char)at[-1]) || strchr("_-", at[-1]) != NULL);
         at += strlen("momentum");
-        has = strtod(at + strspn(at, " \t=\"'"), NULL) > 0;
+        if (!is_outer)
+            has = strtod(at + strspn(at, " \t=\"'"), NULL) > 0;
     }
     return has;
 }
@@ -146,7 +151,7 @@ bool settings_parse(int argc, char **argv, settings *chosen, problem *why)
         if (!apply_flag(flag, argv[optind - 1], chosen, why))
             return false;
     for (int i = optind; i < argc; i++)
-        if (!add_options(argv[i], chosen, why))
+        if (!settings_add_options(argv[i], chosen, why))
             return false;
     return complete(chosen, why);
 }

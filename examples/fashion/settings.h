@@ -26,6 +26,9 @@ extern const char settings_usage[];
 
 bool settings_parse(int argc, char **argv, settings *chosen, problem *why);
 
+/* Appends to `options`. */
+bool settings_add_options(const char *text, settings *chosen, problem *why);
+
 /* Reads a flag's value as a whole number of at least `least`. */
 bool parse_number(const char *flag, const char *text, int least, int *number, problem *why);
 

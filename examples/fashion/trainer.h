@@ -22,10 +22,13 @@ typedef struct trainer {
     dataset test_set;
     shuffle *deck; /* Of the training images, the same on all ranks. */
     model *net;
+    trial *tried; /* For look-ahead. */
     progress done;
 
     gw_engine *engine;
-    gw_sync *sync; /* Of the model's gradient, with the tensors in the model's order. */
+    gw_sync *sync;    /* With the tensors in the model's order. */
+    bool local_steps; /* It has the weights, and otherwise the gradient. */
+    bool looks_ahead;
 
     FILE *log;   /* On rank 0, if it was asked for. */
     double loss; /* This rank's since the last report, */

@@ -41,12 +41,16 @@ trainer_learns(gzipped_4bit 9[0-9][0-9][0-9][0-9][0-9] --data gzipped --seed 7 -
                codec=4bit staleness=1 lag=bounded nonfinite=skip)
 
 # The script starts its own jobs, in the environment of the others.
-add_test(NAME trainer_resumes
-         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/resume "codec=1bit staleness=2"
-                 ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} 2 ${train})
 get_test_property(trainer_plain ENVIRONMENT environment)
-set_tests_properties(trainer_resumes PROPERTIES
-                     TIMEOUT 180 LABELS mpi ENVIRONMENT "${environment}" FIXTURES_REQUIRED samples)
+function(trainer_resumes name options)
+  add_test(NAME trainer_${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/resume ${options}
+                                        ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} 2 ${train})
+  set_tests_properties(trainer_${name} PROPERTIES
+                       TIMEOUT 180 LABELS mpi ENVIRONMENT "${environment}" FIXTURES_REQUIRED samples)
+endfunction()
+
+trainer_resumes(resumes "codec=1bit staleness=2")
+trainer_resumes(resumes_local_steps "period=3 staleness=2")
 
 # The first rank gets good arguments, the second these too. Both must stop with the reason.
 function(trainer_refuses name reason)

@@ -226,6 +226,7 @@ static void momentum_is_applied_once(void **state)
     assert_float_equal(momentum_of("codec=1bit", "staleness=1"), 0.9F, 0);
     assert_float_equal(momentum_of("codec=1bit", "Momentum = 0.9"), 0, 0);
     assert_float_equal(momentum_of("momentum=0.9", "momentum=0"), 0.9F, 0);
+    assert_float_equal(momentum_of("period=9", "outer_momentum=0.5"), 0.9F, 0);
     assert_float_equal(momentum_of("momentum=0.9", "--momentum=0.5"), 0.5F, 0);
     assert_float_equal(momentum_of("--momentum", "1"), -1, 0);
     assert_float_equal(momentum_of("--momentum", "0,9"), -1, 0);
