@@ -115,6 +115,8 @@ enum {
 /* A tensor seen as a matrix: its first dimension above 1, by all that follow. Zeroed for none. */
 typedef struct gw_tensor_shape {
     size_t rows, columns;
+    bool
+        hint; /* it gives way where ranks or calls differ in it, and so is no part of a signature */
 } gw_tensor_shape;
 
 /* A number that takes "auto" is 0 then. */

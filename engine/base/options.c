@@ -199,7 +199,8 @@ static gw_status set_shape(const gw_option *option, const char *value, const cha
 {
     if (isdigit((unsigned char)*next))
         return gw_fail(GW_ERR_OPTION, "commas separate options, so write a shape as 768x3072");
-    *field = (gw_tensor_shape){0};
+    *field = (gw_tensor_shape){.hint = *value == '~'};
+    value += field->hint;
     if (gw_text_same(value, "none") || gw_dimensions_parse(value, &field->rows, &field->columns))
         return GW_OK;
     return refuse_value(option, value);
@@ -354,7 +355,7 @@ int gw_options_find_choice(const char *key, const char *word)
 static void add_shape(gw_tensor_shape shape, gw_text *text)
 {
     if (shape.rows > 0)
-        gw_text_add(text, "%zux%zu", shape.rows, shape.columns);
+        gw_text_add(text, "%s%zux%zu", shape.hint ? "~" : "", shape.rows, shape.columns);
     else
         gw_text_add(text, "none");
 }
@@ -386,6 +387,8 @@ void gw_options_describe(const gw_options *options, gw_scope scope, gw_text *tex
     const char *trace = gw_options_trace(options) != NULL ? "on" : "off"; /* Paths may differ. */
 
     resolved.range = gw_options_range(options);
+    if (options->shape.hint)
+        resolved.shape = (gw_tensor_shape){0};
     memcpy(resolved.trace, trace, strlen(trace) + 1);
     for (const gw_option *option = gw_option_table; option->key != NULL; option++) {
         if (option->local || !(option->scopes & scope))

@@ -220,6 +220,19 @@ static gw_status make_plan(const gw_invocation *call, gw_reading *reading)
     return GW_OK;
 }
 
+static gw_status agree_on_hint(const gw_invocation *call, gw_reading *reading)
+{
+    bool same = true;
+
+    if (reading->options.codec != GW_CODEC_NONE)
+        GW_TRY(gw_negotiate_sameness(call->engine->comm, reading->signature,
+                                     reading->options.timeout,
+                                     gw_options_columns(&reading->options), &same));
+    if (!same)
+        reading->options.shape = (gw_tensor_shape){0};
+    return GW_OK;
+}
+
 gw_status gw_invocation_agree(const gw_invocation *call, gw_reading *reading, gw_status status)
 {
     gw_comm *comm = call->engine->comm;
@@ -238,6 +251,7 @@ gw_status gw_invocation_agree(const gw_invocation *call, gw_reading *reading, gw
         gw_tune_for_gpus(&reading->options, linked);
     }
     if (!replays) {
+        GW_TRY(agree_on_hint(call, reading));
         GW_TRY(make_plan(call, reading));
         gw_invocation_bind(call, reading);
     }

@@ -287,6 +287,19 @@ gw_status gw_negotiate(gw_comm *comm, gw_status status, const gw_signature *sign
     return gw_error_raise(&n->error);
 }
 
+gw_status gw_negotiate_sameness(gw_comm *comm, const gw_signature *signature, double timeout,
+                                uint64_t value, bool *same)
+{
+    uint64_t largest = value;
+
+    GW_TRY(gw_negotiate(comm, GW_OK, signature, timeout, &largest));
+    uint64_t differs = largest != value;
+    if (largest != 0)
+        GW_TRY(gw_negotiate(comm, GW_OK, signature, timeout, &differs));
+    *same = !differs;
+    return GW_OK;
+}
+
 gw_status gw_negotiate_each(gw_comm *comm, const char *call, const char *noun, size_t count,
                             gw_signature (*item)(const void *context, size_t index),
                             const void *context, double timeout)

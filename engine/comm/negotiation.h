@@ -18,6 +18,10 @@ typedef struct gw_negotiation gw_negotiation;
 gw_status gw_negotiate(gw_comm *comm, gw_status status, const gw_signature *signature,
                        double timeout, uint64_t *largest);
 
+/* Collective and blocking. Finds out whether all ranks have the same value, which they need not. */
+gw_status gw_negotiate_sameness(gw_comm *comm, const gw_signature *signature, double timeout,
+                                uint64_t value, bool *same);
+
 /* Compares `count` items at once, and only if they differ one by one, to say which `noun` does. */
 gw_status gw_negotiate_each(gw_comm *comm, const char *call, const char *noun, size_t count,
                             gw_signature (*item)(const void *context, size_t index),

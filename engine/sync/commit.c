@@ -1,5 +1,6 @@
 /* A sync's commit: the ranks' agreement on its tensors, its plans, and the memory they take. */
 #include "base/dtype.h"
+#include "base/hash.h"
 #include "codelets/codecs/codec.h"
 #include "runtime/starpu/session.h"
 #include "runtime/trace/trace.h"
@@ -80,6 +81,22 @@ static gw_signature tensor_signature(const void *context, size_t index)
     gw_codec_describe(&tensor->options, &lines);
     gw_signature_add(&signature, lines.chars);
     return signature;
+}
+
+/* A hint is all that ranks can still differ in. That is rare, so one difference drops all hints. */
+static gw_status agree_on_hints(gw_sync *sync)
+{
+    const gw_signature signature = gw_signature_make("gw_sync_commit", NULL);
+    uint64_t hash = 0;
+    bool same = true;
+
+    for (size_t i = 0; i < sync->tensors.count; i++)
+        hash = gw_hash_number(hash, gw_options_columns(&sync->tensors.at[i].options));
+    GW_TRY(gw_negotiate_sameness(sync->comm, &signature, sync->options.timeout, hash, &same));
+    for (size_t i = 0; !same && i < sync->tensors.count; i++)
+        if (sync->tensors.at[i].options.shape.hint)
+            sync->tensors.at[i].options.shape = (gw_tensor_shape){0};
+    return GW_OK;
 }
 
 static gw_status agree_on_buckets(gw_sync *sync, bool for_gpus)
@@ -224,6 +241,7 @@ gw_status gw_sync_commit(gw_sync *sync)
     GW_TRY(gw_negotiate(sync->comm, status, &signature, sync->options.timeout, &any_gpu));
     GW_TRY(gw_negotiate_each(sync->comm, __func__, "tensor", sync->tensors.count, tensor_signature,
                              sync, sync->options.timeout));
+    GW_TRY(agree_on_hints(sync));
     status = agree_on_buckets(sync, any_gpu);
     if (status == GW_OK)
         status = open_plans(sync);

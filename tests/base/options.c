@@ -89,6 +89,17 @@ static void a_shape_is_its_first_dimension_by_the_rest(void **state)
     assert_refused("shape=(768, 3072)", ANY, "commas separate options");
 }
 
+static void a_hint_is_a_shape_that_ranks_need_not_agree_on(void **state)
+{
+    const gw_options hinted = parsed("shape=~3x4");
+
+    (void)state;
+    assert_int_equal(gw_options_columns(&hinted), 4);
+    assert_same_options(hinted, parsed(NULL));
+    assert_same_options(parsed("shape=~3x4 shape=6x2"), parsed("shape=6x2"));
+    assert_refused("shape=~", ANY, "such as 768x3072");
+}
+
 static void spelling_does_not_matter(void **state)
 {
     static const char *const spellings[] = {
@@ -461,6 +472,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(nothing_means_the_defaults),
         cmocka_unit_test(a_shape_is_its_first_dimension_by_the_rest),
+        cmocka_unit_test(a_hint_is_a_shape_that_ranks_need_not_agree_on),
         cmocka_unit_test(spelling_does_not_matter),
         cmocka_unit_test(values_read_as_people_mean_them),
         cmocka_unit_test(the_words_of_other_tools_are_understood),
