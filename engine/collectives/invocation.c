@@ -277,34 +277,27 @@ void gw_invocation_bind(const gw_invocation *call, const gw_reading *reading)
     gw_plan_follow_caller(named->plan);
 }
 
-/* Adds to `*sent` what an allreduce sends without a codec. */
-static gw_status run(gw_invocation call, uint64_t *sent)
+gw_status gw_invocation_run(gw_invocation call)
 {
     gw_reading reading;
 
     GW_TRY(gw_engine_check(call.engine));
     GW_TRY(gw_invocation_agree(&call, &reading, gw_invocation_read(&call, &reading)));
-    *sent += reading.named->buffers.raw_bytes_sent;
+    if (call.raw_bytes != NULL)
+        *call.raw_bytes += reading.named->buffers.raw_bytes_sent;
     return gw_plan_run(reading.named->plan);
 }
 
-gw_status gw_invocation_run(gw_invocation call)
+static gw_invocation sum_of(gw_engine *engine, gw_dtype type, size_t count, void *values)
 {
-    return run(call, &(uint64_t){0});
-}
-
-static gw_status sum(gw_engine *engine, gw_dtype type, size_t count, void *values, uint64_t *sent)
-{
-    GW_TRY(gw_memory_outcome(engine->comm));
-    return run(
-        (gw_invocation){
-            engine, {GW_ALLREDUCE, type, count}, .in = values, .out = values, .internal = true},
-        sent);
+    return (gw_invocation){
+        engine, {GW_ALLREDUCE, type, count}, .in = values, .out = values, .internal = true};
 }
 
 gw_status gw_engine_sum(gw_engine *engine, gw_dtype type, size_t count, void *values)
 {
-    return sum(engine, type, count, values, &(uint64_t){0});
+    GW_TRY(gw_memory_outcome(engine->comm));
+    return gw_invocation_run(sum_of(engine, type, count, values));
 }
 
 gw_status gw_engine_sum_in_pieces(gw_engine *engine, gw_dtype type, size_t count, void *values,
@@ -312,8 +305,12 @@ gw_status gw_engine_sum_in_pieces(gw_engine *engine, gw_dtype type, size_t count
 {
     const size_t piece = 1 << 18;
 
-    for (size_t done = 0; done < count; done += piece)
-        GW_TRY(sum(engine, type, GW_MIN(count - done, piece),
-                   (char *)values + done * gw_dtype_size(type), sent));
+    GW_TRY(gw_memory_outcome(engine->comm));
+    for (size_t done = 0; done < count; done += piece) {
+        gw_invocation call = sum_of(engine, type, GW_MIN(count - done, piece),
+                                    (char *)values + done * gw_dtype_size(type));
+        call.raw_bytes = sent;
+        GW_TRY(gw_invocation_run(call));
+    }
     return GW_OK;
 }

@@ -12,7 +12,8 @@ typedef struct gw_invocation {
     const void *in;
     void *out;
     const char *text;
-    bool internal; /* the library's own exact reduction, which needs no name */
+    bool internal;       /* the library's own exact reduction, which needs no name */
+    uint64_t *raw_bytes; /* if set, gw_invocation_run() adds what an allreduce sends uncoded */
 } gw_invocation;
 
 /* What reading the arguments found. */
@@ -40,7 +41,7 @@ gw_status gw_invocation_run(gw_invocation call);
 /* The library's own exact sum over the ranks, in place. */
 gw_status gw_engine_sum(gw_engine *engine, gw_dtype type, size_t count, void *values);
 
-/* The same by plans that stay small, since the engine keeps them. Adds its bytes to `*sent`. */
+/* The same by plans that stay small, since the engine keeps them. `sent` is their `raw_bytes`. */
 gw_status gw_engine_sum_in_pieces(gw_engine *engine, gw_dtype type, size_t count, void *values,
                                   uint64_t *sent);
 

@@ -253,8 +253,7 @@ bool gw_loader_sum(gw_loader *l, const gw_loaded *t, char *values)
     gw_status status = gw_error_raise(&l->c.error);
 
     if (status == GW_OK)
-        status =
-            gw_engine_sum_in_pieces(l->sync->engine, t->type, t->count, values, &(uint64_t){0});
+        status = gw_engine_sum_in_pieces(l->sync->engine, t->type, t->count, values, NULL);
     return gw_checkpoint_negotiate(&l->c, status, NULL) == GW_OK;
 }
 

@@ -19,7 +19,7 @@ static void equal_ranks_foresee_their_results(void **state)
     static run r;
 
     for (size_t i = 0; i < LENGTH(methods) * LENGTH(types); i++) {
-        double foreseen[8];
+        double foreseen[8] = {0};
         run_open(&r, *state, types[i % 3], "staleness=3, lookahead=on", methods[i % 4]);
 
         for (uint64_t now = 0; now < 8; now++) {
