@@ -79,13 +79,14 @@ def main() -> None:
     gradweave.torch.init_process_group()
     torch.manual_seed(flags.seed)
     model = DistributedDataParallel(network())
-    gradweave.torch.attach(model, " ".join(flags.options))
+    hook = gradweave.torch.attach(model, " ".join(flags.options))
 
     speaks = gradweave.world().rank == 0
     data = batches(*load(flags.data, "train"), flags.seed)
     for step, loss in enumerate(train(model, data, flags.steps), 1):
         if speaks and step % 100 == 0:
             print(f"step {step}, loss {loss:.3f}", flush=True)
+    hook.synchronize()  # for staleness and period, which leave work in flight
     if speaks:
         print(f"test accuracy {accuracy(model.module, *load(flags.data, 't10k')):.2f}%")
     torch.distributed.destroy_process_group()

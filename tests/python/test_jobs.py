@@ -55,6 +55,7 @@ def files_of(suite):
         ("hook", 3),
         ("ddp_*", 2),
         ("ddp_*", 3),
+        ("train_*", 2),
         ("programs", 2),
         ("programs", 3),
     ],

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._arguments import FLOATS, Array, FilePath, follow_stream, number, plain, pointer, text
+from ._arguments import FLOATS, Array, FilePath, follow_stream, number, option, plain, pointer, text
 from ._collectives import Audit, read_audit
 from ._engine import Engine, Member, world
 from ._errors import Error, MismatchError, check
@@ -50,7 +50,8 @@ class Sync(Member):
     """Exchanges `tensors` in place: in each step, mark each one ready() and then wait().
 
     Making one is collective, with the same names in the same order on all ranks. `overrides`
-    gives some tensors options of their own.
+    gives some tensors options of their own. With "exchange=weights" the tensors are weights: mark
+    them and wait after each step of the optimizer.
     """
 
     _kind = "sync"
@@ -72,6 +73,7 @@ class Sync(Member):
         self._watches: list[Watch] = []  # by index
         self._arrays["tensors"] = self._watches
         self._is_first_mark = True
+        self._has_weights = option(options, "exchange") == "weights"
         self._gpu: Any = None
         try:
             try:
@@ -111,12 +113,14 @@ class Sync(Member):
             self._tensors[name] = _Tensor(tuple(values.shape), order, operand.dtype)
 
     def _commit(self) -> None:
+        self._copy_weights_in()
         try:
             self._call_in_turn(lib.gw_sync_commit)
         except MismatchError as error:
             if "ranks disagree on shape" in str(error):  # which other layouts also cause
                 self._compare_shapes()
             raise
+        self._copy_weights_out()
         self._compare_shapes()
 
     def _set_order(self, index: int, order: Order) -> None:
@@ -190,10 +194,25 @@ class Sync(Member):
         follow_stream(self._gpu)
         self._call(function, *arguments)
 
-    def _deliver(self, function: Any) -> list[Step]:
-        self._call_on_tensors(function)
+    def _copy_weights_in(self) -> None:
+        """Unlike gradients, weights are also read without a mark."""
+        for watch in self._watches if self._has_weights else ():
+            watch.operand.check_memory()
+            watch.refresh()
+        if self._has_weights:
+            follow_stream(self._gpu)
+
+    def _copy_weights_out(self) -> None:
+        for watch in self._watches if self._has_weights else ():
+            watch.deliver()
+
+    def _write_tensors(self, function: Any, *arguments: object) -> None:
+        self._call_on_tensors(function, *arguments)
         for watch in self._watches:
             watch.deliver()
+
+    def _deliver(self, function: Any) -> list[Step]:
+        self._write_tensors(function)
         steps = self._delivered()
         for watch in self._watches if steps else ():
             watch.check_after_delivery()
@@ -202,18 +221,39 @@ class Sync(Member):
     def done(self) -> bool:
         """Whether wait() would return at once."""
         done = ffi.new("int *")
+        self._copy_weights_in()
         self._call_on_tensors(lib.gw_sync_test, done)
         return bool(done[0])
 
     def wait(self) -> list[Step]:
         """Ends the step. The tensors hold the sum of the results of the steps that it returns."""
         with self._lock:
+            self._copy_weights_in()
             return self._deliver(lib.gw_sync_wait)
 
     def drain(self) -> list[Step]:
         """Delivers all outstanding steps, as wait() does. Collective, between steps."""
         with self._engine._lock, self._lock:
+            self._copy_weights_in()
             return self._deliver(lib.gw_sync_drain)
+
+    def in_flight(self, step: int) -> None:
+        """Leaves in the tensors this rank's estimate of the result of an undelivered step.
+
+        Local, between steps. It needs "lookahead=on". The undelivered steps are the last
+        counters()["lag"] before counters()["steps"].
+        """
+        with self._lock:
+            self._write_tensors(lib.gw_sync_in_flight, number("uint64_t", step))
+
+    def set_anchor(self) -> None:
+        """With "exchange=weights", has all ranks start anew from rank 0's present values.
+
+        Collective, between steps. It is for weights that are set after the sync is made.
+        """
+        with self._engine._lock, self._lock:
+            self._copy_weights_in()
+            self._write_tensors(lib.gw_sync_set_anchor)
 
     def set_loss_scale(self, scale: float) -> None:
         """Says by what gradients are multiplied from now on. A change is collective."""
@@ -252,8 +292,13 @@ class Sync(Member):
 
     def save(self, path: FilePath) -> None:
         """Writes residuals and undelivered steps. Collective; only rank 0 touches the file."""
+        with self._checking():
+            self._copy_weights_in()
         self._call_on_file(lib.gw_sync_save, path)
 
     def load(self, path: FilePath) -> None:
         """Replaces them with those of a checkpoint. Collective; a failure changes nothing."""
+        with self._checking():
+            self._copy_weights_in()
         self._call_on_file(lib.gw_sync_load, path)
+        self._copy_weights_out()

@@ -102,9 +102,12 @@ class Watch:
         if self._is_abandoned():
             raise self._refuse(f"has been replaced by another array; {_IN_PLACE}")
 
-    def mark(self) -> None:
+    def refresh(self) -> None:
         if not self._marked:  # The library refuses a second mark, and still has the first's values.
             self.operand.copy_in()
+
+    def mark(self) -> None:
+        self.refresh()
         self._marked = True
 
     def deliver(self) -> None:

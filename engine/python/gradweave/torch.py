@@ -2,7 +2,7 @@
 
 import os
 import socket
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.optim import Optimizer
 
 from ._collectives import broadcast
 from ._ddp.groups import working_world
@@ -25,22 +26,27 @@ def attach(
     model: nn.Module,
     options: str = "",
     *,
+    optimizer: Optimizer | Iterable[Optimizer] | None = None,
     scaler: Scaler | None = None,
     overrides: Mapping[str, str] | None = None,
     engine: Engine | None = None,
 ) -> Hook:
     """Has Gradweave average the gradients of a DDP, compiled or not. Collective, between steps.
 
-    `options` are a sync's, and `overrides` gives some parameters their own, by their names in
-    `model.module`, less what torch.compile and activation checkpointing add. `scaler` is for a loss
-    scale of your own; a GradScaler is found without it. `engine` must have the ranks of the model's
-    process group. The state of models that all ranks have dropped is freed here.
+    `options` are a sync's. With "period", the ranks exchange weights instead, once in that many
+    steps of the optimizer. `overrides` gives some parameters their own options, by their names in
+    `model.module`, less what torch.compile and activation checkpointing add.
+
+    `optimizer`, one or several, serves "staleness" and "period"; those of torch.optim are found
+    without it. `scaler` is for a loss scale of your own; a GradScaler is found without it. `engine`
+    must have the ranks of the model's process group. The state of models that all ranks have
+    dropped is freed here.
     """
     ddp = unwrap(model)
     if not isinstance(ddp, DistributedDataParallel):
         with (engine or world())._checking():
             raise TypeError(f"model is a {type(ddp).__name__}, not a DistributedDataParallel")
-    return Hook(ddp, options, scaler, overrides or {}, engine)
+    return Hook(ddp, options, optimizer, scaler, overrides or {}, engine)
 
 
 def init_process_group(

@@ -1,11 +1,9 @@
 """The hook beside plain DDP: copies, late attaching and other groups."""
 
 import copy
-import io
 import itertools
 
 import pytest
-import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel as DDP
 from twins import (
@@ -20,17 +18,12 @@ from twins import (
     either_path,
     gradients,
     perceptron,
+    pickled,
     steps,
     twins,
 )
 
 import gradweave as gw
-
-
-def pickled(model):
-    torch.save(model, file := io.BytesIO())
-    assert b"gradweave" not in file.getvalue()
-    return torch.load(io.BytesIO(file.getvalue()), weights_only=False)
 
 
 @pytest.mark.filterwarnings("error")

@@ -2,7 +2,6 @@
 
 import copy
 import gc
-import io
 import time
 import weakref
 from datetime import timedelta
@@ -28,6 +27,9 @@ from twins import (
     assert_near,
     assert_same_on_all_ranks,
     batch,
+    by_file,
+    by_own_dicts,
+    by_rank_0s_dict,
     convolution,
     either_path,
     gradients,
@@ -83,30 +85,6 @@ def test_a_stale_rank_runs_ahead():
 
 
 # Checkpoints
-
-
-def through_a_file(state):
-    torch.save(state, file := io.BytesIO())
-    file.seek(0)
-    return torch.load(file, weights_only=True)
-
-
-def rank_0s(state):
-    dist.broadcast_object_list(box := [state])
-    return box[0]
-
-
-def by_file(old, new):
-    old.save(FOLDER / "resume")
-    new.load(FOLDER / "resume")
-
-
-def by_own_dicts(old, new):
-    new.load_state_dict(through_a_file(old.state_dict()))
-
-
-def by_rank_0s_dict(old, new):
-    new.load_state_dict(rank_0s(old.state_dict() if RANK == 0 else None))
 
 
 def by_distributed_checkpoint(old, new):

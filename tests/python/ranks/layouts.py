@@ -167,6 +167,43 @@ def test_sync_treats_gaps_as_it_does_dense_arrays(options):
         assert_array_equal(matrix, np.stack([dense, 0 * dense], -1))
 
 
+@pytest.mark.parametrize("lay", [np.asfortranarray, column_of])
+def test_sync_gives_estimates_of_the_steps_in_flight(lay):
+    array = lay(draw(5, 6))
+    with gw.Sync({"a": array}, "op=mean staleness=2 lookahead=on") as sync:
+        for step in range(3):
+            array[...] = draw(5, 6) + step
+            sync.ready("a")
+            sync.wait()
+        for step in 1, 2:
+            sync.in_flight(step)
+            assert_array_equal(array, draw(5, 6) + step)
+        with pytest.raises(gw.ArgumentError, match="step 0 is not in flight"):
+            sync.in_flight(0)
+        sync.drain()
+
+
+@pytest.mark.parametrize("lay", [np.asfortranarray, column_of])
+def test_sync_of_weights(lay):
+    weights, first, step = lay(draw(5, 6)), draw(5, 6, rank=0), SIZE * draw(5, 6)
+    with gw.Sync({"w": weights}, "exchange=weights period=2 outer_lr=1 outer_momentum=0") as sync:
+        assert_array_equal(weights, first)
+        weights[...] = 2 * draw(5, 6)
+        sync.set_anchor()
+        for expected in step, 2 * total(5, 6), 2 * total(5, 6) + step:
+            weights += step
+            sync.ready("w")
+            sync.wait()
+            assert_allclose(weights, 2 * first + expected, atol=0.01)
+        weights += step
+        sync.save(FOLDER / "weights")
+        weights[...] = 0
+        sync.load(FOLDER / "weights")
+        weights += step
+        sync.drain()
+        assert_allclose(weights, 2 * first + 5 * total(5, 6), atol=0.01)
+
+
 def test_sync_refuses_other_layouts_and_shapes():
     array = draw(2, 3)
     with pytest.raises(gw.MismatchError, match=r"layout: rank 0 has C's order, .* order \(1, 0\)"):

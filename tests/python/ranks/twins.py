@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import io
 import itertools
 import os
 from datetime import timedelta
@@ -204,3 +205,33 @@ def scaled_steps(model, scaler, count, first=0):
 
 def grad_scaler():
     return torch.amp.GradScaler(DEVICE, init_scale=1024, growth_interval=2)
+
+
+def through_a_file(state):
+    torch.save(state, file := io.BytesIO())
+    file.seek(0)
+    return torch.load(file, weights_only=True)
+
+
+def rank_0s(state):
+    dist.broadcast_object_list(box := [state])
+    return box[0]
+
+
+def by_file(old, new):
+    old.save(FOLDER / "resume")
+    new.load(FOLDER / "resume")
+
+
+def by_own_dicts(old, new):
+    new.load_state_dict(through_a_file(old.state_dict()))
+
+
+def by_rank_0s_dict(old, new):
+    new.load_state_dict(rank_0s(old.state_dict() if RANK == 0 else None))
+
+
+def pickled(model):
+    torch.save(model, file := io.BytesIO())
+    assert b"gradweave" not in file.getvalue()
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=False)

@@ -4,9 +4,8 @@ A stale result arrives in a later pass than its own. Such a program would apply 
 it meant to drop, and drop those that it meant to apply.
 """
 
-from torch.nn import Parameter
-
 from .._errors import StateError
+from .model import Model
 from .sync import Bucket
 
 # Fewer discards are those of a program that skips a bad batch now and then.
@@ -14,14 +13,10 @@ _LEAST_DISCARDS, _MOST_UPDATES_EACH = 3, 16
 
 
 class Discards:
-    def __init__(self, parameters: list[Parameter]) -> None:
-        self._parameters = parameters
-        self._version = self._current_version()
+    def __init__(self, model: Model) -> None:
+        self._model, self._version = model, model.version()
         self._updates = self._discards = 0
         self._has_updated = False  # before the passes whose gradients are now in `.grad`
-
-    def _current_version(self) -> int:
-        return sum(parameter._version for parameter in self._parameters)
 
     def excuse(self) -> None:
         """For gradients that the program has no use for, such as those that are not finite."""
@@ -35,7 +30,7 @@ class Discards:
 
     def check(self, *, accumulates: bool) -> None:
         """At the start of a step."""
-        last, self._version = self._version, self._current_version()
+        last, self._version = self._version, self._model.version()
         if last != self._version:
             self._updates += 1
             self._has_updated = True

@@ -1,24 +1,29 @@
 """The object that attach() returns."""
 
 import contextlib
-from collections.abc import Mapping
+import json
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.optim import Optimizer
 
 from .._arguments import FilePath
 from .._collectives import Audit
 from .._engine import Engine
-from .._errors import Error
-from . import groups
+from .._errors import Error, StateError
+from . import files, groups
 from .deferred import Deferred
 from .keys import key_for
+from .local import LocalSteps, check_optimizer
+from .lookahead import LookAhead, check_optimizers
 from .lossy import Lossy
 from .model import Model, shaped, stands_in_for_joined_rank
+from .optimizers import Optimizers
 from .scaler import Scaler
 from .step import Steps
-from .sync import BucketSync
+from .sync import BucketSync, exchanges_weights, looks_ahead
 
 
 class Hook:
@@ -31,6 +36,7 @@ class Hook:
         self,
         ddp: Any,
         options: str,
+        optimizer: Optimizer | Iterable[Optimizer] | None,
         scaler: Scaler | None,
         overrides: Mapping[str, str],
         engine: Engine | None,
@@ -47,7 +53,13 @@ class Hook:
                     self._resources.callback(engine.close)
             with engine._checking():
                 groups.check_size(engine, group)
-                self._model = Model(ddp)
+                is_local = exchanges_weights(options)
+                self._model = Model(ddp, exchanges_weights=is_local)
+                optimizers = Optimizers(self._model, optimizer)
+                for given in optimizers.given if is_local else ():
+                    check_optimizer(given)
+                if looks_ahead(options):
+                    check_optimizers(optimizers)
             self._sync = BucketSync(self._model, options, overrides, engine)
             self._resources.callback(self._sync.close)
             groups.check_members(engine, group, self._sync.timeout)
@@ -55,10 +67,18 @@ class Hook:
             self._scaler = scaler
             self._deferred = Deferred(self._model, self._sync)
             self._steps = Steps(self._model, self._sync)
-            if not self._sync.exact:
+            if not (self._sync.exact or is_local):
                 self._become_lossy()
             groups.register(self, self._resources.close, engine, group, self._sync.timeout)
-            self._model.register(ddp, self, Hook._take_bucket, self._steps.take_gradient)
+            on_gradient = None if is_local else self._steps.take_gradient
+            self._model.register(ddp, self, Hook._take_bucket, on_gradient)
+
+            self._updates: LocalSteps | LookAhead | None = None
+            if is_local:
+                self._updates = LocalSteps(ddp, self._model, self._sync, optimizers)
+            elif self._sync.staleness > 0:
+                self._updates = LookAhead(ddp, self._model, self._sync, optimizers)
+                self._steps.on_delivery = self._updates.after_delivery
             on_failure.pop_all()
 
     def _become_lossy(self) -> None:
@@ -67,6 +87,8 @@ class Hook:
             self._resources.callback(close)
 
     def _take_bucket(self, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
+        if isinstance(self._updates, LocalSteps):
+            raise StateError("with period, call the model, and not its class's forward()")
         joined = stands_in_for_joined_rank()
         return self._steps.take_bucket(bucket.buffer(), bucket.parameters(), joined=joined)
 
@@ -81,14 +103,40 @@ class Hook:
         return self._sync.audit(self._model.tensor_name(name))
 
     @torch.inference_mode(False)
+    def synchronize(self) -> None:
+        """Leaves the same weights and buffers on all ranks, and nothing in flight.
+
+        Outstanding stale gradients take one more step of the optimizer, unscaled and clipped as the
+        last were. Local steps end their period with an exact exchange.
+        """
+        model, updates = self._model, self._updates
+        if isinstance(updates, LookAhead):
+            with self._sync._checking():
+                updates.check_can_apply()
+            updates.apply(self.drain)
+        elif updates is not None:
+            updates.drain()
+        # Ranks that have had other deliveries, or have joined, have other optimizer states.
+        may_differ = isinstance(updates, LookAhead) and (self._sync.bounded or model.may_join)
+        model.broadcast(self._sync._engine.rank == 0, parameters=may_differ)
+
+    @torch.inference_mode(False)
     def drain(self) -> bool:
-        """Makes the outstanding stale results the gradients. False if there are none."""
+        """Makes the outstanding stale results the gradients. False if there are none.
+
+        With local steps there are none, and this exchanges the weights.
+        """
+        if isinstance(self._updates, LocalSteps):
+            self._updates.drain()
+        elif self._updates is not None:
+            self._updates.end_trial()
         lossy = self._steps.lossy
         if lossy is None:
             return False
         lossy.follow_scaler()
         buckets = [self._sync.blank(index) for index in range(len(self._model.parameters))]
-        steps = self._sync.drain_to(buckets)
+        with self._sync.lending(buckets):
+            steps = self._sync.drain()
         for index, bucket in enumerate(buckets):
             self._deferred.release(index, bucket.values)
         results = [bucket.values if bucket.values.any() else None for bucket in buckets]
@@ -104,12 +152,25 @@ class Hook:
     def save(self, path: FilePath) -> None:
         """Writes all ranks' state, by the parameters' names. Only rank 0 touches the file."""
         self._deferred.join_residuals()
-        self._sync.save(path)
+        if isinstance(self._updates, LocalSteps):
+            self._updates.settle()
+        with self._lending():
+            files.save(self._sync, self._model, path, self._notes())
 
     def load(self, path: FilePath) -> None:
         """Replaces the state with that of save(), from any number of ranks."""
-        self._sync.load(path)
-        self._after_load({})
+        with self._lending():
+            notes = files.load(self._sync, self._model, path)
+        self._after_load({}, notes)
+
+    def _lending(self) -> contextlib.AbstractContextManager[None]:
+        """The state of local steps includes the weights."""
+        updates = self._updates
+        return updates.lending() if isinstance(updates, LocalSteps) else contextlib.nullcontext()
+
+    def _notes(self) -> dict[str, Any]:
+        """The state that the sync does not have."""
+        return {} if self._updates is None else self._updates.export()
 
     def state_dict(self) -> dict[str, Any]:
         """This rank's state, as tensors on the CPU, for the program's own checkpoint.
@@ -118,8 +179,10 @@ class Hook:
         caught up with this rank's, and those steps have been exchanged.
         """
         key = key_for(self._sync._engine.rank if self._sync.differs_by_rank else None)
+        with self._lending():
+            exported = self._sync.export_state()
         # A tuple, since torch.distributed.checkpoint would want a bare tensor to keep its size.
-        return {key: (self._sync.export_state(), self._deferred.export())}
+        return {key: (exported, self._deferred.export(), json.dumps(self._notes()))}
 
     @torch.inference_mode(False)
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -129,16 +192,22 @@ class Hook:
         """
         with self._sync._checking():
             match list(state.values()) if isinstance(state, Mapping) else None:
-                case [(torch.Tensor() as exported, Mapping() as deferred)]:
+                case [(torch.Tensor() as exported, Mapping() as deferred, *rest)]:
                     image = exported.cpu().contiguous().numpy().view("uint8")
                     results = self._deferred.parse(deferred)
+                    notes = json.loads(rest[0]) if rest else {}
                 case _:
                     raise ValueError("the state is not one that Hook.state_dict() has returned")
-        self._sync.import_state(image)
-        self._after_load(results)
+        with self._lending():
+            self._sync.import_state(image)
+        self._after_load(results, notes)
 
-    def _after_load(self, deferred: dict[int, torch.Tensor]) -> None:
+    def _after_load(self, deferred: dict[int, torch.Tensor], notes: dict[str, Any]) -> None:
         self._deferred.results = deferred
+        if self._updates is not None:
+            self._updates.restore(notes)
+        if isinstance(self._updates, LocalSteps):
+            return
         # What a codec of the earlier run still owes must be kept as a codec's own would be.
         if self._steps.lossy is None and (deferred or self.counters()["state_bytes"] > 0):
             self._become_lossy()

@@ -31,7 +31,7 @@ class Lossy:
         self._history = History(model.parameters, self._scales)
         self.closers = self._metadata.close, self._history.stop
         """They do not hold the model."""
-        self._discards = Discards(model.parameters)
+        self._discards = Discards(model)
         self._own_scale: float | None = None  # of the open step, if this rank can tell
 
     def follow_scaler(self) -> None:

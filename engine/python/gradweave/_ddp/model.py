@@ -8,8 +8,11 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.distributed.algorithms.join import Join
 from torch.nn import Parameter
 from torch.nn.parallel import DistributedDataParallel
+
+from .overrides import override
 
 # torch.compile and activation checkpointing put these into the names of parameters.
 _WRAPPERS = ("_orig_mod.", "_checkpoint_wrapped_module.")
@@ -73,14 +76,25 @@ def flat_like(
     return torch.empty(real.numel() + spare, dtype=real.dtype, device=device or real.device)
 
 
+def _has_gaps(parameter: Parameter) -> bool:
+    return torch.empty_like(parameter, device="meta").stride() != parameter.stride()
+
+
+def flat_view(parameter: Parameter) -> torch.Tensor | None:
+    """Its own memory as a bucket would hold it, unless that has gaps."""
+    if _has_gaps(parameter):
+        return None
+    real = torch.view_as_real(parameter.data) if parameter.is_complex() else parameter.data
+    return real.as_strided((real.numel(),), (1,))
+
+
 def shaped(flat: torch.Tensor, parameter: Parameter) -> torch.Tensor:
     """A bucket keeps a gradient in the order of its parameter's memory, unless that has gaps."""
     if parameter.is_complex():
         flat = torch.view_as_complex(flat.view(-1, 2))
-    strides = parameter.stride()
-    if torch.empty_like(parameter, device="meta").stride() != strides:
+    if _has_gaps(parameter):
         return flat.view(parameter.shape)
-    return flat.as_strided(parameter.shape, strides)
+    return flat.as_strided(parameter.shape, parameter.stride())
 
 
 def _check_free(ddp: Any) -> None:
@@ -121,19 +135,25 @@ def _reduced(ddp: Any) -> tuple[set[int], set[int]]:
 class Model:
     """A DDP's parameters and settings. `parameters` are the sync's tensors, by index."""
 
-    def __init__(self, ddp: Any) -> None:
+    def __init__(self, ddp: Any, *, exchanges_weights: bool) -> None:
         _check_free(ddp)
-        self._ddp = weakref.proxy(ddp)  # DDP holds the hook where no collector looks
+        if exchanges_weights and getattr(ddp, "_delay_all_reduce_params", None):
+            raise ValueError(
+                "with period no gradient travels; leave out delay_all_reduce_named_params"
+            )
+        self._ddp: Any = weakref.proxy(ddp)  # DDP holds the hook where no collector looks
         self.module: torch.nn.Module = ddp.module
-        self._group, self._device = ddp.process_group, ddp.device
+        self.group, self.device = ddp.process_group, ddp.device
 
         dense, sparse = _reduced(ddp)
+        if exchanges_weights:
+            dense, sparse = dense | sparse, set()
         named = [(name, p) for name, p in ddp.module.named_parameters() if id(p) in dense]
         self.names = [plain_name(name) for name, _ in named]
         self.parameters: list[Parameter] = [parameter for _, parameter in named]
         self.reduced = self.parameters + [p for p in ddp.module.parameters() if id(p) in sparse]
         """Those with sparse gradients too."""
-        self._indices = {id(parameter): i for i, parameter in enumerate(self.parameters)}
+        self.index_by_id = {id(parameter): i for i, parameter in enumerate(self.parameters)}
 
         self.python_reducer: bool = getattr(ddp, "_use_python_reducer", False)
         self.grads_are_buckets: bool = ddp.gradient_as_bucket_view and not self.python_reducer
@@ -143,7 +163,7 @@ class Model:
         self.drops_unused: bool = ddp.find_unused_parameters or self.skips_buckets
 
     def indices(self, parameters: Iterable[torch.Tensor]) -> list[int]:
-        return [self._indices[id(parameter)] for parameter in parameters]
+        return [self.index_by_id[id(parameter)] for parameter in parameters]
 
     def tensor_name(self, name: str) -> str:
         """The sync's name for a parameter, from any name under which the model or DDP has it."""
@@ -153,15 +173,19 @@ class Model:
         for path, module in self.module.named_modules(remove_duplicate=False):
             for own, parameter in module._parameters.items():
                 known = plain_name(f"{path}.{own}").removeprefix(".")
-                if wanted in (known, f"module.{known}") and id(parameter) in self._indices:
-                    return self.names[self._indices[id(parameter)]]
+                if wanted in (known, f"module.{known}") and id(parameter) in self.index_by_id:
+                    return self.names[self.index_by_id[id(parameter)]]
         return name
 
+    def version(self) -> int:
+        """Grows when a parameter is changed in place, unless that is done through its `data`."""
+        return sum(parameter._version for parameter in self.parameters)
+
     def timeout(self) -> float:
-        return _group_timeout(self._group, self._device)
+        return _group_timeout(self.group, self.device)
 
     def check_group(self) -> None:
-        if self._ddp.process_group is not self._group:
+        if self._ddp.process_group is not self.group:
             raise RuntimeError(
                 "the model has moved to another process group; wrap model.module in a new "
                 "DistributedDataParallel, and attach to that"
@@ -188,6 +212,66 @@ class Model:
         """False under no_sync()."""
         return bool(self._ddp.require_backward_grad_sync)
 
+    def notify_join(self) -> None:
+        Join.notify_join_context(self._ddp)
+
+    def broadcast(self, is_source: bool, *, parameters: bool) -> None:
+        """Collective. Gives all ranks the last source's buffers, and perhaps its parameters."""
+        ddp = self._ddp
+        if parameters:
+            ddp._sync_final_model(is_source)
+        ddp._assign_modules_buffers()
+        if not parameters and ddp.broadcast_buffers and ddp.modules_buffers:
+            source = ddp._find_common_rank(dist.get_rank(self.group), is_source)
+            with torch.no_grad():
+                ddp._default_broadcast_coalesced(authoritative_rank=source)
+
+    def around_module(
+        self, ddp: Any, enter: Callable[[], bool], leave: Callable[[bool, Any], None]
+    ) -> None:
+        """`leave` takes what `enter` has returned, and the module's output if there is any."""
+
+        def run(ddp: Any, *args: Any, **kwargs: Any) -> Any:
+            entered, output = enter(), None
+            try:
+                output = type(ddp)._run_ddp_forward(ddp, *args, **kwargs)
+            finally:
+                leave(entered, output)
+            return output
+
+        override(ddp, "_run_ddp_forward", run)
+
+    def leave_out_ddp(
+        self, ddp: Any, before: Callable[[], None], after: Callable[[], None], join_hook: Any
+    ) -> None:
+        """Has its forward pass only run the module, so that no gradient or buffer travels."""
+
+        def forward(ddp: Any, *args: Any, **kwargs: Any) -> Any:
+            before()
+            if ddp.device_ids:
+                (args, *_), (kwargs, *_) = ddp.to_kwargs(args, kwargs, ddp.device_ids[0])
+            output = ddp.module(*args, **kwargs)
+            after()
+            return output
+
+        def make_join_hook(ddp: Any, **options: Any) -> Any:
+            type(ddp).join_hook(ddp, **options)  # which records the options
+            return join_hook()
+
+        override(ddp, "forward", forward)
+        override(ddp, "join_hook", make_join_hook)
+
+    def before_load(self, method: Callable[[], None]) -> None:
+        """Has each load_state_dict() of the module, or of one around it, call `method` first."""
+        reference = weakref.WeakMethod(method)  # the module may outlive this DDP
+
+        def load(module: Any, *args: Any, **kwargs: Any) -> None:
+            if (alive := reference()) is not None:
+                alive()
+            type(module)._load_from_state_dict(module, *args, **kwargs)
+
+        override(getattr(self.module, "_orig_mod", self.module), "_load_from_state_dict", load)
+
     def register(
         self, ddp: Any, state: object, on_bucket: Callable[..., Any], on_gradient: Any
     ) -> None:
@@ -201,7 +285,6 @@ class Model:
             for handle in ddp._accum_grad_hooks:
                 handle.remove()
             # The parameters may outlive this DDP, in a new one.
-            handles = [
-                p.register_post_accumulate_grad_hook(eager(on_gradient)) for p in self.reduced
-            ]
+            hooked = self.reduced if on_gradient is not None else []
+            handles = [p.register_post_accumulate_grad_hook(eager(on_gradient)) for p in hooked]
             weakref.finalize(ddp, remove_hooks, handles)

@@ -30,6 +30,16 @@ class Mark:
         return not self._has_ended and self._end() is not None
 
 
+def when_over(callback: Callable[[], None]) -> None:
+    """Calls it once when the current pass is over, also if that fails or is compiled."""
+
+    def end() -> None:
+        once()
+
+    once = weakref.finalize(end, callback)
+    _queue(end)
+
+
 class _Ending:
     def __init__(self, callback: Callable[[], None], turn: int) -> None:
         self.callback, self.turn, self.thread = callback, turn, threading.get_ident()

@@ -32,9 +32,13 @@ def _enter(scaler: Scaler, _gradient: torch.Tensor) -> None:
     _passes[scaler] = _passes.get(scaler, 0) + 1
 
 
+def grad_scaler_class() -> Any:
+    return getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.grad_scaler.GradScaler
+
+
 @functools.cache
 def _tag_scaled_losses() -> None:
-    base: Any = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.grad_scaler.GradScaler
+    base = grad_scaler_class()
     plain = base.scale
 
     @functools.wraps(plain)

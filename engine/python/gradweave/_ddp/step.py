@@ -5,6 +5,7 @@ call hands its bucket over, and the wait comes at the end of the pass, just befo
 """
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import torch
@@ -37,6 +38,7 @@ class Steps:
     def __init__(self, model: Model, sync: BucketSync) -> None:
         self._model, self._sync, self._turn = model, sync, next(_turns)
         self.lossy: Lossy | None = None
+        self.on_delivery: Callable[[list[Bucket]], None] | None = None
         self._open: _Step | None = None
         self._awaited: set[int] = set()
 
@@ -123,6 +125,8 @@ class Steps:
             self._sync.end_step()
         else:
             self.lossy.end(step.dense, blanks, held=step.holds, joined=step.joined)
+        if self.on_delivery is not None:
+            self.on_delivery([] if step.joined else step.dense)
         for future, values in step.results:
             is_sparse = values.is_sparse
             future.set_result(

@@ -1,25 +1,21 @@
 """A sync whose tensors lie wherever DDP has its buckets in the current step."""
 
 import contextlib
-import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 import numpy as np
 import torch
 
-from .._arguments import HAS_CUDA, Array, FilePath, option, pointer, text
-from .._collectives import broadcast
+from .._arguments import HAS_CUDA, Array, option, pointer, text
 from .._engine import Engine
-from .._errors import Error, MismatchError, StateError
+from .._errors import Error, StateError
 from .._layout import order_of, shape_option
 from .._native import ffi, lib
 from .._parts import allgather
 from .._sync import Step, Sync
-from .model import Model, flat_like, plain_name
+from .model import Model, flat_like, shaped
 
 
 @dataclass(slots=True)
@@ -44,11 +40,13 @@ def _stage(values: torch.Tensor, device: torch.device) -> torch.Tensor:
     return torch.empty_like(values, device=device, pin_memory=pinned).copy_(values)
 
 
-def _saved_names(path: FilePath) -> bytearray:
-    """The JSON object of a checkpoint's tensors; see doc/checkpoints.md."""
-    with Path(path).open("rb") as file:
-        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-    return bytearray(header["__metadata__"]["tensors"].encode())
+def exchanges_weights(options: str) -> bool:
+    return (option(options, "exchange") or (option(options, "period") and "weights")) == "weights"
+
+
+def looks_ahead(options: str) -> bool:
+    is_stale = option(options, "staleness") not in ("", "0") and not exchanges_weights(options)
+    return is_stale and option(options, "lookahead") != "off"
 
 
 def _is_exact(options: str) -> bool:
@@ -78,6 +76,8 @@ class BucketSync(Sync):
                 for name, parameter in zip(model.names, model.parameters, strict=True)
             }
         self.exact = self.averages and all(map(_is_exact, each))
+        self.looks_ahead = looks_ahead(options)
+        self.period = int(option(options, "period") or 1)
         self.staleness = int(option(options, "staleness") or 0)
         self.bounded = self.staleness > 0 and option(options, "lag") == "bounded"
         self._sizes = [tensor.numel() for tensor in tensors.values()]
@@ -86,14 +86,21 @@ class BucketSync(Sync):
         timeout = option(f"{engine._options} {options}", "timeout")
         self._follows_group, self._seconds = not timeout, float(timeout or model.timeout())
 
-        # Without state that a NaN could spoil, it is delivered as DDP delivers it.
-        options = f"op=mean {'' if self.exact else 'nonfinite=skip'} {self.timeout} {options}"
+        if has_weights := exchanges_weights(options):
+            defaults = "exchange=weights"
+            for values, parameter in zip(tensors.values(), model.parameters, strict=True):
+                shaped(values, parameter).copy_(parameter.detach())  # the commit takes its anchor
+        else:
+            # Without state that a NaN could spoil, it is delivered as DDP delivers it.
+            defaults = "nonfinite=skip " * (not self.exact) + "lookahead=on" * self.looks_ahead
+        options = f"op=mean {defaults} {self.timeout} {options}"
         self.skips = option(options, "nonfinite") == "skip"
         super().__init__(tensors, options, overrides=overrides, engine=engine)
         for index, parameter in enumerate(model.parameters):
             self._set_order(index, order_of(parameter))
         self._arrays["buckets"] = self._handed
-        self.differs_by_rank = self.bounded or self.counters()["state_bytes"] > 0
+        has_own_steps = self.bounded or self.looks_ahead or has_weights
+        self.differs_by_rank = has_own_steps or self.counters()["state_bytes"] > 0
 
     def _add_all(self, tensors: Mapping[str, Array], overrides: Mapping[str, str]) -> None:
         super()._add_all(tensors, overrides)
@@ -117,6 +124,18 @@ class BucketSync(Sync):
         scale = ffi.new("double *")
         lib.gw_sync_loss_scale(self._handle, scale)
         return float(scale[0])
+
+    def _counter(self, counter: int) -> int:
+        value = ffi.new("uint64_t *")
+        self._call(lib.gw_sync_counter, counter, value)
+        return int(value[0])
+
+    @property
+    def steps(self) -> int:
+        return self._counter(lib.GW_SYNC_STEPS)
+
+    def undelivered(self) -> range:
+        return range(self.steps - self._counter(lib.GW_SYNC_LAG), self.steps)
 
     def places(self, bucket: Bucket) -> list[tuple[int, torch.Tensor]]:
         """Each tensor's index, and its part of the bucket."""
@@ -154,16 +173,36 @@ class BucketSync(Sync):
         self._give_back()
         return steps
 
-    def drain_to(self, buckets: list[Bucket]) -> list[Step]:
-        for bucket in buckets:
-            self._move_to(bucket)
+    @contextlib.contextmanager
+    def lending(self, buckets: list[Bucket]) -> Iterator[None]:
+        """For calls that use all tensors, which `buckets` must have."""
         try:
-            return self.drain()
+            for bucket in buckets:
+                self._move_to(bucket)
+            yield
         finally:
-            self._give_back()
+            if not self._engine._has_failed():  # or the transport may still hold them
+                self._give_back()
+
+    def estimate(self, steps: range) -> dict[int, torch.Tensor]:
+        """By index, this rank's estimate of the sum of some undelivered steps."""
+        total: list[Bucket] = []
+        for step in steps:
+            buckets = [self._room_for(dtype) for dtype in dict.fromkeys(self._dtypes)]
+            with self.lending(buckets):
+                self.in_flight(step)
+            for bucket, earlier in zip(buckets, total, strict=False):
+                bucket.values.add_(earlier.values)
+            total = buckets
+        return dict(place for bucket in total for place in self.places(bucket))
+
+    def _room_for(self, dtype: torch.dtype) -> Bucket:
+        indices = [index for index, own in enumerate(self._dtypes) if own == dtype]
+        size = sum(self._sizes[index] for index in indices)
+        return Bucket(torch.empty(size, dtype=dtype, device=self.device), indices)
 
     def export_state(self) -> torch.Tensor:
-        has_stale_steps = self._engine.size > 1 and self.counters()["lag"] > 0
+        has_stale_steps = self._engine.size > 1 and self.staleness > 0 and self.undelivered()
         if has_stale_steps and not lib.gw_py_mpi_state().thread_multiple:
             raise StateError(
                 "state_dict() would wait for stale steps, which a peer outside gradweave advances "
@@ -178,21 +217,6 @@ class BucketSync(Sync):
 
     def import_state(self, state: Any) -> None:
         self._call_in_turn(lib.gw_sync_import, ffi.from_buffer(state), state.size)
-
-    def _load_as(self, path: FilePath, saved: Mapping[str, str]) -> None:
-        names = [ffi.new("char[]", text(saved.get(name, name))) for name in self._indices]
-        self._call_on_file(lib.gw_sync_load_as, path, [*names, ffi.NULL])
-
-    def load(self, path: FilePath) -> None:
-        """Also takes the files of release 0.1.0, whose names have the wrappers' parts."""
-        try:
-            return self._load_as(path, {})
-        except MismatchError:
-            with self._checking():
-                listed = np.array(_saved_names(path) if self._engine.rank == 0 else [], np.uint8)
-        listed.resize(broadcast(np.array(listed.size), engine=self._engine), refcheck=False)
-        names = map(unquote, json.loads(broadcast(listed, engine=self._engine).tobytes()))
-        return self._load_as(path, {plain_name(name): name for name in names})
 
     def _complete_steps(self) -> None:
         """Collective. Fills the steps that any rank has begun with zeros, and ends them."""
