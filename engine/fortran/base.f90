@@ -3,8 +3,8 @@ module gradweave_base
   use, intrinsic :: iso_c_binding
   implicit none
   private
-  public :: view, look_at, c_text, take_options, checked, refused, gw_last_error, plain_call, &
-            text_call, number_call
+  public :: view, look_at, c_text, take_options, add_shape, checked, refused, gw_last_error, &
+            plain_call, text_call, number_call
 
   integer(c_int), parameter, public :: GW_F32 = 0, GW_F64 = 1
 
@@ -98,6 +98,20 @@ contains
 
     text = c_null_char
     if (present(options)) text = c_text(options)
+  end subroutine
+
+  ! Puts the array's shape, slowest dimension first, before the options, where the caller's own
+  ! overrides it. It is only a hint, since arrays of one size may stand for each other.
+  subroutine add_shape(array, text)
+    type(*), intent(in) :: array(..)
+    character(:), allocatable, intent(inout) :: text
+    character(320) :: option ! for 15 dimensions
+    integer :: axis
+
+    if (rank(array) < 2) return
+    write (option, '("shape=~", *(i0, :, "x"))') &
+      (size(array, axis, c_size_t), axis=rank(array), 1, -1)
+    text = trim(option) // " " // text
   end subroutine
 
   ! Every result of the library passes through here, so that its error replaces an earlier refusal.

@@ -95,6 +95,7 @@ contains
       write (why, '("the input has ", i0, " values, but the output ", i0)') from%count, to%count
 
     if (why == "") then
+      call add_shape(in, text)
       allreduce = checked(c_allreduce(engine%handle, c_text(name), from%address, to%address, &
                                       from%count, dtype, text))
     else

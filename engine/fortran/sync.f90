@@ -9,7 +9,8 @@ module gradweave_sync
   private
   public :: gw_sync_create, gw_sync_add, gw_sync_commit, gw_sync_set_weight, gw_sync_ready, &
             gw_sync_wait, gw_sync_drain, gw_sync_set_loss_scale, gw_sync_delivered, &
-            gw_sync_step_info, gw_sync_counter, gw_sync_save, gw_sync_load, gw_sync_destroy
+            gw_sync_step_info, gw_sync_counter, gw_sync_save, gw_sync_load, gw_sync_destroy, &
+            gw_sync_in_flight, gw_sync_set_anchor
 
   integer, parameter, public :: &
     GW_SYNC_STEPS = 0, GW_SYNC_NONFINITE_STEPS = 1, GW_SYNC_RAW_BYTES = 2, GW_SYNC_BYTES_SENT = 3, &
@@ -36,6 +37,7 @@ module gradweave_sync
   end interface
 
   procedure(plain_call), bind(c, name="gw_sync_commit") :: c_sync_commit
+  procedure(plain_call), bind(c, name="gw_sync_set_anchor") :: c_sync_anchor
   procedure(number_call), bind(c, name="gw_sync_set_weight") :: c_sync_weight
   procedure(plain_call), bind(c, name="gw_sync_wait") :: c_sync_wait
   procedure(plain_call), bind(c, name="gw_sync_drain") :: c_sync_drain
@@ -66,6 +68,12 @@ module gradweave_sync
       import
       type(c_ptr), value :: sync
       integer(c_int), value :: index
+    end function
+
+    integer(c_int) function c_sync_in_flight(sync, step) bind(c, name="gw_sync_in_flight")
+      import
+      type(c_ptr), value :: sync
+      integer(c_int64_t), value :: step
     end function
 
     integer(c_int) function c_sync_delivered(sync, first, count) bind(c, name="gw_sync_delivered")
@@ -122,6 +130,7 @@ contains
     end if
 
     call take_options(options, text)
+    call add_shape(values, text)
     add = checked(c_sync_add(sync%handle, c_text(name), seen%address, seen%count, dtype, text, &
                              place))
     if (add /= GW_OK) return
@@ -205,6 +214,12 @@ contains
     gw_sync_commit = checked(c_sync_commit(sync%handle))
   end function
 
+  integer function gw_sync_set_anchor(sync)
+    type(gw_sync), intent(in) :: sync
+
+    gw_sync_set_anchor = checked(c_sync_anchor(sync%handle))
+  end function
+
   integer function gw_sync_set_weight(sync, weight)
     type(gw_sync), intent(in) :: sync
     real(c_double), intent(in) :: weight
@@ -222,6 +237,13 @@ contains
     type(gw_sync), intent(in) :: sync
 
     gw_sync_drain = checked(c_sync_drain(sync%handle))
+  end function
+
+  integer function gw_sync_in_flight(sync, step)
+    type(gw_sync), intent(in) :: sync
+    integer(c_int64_t), intent(in) :: step
+
+    gw_sync_in_flight = checked(c_sync_in_flight(sync%handle, step))
   end function
 
   integer function gw_sync_set_loss_scale(sync, scale)

@@ -22,6 +22,9 @@ program calls
   call reductions()
   call refused_reductions()
   call steps()
+  call stale_steps()
+  call local_steps()
+  call shapes()
   call refused_tensors()
   call tables()
   call ok(gw_engine_destroy(engine))
@@ -170,6 +173,85 @@ contains
     call expect(counted > size(weights), "the bytes sent")
     call fails(gw_sync_counter(sync, GW_SYNC_STATE_BYTES + 1, counted), GW_ERR_ARGUMENT, "counter")
     call ok(gw_sync_destroy(sync))
+  end subroutine
+
+  subroutine stale_steps()
+    real, target :: gradient(3)
+    type(gw_sync) :: sync
+    integer :: tensor
+
+    call ok(gw_sync_create(engine, sync, "op=mean, staleness=1, lookahead=on"))
+    call ok(gw_sync_add(sync, "gradient", gradient, tensor))
+    call ok(gw_sync_commit(sync))
+    gradient = real(me + 1)
+    call ok(gw_sync_ready(sync, tensor, gradient))
+    call ok(gw_sync_wait(sync))
+    call ok(gw_sync_in_flight(sync, 0_int64))
+    call expect(all(near(gradient, real(me + 1))), "an estimate")
+    call fails(gw_sync_in_flight(sync, 2_int64**32), GW_ERR_ARGUMENT, "step 4294967296 is not")
+    call ok(gw_sync_drain(sync))
+    call ok(gw_sync_destroy(sync))
+  end subroutine
+
+  subroutine local_steps()
+    real, target :: weights(4, 3)
+    type(gw_sync) :: sync
+    integer :: tensor, step
+
+    weights = 0
+    call ok(gw_sync_create(engine, sync, "exchange=weights period=2 outer_lr=1 outer_momentum=0"))
+    call ok(gw_sync_add(sync, "weights", weights, tensor))
+    call ok(gw_sync_commit(sync))
+    weights = real(me + 5)
+    call ok(gw_sync_set_anchor(sync))
+    do step = 1, 2
+      call expect(all(near(weights, real(5 + (step - 1) * (me + 1)))), "a rank's own weights")
+      weights = weights + real(me + 1)
+      call ok(gw_sync_ready(sync, tensor, weights))
+      call ok(gw_sync_wait(sync))
+    end do
+    call expect(all(near(weights, 5 + 2 * total / real(ranks))), "the mean weights")
+    call ok(gw_sync_destroy(sync))
+  end subroutine
+
+  ! Ranks and calls may differ in the shape of their arrays.
+  subroutine shapes()
+    real, target :: values(600)
+    real, pointer :: matrix(:, :), other(:, :)
+    type(gw_sync) :: sync
+    integer :: tensor, round
+
+    matrix(1:20, 1:30) => values
+    do round = 1, 3
+      other => matrix
+      if (round == 2 .and. me == 1) other(1:30, 1:20) => values
+      call fill_but_one_row(matrix)
+      call ok(gw_allreduce(engine, "matrix", other, shape_options(round)))
+      call ok(gw_allreduce(engine, "matrix", values, shape_options(round)))
+      call ok(gw_forget(engine, "matrix"))
+
+      call ok(gw_sync_create(engine, sync))
+      call ok(gw_sync_add(sync, "matrix", other, tensor, shape_options(round)))
+      call ok(gw_sync_commit(sync))
+      call fill_but_one_row(matrix)
+      call ok(gw_sync_ready(sync, tensor, other))
+      call ok(gw_sync_wait(sync))
+      call ok(gw_sync_destroy(sync))
+    end do
+  end subroutine
+
+  function shape_options(round)
+    integer, intent(in) :: round
+    character(30) :: shape_options
+
+    shape_options = "codec=1bit " // merge("shape=600", "         ", round == 3)
+  end function
+
+  subroutine fill_but_one_row(matrix)
+    real, intent(out) :: matrix(:, :)
+
+    matrix = 1
+    matrix(:, 2) = 0
   end subroutine
 
   ! Given a section with gaps, this gets a copy.
