@@ -38,7 +38,7 @@ def python(*arguments, ranks=None, seconds=40, **variables):
 
 
 def files_of(suite):
-    files = sorted(RANKS.glob(f"{suite}.py"))
+    files = [file for pattern in suite.split() for file in sorted(RANKS.glob(f"{pattern}.py"))]
     assert files
     return files
 
@@ -53,9 +53,8 @@ def files_of(suite):
         ("embedding", 3),
         ("hook", 2),
         ("hook", 3),
-        ("ddp_*", 2),
+        ("ddp_* train_*", 2),
         ("ddp_*", 3),
-        ("train_*", 2),
         ("programs", 2),
         ("programs", 3),
     ],

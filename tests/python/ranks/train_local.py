@@ -2,6 +2,7 @@
 
 import copy
 import functools
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -106,6 +107,16 @@ def test_a_step_that_one_ranks_scaler_skips_still_counts(optimizers):
     trainer = Trainer(recipe, f"period=2 {AVERAGES} timeout=20s")
     weights = [take(trainer, step) for step in range(7)]
     assert_near([*weights, finish(trainer)], by_hand(Trainer(recipe), 7, 2, take=take))
+
+
+@recent
+def test_a_skipped_step_counts_through_a_wrapper():
+    trainer = Trainer(Recipe(scales=True), "period=2 timeout=20s")
+    (inner,) = trainer.optimizers
+    wrapper = SimpleNamespace(inner=inner, param_groups=inner.param_groups, step=inner.step)
+    trainer.optimizers = [wrapper]
+    trainer.step(0, overflow_on_rank_0())
+    assert trainer.hook.counters()["steps"] == 1
 
 
 @recent

@@ -149,8 +149,11 @@ def test_it_can_be_turned_off():
 
 
 @recent
-@pytest.mark.parametrize("reducer", ["ddp_optimizer", "python_reducer"])
-def test_torch_compile(reducer):
+@pytest.mark.parametrize(
+    ("reducer", "fullgraph"),
+    [("ddp_optimizer", False), ("python_reducer", False), ("python_reducer", True)],
+)
+def test_torch_compile(reducer, fullgraph):
     graphs = []
 
     def backend(graph, inputs):
@@ -159,8 +162,9 @@ def test_torch_compile(reducer):
 
     torch._dynamo.reset()
     with torch._dynamo.config.patch(optimize_ddp=reducer):
-        wrap = functools.partial(torch.compile, backend=backend)
-        assert_near(Trainer(Recipe(), "staleness=1", wrap).run(STEPS), by_hand(Recipe(), 1))
+        wrap = functools.partial(torch.compile, backend=backend, fullgraph=fullgraph)
+        weights = Trainer(Recipe(), "staleness=1", wrap).run(STEPS)
+    assert_near(weights, by_hand(Recipe(), 1, looks_ahead=not fullgraph))
     assert len(graphs) == 1
 
 
@@ -290,6 +294,12 @@ class Custom(torch.optim.Optimizer):
                     parameter.sub_(velocity.mul_(0.9).add_(parameter.grad), alpha=group["lr"])
 
 
+class WithTensors(Custom):
+    def __init__(self, parameters):
+        super().__init__(parameters)
+        self.scratch = torch.zeros(1)
+
+
 def zero(module):
     return [ZeroRedundancyOptimizer(trained(module), torch.optim.SGD, lr=0.05, momentum=0.9)]
 
@@ -300,10 +310,23 @@ def custom(module):
 
 @pytest.mark.parametrize(
     ("recipe", "looks_ahead"),
-    [(Recipe(zero), False), (Recipe(custom), False), (Recipe(custom, given=True), True)],
+    [
+        (Recipe(zero), False),
+        (Recipe(custom), False),
+        (Recipe(custom, given=True), True),
+        (Recipe(lambda module: [WithTensors(trained(module))]), False),
+    ],
 )
 def test_other_optimizers_get_plain_late_gradients_unless_given(recipe, looks_ahead):
-    assert_near(Trainer(recipe, "staleness=1").run(STEPS), by_hand(Recipe(), 1, looks_ahead))
+    trainer = Trainer(recipe, "staleness=1")
+    *wanted, drained = by_hand(Recipe(), 1, looks_ahead, drains=True)
+    assert_near(trainer.run(STEPS), wanted)
+    if recipe.optimizers is zero:
+        with pytest.raises(gw.StateError, match="first call drain"):
+            trainer.hook.synchronize()
+    else:
+        trainer.hook.synchronize()
+        assert_near(weights_of(trainer.module), drained)
 
 
 def test_lbfgs_gets_plain_late_gradients():
@@ -321,7 +344,7 @@ def test_lbfgs_gets_plain_late_gradients():
 
         for _ in range(4):
             optimizer.step(closure)
-        with pytest.raises(gw.StateError, match=r"LBFGS cannot, since its step\(\) needs a"):
+        with pytest.raises(gw.StateError, match="first call drain"):
             hook.synchronize()
         return weights_of(model)
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -27,11 +26,11 @@ def check_optimizer(optimizer: Optimizer) -> None:
 
 
 def _fingerprint(model: Model) -> int:
-    crc = 0
-    for parameter in model.parameters:
-        values: Any = parameter.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy()
-        crc = zlib.crc32(values, crc)
-    return crc
+    """From sums of the weights' bits, which a GPU forms by itself."""
+    integers = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+    reals = [torch.view_as_real(p.data) if p.is_complex() else p.data for p in model.parameters]
+    sums = [real.view(integers[real.element_size()]).sum().to(model.device) for real in reals]
+    return hash(tuple(torch.stack(sums).tolist()))
 
 
 class _Drift:

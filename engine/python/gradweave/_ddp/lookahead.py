@@ -20,7 +20,7 @@ from .._errors import StateError
 from .clipping import Clipping, Measured, norms
 from .model import Model, eager, shaped
 from .optimizers import Optimizers, parameters_of
-from .shadow import Shadow, is_standard, obstacle
+from .shadow import Shadow, is_standard, needs_closure, obstacle
 from .swap import Swap
 from .sync import Bucket, BucketSync
 
@@ -38,8 +38,8 @@ class LookAhead:
     def __init__(self, ddp: Any, model: Model, sync: BucketSync, optimizers: Optimizers) -> None:
         self._model, self._sync, self._optimizers = model, sync, optimizers
         self._clipping = Clipping(sync, model.index_by_id)
-        self._checked: set[type] = set()
-        self._obstacle = ""  # of any optimizer so far: ZeRO's is around a standard one
+        # Of all optimizers so far. One such as ZeRO's is succeeded by that which it wraps.
+        self._has_obstacle: dict[type, bool] = {}
         self._ahead: list[torch.Tensor] = []  # by index; made when first needed
         self._swap: Swap | None = None
         self._tried_at: int | None = None  # the parameters' version, while the last trial holds
@@ -84,16 +84,22 @@ class LookAhead:
         self._clipping.end_step()
 
     def _check(self, optimizer: Optimizer) -> None:
-        if type(optimizer) not in self._checked:
-            self._checked.add(type(optimizer))
-            if reason := obstacle(optimizer):
-                self._obstacle = f"{type(optimizer).__name__} cannot, since {reason}"
+        if type(optimizer) not in self._has_obstacle:
+            self._has_obstacle[type(optimizer)] = bool(obstacle(optimizer))
 
-    def _usable(self) -> list[Optimizer]:
+    def _for_trials(self) -> list[Optimizer]:
         known = self._optimizers.known()
         for optimizer in known:
             self._check(optimizer)
-        return [] if self._obstacle else known
+        if any(self._has_obstacle.values()):
+            return []
+        return [each for each in known if each in self._optimizers.given or is_standard(each)]
+
+    def _for_real_steps(self) -> list[Optimizer]:
+        known = self._optimizers.known()
+        unknown = self._has_obstacle.keys() - set(map(type, known))
+        is_wrapped = any(self._has_obstacle[kind] for kind in unknown)
+        return [] if is_wrapped or any(map(needs_closure, known)) else known
 
     def _schedule(self, per_step: int) -> list[range]:
         """For each optimizer step before the coming pass's own, the undelivered steps it takes."""
@@ -108,8 +114,7 @@ class LookAhead:
         # Until a step has shown how the program scales and clips, a trial could go anywhere.
         if last is None or not (schedule := self._schedule(last.passes)):
             return None
-        given = self._optimizers.given
-        optimizers = [each for each in self._usable() if each in given or is_standard(each)]
+        optimizers = self._for_trials()
         held = {id(p) for each in optimizers for p in parameters_of(each) if p.requires_grad}
         indices = [index for index, parameter in enumerate(parameters) if id(parameter) in held]
         if not indices:
@@ -153,18 +158,17 @@ class LookAhead:
         return used
 
     def check_can_apply(self) -> None:
-        if self._sync.undelivered() and not self._usable():
+        if self._sync.undelivered() and not self._for_real_steps():
             raise StateError(
-                "an optimizer must apply the stale gradients, but "
-                f"{self._obstacle or 'none is known that holds the parameters'}; "
-                "call drain() and step it yourself first"
+                "no optimizer is known that can apply the stale gradients by a plain step(); "
+                "first call drain(), and step yours if that returns True"
             )
 
     @torch.no_grad()
     def apply(self, drain: Callable[[], bool]) -> None:
         """Steps the optimizers on what is outstanding, and leaves each `.grad` as it was."""
         self._optimizers.end_step()
-        optimizers, steps = self._usable(), len(self._sync.undelivered())
+        optimizers, steps = self._for_real_steps(), len(self._sync.undelivered())
         if not optimizers:  # a peer that has steps outstanding is refusing
             return barrier(self._sync.timeout, engine=self._sync._engine)
         own: list[torch.Tensor] = list(self._model.module.parameters())

@@ -48,6 +48,20 @@ def eager(function: Callable[..., Any]) -> Callable[..., Any]:
     return torch.compiler.disable(function) if hasattr(torch, "compiler") else function
 
 
+def _forbids_graph_breaks() -> bool:
+    dynamo: Any = sys.modules["torch._dynamo.symbolic_convert"]
+    return bool(dynamo.InstructionTranslator.current_tx().one_graph)
+
+
+def _in_full_graph() -> Callable[[], bool]:
+    """A function that tells whether torch.compile is tracing it under fullgraph=True."""
+    compiler: Any = getattr(torch, "compiler", None)
+    if not hasattr(compiler, "is_dynamo_compiling"):
+        return lambda: False
+    forbids = compiler.assume_constant_result(_forbids_graph_breaks)
+    return lambda: compiler.is_dynamo_compiling() and forbids()
+
+
 def accumulator(parameter: Parameter) -> Any:
     """The autograd node that adds to `parameter.grad`. DDP keeps it alive."""
     trains = parameter.requires_grad
@@ -229,9 +243,15 @@ class Model:
     def around_module(
         self, ddp: Any, enter: Callable[[], bool], leave: Callable[[bool, Any], None]
     ) -> None:
-        """`leave` takes what `enter` has returned, and the module's output if there is any."""
+        """`leave` takes what `enter` has returned, and the module's output if there is any.
+
+        Neither is called if the DDP itself is compiled into one graph, which has no room for them.
+        """
+        in_full_graph = _in_full_graph()
 
         def run(ddp: Any, *args: Any, **kwargs: Any) -> Any:
+            if in_full_graph():
+                return type(ddp)._run_ddp_forward(ddp, *args, **kwargs)
             entered, output = enter(), None
             try:
                 output = type(ddp)._run_ddp_forward(ddp, *args, **kwargs)

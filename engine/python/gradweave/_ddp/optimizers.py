@@ -37,8 +37,14 @@ def parameters_of(optimizer: Optimizer) -> list[torch.Tensor]:
 
 
 def _is_optimizer(value: object) -> bool:
-    """A wrapper that only lends out another's parameters is none."""
-    return issubclass(type(value), Optimizer) and "param_groups" in vars(value)
+    """A wrapper that leaves out Optimizer.__init__() is none, since its step() runs no hooks."""
+    made = {"_zero_grad_profile_name", "param_groups"}
+    return issubclass(type(value), Optimizer) and made <= vars(value).keys()
+
+
+def _unwrapped(value: Any) -> list[Optimizer]:
+    inner = getattr(value, "__dict__", {}).values()
+    return [value] if _is_optimizer(value) else list(filter(_is_optimizer, inner))
 
 
 def _all_optimizers() -> list[Optimizer]:
@@ -122,9 +128,9 @@ def _watch_skipped_steps() -> None:
     def step(self: Any, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
         taken = _steps_taken
         loss = plain(self, optimizer, *args, **kwargs)
-        if taken == _steps_taken:
-            _before(optimizer)
-            _after(optimizer)
+        for skipped in _unwrapped(optimizer) if taken == _steps_taken else ():
+            _before(skipped)
+            _after(skipped)
         return loss
 
     scaler.step = step

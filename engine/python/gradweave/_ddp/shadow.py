@@ -37,10 +37,14 @@ def is_standard(optimizer: Optimizer) -> bool:
     return _plain_step(optimizer).__module__.startswith("torch.optim.")
 
 
+def needs_closure(optimizer: Optimizer) -> bool:
+    closure = inspect.signature(_plain_step(optimizer)).parameters.get("closure")
+    return closure is not None and closure.default is closure.empty
+
+
 def obstacle(optimizer: Optimizer) -> str:
     """Why it cannot step by itself on a gradient and a copy of its state, or "" if it can."""
-    closure = inspect.signature(_plain_step(optimizer)).parameters.get("closure")
-    if closure is not None and closure.default is closure.empty:
+    if needs_closure(optimizer):
         return "its step() needs a closure"
     for name, value in () if is_standard(optimizer) else _shared(optimizer).items():
         if not (name == "defaults" or name.endswith("_hooks") or _is_constant(value)):
