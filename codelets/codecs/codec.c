@@ -49,11 +49,16 @@ bool gw_codec_keeps_residuals(const gw_options *options)
     return options->feedback == GW_FEEDBACK_ON || gw_codec_class_of(options->codec)->feedback;
 }
 
+bool gw_codec_keeps_errors(const gw_options *options)
+{
+    return gw_codec_class_of(options->codec)->keeps_errors && options->feedback != GW_FEEDBACK_OFF;
+}
+
 gw_status gw_codec_check(const gw_options *options, gw_dtype type)
 {
     const gw_codec codec = gw_codec_make(options, type);
 
-    if (options->feedback == GW_FEEDBACK_ON && codec.kind->never_feedback)
+    if (options->feedback == GW_FEEDBACK_ON && codec.kind->keeps_errors)
         return gw_fail(GW_ERR_OPTION, "codec=%s keeps no residual, so it cannot take feedback=on",
                        gw_options_choice("codec", (int)options->codec));
     return codec.kind->check != NULL ? codec.kind->check(&codec) : GW_OK;
@@ -79,10 +84,12 @@ gw_codec gw_codec_make(const gw_options *options, gw_dtype type)
                       .type = gw_dtype_working(type),
                       .isa = gw_isa_fastest(),
                       .block = gw_codec_grain(options),
+                      .bits = (int)options->bits,
                       .ratio = options->ratio,
                       .seed = options->seed,
                       .warmup = options->warmup,
-                      .feedback = options->feedback};
+                      .feedback = options->feedback,
+                      .rows.columns = gw_options_columns(options)};
 
     if (chooses_ratio(options)) {
         codec.ratio = RANDK_RATIO;
@@ -100,10 +107,13 @@ gw_codec gw_codec_make(const gw_options *options, gw_dtype type)
 gw_codec gw_codec_at(gw_codec codec, const size_t *ends, const size_t *columns, size_t tensors,
                      size_t position)
 {
-    const size_t before = gw_count_up_to(ends, tensors, position);
-
-    codec.ends = ends + before;
-    codec.columns_of = columns + before;
+    if (ends != NULL) {
+        const size_t before = gw_count_up_to(ends, tensors, position);
+        codec.ends = ends + before;
+        codec.columns_of = columns + before;
+    } else if (codec.rows.columns > 0) {
+        codec.rows.first_column = position % codec.rows.columns;
+    }
     codec.position = position;
     return codec;
 }
@@ -121,14 +131,24 @@ bool gw_codec_next_piece(const gw_codec *codec, size_t count, gw_piece *p)
 {
     p->first += p->count;
     p->offset = p->first * gw_dtype_size(codec->type);
-    p->code_offset += p->count > 0 ? codec->kind->bytes(codec, p->count) : 0;
-    p->count = 0;
-    while (p->count == 0 && p->first < count) {
-        const size_t end = codec->ends != NULL ? codec->ends[p->index] - codec->position : count;
-        p->index++;
-        p->count = GW_MIN(end, count) - p->first;
+    p->code_offset += p->code_bytes;
+    p->count = p->code_bytes = 0;
+    if (p->first == count)
+        return false;
+
+    size_t left = 0; /* of its tensor */
+    for (; left == 0; p->index++)
+        left = (codec->ends != NULL ? codec->ends[p->index] - codec->position : count) - p->first;
+    p->count = GW_MIN(left, count - p->first);
+    p->codec = *codec;
+    if (codec->ends != NULL) {
+        const size_t columns = codec->columns_of[p->index - 1];
+        p->codec.ends = NULL;
+        p->codec.rows =
+            (gw_row_layout){columns, columns > 0 ? gw_round_up(left, columns) - left : 0};
     }
-    return p->count > 0;
+    p->code_bytes = codec->kind->bytes(&p->codec, p->count);
+    return true;
 }
 
 size_t gw_codec_bytes(const gw_codec *codec, size_t count)
@@ -156,10 +176,12 @@ int gw_codec_encode(const gw_codec *codec, gw_key key, size_t count, const void 
 
     if (codec->kind->keyed)
         memcpy(code, &key, sizeof key);
-    for (gw_piece p = {0}; result == 0 && gw_codec_next_piece(codec, count, &p);)
+    for (gw_piece p = {0}; result == 0 && gw_codec_next_piece(codec, count, &p);) {
+        const size_t skipped = codec->kind->keeps_errors ? p.first : p.offset;
         result = codec->kind->encode(
-            codec, gw_piece_key(&p, key), p.count, (const char *)in + p.offset,
-            residual != NULL ? (char *)residual + p.offset : NULL, body + p.code_offset);
+            &p.codec, gw_piece_key(&p, key), p.count, (const char *)in + p.offset,
+            residual != NULL ? (char *)residual + skipped : NULL, body + p.code_offset);
+    }
     return result;
 }
 
@@ -173,8 +195,8 @@ int gw_codec_decode(const gw_codec *codec, size_t count, const void *code, const
         memcpy(&key, code, sizeof key);
     for (gw_piece p = {0}; result == 0 && gw_codec_next_piece(codec, count, &p);) {
         const gw_sink rest = gw_codec_sink_from(codec, sink, p.first);
-        result =
-            codec->kind->decode(codec, gw_piece_key(&p, key), p.count, body + p.code_offset, &rest);
+        result = codec->kind->decode(&p.codec, gw_piece_key(&p, key), p.count, body + p.code_offset,
+                                     &rest);
     }
     return result;
 }
@@ -185,7 +207,7 @@ bool gw_codec_is_finite(const gw_codec *codec, size_t count, const void *code)
     bool finite = true;
 
     for (gw_piece p = {0}; finite && gw_codec_next_piece(codec, count, &p);)
-        finite = codec->kind->is_finite(codec, p.count, body + p.code_offset);
+        finite = codec->kind->is_finite(&p.codec, p.count, body + p.code_offset);
     return finite;
 }
 

@@ -23,15 +23,15 @@ typedef struct gw_key {
 /* The functions code values of one tensor, at least one, in f32 or f64. Coding returns 0 if OK. */
 typedef struct gw_codec_class {
     gw_scheme scheme;
-    bool feedback;       /* it keeps residuals unless told not to */
-    bool never_feedback; /* it cannot keep them */
-    bool unbiased;       /* without residuals, it is right on average or but for rounding */
-    bool random;         /* `encode` draws from the key */
-    bool keyed;          /* `decode` needs the key, so a message starts with it */
-    bool fallible;       /* `encode` or `decode` can fail */
-    size_t grain;        /* values that are coded together; 0 for the option `block` */
-    int longest_arc;     /* hops of a ring, if recoding at more makes its errors grow; else 0 */
-    uint32_t version;    /* of a registered codec; ranks compare it */
+    bool feedback;     /* it keeps residuals unless told not to */
+    bool keeps_errors; /* in place of a residual, `encode` takes a byte of error a value */
+    bool unbiased;     /* without residuals, it is right on average or but for rounding */
+    bool random;       /* `encode` draws from the key */
+    bool keyed;        /* `decode` needs the key, so a message starts with it */
+    bool fallible;     /* `encode` or `decode` can fail */
+    size_t grain;      /* values that are coded together; 0 for the option `block` */
+    int longest_arc;   /* hops of a ring, if recoding at more makes its errors grow; else 0 */
+    uint32_t version;  /* of a registered codec; ranks compare it */
 
     /* Fails for options that it cannot take. May be NULL. */
     gw_status (*check)(const gw_codec *codec);
@@ -58,6 +58,7 @@ struct gw_codec {
     gw_dtype type; /* GW_F32 or GW_F64 */
     const gw_isa *isa;
     size_t block; /* values that are coded together */
+    int bits;     /* of `drive` */
     double ratio;
     size_t least_kept; /* by a sparsifier, of each tensor in a message */
     uint64_t seed, warmup;
@@ -69,6 +70,7 @@ struct gw_codec {
     const size_t *ends;
     const size_t *columns_of; /* each of those */
     size_t position;
+    gw_row_layout rows; /* without `ends` */
 };
 
 /* Which coding of a run this is. Its random numbers depend on this and the seed alone. */
@@ -83,6 +85,7 @@ typedef struct gw_occasion {
 size_t gw_codec_grain(const gw_options *options);
 gw_scheme gw_codec_scheme(const gw_options *options);
 bool gw_codec_keeps_residuals(const gw_options *options);
+bool gw_codec_keeps_errors(const gw_options *options);
 gw_status gw_codec_check(const gw_options *options, gw_dtype type);
 
 /* Adds "key=value" lines for what ranks must agree on beside the options' values. */
@@ -91,7 +94,7 @@ void gw_codec_describe(const gw_options *options, gw_text *text);
 /* Needs a codec other than none, and an arithmetic type. Halves are coded as f32. */
 gw_codec gw_codec_make(const gw_options *options, gw_dtype type);
 
-/* The codec for the values from `position` on, which is a block boundary, of such tensors. */
+/* The codec for the values from `position` on, which is a block boundary. `ends` may be NULL. */
 gw_codec gw_codec_at(gw_codec codec, const size_t *ends, const size_t *columns, size_t tensors,
                      size_t position);
 
@@ -114,6 +117,8 @@ typedef struct gw_piece {
     size_t first, count; /* in values */
     size_t offset;       /* in the bytes of the values */
     size_t code_offset;  /* from the end of the key */
+    size_t code_bytes;
+    gw_codec codec; /* for it alone */
 } gw_piece;
 
 /* Moves a piece, zeroed at first, on to the next, which is never empty. */

@@ -44,6 +44,7 @@ extern const coders quantizer_coders, drive_coders, half_coders, topk_coders, ra
 struct piece {
     size_t first, count; /* in values */
     size_t code_offset;  /* from the start of the message */
+    gw_row_layout rows;
 };
 
 /* A CTA's part in a launch. */
@@ -70,15 +71,21 @@ struct piece_table {
         return {pieces[i], i, blockIdx.x - first_cta[i], first_cta[i + 1] - first_cta[i]};
     }
 
-    /* The same pieces, where one of n values has ctas_of(n) CTAs. */
-    template <class Ctas> piece_table shared_out(Ctas ctas_of) const
+    /* The same pieces, each with ctas_of(piece) CTAs. */
+    template <class Ctas> piece_table by_piece(Ctas ctas_of) const
     {
         piece_table table = *this;
         for (int i = 0; i < count; i++) {
-            const size_t end = table.first_cta[i] + ctas_of(pieces[i].count);
+            const size_t end = table.first_cta[i] + ctas_of(pieces[i]);
             table.first_cta[i + 1] = unsigned(GW_MIN(end, size_t{UINT32_MAX}));
         }
         return table;
+    }
+
+    /* The same pieces, where one of n values has ctas_of(n) CTAs. */
+    template <class Ctas> piece_table shared_out(Ctas ctas_of) const
+    {
+        return by_piece([&](const piece &p) { return ctas_of(p.count); });
     }
 };
 
@@ -95,11 +102,32 @@ int for_tables(const gw_codec *codec, size_t count, Ctas ctas_of, Use use)
         piece_table table = {};
         for (; more && table.count < table.CAPACITY; more = gw_codec_next_piece(codec, count, &p))
             table.pieces[table.count++] = {p.first, p.count,
-                                           gw_codec_key_bytes(codec) + p.code_offset};
+                                           gw_codec_key_bytes(codec) + p.code_offset, p.codec.rows};
         error = use(table.shared_out(ctas_of));
     }
     return error;
 }
+
+/* The row and the column of a value, from which those of the next TILE take no long division. */
+struct position {
+    size_t row, column, columns;
+
+    static GW_DEVICE position of(gw_row_layout rows, size_t index)
+    {
+        const size_t row = rows.columns > 0 ? (rows.first_column + index) / rows.columns : 0;
+        return {row, rows.first_column + index - row * rows.columns, rows.columns};
+    }
+
+    GW_DEVICE position after(unsigned values) const
+    {
+        position next = *this;
+        const unsigned rows = columns > TILE ? column + values >= columns
+                                             : (unsigned(column) + values) / unsigned(columns);
+        next.row += rows;
+        next.column += values - rows * columns;
+        return next;
+    }
+};
 
 /* A message's key, which is aligned only as its values are. */
 GW_DEVICE void put_key(uint8_t *code, gw_key key)

@@ -2,10 +2,11 @@
  * gw_codec_register(), which makes a whole codec of the caller's three functions.
  *
  * A block travels as a 32-bit mark and then the caller's code, padded to a multiple of 4 bytes.
+ * The marks of idle rows follow the last.
  */
 #include "base/dtype.h"
 #include "base/hash.h"
-#include "codelets/codecs/codec.h"
+#include "codelets/codecs/idle_rows.h"
 #include "codelets/reduce/values.h"
 
 #include <gradweave/codec.h>
@@ -63,24 +64,31 @@ static size_t block_bytes(const gw_codec *codec, size_t count)
     return sizeof(uint32_t) + gw_round_up(own_bytes(codec, count), sizeof(uint32_t));
 }
 
-static size_t bytes(const gw_codec *codec, size_t count)
+static size_t blocks_bytes(const gw_codec *codec, size_t count)
 {
     const size_t rest = count % codec->block;
     return count / codec->block * block_bytes(codec, codec->block) +
            (rest > 0 ? block_bytes(codec, rest) : 0);
 }
 
+static size_t bytes(const gw_codec *codec, size_t count)
+{
+    return blocks_bytes(codec, count) + gw_marks_bytes(codec->type, codec->rows, count);
+}
+
 /* Room for a block, as floats and in the codec's type. */
 typedef struct room {
     void *values;
     float *floats;
+    const uint8_t *marks;
+    size_t first; /* the block's first value */
 } room;
 
-static room make_room(const gw_codec *codec, size_t count)
+static room make_room(const gw_codec *codec, size_t count, const uint8_t *marks)
 {
     const size_t most = GW_MIN(count, codec->block);
     double *values = malloc(most * (sizeof(double) + sizeof(float)));
-    return (room){values, values != NULL ? (float *)(values + most) : NULL};
+    return (room){values, values != NULL ? (float *)(values + most) : NULL, marks};
 }
 
 /* Leaves the values in the room. */
@@ -97,6 +105,7 @@ static int decode_block(const gw_codec *codec, const gw_block *block, const uint
     const int result = definition_of(codec)->decode(block, code + 1, floats);
     for (size_t i = 0; result == 0 && codec->type == GW_F64 && i < block->count; i++)
         ((double *)r.values)[i] = floats[i];
+    gw_clear_idle_rows(codec, r.marks, r.first, block->count, r.values);
     return result;
 }
 
@@ -159,12 +168,14 @@ static int encode(const gw_codec *codec, gw_key key, size_t count, const void *i
                   void *code)
 {
     uint32_t *at = memset(code, 0, bytes(codec, count));
-    const room r = make_room(codec, count);
+    uint8_t *marks = (uint8_t *)code + blocks_bytes(codec, count);
+    room r = make_room(codec, count, marks);
     int result = r.values != NULL ? 0 : GW_ERR_MEMORY;
 
-    for (size_t first = 0; result == 0 && first < count; first += codec->block) {
-        const gw_block block = block_at(codec, key, count, first);
-        const size_t offset = first * gw_dtype_size(codec->type);
+    gw_mark_idle_rows(codec, count, in, residual, marks);
+    for (; result == 0 && r.first < count; r.first += codec->block) {
+        const gw_block block = block_at(codec, key, count, r.first);
+        const size_t offset = r.first * gw_dtype_size(codec->type);
         result = encode_block(codec, &block, (const char *)in + offset,
                               residual != NULL ? (char *)residual + offset : NULL, at, r);
         at += block_bytes(codec, block.count) / sizeof *at;
@@ -177,12 +188,12 @@ static int decode(const gw_codec *codec, gw_key key, size_t count, const void *c
                   const gw_sink *sink)
 {
     const uint32_t *at = code;
-    const room r = make_room(codec, count);
+    room r = make_room(codec, count, (const uint8_t *)code + blocks_bytes(codec, count));
     int result = r.values != NULL ? 0 : GW_ERR_MEMORY;
 
-    for (size_t first = 0; result == 0 && first < count; first += codec->block) {
-        const gw_block block = block_at(codec, key, count, first);
-        const gw_sink rest = gw_codec_sink_from(codec, sink, first);
+    for (; result == 0 && r.first < count; r.first += codec->block) {
+        const gw_block block = block_at(codec, key, count, r.first);
+        const gw_sink rest = gw_codec_sink_from(codec, sink, r.first);
         result = decode_block(codec, &block, at, r);
         if (result == 0)
             gw_codec_pour(codec, block.count, r.values, &rest);

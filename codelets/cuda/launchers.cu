@@ -162,8 +162,10 @@ int inspect_code(const gw_cuda_queue *on, const gw_codec *codec, size_t count, c
     if (!takes(codec) || codec->kind->is_finite == nullptr)
         return cudaErrorNotSupported;
     if (is_drive || is_quantizer(codec->kind)) {
+        gw_codec plain = *codec;
+        plain.rows = {};
         w.block = codec->block;
-        w.block_bytes = codec->kind->bytes(codec, codec->block);
+        w.block_bytes = codec->kind->bytes(&plain, codec->block);
     }
     return for_tables(
         codec, count, [&](size_t n) { return gw_divide_up(w.all(n), THREADS); },

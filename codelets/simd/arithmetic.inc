@@ -23,6 +23,22 @@ typedef struct {
     real threshold; /* of a single bit */
 } T(grid);
 
+INLINE real T(term_of)(sum_term term, real v, real mean)
+{
+    switch (term) {
+    case TERM_NEGATIVE:
+        return v < 0 ? v : 0;
+    case TERM_NOT_NEGATIVE:
+        return v < 0 ? 0 : v;
+    case TERM_DISTANCE:
+        return fabs(v - mean);
+    case TERM_SQUARE:
+        return v * v;
+    default:
+        return v;
+    }
+}
+
 INLINE real T(fold)(real lanes[SUM_LANES])
 {
     UNROLLED

@@ -25,8 +25,10 @@ typedef struct gw_kernels {
     void (*reduce)(gw_op op, size_t count, const void *a, const void *b, double divisor, void *out);
     void (*divide)(size_t count, double divisor, void *values);
 
-    /* A block with NaN or infinity decodes to NaN. Any bytes are a code that is safe to decode. */
-    void (*drive_encode)(const gw_drive *d, size_t count, const void *in, void *code);
+    /* A block with NaN or infinity decodes to NaN. Any bytes are a code that is safe to decode.
+     * `errors` is NULL for no feedback. */
+    void (*drive_encode)(const gw_drive *d, size_t count, const void *in, int8_t *errors,
+                         void *code);
     void (*drive_decode)(const gw_drive *d, size_t count, const void *code, const gw_sink *sink);
     bool (*drive_is_finite)(const gw_drive *d, size_t count, const void *code);
 

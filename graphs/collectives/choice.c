@@ -12,6 +12,7 @@ enum {
     SMALLEST_CHUNK = 30 << 10, /* twice this is just under the eager limit of MPI over TCP */
     SELECTION_CHUNK = 1 << 20, /* what top-k picks depends on it, so the machine must not */
     LARGEST_CHUNK = 1 << 28,
+    LARGEST_PANEL = 8 << 20,
     /* Up to here the striped exchange's direct messages are few, so nothing codes more often. */
     FEW_RANKS = 8,
     /* The cost model follows every gathered code to every rank. */
@@ -77,6 +78,19 @@ static double handicap(gw_algorithm algo, const gw_topology *topology, const gw_
     return topology->ranks > FEW_RANKS && algo != GW_ALGO_RING ? RECODING_MARGIN : INFINITY;
 }
 
+/* The bytes of a panel of `drive`, since a chunk of too few rows has no units for its columns. */
+static size_t panel_bytes(const gw_collective *c, const gw_options *options)
+{
+    size_t columns = gw_options_columns(options);
+
+    for (size_t i = 0; c->bucket != NULL && i < c->bucket->tensors; i++)
+        columns = GW_MAX(columns, c->bucket->columns[i]);
+    const size_t row = columns * gw_dtype_size(c->type);
+    return options->codec == GW_CODEC_DRIVE && row <= LARGEST_PANEL / GW_DRIVE_PANEL
+               ? GW_DRIVE_PANEL * row
+               : 0;
+}
+
 gw_status gw_method_choose(const gw_topology *topology, const gw_collective *c,
                            const gw_options *options, gw_method *method)
 {
@@ -88,7 +102,7 @@ gw_status gw_method_choose(const gw_topology *topology, const gw_collective *c,
     const size_t hops = gw_codec_scheme(options) == GW_GATHERED ? ranks * ranks / 4 + 1 : ranks;
     const size_t most_chunks = GW_MAX(GW_MAX_NODES / 16 / hops, 1);
     const bool selects = options->codec == GW_CODEC_TOPK || options->codec == GW_CODEC_RANDK;
-    size_t smallest = selects ? SELECTION_CHUNK : SMALLEST_CHUNK;
+    size_t smallest = selects ? SELECTION_CHUNK : GW_MAX(panel_bytes(c, options), SMALLEST_CHUNK);
     if (options->chunk > 0)
         smallest = options->chunk;
     while (options->chunk == 0 && smallest < LARGEST_CHUNK && bytes / smallest > most_chunks)

@@ -13,7 +13,7 @@ static gw_status cut(gw_exchange *x)
     const gw_collective *c = x->c;
     const size_t block = gw_codec_grain(x->options);
     const size_t chunk = x->method.chunk / gw_dtype_size(c->type);
-    const int owners = gw_method_stripes(x->method, c, x->ranks, x->options);
+    const int owners = gw_method_stripes(x->method, c, x->topology, x->options);
 
     if (c->bucket != NULL)
         return gw_stripes_make(c->bucket->ends, c->bucket->tensors, owners, block, chunk,
@@ -87,6 +87,7 @@ static void declare_states(gw_exchange *x)
         [GW_TOTAL_RESIDUAL] = residuals && x->scheme == GW_RECODED,
         [GW_MOMENTUM] = momentum,
         [GW_CARRY] = x->narrows && (residuals || momentum),
+        [GW_CODING_ERROR] = x->buffers.coded && gw_codec_keeps_errors(x->options),
     };
 
     for (gw_state_kind kind = 0; kind < GW_STATE_KINDS; kind++) {
@@ -125,18 +126,19 @@ static void declare_squares(gw_exchange *x)
 static void declare_coding(gw_exchange *x)
 {
     const gw_codec codec = gw_codec_make(x->options, x->c->type);
-    const gw_bucketing *bucket = x->c->bucket;
+    const gw_bucketing alone = {.columns = &codec.rows.columns, .tensors = 1};
+    const gw_bucketing *bucket = x->c->bucket != NULL ? x->c->bucket : &alone;
     gw_graph *graph = x->graph;
 
     x->buffers.coded = true;
+    x->scheme = gw_method_scheme(x->method, x->c, x->topology, x->options);
     x->buffers.contributors =
-        codec.kind->scheme == GW_GATHERED ? gw_method_coders(x->method, x->topology) : x->ranks;
-    x->scheme = codec.kind->scheme;
+        x->scheme == GW_GATHERED ? gw_method_coders(x->method, x->topology) : x->ranks;
     /* A code shows neither an overflow in narrowing to 16 bits, nor how large a stale result is. */
-    x->inspects_code = codec.kind->is_finite != NULL && codec.kind->scheme != GW_GATHERED &&
+    x->inspects_code = codec.kind->is_finite != NULL && x->scheme != GW_GATHERED &&
                        codec.warmup == 0 && codec.type == x->c->type && x->options->staleness == 0;
     x->coding = gw_graph_add_coding(graph, x->options, x->c->type);
-    x->coding_by_tile = bucket != NULL && bucket->tensors > 1;
+    x->coding_by_tile = bucket->tensors > 1 || bucket->columns[0] > 0;
     for (size_t tile = 0, position = 0; tile < (size_t)x->stripes.tiles && gw_graph_ok(graph);
          position += x->stripes.lengths[tile++]) {
         if (x->coding_by_tile)
@@ -147,7 +149,7 @@ static void declare_coding(gw_exchange *x)
         graph->hash =
             gw_hash_number(graph->hash, gw_code_shape(its, x->stripes.lengths[tile]).count);
     }
-    if (x->coding_by_tile)
+    if (bucket->tensors > 1)
         graph->hash = gw_hash(graph->hash, bucket->ends, bucket->tensors * sizeof *bucket->ends);
     if (x->options->audit)
         declare_squares(x);

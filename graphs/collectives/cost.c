@@ -240,7 +240,7 @@ gw_status gw_cost_predict(const gw_topology *topology, const gw_collective *c,
     const size_t size = gw_dtype_size(c->type);
     const size_t block = gw_codec_grain(options);
     const size_t blocks = GW_MAX(gw_divide_up(c->count, block), 1);
-    const int stripes = gw_method_stripes(method, c, topology->ranks, options);
+    const int stripes = gw_method_stripes(method, c, topology, options);
     const size_t filled = GW_MIN((size_t)stripes, blocks);
     const size_t rounds =
         gw_divide_up(gw_divide_up(blocks, filled), GW_MAX(method.chunk / size / block, 1));
@@ -269,7 +269,7 @@ gw_status gw_cost_predict(const gw_topology *topology, const gw_collective *c,
         const gw_codec codec = gw_codec_make(options, c->type);
         w.coded = (double)gw_codec_bytes(&codec, values);
         w.encode_byte = ENCODE_BYTE * encoding_effort(codec.id);
-        w.scheme = w.coded > 0 ? codec.kind->scheme : GW_RECODED;
+        w.scheme = w.coded > 0 ? gw_method_scheme(method, c, topology, options) : GW_RECODED;
     }
 
     const size_t hops_a_stripe = w.scheme == GW_GATHERED ? ranks * ranks : ranks;

@@ -33,7 +33,7 @@ static void guard_state(const gw_exchange *x, gw_kernel kernel, gw_ref state, gw
         gw_graph_compute(x->graph, kernel, 0, (gw_operand[]){gw_update(state), backup}, 2);
 }
 
-gw_ref gw_exchange_encode(const gw_exchange *x, const gw_chunk *chunk, bool is_total)
+static gw_ref encode(const gw_exchange *x, const gw_chunk *chunk, bool is_total, gw_ref errors)
 {
     const gw_collective_buffers *b = &x->buffers;
     const gw_state_kind kind = is_total ? GW_TOTAL_RESIDUAL : GW_VALUE_RESIDUAL;
@@ -42,6 +42,7 @@ gw_ref gw_exchange_encode(const gw_exchange *x, const gw_chunk *chunk, bool is_t
         .coding = coding_of(x, chunk),
         .src = chunk->values,
         .residual = tile_in(x, b->state[kind], chunk),
+        .errors = errors,
         .position = gw_graph_find_buffer(x->graph, b->in.id)->starts[chunk->tile],
         .stage = is_total,
         .forwards = chunk->has_terms,
@@ -52,6 +53,16 @@ gw_ref gw_exchange_encode(const gw_exchange *x, const gw_chunk *chunk, bool is_t
     const gw_ref code = gw_graph_encode_as(x->graph, encoding);
     guard_state(x, x->c->range.unclamp, encoding.residual, gw_read(backup));
     return code;
+}
+
+gw_ref gw_exchange_encode(const gw_exchange *x, const gw_chunk *chunk, bool is_total)
+{
+    const gw_ref errors = tile_in(x, x->buffers.state[GW_CODING_ERROR], chunk);
+    const gw_ref backup = tile_in(x, x->buffers.backups[GW_CODING_ERROR], chunk);
+
+    if (backup.buffer != 0)
+        gw_graph_transfer(x->graph, backup, errors);
+    return encode(x, chunk, is_total, errors);
 }
 
 /* On the way up */
@@ -110,7 +121,8 @@ void gw_exchange_code_own(const gw_exchange *x, gw_chunk *chunk)
 {
     if (!x->buffers.coded || x->scheme == GW_MERGED || chunk->own_is_coded)
         return;
-    const gw_ref code = gw_exchange_encode(x, chunk, false);
+    /* A rank keeps one error of each value, and the total's needs it more. */
+    const gw_ref code = encode(x, chunk, false, gw_no_tile());
     chunk->values = next_home(x, chunk, gw_no_tile());
     chunk->own_is_coded = true;
     gw_graph_decode(x->graph, coding_of(x, chunk), chunk->values, code);

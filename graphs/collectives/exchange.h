@@ -35,7 +35,7 @@ typedef struct gw_exchange {
     gw_stripes stripes;
     gw_collective_buffers buffers;
     gw_coding coding;    /* zeroed for none */
-    bool coding_by_tile; /* a coding for each tile follows it, which knows where its tensors end */
+    bool coding_by_tile; /* a coding for each tile follows it, which knows its tensors and rows */
     gw_scheme scheme;
     bool inspects_code; /* rather than the result */
     bool narrows;       /* an f16 result that is not exact is formed in f32; see carry.h */

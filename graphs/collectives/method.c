@@ -2,12 +2,23 @@
 
 #include "base/array.h"
 #include "base/dtype.h"
-#include "codelets/codecs/codec.h"
 
-int gw_method_stripes(gw_method method, const gw_collective *c, int ranks,
+gw_scheme gw_method_scheme(gw_method method, const gw_collective *c, const gw_topology *topology,
+                           const gw_options *options)
+{
+    /* Two coders send as much by swapping their codes, and spare the total a second coding's noise.
+     */
+    const bool swaps = gw_codec_keeps_errors(options) && c->kind == GW_ALLREDUCE &&
+                       gw_method_coders(method, topology) == 2;
+    return swaps ? GW_GATHERED : gw_codec_scheme(options);
+}
+
+int gw_method_stripes(gw_method method, const gw_collective *c, const gw_topology *topology,
                       const gw_options *options)
 {
-    const bool recodes = options->codec != GW_CODEC_NONE && gw_codec_scheme(options) == GW_RECODED;
+    const int ranks = topology->ranks;
+    const bool recodes = options->codec != GW_CODEC_NONE &&
+                         gw_method_scheme(method, c, topology, options) == GW_RECODED;
 
     if (c->kind == GW_BROADCAST)
         return 1;

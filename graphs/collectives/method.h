@@ -2,6 +2,7 @@
 #ifndef GW_GRAPHS_COLLECTIVES_METHOD_H
 #define GW_GRAPHS_COLLECTIVES_METHOD_H
 
+#include "codelets/codecs/codec.h"
 #include "graphs/collectives/description.h"
 #include "topology/topology.h"
 
@@ -12,8 +13,12 @@ typedef struct gw_method {
     double seconds;    /* predicted */
 } gw_method;
 
+/* How the codes become their sum. */
+gw_scheme gw_method_scheme(gw_method method, const gw_collective *c, const gw_topology *topology,
+                           const gw_options *options);
+
 /* Into how many stripes the method cuts the tensor. */
-int gw_method_stripes(gw_method method, const gw_collective *c, int ranks,
+int gw_method_stripes(gw_method method, const gw_collective *c, const gw_topology *topology,
                       const gw_options *options);
 
 /* The ranks that send a chunk in coded form, its root included. */

@@ -46,6 +46,7 @@ gw_tile_info gw_code_shape(const gw_codec *codec, size_t count);
 typedef struct gw_encoding {
     gw_coding coding;
     gw_ref src, residual;
+    gw_ref errors;     /* a byte a value, for a codec that keeps those in place of a residual */
     uint64_t position; /* with `stage`, keys its random numbers */
     int stage;
     bool forwards;  /* other ranks wait for the code, so it gets priority */

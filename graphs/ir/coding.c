@@ -120,17 +120,18 @@ gw_ref gw_graph_encode_as(gw_graph *graph, gw_encoding e)
         return gw_no_tile();
 
     const gw_codec *codec = &graph->codings.at[e.coding.id - 1];
-    if (codec->feedback == GW_FEEDBACK_OFF || codec->kind->never_feedback)
+    if (codec->feedback == GW_FEEDBACK_OFF || codec->kind->keeps_errors)
         e.residual = gw_no_tile();
     const gw_priority priority = e.forwards ? GW_PRIORITY_FORWARD : GW_PRIORITY_NORMAL;
     e.src = gw_graph_widen(graph, e.src, priority);
 
     const gw_ref code = gw_graph_temporary_as(graph, e.src.rank, tile);
-    const gw_operand operands[] = {gw_write(code), gw_read(e.src), gw_update(e.residual)};
+    const gw_ref kept = e.errors.buffer != 0 ? e.errors : e.residual;
+    const gw_operand operands[] = {gw_write(code), gw_read(e.src), gw_update(kept)};
     const gw_kernel_info kernel = {
         .role = GW_ROLE_ENCODE, .priority = priority, .stage = e.stage, .coding = e.coding};
     gw_graph_append_built_in(graph, kernel, (int64_t)e.position, operands,
-                             e.residual.buffer != 0 ? 3 : 2);
+                             kept.buffer != 0 ? 3 : 2);
     if (e.squares.buffer != 0)
         add_audit(graph, &e, code);
     return gw_graph_ok(graph) ? code : gw_no_tile();

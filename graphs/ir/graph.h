@@ -46,7 +46,7 @@ typedef enum gw_role {
     GW_ROLE_COPY,       /* dst, src */
     GW_ROLE_REDUCE,     /* dst, a, b */
     GW_ROLE_DIVIDE,     /* tile */
-    GW_ROLE_ENCODE,     /* code, src, and perhaps a residual */
+    GW_ROLE_ENCODE,     /* code, src, and perhaps a residual or errors */
     GW_ROLE_DECODE,     /* dst, code */
     GW_ROLE_ACCUMULATE, /* dst, base, code */
     GW_ROLE_CONVERT,    /* dst, src */

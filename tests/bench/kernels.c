@@ -48,7 +48,7 @@ static size_t run_chunk(const gw_kernels *kernels, const subject *row, bool enco
     const size_t n = GW_MIN(CHUNK, COUNT - first);
     const gw_quantizer q = {
         .type = GW_F32, .bits = row->bits, .block = 1024, .range = row->bits == 2 ? 2 : 0};
-    const gw_drive d = {GW_F32, 1024, .key = (uint64_t)step, .first_block = first / 1024};
+    const gw_drive d = {GW_F32, 1024, 1, .key = (uint64_t)step, .first_block = first / 1024};
     const gw_sparsifier s = {GW_F32, 0.01, .step = (uint64_t)step, .stream = first};
     const gw_sink sink = {.out = a->out + first, .stream = true};
 
@@ -58,7 +58,7 @@ static size_t run_chunk(const gw_kernels *kernels, const subject *row, bool enco
                : kernels->unquantize(&q, n, code, &sink);
         return gw_quantized_bytes(&q, n);
     case DRIVE:
-        encode ? kernels->drive_encode(&d, n, a->in + first, code)
+        encode ? kernels->drive_encode(&d, n, a->in + first, NULL, code)
                : kernels->drive_decode(&d, n, code, &sink);
         return gw_drive_bytes(&d, n);
     case TOPK:

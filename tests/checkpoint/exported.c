@@ -63,13 +63,14 @@ static void each_rank_resumes_from_its_own_bit_for_bit(void **state)
     (void)state;
     check_resumes("codec=2bit, block=16, op=mean, self=on, bucket=400B, nonfinite=skip", exported);
     check_resumes("codec=4bit, block=8, algo=ring, chunk=128B, staleness=2", exported);
+    check_resumes("codec=drive, bits=2, block=32, nonfinite=skip", exported);
     check_resumes("codec=topk, ratio=0.1, momentum=0.9, warmup=7, staleness=1", exported);
 }
 
 static void one_ranks_serves_all_if_none_has_state_of_its_own(void **state)
 {
     (void)state;
-    check_resumes("codec=drive, seed=3, staleness=2", exported_by_rank_0);
+    check_resumes("codec=drive, feedback=off, staleness=2", exported_by_rank_0);
     check_resumes("codec=1bit, warmup=6", exported_by_rank_0);
 }
 

@@ -1,6 +1,7 @@
 gw_test(quantizer SOURCES quantizer.c LIBRARIES gw_codelets gw_test_vectors)
 gw_test(kernels SOURCES kernels.c kernel_cases.c LIBRARIES gw_codelets)
 gw_test(drive SOURCES drive.c LIBRARIES gw_codelets)
+gw_test(drive_noise SOURCES drive_noise.c LIBRARIES gw_codelets)
 gw_test(drive_bias SOURCES drive_bias.c LIBRARIES gw_codelets)
 gw_test(sparse SOURCES sparse.c LIBRARIES gw_codelets)
 

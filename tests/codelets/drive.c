@@ -5,13 +5,13 @@
 
 static gw_drive drive_of(size_t block)
 {
-    return (gw_drive){under_test.type, block, .key = 0x0123456789abcdefU, .first_block = 5};
+    return (gw_drive){under_test.type, block, 1, .key = 0x0123456789abcdefU, .first_block = 5};
 }
 
 static uint8_t *encoded(const gw_drive *d, size_t count, const void *in)
 {
     uint8_t *code = must_allocate(gw_drive_bytes(d, count), 1);
-    under_test.kernels->drive_encode(d, count, in, code);
+    under_test.kernels->drive_encode(d, count, in, NULL, code);
     return code;
 }
 

@@ -25,10 +25,10 @@ typedef struct job {
 static void add_coding(size_t n, uint64_t key, const float *in, const float *base, float *out)
 {
     const gw_kernels *kernels = gw_isa_fastest()->f32;
-    const gw_drive d = {GW_F32, BLOCK, key};
+    const gw_drive d = {GW_F32, BLOCK, 1, key};
     uint8_t code[4 + BLOCK / 8];
 
-    kernels->drive_encode(&d, n, in, code);
+    kernels->drive_encode(&d, n, in, NULL, code);
     kernels->drive_decode(&d, n, code, &(gw_sink){out, base, 1});
 }
 

@@ -135,7 +135,7 @@ static void encode(const trial *t, const void *in, void *residual, void *code)
     if (t->outcome.codec == CASE_QUANTIZER)
         t->kernels->quantize(&t->outcome.quantizer, t->count, in, residual, code);
     else if (t->outcome.codec == CASE_DRIVE)
-        t->kernels->drive_encode(&t->drive, t->count, in, code);
+        t->kernels->drive_encode(&t->drive, t->count, in, residual, code);
     else if (t->outcome.codec == CASE_TOPK)
         t->kernels->topk_encode(&t->sparsifier, t->count, in, residual, code);
     else
@@ -210,6 +210,7 @@ static void draw_codec(trial *t)
 {
     static const kernel_codec others[] = {CASE_DRIVE, CASE_DRIVE, CASE_TOPK, CASE_RANDK};
     static const double ratios[] = {0.001, 0.01, 0.01, 0.3, 0.7, 1};
+    static const size_t columns[] = {0, 0, 0, 1, 2, 3, 9, 33, 64, 1100};
     gw_quantizer *q = &t->outcome.quantizer;
 
     if (below(t, 3) != 0)
@@ -217,6 +218,9 @@ static void draw_codec(trial *t)
     t->outcome.codec = PICK(t, others);
     q->block = (size_t)GW_DRIVE_MIN_BLOCK << below(t, below(t, 8) == 0 ? 10 : 6);
     t->drive = (gw_drive){t->type, q->block, .key = below(t, 1000)};
+    t->drive.bits = 1 + (int)below(t, GW_DRIVE_MAX_BITS);
+    t->drive.rows.columns = PICK(t, columns);
+    t->drive.rows.first_column = below(t, t->drive.rows.columns);
     t->sparsifier = (gw_sparsifier){t->type, PICK(t, ratios), .step = t->drive.key};
     t->sparsifier.unbiased = below(t, 2) == 0;
 }

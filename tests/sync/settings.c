@@ -97,7 +97,8 @@ static void state_bytes_count_residuals_and_momentum(void **state)
         const char *options;
         size_t least, most; /* arrays */
     } cases[] = {{"", 0, 0},
-                 {"codec=drive, staleness=1", 0, 0},
+                 {"codec=drive, feedback=off, staleness=1", 0, 0},
+                 {"codec=drive", 0, 1},
                  {"momentum=0.5", 1, 1},
                  {"codec=1bit, self=on", world_size > 1, 2}}; /* a lone rank codes nothing */
     const float owed[SMALL] = {1};

@@ -4,7 +4,8 @@
 
 static gw_drive drive_of(const gw_codec *codec, gw_key key)
 {
-    return (gw_drive){codec->type, codec->block, gw_hash(codec->seed, &key, sizeof key)};
+    return (gw_drive){codec->type, codec->block, codec->bits,
+                      gw_hash(codec->seed, &key, sizeof key), .rows = codec->rows};
 }
 
 static gw_status check(const gw_codec *codec)
@@ -18,17 +19,16 @@ static gw_status check(const gw_codec *codec)
 
 static size_t bytes(const gw_codec *codec, size_t count)
 {
-    const gw_drive drive = {codec->type, codec->block};
+    const gw_drive drive = drive_of(codec, (gw_key){0});
     return gw_drive_bytes(&drive, count);
 }
 
-static int encode(const gw_codec *codec, gw_key key, size_t count, const void *in, void *residual,
+static int encode(const gw_codec *codec, gw_key key, size_t count, const void *in, void *errors,
                   void *code)
 {
     const gw_drive drive = drive_of(codec, key);
 
-    (void)residual;
-    gw_codec_kernels(codec)->drive_encode(&drive, count, in, code);
+    gw_codec_kernels(codec)->drive_encode(&drive, count, in, errors, code);
     return 0;
 }
 
@@ -43,12 +43,12 @@ static int decode(const gw_codec *codec, gw_key key, size_t count, const void *c
 
 static bool is_finite(const gw_codec *codec, size_t count, const void *code)
 {
-    const gw_drive drive = {codec->type, codec->block};
+    const gw_drive drive = drive_of(codec, (gw_key){0});
     return gw_codec_kernels(codec)->drive_is_finite(&drive, count, code);
 }
 
 /* Each coding adds 57% to the energy of what it codes, and a ring compounds that. */
-const gw_codec_class gw_drive_class = {.never_feedback = true,
+const gw_codec_class gw_drive_class = {.keeps_errors = true,
                                        .unbiased = true,
                                        .random = true,
                                        .keyed = true,

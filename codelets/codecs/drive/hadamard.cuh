@@ -37,10 +37,29 @@ template <class real> GW_DEVICE void clear_beyond(real (&x)[ROWS], int width)
         x[r] = WARP * r < width ? x[r] : 0;
 }
 
+constexpr int SLICE = 8;
+
+/* Calls mix(rows) for a slice of the rows at a time. The loop stays rolled, with the rows
+ * moving round, since 16 warps of f64 have no registers for work on a whole column. */
+template <class real, class Mix> GW_DEVICE void by_slices(real (&x)[ROWS], Mix mix)
+{
+#pragma unroll 1
+    for (int turn = 0; turn < ROWS / SLICE; turn++) {
+        real rows[SLICE];
+        UNROLLED
+        for (int r = 0; r < SLICE; r++)
+            rows[r] = x[r];
+        mix(rows);
+        UNROLLED
+        for (int r = 0; r < ROWS; r++)
+            x[r] = r < ROWS - SLICE ? x[r + SLICE] : rows[r % SLICE];
+    }
+}
+
 /* A warp for each block of at most a tile. */
 template <class real> struct warp_team {
     static constexpr int MOST_WARPS = 32 / sizeof(real);
-    static constexpr int RESIDENT = 4; /* CTAs on a multiprocessor, which limits the registers */
+    static constexpr int RESIDENT = 2; /* CTAs on a multiprocessor, which limits the registers */
 
     GW_ANYWHERE int warps(size_t)
     {
@@ -82,6 +101,7 @@ template <class real> struct warp_team {
         __shared__ pack<real, RUN> tiles[MOST_WARPS][ROWS][WARP / RUN + 1];
         auto &tile = tiles[warp()];
 
+        __syncwarp(); /* An earlier transform may still be reading it. */
         UNROLLED
         for (int r = 0; r < ROWS; r++)
             tile[r][lane() / RUN].at[lane() % RUN] = x[r];
@@ -114,7 +134,6 @@ template <class real> struct warp_team {
 template <class real> struct cta_team {
     static constexpr int MOST_WARPS = GW_DRIVE_MAX_BLOCK / TILE;
     static constexpr int RESIDENT = 1;
-    static constexpr int SLICE = 8;
 
     GW_ANYWHERE int warps(size_t block)
     {
@@ -164,23 +183,6 @@ template <class real> struct cta_team {
     static GW_DEVICE real butterfly(real mine, real other, bool is_second)
     {
         return fma(mine, real(is_second ? -1 : 1), other);
-    }
-
-    /* Calls mix(rows) for a slice of the rows at a time. The loop stays rolled, with the rows
-     * moving round, since 16 warps of f64 have no registers for the partners of a whole column. */
-    template <class Mix> static GW_DEVICE void by_slices(real (&x)[ROWS], Mix mix)
-    {
-#pragma unroll 1
-        for (int turn = 0; turn < ROWS / SLICE; turn++) {
-            real rows[SLICE];
-            UNROLLED
-            for (int r = 0; r < SLICE; r++)
-                rows[r] = x[r];
-            mix(rows);
-            UNROLLED
-            for (int r = 0; r < ROWS; r++)
-                x[r] = r < ROWS - SLICE ? x[r + SLICE] : rows[r % SLICE];
-        }
     }
 
     static GW_DEVICE void mix_lanes(real (&rows)[SLICE])

@@ -3,7 +3,7 @@
  *  - one with NaN or infinity has a NaN scale;
  *  - a huge one is coded scaled by DOWN, and a tiny one by UP.
  */
-#include "codelets/codecs/drive/arithmetic.inc"
+#include "codelets/codecs/drive/blocks.inc"
 
 static void T(flip_signs)(const gw_drive *d, size_t width, real *x)
 {
@@ -31,12 +31,27 @@ static void T(hadamard)(size_t width, real *x)
     }
 }
 
-static real T(sum_columns)(size_t width, const real *x, sum_term term)
+/* Codes the rotated block, and leaves in it the products of its magnitudes and their levels. */
+static void T(put_planes)(int bits, size_t width, real *y, real root, uint8_t *planes)
 {
-    real columns[GROUP] = {0};
-    for (size_t i = 0; i < width; i++)
-        columns[i % GROUP] += T(term_of)(term, x[i], 0);
-    return T(fold_columns)(columns);
+    for (size_t i = 0; i < width; i++) {
+        int index = 0;
+        for (int next = 1; next < 1 << (bits - 1); next++)
+            index += fabs(y[i]) > T(drive_threshold)(bits, next, root);
+
+        gw_put_level(planes, 1, i, y[i] < 0);
+        for (int plane = 1; plane < bits; plane++)
+            gw_put_level(planes, 1, (size_t)plane * width + i, index >> (plane - 1) & 1);
+        y[i] = fabs(y[i]) * (real)gw_drive_level(bits, index);
+    }
+}
+
+static int T(level_at)(int bits, size_t width, const uint8_t *planes, size_t i)
+{
+    int index = 0;
+    for (int plane = 1; plane < bits; plane++)
+        index |= (int)gw_get_level(planes, 1, (size_t)plane * width + i) << (plane - 1);
+    return gw_get_level(planes, 1, i) ? -gw_drive_level(bits, index) : gw_drive_level(bits, index);
 }
 
 static void T(drive_encode_block)(const gw_drive *d, size_t n, const real *in, uint8_t *code)
@@ -44,7 +59,7 @@ static void T(drive_encode_block)(const gw_drive *d, size_t n, const real *in, u
     const size_t width = gw_drive_width(n);
     real x[width];
 
-    memset(code, 0, gw_drive_block_bytes(REAL_TYPE, n));
+    memset(code, 0, gw_drive_block_bytes(d, n));
     if (!T(all_finite)(in, n)) {
         memcpy(code, &(real){NAN}, sizeof(real));
         return;
@@ -65,23 +80,25 @@ static void T(drive_encode_block)(const gw_drive *d, size_t n, const real *in, u
 
     T(flip_signs)(d, width, x);
     T(hadamard)(width, x);
-    for (size_t i = 0; i < width; i++)
-        gw_put_level(code + sizeof(real), 1, i, x[i] < 0);
+    T(put_planes)(d->bits, width, x, sqrt(squares), code + sizeof(real));
 
-    const real scale = T(drive_scale)(squares, T(sum_columns)(width, x, TERM_DISTANCE), factor);
+    const real scale = T(drive_scale)(squares, T(sum_columns)(width, x, TERM_VALUE), factor);
     memcpy(code, &scale, sizeof scale);
 }
 
-static void T(drive_decode_block)(const gw_drive *d, size_t n, const uint8_t *code, gw_sink sink)
+static void T(drive_decode_block)(const gw_drive *d, size_t n, const uint8_t *code,
+                                  const real *units, gw_sink sink)
 {
     const size_t width = gw_drive_width(n);
     const real scale = T(wire_value)(code, 0);
     real x[width];
 
     for (size_t i = 0; i < width; i++)
-        x[i] = gw_get_level(code + sizeof(real), 1, i) ? -1 : 1;
+        x[i] = (real)T(level_at)(d->bits, width, code + sizeof(real), i);
     T(hadamard)(width, x);
     T(flip_signs)(d, width, x);
-    for (size_t i = 0; i < GW_MIN(n, width); i++)
-        T(deliver)(&sink, i, T(drive_value)(scale, (int)x[i]));
+    for (size_t i = 0; i < GW_MIN(n, width); i++) {
+        const real z = T(drive_value)(scale, (int)x[i]);
+        T(deliver)(&sink, i, units != NULL ? T(drive_from_units)(z, units[i]) : z);
+    }
 }

@@ -1,6 +1,7 @@
 /* The block quantizer's kernels. A warp codes a block, and decodes a tile of one. */
 #include "codelets/codecs/message.cuh"
 #include "codelets/codecs/quantizer/encode.cuh"
+#include "codelets/codecs/quantizer/idle_rows.cuh"
 
 namespace gw
 {
@@ -50,7 +51,7 @@ GW_DEVICE void unpack_bits(const gw_sink &sink, uint32_t word, real zero, real o
 }
 
 template <bool one_bit, class real>
-__global__ void __launch_bounds__(WARPS *WARP, 40 / sizeof(real))
+__global__ void __launch_bounds__(WARPS *WARP, 32 / sizeof(real))
     unquantize(GW_TABLE table, gw_quantizer q, const uint8_t *code, gw_sink sink)
 {
     using S = scalar<real>;
@@ -65,6 +66,15 @@ __global__ void __launch_bounds__(WARPS *WARP, 40 / sizeof(real))
         return;
     q.type = S::type;
     q.bits = one_bit ? 1 : q.bits;
+
+    const uint32_t *marks = my.rows.columns > 0 ? marks_of(q, my, code) : nullptr;
+    const position start = position::of(my.rows, block * q.block + skipped);
+    const auto pour_unless_idle = [&](auto value) {
+        pour_each<real>(sink, n, [&](unsigned i) {
+            const real x = value(i);
+            return marks != nullptr && is_marked(marks, start.after(i).row) ? 0 : x;
+        });
+    };
     code += my.code_offset + block * gw_block_bytes(&q, q.block);
     sink = S::sink_from(&sink, my.first + block * q.block + skipped);
 
@@ -75,19 +85,17 @@ __global__ void __launch_bounds__(WARPS *WARP, 40 / sizeof(real))
 
     if constexpr (one_bit) {
         const real zero = S::decode(&decoder, 0), one = S::decode(&decoder, 1);
-        if (n == TILE && is_aligned(sink.out, 16) && is_aligned(sink.base, 16))
+        if (n == TILE && marks == nullptr && is_aligned(sink.out, 16) && is_aligned(sink.base, 16))
             unpack_bits(sink, word, zero, one);
         else
-            pour_each<real>(sink, n, [&](int i) {
-                return __shfl_sync(ALL, word, i / 32) >> i % 32 & 1 ? one : zero;
-            });
+            pour_unless_idle(
+                [&](int i) { return __shfl_sync(ALL, word, i / 32) >> i % 32 & 1 ? one : zero; });
     } else if (q.bits == 8 * sizeof(real)) {
         const bool spoiled = isnan(header[0]);
-        pour_each<real>(sink, n, [&](int i) {
-            return spoiled ? real(NAN) : reinterpret_cast<const real *>(words)[i];
-        });
+        pour_unless_idle(
+            [&](int i) { return spoiled ? real(NAN) : reinterpret_cast<const real *>(words)[i]; });
     } else {
-        pour_each<real>(sink, n, [&](unsigned i) {
+        pour_unless_idle([&](unsigned i) {
             const unsigned at = i * q.bits;
             return S::decode(&decoder, words[at / 32] >> at % 32 & ALL >> (32 - q.bits));
         });
@@ -97,6 +105,8 @@ __global__ void __launch_bounds__(WARPS *WARP, 40 / sizeof(real))
 template <class real> int encode(const encoding &job)
 {
     const gw_quantizer q = job.codec->quantizer;
+    const real *in = static_cast<const real *>(job.in);
+    real *residual = static_cast<real *>(job.residual);
     const block_rule rule = rule_of(&q);
     const auto kernel = rule == RULE_ZERO   ? quantize<RULE_ZERO, real>
                         : rule == RULE_MEAN ? quantize<RULE_MEAN, real>
@@ -106,9 +116,14 @@ template <class real> int encode(const encoding &job)
     return for_tables(
         job.codec, job.count, [&](size_t n) { return gw_divide_up(n, q.block * WARPS); },
         [&](const piece_table &table) {
-            return launch(job.on->stream, kernel, table.ctas(), WARPS * WARP, table, q,
-                          static_cast<const real *>(job.in), static_cast<real *>(job.residual),
-                          job.code);
+            const piece_table words = by_marks(table, q.type);
+            sequence s = {job.on->stream};
+
+            s.then(mark_idle_rows<real>, words.ctas(), WARP, words, q, in, residual, job.code);
+            s.then(kernel, table.ctas(), WARPS * WARP, table, q, in, residual, job.code);
+            if (residual != nullptr)
+                s.then(clear_idle_rows<real>, words.ctas(), WARP, words, q, job.code, residual);
+            return s.error;
         });
 }
 

@@ -1,21 +1,5 @@
 /* The scalar steps of the reference quantizer, rare blocks included. The GPU takes the same. */
 
-INLINE real T(term_of)(sum_term term, real v, real mean)
-{
-    switch (term) {
-    case TERM_NEGATIVE:
-        return v < 0 ? v : 0;
-    case TERM_NOT_NEGATIVE:
-        return v < 0 ? 0 : v;
-    case TERM_DISTANCE:
-        return fabs(v - mean);
-    case TERM_SQUARE:
-        return v * v;
-    default:
-        return v;
-    }
-}
-
 INLINE T(bounds) T(scaled)(T(bounds) b, real scale)
 {
     return (T(bounds)){b.lo * scale, b.hi * scale};

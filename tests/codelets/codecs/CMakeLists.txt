@@ -4,7 +4,7 @@ set(registered registered.c ${PROJECT_SOURCE_DIR}/examples/ternary/ternary.c)
 add_library(gw_test_codecs OBJECT ${registered})
 target_link_libraries(gw_test_codecs PUBLIC gw_base PkgConfig::CMOCKA)
 
-foreach(name conformance halves exchanges refusals)
+foreach(name conformance halves exchanges refusals shapes)
   gw_test(codecs_${name} SOURCES ${name}.c LIBRARIES gw_test_codecs gw_test_simulation)
   set_tests_properties(codecs_${name} PROPERTIES ENVIRONMENT HWLOC_PLUGINS_PATH=)
 endforeach()

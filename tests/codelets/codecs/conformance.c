@@ -19,6 +19,7 @@ typedef struct trial {
     bool feedback;
     size_t count, bytes, code_bytes;
     void *in, *residual, *code, *out;
+    bool has_residual; /* with feedback, `residual` may hold errors instead */
 } trial;
 
 static void *guarded(size_t bytes)
@@ -65,14 +66,15 @@ static double at(const trial *t, const void *array, size_t i)
 }
 
 static void run_trial(void (*check)(trial *, rng *), const char *name, gw_dtype type, size_t count,
-                      bool feedback)
+                      bool feedback, size_t columns)
 {
-    const gw_options options = options_from(text_of("codec=%s ratio=0.1", name).chars);
+    const gw_options options = options_from(
+        text_of("codec=%s ratio=0.1 bits=%zu", name, columns > 0 ? 1 + count % 4 : 1).chars);
     trial t = {name, gw_codec_make(&options, type), feedback, count, count * value_size(type)};
     rng r = rng_seeded((uint32_t)count);
 
-    if (feedback && t.codec.kind->never_feedback)
-        return;
+    t.codec.rows = (gw_row_layout){columns, columns / 2};
+    t.has_residual = feedback && !t.codec.kind->keeps_errors;
     t.code_bytes = gw_codec_bytes(&t.codec, count);
     t.in = guarded(t.bytes);
     t.residual = guarded(t.bytes);
@@ -85,16 +87,15 @@ static void run_trial(void (*check)(trial *, rng *), const char *name, gw_dtype 
     free_guarded(t.code, t.code_bytes);
 }
 
-/* The state is the check, which meets every codec, type and awkward length, with feedback and not.
- */
+/* The state is the check. It meets every codec, type and length, with feedback, rows or neither. */
 static void sweep(void **state)
 {
     void (*const *check)(trial *, rng *) = *state;
     const char *name;
 
     for (int c = 0; (name = lossy_codec(c)) != NULL; c++)
-        for (size_t i = 0; i < 4 * LENGTH(COUNTS); i++)
-            run_trial(*check, name, i & 1 ? GW_F64 : GW_F32, COUNTS[i / 4], i & 2);
+        for (size_t i = 0; i < 8 * LENGTH(COUNTS); i++)
+            run_trial(*check, name, i & 1 ? GW_F64 : GW_F32, COUNTS[i / 8], i & 2, i & 4 ? 20 : 0);
 }
 
 #define sweep_test(check) \
@@ -113,7 +114,7 @@ static void what_is_not_sent_is_kept(trial *t, rng *r)
     const double epsilon = t->codec.type == GW_F32 ? FLT_EPSILON : DBL_EPSILON;
     double *owed = must_allocate(t->count, sizeof *owed);
 
-    for (uint64_t step = 0; t->feedback && step < 4; step++) {
+    for (uint64_t step = 0; t->has_residual && step < 4; step++) {
         draw_normal(t->codec.type, t->in, t->count, r);
         round_trip(t, step);
         for (size_t i = 0; i < t->count; i++) {
@@ -138,7 +139,7 @@ static void extreme_values_stay_finite(trial *t, rng *r)
         for (uint64_t step = 0; step < 2; step++) {
             round_trip(t, step);
             require(t, gw_values_finite(t->codec.type, t->count, t->out));
-            require(t, gw_values_finite(t->codec.type, t->count, t->residual));
+            require(t, !t->has_residual || gw_values_finite(t->codec.type, t->count, t->residual));
             require(t, k > 3 || !gw_values_zero(t->codec.type, t->count, t->out));
         }
     }
@@ -154,7 +155,7 @@ static void nonfinite_values_show_and_do_not_stay(trial *t, rng *r)
         value_set(t->codec.type, t->in, place, poisons[k]);
         round_trip(t, k);
         require(t, !isfinite(at(t, t->out, place)));
-        require(t, gw_values_finite(t->codec.type, t->count, t->residual));
+        require(t, !t->has_residual || gw_values_finite(t->codec.type, t->count, t->residual));
     }
 }
 
@@ -243,7 +244,7 @@ static void without_feedback_there_is_no_bias(void **state)
     for (int c = 0; (name = lossy_codec(c)) != NULL; c++) {
         const gw_options options = options_from(text_of("codec=%s", name).chars);
         if (!gw_codec_keeps_residuals(&options) || gw_codec_class_of(options.codec)->unbiased)
-            run_trial(check_bias, name, GW_F32, 2048, false);
+            run_trial(check_bias, name, GW_F32, 2048, false, 0);
     }
 }
 

@@ -40,10 +40,10 @@ static message message_open(rng *r, gw_codec codec, size_t count, flavour of_res
     const size_t skew = m.skewed ? value_size(codec.type) : 0;
 
     assert_true(gpu->takes(&codec));
-    m.has_residual = !codec.kind->never_feedback && rng_below(r, 3) > 0;
+    m.has_residual = rng_below(r, 3) > 0;
     m.codec.feedback = m.skewed ? GW_FEEDBACK_ON : GW_FEEDBACK_AUTO;
     m.in = mirror_new(count * value_size(codec.type), skew);
-    m.residual = mirror_draw(r, of_residual, codec.type, count, m.skewed);
+    m.residual = mirror_draw(r, of_residual, codec.type, count, m.skewed); /* or errors */
     m.code = mirror_new(gw_codec_bytes(&codec, count), skew);
     mirror_push(m.code);
     assert_cuda(cudaMalloc(&queue.workspace, GW_MAX(gpu->workspace(&codec, count), 1)));
@@ -73,7 +73,10 @@ static void check_encode(const message *m, gw_key key)
         assert_same_values(m->code, m->codec.id == GW_CODEC_FP16 ? GW_F16 : GW_BF16, "code");
     else
         assert_same_bytes(m->code, "code");
-    assert_same_values(m->residual, m->codec.type, "residual");
+    if (m->codec.kind->keeps_errors)
+        assert_same_bytes(m->residual, "errors");
+    else
+        assert_same_values(m->residual, m->codec.type, "residual");
 }
 
 /* Into a sink with no base, with one, or in place. Returns what both decoders reported. */
@@ -143,11 +146,25 @@ static void check_noise(rng *r, gw_codec codec, size_t count)
 static void check_pieces(rng *r, gw_codec codec, size_t tensors, size_t longest, flavour f)
 {
     size_t ends[MOST_TENSORS] = {5};
+    size_t columns[MOST_TENSORS] = {0};
 
-    for (size_t i = 1; i < tensors; i++)
+    for (size_t i = 1; i < tensors; i++) {
         ends[i] = ends[i - 1] + (i % 16 == 2 ? 0 : 1 + rng_below(r, longest));
-    check_message(r, gw_codec_at(codec, ends, (size_t[200]){0}, tensors, ends[0]),
+        columns[i] = i % 2 * rng_below(r, 40);
+    }
+    check_message(r, gw_codec_at(codec, ends, columns, tensors, ends[0]),
                   ends[tensors - 1] - ends[0], f);
+}
+
+/* Rows of a few values, of which some are all zeros, and rows longer than a tile. */
+static void check_rows(rng *r, gw_codec codec, size_t count)
+{
+    for (int f = 0; f < FLAVOURS; f++) {
+        codec.rows.columns = f == NORMAL ? 1100 : 1 + rng_below(r, f == SPARSE ? 3 : 40);
+        codec.rows.first_column = rng_below(r, codec.rows.columns);
+        check_message(r, codec, count + rng_below(r, count), (flavour)f);
+    }
+    check_noise(r, codec, count);
 }
 
 /* Every flavour, in two whole blocks of `length` values and a ragged one. */
@@ -183,6 +200,8 @@ static void cuda_quantizer_is_the_cpus(void **state)
                 check_codec(&r, codec, blocks[b]);
                 if (blocks[b] == 1024)
                     check_edges(&r, codec);
+                if (blocks[b] == 100 || (blocks[b] == 2500 && width == 0))
+                    check_rows(&r, codec, blocks[b]);
                 if (codec.quantizer.bits >= 4) {
                     codec.quantizer.range = 4;
                     check_codec(&r, codec, blocks[b]);
@@ -199,8 +218,13 @@ static void cuda_drive_is_the_cpus(void **state)
 
     (void)state;
     for (gw_dtype type = GW_F32; type <= GW_F64; type++) {
-        for (size_t b = 0; b < LENGTH(blocks); b++)
-            check_codec(&r, codec_of(GW_CODEC_DRIVE, type, blocks[b], 1), blocks[b]);
+        for (size_t b = 0; b < LENGTH(blocks); b++) {
+            gw_codec codec = codec_of(GW_CODEC_DRIVE, type, blocks[b], 1);
+            codec.bits = 1 + (int)(b + 2 * (size_t)type) % GW_DRIVE_MAX_BITS;
+            check_codec(&r, codec, blocks[b]);
+            codec.bits = 1 + codec.bits % GW_DRIVE_MAX_BITS;
+            check_rows(&r, codec, blocks[b]);
+        }
         check_edges(&r, codec_of(GW_CODEC_DRIVE, type, 1024, 1));
         check_edges(&r, codec_of(GW_CODEC_DRIVE, type, 4096, 1));
         check_message(&r, codec_of(GW_CODEC_DRIVE, type, 16384, 1), 16384 + 3000, NORMAL);
