@@ -214,7 +214,7 @@ contains
     call ok(gw_sync_destroy(sync))
   end subroutine
 
-  ! Ranks and calls may differ in the shape of their arrays.
+  ! Under one bit, only a codec that knows the rows leaves one without values at zero.
   subroutine shapes()
     real, target :: values(600)
     real, pointer :: matrix(:, :), other(:, :)
@@ -227,6 +227,7 @@ contains
       if (round == 2 .and. me == 1) other(1:30, 1:20) => values
       call fill_but_one_row(matrix)
       call ok(gw_allreduce(engine, "matrix", other, shape_options(round)))
+      call expect(all(near(matrix(:, 2), 0.0)) .eqv. round == 1, "an allreduce's idle row")
       call ok(gw_allreduce(engine, "matrix", values, shape_options(round)))
       call ok(gw_forget(engine, "matrix"))
 
@@ -236,6 +237,7 @@ contains
       call fill_but_one_row(matrix)
       call ok(gw_sync_ready(sync, tensor, other))
       call ok(gw_sync_wait(sync))
+      call expect(all(near(matrix(:, 2), 0.0)) .eqv. round == 1, "a sync's idle row")
       call ok(gw_sync_destroy(sync))
     end do
   end subroutine
