@@ -90,7 +90,10 @@ def saved(owner):
 
 def assert_same_contents(path, original):
     (entries, metadata), (wanted, wanted_metadata) = read(path), read(original)
-    assert entries.keys() == wanted.keys()
+    # Saving adds the errors of `drive`, which start as zeros.
+    assert all(
+        key.endswith("/coding_error") and not entries[key].any() for key in entries.keys() - wanted
+    )
     for key, values in wanted.items():
         assert entries[key].dtype == values.dtype
         assert_array_equal(entries[key][row_order(entries, key)], values[row_order(wanted, key)])
