@@ -30,5 +30,5 @@ scaler      finding the GradScaler of a backward pass
 passes      what lasts as long as a backward pass
 groups      the engine of a process group, and freeing what dropped models leave
 model       all that is read from DDP's private attributes
-overrides   replacing a method of the model, and not of its copies
+overrides   the model's methods that the hook replaces
 """

@@ -14,6 +14,7 @@ from .._errors import StateError
 from .joining import Follower, announce
 from .model import Model, eager, flat_like, flat_view, shaped
 from .optimizers import Optimizers
+from .overrides import before_load, leave_out_ddp
 from .sync import Bucket, BucketSync
 
 
@@ -28,7 +29,9 @@ def check_optimizer(optimizer: Optimizer) -> None:
 def _fingerprint(model: Model) -> int:
     """From sums of the weights' bits, which a GPU forms by itself."""
     integers = {2: torch.int16, 4: torch.int32, 8: torch.int64}
-    reals = [torch.view_as_real(p.data) if p.is_complex() else p.data for p in model.parameters]
+    # The module's present ones, since load_state_dict(assign=True) replaces those that DDP has.
+    trained = [p for p in model.module.parameters() if p.requires_grad] or model.parameters
+    reals = [torch.view_as_real(p.data) if p.is_complex() else p.data for p in trained]
     sums = [real.view(integers[real.element_size()]).sum().to(model.device) for real in reals]
     return hash(tuple(torch.stack(sums).tolist()))
 
@@ -63,13 +66,13 @@ class LocalSteps:
         self._has_resumed = False  # likewise
         self._knows_schedule = True  # a loaded exchange may be due at any step
         optimizers.report_to(self)
-        model.leave_out_ddp(
+        leave_out_ddp(
             ddp,
             eager(self._before_forward),
             eager(self._after_forward),
             functools.partial(Follower, model, self),
         )
-        model.before_load(self._before_load)
+        before_load(model.module, self._before_load)
 
     # The anchor
 

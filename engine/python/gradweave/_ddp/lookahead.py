@@ -20,6 +20,7 @@ from .._errors import StateError
 from .clipping import Clipping, Measured, norms
 from .model import Model, eager, shaped
 from .optimizers import Optimizers, parameters_of
+from .overrides import around_module
 from .shadow import Shadow, is_standard, needs_closure, obstacle
 from .swap import Swap
 from .sync import Bucket, BucketSync
@@ -45,7 +46,7 @@ class LookAhead:
         self._tried_at: int | None = None  # the parameters' version, while the last trial holds
         optimizers.report_to(self)
         if sync.looks_ahead:
-            model.around_module(ddp, eager(self._enter_forward), eager(self._leave_forward))
+            around_module(ddp, eager(self._enter_forward), eager(self._leave_forward))
 
     def _enter_forward(self) -> bool:
         """Returns whether it has swapped the weights."""

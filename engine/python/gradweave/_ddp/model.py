@@ -1,4 +1,4 @@
-"""What the hook reads from a DistributedDataParallel. Its private attributes are used only here."""
+"""What the hook reads from a DistributedDataParallel. Only this reads its private attributes."""
 
 import re
 import sys
@@ -11,8 +11,6 @@ import torch.distributed as dist
 from torch.distributed.algorithms.join import Join
 from torch.nn import Parameter
 from torch.nn.parallel import DistributedDataParallel
-
-from .overrides import override
 
 # torch.compile and activation checkpointing put these into the names of parameters.
 _WRAPPERS = ("_orig_mod.", "_checkpoint_wrapped_module.")
@@ -46,20 +44,6 @@ def stands_in_for_joined_rank() -> bool:
 def eager(function: Callable[..., Any]) -> Callable[..., Any]:
     """Keeps torch.compile, in the releases that have it, from tracing `function`."""
     return torch.compiler.disable(function) if hasattr(torch, "compiler") else function
-
-
-def _forbids_graph_breaks() -> bool:
-    dynamo: Any = sys.modules["torch._dynamo.symbolic_convert"]
-    return bool(dynamo.InstructionTranslator.current_tx().one_graph)
-
-
-def _in_full_graph() -> Callable[[], bool]:
-    """A function that tells whether torch.compile is tracing it under fullgraph=True."""
-    compiler: Any = getattr(torch, "compiler", None)
-    if not hasattr(compiler, "is_dynamo_compiling"):
-        return lambda: False
-    forbids = compiler.assume_constant_result(_forbids_graph_breaks)
-    return lambda: compiler.is_dynamo_compiling() and forbids()
 
 
 def accumulator(parameter: Parameter) -> Any:
@@ -239,58 +223,6 @@ class Model:
             source = ddp._find_common_rank(dist.get_rank(self.group), is_source)
             with torch.no_grad():
                 ddp._default_broadcast_coalesced(authoritative_rank=source)
-
-    def around_module(
-        self, ddp: Any, enter: Callable[[], bool], leave: Callable[[bool, Any], None]
-    ) -> None:
-        """`leave` takes what `enter` has returned, and the module's output if there is any.
-
-        Neither is called if the DDP itself is compiled into one graph, which has no room for them.
-        """
-        in_full_graph = _in_full_graph()
-
-        def run(ddp: Any, *args: Any, **kwargs: Any) -> Any:
-            if in_full_graph():
-                return type(ddp)._run_ddp_forward(ddp, *args, **kwargs)
-            entered, output = enter(), None
-            try:
-                output = type(ddp)._run_ddp_forward(ddp, *args, **kwargs)
-            finally:
-                leave(entered, output)
-            return output
-
-        override(ddp, "_run_ddp_forward", run)
-
-    def leave_out_ddp(
-        self, ddp: Any, before: Callable[[], None], after: Callable[[], None], join_hook: Any
-    ) -> None:
-        """Has its forward pass only run the module, so that no gradient or buffer travels."""
-
-        def forward(ddp: Any, *args: Any, **kwargs: Any) -> Any:
-            before()
-            if ddp.device_ids:
-                (args, *_), (kwargs, *_) = ddp.to_kwargs(args, kwargs, ddp.device_ids[0])
-            output = ddp.module(*args, **kwargs)
-            after()
-            return output
-
-        def make_join_hook(ddp: Any, **options: Any) -> Any:
-            type(ddp).join_hook(ddp, **options)  # which records the options
-            return join_hook()
-
-        override(ddp, "forward", forward)
-        override(ddp, "join_hook", make_join_hook)
-
-    def before_load(self, method: Callable[[], None]) -> None:
-        """Has each load_state_dict() of the module, or of one around it, call `method` first."""
-        reference = weakref.WeakMethod(method)  # the module may outlive this DDP
-
-        def load(module: Any, *args: Any, **kwargs: Any) -> None:
-            if (alive := reference()) is not None:
-                alive()
-            type(module)._load_from_state_dict(module, *args, **kwargs)
-
-        override(getattr(self.module, "_orig_mod", self.module), "_load_from_state_dict", load)
 
     def register(
         self, ddp: Any, state: object, on_bucket: Callable[..., Any], on_gradient: Any
