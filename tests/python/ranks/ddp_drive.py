@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from safetensors.numpy import load_file
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel as DDP
-from twins import FOLDER, RANK, _process_group, batch, generator  # noqa: F401
+from twins import FOLDER, RANK, _process_group, batch, generator, recent  # noqa: F401
 
 import gradweave as gw
 
@@ -32,7 +32,9 @@ def test_rows_without_a_gradient_do_not_move(codec):
     assert moved == list(range(1, 16))
 
 
-@pytest.mark.parametrize(("dtype", "copies"), [(torch.float32, 0.7), (torch.bfloat16, 1.6)])
+@pytest.mark.parametrize(
+    ("dtype", "copies"), [(torch.float32, 0.7), pytest.param(torch.bfloat16, 1.6, marks=recent)]
+)
 def test_state_is_small_with_the_spare_for_a_skipped_step(dtype, copies):
     model = DDP(nn.Embedding(16384, 768, dtype=dtype))
     before = gw.world().counters()["plan_bytes"]
