@@ -37,6 +37,14 @@ gw_status gw_sync_loss_scale(const gw_sync *sync, double *scale)
     return GW_OK;
 }
 
+gw_status gw_sync_note(const gw_sync *sync, const char **note)
+{
+    if (sync == NULL || note == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "%s is NULL", sync == NULL ? "sync" : "note");
+    *note = sync->note.chars;
+    return GW_OK;
+}
+
 static uint64_t state_bytes(const gw_sync *sync)
 {
     uint64_t bytes = 0;

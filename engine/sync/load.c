@@ -39,7 +39,10 @@ static gw_status read_metadata(gw_loader *l)
     l->undelivered = gw_catalog_get(catalog, "undelivered");
     l->loss_scale = gw_catalog_get(catalog, "loss_scale");
     l->scale_known = gw_catalog_get(catalog, "scale_known");
+    l->note = gw_catalog_get(catalog, "note");
 
+    if (json_string_length(l->note) >= sizeof(gw_note))
+        return gw_fail_damaged("its \"note\" is too long");
     if (json_number_value(l->loss_scale) < 1e-30 || json_number_value(l->loss_scale) > 1e30)
         return gw_fail_damaged("its \"loss_scale\" is missing or out of range");
     if (json_array_size(l->delivered) != m->ranks)
@@ -365,6 +368,7 @@ static gw_status install(const gw_loader *l)
         gw_sync_step_at(sync, step)->weight = gw_loader_step_info(l, step).weight;
         gw_sync_step_at(sync, step)->nonfinite = gw_loader_step_info(l, step).nonfinite;
     }
+    gw_sync_set_note(sync, json_is_string(l->note) ? json_string_value(l->note) : "");
     sync->loss_scale = json_number_value(l->loss_scale);
     /* Older files do not say, and have a scale of 1 also where nobody told the sync the true one.
      */
@@ -393,6 +397,7 @@ static gw_status finish(gw_loader *l, gw_status status)
     json_decref(l->loss_scale);
     json_decref(l->scale_known);
     json_decref(l->local_steps);
+    json_decref(l->note);
     return gw_checkpoint_close(&l->c, status);
 }
 

@@ -23,7 +23,7 @@ typedef struct gw_loader {
     const char *const *names; /* see gw_saved_name() */
     gw_manifest m;
     json_t *delivered, *undelivered, *loss_scale, *scale_known; /* as the file has them */
-    json_t *local_steps;
+    json_t *local_steps, *note;
     uint64_t rank, ranks;
     uint64_t saved_rank; /* the saved rank whose deliveries this one continues */
     uint64_t kept;       /* the first step that has a slot */

@@ -16,6 +16,7 @@ typedef struct standing {
     uint64_t delivered;
     double weight; /* see gw_local */
     uint64_t has_own_weights;
+    gw_note note;
 } standing;
 
 /* This takes both values, and like Jansson's own calls, turns a NULL in either into NULL. */
@@ -87,6 +88,7 @@ static gw_manifest describe(const gw_sync *sync, const standing *ranks, bool exp
         sync->buckets.count > 0 ? sync->buckets.at->state.base.steps : sync->step;
     gw_manifest m = {(uint64_t)sync->comm->size, sync->step, sync->step - counted, sync->step,
                      exported};
+    const char *note = exported ? sync->note.chars : ranks->note.chars;
     json_t *by_rank = json_array();
     json_t *by_step = json_array();
 
@@ -108,6 +110,8 @@ static gw_manifest describe(const gw_sync *sync, const standing *ranks, bool exp
     gw_catalog_set(catalog, "delivered", by_rank);
     gw_catalog_set(catalog, "undelivered", by_step);
     gw_catalog_set(catalog, "tensors", describe_tensors(sync));
+    if (*note != '\0')
+        gw_catalog_set(catalog, "note", json_string(note));
     if (gw_sync_is_local(sync))
         gw_catalog_set(catalog, "local_steps", describe_local_steps(sync, ranks));
 
@@ -194,7 +198,7 @@ static gw_status save(gw_checkpoint *c, const gw_sync *sync, standing *ranks)
 {
     if (ranks != NULL)
         ranks[sync->comm->size] =
-            (standing){sync->delivered, sync->local.weight, has_own_weights(sync)};
+            (standing){sync->delivered, sync->local.weight, has_own_weights(sync), sync->note};
     GW_TRY(gw_checkpoint_negotiate(
         c, ranks != NULL ? GW_OK : gw_fail_memory("a checkpoint's steps"), NULL));
     GW_TRY(gw_allgather(sync->engine, ranks + sync->comm->size, ranks, sizeof *ranks, NULL, GW_BYTE,

@@ -1,4 +1,5 @@
-/* What may change in a sync without its peers: its tensors' memory and layouts, and its timeout. */
+/* What may change in a sync without its peers: its tensors' memory and layouts, note and timeout.
+ */
 #include "base/dtype.h"
 #include "sync/sync.h"
 
@@ -48,15 +49,31 @@ gw_status gw_sync_move(gw_sync *sync, const int *indices, size_t count, void *da
     return GW_OK;
 }
 
+static gw_status check_text(const char *text, const char *name)
+{
+    json_t *as_saved = json_string(text);
+
+    json_decref(as_saved);
+    return as_saved != NULL ? GW_OK : gw_fail(GW_ERR_ARGUMENT, "the %s is not UTF-8", name);
+}
+
+gw_status gw_sync_set_note(gw_sync *sync, const char *note)
+{
+    if (sync == NULL || note == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "%s is NULL", sync == NULL ? "sync" : "note");
+    if (strlen(note) >= sizeof sync->note)
+        return gw_fail(GW_ERR_ARGUMENT, "a note has at most %zu bytes", sizeof sync->note - 1);
+    GW_TRY(check_text(note, "note"));
+    memmove(sync->note.chars, note, strlen(note) + 1);
+    return GW_OK;
+}
+
 gw_status gw_sync_set_layout(gw_sync *sync, int index, const char *layout)
 {
     if (sync == NULL || layout == NULL)
         return gw_fail(GW_ERR_ARGUMENT, "%s is NULL", sync == NULL ? "sync" : "layout");
     GW_TRY(gw_sync_check_index(sync, index));
-    json_t *as_saved = json_string(layout);
-    if (as_saved == NULL)
-        return gw_fail(GW_ERR_ARGUMENT, "the layout is not UTF-8");
-    json_decref(as_saved);
+    GW_TRY(check_text(layout, "layout"));
 
     char *copy = strdup(layout);
     if (copy == NULL)

@@ -104,6 +104,11 @@ typedef struct gw_local {
     gw_step_info infos[2];
 } gw_local;
 
+/* The caller's text for checkpoints. */
+typedef struct gw_note {
+    char chars[1024];
+} gw_note;
+
 struct gw_sync {
     gw_engine *engine; /* valid while the comm has not failed */
     gw_comm *comm;
@@ -136,6 +141,7 @@ struct gw_sync {
     uint64_t delivered; /* to the caller */
     uint64_t collected; /* retired from the plans */
     double next_weight, loss_scale;
+    gw_note note;
     gw_watch watch;
 
     uint64_t first_delivered; /* by the last wait or drain */

@@ -121,6 +121,8 @@ static void save_model(gw_engine *engine, char path[64])
     snprintf(path, 64, "settings-%d.safetensors", (int)getpid());
     MPI_Bcast(path, 64, MPI_CHAR, 0, MPI_COMM_WORLD);
     assert_ok(gw_sync_set_layout(m.sync, 0, "rows"));
+    assert_ok(
+        gw_sync_set_note(m.sync, world_rank == 0 ? "\"epoch\" 3" : "a longer one of a peer's"));
     assert_ok(gw_sync_set_loss_scale(m.sync, 8));
     assert_ok(gw_sync_residual_set(m.sync, "A", &(float){1}, 1));
     assert_ok(gw_sync_residual_set(m.sync, "B", &(float){2}, 1));
@@ -139,6 +141,7 @@ static void a_load_takes_other_names_but_no_other_layout(void **state)
 {
     static const char *const swapped[] = {"B", "A"};
     model m = model_open(*state, NULL, 2, 1);
+    const char *note = NULL;
     double scale = 0;
     char path[64];
 
@@ -158,6 +161,11 @@ static void a_load_takes_other_names_but_no_other_layout(void **state)
     assert_fails(gw_sync_loss_scale(m.sync, NULL), GW_ERR_ARGUMENT, "scale is NULL");
     assert_ok(gw_sync_loss_scale(m.sync, &scale));
     assert_true(scale == 8);
+    assert_fails(gw_sync_set_note(m.sync, "\xff"), GW_ERR_ARGUMENT, "UTF-8");
+    assert_fails(gw_sync_set_note(m.sync, memset((char[1025]){0}, 'a', 1024)), GW_ERR_ARGUMENT,
+                 "1023");
+    assert_ok(gw_sync_note(m.sync, &note));
+    assert_string_equal(note, "\"epoch\" 3");
 
     assert_ok(gw_sync_set_layout(m.sync, 0, "rows"));
     assert_ok(gw_sync_load(m.sync, path));

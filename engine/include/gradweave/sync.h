@@ -248,6 +248,16 @@ GW_API gw_status gw_sync_counter(const gw_sync *sync, gw_sync_stat counter, uint
 /* Checkpoints */
 
 /**
+ * Set a text of the caller's for the checkpoints from now on: up to 1,023 bytes of UTF-8. Local.
+ *
+ * A file has rank 0's, and an export its own rank's. A load replaces it.
+ */
+GW_API gw_status gw_sync_set_note(gw_sync *sync, const char *note);
+
+/** The note that was last set or loaded, or "". Local. It lasts until the sync is destroyed. */
+GW_API gw_status gw_sync_note(const gw_sync *sync, const char **note);
+
+/**
  * Write all residuals and undelivered steps to one safetensors file. With `exchange=weights` it
  * also has the anchor, the outer momentum and every rank's weights.
  *

@@ -23,7 +23,7 @@ joining     the same for a rank that is out of data
 
 Beneath all three:
 sync        a sync whose tensors lie in DDP's buckets
-files       its checkpoints, with what the hook adds
+files       loading a checkpoint by the names that it has
 keys        the key of a state_dict(), as torch.distributed.checkpoint needs it
 optimizers  finding a model's optimizers, and their steps
 scaler      finding the GradScaler of a backward pass

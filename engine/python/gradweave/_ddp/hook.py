@@ -1,7 +1,6 @@
 """The object that attach() returns."""
 
 import contextlib
-import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -154,23 +153,23 @@ class Hook:
         self._deferred.join_residuals()
         if isinstance(self._updates, LocalSteps):
             self._updates.settle()
-        with self._lending():
-            files.save(self._sync, self._model, path, self._notes())
+        with self._saving():
+            self._sync.save(path)
 
     def load(self, path: FilePath) -> None:
         """Replaces the state with that of save(), from any number of ranks."""
         with self._lending():
-            notes = files.load(self._sync, self._model, path)
-        self._after_load({}, notes)
+            files.load(self._sync, self._model, path)
+        self._after_load({})
 
     def _lending(self) -> contextlib.AbstractContextManager[None]:
         """The state of local steps includes the weights."""
         updates = self._updates
         return updates.lending() if isinstance(updates, LocalSteps) else contextlib.nullcontext()
 
-    def _notes(self) -> dict[str, Any]:
-        """The state that the sync does not have."""
-        return {} if self._updates is None else self._updates.export()
+    def _saving(self) -> contextlib.AbstractContextManager[None]:
+        self._sync.set_notes({} if self._updates is None else self._updates.export())
+        return self._lending()
 
     def state_dict(self) -> dict[str, Any]:
         """This rank's state, as tensors on the CPU, for the program's own checkpoint.
@@ -179,10 +178,10 @@ class Hook:
         caught up with this rank's, and those steps have been exchanged.
         """
         key = key_for(self._sync._engine.rank if self._sync.differs_by_rank else None)
-        with self._lending():
+        with self._saving():
             exported = self._sync.export_state()
         # A tuple, since torch.distributed.checkpoint would want a bare tensor to keep its size.
-        return {key: (exported, self._deferred.export(), json.dumps(self._notes()))}
+        return {key: (exported, self._deferred.export())}
 
     @torch.inference_mode(False)
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -192,20 +191,19 @@ class Hook:
         """
         with self._sync._checking():
             match list(state.values()) if isinstance(state, Mapping) else None:
-                case [(torch.Tensor() as exported, Mapping() as deferred, *rest)]:
+                case [(torch.Tensor() as exported, Mapping() as deferred)]:
                     image = exported.cpu().contiguous().numpy().view("uint8")
                     results = self._deferred.parse(deferred)
-                    notes = json.loads(rest[0]) if rest else {}
                 case _:
                     raise ValueError("the state is not one that Hook.state_dict() has returned")
         with self._lending():
             self._sync.import_state(image)
-        self._after_load(results, notes)
+        self._after_load(results)
 
-    def _after_load(self, deferred: dict[int, torch.Tensor], notes: dict[str, Any]) -> None:
+    def _after_load(self, deferred: dict[int, torch.Tensor]) -> None:
         self._deferred.results = deferred
         if self._updates is not None:
-            self._updates.restore(notes)
+            self._updates.restore(self._sync.notes())
         if isinstance(self._updates, LocalSteps):
             return
         # What a codec of the earlier run still owes must be kept as a codec's own would be.

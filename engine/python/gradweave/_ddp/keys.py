@@ -24,7 +24,7 @@ def key_for(rank: int | None) -> str:
 
 def _is_state(value: object) -> bool:
     match value:
-        case (torch.Tensor(dtype=torch.uint8), dict(), *_):
+        case (torch.Tensor(dtype=torch.uint8), dict()):
             return True
     return False
 

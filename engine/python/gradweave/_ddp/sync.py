@@ -1,6 +1,7 @@
 """A sync whose tensors lie wherever DDP has its buckets in the current step."""
 
 import contextlib
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -136,6 +137,17 @@ class BucketSync(Sync):
 
     def undelivered(self) -> range:
         return range(self.steps - self._counter(lib.GW_SYNC_LAG), self.steps)
+
+    def set_notes(self, notes: Mapping[str, Any]) -> None:
+        """For the checkpoints from now on."""
+        self._call(lib.gw_sync_set_note, json.dumps({"hook": notes}).encode() if notes else b"")
+
+    def notes(self) -> dict[str, Any]:
+        """None if a program other than the hook has written the checkpoint."""
+        note = ffi.new("const char **")
+        self._call(lib.gw_sync_note, note)
+        found = ffi.string(note[0])
+        return json.loads(found)["hook"] if found.startswith(b'{"hook": {') else {}
 
     def places(self, bucket: Bucket) -> list[tuple[int, torch.Tensor]]:
         """Each tensor's index, and its part of the bucket."""
