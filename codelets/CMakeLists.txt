@@ -22,4 +22,5 @@ target_link_libraries(gw_codelets PUBLIC gw_base)
 target_include_directories(gw_codelets SYSTEM PUBLIC ${RANDOM123_INCLUDE_DIR})
 
 # A fused multiply-add rounds differently, and every instruction set must give the same bits.
-target_compile_options(gw_codelets PRIVATE -ffp-contract=off -fno-fast-math -fno-math-errno)
+target_compile_options(gw_codelets PRIVATE -ffp-contract=off -fno-fast-math -fno-math-errno
+  -fno-trapping-math)

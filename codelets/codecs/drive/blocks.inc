@@ -75,6 +75,8 @@ static void T(drive_encode)(const gw_drive *d, size_t count, const void *in, int
             memcpy(to, z, n * sizeof(real));
             break;
         }
+        for (size_t i = 0; errors != NULL && i < n; i += 64)
+            __builtin_prefetch(errors + first + i, 1);
         if (d->rows.columns > 0) {
             T(spread_units)(d, parts, code, first, n, room);
             for (size_t i = 0; i < n; i++)

@@ -102,6 +102,6 @@ INLINE real T(drive_with_error)(real z, int8_t error, real step)
 INLINE int8_t T(drive_error)(real coded, real decoded, real per_step)
 {
     const real steps = (coded - decoded) * per_step;
-    const int nearest = (int)(steps + copysign((real)0.5, steps));
-    return (int8_t)GW_MIN(GW_MAX(nearest, -127), 127);
+    const real size = fabs(steps) + (real)0.5;
+    return (int8_t)(int)copysign(size < 127 ? size : 127, steps);
 }
