@@ -46,6 +46,10 @@ static const mistake MISTAKES[] = {
     {{"w", in, out, COUNT, GW_F32, "codek=1bit"}, GW_ERR_OPTION, "codek"},
     {{"w", in, out, COUNT, GW_F32, "codec=1bit, block=0"}, GW_ERR_OPTION, "block"},
     {{"w", in, out, COUNT, GW_F32, "codec=1bit, op=max"}, GW_ERR_OPTION, "max"},
+    {{"w", in, out, COUNT, GW_F32, "codec=1bit, block=2, shape=2x4"}, GW_ERR_MISMATCH, "2x4"},
+    {{"w", in, out, COUNT, GW_F32, "shape=3x4"}, GW_ERR_OPTION, "12 values, but its count is 8"},
+    {{"w", in, out, COUNT, GW_F32, "codec=drive, bits=5"}, GW_ERR_OPTION, "1, 2, 3 or 4"},
+    {{"w", in, out, COUNT, GW_F32, "codec=drive, bits=0"}, GW_ERR_OPTION, "1, 2, 3 or 4"},
 };
 
 static gw_status make(gw_engine *engine, call c)

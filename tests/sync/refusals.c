@@ -55,6 +55,7 @@ static void a_bad_tensor_is_not_added(void **state)
         {"x", flat, 1, NULL, "\"x\"", (gw_dtype)99},
         {"x", flat, 1, "staleness=1", "staleness"},
         {"x", flat, 1, "op=max, codec=1bit", "op=max"},
+        {"x", flat, 4, "shape=2x3", "6 values, but its count is 4"},
     };
     for (size_t i = 0; i < LENGTH(cases); i++) {
         assert_int_not_equal(gw_sync_add(m.sync, cases[i].name, cases[i].data, cases[i].count,
@@ -86,6 +87,7 @@ static void ranks_that_add_different_tensors_fail_to_commit(void **state)
         {"a", 6, GW_F32, NULL, {"count: rank 0 has 8", "has 6"}},
         {"a", 8, GW_F64, NULL, {"type", "\"a\""}},
         {"a", 8, GW_F32, "codec=4bit", {"codec", "4bit"}},
+        {"a", 8, GW_F32, "shape=2x4", {"shape", "2x4"}},
         {NULL, 0, GW_F32, NULL, {"\"a\"", "tensor 1"}},
     };
     for (size_t i = 0; world_size > 1 && i < LENGTH(cases); i++) {
