@@ -34,9 +34,9 @@ table_tensors() {
 # BENCH_RUNS holds the trainer's arguments for each row, with "|" between rows. BENCH_RANKS and
 # BENCH_SEEDS are lists with blanks.
 table_accuracy() {
-  local rows="codec=none|codec=4bit|codec=1bit|staleness=1|staleness=4"
+  local rows="codec=none|codec=4bit|codec=1bit|codec=drive|staleness=1|staleness=4"
   local runs run words ranks seed output scores
-  rows+="|--rate 0.02|--rate 0.02 staleness=1|--rate 0.02 staleness=4"
+  rows+="|staleness=1 lookahead=off|period=30"
   IFS='|' read -ra runs <<<"${BENCH_RUNS:-$rows}"
 
   heading "Test accuracy on Fashion-MNIST, in percent" \
