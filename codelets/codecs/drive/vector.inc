@@ -119,6 +119,7 @@ INLINE real T(rotate_spans)(const gw_drive *d, size_t width, size_t span, const 
 /* Returns the sum of the magnitudes times their levels. */
 INLINE real T(put_planes)(int bits, size_t width, const vec *y, real root, uint8_t *planes)
 {
+    const int levels = 1 << (bits - 1);
     vec sums[GROUP_VECTORS] = {0};
 
     for (size_t i = 0; i < width; i += GROUP) {
@@ -130,12 +131,13 @@ INLINE real T(put_planes)(int bits, size_t width, const vec *y, real root, uint8
 
             groups[0][k] = __builtin_convertvector(y[i / LANES + k] < 0, level_vec);
             UNROLLED
-            for (int next = 1; next < 1 << (bits - 1); next++) {
+            for (int next = 1; next < levels; next++) {
                 const mask above = magnitude > T(drive_threshold)(bits, next, root);
                 level = T(select)(above, T(splat)((real)gw_drive_level(bits, next)), level);
                 /* Counting up to `next` flips these bits of the index. */
+                const int flipped = __builtin_ctz((unsigned)next) + 1;
                 UNROLLED
-                for (int bit = 0; bit <= __builtin_ctz((unsigned)next); bit++)
+                for (int bit = 0; bit < flipped; bit++)
                     groups[1 + bit][k] ^= __builtin_convertvector(above, level_vec);
             }
             sums[k] += magnitude * level;
@@ -184,6 +186,8 @@ static void T(drive_encode_block)(const gw_drive *d, size_t n, const real *in, u
 /* Gives the levels, with the stages done that are within each GROUP. */
 INLINE void T(get_planes)(int bits, size_t width, const uint8_t *planes, vec *x)
 {
+    const int levels = 1 << (bits - 1);
+
     for (size_t i = 0; i < width; i += GROUP) {
         level_vec groups[GW_DRIVE_MAX_BITS][GROUP_VECTORS];
         vec row[GROUP_VECTORS];
@@ -195,7 +199,7 @@ INLINE void T(get_planes)(int bits, size_t width, const uint8_t *planes, vec *x)
         for (size_t k = 0; k < GROUP_VECTORS; k++) {
             vec choices[1 << (GW_DRIVE_MAX_BITS - 1)];
             UNROLLED
-            for (int j = 0; j < 1 << (bits - 1); j++)
+            for (int j = 0; j < levels; j++)
                 choices[j] = T(splat)((real)gw_drive_level(bits, j));
             UNROLLED
             for (int plane = bits - 1; plane > 0; plane--) {
