@@ -1,5 +1,6 @@
 """What shapes and the coding error of `drive` mean for a program that trains."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
