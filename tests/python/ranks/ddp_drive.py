@@ -33,6 +33,7 @@ def test_rows_without_a_gradient_do_not_move(codec):
     assert moved == list(range(1, 16))
 
 
+@pytest.mark.skipif("emulated_gpu" in sys.modules, reason="a GPU's large chunks add scratch")
 @pytest.mark.parametrize(
     ("dtype", "copies"), [(torch.float32, 0.7), pytest.param(torch.bfloat16, 1.6, marks=recent)]
 )
