@@ -95,15 +95,16 @@ def test_stale_accumulation_delivers_each_pass_once():
     assert_near({n: late[-1][n] + rest for n, rest in grads_of(hooked).items()}, expected[-1])
 
 
-def test_gradients_cleared_after_a_quiet_pass_are_not_coded():
-    plain, hooked, _ = twins(nn.Linear(128, 64), "codec=drive")
+@pytest.mark.parametrize(("feedback", "noise"), [("off", 1.2), ("auto", 1.5)])
+def test_gradients_cleared_after_a_quiet_pass_are_not_coded(feedback, noise):
+    plain, hooked, _ = twins(nn.Linear(128, 64), f"codec=drive feedback={feedback}")
     for model in plain, hooked:
         gradients(model, batch(0, 16, 128), scale=1000)
         with model.no_sync():
             gradients(model, batch(1, 16, 128), keep=True)
         model.zero_grad(set_to_none=False)
         gradients(model, batch(2, 16, 128), keep=True)
-    assert error(grads_of(hooked), grads_of(plain)) < 1.5  # three ranks give about 1.2
+    assert error(grads_of(hooked), grads_of(plain)) < noise
 
 
 @either_path

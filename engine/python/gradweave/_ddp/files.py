@@ -16,7 +16,7 @@ from .sync import BucketSync
 
 
 def _saved_names(path: FilePath) -> list[str]:
-    """None for a bad file, of which the load will say what is wrong. See doc/checkpoints.md."""
+    """Empty for a bad file, of which the load will say what is wrong. See doc/checkpoints.md."""
     with contextlib.suppress(Exception):
         if Path(path).is_file():
             with Path(path).open("rb") as file:

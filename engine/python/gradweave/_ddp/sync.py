@@ -139,11 +139,11 @@ class BucketSync(Sync):
         return range(self.steps - self._counter(lib.GW_SYNC_LAG), self.steps)
 
     def set_notes(self, notes: Mapping[str, Any]) -> None:
-        """For the checkpoints from now on."""
+        """Sets the hook's own state for the checkpoints from now on."""
         self._call(lib.gw_sync_set_note, json.dumps({"hook": notes}).encode() if notes else b"")
 
     def notes(self) -> dict[str, Any]:
-        """None if a program other than the hook has written the checkpoint."""
+        """Of the last load; empty if no hook has written that checkpoint."""
         note = ffi.new("const char **")
         self._call(lib.gw_sync_note, note)
         found = ffi.string(note[0])
