@@ -33,7 +33,8 @@ enum {
 /* Choices stand in the order of their enumerators in options.h. */
 const gw_option gw_option_table[] = {
     {CHOICE(op, "sum", "mean", "max", "min"), .scopes = REDUCED | GW_SCOPE_TABLE},
-    {CHOICE(algo, "auto", "striped", "ring", "tree", "halving", "hierarchical"), .scopes = MOVED},
+    {CHOICE(algo, "auto", "striped", "ring", "tree", "halving", "hierarchical", "oneshot"),
+     .scopes = MOVED},
     {CHOICE(codec, "none", "1bit", "2bit", "4bit", "8bit", "16bit", "32bit", "drive", "topk",
             "randk", "fp16", "bf16"),
      .scopes = CODED | GW_SCOPE_TABLE | GW_SCOPE_PIPELINE},

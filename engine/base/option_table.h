@@ -34,7 +34,8 @@ typedef enum gw_algorithm {
     GW_ALGO_RING,
     GW_ALGO_TREE,
     GW_ALGO_HALVING,
-    GW_ALGO_HIERARCHICAL
+    GW_ALGO_HIERARCHICAL,
+    GW_ALGO_ONESHOT
 } gw_algorithm;
 
 typedef enum gw_schedule_id {

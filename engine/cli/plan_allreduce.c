@@ -182,8 +182,9 @@ static gw_status measure(plan *p)
     GW_TRY(build(p, 0));
 
     /* A rank that gathers every rank's code has as much to do as with so many times the chunks. */
-    const size_t chunks = (size_t)gw_graph_tiles(p->graph, p->buffers.in) *
-                          (gw_codec_scheme(&p->options) == GW_GATHERED ? ranks : 1);
+    const bool gathers =
+        gw_codec_scheme(&p->options) == GW_GATHERED || p->method.algo == GW_ALGO_ONESHOT;
+    const size_t chunks = (size_t)gw_graph_tiles(p->graph, p->buffers.in) * (gathers ? ranks : 1);
     if (chunks * ranks <= CHECKED_SIZE)
         return check_all(p);
     p->sampled = (int)GW_MIN(GW_MIN(ranks, SAMPLED_RANKS), gw_divide_up(SAMPLE_SIZE, chunks));

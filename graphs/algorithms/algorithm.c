@@ -9,6 +9,8 @@ static const struct {
     [GW_ALGO_TREE] = {gw_binary_edge, gw_binary_child},
     [GW_ALGO_HALVING] = {gw_halving_edge, gw_halving_child},
     [GW_ALGO_HIERARCHICAL] = {gw_hierarchical_edge, gw_hierarchical_child},
+    /* Every rank is the root of a tree down, and none goes up; see gw_method_scheme(). */
+    [GW_ALGO_ONESHOT] = {gw_striped_edge, gw_striped_child},
 };
 
 gw_edge gw_tree_edge(const gw_tree *tree, int rank)

@@ -52,6 +52,11 @@ gw_status gw_collective_check(const gw_collective *c, int ranks, const gw_option
         GW_TRY(gw_dtype_check_arithmetic(c->type));
     if (c->root < 0 || c->root >= ranks)
         return gw_fail(GW_ERR_ARGUMENT, "root %d is not one of the %d ranks", c->root, ranks);
+    if (options->algo == GW_ALGO_ONESHOT && ranks > MOST_GATHERING_RANKS)
+        return gw_fail(GW_ERR_UNSUPPORTED,
+                       "algo=oneshot gives every rank every other's values, so it takes at most %d "
+                       "ranks, not %d",
+                       MOST_GATHERING_RANKS, ranks);
     const gw_tensor_shape shape = options->shape;
     if (shape.rows > 0 && shape.rows * shape.columns != c->count)
         return gw_fail(GW_ERR_OPTION, "its shape has %zu values, but its count is %zu",
@@ -59,11 +64,33 @@ gw_status gw_collective_check(const gw_collective *c, int ranks, const gw_option
     return check_codec(c, ranks, options);
 }
 
-/* By how much the algorithm's time counts against it; infinite if it is no candidate. */
-static double handicap(gw_algorithm algo, const gw_topology *topology, const gw_options *options)
+/* Whether the one-shot exchange may stand in for the striped one. */
+static bool may_gather(const gw_collective *c, int ranks, const gw_options *options)
 {
+    /* With a total's residual, the stripes give CNTK's results. Merged codes gain nothing. */
+    const bool needs_owners =
+        options->codec != GW_CODEC_NONE && gw_codec_scheme(options) != GW_GATHERED &&
+        (gw_codec_keeps_residuals(options) || gw_codec_scheme(options) == GW_MERGED);
+    return c->kind == GW_ALLREDUCE && ranks > 1 && ranks <= FEW_RANKS && !needs_owners;
+}
+
+/* By how much the algorithm's time counts against it; infinite if it is no candidate. */
+static double handicap(gw_algorithm algo, const gw_topology *topology, const gw_collective *c,
+                       const gw_options *options)
+{
+    const bool gathers = may_gather(c, topology->ranks, options);
+    /* Two ranks then send and compute no more than by stripes, and wait for one hop fewer. */
+    const bool gathers_for_free =
+        gathers && topology->ranks == 2 &&
+        (options->codec == GW_CODEC_NONE || gw_codec_keeps_errors(options) ||
+         gw_codec_scheme(options) == GW_GATHERED);
+
     if (options->algo != GW_ALGO_AUTO)
         return algo == options->algo ? 1 : INFINITY;
+    if (algo == GW_ALGO_ONESHOT)
+        return gathers ? 1 : INFINITY;
+    if (gathers_for_free)
+        return INFINITY;
     /* On one host it would bypass the codec; with one rank a host it is the striped exchange. */
     if (algo == GW_ALGO_HIERARCHICAL)
         return topology->hosts > 1 && topology->hosts < topology->ranks ? 1 : INFINITY;
@@ -99,7 +126,9 @@ gw_status gw_method_choose(const gw_topology *topology, const gw_collective *c,
     /* Chunks so small that all ranks' parts together would be too large are no candidates. */
     const size_t bytes = c->count * gw_dtype_size(c->type);
     const size_t ranks = (size_t)topology->ranks;
-    const size_t hops = gw_codec_scheme(options) == GW_GATHERED ? ranks * ranks / 4 + 1 : ranks;
+    const bool gathers =
+        gw_codec_scheme(options) == GW_GATHERED || options->algo == GW_ALGO_ONESHOT;
+    const size_t hops = gathers ? ranks * ranks / 4 + 1 : ranks;
     const size_t most_chunks = GW_MAX(GW_MAX_NODES / 16 / hops, 1);
     const bool selects = options->codec == GW_CODEC_TOPK || options->codec == GW_CODEC_RANDK;
     size_t smallest = selects ? SELECTION_CHUNK : GW_MAX(panel_bytes(c, options), SMALLEST_CHUNK);
@@ -115,8 +144,8 @@ gw_status gw_method_choose(const gw_topology *topology, const gw_collective *c,
         smallest *= 2;
 
     double least = INFINITY;
-    for (gw_algorithm algo = GW_ALGO_STRIPED; algo <= GW_ALGO_HIERARCHICAL; algo++) {
-        const double factor = handicap(algo, topology, options);
+    for (gw_algorithm algo = GW_ALGO_STRIPED; algo <= GW_ALGO_ONESHOT; algo++) {
+        const double factor = handicap(algo, topology, c, options);
         for (size_t chunk = smallest; isfinite(factor) && chunk <= largest; chunk *= 2) {
             gw_cost cost;
             GW_TRY(gw_cost_predict(topology, c, options, (gw_method){algo, chunk}, &cost));

@@ -38,7 +38,7 @@ static gw_status check_size(const gw_exchange *x)
 
     if (x->graph->kept == GW_ALL_RANKS && x->c->kind != GW_GATHER)
         nodes *= 2 * ((size_t)x->ranks - 1); /* the ends of a tree's transfers */
-    if (x->c->kind == GW_ALLREDUCE && gw_codec_scheme(x->options) == GW_GATHERED)
+    if (x->c->kind == GW_ALLREDUCE && x->scheme == GW_GATHERED)
         nodes *= (size_t)gw_method_coders(x->method, x->topology);
     if (nodes > GW_MAX_NODES)
         return gw_fail(GW_ERR_GRAPH, "%d chunks on %d ranks pass the limit of %d nodes",
@@ -131,7 +131,6 @@ static void declare_coding(gw_exchange *x)
     gw_graph *graph = x->graph;
 
     x->buffers.coded = true;
-    x->scheme = gw_method_scheme(x->method, x->c, x->topology, x->options);
     x->buffers.contributors =
         x->scheme == GW_GATHERED ? gw_method_coders(x->method, x->topology) : x->ranks;
     /* A code shows neither an overflow in narrowing to 16 bits, nor how large a stale result is. */
@@ -169,8 +168,10 @@ gw_status gw_build_collective(gw_graph *graph, const gw_topology *topology, cons
     gw_status status = options->algo == GW_ALGO_AUTO || options->chunk == 0
                            ? gw_method_choose(topology, c, options, &x.method)
                            : gw_collective_check(c, x.ranks, options);
-    if (status == GW_OK)
+    if (status == GW_OK) {
+        x.scheme = gw_method_scheme(x.method, c, topology, options);
         status = cut(&x);
+    }
     if (status == GW_OK)
         status = check_size(&x);
     if (status == GW_OK) {

@@ -50,6 +50,7 @@ typedef struct walk {
     double raw, coded; /* bytes of a chunk; `coded` is 0 without a codec */
     double sum;        /* of a partial sum of it, which for halves is twice `raw` */
     gw_scheme scheme;
+    bool sparse;
     double encode_byte;
     double threads;
 
@@ -84,6 +85,11 @@ static void compute(const walk *w, int rank, double byte_seconds)
 {
     w->work[rank] += TASK + w->sum * byte_seconds / w->threads;
     w->clock[rank] += TASK + w->sum * byte_seconds;
+}
+
+static double moving_seconds(const medium *m, double bytes)
+{
+    return m->send + m->receive + bytes * (m->send_byte + m->receive_byte);
 }
 
 static void transfer(const walk *w, hop h, double bytes)
@@ -147,6 +153,12 @@ static void walk_down(const walk *w, gw_tree tree)
         compute(w, rank, DECODE_BYTE);
 }
 
+/* The first code fills the chunk; each later one of a sparsifier touches only what it holds. */
+static double collecting_byte(const walk *w, int nth)
+{
+    return nth > 0 && w->sparse ? 8 * REDUCE_BYTE * w->coded / fmax(w->sum, 1) : DECODE_BYTE;
+}
+
 /* The code of every rank, or of one on each host, goes down a tree of its own. */
 static void walk_gathering(const walk *w, const gw_collective *c, gw_tree tree)
 {
@@ -165,12 +177,33 @@ static void walk_gathering(const walk *w, const gw_collective *c, gw_tree tree)
                 transfer(w, *h, w->coded);
         else if (source != root)
             transfer(w, (hop){source, root}, w->coded);
-        /* The first code fills the chunk; each later one touches only what it holds. */
         for (int rank = 0; rank < t->ranks; rank++)
             if (to_all || rank == root)
-                compute(w, rank,
-                        i == 0 ? DECODE_BYTE : 8 * REDUCE_BYTE * w->coded / fmax(w->sum, 1));
+                compute(w, rank, collecting_byte(w, i));
     }
+}
+
+/* All ranks send at once, so each is walked as if it were alone, and the slowest counts. */
+static void walk_oneshot(const walk *w, int rank)
+{
+    const gw_topology *t = w->topology;
+    const double bytes = w->coded > 0 ? w->coded : w->raw;
+    const int host = t->host_of[rank];
+    const int near = gw_host_size(t, host) - 1;
+    const int far = t->ranks - 1 - near;
+    const double wire = far * bytes * FRAMING / t->link_rate;
+    const double moving =
+        near * moving_seconds(&SHARED_MEMORY, bytes) + far * moving_seconds(&NETWORK, bytes);
+
+    if (w->coded > 0)
+        compute(w, rank, w->encode_byte);
+    w->work[rank] += moving;
+    w->sent[host] += wire;
+    w->received[host] += wire;
+    w->clock[rank] += fmax(moving, (near + 1) * wire) +
+                      (far > 0 ? NETWORK : SHARED_MEMORY).latency / GW_MIN(t->cores, 1);
+    for (int term = w->coded == 0; term < t->ranks; term++)
+        compute(w, rank, w->coded == 0 ? REDUCE_BYTE : collecting_byte(w, term));
 }
 
 static double largest(const double *values, int count)
@@ -196,6 +229,11 @@ static double walk_stripe(const walk *w, const gw_collective *c, gw_tree tree)
 
     memset(w->clock, 0, (size_t)topology->ranks * sizeof *w->clock);
     memset(w->link_clock, 0, 2 * (size_t)topology->hosts * sizeof *w->link_clock);
+    if (tree.algo == GW_ALGO_ONESHOT && c->kind == GW_ALLREDUCE) {
+        for (int rank = 0; rank < topology->ranks; rank++)
+            walk_oneshot(w, rank);
+        return largest(w->clock, topology->ranks);
+    }
     if (gw_collective_reduces(c))
         walk_up(w, tree);
     if (w->scheme == GW_GATHERED)
@@ -269,8 +307,10 @@ gw_status gw_cost_predict(const gw_topology *topology, const gw_collective *c,
         const gw_codec codec = gw_codec_make(options, c->type);
         w.coded = (double)gw_codec_bytes(&codec, values);
         w.encode_byte = ENCODE_BYTE * encoding_effort(codec.id);
-        w.scheme = w.coded > 0 ? gw_method_scheme(method, c, topology, options) : GW_RECODED;
+        w.sparse = codec.kind->scheme != GW_RECODED;
     }
+    if (w.coded > 0 || method.algo == GW_ALGO_ONESHOT)
+        w.scheme = gw_method_scheme(method, c, topology, options);
 
     const size_t hops_a_stripe = w.scheme == GW_GATHERED ? ranks * ranks : ranks;
     const size_t walked = GW_MIN(filled, GW_MAX(MOST_HOPS / hops_a_stripe, 1));

@@ -15,8 +15,7 @@ static gw_ref tile_in(const gw_exchange *x, gw_buffer buffer, const gw_chunk *ch
     return buffer.id != 0 ? gw_tile(buffer, x->rank, chunk->tile) : gw_no_tile();
 }
 
-gw_ref gw_exchange_move_code(const gw_exchange *x, const gw_chunk *chunk, gw_route route,
-                             gw_ref code)
+static gw_ref move_code(const gw_exchange *x, const gw_chunk *chunk, gw_route route, gw_ref code)
 {
     const gw_codec *codec = &x->graph->codings.at[coding_of(x, chunk).id - 1];
     return gw_graph_move(x->graph, x->rank, route, gw_no_tile(), code,
@@ -128,33 +127,43 @@ void gw_exchange_code_own(const gw_exchange *x, gw_chunk *chunk)
     gw_graph_decode(x->graph, coding_of(x, chunk), chunk->values, code);
 }
 
+/* How a rank's values travel without a codec: as its input is, or as a partial sum. */
+static gw_tile_info shape_of_term(const gw_exchange *x, const gw_chunk *chunk, bool is_input)
+{
+    const bool is_wide = x->op == GW_OP_SUM && (!is_input || widens_input(x));
+    return (gw_tile_info){.type = is_wide ? gw_dtype_working(x->c->type) : x->c->type,
+                          .count = chunk->count};
+}
+
+static void combine(const gw_exchange *x, gw_ref sum, gw_term a, gw_term b)
+{
+    const uint64_t ranks = (uint32_t)a.input_of | (uint64_t)(uint32_t)b.input_of << 32;
+
+    if (x->buffers.weighs_in_sums && (a.input_of >= 0 || b.input_of >= 0))
+        gw_graph_compute(x->graph, x->c->bucket->weighted_sum, (int64_t)ranks,
+                         (gw_operand[]){gw_write(sum), gw_read(a.tile), gw_read(b.tile)}, 3);
+    else
+        gw_graph_reduce(x->graph, x->op, sum, a.tile, b.tile);
+}
+
 static void add_exactly(const gw_exchange *x, gw_chunk *chunk, gw_hop hop)
 {
-    const gw_ref base = chunk->values;
-    const bool is_wide = x->op == GW_OP_SUM && (!hop.from_leaf || widens_input(x));
-    const gw_tile_info shape = {.type = is_wide ? gw_dtype_working(x->c->type) : x->c->type,
-                                .count = chunk->count};
-    const gw_ref received = gw_graph_move(x->graph, x->rank, hop.route, gw_no_tile(), base, shape);
+    const gw_term own = {chunk->values, chunk->has_terms ? -1 : x->rank};
+    const gw_ref received = gw_graph_move(x->graph, x->rank, hop.route, gw_no_tile(), own.tile,
+                                          shape_of_term(x, chunk, hop.from_leaf));
     if (x->rank != hop.route.to)
         return;
 
-    const uint64_t first = (uint32_t)(chunk->has_terms ? -1 : x->rank);
-    const uint64_t second = (uint32_t)(hop.from_leaf ? hop.route.from : -1);
     chunk->values = next_home(x, chunk, received);
-    if (x->buffers.weighs_in_sums && (!chunk->has_terms || hop.from_leaf))
-        gw_graph_compute(x->graph, x->c->bucket->weighted_sum, (int64_t)(first | second << 32),
-                         (gw_operand[]){gw_write(chunk->values), gw_read(base), gw_read(received)},
-                         3);
-    else
-        gw_graph_reduce(x->graph, x->op, chunk->values, base, received);
+    combine(x, chunk->values, own, (gw_term){received, hop.from_leaf ? hop.route.from : -1});
 }
 
 static void add_coded(const gw_exchange *x, gw_chunk *chunk, gw_hop hop)
 {
     const gw_ref base = chunk->values;
     const bool encodes = x->rank == hop.route.from && x->scheme != GW_MERGED;
-    const gw_ref code = gw_exchange_move_code(x, chunk, hop.route,
-                                              encodes ? gw_exchange_encode(x, chunk, false) : base);
+    const gw_ref code =
+        move_code(x, chunk, hop.route, encodes ? gw_exchange_encode(x, chunk, false) : base);
     if (x->rank != hop.route.to)
         return;
 
@@ -176,15 +185,46 @@ void gw_exchange_add(const gw_exchange *x, gw_chunk *chunk, gw_hop hop)
     chunk->has_terms |= x->rank == hop.route.to;
 }
 
-void gw_exchange_collect(const gw_exchange *x, gw_chunk *chunk, gw_ref code)
+gw_ref gw_exchange_move_term(const gw_exchange *x, const gw_chunk *chunk, gw_route route,
+                             gw_ref term)
 {
-    if (chunk->values.buffer != 0) {
-        gw_graph_accumulate(x->graph, coding_of(x, chunk), chunk->values, chunk->values, code);
+    return x->buffers.coded ? move_code(x, chunk, route, term)
+                            : gw_graph_move(x->graph, x->rank, route, gw_no_tile(), term,
+                                            shape_of_term(x, chunk, true));
+}
+
+static gw_ref home_of_total(const gw_exchange *x, const gw_chunk *chunk)
+{
+    return can_hold_sum(x, chunk->result) ? chunk->result
+                                          : gw_graph_working_like(x->graph, chunk->out);
+}
+
+/* The output may be the input, so it is written only once the rank's own term has been read. */
+static void collect_exactly(const gw_exchange *x, gw_chunk *chunk, gw_term term)
+{
+    const gw_term before = {chunk->values, term.input_of == 1 ? 0 : -1};
+
+    if (term.input_of == 0) {
+        chunk->values = term.tile;
         return;
     }
-    chunk->values = can_hold_sum(x, chunk->result) ? chunk->result
-                                                   : gw_graph_working_like(x->graph, chunk->out);
-    gw_graph_decode(x->graph, coding_of(x, chunk), chunk->values, code);
+    if (term.input_of == x->ranks - 1 && can_hold_sum(x, chunk->result))
+        chunk->values = chunk->result;
+    else if (term.input_of == 1)
+        chunk->values = gw_graph_temporary_as(x->graph, x->rank, shape_of_term(x, chunk, false));
+    combine(x, chunk->values, before, term);
+}
+
+void gw_exchange_collect(const gw_exchange *x, gw_chunk *chunk, gw_term term)
+{
+    if (!x->buffers.coded) {
+        collect_exactly(x, chunk, term);
+    } else if (chunk->values.buffer != 0) {
+        gw_graph_accumulate(x->graph, coding_of(x, chunk), chunk->values, chunk->values, term.tile);
+    } else {
+        chunk->values = home_of_total(x, chunk);
+        gw_graph_decode(x->graph, coding_of(x, chunk), chunk->values, term.tile);
+    }
 }
 
 /* On the way down */
@@ -238,7 +278,7 @@ void gw_exchange_pass(const gw_exchange *x, gw_chunk *chunk, gw_route route)
 {
     const gw_tile_info shape = {.type = x->narrows ? GW_F32 : x->c->type, .count = chunk->count};
 
-    chunk->values = x->buffers.coded ? gw_exchange_move_code(x, chunk, route, chunk->values)
+    chunk->values = x->buffers.coded ? move_code(x, chunk, route, chunk->values)
                                      : gw_graph_move(x->graph, x->rank, route, chunk->result,
                                                      chunk->values, shape);
     if (x->rank == route.to)

@@ -22,6 +22,12 @@ typedef struct gw_chunk {
     bool own_is_coded; /* by gw_exchange_code_own() */
 } gw_chunk;
 
+/* What is added to a sum. */
+typedef struct gw_term {
+    gw_ref tile;
+    int input_of; /* the rank that it comes from; -1 for a partial sum */
+} gw_term;
+
 /* A collective that is being declared. */
 typedef struct gw_exchange {
     gw_graph *graph;
@@ -44,6 +50,7 @@ typedef struct gw_exchange {
     int rank;                       /* whose part is being declared */
     GW_ARRAY(gw_chunk) chunks;      /* of its present round */
     gw_hops hops;
+    GW_ARRAY(gw_term) terms; /* gathered, and not yet added */
 } gw_exchange;
 
 /* In rounds.c: declares the nodes, through the calls below, once the buffers are declared. */
@@ -63,15 +70,15 @@ gw_ref gw_exchange_encode(const gw_exchange *x, const gw_chunk *chunk, bool is_t
 /* Replaces the values, once, with their own coding, as a peer would have received them. */
 void gw_exchange_code_own(const gw_exchange *x, gw_chunk *chunk);
 
-/* gw_graph_move() of a code of the chunk, into a new temporary. */
-gw_ref gw_exchange_move_code(const gw_exchange *x, const gw_chunk *chunk, gw_route route,
-                             gw_ref code);
+/* gw_graph_move() of a gathered term, which is a code if there is a codec, into a temporary. */
+gw_ref gw_exchange_move_term(const gw_exchange *x, const gw_chunk *chunk, gw_route route,
+                             gw_ref term);
 
 /* The rank's share of a hop up, which adds the sender's values to the receiver's. */
 void gw_exchange_add(const gw_exchange *x, gw_chunk *chunk, gw_hop hop);
 
-/* Adds a gathered code to the values, which are gw_no_tile() before the first. */
-void gw_exchange_collect(const gw_exchange *x, gw_chunk *chunk, gw_ref code);
+/* Adds the next gathered term to the values, which are gw_no_tile() before the first. */
+void gw_exchange_collect(const gw_exchange *x, gw_chunk *chunk, gw_term term);
 
 /* Puts a total into the result as any other ranks will get it, and readies it to travel. */
 void gw_exchange_finish(const gw_exchange *x, gw_chunk *chunk);

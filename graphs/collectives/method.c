@@ -6,11 +6,14 @@
 gw_scheme gw_method_scheme(gw_method method, const gw_collective *c, const gw_topology *topology,
                            const gw_options *options)
 {
-    /* Two coders send as much by swapping their codes, and spare the total a second coding's noise.
-     */
-    const bool swaps = gw_codec_keeps_errors(options) && c->kind == GW_ALLREDUCE &&
-                       gw_method_coders(method, topology) == 2;
-    return swaps ? GW_GATHERED : gw_codec_scheme(options);
+    const bool codes = gw_method_codes(method, topology, options);
+    /* Two coders send as much by swapping their codes, and spare the total a second coding. */
+    const bool swaps =
+        codes && gw_codec_keeps_errors(options) && gw_method_coders(method, topology) == 2;
+
+    if (c->kind == GW_ALLREDUCE && topology->ranks > 1 && (method.algo == GW_ALGO_ONESHOT || swaps))
+        return GW_GATHERED;
+    return codes ? gw_codec_scheme(options) : GW_RECODED;
 }
 
 int gw_method_stripes(gw_method method, const gw_collective *c, const gw_topology *topology,

@@ -13,7 +13,7 @@ typedef struct gw_method {
     double seconds;    /* predicted */
 } gw_method;
 
-/* How the codes become their sum. */
+/* How the ranks' terms become their sum. Without a codec, a term's code is the term itself. */
 gw_scheme gw_method_scheme(gw_method method, const gw_collective *c, const gw_topology *topology,
                            const gw_options *options);
 

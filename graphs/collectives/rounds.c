@@ -12,6 +12,11 @@
 
 #include <stdlib.h>
 
+enum {
+    /* Beyond so many, holding terms back would cost more memory than it saves time. */
+    TERMS_HELD = 8
+};
+
 static bool relays(const gw_exchange *x)
 {
     return x->options->relay == GW_RELAY_ON;
@@ -96,8 +101,18 @@ static bool is_source(const gw_tree *up, int rank)
     return rank == up->root || !gw_tree_edge(up, rank).exact;
 }
 
-/* With a GW_GATHERED codec only the exact hops go up. The codes are then added in rank order. */
-static void gather_codes(gw_exchange *x, gw_chunk *chunk)
+static void collect_terms(gw_exchange *x, gw_chunk *chunk)
+{
+    for (size_t i = 0; i < x->terms.count; i++)
+        gw_exchange_collect(x, chunk, x->terms.at[i]);
+    x->terms.count = 0;
+}
+
+/*
+ * Under GW_GATHERED only the exact hops go up. The terms are then added in rank order, but not
+ * before the rank's own has left, so that no peer waits for this rank's sums.
+ */
+static void gather_terms(gw_exchange *x, gw_chunk *chunk)
 {
     const gw_tree up = tree_of(x, chunk->root, false);
     const bool to_all = x->c->kind == GW_ALLREDUCE;
@@ -111,22 +126,26 @@ static void gather_codes(gw_exchange *x, gw_chunk *chunk)
     for (size_t i = 0; i < x->hops.count; i++)
         if (x->hops.at[i].exact)
             gw_exchange_add(x, chunk, x->hops.at[i]);
-    const gw_ref own = is_source(&up, x->rank) ? gw_exchange_encode(x, chunk, false) : gw_no_tile();
+    const bool encodes = x->buffers.coded && is_source(&up, x->rank);
+    const gw_ref own = encodes ? gw_exchange_encode(x, chunk, false) : chunk->values;
 
     chunk->values = gw_no_tile();
     for (int source = first; source <= last; source++) {
-        gw_ref code = own;
+        gw_ref term = own;
         if (!is_source(&up, source))
             continue;
         if (to_all)
             list_hops(x, tree_of(x, source, true));
         else if (source != chunk->root)
-            code = gw_exchange_move_code(x, chunk, route_to_root(x, chunk, source), code);
+            term = gw_exchange_move_term(x, chunk, route_to_root(x, chunk, source), term);
         for (size_t i = 0; to_all && i < x->hops.count; i++)
-            code = gw_exchange_move_code(x, chunk, x->hops.at[i].route, code);
-        if (collects)
-            gw_exchange_collect(x, chunk, code);
+            term = gw_exchange_move_term(x, chunk, x->hops.at[i].route, term);
+        if (collects && !gw_array_push(&x->terms, ((gw_term){term, source})))
+            gw_graph_accept(x->graph, gw_fail_memory("a collective's terms"));
+        if (source >= x->rank || x->terms.count == TERMS_HELD)
+            collect_terms(x, chunk);
     }
+    collect_terms(x, chunk);
     if (collects)
         gw_exchange_finish(x, chunk);
 }
@@ -176,7 +195,7 @@ static void declare_round(gw_exchange *x)
     for (size_t i = 0; i < x->chunks.count; i++) {
         begin_chunk(x, &x->chunks.at[i]);
         if (gathers)
-            gather_codes(x, &x->chunks.at[i]);
+            gather_terms(x, &x->chunks.at[i]);
         else if (x->ranks == 1 && gw_collective_reduces(x->c))
             gw_exchange_finish(x, &x->chunks.at[i]);
     }
@@ -210,7 +229,7 @@ static void declare_part(void *builder, int rank)
     }
 }
 
-/* What `rank` would send of a stripe without a codec: once up, and once to each child. */
+/* What `rank` would send of a stripe without a codec: to all, or else up and to each child. */
 static size_t raw_bytes_sent(const gw_exchange *x, const gw_chunk *first, int rank)
 {
     const gw_tree down = tree_of(x, first->root, true);
@@ -221,6 +240,8 @@ static size_t raw_bytes_sent(const gw_exchange *x, const gw_chunk *first, int ra
         children++;
     for (int tile = first->tile; tile < x->stripes.first_tile[first->stripe + 1]; tile++)
         values += x->stripes.lengths[tile];
+    if (x->method.algo == GW_ALGO_ONESHOT)
+        return (size_t)(x->ranks - 1) * values * gw_dtype_size(x->c->type);
     return (size_t)(children + (rank != first->root)) * values * gw_dtype_size(x->c->type);
 }
 
@@ -254,4 +275,5 @@ void gw_build_rounds(gw_exchange *x)
     free(x->first_round.at);
     free(x->chunks.at);
     free(x->hops.at);
+    free(x->terms.at);
 }

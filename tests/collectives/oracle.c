@@ -77,7 +77,7 @@ static void every_method_matches_on_two_hosts(void **state)
 static void every_algorithm_matches_on_a_host_with_gpus(void **state)
 {
     (void)state;
-    check_methods(EIGHT_GPUS " hosts=1", 7);
+    check_methods(EIGHT_GPUS " hosts=1", 8);
 }
 
 /* The residuals, the momentum and the step that random numbers are drawn for are the tensor's. */

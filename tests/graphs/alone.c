@@ -231,7 +231,7 @@ static void the_hash_of_a_part_covers_its_description(void **state)
 static void a_part_grows_only_with_its_messages(void **state)
 {
     (void)state;
-    for (int algo = GW_ALGO_STRIPED; algo < ALGORITHMS; algo++) {
+    for (int algo = GW_ALGO_STRIPED; algo <= GW_ALGO_HIERARCHICAL; algo++) {
         gw_text text = {0};
         gw_text_add(&text, SMALL_HOST " hosts=2048 codec=1bit chunk=4KiB algo=%s",
                     gw_options_choice("algo", algo));

@@ -93,6 +93,28 @@ static void auto_keeps_coarse_levels_off_the_ring(void **state)
     }
 }
 
+static const char *algo_for(job j, size_t count, const char *options)
+{
+    gw_choice choice;
+    assert_ok(choose(j, count, options, &choice));
+    return choice.algo;
+}
+
+static void auto_takes_one_shot_for_two_ranks_and_small_sizes(void **state)
+{
+    (void)state;
+    for (size_t k = 0; k < LENGTH(COUNTS); k++) {
+        assert_string_equal(algo_for((job){2, 2}, COUNTS[k], NULL), "oneshot");
+        assert_string_equal(algo_for((job){2, 2}, COUNTS[k], "codec=drive"), "oneshot");
+        /* Only the stripes give CNTK's results. */
+        assert_string_equal(algo_for((job){2, 2}, COUNTS[k], "codec=1bit"), "striped");
+    }
+    assert_string_equal(algo_for((job){4, 4}, 100, NULL), "oneshot");
+    assert_string_equal(algo_for((job){4, 4}, 3000000, NULL), "striped");
+    assert_fails(choose((job){3000, 1}, 1, "algo=oneshot", &(gw_choice){0}), GW_ERR_UNSUPPORTED,
+                 "at most 2896 ranks");
+}
+
 static void check_fixed(job j, size_t count, const char *algo)
 {
     gw_text options = {0};
@@ -158,6 +180,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(auto_repeats_keeps_the_codec_and_is_what_gets_built),
         cmocka_unit_test(auto_keeps_coarse_levels_off_the_ring),
+        cmocka_unit_test(auto_takes_one_shot_for_two_ranks_and_small_sizes),
         cmocka_unit_test(a_fixed_algorithm_is_kept_and_predicted_no_faster),
         cmocka_unit_test(a_fixed_chunk_bounds_every_tile),
         cmocka_unit_test(what_cannot_be_built_is_refused),

@@ -12,8 +12,8 @@
 #define SMALL_HOST "topology='pu:1'"
 
 enum {
-    ALGORITHMS = GW_ALGO_HIERARCHICAL + 1, /* with auto */
-    CODECS = GW_CODEC_32BIT + 1,           /* with none */
+    ALGORITHMS = GW_ALGO_ONESHOT + 1, /* with auto */
+    CODECS = GW_CODEC_32BIT + 1,      /* with none */
     /* Sum and mean with every codec, and max and min with none. */
     METHODS = ALGORITHMS * (2 * CODECS + 2)
 };

@@ -42,8 +42,8 @@ typedef struct recipe {
 static tensor_recipe draw_kind(rng *r, bool may_select)
 {
     static const char *const ops[] = {"sum", "mean", "sum", "mean", "max", "min"};
-    static const char *const algos[] = {"auto", "striped", "ring",
-                                        "tree", "halving", "hierarchical"};
+    static const char *const algos[] = {"auto",    "striped",      "ring",   "tree",
+                                        "halving", "hierarchical", "oneshot"};
     static const char *const shapes[][2] = {
         {"block=32", "chunk=1KiB"}, {"block=128", "chunk=4KiB"}, {"block=1024", ""}};
     static const gw_dtype types[] = {GW_F32, GW_F32, GW_F64};

@@ -133,7 +133,8 @@ static void two_coders_code_each_value_once(void **state)
     (void)state;
     assert_true(squared_error(2, "codec=drive") < 0.6);
     assert_true(squared_error(6, "codec=drive algo=hierarchical hosts=2") < 0.6);
-    assert_true(squared_error(2, "codec=drive feedback=off") > 0.9);
+    assert_true(squared_error(2, "codec=drive feedback=off algo=striped") > 0.9);
+    assert_true(squared_error(5, "codec=drive feedback=off algo=oneshot") < 0.6);
 }
 
 int main(void)
