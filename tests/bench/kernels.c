@@ -1,6 +1,9 @@
-/* Times each instruction set's codec kernels as a ratio to memcpy() of the same tensor. */
+/*
+ * Times each instruction set's codec kernels as a ratio to memcpy() of the same tensor.
+ * An argument keeps the rows whose options contain it.
+ */
 #include "base/clock.h"
-#include "codelets/simd/isa.h"
+#include "codelets/codecs/codec.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,9 +16,16 @@ enum {
     ROUNDS = 15
 };
 
+typedef enum pass {
+    COPY,
+    ENCODE,
+    DECODE,
+    PASSES
+} pass;
+
 typedef struct arrays {
-    float *in, *out, *residual;
-    char *code;
+    float *in, *out;
+    char *state, *code;
 } arrays;
 
 static int by_value(const void *a, const void *b)
@@ -29,72 +39,61 @@ static double median(double times[ROUNDS])
     return times[ROUNDS / 2];
 }
 
-/* A table row: one codec's encoder and decoder, called on the tensor's chunks in turn. */
-typedef struct subject {
-    const char *name;
-    enum {
-        QUANTIZER,
-        DRIVE,
-        TOPK,
-        RANDK
-    } kind;
-    int bits;
-} subject;
-
-/* Codes the chunk that starts at `first`, or decodes it. Returns the size of its code. */
-static size_t run_chunk(const gw_kernels *kernels, const subject *row, bool encode, int step,
-                        const arrays *a, size_t first, char *code)
+/* Goes over the tensor's chunks in turn, as an exchange does. Returns the size of their codes. */
+static size_t run_pass(const gw_isa *isa, const gw_options *options, pass which, int step,
+                       const arrays *a)
 {
-    const size_t n = GW_MIN(CHUNK, COUNT - first);
-    const gw_quantizer q = {
-        .type = GW_F32, .bits = row->bits, .block = 1024, .range = row->bits == 2 ? 2 : 0};
-    const gw_drive d = {GW_F32, 1024, 1, .key = (uint64_t)step, .first_block = first / 1024};
-    const gw_sparsifier s = {GW_F32, 0.01, .step = (uint64_t)step, .stream = first};
-    const gw_sink sink = {.out = a->out + first, .stream = true};
+    const size_t state_size = gw_codec_keeps_errors(options)      ? 1
+                              : gw_codec_keeps_residuals(options) ? sizeof(float)
+                                                                  : 0;
+    gw_codec whole = gw_codec_make(options, GW_F32);
+    char *code = a->code;
 
-    switch (row->kind) {
-    case QUANTIZER:
-        encode ? kernels->quantize(&q, n, a->in + first, a->residual + first, code)
-               : kernels->unquantize(&q, n, code, &sink);
-        return gw_quantized_bytes(&q, n);
-    case DRIVE:
-        encode ? kernels->drive_encode(&d, n, a->in + first, NULL, code)
-               : kernels->drive_decode(&d, n, code, &sink);
-        return gw_drive_bytes(&d, n);
-    case TOPK:
-        encode ? kernels->topk_encode(&s, n, a->in + first, a->residual + first, code)
-               : (void)kernels->topk_decode(&s, n, code, &sink);
-        return gw_topk_bytes(&s, n);
-    default:
-        encode ? kernels->randk_encode(&s, n, a->in + first, a->residual + first, code)
-               : kernels->randk_decode(&s, n, code, &sink);
-        return gw_randk_bytes(&s, n);
+    whole.isa = isa;
+    for (size_t first = 0; first < COUNT; first += CHUNK) {
+        const size_t n = GW_MIN(CHUNK, COUNT - first);
+        const gw_codec codec = gw_codec_at(whole, NULL, NULL, 1, first);
+        const gw_sink sink = {.out = a->out + first, .stream = true};
+
+        if (which == ENCODE)
+            gw_codec_encode(&codec, gw_codec_key(&codec, (gw_occasion){(uint64_t)step, first}), n,
+                            a->in + first, state_size > 0 ? a->state + first * state_size : NULL,
+                            code);
+        else
+            gw_codec_decode(&codec, n, code, &sink);
+        code += gw_codec_bytes(&codec, n);
     }
+    return (size_t)(code - a->code);
 }
 
-/* The copy, the encoder and the decoder take turns, so that a noisy moment hits them alike. */
-static void time_kernels(const gw_isa *isa, const subject *row, const arrays *a)
+/* The passes take turns, so that a noisy moment hits them alike. */
+static bool print_row(const gw_isa *isa, const char *text, const arrays *a)
 {
-    double copy[ROUNDS];
-    double coding[2][ROUNDS];
+    gw_options options = gw_options_default();
+    double times[PASSES][ROUNDS];
     size_t bytes = 0;
 
-    memset(a->residual, 0, COUNT * sizeof(float));
+    if (gw_options_parse(&options, text, GW_SCOPE_ALLREDUCE) != GW_OK) {
+        fprintf(stderr, "%s\n", gw_last_error());
+        return false;
+    }
+    memset(a->state, 0, COUNT * sizeof(float));
     for (int round = 0; round < ROUNDS; round++) {
-        double start = gw_now();
-        memcpy(a->out, a->in, COUNT * sizeof(float));
-        copy[round] = gw_now() - start;
-        for (int pass = 0; pass < 2; pass++) {
-            start = gw_now();
-            bytes = 0;
-            for (size_t first = 0; first < COUNT; first += CHUNK)
-                bytes += run_chunk(isa->f32, row, pass == 0, round, a, first, a->code + bytes);
-            coding[pass][round] = gw_now() - start;
+        for (pass which = COPY; which < PASSES; which++) {
+            const double start = gw_now();
+            if (which == COPY)
+                memcpy(a->out, a->in, COUNT * sizeof(float));
+            else
+                bytes = run_pass(isa, &options, which, round, a);
+            times[which][round] = gw_now() - start;
         }
     }
-    printf("| %-7s | %-8s | %6.3f | %9.1f | %5.2fx | %5.2fx |\n", isa->name, row->name,
-           8.0 * (double)bytes / COUNT, 1e3 * median(copy), median(coding[0]) / median(copy),
-           median(coding[1]) / median(copy));
+    printf("| %-7s | %-34s | %6.3f | %9.1f |", isa->name, text + strlen("codec="),
+           8.0 * (double)bytes / COUNT, 1e3 * median(times[COPY]));
+    for (pass which = ENCODE; which < PASSES; which++)
+        printf(" %5.2fx |", median(times[which]) / median(times[COPY]));
+    printf("\n");
+    return true;
 }
 
 /* As a plan allocates its own memory; the tensors come from malloc(), as a caller's do. */
@@ -107,29 +106,40 @@ static void *huge_pages(size_t bytes)
     return memory;
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
-    static const subject rows[] = {{"1bit", QUANTIZER, 1},   {"2bit", QUANTIZER, 2},
-                                   {"4bit", QUANTIZER, 4},   {"8bit", QUANTIZER, 8},
-                                   {"16bit", QUANTIZER, 16}, {"drive", DRIVE},
-                                   {"topk 1%", TOPK},        {"randk 1%", RANDK}};
+    static const char *const rows[] = {"codec=1bit",
+                                       "codec=2bit",
+                                       "codec=4bit",
+                                       "codec=8bit",
+                                       "codec=16bit",
+                                       "codec=bf16",
+                                       "codec=fp16",
+                                       "codec=drive",
+                                       "codec=drive, shape=32598x784",
+                                       "codec=drive, bits=2",
+                                       "codec=drive, bits=2, shape=32598x784",
+                                       "codec=drive, feedback=off",
+                                       "codec=topk, ratio=0.01",
+                                       "codec=randk, ratio=0.01"};
     const size_t bytes = COUNT * sizeof(float);
     const arrays a = {malloc(bytes), malloc(bytes), huge_pages(bytes), huge_pages(bytes)};
-    const bool allocated = a.in != NULL && a.out != NULL && a.residual != NULL && a.code != NULL;
+    bool ok = a.in != NULL && a.out != NULL && a.state != NULL && a.code != NULL;
 
-    if (allocated) {
+    if (ok) {
         unsigned short seed[3] = {1};
         for (size_t i = 0; i < COUNT; i++)
             a.in[i] = (float)(erand48(seed) - 0.5);
         printf("| Kernels | Codec | Bits | memcpy ms | Encode | Decode |\n"
                "|---|---|--:|--:|--:|--:|\n");
-        for (int i = 1; gw_isa_supported(i) != NULL; i++)
-            for (size_t row = 0; row < GW_LENGTH(rows); row++)
-                time_kernels(gw_isa_supported(i), &rows[row], &a);
     }
+    for (int i = 1; gw_isa_supported(i) != NULL; i++)
+        for (size_t row = 0; ok && row < GW_LENGTH(rows); row++)
+            if (argc < 2 || strstr(rows[row], argv[1]) != NULL)
+                ok = print_row(gw_isa_supported(i), rows[row], &a);
     free(a.in);
     free(a.out);
-    free(a.residual);
+    free(a.state);
     free(a.code);
-    return allocated ? 0 : 1;
+    return ok ? 0 : 1;
 }
