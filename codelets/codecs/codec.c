@@ -185,20 +185,47 @@ int gw_codec_encode(const gw_codec *codec, gw_key key, size_t count, const void 
     return result;
 }
 
-int gw_codec_decode(const gw_codec *codec, size_t count, const void *code, const gw_sink *sink)
+static gw_key key_of(const gw_codec *codec, const void *code)
 {
-    const char *body = (const char *)code + gw_codec_key_bytes(codec);
     gw_key key = {0};
-    int result = 0;
 
     if (codec->kind->keyed)
         memcpy(&key, code, sizeof key);
+    return key;
+}
+
+int gw_codec_decode(const gw_codec *codec, size_t count, const void *code, const gw_sink *sink)
+{
+    const char *body = (const char *)code + gw_codec_key_bytes(codec);
+    const gw_key key = key_of(codec, code);
+    int result = 0;
+
     for (gw_piece p = {0}; result == 0 && gw_codec_next_piece(codec, count, &p);) {
         const gw_sink rest = gw_codec_sink_from(codec, sink, p.first);
         result = codec->kind->decode(&p.codec, gw_piece_key(&p, key), p.count, body + p.code_offset,
                                      &rest);
     }
     return result;
+}
+
+int gw_codec_decode_pair(const gw_codec *codec, size_t count, const void *const codes[2],
+                         const gw_sink *sink)
+{
+    if (codec->kind->decode_pair == NULL) {
+        const gw_sink sum = {sink->out, sink->out, sink->divisor};
+        const int result = gw_codec_decode(codec, count, codes[0], &(gw_sink){.out = sink->out});
+        return result != 0 ? result : gw_codec_decode(codec, count, codes[1], &sum);
+    }
+    for (gw_piece p = {0}; gw_codec_next_piece(codec, count, &p);) {
+        const size_t at = gw_codec_key_bytes(codec) + p.code_offset;
+        const gw_key keys[] = {gw_piece_key(&p, key_of(codec, codes[0])),
+                               gw_piece_key(&p, key_of(codec, codes[1]))};
+        const void *const parts[] = {(const char *)codes[0] + at, (const char *)codes[1] + at};
+        const gw_sink rest = gw_codec_sink_from(codec, sink, p.first);
+
+        codec->kind->decode_pair(&p.codec, keys, p.count, parts, &rest);
+    }
+    return 0;
 }
 
 bool gw_codec_is_finite(const gw_codec *codec, size_t count, const void *code)

@@ -42,6 +42,10 @@ typedef struct gw_codec_class {
     /* Writes only the sink's `count` values, whatever `code` holds. */
     int (*decode)(const gw_codec *codec, gw_key key, size_t count, const void *code,
                   const gw_sink *sink);
+    /* Decodes the second code with the first one's decoding for a base, in one pass. May be NULL.
+     */
+    void (*decode_pair)(const gw_codec *codec, const gw_key keys[2], size_t count,
+                        const void *const codes[2], const gw_sink *sink);
     /* Whether `code` decodes to finite values only. NULL if only decoding tells. */
     bool (*is_finite)(const gw_codec *codec, size_t count, const void *code);
 } gw_codec_class;
@@ -133,6 +137,8 @@ static inline gw_key gw_piece_key(const gw_piece *piece, gw_key of_message)
 int gw_codec_encode(const gw_codec *codec, gw_key key, size_t count, const void *in, void *residual,
                     void *code);
 int gw_codec_decode(const gw_codec *codec, size_t count, const void *code, const gw_sink *sink);
+int gw_codec_decode_pair(const gw_codec *codec, size_t count, const void *const codes[2],
+                         const gw_sink *sink);
 bool gw_codec_is_finite(const gw_codec *codec, size_t count, const void *code);
 
 /* out = the code of (a + b) / divisor, for GW_MERGED codes of so many bytes. May be in place. */

@@ -1,4 +1,4 @@
-/* The kernels for AVX2. Only this file is compiled for it. */
+/* The kernels for AVX2 with FMA. Only this file is compiled for the pair. */
 #include "codelets/simd/x86.h"
 
 #define VECTOR_BYTES 32
@@ -22,6 +22,16 @@ static inline void pack_group(uint8_t *out, const void *group, int bits)
     }
     const __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
     pack_bytes(out, _mm256_permutevar8x32_epi32(_mm256_packus_epi16(low, high), order), bits);
+}
+
+static inline void pack_signed_group(int8_t *out, const void *group)
+{
+    const __m256i_u *q = group;
+    const __m256i bytes =
+        _mm256_packs_epi16(_mm256_packs_epi32(q[0], q[1]), _mm256_packs_epi32(q[2], q[3]));
+    const __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+
+    store_signed_bytes(out, _mm256_permutevar8x32_epi32(bytes, order));
 }
 
 static inline __m256i unpack_vector(const uint8_t *in, int k, int bits)
@@ -58,6 +68,14 @@ static inline void stream_vector(void *out, const void *vector)
     _mm_stream_si128(out, _mm256_castsi256_si128(v));
     _mm_stream_si128((__m128i *)out + 1, _mm256_extracti128_si256(v, 1));
 }
+
+static inline void repeat_16_bytes(void *vector, const void *bytes)
+{
+    _mm256_storeu_si256(vector, _mm256_broadcastsi128_si256(_mm_loadu_si128(bytes)));
+}
+
+#define multiply_add_f32(a, b, c) _mm256_fmadd_ps(a, b, c)
+#define multiply_add_f64(a, b, c) _mm256_fmadd_pd(a, b, c)
 
 #define KERNELS "codelets/simd/vector.inc"
 #include "codelets/simd/for_each_type.inc"

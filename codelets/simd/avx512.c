@@ -21,6 +21,15 @@ static inline void pack_group(uint8_t *out, const void *group, int bits)
     }
 }
 
+static inline void pack_signed_group(int8_t *out, const void *group)
+{
+    const __m512i low = _mm512_loadu_si512(group);
+    const __m512i high = _mm512_loadu_si512((const char *)group + VECTOR_BYTES);
+
+    store_signed_bytes(out,
+                       _mm256_set_m128i(_mm512_cvtsepi32_epi8(high), _mm512_cvtsepi32_epi8(low)));
+}
+
 static inline __m512i unpack_vector(const uint8_t *in, int bits)
 {
     if (bits == 16)
@@ -54,7 +63,11 @@ static inline void stream_vector(void *out, const void *vector)
     _mm_stream_si128((__m128i *)out + 3, _mm512_extracti32x4_epi32(v, 3));
 }
 
-#define HAS_MULTIPLY_ADD
+static inline void repeat_16_bytes(void *vector, const void *bytes)
+{
+    _mm512_storeu_si512(vector, _mm512_broadcast_i32x4(_mm_loadu_si128(bytes)));
+}
+
 #define multiply_add_f32(a, b, c) _mm512_fmadd_ps(a, b, c)
 #define multiply_add_f64(a, b, c) _mm512_fmadd_pd(a, b, c)
 

@@ -30,6 +30,10 @@ typedef struct gw_kernels {
     void (*drive_encode)(const gw_drive *d, size_t count, const void *in, int8_t *errors,
                          void *code);
     void (*drive_decode)(const gw_drive *d, size_t count, const void *code, const gw_sink *sink);
+    /* Decodes the second code with the first one's decoding for a base. They differ in their keys.
+     */
+    void (*drive_decode_pair)(const gw_drive d[2], size_t count, const void *const codes[2],
+                              const gw_sink *sink);
     bool (*drive_is_finite)(const gw_drive *d, size_t count, const void *code);
 
     /* These code in + residual like quantize(). If any input is NaN or infinite, all of the code

@@ -6,6 +6,7 @@ static const gw_kernels T(kernels) = {
     .divide = T(divide),
     .drive_encode = T(drive_encode),
     .drive_decode = T(drive_decode),
+    .drive_decode_pair = T(drive_decode_pair),
     .drive_is_finite = T(drive_is_finite),
     .topk_encode = T(topk_encode),
     .randk_encode = T(randk_encode),

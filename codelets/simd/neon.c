@@ -32,6 +32,18 @@ static inline void pack_group(uint8_t *out, const void *group, int bits)
     memcpy(out, bytes, 4 * (size_t)bits);
 }
 
+static inline void pack_signed_group(int8_t *out, const void *group)
+{
+    int32x4_t q[8];
+
+    memcpy(q, group, sizeof q);
+    for (size_t k = 0; k < 8; k += 4) {
+        const int16x8_t low = vqmovn_high_s32(vqmovn_s32(q[k]), q[k + 1]);
+        const int16x8_t high = vqmovn_high_s32(vqmovn_s32(q[k + 2]), q[k + 3]);
+        vst1q_s8(out + 4 * k, vmaxq_s8(vqmovn_high_s16(vqmovn_s16(low), high), vdupq_n_s8(-127)));
+    }
+}
+
 static inline uint32x4_t unpack_vector(const uint8_t *in, int k, int bits)
 {
     if (bits == 16)
@@ -65,6 +77,14 @@ static inline void stream_vector(void *out, const void *vector)
 static inline void end_stream(void)
 {
 }
+
+static inline void repeat_16_bytes(void *vector, const void *bytes)
+{
+    memcpy(vector, bytes, VECTOR_BYTES);
+}
+
+#define multiply_add_f32(a, b, c) vfmaq_f32(c, a, b)
+#define multiply_add_f64(a, b, c) vfmaq_f64(c, a, b)
 
 #define KERNELS "codelets/simd/vector.inc"
 #include "codelets/simd/for_each_type.inc"

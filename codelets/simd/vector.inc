@@ -4,8 +4,10 @@
  * An instruction set supplies VECTOR_BYTES and what the extensions cannot say:
  *   pack_group(), unpack_group()  GROUP levels between 32-bit lanes and the wire format;
  *                                 at one bit, a lane is all ones or zero
+ *   pack_signed_group()           GROUP 32-bit lanes to bytes, clamped to [-127, 127]
+ *   repeat_16_bytes()             fills a vector with copies of them
  *   stream_vector(), end_stream() stores that bypass the cache, to a 16-byte boundary
- *   multiply_add_f32() and _f64() if HAS_MULTIPLY_ADD; used only where the product is exact
+ *   multiply_add_f32() and _f64() fused, so used only where the product is exact
  */
 #include "codelets/simd/arithmetic.inc"
 
@@ -33,6 +35,15 @@ INLINE vec T(load)(const real *at)
 {
     vec v;
     memcpy(&v, at, sizeof v);
+    return v;
+}
+
+/* Of fewer values than a vector has; zeros follow them. */
+static vec T(load_part)(const real *at, size_t n)
+{
+    vec v = {0};
+    for (size_t lane = 0; lane < n; lane++)
+        v[lane] = at[lane];
     return v;
 }
 
@@ -64,9 +75,11 @@ typedef struct {
 
 INLINE T(divisor) T(divisor_of)(double divisor)
 {
-    int exponent;
     const real by = (real)divisor;
-    const bool exact = frexp(by, &exponent) == (real)0.5 && isnormal(1 / by);
+    real_bits bits;
+
+    memcpy(&bits, &by, sizeof bits);
+    const bool exact = (bits & ~((mask)T(splat)(INFINITY))[0]) == 0 && isnormal(1 / by);
     return (T(divisor)){by, 1 / by, exact};
 }
 

@@ -31,6 +31,12 @@ static inline void pack_bytes(uint8_t *out, __m256i bytes, int bits)
     _mm_storel_epi64((__m128i *)out, _mm_packus_epi16(fours, fours));
 }
 
+/* Stores 32 bytes, with -127 for -128. */
+static inline void store_signed_bytes(int8_t *out, __m256i bytes)
+{
+    _mm256_storeu_si256((__m256i *)out, _mm256_max_epi8(bytes, _mm256_set1_epi8(-127)));
+}
+
 static inline void end_stream(void)
 {
     _mm_sfence();

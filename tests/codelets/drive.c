@@ -247,6 +247,49 @@ static void a_sink_adds_and_divides(void **state)
     free(sum);
 }
 
+/* The byte of a unit that is a power of two. */
+static int unit_byte(int exponent)
+{
+    return 2 * (exponent + 127) - 84;
+}
+
+/* The columns' magnitudes have a mean of about 1. */
+static int column_exponent(size_t column)
+{
+    return (const int[]){-1, 1, 0, -1}[(column + column / 1000) % 4];
+}
+
+static void check_units(size_t rows, size_t columns)
+{
+    const size_t n = rows * columns;
+    gw_drive d = drive_of(1024);
+    void *in = filled(n, 0);
+
+    d.rows.columns = columns;
+    for (size_t i = 0; i < n; i++)
+        set(in, i,
+            ldexp(i % 3 ? 1 : -1, (int)(i / columns % 7) +
+                                      column_exponent(i % columns + i / columns / GW_DRIVE_PANEL)));
+    const gw_drive_parts parts = gw_drive_parts_of(&d, n);
+    uint8_t *code = encoded(&d, n, in);
+    for (size_t row = 0; row < rows; row++) {
+        const uint8_t *units = code + gw_drive_columns_at(&d, parts, row);
+        assert_int_equal(code[parts.row_units + row], unit_byte((int)(row % 7)));
+        for (size_t i = 0; i < columns; i++)
+            assert_int_equal(units[i],
+                             unit_byte(ilogb(get(in, row * columns + i)) - (int)(row % 7)));
+    }
+    free(in);
+    free(code);
+}
+
+static void every_row_and_column_gets_its_unit(void **state)
+{
+    (void)state;
+    check_units(80, 4107); /* more columns than are measured at a time */
+    check_units(256, 100); /* two panels */
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -259,6 +302,7 @@ int main(void)
         cmocka_unit_test(a_non_finite_value_shows_in_its_block_alone),
         cmocka_unit_test(any_bytes_decode_as_finite_as_they_are_said_to),
         cmocka_unit_test(a_sink_adds_and_divides),
+        cmocka_unit_test(every_row_and_column_gets_its_unit),
     };
     int failed = 0;
     for (int number = 0; choose_set(number); number++)

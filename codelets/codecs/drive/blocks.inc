@@ -1,58 +1,27 @@
 /*
- * The walk over the blocks of a code, with their units and feedback. All instruction sets share it.
+ * The walk over the blocks of a code. All instruction sets share it.
  *
- * The includer defines the rotation of the block d->first_block. The stages of H go from stride 1
+ * The includer defines the coding of the block d->first_block. The stages of H go from stride 1
  * upward. Decoding transforms integers, which is exact, and then multiplies by the scale, and by
  * the units unless they are NULL.
  */
 #include "codelets/codecs/draws.h"
 #include "codelets/codecs/drive/scalar.inc"
 
-static void T(drive_encode_block)(const gw_drive *d, size_t n, const real *in, uint8_t *code);
+/* `errors` may be NULL. A block's worth of memory at `ahead` will be read soon. */
+static void T(drive_encode_block)(const gw_drive *d, size_t n, const real *z, int8_t *errors,
+                                  uintptr_t ahead, uint8_t *code);
 static void T(drive_decode_block)(const gw_drive *d, size_t n, const uint8_t *code,
-                                  const real *units, gw_sink sink);
-
-INLINE real T(fold_columns)(real columns[GROUP])
-{
-    UNROLLED
-    for (size_t i = SUM_LANES; i < GROUP; i++)
-        columns[i - SUM_LANES] += columns[i];
-    return T(fold)(columns);
-}
+                                  const real *units, const gw_sink *sink);
 
 /* Every sum of `drive` runs down each of GROUP columns, which are then folded in halves. */
-INLINE real T(sum_columns)(size_t n, const real *x, sum_term term)
-{
-    const size_t whole = n - n % GROUP;
-    real columns[GROUP] = {0};
-
-    for (size_t i = 0; i < whole; i += GROUP)
-        for (size_t k = 0; k < GROUP; k++)
-            columns[k] += T(term_of)(term, x[i + k], 0);
-    for (size_t k = 0; k < n - whole; k++)
-        columns[k] += T(term_of)(term, x[whole + k], 0);
-    return T(fold_columns)(columns);
-}
+static real T(sum_columns)(size_t n, const real *x, sum_term term);
 
 #include "codelets/codecs/drive/units.inc"
 
-/* `v` is room for the block, and may be `z`. */
-static void T(encode_with_feedback)(const gw_drive *d, size_t n, const real *z, real *v,
-                                    int8_t *restrict errors, uint8_t *code)
+INLINE gw_drive T(block_at)(const gw_drive *d, size_t index)
 {
-    const real step = T(drive_error_step)(T(sum_columns)(n, z, TERM_SQUARE), n);
-    real decoded[n];
-
-    if (step == 0) {
-        T(drive_encode_block)(d, n, z, code);
-        return;
-    }
-    for (size_t i = 0; i < n; i++)
-        v[i] = T(drive_with_error)(z[i], errors[i], step);
-    T(drive_encode_block)(d, n, v, code);
-    T(drive_decode_block)(d, n, code, NULL, (gw_sink){.out = decoded});
-    for (size_t i = 0; i < n; i++)
-        errors[i] = T(drive_error)(v[i], decoded[i], 1 / step);
+    return (gw_drive){d->type, d->block, d->bits, d->key, d->first_block + index};
 }
 
 static void T(drive_encode)(const gw_drive *d, size_t count, const void *in, int8_t *errors,
@@ -60,57 +29,76 @@ static void T(drive_encode)(const gw_drive *d, size_t count, const void *in, int
 {
     const gw_drive_parts parts = gw_drive_parts_of(d, count);
     const size_t stride = gw_drive_block_bytes(d, d->block);
-    gw_drive block = {d->type, d->block, d->bits, d->key, d->first_block};
+    const bool has_units = d->rows.columns > 0;
+    size_t measured = 0; /* values */
+    size_t lead = 2048;  /* in values, of the prefetches: they fetch what is measured next */
     real room[d->block] __attribute__((aligned(64)));
 
-    if (d->rows.columns > 0)
-        T(measure_units)(d, count, in, code);
-    for (size_t first = 0, at = 0; first < count;
-         first += d->block, at += stride, block.first_block++) {
+    memset((uint8_t *)code + parts.row_units, 0, parts.end - parts.row_units);
+    if (has_units)
+        lead += d->rows.columns * (parts.panels > 0 ? GW_DRIVE_PANEL : 1);
+    for (size_t index = 0, first = 0; first < count; index++, first += d->block) {
+        const gw_drive block = T(block_at)(d, index);
         const size_t n = GW_MIN(d->block, count - first);
-        const real *z = (const real *)in + first;
-        uint8_t *to = (uint8_t *)code + at;
+        const real *x = (const real *)in + first;
+        uint8_t *to = (uint8_t *)code + index * stride;
 
+        while (has_units && measured < first + n)
+            measured = T(measure_from)(d, parts, count, in, measured, code);
         if (n < GW_DRIVE_MIN_BLOCK) {
-            memcpy(to, z, n * sizeof(real));
+            memcpy(to, x, n * sizeof(real));
             break;
         }
-        for (size_t i = 0; errors != NULL && i < n; i += 64)
-            __builtin_prefetch(errors + first + i, 1);
-        if (d->rows.columns > 0) {
-            T(spread_units)(d, parts, code, first, n, room);
-            for (size_t i = 0; i < n; i++)
-                room[i] = T(drive_in_units)(z[i], room[i]);
-            z = room;
-        }
-        if (errors != NULL)
-            T(encode_with_feedback)(&block, n, z, room, errors + first, to);
-        else
-            T(drive_encode_block)(&block, n, z, to);
+        if (has_units)
+            T(spread_units)(d, parts, code, first, n, true, x, room);
+        T(drive_encode_block)(&block, n, has_units ? room : x, errors != NULL ? errors + first : NULL,
+                              (uintptr_t)x + lead * sizeof(real), to);
+    }
+}
+
+/* Decodes block `index`, of `n` values, into the start of `sink`. */
+static void T(decode_at)(const gw_drive *d, gw_drive_parts parts, const uint8_t *code, size_t index,
+                         size_t n, const gw_sink *sink)
+{
+    const gw_drive block = T(block_at)(d, index);
+    const uint8_t *from = code + index * gw_drive_block_bytes(d, d->block);
+
+    if (n < GW_DRIVE_MIN_BLOCK) {
+        for (size_t i = 0; i < n; i++)
+            T(deliver)(sink, i, T(wire_value)(from, i));
+    } else if (d->rows.columns > 0) {
+        real units[n] __attribute__((aligned(64)));
+        T(spread_units)(d, parts, code, index * d->block, n, false, NULL, units);
+        T(drive_decode_block)(&block, n, from, units, sink);
+    } else {
+        T(drive_decode_block)(&block, n, from, NULL, sink);
     }
 }
 
 static void T(drive_decode)(const gw_drive *d, size_t count, const void *code, const gw_sink *sink)
 {
     const gw_drive_parts parts = gw_drive_parts_of(d, count);
-    const size_t stride = gw_drive_block_bytes(d, d->block);
-    gw_drive block = {d->type, d->block, d->bits, d->key, d->first_block};
-    real units[d->block] __attribute__((aligned(64)));
 
-    for (size_t first = 0, at = 0; first < count;
-         first += d->block, at += stride, block.first_block++) {
-        const size_t n = GW_MIN(d->block, count - first);
-        const uint8_t *from = (const uint8_t *)code + at;
+    for (size_t index = 0, first = 0; first < count; index++, first += d->block) {
         const gw_sink to = T(sink_from)(sink, first);
+        T(decode_at)(d, parts, code, index, GW_MIN(d->block, count - first), &to);
+    }
+    if (sink->stream)
+        end_stream();
+}
 
-        if (n < GW_DRIVE_MIN_BLOCK) {
-            for (size_t i = 0; i < n; i++)
-                T(deliver)(&to, i, T(wire_value)(from, i));
-            break;
-        }
-        if (d->rows.columns > 0)
-            T(spread_units)(d, parts, code, first, n, units);
-        T(drive_decode_block)(&block, n, from, d->rows.columns > 0 ? units : NULL, to);
+static void T(drive_decode_pair)(const gw_drive d[2], size_t count, const void *const codes[2],
+                                 const gw_sink *sink)
+{
+    const gw_drive_parts parts = gw_drive_parts_of(d, count);
+    real base[d->block] __attribute__((aligned(64)));
+
+    for (size_t index = 0, first = 0; first < count; index++, first += d->block) {
+        const size_t n = GW_MIN(d->block, count - first);
+        const gw_sink to = {(real *)sink->out + first, base, sink->divisor, sink->stream};
+
+        T(decode_at)(&d[0], parts, codes[0], index, n, &(gw_sink){.out = base});
+        T(decode_at)(&d[1], parts, codes[1], index, n, &to);
     }
     if (sink->stream)
         end_stream();

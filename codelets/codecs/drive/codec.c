@@ -41,6 +41,13 @@ static int decode(const gw_codec *codec, gw_key key, size_t count, const void *c
     return 0;
 }
 
+static void decode_pair(const gw_codec *codec, const gw_key keys[2], size_t count,
+                        const void *const codes[2], const gw_sink *sink)
+{
+    const gw_drive drives[] = {drive_of(codec, keys[0]), drive_of(codec, keys[1])};
+    gw_codec_kernels(codec)->drive_decode_pair(drives, count, codes, sink);
+}
+
 static bool is_finite(const gw_codec *codec, size_t count, const void *code)
 {
     const gw_drive drive = drive_of(codec, (gw_key){0});
@@ -57,4 +64,5 @@ const gw_codec_class gw_drive_class = {.keeps_errors = true,
                                        .bytes = bytes,
                                        .encode = encode,
                                        .decode = decode,
+                                       .decode_pair = decode_pair,
                                        .is_finite = is_finite};

@@ -5,6 +5,33 @@
  */
 #include "codelets/codecs/drive/blocks.inc"
 
+static real T(sum_columns)(size_t n, const real *x, sum_term term)
+{
+    const size_t whole = n - n % GROUP;
+    real columns[GROUP] = {0};
+
+    for (size_t i = 0; i < whole; i += GROUP)
+        for (size_t k = 0; k < GROUP; k++)
+            columns[k] += T(term_of)(term, x[i + k], 0);
+    for (size_t k = 0; k < n - whole; k++)
+        columns[k] += T(term_of)(term, x[whole + k], 0);
+    for (size_t k = SUM_LANES; k < GROUP; k++)
+        columns[k - SUM_LANES] += columns[k];
+    return T(fold)(columns);
+}
+
+static void T(add_magnitudes)(size_t n, const real *x, real weight, real *sums)
+{
+    for (size_t i = 0; i < n; i++)
+        sums[i] += fabs(x[i]) * weight;
+}
+
+static void T(spread_run)(size_t n, real row, const uint8_t *columns, bool divides, const real *x, real *out)
+{
+    for (size_t i = 0; i < n; i++)
+        out[i] = T(spread_value)(row, columns, divides, x, i);
+}
+
 static void T(flip_signs)(const gw_drive *d, size_t width, real *x)
 {
     uint32_t words[GROUP];
@@ -54,7 +81,7 @@ static int T(level_at)(int bits, size_t width, const uint8_t *planes, size_t i)
     return gw_get_level(planes, 1, i) ? -gw_drive_level(bits, index) : gw_drive_level(bits, index);
 }
 
-static void T(drive_encode_block)(const gw_drive *d, size_t n, const real *in, uint8_t *code)
+static void T(rotate_and_code)(const gw_drive *d, size_t n, const real *in, uint8_t *code)
 {
     const size_t width = gw_drive_width(n);
     real x[width];
@@ -87,7 +114,7 @@ static void T(drive_encode_block)(const gw_drive *d, size_t n, const real *in, u
 }
 
 static void T(drive_decode_block)(const gw_drive *d, size_t n, const uint8_t *code,
-                                  const real *units, gw_sink sink)
+                                  const real *units, const gw_sink *sink)
 {
     const size_t width = gw_drive_width(n);
     const real scale = T(wire_value)(code, 0);
@@ -99,6 +126,26 @@ static void T(drive_decode_block)(const gw_drive *d, size_t n, const uint8_t *co
     T(flip_signs)(d, width, x);
     for (size_t i = 0; i < GW_MIN(n, width); i++) {
         const real z = T(drive_value)(scale, (int)x[i]);
-        T(deliver)(&sink, i, units != NULL ? T(drive_from_units)(z, units[i]) : z);
+        T(deliver)(sink, i, units != NULL ? T(drive_from_units)(z, units[i]) : z);
     }
+}
+
+static void T(drive_encode_block)(const gw_drive *d, size_t n, const real *z, int8_t *errors,
+                                  uintptr_t ahead, uint8_t *code)
+{
+    const real step = errors != NULL ? T(drive_error_step)(T(sum_columns)(n, z, TERM_SQUARE), n) : 0;
+    real v[n];
+    real decoded[n];
+
+    (void)ahead;
+    if (step == 0) {
+        T(rotate_and_code)(d, n, z, code);
+        return;
+    }
+    for (size_t i = 0; i < n; i++)
+        v[i] = T(drive_with_error)(z[i], errors[i], step);
+    T(rotate_and_code)(d, n, v, code);
+    T(drive_decode_block)(d, n, code, NULL, &(gw_sink){.out = decoded});
+    for (size_t i = 0; i < n; i++)
+        errors[i] = T(drive_error)(v[i], decoded[i], 1 / step);
 }

@@ -48,6 +48,18 @@ INLINE real T(drive_unit)(uint8_t byte)
     return unit;
 }
 
+/*
+ * A row's unit times a column's. A column's byte is never 1, so its unit is the float that has the
+ * byte for its first bits, times 2^42: vectors need only a shift.
+ */
+INLINE real T(drive_unit_at)(real row, uint8_t column)
+{
+    const uint32_t bits = (uint32_t)column << 22;
+    float part;
+    memcpy(&part, &bits, sizeof part);
+    return row * (real)0x1p42 * part;
+}
+
 /* The byte nearest to the mean of `count` magnitudes, within the bounds. NaN takes `most`. */
 INLINE uint8_t T(drive_byte)(real sum, size_t count, int least, int most)
 {

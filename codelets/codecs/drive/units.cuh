@@ -112,7 +112,7 @@ template <class real> struct tile_units {
 
         if (parts.panels == 0)
             return row;
-        return row * S::drive_unit(code[gw_drive_columns_at(&d, parts, its.row) + its.column]);
+        return S::drive_unit_at(row, code[gw_drive_columns_at(&d, parts, its.row) + its.column]);
     }
 };
 

@@ -172,6 +172,25 @@ static void a_sink_adds_and_divides(trial *t, rng *r)
     }
 }
 
+static void a_pair_decodes_as_its_codes_do_in_turn(trial *t, rng *r)
+{
+    void *first = must_allocate(t->code_bytes, 1);
+
+    draw_normal(t->codec.type, t->in, t->count, r);
+    round_trip(t, 0);
+    memcpy(first, t->code, t->code_bytes);
+    draw_normal(t->codec.type, t->in, t->count, r);
+    encode(t, 1);
+    require(t, gw_codec_decode(&t->codec, t->count, t->code, &(gw_sink){t->out, t->out, 3}) == 0);
+    for (int set = 0; (t->codec.isa = gw_isa_supported(set)) != NULL; set++) {
+        const gw_sink sink = {memset(t->in, 0xff, t->bytes), NULL, 3, .stream = t->feedback};
+        require(t, gw_codec_decode_pair(&t->codec, t->count, (const void *[]){first, t->code},
+                                        &sink) == 0);
+        require(t, memcmp(t->in, t->out, t->bytes) == 0);
+    }
+    free(first);
+}
+
 static void every_instruction_set_gives_the_same_bits(trial *t, rng *r)
 {
     char *first = must_allocate(2 * t->bytes + t->code_bytes, 1);
@@ -282,6 +301,7 @@ int main(void)
         sweep_test(extreme_values_stay_finite),
         sweep_test(nonfinite_values_show_and_do_not_stay),
         sweep_test(a_sink_adds_and_divides),
+        sweep_test(a_pair_decodes_as_its_codes_do_in_turn),
         sweep_test(every_instruction_set_gives_the_same_bits),
         sweep_test(no_message_writes_astray),
     };

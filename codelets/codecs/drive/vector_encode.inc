@@ -1,0 +1,211 @@
+/* The encoder of a block, with its feedback; a part of drive's vector.inc. */
+
+/* The vectors that the first pass has in flight. Only AVX-512 has registers for more than a row. */
+#define LONGEST_SPAN (VECTOR_BYTES == 64 ? 8 : GROUP_VECTORS)
+
+/* A block that is padded to its width. */
+typedef struct {
+    size_t width;
+    const uint32_t *words; /* of signs */
+    uintptr_t ahead;
+    vec *x; /* room for its transform */
+} T(drive_block);
+
+/* At the GROUP from `i`, asks for its share of one half of the memory ahead. */
+INLINE void T(prefetch_half)(const T(drive_block) * b, size_t half, size_t i)
+{
+    UNROLLED
+    for (size_t k = 0; k < GROUP * sizeof(real) / 2; k += 64)
+        __builtin_prefetch((const void *)(b->ahead + (half * b->width + i) * (sizeof(real) / 2) + k), 0, 2);
+}
+
+/* drive_with_error() of each value. */
+INLINE void T(add_errors)(size_t width, const real *z, const int8_t *errors, real step, real *v)
+{
+    for (size_t i = 0; i < width; i += GROUP) {
+        __builtin_prefetch((const void *)((uintptr_t)errors + 2048 + i), 1, 2);
+        EACH_VECTOR (k) {
+            const size_t at = i + k * LANES;
+            level_vec wide = {0};
+            UNROLLED
+            for (size_t lane = 0; lane < LANES; lane++)
+                wide[lane] = (int32_t)errors[at + lane];
+            T(store)(v + at, T(load)(z + at) + __builtin_convertvector(wide, vec) * ((real)0.4 * step));
+        }
+    }
+}
+
+/* Flips the signs and does the stages within each `span` vectors. Returns the sum of the squares. */
+INLINE real T(rotate_spans)(T(drive_block) b, size_t span, const real *v, bool fetches_all)
+{
+    vec squares[GROUP_VECTORS];
+
+    EACH_VECTOR (k)
+        squares[k] = T(splat)(0);
+    for (size_t first = 0; first < b.width; first += GW_SIGN_TILE) {
+        T(signs) signs = T(signs_of)(b.words, first);
+        for (size_t i = first; i < GW_MIN(first + GW_SIGN_TILE, b.width); i += span * LANES) {
+            vec rows[LONGEST_SPAN];
+            UNROLLED
+            for (size_t k = 0; k < span; k++) {
+                const size_t column = k % GROUP_VECTORS;
+                const size_t at = i + k * LANES;
+                const vec values = T(load)(v + at);
+
+                if (column == 0)
+                    T(prefetch_half)(&b, 0, at);
+                if (column == 0 && fetches_all)
+                    T(prefetch_half)(&b, 1, at);
+                squares[column] += values * values;
+                rows[k] = T(flip_next)(&signs, column, values);
+            }
+            T(lane_stages)(rows, span);
+            T(butterflies)(rows, span);
+            UNROLLED
+            for (size_t k = 0; k < span; k++)
+                b.x[i / LANES + k] = rows[k];
+        }
+    }
+    return T(fold_columns)(squares);
+}
+
+/* Leaves H D v in the block's `x`, and returns the sum of the squares of v. */
+static real T(rotate)(const T(drive_block) * b, const real *v, bool fetches_all)
+{
+    const bool is_narrow = b->width < LONGEST_SPAN * LANES;
+    const real squares = is_narrow ? T(rotate_spans)(*b, GROUP_VECTORS, v, fetches_all)
+                                   : T(rotate_spans)(*b, LONGEST_SPAN, v, fetches_all);
+
+    T(stages)(b->x, b->width / LANES, is_narrow ? GROUP_VECTORS : LONGEST_SPAN);
+    return squares;
+}
+
+/* Returns the sum of the magnitudes times their levels. */
+INLINE real T(put_planes)(int bits, size_t width, const vec *y, real root, uint8_t *planes)
+{
+    const int levels = 1 << (bits - 1);
+    vec sums[GROUP_VECTORS] = {0};
+
+    for (size_t i = 0; i < width; i += GROUP) {
+        level_vec groups[GW_DRIVE_MAX_BITS][GROUP_VECTORS] = {0};
+        UNROLLED
+        for (size_t k = 0; k < GROUP_VECTORS; k++) {
+            const vec magnitude = T(magnitude)(y[i / LANES + k]);
+            vec level = T(splat)((real)gw_drive_level(bits, 0));
+
+            groups[0][k] = __builtin_convertvector(y[i / LANES + k] < 0, level_vec);
+            UNROLLED
+            for (int next = 1; next < levels; next++) {
+                const mask above = magnitude > T(drive_threshold)(bits, next, root);
+                level = T(select)(above, T(splat)((real)gw_drive_level(bits, next)), level);
+                /* Counting up to `next` flips these bits of the index. */
+                const int flipped = __builtin_ctz((unsigned)next) + 1;
+                UNROLLED
+                for (int bit = 0; bit < flipped; bit++)
+                    groups[1 + bit][k] ^= __builtin_convertvector(above, level_vec);
+            }
+            sums[k] += magnitude * level;
+        }
+        UNROLLED
+        for (int plane = 0; plane < bits; plane++)
+            pack_group(planes + ((size_t)plane * width + i) / 8, groups[plane], 1);
+    }
+    return T(fold_columns)(sums);
+}
+
+static real T(put_any_planes)(int bits, size_t width, const vec *y, real root, uint8_t *planes)
+{
+    return bits == 1   ? T(put_planes)(1, width, y, root, planes)
+           : bits == 2 ? T(put_planes)(2, width, y, root, planes)
+           : bits == 3 ? T(put_planes)(3, width, y, root, planes)
+                       : T(put_planes)(4, width, y, root, planes);
+}
+
+/* Takes the decoding off `v`, given the transformed levels in the block's `x`. */
+INLINE void T(measure_errors)(T(drive_block) b, bool is_short, real scale, real per_step, vec *v)
+{
+    for (size_t first = 0; first < b.width; first += GW_SIGN_TILE) {
+        T(signs) signs = T(signs_of)(b.words, first);
+        for (size_t i = first; i < GW_MIN(first + GW_SIGN_TILE, b.width); i += GROUP) {
+            vec decoded[GROUP_VECTORS];
+
+            T(prefetch_half)(&b, 1, i);
+            T(get_row)(is_short, b.x, i, scale, &signs, decoded);
+            EACH_VECTOR (k)
+                v[i / LANES + k] = (v[i / LANES + k] - decoded[k]) * per_step;
+        }
+    }
+}
+
+/* As drive_error() does. No decoding is so far off that its steps overflow 32 bits. */
+INLINE void T(round_errors)(size_t width, const vec *steps, int8_t *errors)
+{
+    for (size_t i = 0; i < width; i += GROUP, steps += GROUP_VECTORS) {
+        level_vec group[GROUP_VECTORS];
+        EACH_VECTOR (k) {
+            const mask sign = (mask)steps[k] & (mask)T(splat)((real)-0.0);
+            group[k] = __builtin_convertvector(steps[k] + (vec)(sign | (mask)T(splat)((real)0.5)), level_vec);
+        }
+        pack_signed_group(errors + i, group);
+    }
+}
+
+/* `z` and `errors` are padded with zeros. Returns false for a rare block, which it leaves alone. */
+static bool T(encode_padded)(const gw_drive *d, size_t n, const real *z, int8_t *errors,
+                             uintptr_t ahead, uint8_t *code)
+{
+    const size_t width = gw_drive_width(n);
+    uint32_t words[GW_DRIVE_MAX_BLOCK / GW_SIGN_TILE * GROUP];
+    vec v[errors != NULL ? width / LANES : 1];
+    vec x[width / LANES];
+    const T(drive_block) b = {width, words, ahead, x};
+    const real step = errors != NULL ? T(drive_error_step)(T(sum_columns)(width, z, TERM_SQUARE), n) : 0;
+
+    T(draw_signs)(d, width, words);
+    if (step != 0)
+        T(add_errors)(width, z, errors, step, (real *)v);
+    const real squares = T(rotate)(&b, step != 0 ? (real *)v : z, step == 0);
+    if (!T(drive_is_ordinary)(squares))
+        return false;
+
+    T(put_wire_value)(code, gw_drive_block_bytes(d, n) / sizeof(real) - 1, 0); /* any padding */
+    const real scale = squares / T(put_any_planes)(d->bits, width, x, sqrt(squares), code + sizeof(real));
+    T(put_wire_value)(code, 0, scale);
+    if (step != 0) {
+        T(transform_planes)(d->bits, width, code + sizeof(real), x);
+        d->bits == 1 ? T(measure_errors)(b, true, scale, 1 / step, v) : T(measure_errors)(b, false, scale, 1 / step, v);
+        T(round_errors)(width, v, errors);
+    }
+    return true;
+}
+
+static bool T(pad_and_encode)(const gw_drive *d, size_t n, const real *z, int8_t *errors,
+                              uintptr_t ahead, uint8_t *code)
+{
+    const size_t width = gw_drive_width(n);
+    real padded[width];
+    int8_t padded_errors[width];
+
+    memset(padded, 0, sizeof padded);
+    memcpy(padded, z, n * sizeof(real));
+    if (errors == NULL)
+        return T(encode_padded)(d, n, padded, NULL, ahead, code);
+
+    memset(padded_errors, 0, width);
+    memcpy(padded_errors, errors, n);
+    const bool is_coded = T(encode_padded)(d, n, padded, padded_errors, ahead, code);
+    memcpy(errors, padded_errors, n);
+    return is_coded;
+}
+
+static void T(drive_encode_block)(const gw_drive *d, size_t n, const real *z, int8_t *errors,
+                                  uintptr_t ahead, uint8_t *code)
+{
+    if (n < gw_drive_width(n) ? T(pad_and_encode)(d, n, z, errors, ahead, code)
+                              : T(encode_padded)(d, n, z, errors, ahead, code))
+        return;
+    if (T(all_zero)((T(source)){.in = z, .n = n}))
+        memset(code, 0, gw_drive_block_bytes(d, n));
+    else
+        T(reference)()->drive_encode(d, n, z, errors, code);
+}
