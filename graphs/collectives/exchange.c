@@ -215,16 +215,35 @@ static void collect_exactly(const gw_exchange *x, gw_chunk *chunk, gw_term term)
     combine(x, chunk->values, before, term);
 }
 
+/* If the codec can decode two codes in one pass, the first waits for the second. */
+static void collect_code(const gw_exchange *x, gw_chunk *chunk, gw_ref code)
+{
+    const gw_coding coding = coding_of(x, chunk);
+    const gw_ref before = chunk->values;
+
+    if (before.buffer == 0 && gw_codec_class_of(x->options->codec)->decode_pair != NULL) {
+        chunk->values = code;
+        chunk->awaits_pair = true;
+    } else if (before.buffer == 0) {
+        chunk->values = home_of_total(x, chunk);
+        gw_graph_decode(x->graph, coding, chunk->values, code);
+    } else if (chunk->awaits_pair) {
+        /* A bucket inspects its results. */
+        const bool is_final = x->buffers.contributors == 2 && x->c->bucket == NULL;
+        chunk->values = home_of_total(x, chunk);
+        chunk->awaits_pair = false;
+        gw_graph_decode_pair(x->graph, coding, chunk->values, before, code, is_final);
+    } else {
+        gw_graph_accumulate(x->graph, coding, before, before, code);
+    }
+}
+
 void gw_exchange_collect(const gw_exchange *x, gw_chunk *chunk, gw_term term)
 {
-    if (!x->buffers.coded) {
+    if (x->buffers.coded)
+        collect_code(x, chunk, term.tile);
+    else
         collect_exactly(x, chunk, term);
-    } else if (chunk->values.buffer != 0) {
-        gw_graph_accumulate(x->graph, coding_of(x, chunk), chunk->values, chunk->values, term.tile);
-    } else {
-        chunk->values = home_of_total(x, chunk);
-        gw_graph_decode(x->graph, coding_of(x, chunk), chunk->values, term.tile);
-    }
 }
 
 /* On the way down */

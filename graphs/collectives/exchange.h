@@ -20,6 +20,7 @@ typedef struct gw_chunk {
     bool sums_in_out;  /* rather than in a temporary */
     bool has_terms;    /* of other ranks */
     bool own_is_coded; /* by gw_exchange_code_own() */
+    bool awaits_pair;  /* `values` is the first of the gathered codes */
 } gw_chunk;
 
 /* What is added to a sum. */

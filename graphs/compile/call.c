@@ -19,9 +19,14 @@ int gw_call_prepare(gw_call *call, gw_work *work)
     }
     if (role != GW_ROLE_DECODE && role != GW_ROLE_ACCUMULATE)
         return 0;
-    work->sink = (gw_sink){v[0].data, role == GW_ROLE_ACCUMULATE ? v[1].data : NULL,
-                           kernel->divisor, kernel->stream};
-    return v[call->count - 1].count == gw_codec_bytes(&work->codec, v[0].count) ? 0 : GW_ERR_FORMAT;
+    const bool has_base = role == GW_ROLE_ACCUMULATE && !kernel->coded_base;
+    const size_t bytes = gw_codec_bytes(&work->codec, v[0].count);
+
+    work->sink = (gw_sink){v[0].data, has_base ? v[1].data : NULL, kernel->divisor, kernel->stream};
+    for (int i = has_base ? 2 : 1; i < call->count; i++)
+        if (v[i].count != bytes)
+            return GW_ERR_FORMAT;
+    return 0;
 }
 
 static gw_view *view_of(const gw_call *call, int operand)

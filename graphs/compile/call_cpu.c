@@ -42,6 +42,9 @@ static int run(gw_call *call, const gw_work *w)
         return gw_codec_encode(&w->codec, w->key, v[1].count, v[1].data, w->residual, v[0].data);
     case GW_ROLE_DECODE:
     case GW_ROLE_ACCUMULATE:
+        if (kernel->coded_base)
+            return gw_codec_decode_pair(&w->codec, v->count, (const void *[]){v[1].data, v[2].data},
+                                        &w->sink);
         return gw_codec_decode(&w->codec, v->count, v[call->count - 1].data, &w->sink);
     case GW_ROLE_MERGE:
         gw_codec_merge(&w->codec, v->count, v[1].data, v[2].data, kernel->divisor, v->data);

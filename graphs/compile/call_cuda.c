@@ -17,6 +17,18 @@ static int audit(gw_launch_target *target, const gw_codec *codec, const gw_view 
     return error;
 }
 
+static int decode_pair(gw_launch_target *target, const gw_view *v, const gw_work *w)
+{
+    const gw_sink first = {.out = v->data};
+    const gw_sink sum = {v->data, v->data, w->sink.divisor};
+    const int error =
+        target->launchers->decode(&target->queue, &w->codec, v->count, v[1].data, &first);
+
+    return error != 0
+               ? error
+               : target->launchers->decode(&target->queue, &w->codec, v->count, v[2].data, &sum);
+}
+
 /* Queues a built-in kernel, and returns the launcher's error. */
 static int launch(gw_launch_target *target, const gw_call *call, const gw_work *w)
 {
@@ -30,6 +42,8 @@ static int launch(gw_launch_target *target, const gw_call *call, const gw_work *
         return on->encode(queue, &w->codec, w->key, v[1].count, v[1].data, w->residual, v[0].data);
     case GW_ROLE_DECODE:
     case GW_ROLE_ACCUMULATE:
+        if (kernel->coded_base)
+            return decode_pair(target, v, w);
         return on->decode(queue, &w->codec, v->count, v[call->count - 1].data, &w->sink);
     case GW_ROLE_MERGE:
         return on->merge(queue, &w->codec, v->count, v[1].data, v[2].data, kernel->divisor,

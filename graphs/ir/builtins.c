@@ -30,8 +30,9 @@ int32_t gw_graph_built_in(gw_graph *graph, gw_kernel_info kernel)
 {
     if (kernel.divisor == 0)
         kernel.divisor = 1;
-    const double fields[] = {kernel.role,     kernel.op,     kernel.divisor,  kernel.coding.id,
-                             kernel.priority, kernel.stream, kernel.momentum, kernel.stage};
+    const double fields[] = {kernel.role,      kernel.op,       kernel.divisor,
+                             kernel.coding.id, kernel.priority, kernel.stream,
+                             kernel.momentum,  kernel.stage,    kernel.coded_base};
     const uint64_t key = gw_hash(0, fields, sizeof fields);
     uint32_t *id = gw_map_at(&graph->built_ins, key);
 

@@ -56,6 +56,10 @@ typedef struct gw_encoding {
 /* gw_graph_encode(), with the parameters that only the library's builders set. */
 gw_ref gw_graph_encode_as(gw_graph *graph, gw_encoding encoding);
 
+/* dst = the sum of two codes' decodings. `is_final` if no node will read it. */
+void gw_graph_decode_pair(gw_graph *graph, gw_coding coding, gw_ref dst, gw_ref first,
+                          gw_ref second, bool is_final);
+
 /* code = the code of (code + other) / divisor, for a GW_MERGED coding. */
 void gw_graph_merge(gw_graph *graph, gw_coding coding, gw_ref code, gw_ref other, double divisor);
 

@@ -171,19 +171,22 @@ void gw_graph_merge(gw_graph *graph, gw_coding coding, gw_ref code, gw_ref other
 
 /* Decoding */
 
-/* Declares a node that writes its first operand, and reads a code, its last. */
+/* Declares a node that writes its first operand, and whose last ones are codes. */
 static void add_decoder(gw_graph *graph, gw_kernel_info kernel, gw_operand *operands, int count)
 {
     const char *name = gw_role_name(kernel.role);
     const gw_ref dst = operands[0].tile;
+    const int values = kernel.coded_base ? 1 : count - 1;
     gw_tile_info code = {0};
 
     if (!gw_graph_resolve(graph, name, GW_NODE_COMPUTE, operands, count) ||
-        !gw_graph_expect_alike(graph, kernel.role, operands, count - 1) ||
-        !code_for(graph, kernel.role, kernel.coding, dst, &code) ||
-        !gw_graph_expect(graph, name, operands[count - 1].tile, code))
+        !gw_graph_expect_alike(graph, kernel.role, operands, values) ||
+        !code_for(graph, kernel.role, kernel.coding, dst, &code))
         return;
-    if (kernel.role == GW_ROLE_ACCUMULATE)
+    for (int i = values; i < count; i++)
+        if (!gw_graph_expect(graph, name, operands[i].tile, code))
+            return;
+    if (values > 1)
         operands[1].tile = gw_graph_widen(graph, operands[1].tile, kernel.priority);
     if (gw_graph_is_half(graph, dst))
         operands[0].tile = gw_graph_working_like(graph, dst);
@@ -217,4 +220,15 @@ void gw_graph_accumulate(gw_graph *graph, gw_coding coding, gw_ref dst, gw_ref b
     const gw_kernel_info kernel = {
         .role = GW_ROLE_ACCUMULATE, .priority = GW_PRIORITY_SUM, .coding = coding};
     add_decoder(graph, kernel, (gw_operand[]){gw_write(dst), gw_read(base), gw_read(code)}, 3);
+}
+
+void gw_graph_decode_pair(gw_graph *graph, gw_coding coding, gw_ref dst, gw_ref first,
+                          gw_ref second, bool is_final)
+{
+    const gw_kernel_info kernel = {.role = GW_ROLE_ACCUMULATE,
+                                   .priority = GW_PRIORITY_SUM,
+                                   .stream = is_final && is_large_result(graph, dst),
+                                   .coded_base = true,
+                                   .coding = coding};
+    add_decoder(graph, kernel, (gw_operand[]){gw_write(dst), gw_read(first), gw_read(second)}, 3);
 }

@@ -78,7 +78,8 @@ typedef struct gw_kernel_info {
     double divisor;
     double momentum;
     bool stream;
-    int stage; /* of an encode, whose node's argument is its position */
+    bool coded_base; /* of an accumulate: its base is a code too */
+    int stage;       /* of an encode, whose node's argument is its position */
     gw_coding coding;
     gw_codec codec;
 } gw_kernel_info;
