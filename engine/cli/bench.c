@@ -49,14 +49,16 @@ static gw_status run_exchange(cli_sweep *sweep, bool prose)
         if (prose)
             cli_report_size(sweep, size);
     }
+    if (prose && sweep->counts.count > 1)
+        cli_plot_bars(sweep);
     if (prose)
         cli_report_comparisons(sweep);
     return GW_OK;
 }
 
-static gw_status run_sweep(cli_sweep *sweep, bool json)
+static gw_status run_sweep(cli_sweep *sweep, bool json, bool gnuplot)
 {
-    const bool prose = !json && cli_rank() == 0;
+    const bool prose = !json && !gnuplot && cli_rank() == 0;
 
     if (prose && sweep->gpu != NULL)
         cli_report_gpu(sweep->gpu);
@@ -67,6 +69,8 @@ static gw_status run_sweep(cli_sweep *sweep, bool json)
 
     if (prose)
         cli_report_emulation(sweep->gpu);
+    if (gnuplot && cli_rank() == 0)
+        cli_plot_script(sweep);
     const gw_status status = json && cli_rank() == 0 ? cli_report_json(sweep) : GW_OK;
     return cli_agree(status == GW_OK ? judge(sweep) : status);
 }
@@ -87,7 +91,7 @@ static gw_status run(const cli_arguments *arguments)
         status =
             gw_engine_create(MPI_COMM_WORLD, cli_value(arguments, "engine-options"), &sweep.engine);
     if (status == GW_OK)
-        status = run_sweep(&sweep, arguments->json);
+        status = run_sweep(&sweep, arguments->json, cli_given(arguments, "gnuplot"));
 
     gw_error_keep(&error, status);
     /* After a fatal error the other ranks may be anywhere, and main() ends the job. */
@@ -104,15 +108,16 @@ static gw_status run(const cli_arguments *arguments)
 const cli_command cli_bench = {
     .name = "bench",
     .summary = "time codecs and algorithms beside MPI_Allreduce",
-    .about = "Times every size, codec and algorithm beside MPI_Allreduce on changing random data,\n"
-             "checks the results, and says where compression wins and loses. Run it under mpirun.\n"
-             "Commas separate the items of a list. The exit status is 1 if a result is wrong.\n"
-             "With --gpu, it times each kernel beside a device-to-device copy, and then the\n"
-             "exchange of device buffers beside MPI_Allreduce staged through the host, and beside\n"
-             "NCCL if that is installed and each rank has a GPU of its own.\n",
+    .about =
+        "Times every size, codec and algorithm beside MPI_Allreduce on changing random data,\n"
+        "checks the results, plots them, and says where compression wins. Run it under mpirun.\n"
+        "Commas separate the items of a list. The exit status is 1 if a result is wrong.\n"
+        "With --gpu, it times each kernel beside a device-to-device copy, and then the\n"
+        "exchange of device buffers beside MPI_Allreduce staged through the host, and beside\n"
+        "NCCL if that is installed and each rank has a GPU of its own.\n",
     .flags =
         {
-            {"sizes", "LIST", "tensor sizes", "4KiB,32KiB,256KiB,2MiB,16MiB,64MiB"},
+            {"sizes", "LIST", "tensor sizes", "4KiB,32KiB,256KiB,2MiB,16MiB,100MB"},
             {"counts", "LIST", "tensor sizes in values, instead of --sizes"},
             {"codecs", "LIST", "codecs, or all", "none,1bit,8bit,drive,bf16"},
             {"algos", "LIST", "algorithms, or all", "auto"},
@@ -121,6 +126,7 @@ const cli_command cli_bench = {
             {"engine-options", "TEXT", "options for the engine, such as \"link=10Gbit\""},
             {"time", "TIME", "how long to time one row, 3 calls at least", "300ms"},
             {"repeats", "N", "how many calls to time for one row, instead of --time"},
+            {"gnuplot", NULL, "print a gnuplot script of the speed over MPI against size"},
             {"gpu", NULL, "run on GPUs"},
             {"only", "PART", "with --gpu: kernels or exchange"},
             {"kernel-count", "N", "with --gpu: how many values a kernel gets", "268435456"},

@@ -6,6 +6,7 @@
 #define GW_CLI_BENCH_H
 
 #include "base/array.h"
+#include "base/dtype.h"
 #include "cli/command.h"
 #include "cli/nccl.h"
 #include "graphs/collectives/collective.h"
@@ -86,6 +87,11 @@ static inline cli_result *cli_results(const cli_sweep *sweep, size_t size)
     return sweep->results + size * cli_contenders(sweep);
 }
 
+static inline size_t cli_bytes_of(const cli_sweep *sweep, size_t size)
+{
+    return sweep->counts.at[size] * gw_dtype_size(sweep->type);
+}
+
 gw_status cli_read_sweep(const cli_arguments *arguments, cli_sweep *sweep);
 
 /* The options of one row's calls: those of --options that its codec has a use for. */
@@ -105,6 +111,12 @@ gw_status cli_bench_kernels(cli_sweep *sweep, bool prose);
 /* Collective. Fills the results of counts.at[size]. */
 gw_status cli_contest(const cli_sweep *sweep, size_t size);
 
+/* Of a codec's rows that are right and, if it is lossy, coded. INFINITY if there is none. */
+double cli_best_time(const cli_sweep *sweep, size_t size, gw_codec_id codec);
+
+/* Such as "f32 by 2 ranks on 1 host (avx2 kernels)". */
+gw_text cli_title(const cli_sweep *sweep);
+
 /* The report for people, which grows as the sweep goes. */
 void cli_report_gpu(const cli_gpu *gpu);
 void cli_report_emulation(const cli_gpu *gpu);
@@ -113,6 +125,10 @@ void cli_report_kernel(const cli_kernel_result *result);
 void cli_report_heading(const cli_sweep *sweep);
 void cli_report_size(const cli_sweep *sweep, size_t size);
 void cli_report_comparisons(const cli_sweep *sweep);
+
+/* Each codec's speed over MPI_Allreduce against size, as text or for gnuplot. */
+void cli_plot_bars(const cli_sweep *sweep);
+void cli_plot_script(const cli_sweep *sweep);
 
 json_t *cli_gpu_json(const cli_sweep *sweep);
 gw_status cli_report_json(const cli_sweep *sweep);

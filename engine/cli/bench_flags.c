@@ -161,6 +161,8 @@ static gw_status read_parts(const cli_arguments *arguments, cli_sweep *sweep)
         return GW_OK;
     if (only != NULL && !only_kernels)
         return gw_fail(GW_ERR_ARGUMENT, "--only: \"%s\" is not kernels or exchange", only);
+    if (only_kernels && cli_given(arguments, "gnuplot"))
+        return gw_fail(GW_ERR_ARGUMENT, "--gnuplot plots the exchange, which --only leaves out");
     if (only_kernels)
         sweep->counts.count = 0;
     return cli_whole(arguments, "kernel-count", 1, INT_MAX, &sweep->kernel_count);
@@ -168,6 +170,8 @@ static gw_status read_parts(const cli_arguments *arguments, cli_sweep *sweep)
 
 gw_status cli_read_sweep(const cli_arguments *arguments, cli_sweep *sweep)
 {
+    if (arguments->json && cli_given(arguments, "gnuplot"))
+        return gw_fail(GW_ERR_ARGUMENT, "give --gnuplot or --json, not both");
     GW_TRY(cli_type(arguments, &sweep->type));
     if (gw_dtype_working(sweep->type) != sweep->type)
         return gw_fail(GW_ERR_ARGUMENT,

@@ -3,6 +3,7 @@
 #include "cli/bench.h"
 #include "cli/job.h"
 #include "cli/output.h"
+#include "codelets/simd/isa.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -16,11 +17,6 @@ typedef struct comparison {
     bool loses[CLI_MAX_ITEMS];
     size_t wins_from; /* the size after the last loss */
 } comparison;
-
-static size_t bytes_of(const cli_sweep *sweep, size_t size)
-{
-    return sweep->counts.at[size] * gw_dtype_size(sweep->type);
-}
 
 static const char *codec_name(gw_codec_id codec)
 {
@@ -58,8 +54,7 @@ static bool anything_is_coded(const cli_sweep *sweep)
     return coded;
 }
 
-/* A result that is wrong, or was never coded, wins nothing for its codec. */
-static double best_time(const cli_sweep *sweep, size_t size, gw_codec_id codec)
+double cli_best_time(const cli_sweep *sweep, size_t size, gw_codec_id codec)
 {
     double best = INFINITY;
 
@@ -83,8 +78,8 @@ static bool find_comparison(const cli_sweep *sweep, size_t number, comparison *v
                       place < cli_rivals(sweep) ? (cli_runner)place : CLI_LIBRARY};
     for (size_t size = 0; size < sweep->counts.count; size++) {
         const double rival = v->rival != CLI_LIBRARY ? cli_results(sweep, size)[v->rival].seconds
-                                                     : best_time(sweep, size, GW_CODEC_NONE);
-        v->loses[size] = best_time(sweep, size, v->codec) >= rival;
+                                                     : cli_best_time(sweep, size, GW_CODEC_NONE);
+        v->loses[size] = cli_best_time(sweep, size, v->codec) >= rival;
         if (v->loses[size])
             v->wins_from = size + 1;
     }
@@ -93,12 +88,20 @@ static bool find_comparison(const cli_sweep *sweep, size_t number, comparison *v
 
 /* For people */
 
+gw_text cli_title(const cli_sweep *sweep)
+{
+    gw_text title = {0};
+
+    gw_text_add(&title, "%s by %s (%s kernels)", gw_dtype_name(sweep->type),
+                cli_job_size(gw_engine_topology(sweep->engine)).chars,
+                sweep->gpu != NULL ? "CUDA" : gw_isa_fastest()->name);
+    return title;
+}
+
 void cli_report_heading(const cli_sweep *sweep)
 {
-    const gw_topology *topology = gw_engine_topology(sweep->engine);
-
-    printf("Allreduce of %s by %s.\n", gw_dtype_name(sweep->type), cli_job_size(topology).chars);
-    if (topology->ranks == 1)
+    printf("Allreduce of %s.\n", cli_title(sweep).chars);
+    if (cli_ranks() == 1)
         puts("One rank exchanges nothing: run this under mpirun.");
     if (sweep->gpu != NULL)
         puts("The tensors are on the GPU; MPI_Allreduce gets them through pinned memory.");
@@ -111,7 +114,7 @@ void cli_report_heading(const cli_sweep *sweep)
 
 static void print_row(const cli_sweep *sweep, size_t size, const cli_result *r)
 {
-    const double bytes = (double)bytes_of(sweep, size);
+    const double bytes = (double)cli_bytes_of(sweep, size);
     const bool is_rival = r->runner != CLI_LIBRARY;
     const gw_text blank = {0};
     gw_text algo = {0};
@@ -161,13 +164,13 @@ static void print_comparison(const cli_sweep *sweep, const comparison *v)
     for (size_t size = 0; size < sweep->counts.count; size++)
         if (v->loses[size])
             gw_text_add(&losses, "%s%s", lost++ > 0 ? ", " : "",
-                        cli_bytes((double)bytes_of(sweep, size)).chars);
+                        cli_bytes((double)cli_bytes_of(sweep, size)).chars);
 
     const bool mixed = lost > 0 && lost < sweep->counts.count;
     printf("%s %s %s at %s", codec_name(v->codec), lost > 0 ? "loses to" : "wins against",
            rival_name(v->rival), mixed ? losses.chars : "every size tried");
     if (lost > 0 && v->wins_from < sweep->counts.count)
-        printf(" and wins from %s", cli_bytes((double)bytes_of(sweep, v->wins_from)).chars);
+        printf(" and wins from %s", cli_bytes((double)cli_bytes_of(sweep, v->wins_from)).chars);
     puts(".");
 }
 
@@ -209,7 +212,7 @@ static json_t *size_json(const cli_sweep *sweep, size_t size)
     for (size_t i = cli_rivals(sweep); i < cli_contenders(sweep); i++)
         json_array_append_new(results, result_json(sweep, size, &rows[i]));
     return json_pack("{sI sI so so* so}", "count", (json_int_t)sweep->counts.at[size], "bytes",
-                     (json_int_t)bytes_of(sweep, size), "mpi",
+                     (json_int_t)cli_bytes_of(sweep, size), "mpi",
                      result_json(sweep, size, &rows[CLI_MPI]), "nccl",
                      sweep->nccl.comm != NULL ? result_json(sweep, size, &rows[CLI_NCCL]) : NULL,
                      "results", results);
@@ -219,12 +222,12 @@ static json_t *comparison_json(const cli_sweep *sweep, const comparison *v)
 {
     json_t *losses = json_array();
     json_t *from = v->wins_from < sweep->counts.count
-                       ? json_integer((json_int_t)bytes_of(sweep, v->wins_from))
+                       ? json_integer((json_int_t)cli_bytes_of(sweep, v->wins_from))
                        : json_null();
 
     for (size_t size = 0; size < sweep->counts.count; size++)
         if (v->loses[size])
-            json_array_append_new(losses, json_integer((json_int_t)bytes_of(sweep, size)));
+            json_array_append_new(losses, json_integer((json_int_t)cli_bytes_of(sweep, size)));
     return json_pack("{ss ss so so}", "codec", codec_name(v->codec), "rival", rival_name(v->rival),
                      "loses_at", losses, "wins_from", from);
 }
@@ -241,8 +244,8 @@ gw_status cli_report_json(const cli_sweep *sweep)
         json_array_append_new(sizes, size_json(sweep, size));
     for (size_t number = 0; find_comparison(sweep, number, &v); number++)
         json_array_append_new(comparisons, comparison_json(sweep, &v));
-    return cli_print_json(json_pack("{si so* ss so* so so}", "ranks", cli_ranks(), "hosts", hosts,
-                                    "type", gw_dtype_name(sweep->type), "gpu",
-                                    sweep->gpu != NULL ? cli_gpu_json(sweep) : NULL, "sizes", sizes,
-                                    "verdicts", comparisons));
+    return cli_print_json(json_pack(
+        "{si so* ss ss so* so so}", "ranks", cli_ranks(), "hosts", hosts, "type",
+        gw_dtype_name(sweep->type), "instruction_set", gw_isa_fastest()->name, "gpu",
+        sweep->gpu != NULL ? cli_gpu_json(sweep) : NULL, "sizes", sizes, "verdicts", comparisons));
 }

@@ -26,5 +26,6 @@ foreach(part usage plan bench)
   add_dependencies(test_cli_${part} gradweave_cli faulty_gradweave)
   set_tests_properties(cli_${part} PROPERTIES TIMEOUT 180 LABELS mpi ENVIRONMENT "${mpi_environment}")
 endforeach()
+target_link_libraries(test_cli_bench PRIVATE gw_codelets)
 
 add_subdirectory(gpu)

@@ -1,5 +1,8 @@
 /* gradweave bench, on tensors so small that only its bookkeeping is tested. */
+#include "codelets/simd/isa.h"
 #include "tests/cli/shell.h"
+
+#include <stdlib.h>
 
 #define BENCH MPIRUN "2 " GRADWEAVE "bench "
 
@@ -13,6 +16,7 @@ static void rows_hold_what_was_exchanged(void **state)
     json_t *coded = member(size, "results.1");
 
     assert_int_equal(number_at(report, "ranks"), 2);
+    assert_string_equal(text_at(report, "instruction_set"), gw_isa_fastest()->name);
     assert_int_equal(number_at(report, "sizes.0.count"), 2048);
     assert_int_equal(number_at(size, "bytes"), 32768);
     assert_int_equal(number_at(size, "mpi.repeats"), 5);
@@ -73,9 +77,46 @@ static void the_table_is_printed_once_with_its_verdicts(void **state)
     const outcome *o = shell(0, BENCH "--sizes 4KiB --codecs none,4bit --repeats 1");
 
     assert_int_equal(occurrences(o->out, "2 ranks on 1 host"), 1);
+    assert_contains(o->out, gw_isa_fastest()->name);
     assert_int_equal(occurrences(o->out, "\n   4 KiB  "), 3);
     assert_int_equal(occurrences(o->out, "\n4bit "), 2);
     assert_contains(o->out, "codec=none at every size tried.");
+}
+
+static void bars_are_as_long_as_their_speeds_say(void **state)
+{
+    (void)state;
+    const outcome *o = shell(0, BENCH "--sizes 4,1MiB --codecs none,1bit --repeats 1");
+    int bars = 0;
+
+    assert_contains(o->out, "\n   1bit       4 B  ");
+    for (const char *axis = o->out; (axis = strchr(axis + 1, '|')) != NULL; bars++) {
+        const char *line = memrchr(o->out, '\n', (size_t)(axis - o->out));
+        const double speed = strtod(line + 1 + strlen("   1bit       4 B"), NULL);
+        int marks = (int)strspn(axis + 1, "#");
+        for (const char *left = axis - 1; *left == '#'; left--)
+            marks--;
+        /* The speed is printed to two places, and a bar ends at a sixteenth. */
+        assert_true(marks >= lround(4 * log2(fmax(speed - 0.0051, 1. / 16))));
+        assert_true(marks <= lround(4 * log2(fmax(speed + 0.0051, 1. / 16))));
+    }
+    assert_int_equal(bars, 4);
+}
+
+static void gnuplot_draws_a_point_for_each_row_that_counts(void **state)
+{
+    (void)state;
+    require_program("gnuplot");
+    const outcome *o = shell(0, BENCH "--gnuplot --sizes 4KiB,8KiB --codecs none,1bit --repeats 1 "
+                                      "--algos hierarchical | gnuplot -e 'set table' -");
+
+    assert_contains(o->out, "Curve title: \"1bit\"");
+    /* A point that is drawn ends with "i". With that algorithm, one host codes nothing. */
+    const char *coded = strstr(o->out, "# Curve 1");
+    const char *mpi = strstr(o->out, "# Curve 2");
+    assert_true(coded != NULL && mpi != NULL);
+    assert_int_equal(occurrences(o->out, " i\n") - occurrences(coded, " i\n"), 2);
+    assert_int_equal(occurrences(coded, " i\n") - occurrences(mpi, " i\n"), 0);
 }
 
 static void an_algorithm_that_codes_nothing_gets_no_verdict(void **state)
@@ -166,6 +207,8 @@ int main(void)
         cmocka_unit_test(rows_hold_what_was_exchanged),
         cmocka_unit_test(verdicts_follow_from_the_times),
         cmocka_unit_test(the_table_is_printed_once_with_its_verdicts),
+        cmocka_unit_test(bars_are_as_long_as_their_speeds_say),
+        cmocka_unit_test(gnuplot_draws_a_point_for_each_row_that_counts),
         cmocka_unit_test(an_algorithm_that_codes_nothing_gets_no_verdict),
         cmocka_unit_test(a_spent_budget_still_gives_three_calls),
         cmocka_unit_test(the_check_follows_the_options),

@@ -78,6 +78,8 @@ static void bad_flags_name_the_cause(void **state)
         {"bench --algos ring --options algo=tree", "give only one"},
         {"bench --options op=max", "op=max cannot use codec=1bit"},
         {"bench --engine-options thraeds=2", "the nearest is \"threads\""},
+        {"bench --gnuplot --json", "not both"},
+        {"bench --gnuplot --gpu --only kernels", "which --only leaves out"},
         {"bench --repeats 0", "--repeats: \"0\""},
         {"bench --time soon", "--time: \"soon\""},
     };
