@@ -104,6 +104,16 @@ def _of_tensor(tensor: Any, what: str) -> Any:
     return tensor.detach()  # keeps the storage even if the caller assigns to `data`
 
 
+def note_write(values: Any) -> None:
+    """Has autograd refuse a backward pass that needs a tensor's earlier values."""
+    if isinstance(values, np.ndarray) or values.is_inference():
+        return
+    if increment := getattr(sys.modules["torch.autograd.graph"], "increment_version", None):
+        increment(values)
+    else:  # PyTorch 1
+        values.as_strided((0,), (1,)).zero_()
+
+
 def follow_stream(gpu: Any) -> None:
     """Orders this thread's next calls against PyTorch's current stream on `gpu`, if it is one."""
     if gpu is not None:

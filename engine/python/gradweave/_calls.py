@@ -90,21 +90,21 @@ def with_shape(engine: Engine, name: str, options: str, shape: Shape, order: Ord
 
 def reduce(
     engine: Engine, name: str, prepare: Prepare, make: Callable[[Call], _ResultT]
-) -> _ResultT:
+) -> tuple[Call, _ResultT]:
     """Makes a reduction under `name`. Ranks compare layouts only when the name's shape is new."""
     with engine._lock:
         call = _prepared(engine, prepare, None)
         known = engine._layouts.get(name)
         if known is not None and known.shape == call.shape:
             # The name's residuals lie in the order of its first call.
-            fits = call.order == known.order
-            return make(call if fits else _prepared(engine, prepare, known.order))
+            call = call if call.order == known.order else _prepared(engine, prepare, known.order)
+            return call, make(call)
 
-        def make_first(call: Call) -> _ResultT:
+        def make_first(call: Call) -> tuple[Call, _ResultT]:
             made = make(call)
             option = _shape_option(known, call.shape, call.order)
             engine._layouts[name] = Layout(call.shape, call.order, option)
-            return made
+            return call, made
 
         shape = f"{spell_shape(known.shape)} to " if known else ""
         expected = {"a change of shape" if known else "shape": shape + spell_shape(call.shape)}

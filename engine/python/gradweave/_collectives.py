@@ -5,12 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, overload
 
-from ._arguments import FLOATS, Array, ArrayT, follow_stream, number, plain, text
+from ._arguments import FLOATS, Array, ArrayT, follow_stream, note_write, number, plain, text
 from ._calls import Call, move, reduce, result, run, with_shape
 from ._engine import Engine, Member, world
 from ._errors import Error
 from ._layout import Operand, Order, order_of, spell_shape, squeezed
 from ._native import ffi, lib
+from ._repeats import remember, repeat
 
 _ResultT = TypeVar("_ResultT")
 
@@ -127,9 +128,17 @@ def allreduce(
     must be writable, and its values must not share memory, as those of expand() do.
     """
     engine = engine or world()
-    prepare = functools.partial(_allreduce_call, engine, name, array, options, out)
-    reduce(engine, name, prepare, functools.partial(run, engine, lib.gw_allreduce))
-    return array if out is None else out
+    arrays = (array,) if out is None else (array, out)
+    with engine._lock:
+        if repeated := repeat(engine, name, options, arrays):
+            arguments, views = repeated
+            engine._run(lib.gw_allreduce, engine._handle, *arguments, holds=views)
+            note_write(views[-1])
+        else:
+            prepare = functools.partial(_allreduce_call, engine, name, array, options, out)
+            make = functools.partial(run, engine, lib.gw_allreduce)
+            remember(engine, name, options, reduce(engine, name, prepare, make)[0])
+    return arrays[-1]
 
 
 def iallreduce(
@@ -138,17 +147,24 @@ def iallreduce(
     """Starts an allreduce() in place. It waits for the peers only if the name or shape is new."""
     engine = engine or world()
 
-    def start(call: Call) -> Request[ArrayT]:
+    def start(arguments: tuple[Any, ...], holds: tuple[Operand, ...]) -> Request[ArrayT]:
+        return Request(engine, lib.gw_iallreduce, *arguments, holds=holds, result=array, name=name)
+
+    def make(call: Call) -> Request[ArrayT]:
         known = engine._layouts.get(name)
-        request = Request(
-            engine, lib.gw_iallreduce, *call.arguments, holds=call.operands, result=array, name=name
-        )
+        request = start(call.arguments, call.operands)
         if known is not None and known.shape != call.shape:
             request.wait()  # with a plan already made, only this reports other layouts
         return request
 
-    prepare = functools.partial(_allreduce_call, engine, name, array, options, None)
-    return reduce(engine, name, prepare, start)
+    with engine._lock:
+        if repeated := repeat(engine, name, options, (array,)):
+            arguments, (view,) = repeated
+            return start(arguments, (Operand(array, view, "the array", writes=True),))
+        prepare = functools.partial(_allreduce_call, engine, name, array, options, None)
+        call, request = reduce(engine, name, prepare, make)
+        remember(engine, name, options, call)
+    return request
 
 
 def forget(name: str, *, engine: Engine | None = None) -> None:

@@ -2,11 +2,12 @@
 
 import math
 import sys
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from ._arguments import address, type_name
+from ._arguments import address, note_write, type_name
 from ._errors import StateError
 from ._native import ffi
 
@@ -16,10 +17,12 @@ Shape = tuple[int, ...]
 Order = tuple[int, ...]
 
 
-class Layout(NamedTuple):
+@dataclass(slots=True)
+class Layout:
     shape: Shape  # without axes of length 1, unless it is the one that is cut into parts
     order: Order
     option: str  # the shape_option() of the name's first call, which its plan has
+    checked: Any = None  # see _repeats.py
 
 
 def squeezed(shape: Shape) -> Shape:
@@ -168,10 +171,8 @@ class Operand:
         return self
 
     def note_write(self) -> None:
-        """Has autograd refuse a backward pass that needs the tensor's earlier values."""
-        values = self._values
-        if self.writes and not isinstance(values, np.ndarray) and not values.is_inference():
-            values.as_strided((0,), (1,)).zero_()
+        if self.writes:
+            note_write(self._values)
 
     def deliver(self) -> None:
         """Makes what the library has written the array's values."""

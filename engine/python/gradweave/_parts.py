@@ -123,5 +123,5 @@ def reduce_scatter(
         return Call(arguments, (whole, part), order, shape)
 
     make = functools.partial(run, engine, lib.gw_reduce_scatter)
-    own: ArrayT = reduce(engine, name, prepare, make)
+    own: ArrayT = reduce(engine, name, prepare, make)[1]
     return own

@@ -210,6 +210,48 @@ def test_backward_refuses_an_overwritten_tensor(writer, name):
         loss.backward()
 
 
+REDUCERS = {
+    "in place": gw.allreduce,
+    "out": lambda name, array: gw.allreduce(name, array, out=array),
+    "request": lambda name, array: gw.iallreduce(name, array).wait(),
+}
+
+
+@pytest.mark.parametrize("reducer", REDUCERS)
+@pytest.mark.parametrize("as_array", [False, True])
+def test_a_repeated_call_checks_only_what_has_changed(reducer, as_array, name, monkeypatch):
+    def reduce(tensor):
+        return torch.as_tensor(REDUCERS[reducer](name, tensor.numpy() if as_array else tensor))
+
+    checks, plain = [], gw._collectives.plain
+    monkeypatch.setattr(
+        gw._collectives, "plain", lambda *a, **k: checks.append(1) or plain(*a, **k)
+    )
+    tensors = [draw(3, 3) * factor for factor in (1, 2, 4)]
+    for tensor, factor in zip(tensors, (1, 2, 4), strict=True):
+        assert_equal(reduce(tensor), total(3, 3) * factor)
+    assert len(checks) == 1
+
+    # One rank repeats its call while the other does not.
+    assert_equal(reduce(draw(3, 3).T.contiguous().T if RANK else draw(3, 3)), total(3, 3))
+    with pytest.raises((TypeError, gw.ArgumentError), match=r"has type int32|refused there"):
+        reduce(draw(3, 3).int() if RANK else draw(3, 3))
+    with pytest.raises(gw.MismatchError):
+        gw.allreduce(name, draw(3, 3), "op=mean")
+    gw.forget(name)
+    assert_equal(reduce(draw(3, 3)), total(3, 3))
+
+
+@pytest.mark.parametrize("reducer", REDUCERS)
+def test_backward_refuses_a_tensor_that_a_repeated_call_overwrote(reducer, name):
+    REDUCERS[reducer](name, draw(2, 2))
+    saved = draw(2, 2).requires_grad_().exp()
+    loss = saved.sum()
+    REDUCERS[reducer](name, saved)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
 def test_backward_takes_a_tensor_that_was_only_read(name):
     leaf = draw(2, 2).requires_grad_()
     saved = leaf.exp()
