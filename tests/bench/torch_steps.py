@@ -77,6 +77,7 @@ def main(rounds):
     if gradweave.world().rank == 0:
         for (name, as_view), seconds in step.items():
             ratios = [f"{step[peer, as_view] / seconds:.2f}x" for peer in (GLOO, POWER_SGD)]
+            ratios.append(f"{seconds / step[NO_EXCHANGE, as_view]:.2f}x")
             cells = [name, str(as_view), f"{1e3 * seconds:.1f} ms", *ratios]
             print("|", " | ".join(cells), "|")
     torch.distributed.destroy_process_group()
