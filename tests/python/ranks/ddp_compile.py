@@ -48,6 +48,20 @@ def test_torch_compile(options, outside):
     assert_near(*(steps((8, 300), keep=True)(model) for model in (hooked, plain)))
 
 
+@recent
+@either_path
+def test_backward_inside_a_compiled_function(options):
+    def program(model):
+        torch._dynamo.reset()
+        backward = torch.compile(lambda loss: loss.backward(), backend="eager")
+        for step in range(3):
+            backward(model(batch(step, 8, 300)).square().mean())
+        return grads_of(model)
+
+    with torch._dynamo.config.patch(fail_on_recompile_limit_hit=True):
+        compare(program, perceptron(300, *range(9, 19)), options)
+
+
 def compiled_autograd():
     return torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager"))
 

@@ -11,25 +11,12 @@ from typing import Any, NamedTuple
 import torch
 from torch.optim import Optimizer
 
+from .norms import norms
 from .optimizers import parameters_of
 from .sync import Bucket, BucketSync
 
 # The last factor would let a spike through. A gradient may be this much longer than is expected.
 _MOST_GROWTH = 4
-
-
-def norms(tensors: Mapping[int, torch.Tensor]) -> dict[int, float]:
-    """A GPU is waited for once."""
-    if not tensors:
-        return {}
-    values, private = list(tensors.values()), vars(torch)
-    if all(each.element_size() > 2 for each in values):
-        found = private["_foreach_norm"](values)
-    else:  # the norm may not fit in 16 bits
-        wide = (torch.promote_types(each.dtype, torch.float32) for each in values)
-        found = [torch.linalg.vector_norm(v, dtype=t) for v, t in zip(values, wide, strict=True)]
-    listed = torch.stack([norm.to(found[0].device) for norm in found]).tolist()
-    return dict(zip(tensors, listed, strict=True))
 
 
 class Measured(NamedTuple):

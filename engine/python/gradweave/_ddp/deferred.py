@@ -1,10 +1,8 @@
 """Results for parameters that no rank used, which DDP would drop, until their next use."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from .model import Model, flat_like, shaped
 from .sync import Bucket, BucketSync
@@ -20,8 +18,8 @@ class Deferred:
         self.results: dict[int, torch.Tensor] = {}
         """By index, at a loss scale of 1; the same on all ranks that have delivered the same."""
 
-    def update(self, buckets: list[Bucket], used: NDArray[np.bool_]) -> None:
-        if not self.results and used.all():
+    def update(self, buckets: list[Bucket], used: Sequence[int]) -> None:
+        if not self.results and all(used):
             return
         for bucket in buckets:
             for index, result in self._sync.places(bucket):

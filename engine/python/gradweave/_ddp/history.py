@@ -3,50 +3,60 @@
 import functools
 import weakref
 import zlib
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from torch.nn import Parameter
 
-from .model import accumulator, eager, remove_hooks
-from .scaler import ScaleFinder
+from . import scaler
+from .model import accumulator, eager, remove_hooks, untraced
+from .norms import norms
 
 
-def _before_accumulation(history: "weakref.ref[History]", index: int, added: Any) -> None:
-    if (alive := history()) is not None:
-        alive.note(index, added[0] is not None)
+def _before_accumulation(
+    history: "weakref.ref[History]", look: Callable[..., None], index: int, added: Any
+) -> None:
+    """Runs for every parameter in every pass. In a usual step, only the first has work to do."""
+    if (alive := history()) is None:
+        return
+    if alive.must_look or alive.scaled_pass is not scaler.latest_pass:
+        look(alive, index)
+    if added[0] is not None:
+        alive.used[index] = True
 
 
 class History:
     """DDP averages the whole of `.grad`, so a bucket does not show what a pass has added to it."""
 
-    def __init__(self, parameters: list[Parameter], scales: ScaleFinder) -> None:
+    def __init__(self, parameters: list[Parameter], scales: scaler.ScaleFinder) -> None:
         self._parameters, self._scales = parameters, scales
         self.kept: dict[int, torch.Tensor] = {}
         """By index, what `.grad` held before the first pass since the last step, unless zeros."""
-        self.used = np.zeros(len(parameters), bool)
-        self._has_looked = False
+        self.used = bytearray(len(parameters))
+        self.must_look, self._has_looked = True, False
+        self.scaled_pass = scaler.latest_pass
+        """As look() last saw it."""
 
         # Weakly, since no collector sees a cycle through an autograd node.
-        before = functools.partial(eager(_before_accumulation), weakref.ref(self))
+        before, look, weak = untraced(_before_accumulation), eager(History.look), weakref.ref(self)
         handles = [
-            accumulator(parameter).register_prehook(functools.partial(before, index))
+            accumulator(parameter).register_prehook(functools.partial(before, weak, look, index))
             for index, parameter in enumerate(parameters)
         ]
         self.stop = weakref.finalize(self, remove_hooks, handles)
 
-    def note(self, index: int, is_used: bool) -> None:
+    def look(self, index: int) -> None:
+        """Before a pass adds to the `.grad` of that parameter."""
+        self.scaled_pass = scaler.latest_pass
         self._scales.note_pass()
         if not self._has_looked:
             self._has_looked = True
-            self.kept = {
-                i: grad.clone() for i, grad in self._nonzero(range(len(self.used))).items()
-            }
+            nonzero = self._nonzero(range(len(self._parameters)))
+            self.kept = {i: grad.detach().clone() for i, grad in nonzero.items()}
         elif index in self.kept and self._was_cleared(index):
             del self.kept[index]
-        if is_used:
-            self.used[index] = True
+        self.must_look = bool(self.kept)
 
     def _was_cleared(self, index: int) -> bool:
         """By zero_grad(), after a pass under no_sync()."""
@@ -55,13 +65,8 @@ class History:
         return self._parameters[index].grad is None
 
     def _nonzero(self, indices: Any) -> dict[int, torch.Tensor]:
-        grads = {i: g.detach() for i in indices if (g := self._parameters[i].grad) is not None}
-        if not grads:
-            return {}
-        # A GPU is waited for once.
-        device = self._parameters[0].device
-        found = torch.stack([(grad.norm() != 0).to(device) for grad in grads.values()]).tolist()
-        return {i: grad for (i, grad), nonzero in zip(grads.items(), found, strict=True) if nonzero}
+        grads = {i: g for i in indices if (g := self._parameters[i].grad) is not None}
+        return {i: grads[i] for i, norm in norms(grads, may_overflow=True).items() if norm != 0}
 
     def fingerprint(self) -> int:
         """Of `kept`; 0 only if that is empty."""
@@ -72,5 +77,5 @@ class History:
         return crc + bool(self.kept)
 
     def reset(self) -> None:
-        self.kept, self._has_looked = {}, False
-        self.used[:] = False
+        self.kept, self.must_look, self._has_looked = {}, True, False
+        self.used[:] = bytes(len(self.used))

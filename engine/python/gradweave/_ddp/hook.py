@@ -18,7 +18,7 @@ from .keys import key_for
 from .local import LocalSteps, check_optimizer
 from .lookahead import LookAhead, check_optimizers
 from .lossy import Lossy
-from .model import Model, shaped, stands_in_for_joined_rank
+from .model import Model, shaped
 from .optimizers import Optimizers
 from .scaler import Scaler
 from .step import Steps
@@ -82,13 +82,12 @@ class Hook:
 
     def _become_lossy(self) -> None:
         self._steps.lossy = Lossy(self._model, self._sync, self._deferred, self._scaler)
-        for close in self._steps.lossy.closers:
-            self._resources.callback(close)
 
-    def _take_bucket(self, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
+    def _take_bucket(
+        self, bucket: dist.GradBucket, joined: bool
+    ) -> torch.futures.Future[torch.Tensor]:
         if isinstance(self._updates, LocalSteps):
             raise StateError("with period, call the model, and not its class's forward()")
-        joined = stands_in_for_joined_rank()
         return self._steps.take_bucket(bucket.buffer(), bucket.parameters(), joined=joined)
 
     def residual(self, name: str) -> torch.Tensor:

@@ -17,8 +17,9 @@ from torch.optim import Optimizer
 
 from .._collectives import barrier
 from .._errors import StateError
-from .clipping import Clipping, Measured, norms
+from .clipping import Clipping, Measured
 from .model import Model, eager, shaped
+from .norms import norms
 from .optimizers import Optimizers, parameters_of
 from .overrides import around_module
 from .shadow import Shadow, is_standard, needs_closure, obstacle

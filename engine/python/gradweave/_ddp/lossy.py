@@ -29,8 +29,7 @@ class Lossy:
         self._metadata = Metadata(sync, len(model.parameters) if model.drops_unused else 0)
         self._scales = ScaleFinder(scaler)
         self._history = History(model.parameters, self._scales)
-        self.closers = self._metadata.close, self._history.stop
-        """They do not hold the model."""
+        sync.closers += self._metadata.close, self._history.stop  # neither holds the model
         self._discards = Discards(model)
         self._own_scale: float | None = None  # of the open step, if this rank can tell
 
@@ -50,9 +49,10 @@ class Lossy:
         elif self._sync.staleness > 0:
             self._discards.check(accumulates=bool(self._history.kept))
         self._own_scale = self._scales.of_step()
-        if self._needs_peers_scale(joined) or (self._own_scale or 1) != self._sync.scale:
+        scale = self._sync.scale
+        if self._needs_peers_scale(joined) or (self._own_scale or 1) != scale:
             return True
-        self._sync.set_loss_scale(self._sync.scale)
+        self._sync.set_loss_scale(scale)
         return bool(self._history.kept)
 
     def _needs_peers_scale(self, joined: bool) -> bool:
@@ -96,15 +96,16 @@ class Lossy:
 
     def _compare(self, blanks: list[Bucket], joined: bool) -> Summary:
         model, history = self._model, self._history
-        used = history.used | (not model.drops_unused)
-        used[[bucket.indices[0] for bucket in blanks]] = False
+        used = bytearray(history.used if model.drops_unused else b"\1" * len(history.used))
+        for bucket in blanks:
+            used[bucket.indices[0]] = False
         # With lag=bounded, ranks have had different deliveries, and each keeps its own.
         compares = bool(history.kept) and not self._sync.bounded
         fingerprint = history.fingerprint() if compares else 0
         self._metadata.start(fingerprint, self._own_scale, used, joined=joined)
 
         summary = Summary(self._sync._engine.size, False, True, self._own_scale, used)
-        if compares or model.may_join or not used.all() or self._needs_peers_scale(joined):
+        if compares or model.may_join or not all(used) or self._needs_peers_scale(joined):
             summary = self._metadata.summary()
         if self._sync.bounded:
             summary = summary._replace(all_kept=True)

@@ -5,6 +5,7 @@ trip, and stale ranks still run ahead.
 """
 
 import contextlib
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ class Summary(NamedTuple):
     kept_alike: bool
     scale: float | None
     """The greatest loss scale that any knows of."""
-    used: NDArray[np.bool_]
+    used: Sequence[int]
     """By parameter, on any rank."""
 
 
@@ -43,11 +44,12 @@ class Metadata:
         return f"op=max {self._sync.timeout}"
 
     def start(
-        self, fingerprint: int, scale: float | None, used: NDArray[np.bool_], *, joined: bool
+        self, fingerprint: int, scale: float | None, used: Sequence[int], *, joined: bool
     ) -> None:
-        values = np.zeros(self._size)
+        # A list, since each operation of NumPy's costs more than all of this.
+        values = [0.0] * self._size
         if joined:
-            values[:2] = -np.inf
+            values[:2] = -np.inf, -np.inf
         else:
             values[:3] = fingerprint, -fingerprint, scale or 0
             values[3 + self._engine.rank] = 1
@@ -56,13 +58,13 @@ class Metadata:
         self._names.append(name)
         if name in self._requests:
             self._requests.pop(name).wait()
-        self._requests[name] = iallreduce(name, values, self._options, engine=self._engine)
+        array = np.array(values, np.float64)
+        self._requests[name] = iallreduce(name, array, self._options, engine=self._engine)
 
     def summary(self) -> Summary:
-        values = self._requests.pop(self._names[-1]).wait()
-        most, least = values[0], -values[1]
-        active, used = np.split(values[3:], [self._engine.size])
-        return Summary(int(active.sum()), least > 0, least == most, values[2] or None, used > 0)
+        most, negated, scale, *rest = self._requests.pop(self._names[-1]).wait().tolist()
+        active, used = rest[: self._engine.size], bytes(map(bool, rest[self._engine.size :]))
+        return Summary(int(sum(active)), -negated > 0, -negated == most, scale or None, used)
 
     def close(self) -> None:
         for name in self._names:

@@ -1,5 +1,6 @@
 """What the hook reads from a DistributedDataParallel. Only this reads its private attributes."""
 
+import importlib
 import re
 import sys
 import weakref
@@ -34,16 +35,16 @@ def _group_timeout(group: Any, device: torch.device) -> float:
     return float(getattr(options, "_timeout", dist.constants.default_pg_timeout).total_seconds())
 
 
-def stands_in_for_joined_rank() -> bool:
-    """For the comm hook itself to call: whether join() has called it, and not a backward pass."""
-    ddp: Any = DistributedDataParallel
-    caller = sys._getframe(1).f_back
-    return caller is not None and caller.f_code is ddp._match_all_reduce_for_bwd_pass.__code__
-
-
 def eager(function: Callable[..., Any]) -> Callable[..., Any]:
     """Keeps torch.compile, in the releases that have it, from tracing `function`."""
     return torch.compiler.disable(function) if hasattr(torch, "compiler") else function
+
+
+def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
+    """As eager() at no cost to a call, but the functions that it calls must be eager() too."""
+    if not hasattr(torch, "compiler"):
+        return function
+    return importlib.import_module("torch._dynamo.decorators").skip(function)
 
 
 def accumulator(parameter: Parameter) -> Any:
@@ -75,6 +76,8 @@ def flat_like(
 
 
 def _has_gaps(parameter: Parameter) -> bool:
+    if parameter.is_contiguous():
+        return False
     return torch.empty_like(parameter, device="meta").stride() != parameter.stride()
 
 
@@ -161,7 +164,7 @@ class Model:
         self.drops_unused: bool = ddp.find_unused_parameters or self.skips_buckets
 
     def indices(self, parameters: Iterable[torch.Tensor]) -> list[int]:
-        return [self.index_by_id[id(parameter)] for parameter in parameters]
+        return list(map(self.index_by_id.__getitem__, map(id, parameters)))
 
     def tensor_name(self, name: str) -> str:
         """The sync's name for a parameter, from any name under which the model or DDP has it."""
@@ -227,10 +230,24 @@ class Model:
     def register(
         self, ddp: Any, state: object, on_bucket: Callable[..., Any], on_gradient: Any
     ) -> None:
-        """Has DDP call `on_bucket(state, bucket)`; its Python reducer, `on_gradient(parameter)`."""
+        """Has DDP call `on_bucket(state, bucket, joined)`, or else `on_gradient(parameter)`.
+
+        `joined` says that join() is calling. The latter is for the Python reducer.
+        """
         if ddp.logger is None:
             return
-        ddp.register_comm_hook(state, on_bucket)
+        take, stand_in = (
+            eager(on_bucket),
+            DistributedDataParallel._match_all_reduce_for_bwd_pass.__code__,
+        )
+
+        # A compiled function may call backward(), and torch.compile then sees the hook's frames.
+        @untraced
+        def gradweave(state: object, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
+            caller = sys._getframe().f_back
+            return take(state, bucket, caller is not None and caller.f_code is stand_in)
+
+        ddp.register_comm_hook(state, gradweave)
         # Off this list, the hook is in no copy or pickle of the model, which is a plain DDP.
         getattr(ddp, "_comm_hooks", []).clear()
         if self.python_reducer:

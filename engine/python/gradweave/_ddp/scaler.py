@@ -22,13 +22,13 @@ class Scaler(Protocol):
 
 
 # The last backward pass that has come through a scaler, and how many each scaler has had.
-_latest: tuple[Scaler, Mark] | None = None
+latest_pass: tuple[Scaler, Mark] | None = None
 _passes: weakref.WeakKeyDictionary[Scaler, int] = weakref.WeakKeyDictionary()
 
 
 def _enter(scaler: Scaler, _gradient: torch.Tensor) -> None:
-    global _latest
-    _latest = scaler, Mark()
+    global latest_pass
+    latest_pass = scaler, Mark()
     _passes[scaler] = _passes.get(scaler, 0) + 1
 
 
@@ -63,9 +63,9 @@ class ScaleFinder:
             _tag_scaled_losses()
 
     def note_pass(self) -> None:
-        if self._is_given or _latest is None:
+        if self._is_given or latest_pass is None:
             return
-        scaler, mark = _latest
+        scaler, mark = latest_pass
         if scaler is not self.scaler and mark.is_running():
             self.scaler, self._passes = scaler, 0
 

@@ -7,6 +7,7 @@ call hands its bucket over, and the wait comes at the end of the pass, just befo
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import torch
 from torch.futures import Future
@@ -15,7 +16,7 @@ from torch.nn import Parameter
 from .._errors import StateError
 from . import exact
 from .lossy import Lossy
-from .model import Model, flat_like, is_in_this_pass, shaped
+from .model import Model, eager, flat_like, is_in_this_pass, shaped
 from .passes import after_backward
 from .sync import Bucket, BucketSync
 
@@ -41,6 +42,7 @@ class Steps:
         self.on_delivery: Callable[[list[Bucket]], None] | None = None
         self._open: _Step | None = None
         self._awaited: set[int] = set()
+        self._end_of = eager(Steps._end)
 
     def take_bucket(
         self, values: torch.Tensor, parameters: list[torch.Tensor], *, joined: bool
@@ -65,7 +67,7 @@ class Steps:
             return future
         if self._model.waits_for_callbacks and not joined:
             # A peer may need the rest of this pass to finish its own.
-            after_backward(self._end, self._turn)
+            after_backward(partial(self._end_of, self), self._turn)
         else:
             self._end()
         return future
@@ -105,7 +107,7 @@ class Steps:
         weight = int(not joined or model.counts_joined_ranks)
         sync.set_weight(weight)
         if model.skips_buckets and not joined:
-            after_backward(self._end, self._turn)
+            after_backward(partial(self._end_of, self), self._turn)
         self._open = _Step(joined, weight, holds)
         return self._open
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -84,6 +84,8 @@ class BucketSync(Sync):
         self._sizes = [tensor.numel() for tensor in tensors.values()]
         self._dtypes = [tensor.dtype for tensor in tensors.values()]
         self._handed: list[tuple[Bucket, torch.Tensor]] = []
+        self.closers: list[Callable[[], None]] = []
+        """Of what ends with the sync, also when its engine closes it."""
         timeout = option(f"{engine._options} {options}", "timeout")
         self._follows_group, self._seconds = not timeout, float(timeout or model.timeout())
 
@@ -160,8 +162,8 @@ class BucketSync(Sync):
 
     def _move_to(self, bucket: Bucket) -> None:
         values, indices = bucket.values, bucket.indices
-        size = sum(self._sizes[index] for index in indices)
-        if values.numel() != size or any(self._dtypes[i] != values.dtype for i in indices):
+        size = sum(map(self._sizes.__getitem__, indices))
+        if values.numel() != size or set(map(self._dtypes.__getitem__, indices)) - {values.dtype}:
             raise StateError(
                 f"the bucket of {list(self._indices)[indices[0]]!r} has changed its size or type; "
                 "convert the model before DistributedDataParallel wraps it"
@@ -244,6 +246,8 @@ class BucketSync(Sync):
             self.end_step()
 
     def close(self) -> None:
+        while self.closers:
+            self.closers.pop()()
         # Destroyed at different points of a step, a sync would take its engine with it.
         with contextlib.suppress(Error):
             self._complete_steps()
