@@ -1,13 +1,14 @@
 """Times gradweave.allreduce beside Gloo's on torch tensors, and prints Markdown rows.
 
-The two take turns, a round lasts as long as its slowest rank, and a figure is the median round's.
+The two take turns. A round counts its slowest rank's median call, since with a core a rank, many of
+Gloo's wait for a tick of the scheduler. A figure is the median round's.
 The arguments are the number of rounds, and the label of the hosts.
 """
 
 import functools
 import statistics
 import sys
-import time
+import timeit
 
 import numpy as np
 import torch
@@ -22,10 +23,7 @@ ROUND_BYTES, MOST_CALLS = 8 << 20, 100
 
 def seconds_per_call(reduce, calls):
     gradweave.barrier()
-    start = time.perf_counter()
-    for _ in range(calls):
-        reduce()
-    seconds = np.array((time.perf_counter() - start) / calls)
+    seconds = np.array(statistics.median(timeit.repeat(reduce, number=1, repeat=calls)))
     return float(gradweave.allreduce("seconds", seconds, "op=max"))
 
 
