@@ -75,6 +75,7 @@ void cli_plot_script(const cli_sweep *sweep)
            "set xrange [%g:%g]\n"
            "set format y \"%%.3gx\"\n"
            "set grid linecolor \"#dddddd\" linetype 1\n"
+           "set linetype 5 linecolor \"#d55e00\"\n" /* in place of a faint yellow */
            "set border 3\n"
            "set tics nomirror\n"
            "set key outside right\n"
