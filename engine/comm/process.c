@@ -2,7 +2,16 @@
 
 #include "base/array.h"
 
+#include <stdint.h>
 #include <string.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum {
+    SLICE_NANOSECONDS = 300000,
+    TIMER_SLACK_NANOSECONDS = 1000
+};
 
 static bool forked;
 
@@ -34,6 +43,26 @@ void gw_block_signals(sigset_t *previous)
     for (size_t i = 0; i < GW_LENGTH(faults); i++)
         sigdelset(&blocked, faults[i]);
     pthread_sigmask(SIG_BLOCK, &blocked, previous);
+}
+
+/* From Linux 6.12 on, a thread with a shorter slice goes first, but gets no larger share. */
+void gw_thread_wake_promptly(void)
+{
+    /* The kernel's struct sched_attr, whose header clashes with the C library's. */
+    struct {
+        uint32_t size, policy;
+        uint64_t flags;
+        int32_t nice;
+        uint32_t priority;
+        uint64_t slice_nanoseconds, deadline, period;
+    } attributes;
+
+    prctl(PR_SET_TIMERSLACK, (unsigned long)TIMER_SLACK_NANOSECONDS);
+    if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0 ||
+        attributes.policy != SCHED_OTHER)
+        return;
+    attributes.slice_nanoseconds = SLICE_NANOSECONDS;
+    syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
 gw_status gw_thread_start(pthread_t *thread, void *(*run)(void *), void *context)

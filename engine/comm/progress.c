@@ -9,6 +9,7 @@
 static const double SPIN_SECONDS = 500e-6;
 static const double NAP_SHARE = 1.0 / 16;
 static const double LONGEST_NAP_SECONDS = 1e-3;
+static const double SHORTEST_NAP_SECONDS = 10e-6; /* of the progress thread */
 static const double IDLE_SECONDS = 3600;
 
 /* By then what can finish has, so that an error names only what is stuck. */
@@ -37,17 +38,29 @@ void gw_progress_nudge(const gw_comm *comm)
             ;
 }
 
+/*
+ * The core may be the caller's, so this never spins. Its naps start short, and then follow the
+ * pace of the messages: longer after one that was in vain, and shorter after one that was not.
+ */
 static void *run_in_background(void *unused)
 {
+    double nap = SHORTEST_NAP_SECONDS;
+
     pthread_setname_np(pthread_self(), "gw-progress");
-    for (;;) {
+    gw_thread_wake_promptly();
+    for (bool has_napped = false;;) {
         const unsigned signals = gw_progress_wakeup.signals;
         const bool needed = gw_waiting_callers == 0 && gw_transfers_pending();
         if (stopping)
             return unused;
-        if (!needed || !gw_progress_poll())
-            gw_wakeup_sleep(&gw_progress_wakeup, signals,
-                            needed ? LONGEST_NAP_SECONDS : IDLE_SECONDS);
+
+        const bool moved = needed && gw_progress_poll();
+        if (has_napped)
+            nap *= moved ? 0.7 : 2;
+        nap = needed ? GW_MIN(GW_MAX(nap, SHORTEST_NAP_SECONDS), LONGEST_NAP_SECONDS) : 0;
+        if (!moved)
+            gw_wakeup_sleep(&gw_progress_wakeup, signals, needed ? nap : IDLE_SECONDS);
+        has_napped = !moved && signals == gw_progress_wakeup.signals;
     }
 }
 

@@ -1,6 +1,7 @@
 #include "runtime/starpu/scheduler.h"
 
 #include "base/clock.h"
+#include "comm/process.h"
 #include "graphs/ir/graph.h"
 
 #include <starpu.h>
@@ -48,7 +49,7 @@ static struct {
 } s = {.lock = PTHREAD_MUTEX_INITIALIZER, .work = PTHREAD_COND_INITIALIZER};
 
 static _Thread_local unsigned owned_generation; /* in which this thread owns the caller's worker */
-static _Thread_local bool named;
+static _Thread_local bool settled;
 static _Thread_local driven_worker gpu_worker;
 
 static bool owns_caller_worker(void)
@@ -119,8 +120,11 @@ static struct starpu_task *pop_in_background(void)
 {
     bool *holds_task = &s.holds_task[starpu_worker_get_id()];
 
-    if (!named)
-        named = pthread_setname_np(pthread_self(), "gw-worker") == 0;
+    if (!settled) {
+        pthread_setname_np(pthread_self(), "gw-worker");
+        gw_thread_wake_promptly();
+        settled = true;
+    }
     s.active -= *holds_task;
     if (!background_may_take()) {
         const double doze = s.closing ? CLOSING_DOZE_SECONDS : DOZE_SECONDS;

@@ -1,13 +1,22 @@
 # The training step: gw_sync beside the same work done apart, and the trainer's accuracy.
 # shellcheck shell=bash disable=SC2154
 
-all_tables+=(overlap stragglers tensors)
+all_tables+=(requests overlap stragglers tensors)
 
 # sync_rows PLACE BENCHMARK [ARGUMENT...]
 sync_rows() {
   if can_run_on "$1"; then
     run_on "$1" "$build/tests/bench_$2" "${@:3}" | sed "s/^/| $(label_of "$1") /"
   fi
+}
+
+table_requests() {
+  heading "A gw_iallreduce of 1 MB that is left alone, over the blocking call (links are emulated)" \
+    Hosts Options Blocking "The caller sleeps" "The caller computes"
+  for place in shared 2x1@10 2x1@1; do
+    sync_rows $place requests codec=none
+    sync_rows $place requests codec=drive
+  done
 }
 
 table_overlap() {
