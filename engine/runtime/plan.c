@@ -15,11 +15,12 @@ size_t gw_plan_bytes(const gw_program *program, size_t depth)
     const gw_program *p = program;
     const gw_binding *b = NULL;
     const size_t slot = sizeof(gw_slot) + p->scratch_bytes + p->fallible * sizeof(gw_outcome) +
-                        p->cells.count * (sizeof(gw_handle) + sizeof(size_t)) +
+                        p->cells.count * (sizeof(gw_handle) + sizeof(size_t) +
+                                          gw_program_is_small(p) * sizeof(atomic_uint)) +
                         p->uses.count * sizeof(gw_view) + (p->jobs.count + 1) * sizeof(gw_task);
-    const size_t binding =
-        p->cells.count * (sizeof *b->merged + sizeof *b->seen + sizeof *b->extents) +
-        p->uses.count * sizeof *b->accesses + p->jobs.count * sizeof *b->counts;
+    const size_t binding = p->cells.count * (sizeof *b->merged + sizeof *b->seen +
+                                             sizeof *b->extents + sizeof *b->histories) +
+                           p->uses.count * sizeof *b->accesses + p->jobs.count * sizeof *b->counts;
     size_t bytes = sizeof(gw_plan) + p->state_bytes + depth * slot + binding +
                    BYTES_OF(p->buffers) + BYTES_OF(p->kernels) + BYTES_OF(p->ports) +
                    BYTES_OF(p->cells) + BYTES_OF(p->jobs) + BYTES_OF(p->uses);
@@ -35,16 +36,18 @@ size_t gw_plan_bytes(const gw_program *program, size_t depth)
 static gw_status make_slot(gw_plan *plan, gw_slot *slot)
 {
     const gw_program *program = &plan->program;
+    const bool is_small = gw_program_is_small(program);
 
     *slot = (gw_slot){
         .plan = plan,
         .lengths = gw_zeroed(program->cells.count, sizeof *slot->lengths),
         .views = gw_zeroed(program->uses.count, sizeof *slot->views),
         .tasks = gw_zeroed(program->jobs.count + 1, sizeof *slot->tasks),
+        .accesses_ended = is_small ? gw_zeroed(program->cells.count, sizeof(atomic_uint)) : NULL,
         .outcome = program->fallible ? malloc(sizeof *slot->outcome) : NULL,
     };
     if (slot->lengths == NULL || slot->views == NULL || slot->tasks == NULL ||
-        (program->fallible && slot->outcome == NULL))
+        (is_small && slot->accesses_ended == NULL) || (program->fallible && slot->outcome == NULL))
         return gw_fail_memory("a plan's steps");
     for (size_t j = 0; j < program->jobs.count; j++)
         slot->tasks[j] = (gw_task){.slot = slot, .job = &program->jobs.at[j]};
@@ -147,6 +150,7 @@ void gw_plan_free(gw_plan *plan)
         free(plan->slots[i].lengths);
         free(plan->slots[i].views);
         free(plan->slots[i].tasks);
+        free(plan->slots[i].accesses_ended);
         gw_comm_dispose(comm, plan->slots[i].outcome);
     }
     free(plan->slots);

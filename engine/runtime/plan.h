@@ -18,6 +18,7 @@ typedef struct gw_arena {
     char *data;
     gw_device *device;
     bool sendable; /* the transport may be given addresses in it */
+    bool borrowed; /* from the transport */
 } gw_arena;
 
 /* What one step of a plan leaves to the next. */
@@ -70,6 +71,10 @@ struct gw_slot {
     atomic_size_t remaining;           /* jobs, and one for the submission */
     atomic_bool cut_short;             /* by the comm's failure */
     atomic_bool ended;
+
+    bool is_direct;              /* see direct.c */
+    uint64_t begun;              /* a bit for each of its jobs, if so */
+    atomic_uint *accesses_ended; /* by cell; NULL unless the program is small */
 
     gw_kernel_failure failure;
     gw_outcome *outcome; /* NULL unless the program is fallible */
@@ -154,7 +159,7 @@ static inline void *gw_cell_address(const gw_slot *slot, uint32_t cell)
                               plan->state->memory.data);
 }
 
-/* tasks.c */
+/* jobs.c */
 
 static inline const gw_cell_access *gw_task_accesses(const gw_task *task, uint32_t *count)
 {
@@ -166,11 +171,34 @@ static inline const gw_cell_access *gw_task_accesses(const gw_task *task, uint32
 /* Fails the step with a kernel's result. */
 void gw_task_blame(const gw_task *task, int result);
 
+/* Voids the step and all later ones. */
+void gw_slot_make_void(const gw_slot *slot);
+
+void gw_task_compute(const gw_task *task);
+
+/* Takes a gw_task. The transfer's end finishes the job. */
+void gw_task_start_transfer(void *argument);
+
+/* direct.c */
+
+bool gw_program_is_small(const gw_program *program);
+
+/* In place of submitting the jobs of a small program's step, when no other is in flight. */
+void gw_direct_open(gw_slot *slot);
+
+/* Runs whatever is ready. */
+void gw_direct_advance(gw_slot *slot);
+
+/* Ends a job's accesses, and counts it as done. */
+void gw_direct_finish(const gw_task *task);
+
+/* starpu/tasks.c */
+
 /* Hands a job to StarPU, which runs it when its cells are ready. */
 void gw_task_submit(gw_task *task);
 
-/* Voids the step and all later ones. */
-void gw_slot_make_void(const gw_slot *slot);
+/* Gives back the cells that a transfer or a port has acquired, and counts it as done. */
+void gw_task_release_cells(gw_task *task);
 
 /* Lets a step pass a port. False if it had been released before. */
 bool gw_task_release_port(gw_task *task);

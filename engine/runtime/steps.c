@@ -102,6 +102,7 @@ static gw_slot *open_step(gw_plan *plan, gw_kernel omitted)
     plan->negotiation = NULL;
     slot->omitted = omitted;
     slot->submitted = 0;
+    slot->is_direct = false;
     slot->remaining = plan->program.jobs.count + 1;
     slot->ended = false;
     slot->failure.node = UINT32_MAX;
@@ -234,8 +235,12 @@ static bool is_reached(void *context)
 {
     const goal *g = context;
     gw_plan *plan = g->plan;
+    gw_slot *latest = slot_of(plan, plan->started - 1);
 
-    submit(slot_of(plan, plan->started - 1), SUBMIT_BATCH);
+    if (latest->is_direct)
+        gw_direct_advance(latest);
+    else
+        submit(latest, SUBMIT_BATCH);
     /* Nobody will come for the ports of a step that has gone wrong. */
     for (uint64_t step = plan->retired; plan->program.ports.count > 0 && step <= g->step; step++)
         if (g->draining || gw_slot_is_void(slot_of(plan, step)))
@@ -377,8 +382,14 @@ gw_status gw_plan_start(gw_plan *plan, uint64_t *step)
 
 gw_status gw_plan_run(gw_plan *plan)
 {
-    const gw_status status = gw_plan_prepare_step(plan);
-    return status == GW_OK ? wait_for((goal){plan, open_step(plan, (gw_kernel){0})->step}) : status;
+    GW_TRY(gw_plan_prepare_step(plan));
+
+    gw_slot *slot = open_step(plan, (gw_kernel){0});
+    if (slot->accesses_ended != NULL && plan->gpu_plan == NULL && plan->retired == slot->step) {
+        gw_direct_open(slot);
+        gw_slot_finish_one(slot); /* there is no submission */
+    }
+    return wait_for((goal){plan, slot->step});
 }
 
 gw_status gw_plan_wait(gw_plan *plan, uint64_t step)

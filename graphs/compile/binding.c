@@ -14,9 +14,11 @@ gw_status gw_binding_make(const gw_program *program, gw_binding *binding)
         .counts = gw_zeroed(program->jobs.count, sizeof *binding->counts),
         .seen = gw_zeroed(program->cells.count, sizeof *binding->seen),
         .extents = gw_zeroed(program->cells.count, sizeof *binding->extents),
+        .histories = gw_zeroed(program->cells.count, sizeof *binding->histories),
     };
     if (binding->addresses == NULL || binding->merged == NULL || binding->accesses == NULL ||
-        binding->counts == NULL || binding->seen == NULL || binding->extents == NULL)
+        binding->counts == NULL || binding->seen == NULL || binding->extents == NULL ||
+        binding->histories == NULL)
         return gw_fail_memory("a plan's bindings");
     return GW_OK;
 }
@@ -29,6 +31,7 @@ void gw_binding_free(gw_binding *binding)
     free(binding->counts);
     free(binding->seen);
     free(binding->extents);
+    free(binding->histories);
     *binding = (gw_binding){0};
 }
 
@@ -116,6 +119,13 @@ static void list_accesses(const gw_program *program, gw_binding *binding, size_t
         accesses[place].access |= program->uses.at[u].access;
     }
     binding->counts[index] = count;
+    for (gw_cell_access *a = accesses; a < accesses + count; a++) {
+        gw_cell_history *past = &binding->histories[a->cell];
+        a->after = a->access == GW_READ ? past->to_last_write : past->accesses;
+        past->accesses++;
+        if (a->access != GW_READ)
+            past->to_last_write = past->accesses;
+    }
 }
 
 gw_status gw_binding_resolve(const gw_program *program, gw_binding *binding)
@@ -126,6 +136,7 @@ gw_status gw_binding_resolve(const gw_program *program, gw_binding *binding)
     for (uint32_t i = 0; status == GW_OK && i < program->cells.count; i++) {
         const gw_cell *cell = &program->cells.at[i];
         binding->merged[i] = i;
+        binding->histories[i] = (gw_cell_history){0};
         if (cell->storage != GW_CALLER || cell->bytes == 0)
             continue;
         const void *address = binding->addresses[cell->buffer - 1];

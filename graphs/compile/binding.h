@@ -13,7 +13,13 @@
 typedef struct gw_cell_access {
     uint32_t cell;
     gw_access access;
+    uint32_t after; /* so many of the step's accesses to the cell must have ended */
 } gw_cell_access;
+
+/* A cell's accesses so far in program order: all, and those up to the last write. */
+typedef struct gw_cell_history {
+    uint32_t accesses, to_last_write;
+} gw_cell_history;
 
 typedef struct gw_extent {
     uintptr_t start, end;
@@ -31,6 +37,7 @@ typedef struct gw_binding {
     /* Working space, by cell. */
     uint32_t *seen;
     gw_extent *extents;
+    gw_cell_history *histories;
 } gw_binding;
 
 /* Free `binding` whatever this returns. */
