@@ -45,6 +45,11 @@ typedef enum gw_schedule_id {
     GW_SCHEDULE_ZERO_BUBBLE
 } gw_schedule_id;
 
+typedef enum gw_transport_id {
+    GW_TRANSPORT_AUTO,
+    GW_TRANSPORT_MPI
+} gw_transport_id;
+
 typedef enum gw_relay {
     GW_RELAY_AUTO,
     GW_RELAY_ON,
@@ -158,6 +163,7 @@ typedef struct gw_options {
     size_t depth;
     double timeout;
     size_t threads;
+    gw_transport_id transport;
     size_t hosts;
     double link; /* bytes a second */
     char topology[GW_OPTION_TEXT_SIZE];

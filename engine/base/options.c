@@ -96,6 +96,7 @@ gw_options gw_options_inherit(const gw_options *outer)
     gw_options options = gw_options_default();
 
     options.timeout = outer->timeout;
+    options.transport = outer->transport;
     options.given = outer->given & gw_option_bit(find_option("timeout"));
     return options;
 }

@@ -68,7 +68,7 @@ static void advance(gw_request *base, bool block)
         gw_error_keep(&base->result,
                       block ? gw_plan_drain(plan) : gw_plan_test(plan, plan->started - 1, &done));
     if (done) {
-        gw_comm_dispose(plan->comm, request->negotiation);
+        gw_negotiation_return(plan->comm, request->negotiation);
         request->named->request = NULL;
         base->advance = NULL;
     }
@@ -105,7 +105,7 @@ gw_status gw_iallreduce(gw_engine *engine, const char *name, const void *in, voi
     gw_invocation call = {engine, {GW_ALLREDUCE, type, count}, name, in, out, options};
     gw_reading reading;
     reduction *made = request != NULL ? malloc(sizeof *made) : NULL;
-    gw_negotiation *negotiation = gw_negotiation_create();
+    gw_negotiation *negotiation = gw_negotiation_take(engine->comm);
 
     gw_status status = gw_invocation_read(&call, &reading);
     if (made == NULL || negotiation == NULL)
@@ -127,7 +127,7 @@ gw_status gw_iallreduce(gw_engine *engine, const char *name, const void *in, voi
     if (status == GW_OK && made != NULL) {
         *request = reading.named->request = &made->base;
     } else {
-        free(negotiation);
+        gw_negotiation_return(engine->comm, negotiation);
         free(made);
     }
     return status;

@@ -2,6 +2,7 @@
 #ifndef GW_COMM_COMM_H
 #define GW_COMM_COMM_H
 
+#include "base/ranges.h"
 #include "comm/process.h"
 #include "transport/transport.h"
 
@@ -35,10 +36,6 @@ typedef struct gw_comm_hooks {
     void (*wait_ended)(gw_comm *comm);
 } gw_comm_hooks;
 
-typedef struct gw_tag_range {
-    int first, count;
-} gw_tag_range;
-
 struct gw_comm {
     gw_transport *transport;
     int rank, size;
@@ -50,8 +47,8 @@ struct gw_comm {
     const gw_comm_hooks *hooks; /* may be NULL */
     void *observer;             /* the hooks' own */
 
-    GW_ARRAY(gw_tag_range) tags; /* in use, ascending */
-    gw_comm *next_busy;          /* among the comms that have transfers under way */
+    gw_ranges tags;
+    gw_comm *next_busy; /* among the comms that have transfers under way */
 
     pthread_mutex_t failure_lock;
     atomic_bool failed;

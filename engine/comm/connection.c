@@ -48,6 +48,6 @@ void gw_comm_free(gw_comm *comm)
     comm->transport->ops->close(comm->transport, !comm->failed);
     free(comm->tags.at);
     free(comm->known_as);
-    gw_comm_dispose(comm, comm->negotiator);
+    gw_negotiator_destroy(comm);
     free(comm);
 }

@@ -8,7 +8,7 @@
 #include <string.h>
 
 enum {
-    ATTACHMENT_BYTES = 4096
+    ATTACHMENT_BYTES = 32 << 10
 };
 
 /* All that travels when all is well. Its message ends with the attachment's last byte. */
@@ -40,6 +40,7 @@ struct gw_negotiation {
     gw_signature extended; /* the signature, if gw_negotiation_expect() has added to it */
     void (*decided)(void *context, gw_status status, uint64_t largest); /* NULL if it blocks */
     void *context;
+    gw_negotiation *next_spare;
 
     /* Bit n stands for the rank n places away: it has proposed early; a send for it is attached.
      */
@@ -66,6 +67,7 @@ struct gw_negotiator {
     int next_turn;
     unsigned received;
     proposal early[GW_ROUND_VALUES];
+    gw_negotiation *spare;
 };
 
 struct gw_negotiator *gw_negotiator_create(void)
@@ -76,9 +78,37 @@ struct gw_negotiator *gw_negotiator_create(void)
     return negotiator;
 }
 
-gw_negotiation *gw_negotiation_create(void)
+void gw_negotiator_destroy(const gw_comm *comm)
 {
-    return malloc(sizeof(gw_negotiation));
+    for (gw_negotiation *n; comm->negotiator != NULL && (n = comm->negotiator->spare) != NULL;) {
+        comm->negotiator->spare = n->next_spare;
+        gw_comm_dispose(comm, n);
+    }
+    gw_comm_dispose(comm, comm->negotiator);
+}
+
+gw_negotiation *gw_negotiation_take(const gw_comm *comm)
+{
+    struct gw_negotiator *all = comm->negotiator;
+
+    pthread_mutex_lock(&all->lock);
+    gw_negotiation *n = all->spare;
+    if (n != NULL)
+        all->spare = n->next_spare;
+    pthread_mutex_unlock(&all->lock);
+    return n != NULL ? n : malloc(sizeof *n);
+}
+
+void gw_negotiation_return(const gw_comm *comm, gw_negotiation *negotiation)
+{
+    struct gw_negotiator *all = comm->negotiator;
+
+    if (negotiation == NULL)
+        return;
+    pthread_mutex_lock(&all->lock);
+    negotiation->next_spare = all->spare;
+    all->spare = negotiation;
+    pthread_mutex_unlock(&all->lock);
 }
 
 static atomic_bool *undecided_flag(const gw_agreement *a)
@@ -342,7 +372,8 @@ static int distance_to(const gw_comm *comm, const gw_message *message)
 
 void gw_negotiation_attach(gw_comm *comm, const gw_message *send)
 {
-    if (comm->size > GW_ROUND_VALUES || send->bytes == 0 || send->bytes > ATTACHMENT_BYTES)
+    const size_t most = GW_MIN(comm->transport->small_bytes - HEAD_BYTES, ATTACHMENT_BYTES);
+    if (comm->size > GW_ROUND_VALUES || send->bytes == 0 || send->bytes > most)
         return;
     proposal *own = &comm->negotiator->outgoing[distance_to(comm, send)];
 

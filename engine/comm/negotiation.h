@@ -33,8 +33,9 @@ gw_status gw_negotiate_end(gw_comm *comm, const gw_signature *signature, double 
 /* Adds a line to the signature of the comm's next negotiation. */
 void gw_negotiation_expect(gw_comm *comm, const char *key, const char *value);
 
-/* A negotiation that goes on while the caller is elsewhere. Free it with gw_comm_dispose(). */
-gw_negotiation *gw_negotiation_create(void);
+/* A negotiation that goes on while the caller is elsewhere. The comm keeps them for reuse. */
+gw_negotiation *gw_negotiation_take(const gw_comm *comm);
+void gw_negotiation_return(const gw_comm *comm, gw_negotiation *negotiation);
 
 /* Matches gw_negotiate(). `decided` runs once, on any thread; `signature` must last until then. */
 void gw_negotiation_start(gw_negotiation *negotiation, gw_comm *comm, const gw_signature *signature,
@@ -60,7 +61,8 @@ bool gw_negotiation_has_carried(const gw_negotiation *negotiation, gw_message *m
  */
 void gw_check_step_is_coming(gw_comm *comm, gw_step_id awaited, const char *what);
 
-/* What a comm keeps for its negotiations. Free it with gw_comm_dispose(). */
+/* What a comm keeps for its negotiations. */
 struct gw_negotiator *gw_negotiator_create(void);
+void gw_negotiator_destroy(const gw_comm *comm);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "comm/connection.h"
 #include "comm/negotiation.h"
+#include "comm/neighbours.h"
 #include "runtime/starpu/scheduler.h"
 #include "runtime/starpu/session.h"
 #include "runtime/trace/trace.h"
@@ -113,6 +114,17 @@ static gw_status discover(gw_comm *comm, const gw_options *options, gw_error *mi
     return negotiate(comm, options, mine);
 }
 
+static gw_status choose_transport(gw_comm *comm, const gw_options *options)
+{
+    const gw_topology *t = comm->topology;
+    const int host = t->host_of[comm->rank];
+
+    if (options->transport == GW_TRANSPORT_MPI || t->hosts == t->ranks ||
+        comm->transport->in_process)
+        return GW_OK;
+    return gw_comm_share_memory(comm, &t->ring[t->host_start[host]], gw_host_size(t, host));
+}
+
 gw_status gw_bootstrap(gw_transport *transport, gw_status status, const gw_options *options,
                        gw_comm **comm)
 {
@@ -133,6 +145,8 @@ gw_status gw_bootstrap(gw_transport *transport, gw_status status, const gw_optio
     gw_comm_dispose(made, job.infos);
     gw_comm_dispose(made, job.machines);
 
+    if (status == GW_OK)
+        status = choose_transport(made, options);
     if (status == GW_OK)
         status = gw_trace_open(made, options);
     if (status == GW_OK)

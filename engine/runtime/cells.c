@@ -13,7 +13,9 @@
 
 enum {
     CACHE_LINE = 64,
-    HUGE_PAGE = 2 << 20
+    HUGE_PAGE = 2 << 20,
+    /* Larger scratch is mostly not messages, and needs huge pages more. */
+    LARGEST_BORROWED = 32 << 20
 };
 
 /* Arenas */
@@ -49,6 +51,17 @@ static gw_status allocate(const gw_plan *plan, const gw_gpu_plan *gpu_plan, size
     return await_stream(plan, gpu_plan);
 }
 
+/* Most messages start or end in scratch, so the transport is asked for it first. */
+static gw_status allocate_scratch(const gw_plan *plan, const gw_gpu_plan *gpu_plan, size_t bytes,
+                                  gw_arena *arena)
+{
+    gw_transport *t = plan->comm->transport;
+
+    if (gpu_plan == NULL && t->ops->allocate != NULL && bytes <= LARGEST_BORROWED)
+        arena->borrowed = (arena->data = t->ops->allocate(t, bytes)) != NULL;
+    return arena->borrowed ? GW_OK : allocate(plan, gpu_plan, bytes, arena);
+}
+
 gw_status gw_arena_allocate(const gw_plan *plan, size_t bytes, gw_arena *arena)
 {
     return allocate(plan, plan->gpu_plan, bytes, arena);
@@ -56,9 +69,11 @@ gw_status gw_arena_allocate(const gw_plan *plan, size_t bytes, gw_arena *arena)
 
 void gw_arena_free(const gw_comm *comm, gw_arena arena)
 {
-    if (arena.device == NULL)
+    if (arena.borrowed && !comm->buffers_held)
+        comm->transport->ops->release(comm->transport, arena.data);
+    else if (!arena.borrowed && arena.device == NULL)
         gw_comm_dispose(comm, arena.data);
-    else if (!(arena.sendable && comm->buffers_held))
+    else if (!arena.borrowed && !(arena.sendable && comm->buffers_held))
         gw_device_release(arena.device, comm, arena.data);
 }
 
@@ -109,7 +124,7 @@ gw_status gw_cells_move(gw_plan *plan, gw_device *device)
     if (status == GW_OK && device != NULL)
         status = gw_gpu_plan_open(plan, device, &gpu_plan);
     if (status == GW_OK)
-        status = allocate(plan, gpu_plan, GW_MAX(bytes, 1), &scratch);
+        status = allocate_scratch(plan, gpu_plan, GW_MAX(bytes, 1), &scratch);
     if (status == GW_OK)
         status = move_state(plan, gpu_plan, device);
     gw_arena_free(plan->comm, status == GW_OK ? plan->scratch : scratch);

@@ -1,4 +1,4 @@
-gw_add_layer(gw_transport mpi/*.c)
+gw_add_layer(gw_transport mpi/*.c shm/*.c)
 target_link_libraries(gw_transport PUBLIC gw_base PRIVATE MPI::MPI_C)
 
 # No public call reaches it, so the shared library leaves it out.

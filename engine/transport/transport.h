@@ -11,7 +11,8 @@
 #include "base/error.h"
 
 enum {
-    GW_ANY_PEER = -1
+    GW_ANY_PEER = -1,
+    GW_MOST_SMALL_BYTES = 63 << 10 /* just under the eager limit of MPI over TCP */
 };
 
 /* A GPU's memory. A thread enters it before it lets a library touch it, and always leaves again. */
@@ -28,6 +29,11 @@ typedef struct gw_message {
     void *data;
     size_t bytes;                  /* of a receive: its room, and afterwards what has arrived */
     const gw_address_space *space; /* NULL for the host's memory */
+
+    /* The transport's own. */
+    struct gw_message *next;
+    size_t place, moved;
+    uint64_t id;
 } gw_message;
 
 /* Hears of a message's end. It must not call the transport. */
@@ -49,13 +55,19 @@ typedef struct gw_transport_ops {
     /* Ends all started messages. False if some of their data may be touched even so, for ever. */
     bool (*cancel)(gw_transport *t, gw_message_fn ended, void *context);
 
-    /* Sends a copy of a few bytes as best it can, even after cancel(). GW_ANY_PEER is all others.
+    /*
+     * Sends a copy of a few bytes as best it can, even after cancel(). GW_ANY_PEER is all others.
+     * Started messages may overtake it, so it needs a tag of its own.
      */
     void (*notify)(gw_transport *t, int to, int tag, const void *data, size_t bytes);
     /* Receives a small message only if it is here, from GW_ANY_PEER too. Sets peer and bytes. */
     bool (*try_receive)(gw_transport *t, gw_message *message);
     /* Whether a message is here that no receive has been started for. */
     bool (*has_unreceived)(gw_transport *t);
+
+    /* Both optional, and for any thread. Zeroed memory whose messages cost less, or else NULL. */
+    void *(*allocate)(gw_transport *t, size_t bytes);
+    void (*release)(gw_transport *t, void *memory);
 
     /* Collective. Makes a transport of the `count` ranks that give the same list, in its order. */
     gw_status (*split)(gw_transport *t, const int *ranks, int count, gw_transport **part);
@@ -70,6 +82,9 @@ struct gw_transport {
     int last_tag;
     bool concurrent; /* any thread may call it, beside the application's own communication */
     bool funneled;   /* only one thread ever passes check() */
+    bool in_process; /* its ranks are threads */
+    size_t
+        small_bytes; /* the most that try_receive() takes, and that is sent without a handshake */
     GW_ARRAY(gw_message *) started;
 };
 

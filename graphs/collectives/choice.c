@@ -23,6 +23,8 @@ enum {
 static const double RECODING_MARGIN = 1.25;
 /* The model's error exceeds this, so a closer race goes to the algorithm with the fewest hops. */
 static const double DETOUR_MARGIN = 1.15;
+/* From this rate on, the link leaves no processor time for both ranks to add all values. */
+static const double FAST_LINK = 5e9 / 8;
 /* Processor time that hides behind the wire is still taken from the caller's computation. */
 static const double WORK_WEIGHT = 0.25;
 
@@ -79,11 +81,12 @@ static double handicap(gw_algorithm algo, const gw_topology *topology, const gw_
                        const gw_options *options)
 {
     const bool gathers = may_gather(c, topology->ranks, options);
-    /* Two ranks then send and compute no more than by stripes, and wait for one hop fewer. */
+    /* Two ranks then send no more than by stripes, and wait for one hop fewer. */
     const bool gathers_for_free =
         gathers && topology->ranks == 2 &&
-        (options->codec == GW_CODEC_NONE || gw_codec_keeps_errors(options) ||
-         gw_codec_scheme(options) == GW_GATHERED);
+        (gw_codec_keeps_errors(options) || gw_codec_scheme(options) == GW_GATHERED ||
+         (options->codec == GW_CODEC_NONE &&
+          (topology->hosts == 1 || topology->link_rate < FAST_LINK)));
 
     if (options->algo != GW_ALGO_AUTO)
         return algo == options->algo ? 1 : INFINITY;

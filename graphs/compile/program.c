@@ -10,7 +10,7 @@ enum {
     ALIGNMENT = 64,
     /* Enough messages ahead to keep a link busy, and few enough to stay in the cache. */
     MESSAGES_AHEAD = 4,
-    MESSAGE_BYTES_AHEAD = 4 << 20
+    MESSAGE_BYTES_AHEAD = 1 << 20
 };
 
 typedef struct live_range {

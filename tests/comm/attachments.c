@@ -3,7 +3,7 @@
 #include "tests/support/threads.h"
 
 enum {
-    MOST = 2100 /* values; 1,024 fill an attachment */
+    MOST = 16500 /* values; 8,192 fill an attachment */
 };
 
 static gw_status sum(gw_engine *engine, bool blocks, float *values, size_t count)
@@ -39,7 +39,7 @@ static void take_steps(gw_engine *engine, int rank, int ranks, size_t count)
 
 static void run_rank(gw_transport *transport, void *context)
 {
-    static const size_t counts[] = {1, 1023, 1024, 1025, MOST};
+    static const size_t counts[] = {1, 8191, 8192, 8193, MOST};
     const int rank = transport->rank;
     const int ranks = transport->size;
     gw_engine *engine = NULL;

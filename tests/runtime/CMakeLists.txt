@@ -8,5 +8,11 @@ gw_mpi_suite(guest RUNS 1:plain:1 2:multiple:3)
 gw_mpi_suite(cores RUNS 2:plain:1 2:multiple:3)
 gw_mpi_suite(host_starpu RUNS 2:plain:1 2:multiple:1 LIBRARIES PkgConfig::STARPU)
 
+# Only the layers, and not the shared library, can have their calls wrapped.
+gw_test_program(test_runtime_replays SOURCES replays.c ${GW_HARNESS} LIBRARIES gw_api PkgConfig::STARPU)
+target_link_options(test_runtime_replays PRIVATE
+  LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=starpu_task_create)
+gw_mpi_test(runtime_replays 2 $<TARGET_FILE:test_runtime_replays> multiple)
+
 add_subdirectory(cuda)
 add_subdirectory(trace)

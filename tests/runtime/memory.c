@@ -4,13 +4,33 @@
 #include <gradweave/sync.h>
 
 #include <malloc.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 static float values[1 << 17];
+
+/* What this rank's region of shared memory holds. It is the one open file of that name. */
+static double shared_bytes(void)
+{
+    glob_t files = {0};
+    double bytes = 0;
+
+    glob("/proc/self/fd/*", 0, NULL, &files);
+    for (size_t i = 0; i < files.gl_pathc; i++) {
+        char target[64] = "";
+        struct stat file;
+        if (readlink(files.gl_pathv[i], target, sizeof target - 1) > 0 &&
+            strstr(target, "memfd:gradweave") != NULL && stat(files.gl_pathv[i], &file) == 0)
+            bytes += 512 * (double)file.st_blocks;
+    }
+    globfree(&files);
+    return bytes;
+}
 
 static double heap_bytes(void)
 {
     const struct mallinfo2 heap = mallinfo2();
-    return (double)(heap.uordblks + heap.hblkhd);
+    return (double)(heap.uordblks + heap.hblkhd) + shared_bytes();
 }
 
 /* Small buckets, so that bookkeeping outweighs residuals and scratch. */
@@ -59,11 +79,23 @@ static void plans_that_come_and_go_leave_nothing(void **state)
     assert_true(SANITIZED || heap_bytes() - allocated < 512 << 10);
 }
 
+static void ranks_of_a_host_share_memory_unless_told_not_to(void **state)
+{
+    (void)state;
+    for (int shares = 0; shares <= 1; shares++) {
+        gw_engine *engine = used_engine(shares ? NULL : "transport=mpi");
+        assert_int_equal(shared_bytes() > 0, shares);
+        assert_ok(gw_engine_destroy(engine));
+        assert_true(shared_bytes() == 0);
+    }
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         engine_test(a_sync_takes_the_memory_that_it_announces),
         engine_test(plans_that_come_and_go_leave_nothing),
+        cmocka_unit_test(ranks_of_a_host_share_memory_unless_told_not_to),
     };
     return harness_main(argc, argv, tests);
 }

@@ -2,7 +2,10 @@
 #include "tests/sync/fixture.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdatomic.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 enum {
     LARGE = 1 << 22,
@@ -68,6 +71,13 @@ int posix_memalign(void **memory, size_t alignment, size_t bytes)
     return *memory != NULL ? 0 : ENOMEM;
 }
 #endif
+
+/* That is how shared memory is taken, unless a mode says to give it back. */
+int fallocate(int file, int mode, off_t offset, off_t bytes)
+{
+    note(mode == 0 ? (size_t)bytes : 0);
+    return (int)syscall(SYS_fallocate, file, mode, offset, bytes);
+}
 #pragma GCC visibility pop
 /* NOLINTEND(*-reserved-identifier,cert-dcl*,readability-*) */
 

@@ -9,7 +9,7 @@ typedef struct conformance_case {
 
 enum {
     TAG = 5,
-    BARRIER_TAG = 6,
+    BARRIER_TAG = 4,
     LARGE = 1 << 20 /* beyond any eager limit */
 };
 

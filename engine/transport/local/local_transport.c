@@ -238,14 +238,25 @@ static void close_endpoint(gw_transport *t, bool drained)
 
 static gw_status open_endpoint(gw_network *network, int rank, int size, gw_transport **made)
 {
-    static const gw_transport_ops ops = {
-        check,  connect_ranks, takes_gpu_memory, start, test,          cancel,
-        notify, try_receive,   has_unreceived,   split, close_endpoint};
+    static const gw_transport_ops ops = {check,
+                                         connect_ranks,
+                                         takes_gpu_memory,
+                                         start,
+                                         test,
+                                         cancel,
+                                         notify,
+                                         try_receive,
+                                         has_unreceived,
+                                         .split = split,
+                                         .close = close_endpoint};
     endpoint *e = malloc(sizeof *e + (size_t)size * sizeof *e->members);
     if (e == NULL)
         return gw_fail_memory("an engine");
 
-    *e = (endpoint){{&ops, rank, size, INT_MAX, .concurrent = true}, network, .draws = rank};
+    *e = (endpoint){{&ops, rank, size, INT_MAX, .concurrent = true, .in_process = true,
+                     .small_bytes = GW_MOST_SMALL_BYTES},
+                    network,
+                    .draws = rank};
     for (int i = 0; i < size; i++)
         e->members[i] = i;
     *made = &e->base;

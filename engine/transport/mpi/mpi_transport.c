@@ -311,9 +311,17 @@ static gw_status split(gw_transport *t, const int *ranks, int count, gw_transpor
 
 static gw_status open_endpoint(MPI_Comm like, gw_transport **made)
 {
-    static const gw_transport_ops ops = {
-        gw_mpi_check, connect_ranks, takes_gpu_memory, start, test,          cancel,
-        notify,       try_receive,   has_unreceived,   split, close_endpoint};
+    static const gw_transport_ops ops = {gw_mpi_check,
+                                         connect_ranks,
+                                         takes_gpu_memory,
+                                         start,
+                                         test,
+                                         cancel,
+                                         notify,
+                                         try_receive,
+                                         has_unreceived,
+                                         .split = split,
+                                         .close = close_endpoint};
     endpoint *e = malloc(sizeof *e);
     const int *last_tag = NULL;
     int found = 0;
@@ -325,7 +333,7 @@ static gw_status open_endpoint(MPI_Comm like, gw_transport **made)
     MPI_Query_thread(&level);
     *e = (endpoint){{&ops, .last_tag = found ? *last_tag : 32767,
                      .concurrent = level == MPI_THREAD_MULTIPLE,
-                     .funneled = level <= MPI_THREAD_FUNNELED},
+                     .funneled = level <= MPI_THREAD_FUNNELED, .small_bytes = GW_MOST_SMALL_BYTES},
                     like,
                     MPI_REQUEST_NULL};
     MPI_Comm_rank(like, &e->base.rank);
