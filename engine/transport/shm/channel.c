@@ -3,14 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
-
-enum {
-    STREAM_BYTES = 32 << 10
-};
-
 typedef enum record_kind {
     /* From the sender. */
     WHOLE,
@@ -80,26 +72,6 @@ static gw_message *take(gw_message_list *list, const record *r)
 
 /* Writing */
 
-/*
- * The peer's cache still holds what it read here last. Between cores that share no cache, taking
- * those lines from it is half as fast as going past both caches.
- */
-static void copy_to_peer(void *to, const void *from, size_t bytes)
-{
-    size_t done = 0;
-
-#ifdef __SSE2__
-    if (bytes >= STREAM_BYTES) {
-        memcpy(to, from, done = -(uintptr_t)to % GW_RING_LINE);
-        for (; done + sizeof(__m128i) <= bytes; done += sizeof(__m128i))
-            _mm_stream_si128((void *)((char *)to + done),
-                             _mm_loadu_si128((const void *)((const char *)from + done)));
-        _mm_sfence();
-    }
-#endif
-    memcpy((char *)to + done, (const char *)from + done, bytes - done);
-}
-
 static bool write_record(gw_channel *c, record r, const void *payload)
 {
     record *room = gw_ring_reserve(&c->out, sizeof r + (payload != NULL ? r.bytes : 0));
@@ -109,7 +81,7 @@ static bool write_record(gw_channel *c, record r, const void *payload)
     *room = r;
     room->cancellations = c->own->cancellations;
     if (payload != NULL)
-        copy_to_peer(room + 1, payload, r.bytes);
+        gw_copy_to_peer(&c->copier, room + 1, payload, r.bytes);
     gw_ring_commit(&c->out);
     return true;
 }
@@ -178,7 +150,8 @@ static gw_status match(gw_channel *c, gw_message *m, const record *r)
         gw_message_list_push(c->ended, m);
         return GW_OK;
     }
-    if (r->offset != 0 && (r->bytes < STREAM_BYTES || gw_region_offset(c->own, m->data) == 0)) {
+    /* A long copy is better left to the sender, whose data then stays in its own cache alone. */
+    if (r->offset != 0 && (r->bytes < GW_LONG_COPY || gw_region_offset(c->own, m->data) == 0)) {
         memcpy(m->data, (char *)c->theirs + r->offset, r->bytes);
         atomic_thread_fence(memory_order_acquire);
         /* After a cancellation the data may be anything, so the receive is left to wait. */
@@ -229,7 +202,7 @@ static const record *take_early(gw_channel *c, int tag, bool only_whole)
 static void carry_on(gw_channel *c, gw_message *m, const record *r)
 {
     if (r->kind == WANTED && r->offset != 0)
-        copy_to_peer((char *)c->theirs + r->offset, m->data, m->moved = m->bytes);
+        gw_copy_to_peer(&c->copier, (char *)c->theirs + r->offset, m->data, m->moved = m->bytes);
     if (r->kind == PIECE) {
         memcpy((char *)m->data + m->moved, r + 1, r->bytes);
         m->moved = r->bytes > 0 ? m->moved + r->bytes : m->bytes;

@@ -8,6 +8,7 @@
 #ifndef GW_TRANSPORT_SHM_CHANNEL_H
 #define GW_TRANSPORT_SHM_CHANNEL_H
 
+#include "transport/shm/copier.h"
 #include "transport/shm/region.h"
 #include "transport/transport.h"
 
@@ -29,6 +30,7 @@ typedef struct gw_channel {
     int peer;
     gw_region *own, *theirs;
     gw_ring_end out, in;
+    gw_copier copier;
     gw_message_list *ended; /* where the channel puts a message that it is done with */
 
     uint64_t offers;
