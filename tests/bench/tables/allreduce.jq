@@ -39,10 +39,13 @@ def codecs($hosts):
         (.memory_bytes / $bytes | ratio), choice]
      | row);
 
-def exact($hosts):
-  .sizes[] | .results[0] as $auto
-  | [$hosts, (.bytes | size), (.mpi.seconds | duration), ($auto.seconds | duration),
-     ($auto.speedup | ratio), ($auto.seconds / .mpi.seconds | ratio), ($auto | choice)]
+# This takes a list of the outputs of one command.
+def medians($hosts):
+  map([.sizes[] | {bytes, mpi} + .results[]]) | transpose[] | sort_by(.speedup)
+  | "\(first.speedup | fixed(2)) to \(last.speedup | fixed(2))" as $range
+  | .[length / 2 | floor]
+  | [$hosts, (.bytes | size), "`\(.codec)`", (.mpi.seconds | duration), (.seconds | duration),
+     (.speedup | ratio), $range, choice]
   | row;
 
 # --algos all puts auto first.

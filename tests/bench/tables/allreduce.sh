@@ -1,7 +1,7 @@
 # The kernels, and gw_allreduce beside MPI_Allreduce.
 # shellcheck shell=bash disable=SC2154
 
-all_tables+=(kernels codecs exact algorithms growth scaling)
+all_tables+=(kernels codecs drive exact algorithms growth scaling)
 
 # format TABLE LABEL: turns the JSON on standard input into rows.
 format() {
@@ -33,14 +33,40 @@ table_codecs() {
   done
 }
 
+# median_rows PLACE [FLAG...]: of five runs, the one with the median speed over MPI, for each row.
+median_rows() {
+  local place=$1
+  shift
+  if can_run_on "$place"; then
+    for _ in 1 2 3 4 5; do
+      run_on "$place" "$gradweave" bench --json "$@"
+    done | jq --slurp . | format medians "$(label_of "$place")"
+  fi
+}
+
+median_heading() {
+  heading "$1, in the median of five runs (links are emulated)" \
+    Hosts Size Codec MPI Gradweave "Speed over MPI" "Its range" "Algorithm, chunk"
+}
+
 table_exact() {
-  heading "Uncompressed, with algo=auto (links are emulated)" \
-    Hosts Size MPI Gradweave "Speed over MPI" "Time over MPI" "Algorithm, chunk"
-  for place in 2x1@1 4x1@1 2x2@1 shared; do
-    rows exact $place --counts "$count" --codecs none
+  median_heading Uncompressed
+  for place in shared 2x1@10; do
+    median_rows $place --sizes 4KiB,256KiB --codecs none --time 200ms
   done
-  for place in 2x1@1 2x1@10; do
-    rows exact $place --sizes 4KiB --codecs none
+  for place in shared 2x1@10 2x1@1 2x2@1 4x1@1; do
+    median_rows $place --counts "$count" --codecs none --repeats 3
+  done
+}
+
+table_drive() {
+  local flags=(--counts "$count" --repeats 3)
+
+  median_heading "drive beside 1bit and bf16"
+  median_rows 2x1@10 "${flags[@]}" --codecs drive,1bit
+  median_rows 2x1@1 "${flags[@]}" --codecs drive,1bit,bf16
+  for options in feedback=off bits=2; do
+    median_rows 2x1@1 "${flags[@]}" --codecs drive --options $options | sed "s/\`drive/&, $options/"
   done
 }
 
