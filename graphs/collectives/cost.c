@@ -20,7 +20,7 @@ typedef struct medium {
     double send_byte, receive_byte;
 } medium;
 
-static const medium SHARED_MEMORY = {1e-6, 3e-6, 4e-6, 0, 0.14e-9};
+static const medium SHARED_MEMORY = {1e-6, 1e-6, 1e-6, 0.04e-9, 0.04e-9};
 static const medium NETWORK = {15e-6, 10e-6, 6e-6, 0.30e-9, 0.25e-9};
 static const double TASK = 3e-6;
 static const double REDUCE_BYTE = 0.12e-9;
@@ -51,6 +51,7 @@ typedef struct walk {
     double sum;        /* of a partial sum of it, which for halves is twice `raw` */
     gw_scheme scheme;
     bool sparse;
+    bool is_whole; /* the chunk is the whole tensor of a call */
     double encode_byte;
     double threads;
 
@@ -85,11 +86,6 @@ static void compute(const walk *w, int rank, double byte_seconds)
 {
     w->work[rank] += TASK + w->sum * byte_seconds / w->threads;
     w->clock[rank] += TASK + w->sum * byte_seconds;
-}
-
-static double moving_seconds(const medium *m, double bytes)
-{
-    return m->send + m->receive + bytes * (m->send_byte + m->receive_byte);
 }
 
 static void transfer(const walk *w, hop h, double bytes)
@@ -183,6 +179,19 @@ static void walk_gathering(const walk *w, const gw_collective *c, gw_tree tree)
     }
 }
 
+/* Whether an input of the chunk's size travels with the agreement that precedes the call. */
+static bool rides_on_agreement(const walk *w)
+{
+    const gw_topology *t = w->topology;
+    return w->is_whole && w->coded == 0 && t->ranks <= 8 &&
+           w->raw <= (t->hosts == t->ranks ? 32 << 10 : 4 << 10);
+}
+
+static double moving_seconds(const medium *m, double bytes, bool rides)
+{
+    return (rides ? 0 : m->send + m->receive) + bytes * (m->send_byte + m->receive_byte);
+}
+
 /* All ranks send at once, so each is walked as if it were alone, and the slowest counts. */
 static void walk_oneshot(const walk *w, int rank)
 {
@@ -192,16 +201,17 @@ static void walk_oneshot(const walk *w, int rank)
     const int near = gw_host_size(t, host) - 1;
     const int far = t->ranks - 1 - near;
     const double wire = far * bytes * FRAMING / t->link_rate;
-    const double moving =
-        near * moving_seconds(&SHARED_MEMORY, bytes) + far * moving_seconds(&NETWORK, bytes);
+    const bool rides = rides_on_agreement(w);
+    const double latency = rides ? 0 : (far > 0 ? NETWORK : SHARED_MEMORY).latency;
+    const double moving = near * moving_seconds(&SHARED_MEMORY, bytes, rides) +
+                          far * moving_seconds(&NETWORK, bytes, rides);
 
     if (w->coded > 0)
         compute(w, rank, w->encode_byte);
     w->work[rank] += moving;
     w->sent[host] += wire;
     w->received[host] += wire;
-    w->clock[rank] += fmax(moving, (near + 1) * wire) +
-                      (far > 0 ? NETWORK : SHARED_MEMORY).latency / GW_MIN(t->cores, 1);
+    w->clock[rank] += fmax(moving, (near + 1) * wire) + latency / GW_MIN(t->cores, 1);
     for (int term = w->coded == 0; term < t->ranks; term++)
         compute(w, rank, w->coded == 0 ? REDUCE_BYTE : collecting_byte(w, term));
 }
@@ -297,6 +307,7 @@ gw_status gw_cost_predict(const gw_topology *topology, const gw_collective *c,
               .sum = (double)(values * (gw_collective_reduces(c)
                                             ? gw_dtype_size(gw_dtype_working(c->type))
                                             : size)),
+              .is_whole = values == c->count && c->bucket == NULL,
               .threads = fmax(topology->cores, 1),
               .work = numbers,
               .clock = numbers + ranks,
