@@ -124,9 +124,14 @@ bool gw_transfers_advance(void (*fail)(gw_comm *comm, gw_status status))
     if (pending == 0 || pthread_mutex_trylock(&lock) != 0)
         return false;
     begin(&c);
-    const bool any_new = start_submitted(&c);
+    bool moved = start_submitted(&c);
     for (gw_comm **link = &busy, *comm; (comm = *link) != NULL && c.faulty == NULL;) {
+        const size_t progress = comm->transport->progress;
         note_fault(&c, comm, comm->transport->ops->test(comm->transport, note_end, &c));
+        if (comm->transport->progress != progress) {
+            comm->activity++;
+            moved = true;
+        }
         if (comm->transport->started.count == 0)
             *link = comm->next_busy;
         else
@@ -136,7 +141,7 @@ bool gw_transfers_advance(void (*fail)(gw_comm *comm, gw_status status))
     if (c.faulty != NULL)
         fail(c.faulty, gw_error_raise(&c.fault));
     complete(&c);
-    return any_new || c.first != NULL;
+    return moved || c.first != NULL;
 }
 
 void gw_transfers_cancel(gw_comm *comm)

@@ -8,7 +8,7 @@
 
 /* doc/architecture.md has the measurement. Every poll looks at all jobs, so they must be few. */
 enum {
-    MOST_JOBS = 64,
+    MOST_JOBS = 8 * sizeof(((gw_slot *)NULL)->begun),
     MOST_KERNEL_BYTES = 1 << 20
 };
 

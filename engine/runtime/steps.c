@@ -387,7 +387,7 @@ gw_status gw_plan_run(gw_plan *plan)
     gw_slot *slot = open_step(plan, (gw_kernel){0});
     if (slot->accesses_ended != NULL && plan->gpu_plan == NULL && plan->retired == slot->step) {
         gw_direct_open(slot);
-        gw_slot_finish_one(slot); /* there is no submission */
+        gw_slot_finish_one(slot); /* `remaining` counts a submission to StarPU too */
     }
     return wait_for((goal){plan, slot->step});
 }

@@ -85,6 +85,7 @@ struct gw_transport {
     bool in_process; /* its ranks are threads */
     size_t
         small_bytes; /* the most that try_receive() takes, and that is sent without a handshake */
+    size_t progress; /* test() may change it, to say that messages have moved without ending */
     GW_ARRAY(gw_message *) started;
 };
 

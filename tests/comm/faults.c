@@ -45,6 +45,11 @@ static gw_status small_allreduce(rank_state *r)
     return gw_allreduce(r->engine, "x", r->values, r->values, FEW, GW_F32, NULL);
 }
 
+static gw_status small_striped_allreduce(rank_state *r)
+{
+    return gw_allreduce(r->engine, "x", r->values, r->values, FEW, GW_F32, "algo=striped");
+}
+
 static gw_status request(rank_state *r)
 {
     gw_request *pending = NULL;
@@ -212,7 +217,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         FAULTS("a_coded_allreduce", 3, 12, NULL, coded_allreduce),
-        FAULTS("a_small_allreduce", 3, 5, NULL, small_allreduce),
+        FAULTS("a_small_allreduce", 3, 4, NULL, small_allreduce),
+        FAULTS("a_small_striped_allreduce", 3, 5, NULL, small_striped_allreduce),
         FAULTS("a_request", 3, 6, NULL, request),
         FAULTS("a_sync_step", 3, 20, open_sync, sync_step),
         FAULTS("a_table_push", 3, 16, open_table, push),

@@ -149,6 +149,49 @@ static void a_cancelled_send_is_never_delivered(void **state)
     t->ops->close(t, false);
 }
 
+static void memory_that_mpi_holds_outlives_the_transport(void **state)
+{
+    (void)state;
+    present = LAST_CANNOT_MAP_FIRST;
+    gw_transport *t = open_on_world();
+    volatile char *data = t->ops->allocate(t, LARGE);
+    const bool sends = t->rank == 0;
+    gw_message send = {true, RANKS - 1, TAG, (char *)data, LARGE};
+    int ends = 0;
+
+    present = NONE;
+    data[LARGE - 1] = 7;
+    if (sends)
+        assert_ok(t->ops->start(t, &send));
+    assert_int_equal(t->ops->cancel(t, count_end, &ends), !sends);
+    t->ops->close(t, false);
+    assert_true(!sends || data[LARGE - 1] == 7);
+}
+
+/* Or a waiter would take a long message for silence, and nap. */
+static void pieces_count_as_progress(void **state)
+{
+    (void)state;
+    static char out[LARGE], in[LARGE];
+    gw_transport *t = open_on_world();
+    gw_message m[] = {{true, (t->rank + 1) % RANKS, TAG, out, LARGE},
+                      {false, (t->rank + RANKS - 1) % RANKS, TAG, in, LARGE}};
+    int moves = 0;
+    int ends = 0;
+
+    assert_ok(t->ops->start(t, &m[0]));
+    assert_ok(t->ops->start(t, &m[1]));
+    for (int round = 0; round < 20; round++) {
+        const size_t progress = t->progress;
+        if (round % RANKS == t->rank)
+            assert_ok(t->ops->test(t, count_end, &ends));
+        moves += ends == 0 && t->progress != progress;
+        MPI_Barrier(MPI_COMM_WORLD);
+    }
+    assert_true(moves >= 2 && ends == 2);
+    t->ops->close(t, true);
+}
+
 static void a_killed_process_leaves_nothing_behind(void **state)
 {
     (void)state;
@@ -185,6 +228,8 @@ int main(void)
         cmocka_unit_test(either_end_of_a_message_may_be_shared_or_private),
         cmocka_unit_test(the_heap_refuses_what_has_no_room_and_reuses_the_rest),
         cmocka_unit_test(a_cancelled_send_is_never_delivered),
+        cmocka_unit_test(memory_that_mpi_holds_outlives_the_transport),
+        cmocka_unit_test(pieces_count_as_progress),
     };
     int failures = cmocka_run_group_tests(before_mpi, NULL, NULL);
 

@@ -1,5 +1,7 @@
 #include "transport/mpi/mpi_transport.h"
 
+#include "base/clock.h"
+
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +15,8 @@ typedef struct endpoint {
     GW_ARRAY(int) indices;
     GW_ARRAY(MPI_Status) statuses;
 } endpoint;
+
+static const double FROZEN_SECONDS = 30;
 
 static void (*_Atomic stop_threads_at_end)(void); /* NULL until the first transport */
 
@@ -235,22 +239,42 @@ static void notify(gw_transport *t, int to, int tag, const void *data, size_t by
     gw_abandon(copy);
 }
 
+/* MPI may need the sender even for a small message. If that has frozen, MPI keeps `room`. */
+static bool finish_receive(MPI_Message *match, void *room, size_t bytes, MPI_Status *from)
+{
+    const double end = gw_now() + FROZEN_SECONDS;
+    MPI_Request request = MPI_REQUEST_NULL;
+    int result = MPI_Imrecv(room, (int)bytes, MPI_BYTE, match, &request);
+    int done = 0;
+
+    while (result == MPI_SUCCESS && !done && gw_now() < end)
+        result = MPI_Test(&request, &done, from);
+    return result == MPI_SUCCESS && done;
+}
+
 static bool try_receive(gw_transport *t, gw_message *m)
 {
     const endpoint *e = (const endpoint *)t;
+    const int source = m->peer == GW_ANY_PEER ? MPI_ANY_SOURCE : m->peer;
     MPI_Message match;
     MPI_Status from;
     int found = 0;
     int bytes = 0;
 
     if (can_send(e))
-        MPI_Improbe(m->peer == GW_ANY_PEER ? MPI_ANY_SOURCE : m->peer, m->tag, e->mpi, &found,
-                    &match, &from);
-    if (!found || MPI_Mrecv(m->data, (int)m->bytes, MPI_BYTE, &match, &from) != MPI_SUCCESS)
+        MPI_Iprobe(source, m->tag, e->mpi, &found, MPI_STATUS_IGNORE);
+    void *room = found ? malloc(m->bytes) : NULL;
+    if (room == NULL)
         return false;
+    MPI_Improbe(source, m->tag, e->mpi, &found, &match, &from);
+    if (!found || !finish_receive(&match, room, m->bytes, &from)) {
+        (found ? gw_abandon : free)(room);
+        return false;
+    }
     MPI_Get_count(&from, MPI_BYTE, &bytes);
+    memcpy(m->data, room, m->bytes = (size_t)bytes);
     m->peer = from.MPI_SOURCE;
-    m->bytes = (size_t)bytes;
+    free(room);
     return true;
 }
 

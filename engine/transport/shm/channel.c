@@ -86,7 +86,7 @@ static bool write_record(gw_channel *c, record r, const void *payload)
     return true;
 }
 
-/* These return the list in which the message goes on, or NULL if the ring is full. */
+/* announce(), answer() and deliver() return the message's next list; NULL if the ring is full. */
 
 static gw_message_list *announce(gw_channel *c, gw_message *m)
 {
@@ -124,11 +124,17 @@ static gw_message_list *deliver(gw_channel *c, gw_message *m)
     return c->ended;
 }
 
+static gw_message_list *write_next(gw_channel *c, gw_message *m)
+{
+    if (!m->is_send)
+        return answer(c, m);
+    return m->id == 0 ? announce(c, m) : deliver(c, m);
+}
+
 static void write_all(gw_channel *c)
 {
     for (gw_message *m; (m = c->writing.first) != NULL;) {
-        gw_message_list *(*const send)(gw_channel *, gw_message *) = m->id ? deliver : announce;
-        gw_message_list *next = m->is_send ? send(c, m) : answer(c, m);
+        gw_message_list *next = write_next(c, m);
         if (next == NULL)
             return;
         gw_message_list_push(next, gw_message_list_pop(&c->writing));

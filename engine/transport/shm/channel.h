@@ -34,9 +34,9 @@ typedef struct gw_channel {
     gw_message_list *ended; /* where the channel puts a message that it is done with */
 
     uint64_t offers;
-    gw_message_list unmatched; /* receives */
-    gw_message_list writing;   /* those whose turn it is, and which wait for room in the ring */
-    gw_message_list listening; /* those that wait for the peer's turn */
+    gw_message_list unmatched; /* receives whose send has not been announced */
+    gw_message_list writing;   /* messages with a record to write, once the ring has room */
+    gw_message_list listening; /* offered messages that wait for a record of the peer's */
     gw_arrival *early, *last_early, *spare;
 } gw_channel;
 

@@ -52,7 +52,21 @@ static gw_text name_of(gw_region_address address)
 static gw_region *map(int descriptor)
 {
     void *region = mmap(NULL, REGION_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
-    return region != MAP_FAILED ? region : NULL;
+    if (region == MAP_FAILED)
+        return NULL;
+    /* A core dump would fill in all the unused pages. */
+    madvise(region, REGION_BYTES, MADV_DONTDUMP);
+    return region;
+}
+
+/* Passing a limit on files would raise SIGXFSZ, and limited addresses are the application's. */
+static bool is_within_limits(void)
+{
+    struct rlimit files;
+    struct rlimit addresses;
+
+    return getrlimit(RLIMIT_FSIZE, &files) == 0 && files.rlim_cur >= REGION_BYTES &&
+           getrlimit(RLIMIT_AS, &addresses) == 0 && addresses.rlim_cur == RLIM_INFINITY;
 }
 
 /* Takes the memory now, since a page that is missing at its first use would raise SIGBUS. */
@@ -64,12 +78,9 @@ static bool commit(int descriptor, size_t offset, size_t bytes)
 bool gw_region_create(int ranks, gw_own_region *own)
 {
     gw_region_address *address = &own->address;
-    struct rlimit file_size;
 
     *own = (gw_own_region){.address.pid = getpid(), .lock = PTHREAD_MUTEX_INITIALIZER};
-    /* Passing that limit would raise SIGXFSZ. */
-    if (ranks > GW_SHM_MOST_RANKS || getrlimit(RLIMIT_FSIZE, &file_size) != 0 ||
-        file_size.rlim_cur < REGION_BYTES ||
+    if (ranks > GW_SHM_MOST_RANKS || !is_within_limits() ||
         getrandom(&address->nonce, sizeof address->nonce, 0) != sizeof address->nonce)
         return false;
 
@@ -86,7 +97,8 @@ bool gw_region_create(int ranks, gw_own_region *own)
 
 void gw_region_destroy(gw_own_region *own)
 {
-    gw_region_unmap(own->region);
+    if (!own->is_held)
+        gw_region_unmap(own->region);
     close(own->address.descriptor);
     free(own->allocated.at);
 }

@@ -33,6 +33,7 @@ typedef struct gw_own_region {
     gw_region_address address;
     pthread_mutex_t lock;
     gw_ranges allocated;
+    bool is_held; /* another transport may use the heap for ever, so it stays mapped */
 } gw_own_region;
 
 /* For a host of so many ranks. False if the system refuses; there is then nothing to destroy. */

@@ -3,6 +3,7 @@
 #include "transport/shm/channel.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 struct gw_shm {
     gw_transport base;
@@ -11,8 +12,7 @@ struct gw_shm {
     gw_own_region own;
     int own_place;
 
-    /* Also the calls that any thread may make advance the channels. */
-    pthread_mutex_t lock;
+    pthread_mutex_t lock; /* of what follows, which any thread's try_receive() changes too */
     GW_ARRAY(gw_channel) channels; /* by place; once open, only those that both ends have mapped */
     gw_channel **channel_to;       /* by rank, or NULL */
     gw_message_list ended;
@@ -72,6 +72,9 @@ static gw_status test(gw_transport *t, gw_message_fn ended, void *context)
     lock_and_advance(s);
     for (gw_message *m; (m = gw_message_list_pop(&s->ended)) != NULL;)
         report(m, GW_OK, &l);
+    t->progress = 0;
+    for (size_t i = 0; i < s->channels.count; i++)
+        t->progress += s->channels.at[i].in.own + s->channels.at[i].out.own;
     const gw_status status = gw_error_raise(&s->fault);
     pthread_mutex_unlock(&s->lock);
     if (status != GW_OK || s->inner->started.count == 0)
@@ -93,6 +96,7 @@ static bool cancel(gw_transport *t, gw_message_fn ended, void *context)
     pthread_mutex_unlock(&s->lock);
 
     const bool released = s->inner->ops->cancel(s->inner, report, &l);
+    s->own.is_held |= !released;
     while (t->started.count > 0)
         report(t->started.at[0], GW_OK, &l);
     return released;
@@ -218,26 +222,25 @@ gw_transport *gw_shm_open(gw_shm *shm)
         gw_shm_destroy(shm);
         return inner;
     }
-    shm->ops = (gw_transport_ops){inner->ops->check,
-                                  connect_ranks,
-                                  inner->ops->takes_gpu_memory,
-                                  start,
-                                  test,
-                                  cancel,
-                                  notify,
-                                  try_receive,
-                                  has_unreceived,
-                                  allocate,
-                                  release,
-                                  split,
-                                  close_both};
-    shm->base = (gw_transport){&shm->ops,
-                               inner->rank,
-                               inner->size,
-                               inner->last_tag,
-                               inner->concurrent,
-                               inner->funneled,
-                               .small_bytes = GW_CHANNEL_SMALL_BYTES};
+    shm->ops = (gw_transport_ops){
+        .check = inner->ops->check,
+        .connect = connect_ranks,
+        .takes_gpu_memory = inner->ops->takes_gpu_memory,
+        .start = start,
+        .test = test,
+        .cancel = cancel,
+        .notify = notify,
+        .try_receive = try_receive,
+        .has_unreceived = has_unreceived,
+        .allocate = allocate,
+        .release = release,
+        .split = split,
+        .close = close_both,
+    };
+    shm->base = *inner;
+    shm->base.ops = &shm->ops;
+    shm->base.small_bytes = GW_CHANNEL_SMALL_BYTES;
+    memset(&shm->base.started, 0, sizeof shm->base.started);
     return &shm->base;
 }
 
