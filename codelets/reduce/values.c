@@ -48,7 +48,7 @@ double gw_values_largest(gw_dtype type)
 bool gw_values_finite(gw_dtype type, size_t count, const void *values)
 {
     if (!is_half(type))
-        return type == GW_F32 ? finite_f32(count, values) : finite_f64(count, values);
+        return gw_isa_kernels(gw_isa_fastest(), type)->all_finite(count, values);
 
     const uint16_t exponent = type == GW_F16 ? 0x7c00 : 0x7f80;
     uint16_t others = 0;

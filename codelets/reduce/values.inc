@@ -1,28 +1,6 @@
 /* The passes of values.c, for one type. */
 
-/* On the bits, so that the loop is vectorised and raises no floating-point exception. */
-static inline bool T(is_finite)(real value)
-{
-    const real infinity = INFINITY;
-    real_mask exponent;
-    real_mask bits;
-
-    memcpy(&exponent, &infinity, sizeof exponent);
-    memcpy(&bits, &value, sizeof bits);
-    return (bits & exponent) != exponent;
-}
-
-static bool T(finite)(size_t count, const void *values)
-{
-    real_mask others = 0;
-
-    for (size_t i = 0; i < count; i++) {
-        real value;
-        memcpy(&value, (const char *)values + i * sizeof value, sizeof value);
-        others |= !T(is_finite)(value);
-    }
-    return others == 0;
-}
+#include "codelets/reduce/finite.inc"
 
 static bool T(within)(size_t count, const real *values, real limit)
 {

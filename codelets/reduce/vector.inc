@@ -42,3 +42,46 @@ static void T(divide)(size_t count, double divisor, void *values)
     for (size_t i = whole; i < count; i++)
         x[i] /= by.by;
 }
+
+/* deliver() of the GROUP of values from `i`. A sink that streams must be aligned to 16 bytes. */
+INLINE void T(deliver_row)(const gw_sink *sink, bool adds, T(divisor) by, size_t i,
+                           vec row[GROUP_VECTORS])
+{
+    real *out = (real *)sink->out + i;
+
+    if (adds) {
+        T(prefetch_group)((T(source)){.in = sink->base}, i);
+        EACH_VECTOR (k)
+            row[k] = T(load)((const real *)sink->base + i + k * LANES) + row[k];
+        if (__builtin_expect(by.exact, true))
+            EACH_VECTOR (k)
+                row[k] *= by.inverse;
+        else
+            EACH_VECTOR (k)
+                row[k] /= by.by;
+    }
+    if (sink->stream)
+        EACH_VECTOR (k)
+            stream_vector(out + k * LANES, &row[k]);
+    else
+        EACH_VECTOR (k)
+            T(store)(out + k * LANES, row[k]);
+}
+
+static void T(pour)(size_t count, const void *values, const gw_sink *to)
+{
+    const T(divisor) by = T(divisor_of)(to->base != NULL ? to->divisor : 1);
+    const size_t whole = count - count % GROUP;
+    const real *x = values;
+    gw_sink sink = *to;
+
+    sink.stream &= (uintptr_t)sink.out % 16 == 0;
+    for (size_t i = 0; i < whole; i += GROUP) {
+        vec row[GROUP_VECTORS];
+        EACH_VECTOR (k)
+            row[k] = T(load)(x + i + k * LANES);
+        T(deliver_row)(&sink, sink.base != NULL, by, i, row);
+    }
+    for (size_t i = whole; i < count; i++)
+        T(deliver)(&sink, i, x[i]);
+}

@@ -13,6 +13,8 @@
 #define SUM_LANES (128 / sizeof(real))
 #define HEADER_BYTES (2 * sizeof(real))
 #define INLINE GW_ANYWHERE __attribute__((always_inline))
+/* For the long parts of a long function, which would otherwise be slow to compile. */
+#define APART static __attribute__((noinline))
 #ifdef __cplusplus
 #define UNROLLED _Pragma("unroll")
 #else

@@ -3,13 +3,21 @@
 
 #define VECTOR_BYTES 32
 
+/* Saturates 32 lanes to signed bytes. The packs work within 128-bit halves, which mixes them. */
+static inline __m256i signed_bytes(const __m256i_u *q)
+{
+    const __m256i mixed =
+        _mm256_packs_epi16(_mm256_packs_epi32(q[0], q[1]), _mm256_packs_epi32(q[2], q[3]));
+    return _mm256_permutevar8x32_epi32(mixed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+}
+
 static inline void pack_group(uint8_t *out, const void *group, int bits)
 {
     const __m256i_u *q = group; /* The levels of f64 come in vectors of half this alignment. */
 
     if (bits == 1) {
-        for (int k = 0; k < 4; k++)
-            out[k] = (uint8_t)_mm256_movemask_ps(_mm256_castsi256_ps(q[k]));
+        const int32_t word = _mm256_movemask_epi8(signed_bytes(q));
+        memcpy(out, &word, sizeof word);
         return;
     }
     /* The packs work within 128-bit halves; the permutations restore the order. */
@@ -26,12 +34,7 @@ static inline void pack_group(uint8_t *out, const void *group, int bits)
 
 static inline void pack_signed_group(int8_t *out, const void *group)
 {
-    const __m256i_u *q = group;
-    const __m256i bytes =
-        _mm256_packs_epi16(_mm256_packs_epi32(q[0], q[1]), _mm256_packs_epi32(q[2], q[3]));
-    const __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
-
-    store_signed_bytes(out, _mm256_permutevar8x32_epi32(bytes, order));
+    store_signed_bytes(out, signed_bytes(group));
 }
 
 static inline __m256i unpack_vector(const uint8_t *in, int k, int bits)
@@ -60,6 +63,21 @@ static inline void unpack_group(void *group, const uint8_t *in, int bits)
     q[1] = unpack_vector(in, 1, bits);
     q[2] = unpack_vector(in, 2, bits);
     q[3] = unpack_vector(in, 3, bits);
+}
+
+static inline __m256i unpack_signed_vector(const uint8_t *in, long k, int bits)
+{
+    return bits == 16 ? _mm256_cvtepi16_epi32(_mm_loadu_si128((const __m128i *)in + k))
+                      : _mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *)(in + 8 * k)));
+}
+
+static inline void unpack_signed_group(void *group, const void *in, int bits)
+{
+    __m256i_u *q = group;
+    q[0] = unpack_signed_vector(in, 0, bits);
+    q[1] = unpack_signed_vector(in, 1, bits);
+    q[2] = unpack_signed_vector(in, 2, bits);
+    q[3] = unpack_signed_vector(in, 3, bits);
 }
 
 static inline void stream_vector(void *out, const void *vector)

@@ -54,6 +54,18 @@ static inline void unpack_group(void *group, const uint8_t *in, int bits)
     _mm512_storeu_si512((char *)group + VECTOR_BYTES, unpack_vector(in + 2L * bits, bits));
 }
 
+static inline __m512i unpack_signed_vector(const void *in, int k, int bits)
+{
+    return bits == 16 ? _mm512_cvtepi16_epi32(_mm256_loadu_si256((const __m256i *)in + k))
+                      : _mm512_cvtepi8_epi32(_mm_loadu_si128((const __m128i *)in + k));
+}
+
+static inline void unpack_signed_group(void *group, const void *in, int bits)
+{
+    _mm512_storeu_si512(group, unpack_signed_vector(in, 0, bits));
+    _mm512_storeu_si512((char *)group + VECTOR_BYTES, unpack_signed_vector(in, 1, bits));
+}
+
 static inline void stream_vector(void *out, const void *vector)
 {
     const __m512i v = _mm512_loadu_si512(vector);

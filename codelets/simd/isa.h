@@ -24,6 +24,10 @@ typedef struct gw_kernels {
     /* out = (a op b) / divisor. `out` may equal either. */
     void (*reduce)(gw_op op, size_t count, const void *a, const void *b, double divisor, void *out);
     void (*divide)(size_t count, double divisor, void *values);
+    bool (*all_finite)(size_t count, const void *values);
+    /* Puts values into a sink. If that streams, call end_stream() after the last. */
+    void (*pour)(size_t count, const void *values, const gw_sink *sink);
+    void (*end_stream)(void);
 
     /* A block with NaN or infinity decodes to NaN. Any bytes are a code that is safe to decode.
      * `errors` is NULL for no feedback. */

@@ -68,6 +68,19 @@ static inline void unpack_group(void *group, const uint8_t *in, int bits)
     memcpy(group, q, sizeof q);
 }
 
+static inline void unpack_signed_group(void *group, const void *in, int bits)
+{
+    int32x4_t q[8];
+#pragma GCC unroll 4
+    for (size_t k = 0; k < 4; k++) {
+        const int16x8_t shorts = bits == 16 ? vld1q_s16((const int16_t *)in + 8 * k)
+                                            : vmovl_s8(vld1_s8((const int8_t *)in + 8 * k));
+        q[2 * k] = vmovl_s16(vget_low_s16(shorts));
+        q[2 * k + 1] = vmovl_high_s16(shorts);
+    }
+    memcpy(group, q, sizeof q);
+}
+
 /* Arm cores notice a run of full-line stores and bypass the cache by themselves. */
 static inline void stream_vector(void *out, const void *vector)
 {

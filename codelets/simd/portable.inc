@@ -8,6 +8,7 @@
 
 #include "codelets/codecs/levels.h"
 #include "codelets/codecs/quantizer/scalar.inc"
+#include "codelets/reduce/finite.inc"
 
 typedef struct {
     const real *in;
@@ -60,14 +61,6 @@ static T(sums) T(measure)(const T(block) * block, block_rule rule)
     return sums;
 }
 
-static bool T(all_finite)(const real *values, size_t n)
-{
-    for (size_t i = 0; i < n; i++)
-        if (!isfinite(values[i]))
-            return false;
-    return true;
-}
-
 static void T(put_levels)(const gw_quantizer *q, const T(block) * block, T(bounds) header,
                           uint8_t *levels)
 {
@@ -108,7 +101,7 @@ static void T(quantize_block)(const gw_quantizer *q, T(block) block, uint8_t *co
 
     memset(code, 0, gw_block_bytes(q, block.n));
     if (!T(is_ordinary)(rule, sums)) {
-        if (!T(all_finite)(block.in, block.n)) {
+        if (!T(all_finite)(block.n, block.in)) {
             memcpy(code, &(T(bounds)){NAN, NAN}, HEADER_BYTES);
             return;
         }
@@ -174,6 +167,12 @@ static void T(reduce)(gw_op op, size_t count, const void *a, const void *b, doub
     for (size_t i = 0; i < count; i++)
         ((real *)out)[i] =
             T(combine)(op, ((const real *)a)[i], ((const real *)b)[i]) / (real)divisor;
+}
+
+static void T(pour)(size_t count, const void *values, const gw_sink *sink)
+{
+    for (size_t i = 0; i < count; i++)
+        T(deliver)(sink, i, ((const real *)values)[i]);
 }
 
 static void T(divide)(size_t count, double divisor, void *values)

@@ -5,9 +5,10 @@
  *   pack_group(), unpack_group()  GROUP levels between 32-bit lanes and the wire format;
  *                                 at one bit, a lane is all ones or zero
  *   pack_signed_group()           GROUP 32-bit lanes to bytes, clamped to [-127, 127]
+ *   unpack_signed_group()         GROUP signed integers of 8 or 16 bits to such lanes
  *   repeat_16_bytes()             fills a vector with copies of them
  *   stream_vector(), end_stream() stores that bypass the cache, to a 16-byte boundary
- *   multiply_add_f32() and _f64() fused, so used only where the product is exact
+ *   multiply_add_f32() and _f64() fused, so used only where that rounds as a product and a sum do
  */
 #include "codelets/simd/arithmetic.inc"
 
@@ -16,6 +17,7 @@
 #define LANES (VECTOR_BYTES / sizeof(real))
 #define GROUP_VECTORS (GROUP / LANES)
 #define SUM_VECTORS (SUM_LANES / LANES)
+#define EACH_VECTOR(k) UNROLLED for (size_t k = 0; (k) < GROUP_VECTORS; (k)++)
 
 #define vec T(vec)
 #define mask T(mask)
@@ -90,6 +92,7 @@ INLINE vec T(over)(vec v, T(divisor) divisor)
 
 #include "codelets/codecs/quantizer/vector_decode.inc"
 #include "codelets/codecs/quantizer/vector_encode.inc"
+#include "codelets/reduce/finite.inc"
 #include "codelets/reduce/vector.inc"
 
 #include "codelets/codecs/drive/vector.inc"

@@ -163,7 +163,17 @@ static void run_decoder(trial *t, const void *code, kernel_part part)
     sink.out = below(t, 2) == 0 ? out.data : base.data;
     sink.divisor = draw_divisor(t);
     sink.stream = below(t, 2) == 0;
-    decode(t, code, &sink);
+    if (part == PART_POURED) {
+        sink.base = below(t, 2) == 0 ? base.data : NULL;
+        t->kernels->pour(t->count, code, &sink);
+        t->kernels->end_stream();
+    } else if (part == PART_PAIRED) {
+        gw_drive drives[] = {t->drive, t->drive};
+        drives[1].key++;
+        t->kernels->drive_decode_pair(drives, t->count, (const void *[]){code, code}, &sink);
+    } else {
+        decode(t, code, &sink);
+    }
     record(t, part, sink.out);
     area_free(t, base);
     area_free(t, out);
@@ -185,6 +195,10 @@ static void run_codec(trial *t)
     record(t, PART_RESIDUAL, residual.data);
     run_decoder(t, code.data, PART_DECODED);
     run_decoder(t, code.data, PART_ACCUMULATED);
+    if (t->outcome.codec == CASE_DRIVE) {
+        run_decoder(t, code.data, PART_PAIRED);
+        run_decoder(t, in.data, PART_POURED);
+    }
     area_free(t, in);
     area_free(t, residual);
     area_free(t, code);

@@ -19,6 +19,8 @@ typedef enum kernel_part {
     PART_ACCUMULATED,
     PART_REDUCED,
     PART_DIVIDED,
+    PART_PAIRED,
+    PART_POURED,
     KERNEL_PARTS
 } kernel_part;
 

@@ -3,10 +3,12 @@
 #include "tests/support/testing.h"
 #include "tests/support/values.h"
 
+#include <float.h>
+
 static void every_set_gives_the_portable_bits(void **state)
 {
-    static const char *const parts[KERNEL_PARTS] = {"code",         "residual",  "decoding",
-                                                    "accumulation", "reduction", "division"};
+    static const char *const parts[KERNEL_PARTS] = {
+        "code", "residual", "decoding", "accumulation", "reduction", "division", "pair", "pouring"};
     static const char *const codecs[] = {"quantizer", "drive", "topk", "randk"};
     (void)state;
     for (int number = 0; number < KERNEL_CASES; number++) {
@@ -74,11 +76,33 @@ static void reductions_propagate_nan_from_either_side(void **state)
     }
 }
 
+static void one_value_that_is_not_finite_is_found_anywhere(void **state)
+{
+    static const double strange[] = {NAN, INFINITY, -INFINITY};
+    const size_t count = 111;
+
+    (void)state;
+    for (int i = 0; gw_isa_supported(i / 2) != NULL; i++) {
+        const gw_dtype type = i % 2 ? GW_F64 : GW_F32;
+        const gw_kernels *kernels = gw_isa_kernels(gw_isa_supported(i / 2), type);
+        void *values = values_new(type, count);
+
+        for (size_t at = 0; at < count; at++) {
+            value_set(type, values, at, strange[at % LENGTH(strange)]);
+            assert_true(kernels->all_finite(at, values));
+            assert_false(kernels->all_finite(at + 1, values) || kernels->all_finite(count, values));
+            value_set(type, values, at, type == GW_F32 ? -FLT_MAX : DBL_MAX);
+        }
+        free(values);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_set_gives_the_portable_bits),
         cmocka_unit_test(reductions_propagate_nan_from_either_side),
+        cmocka_unit_test(one_value_that_is_not_finite_is_found_anywhere),
     };
     for (int i = 0; gw_isa_supported(i) != NULL; i++)
         print_message("instruction set: %s\n", gw_isa_supported(i)->name);

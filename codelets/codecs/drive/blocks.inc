@@ -51,7 +51,8 @@ static void T(drive_encode)(const gw_drive *d, size_t count, const void *in, int
         }
         if (has_units)
             T(spread_units)(d, parts, code, first, n, true, x, room);
-        T(drive_encode_block)(&block, n, has_units ? room : x, errors != NULL ? errors + first : NULL,
+        T(drive_encode_block)(&block, n, has_units ? room : x,
+                              errors != NULL ? errors + first : NULL,
                               (uintptr_t)x + lead * sizeof(real), to);
     }
 }

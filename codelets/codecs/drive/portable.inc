@@ -26,7 +26,8 @@ static void T(add_magnitudes)(size_t n, const real *x, real weight, real *sums)
         sums[i] += fabs(x[i]) * weight;
 }
 
-static void T(spread_run)(size_t n, real row, const uint8_t *columns, bool divides, const real *x, real *out)
+static void T(spread_run)(size_t n, real row, const uint8_t *columns, bool divides, const real *x,
+                          real *out)
 {
     for (size_t i = 0; i < n; i++)
         out[i] = T(spread_value)(row, columns, divides, x, i);
@@ -87,7 +88,7 @@ static void T(rotate_and_code)(const gw_drive *d, size_t n, const real *in, uint
     real x[width];
 
     memset(code, 0, gw_drive_block_bytes(d, n));
-    if (!T(all_finite)(in, n)) {
+    if (!T(all_finite)(n, in)) {
         memcpy(code, &(real){NAN}, sizeof(real));
         return;
     }
@@ -133,7 +134,8 @@ static void T(drive_decode_block)(const gw_drive *d, size_t n, const uint8_t *co
 static void T(drive_encode_block)(const gw_drive *d, size_t n, const real *z, int8_t *errors,
                                   uintptr_t ahead, uint8_t *code)
 {
-    const real step = errors != NULL ? T(drive_error_step)(T(sum_columns)(n, z, TERM_SQUARE), n) : 0;
+    const real step =
+        errors != NULL ? T(drive_error_step)(T(sum_columns)(n, z, TERM_SQUARE), n) : 0;
     real v[n];
     real decoded[n];
 

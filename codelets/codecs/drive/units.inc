@@ -8,7 +8,8 @@
 static void T(add_magnitudes)(size_t n, const real *x, real weight, real *sums);
 
 /* Gives the units, or if it `divides`, `x` in them. `columns` is NULL if those have none. */
-static void T(spread_run)(size_t n, real row, const uint8_t *columns, bool divides, const real *x, real *out);
+static void T(spread_run)(size_t n, real row, const uint8_t *columns, bool divides, const real *x,
+                          real *out);
 
 INLINE real T(spread_value)(real row, const uint8_t *columns, bool divides, const real *x, size_t i)
 {
@@ -44,7 +45,8 @@ static void T(measure_strip)(const gw_drive *d, size_t count, const real *in, ui
         if (left == 0 && row + 1 < bottom)
             row_bytes[row + 1] = T(measure_row)(d, count, in, row + 1);
         if (weight > 0 && start < end)
-            T(add_magnitudes)(end - start, in + run.at + start - run.column, weight, sums + start - left);
+            T(add_magnitudes)(end - start, in + run.at + start - run.column, weight,
+                              sums + start - left);
     }
     for (size_t i = 0; i < width; i++)
         bytes[left + i] = T(drive_column_byte)(sums[i], bottom - top);
@@ -59,7 +61,8 @@ static size_t T(measure_from)(const gw_drive *d, gw_drive_parts parts, size_t co
 {
     const size_t columns = d->rows.columns;
     const size_t top = gw_first_run(d->rows, first, 1).row;
-    const size_t bottom = parts.panels > 0 ? gw_drive_panel_end(parts, top / GW_DRIVE_PANEL) : top + 1;
+    const size_t bottom =
+        parts.panels > 0 ? gw_drive_panel_end(parts, top / GW_DRIVE_PANEL) : top + 1;
     uint8_t *row_bytes = code + parts.row_units;
 
     if (parts.panels == 0)
@@ -74,8 +77,10 @@ static size_t T(measure_from)(const gw_drive *d, gw_drive_parts parts, size_t co
 INLINE void T(spread_units)(const gw_drive *d, gw_drive_parts parts, const uint8_t *code,
                             size_t first, size_t n, bool divides, const real *x, real *out)
 {
-    GW_EACH_RUN (run, d->rows, first, n)
-        T(spread_run)(run.count, T(drive_unit)(code[parts.row_units + run.row]),
-                      parts.panels > 0 ? code + gw_drive_columns_at(d, parts, run.row) + run.column : NULL,
-                      divides, divides ? x + run.at : NULL, out + run.at);
+    GW_EACH_RUN (run, d->rows, first, n) {
+        const uint8_t *columns =
+            parts.panels > 0 ? code + gw_drive_columns_at(d, parts, run.row) + run.column : NULL;
+        T(spread_run)(run.count, T(drive_unit)(code[parts.row_units + run.row]), columns, divides,
+                      divides ? x + run.at : NULL, out + run.at);
+    }
 }

@@ -1,14 +1,11 @@
 /*
  * A DRIVE block in vectors; a part of vector.inc.
  *
- * The block stays in the first-level cache between a pass that reads memory and one that writes it.
- * Those two also do the signs, the sums, the feedback and some stages; the passes between do up to
- * three stages each, in registers.
+ * Memory is read once and written once, and the block stays in the first-level cache between. The
+ * passes over it are short, since the processor overlaps long chains of dependent steps badly.
  */
 #include "codelets/codecs/drive/blocks.inc"
 #include "codelets/codecs/drive/vector_bits.inc"
-
-#define EACH_VECTOR(k) UNROLLED for (size_t k = 0; (k) < GROUP_VECTORS; (k)++)
 
 #define STAGE_VECTOR vec
 #define STAGE(name) T(name)
@@ -37,30 +34,22 @@ INLINE vec T(swap_lanes)(vec v, size_t stride)
 }
 
 /* The stage of a stride within one vector. */
-INLINE void T(lane_stage)(vec *v, size_t count, size_t stride)
+INLINE vec T(lane_stage)(vec v, size_t stride)
 {
     vec signs = {0};
 
     if (stride >= LANES)
-        return;
+        return v;
     UNROLLED
     for (size_t lane = 0; lane < LANES; lane++)
         signs[lane] = lane & stride ? -1 : 1;
-    UNROLLED
-    for (size_t k = 0; k < count; k++)
-        v[k] = T(multiply_add)(v[k], signs, T(swap_lanes)(v[k], stride));
+    return T(multiply_add)(v, signs, T(swap_lanes)(v, stride));
 }
 
-/*
- * The stages within each of `count` vectors, a stage at a time so that neighbours do not wait for
- * each other. Not a loop over strides, in which GCC would work out the shuffles at run time.
- */
-INLINE void T(lane_stages)(vec *v, size_t count)
+/* Two of those, from `stride`. Not a loop, in which GCC would work out the shuffles at run time. */
+INLINE vec T(lane_stages)(vec v, size_t stride)
 {
-    T(lane_stage)(v, count, 1);
-    T(lane_stage)(v, count, 2);
-    T(lane_stage)(v, count, 4);
-    T(lane_stage)(v, count, 8);
+    return T(lane_stage)(T(lane_stage)(v, stride), 2 * stride);
 }
 
 INLINE vec T(fold_lanes)(vec v, size_t stride)
@@ -91,12 +80,10 @@ INLINE real T(sum_columns)(size_t n, const real *x, sum_term term)
     vec sums[GROUP_VECTORS] = {0};
 
     for (size_t i = 0; i < whole; i += GROUP) {
-        UNROLLED
-        for (size_t k = 0; k < GROUP_VECTORS; k++)
+        EACH_VECTOR (k)
             sums[k] += T(terms_of)(term, T(load)(x + i + k * LANES));
     }
-    UNROLLED
-    for (size_t k = 0; k < GROUP_VECTORS; k++) {
+    EACH_VECTOR (k) {
         const size_t at = whole + k * LANES;
         vec rest = {0};
         if (at + LANES <= n)
@@ -125,8 +112,7 @@ INLINE T(signs) T(signs_of)(const uint32_t *words, size_t first)
 {
     T(signs) signs;
 
-    UNROLLED
-    for (size_t k = 0; k < GROUP_VECTORS; k++) {
+    EACH_VECTOR (k) {
         level_vec narrow;
         memcpy(&narrow, words + first / GW_SIGN_TILE * GROUP + k * LANES, sizeof narrow);
         signs.words[k] = __builtin_convertvector(narrow, bits_vec) << (8 * sizeof(real) - 32);

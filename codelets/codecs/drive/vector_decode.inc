@@ -12,8 +12,7 @@ INLINE void T(get_planes)(int bits, size_t width, const uint8_t *planes, vec *x)
         UNROLLED
         for (int plane = 0; plane < bits; plane++)
             unpack_group(groups[plane], planes + ((size_t)plane * width + i) / 8, 1);
-        UNROLLED
-        for (size_t k = 0; k < GROUP_VECTORS; k++) {
+        EACH_VECTOR (k) {
             vec choices[1 << (GW_DRIVE_MAX_BITS - 1)];
             UNROLLED
             for (int j = 0; j < levels; j++)
@@ -26,24 +25,24 @@ INLINE void T(get_planes)(int bits, size_t width, const uint8_t *planes, vec *x)
                     choices[j] = T(select)(__builtin_convertvector(groups[plane][k], mask),
                                            choices[half + j], choices[j]);
             }
-            const mask sign = __builtin_convertvector(groups[0][k], mask) & (mask)T(splat)((real)-0.0);
-            row[k] = (vec)((mask)choices[0] ^ sign);
+            const mask sign =
+                __builtin_convertvector(groups[0][k], mask) & (mask)T(splat)((real)-0.0);
+            row[k] = T(lane_stages)(T(lane_stages)((vec)((mask)choices[0] ^ sign), 1), 4);
         }
-        T(lane_stages)(row, GROUP_VECTORS);
         T(butterflies)(row, GROUP_VECTORS);
-        UNROLLED
-        for (size_t k = 0; k < GROUP_VECTORS; k++)
+        EACH_VECTOR (k)
             x[i / LANES + k] = row[k];
     }
 }
 
-INLINE vec T(widen)(const int16_t *levels)
+/* Of GROUP signed integers of so many bits. */
+INLINE void T(widen)(const void *integers, int bits, vec row[GROUP_VECTORS])
 {
-    level_vec wide = {0};
-    UNROLLED
-    for (size_t lane = 0; lane < LANES; lane++)
-        wide[lane] = levels[lane];
-    return __builtin_convertvector(wide, vec);
+    level_vec group[GROUP_VECTORS];
+
+    unpack_signed_group(group, integers, bits);
+    EACH_VECTOR (k)
+        row[k] = __builtin_convertvector(group[k], vec);
 }
 
 /*
@@ -63,10 +62,13 @@ static void T(transform_two_planes)(size_t width, const uint8_t *planes, vec *x)
     hadamard_of_bits(width, planes, sums[0]);
     hadamard_of_bits(width, parities, sums[1]);
     for (size_t i = 0; i < width; i += GROUP) {
-        UNROLLED
-        for (size_t at = i; at < i + GROUP; at += LANES)
-            x[at / LANES] = T(multiply_add)(T(widen)((const int16_t *)sums[0] + at), T(splat)((low + high) / 2),
-                                            T(widen)((const int16_t *)sums[1] + at) * ((low - high) / 2));
+        vec rows[2][GROUP_VECTORS];
+
+        T(widen)((const int16_t *)sums[0] + i, 16, rows[0]);
+        T(widen)((const int16_t *)sums[1] + i, 16, rows[1]);
+        EACH_VECTOR (k)
+            x[i / LANES + k] = T(multiply_add)(rows[0][k], T(splat)((low + high) / 2),
+                                               rows[1][k] * ((low - high) / 2));
     }
 }
 
@@ -83,44 +85,23 @@ static void T(transform_planes)(int bits, size_t width, const uint8_t *planes, v
     }
 }
 
-/* Decodes the GROUP of values from `i`, which are the next row of `signs`. Zeros may be -0. */
+/*
+ * Decodes the GROUP of values from `i`, which are the next row of `signs`. Adding zero turns -0
+ * into the 0 that the negated integer would give, and changes no rounding.
+ */
 INLINE void T(get_row)(bool is_short, const vec *levels, size_t i, real scale, T(signs) * signs,
                        vec row[GROUP_VECTORS])
 {
-    UNROLLED
-    for (size_t k = 0; k < GROUP_VECTORS; k++) {
-        const vec level = is_short ? T(widen)((const int16_t *)levels + i + k * LANES) : levels[i / LANES + k];
-        row[k] = level * T(flip_next)(signs, k, T(splat)(scale));
-    }
+    if (is_short)
+        T(widen)((const int16_t *)levels + i, 16, row);
+    EACH_VECTOR (k)
+        row[k] = T(multiply_add)(is_short ? row[k] : levels[i / LANES + k],
+                                 T(flip_next)(signs, k, T(splat)(scale)), T(splat)(0));
 }
 
-/* deliver() of the GROUP of values from `i`. It decides once for them all, as branches are dear. */
-INLINE void T(deliver_row)(const gw_sink *sink, bool adds, T(divisor) by, size_t i, vec row[GROUP_VECTORS])
-{
-    real *out = (real *)sink->out + i;
-
-    if (adds) {
-        T(prefetch_group)((T(source)){.in = sink->base}, i);
-        EACH_VECTOR (k)
-            row[k] = T(load)((const real *)sink->base + i + k * LANES) + row[k];
-        if (__builtin_expect(by.exact, true))
-            EACH_VECTOR (k)
-                row[k] *= by.inverse;
-        else
-            EACH_VECTOR (k)
-                row[k] /= by.by;
-    }
-    if (sink->stream)
-        EACH_VECTOR (k)
-            stream_vector(out + k * LANES, &row[k]);
-    else
-        EACH_VECTOR (k)
-            T(store)(out + k * LANES, row[k]);
-}
-
-/* GROUP divides `n`. Adding zero turns -0 into the 0 that the negated integer would give. */
-INLINE void T(put_rows)(bool is_short, bool adds, size_t n, const vec *levels, const uint32_t *words,
-                        real scale, const real *units, gw_sink sink)
+/* GROUP divides `n`. */
+INLINE void T(put_rows)(bool is_short, bool adds, size_t n, const vec *levels,
+                        const uint32_t *words, real scale, const real *units, gw_sink sink)
 {
     const T(divisor) by = T(divisor_of)(adds ? sink.divisor : 1);
 
@@ -133,9 +114,7 @@ INLINE void T(put_rows)(bool is_short, bool adds, size_t n, const vec *levels, c
             T(get_row)(is_short, levels, i, scale, &signs, row);
             if (units != NULL)
                 EACH_VECTOR (k)
-                    row[k] *= T(load)(units + i + k * LANES);
-            EACH_VECTOR (k)
-                row[k] += 0;
+                    row[k] = row[k] * T(load)(units + i + k * LANES) + 0;
             T(deliver_row)(&sink, adds, by, i, row);
         }
     }
@@ -175,7 +154,8 @@ static void T(drive_decode_block)(const gw_drive *d, size_t n, const uint8_t *co
         T(put_rows)(false, sink->base != NULL, whole, levels, words, scale, units, *sink);
 
     for (size_t i = whole; i < n; i++) {
-        const int level = d->bits == 1 ? ((const int16_t *)levels)[i] : (int)levels[i / LANES][i % LANES];
+        const int level =
+            d->bits == 1 ? ((const int16_t *)levels)[i] : (int)levels[i / LANES][i % LANES];
         const bool negates = gw_drive_negates(words + i / GW_SIGN_TILE * GROUP, i);
         const real z = T(drive_value)(scale, negates ? -level : level);
         T(deliver)(sink, i, units != NULL ? T(drive_from_units)(z, units[i]) : z);

@@ -1,8 +1,5 @@
 /* The encoder of a block, with its feedback; a part of drive's vector.inc. */
 
-/* The vectors that the first pass has in flight. Only AVX-512 has registers for more than a row. */
-#define LONGEST_SPAN (VECTOR_BYTES == 64 ? 8 : GROUP_VECTORS)
-
 /* A block that is padded to its width. */
 typedef struct {
     size_t width;
@@ -14,29 +11,27 @@ typedef struct {
 /* At the GROUP from `i`, asks for its share of one half of the memory ahead. */
 INLINE void T(prefetch_half)(const T(drive_block) * b, size_t half, size_t i)
 {
+    const uintptr_t at = b->ahead + (half * b->width + i) * (sizeof(real) / 2);
     UNROLLED
     for (size_t k = 0; k < GROUP * sizeof(real) / 2; k += 64)
-        __builtin_prefetch((const void *)(b->ahead + (half * b->width + i) * (sizeof(real) / 2) + k), 0, 2);
+        __builtin_prefetch((const void *)(at + k), 0, 2);
 }
 
 /* drive_with_error() of each value. */
 INLINE void T(add_errors)(size_t width, const real *z, const int8_t *errors, real step, real *v)
 {
     for (size_t i = 0; i < width; i += GROUP) {
+        vec row[GROUP_VECTORS];
+
         __builtin_prefetch((const void *)((uintptr_t)errors + 2048 + i), 1, 2);
-        EACH_VECTOR (k) {
-            const size_t at = i + k * LANES;
-            level_vec wide = {0};
-            UNROLLED
-            for (size_t lane = 0; lane < LANES; lane++)
-                wide[lane] = (int32_t)errors[at + lane];
-            T(store)(v + at, T(load)(z + at) + __builtin_convertvector(wide, vec) * ((real)0.4 * step));
-        }
+        T(widen)(errors + i, 8, row);
+        EACH_VECTOR (k)
+            T(store)(v + i + k * LANES, T(load)(z + i + k * LANES) + row[k] * ((real)0.4 * step));
     }
 }
 
-/* Flips the signs and does the stages within each `span` vectors. Returns the sum of the squares. */
-INLINE real T(rotate_spans)(T(drive_block) b, size_t span, const real *v, bool fetches_all)
+/* Flips the signs and does the first two stages within vectors. Returns the sum of the squares. */
+INLINE real T(flip_rows)(T(drive_block) b, const real *v, bool fetches_all)
 {
     vec squares[GROUP_VECTORS];
 
@@ -44,39 +39,43 @@ INLINE real T(rotate_spans)(T(drive_block) b, size_t span, const real *v, bool f
         squares[k] = T(splat)(0);
     for (size_t first = 0; first < b.width; first += GW_SIGN_TILE) {
         T(signs) signs = T(signs_of)(b.words, first);
-        for (size_t i = first; i < GW_MIN(first + GW_SIGN_TILE, b.width); i += span * LANES) {
-            vec rows[LONGEST_SPAN];
-            UNROLLED
-            for (size_t k = 0; k < span; k++) {
-                const size_t column = k % GROUP_VECTORS;
-                const size_t at = i + k * LANES;
-                const vec values = T(load)(v + at);
-
-                if (column == 0)
-                    T(prefetch_half)(&b, 0, at);
-                if (column == 0 && fetches_all)
-                    T(prefetch_half)(&b, 1, at);
-                squares[column] += values * values;
-                rows[k] = T(flip_next)(&signs, column, values);
+        for (size_t i = first; i < GW_MIN(first + GW_SIGN_TILE, b.width); i += GROUP) {
+            T(prefetch_half)(&b, 0, i);
+            if (fetches_all)
+                T(prefetch_half)(&b, 1, i);
+            EACH_VECTOR (k) {
+                const vec values = T(load)(v + i + k * LANES);
+                squares[k] += values * values;
+                b.x[i / LANES + k] = T(lane_stages)(T(flip_next)(&signs, k, values), 1);
             }
-            T(lane_stages)(rows, span);
-            T(butterflies)(rows, span);
-            UNROLLED
-            for (size_t k = 0; k < span; k++)
-                b.x[i / LANES + k] = rows[k];
         }
     }
     return T(fold_columns)(squares);
 }
 
-/* Leaves H D v in the block's `x`, and returns the sum of the squares of v. */
-static real T(rotate)(const T(drive_block) * b, const real *v, bool fetches_all)
+/* The other stages within vectors, and those within each `span` of them. */
+INLINE void T(transform_spans)(vec *x, size_t count, size_t span)
 {
-    const bool is_narrow = b->width < LONGEST_SPAN * LANES;
-    const real squares = is_narrow ? T(rotate_spans)(*b, GROUP_VECTORS, v, fetches_all)
-                                   : T(rotate_spans)(*b, LONGEST_SPAN, v, fetches_all);
+    for (const vec *end = x + count; x < end; x += span) {
+        vec v[8];
+        UNROLLED
+        for (size_t k = 0; k < span; k++)
+            v[k] = T(lane_stages)(x[k], 4);
+        T(butterflies)(v, span);
+        UNROLLED
+        for (size_t k = 0; k < span; k++)
+            x[k] = v[k];
+    }
+}
 
-    T(stages)(b->x, b->width / LANES, is_narrow ? GROUP_VECTORS : LONGEST_SPAN);
+/* Leaves H D v in the block's `x`, and returns the sum of the squares of v. */
+APART real T(rotate)(const T(drive_block) * b, const real *v, bool fetches_all)
+{
+    const real squares = T(flip_rows)(*b, v, fetches_all);
+    const size_t count = b->width / LANES;
+
+    count < 8 ? T(transform_spans)(b->x, count, 1) : T(transform_spans)(b->x, count, 8);
+    T(stages)(b->x, count, count < 8 ? 1 : 8);
     return squares;
 }
 
@@ -84,12 +83,13 @@ static real T(rotate)(const T(drive_block) * b, const real *v, bool fetches_all)
 INLINE real T(put_planes)(int bits, size_t width, const vec *y, real root, uint8_t *planes)
 {
     const int levels = 1 << (bits - 1);
-    vec sums[GROUP_VECTORS] = {0};
+    vec sums[GROUP_VECTORS];
 
+    EACH_VECTOR (k)
+        sums[k] = T(splat)(0);
     for (size_t i = 0; i < width; i += GROUP) {
         level_vec groups[GW_DRIVE_MAX_BITS][GROUP_VECTORS] = {0};
-        UNROLLED
-        for (size_t k = 0; k < GROUP_VECTORS; k++) {
+        EACH_VECTOR (k) {
             const vec magnitude = T(magnitude)(y[i / LANES + k]);
             vec level = T(splat)((real)gw_drive_level(bits, 0));
 
@@ -113,7 +113,7 @@ INLINE real T(put_planes)(int bits, size_t width, const vec *y, real root, uint8
     return T(fold_columns)(sums);
 }
 
-static real T(put_any_planes)(int bits, size_t width, const vec *y, real root, uint8_t *planes)
+APART real T(put_any_planes)(int bits, size_t width, const vec *y, real root, uint8_t *planes)
 {
     return bits == 1   ? T(put_planes)(1, width, y, root, planes)
            : bits == 2 ? T(put_planes)(2, width, y, root, planes)
@@ -144,7 +144,8 @@ INLINE void T(round_errors)(size_t width, const vec *steps, int8_t *errors)
         level_vec group[GROUP_VECTORS];
         EACH_VECTOR (k) {
             const mask sign = (mask)steps[k] & (mask)T(splat)((real)-0.0);
-            group[k] = __builtin_convertvector(steps[k] + (vec)(sign | (mask)T(splat)((real)0.5)), level_vec);
+            const vec half = (vec)(sign | (mask)T(splat)((real)0.5));
+            group[k] = __builtin_convertvector(steps[k] + half, level_vec);
         }
         pack_signed_group(errors + i, group);
     }
@@ -159,7 +160,8 @@ static bool T(encode_padded)(const gw_drive *d, size_t n, const real *z, int8_t 
     vec v[errors != NULL ? width / LANES : 1];
     vec x[width / LANES];
     const T(drive_block) b = {width, words, ahead, x};
-    const real step = errors != NULL ? T(drive_error_step)(T(sum_columns)(width, z, TERM_SQUARE), n) : 0;
+    const real step =
+        errors != NULL ? T(drive_error_step)(T(sum_columns)(width, z, TERM_SQUARE), n) : 0;
 
     T(draw_signs)(d, width, words);
     if (step != 0)
@@ -169,11 +171,13 @@ static bool T(encode_padded)(const gw_drive *d, size_t n, const real *z, int8_t 
         return false;
 
     T(put_wire_value)(code, gw_drive_block_bytes(d, n) / sizeof(real) - 1, 0); /* any padding */
-    const real scale = squares / T(put_any_planes)(d->bits, width, x, sqrt(squares), code + sizeof(real));
+    const real scale =
+        squares / T(put_any_planes)(d->bits, width, x, sqrt(squares), code + sizeof(real));
     T(put_wire_value)(code, 0, scale);
     if (step != 0) {
         T(transform_planes)(d->bits, width, code + sizeof(real), x);
-        d->bits == 1 ? T(measure_errors)(b, true, scale, 1 / step, v) : T(measure_errors)(b, false, scale, 1 / step, v);
+        d->bits == 1 ? T(measure_errors)(b, true, scale, 1 / step, v)
+                     : T(measure_errors)(b, false, scale, 1 / step, v);
         T(round_errors)(width, v, errors);
     }
     return true;

@@ -35,14 +35,14 @@ INLINE void STAGE(stage_pass)(STAGE_VECTOR *x, size_t count, size_t stride, size
     }
 }
 
-/* The stages from `stride` upward, among `count` vectors in memory. */
+/* The stages from `stride` upward, among `count` vectors in memory. Four go best as two pairs. */
 INLINE void STAGE(stages)(STAGE_VECTOR *x, size_t count, size_t stride)
 {
-    for (; 8 * stride <= count; stride *= 8)
+    for (; 8 * stride <= count && 16 * stride != count; stride *= 8)
         STAGE(stage_pass)(x, count, stride, 8);
-    if (4 * stride == count)
+    for (; 4 * stride <= count; stride *= 4)
         STAGE(stage_pass)(x, count, stride, 4);
-    else if (2 * stride == count)
+    if (2 * stride == count)
         STAGE(stage_pass)(x, count, stride, 2);
 }
 

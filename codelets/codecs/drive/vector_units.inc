@@ -30,20 +30,23 @@ INLINE vec T(spread_vector)(real row, const uint8_t *columns, bool divides, cons
 }
 
 /* `n` is at least a vector's length. The last vector may overlap the one before it. */
-INLINE void T(spread_vectors)(size_t n, real row, const uint8_t *columns, bool divides, const real *x, real *out)
+INLINE void T(spread_vectors)(size_t n, real row, const uint8_t *columns, bool divides,
+                              const real *x, real *out)
 {
     const size_t whole = n - n % GROUP;
 
     for (size_t i = 0; i < whole; i += GROUP)
         EACH_VECTOR (k)
-            T(store)(out + i + k * LANES, T(spread_vector)(row, columns, divides, x, i + k * LANES));
+            T(store)(out + i + k * LANES,
+                     T(spread_vector)(row, columns, divides, x, i + k * LANES));
     for (size_t i = whole; i < n; i += LANES) {
         const size_t at = GW_MIN(i, n - LANES);
         T(store)(out + at, T(spread_vector)(row, columns, divides, x, at));
     }
 }
 
-INLINE void T(spread_run)(size_t n, real row, const uint8_t *columns, bool divides, const real *x, real *out)
+INLINE void T(spread_run)(size_t n, real row, const uint8_t *columns, bool divides, const real *x,
+                          real *out)
 {
     if (n < LANES)
         for (size_t i = 0; i < n; i++)

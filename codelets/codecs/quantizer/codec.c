@@ -1,7 +1,6 @@
 /* The block quantizer as a codec. */
 #include "base/dtype.h"
 #include "codelets/codecs/idle_rows.h"
-#include "codelets/reduce/values.h"
 
 #include <string.h>
 
@@ -81,7 +80,7 @@ static bool is_finite(const gw_codec *codec, size_t count, const void *code)
     bool finite = true;
 
     for (size_t i = 0; i < gw_divide_up(count, codec->block); i++)
-        finite &= gw_values_finite(codec->type, 1, (const char *)code + i * stride);
+        finite &= gw_codec_kernels(codec)->all_finite(1, (const char *)code + i * stride);
     return finite;
 }
 

@@ -23,6 +23,12 @@
 #ifndef _mm512_cvtepu8_epi32
 #define _mm512_cvtepu8_epi32(v) ((__m512i)CONVERT(v, uint8_t, uint32_t))
 #endif
+#ifndef _mm512_cvtepi16_epi32
+#define _mm512_cvtepi16_epi32(v) ((__m512i)CONVERT(v, int16_t, int32_t))
+#endif
+#ifndef _mm512_cvtepi8_epi32
+#define _mm512_cvtepi8_epi32(v) ((__m512i)CONVERT(v, int8_t, int32_t))
+#endif
 #ifndef _mm512_kunpackw
 #define _mm512_kunpackw(high, low) ((uint32_t)(uint16_t)(high) << 16 | (uint16_t)(low))
 #endif
