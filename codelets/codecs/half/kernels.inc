@@ -38,6 +38,20 @@ static real T(largest_finite)(size_t count, const real *values)
     return largest;
 }
 
+/* Asks for the group after the next as it goes, so that memory never rests. */
+static void T(narrow_and_fetch)(gw_dtype wire, size_t count, const float *values, const real *in,
+                                uint16_t *code)
+{
+    const size_t piece = 128;
+
+    for (size_t i = 0; i < count; i += piece) {
+        const uintptr_t ahead = (uintptr_t)(in + i) + sizeof(real) * 2 * GW_HALF_GROUP;
+        for (size_t k = 0; k < piece * sizeof(real); k += 64)
+            __builtin_prefetch((const void *)(ahead + k), 0, 2);
+        narrow(wire, GW_MIN(piece, count - i), values + i, code + i);
+    }
+}
+
 static void T(encode)(gw_dtype wire, size_t count, const void *in, void *residual, uint16_t *code)
 {
     const bool is_scaled = gw_half_is_scaled(wire, sizeof(real) == 4 ? GW_F32 : GW_F64);
@@ -55,15 +69,16 @@ static void T(encode)(gw_dtype wire, size_t count, const void *in, void *residua
     const int exponent = is_scaled ? T(half_exponent)(largest) : 0;
     const real down = ldexp((real)1, exponent);
     const real up = 1 / down;
+    const bool is_as_given = !is_scaled && largest <= REAL_MAX / 2;
 
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; !is_as_given && i < count; i++)
         scaled[i] = (float)(values[i] * up);
     if (largest > REAL_MAX / 2)
         for (size_t i = 0; i < count; i++)
             scaled[i] = T(half_limited)(wire, scaled[i]);
     if (is_scaled)
         *code++ = (uint16_t)exponent;
-    narrow(wire, count, scaled, code);
+    T(narrow_and_fetch)(wire, count, is_as_given ? (const float *)values : scaled, in, code);
     if (lost != NULL) {
         widen(wire, count, code, scaled);
         for (size_t i = 0; i < count; i++)
