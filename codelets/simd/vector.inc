@@ -40,15 +40,6 @@ INLINE vec T(load)(const real *at)
     return v;
 }
 
-/* Of fewer values than a vector has; zeros follow them. */
-static vec T(load_part)(const real *at, size_t n)
-{
-    vec v = {0};
-    for (size_t lane = 0; lane < n; lane++)
-        v[lane] = at[lane];
-    return v;
-}
-
 INLINE void T(store)(real *at, vec v)
 {
     memcpy(at, &v, sizeof v);
@@ -62,6 +53,20 @@ INLINE vec T(splat)(real x)
 INLINE vec T(select)(mask where, vec then, vec otherwise)
 {
     return (vec)((where & (mask)then) | (~where & (mask)otherwise));
+}
+
+/* Of fewer values than a vector has; zeros follow them. Stores to single lanes would stall. */
+static vec T(load_part)(const real *at, size_t n)
+{
+    mask lanes = {0};
+    vec v = {0};
+
+    UNROLLED
+    for (size_t lane = 0; lane < LANES; lane++)
+        lanes[lane] = (real_mask)lane;
+    for (size_t lane = 0; lane < n; lane++)
+        v = T(select)(lanes == (real_mask)lane, T(splat)(at[lane]), v);
+    return v;
 }
 
 INLINE vec T(magnitude)(vec v)

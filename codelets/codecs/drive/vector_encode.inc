@@ -31,7 +31,7 @@ INLINE void T(add_errors)(size_t width, const real *z, const int8_t *errors, rea
 }
 
 /* Flips the signs and does the first two stages within vectors. Returns the sum of the squares. */
-INLINE real T(flip_rows)(T(drive_block) b, const real *v, bool fetches_all)
+INLINE real T(flip_rows)(T(drive_block) b, const real *v)
 {
     vec squares[GROUP_VECTORS];
 
@@ -41,8 +41,6 @@ INLINE real T(flip_rows)(T(drive_block) b, const real *v, bool fetches_all)
         T(signs) signs = T(signs_of)(b.words, first);
         for (size_t i = first; i < GW_MIN(first + GW_SIGN_TILE, b.width); i += GROUP) {
             T(prefetch_half)(&b, 0, i);
-            if (fetches_all)
-                T(prefetch_half)(&b, 1, i);
             EACH_VECTOR (k) {
                 const vec values = T(load)(v + i + k * LANES);
                 squares[k] += values * values;
@@ -69,9 +67,9 @@ INLINE void T(transform_spans)(vec *x, size_t count, size_t span)
 }
 
 /* Leaves H D v in the block's `x`, and returns the sum of the squares of v. */
-APART real T(rotate)(const T(drive_block) * b, const real *v, bool fetches_all)
+APART real T(rotate)(const T(drive_block) * b, const real *v)
 {
-    const real squares = T(flip_rows)(*b, v, fetches_all);
+    const real squares = T(flip_rows)(*b, v);
     const size_t count = b->width / LANES;
 
     count < 8 ? T(transform_spans)(b->x, count, 1) : T(transform_spans)(b->x, count, 8);
@@ -80,8 +78,10 @@ APART real T(rotate)(const T(drive_block) * b, const real *v, bool fetches_all)
 }
 
 /* Returns the sum of the magnitudes times their levels. */
-INLINE real T(put_planes)(int bits, size_t width, const vec *y, real root, uint8_t *planes)
+INLINE real T(put_planes)(int bits, T(drive_block) b, real root, uint8_t *planes)
 {
+    const size_t width = b.width;
+    const vec *y = b.x;
     const int levels = 1 << (bits - 1);
     vec sums[GROUP_VECTORS];
 
@@ -89,6 +89,8 @@ INLINE real T(put_planes)(int bits, size_t width, const vec *y, real root, uint8
         sums[k] = T(splat)(0);
     for (size_t i = 0; i < width; i += GROUP) {
         level_vec groups[GW_DRIVE_MAX_BITS][GROUP_VECTORS] = {0};
+
+        T(prefetch_half)(&b, 1, i);
         EACH_VECTOR (k) {
             const vec magnitude = T(magnitude)(y[i / LANES + k]);
             vec level = T(splat)((real)gw_drive_level(bits, 0));
@@ -113,12 +115,12 @@ INLINE real T(put_planes)(int bits, size_t width, const vec *y, real root, uint8
     return T(fold_columns)(sums);
 }
 
-APART real T(put_any_planes)(int bits, size_t width, const vec *y, real root, uint8_t *planes)
+APART real T(put_any_planes)(int bits, const T(drive_block) * b, real root, uint8_t *planes)
 {
-    return bits == 1   ? T(put_planes)(1, width, y, root, planes)
-           : bits == 2 ? T(put_planes)(2, width, y, root, planes)
-           : bits == 3 ? T(put_planes)(3, width, y, root, planes)
-                       : T(put_planes)(4, width, y, root, planes);
+    return bits == 1   ? T(put_planes)(1, *b, root, planes)
+           : bits == 2 ? T(put_planes)(2, *b, root, planes)
+           : bits == 3 ? T(put_planes)(3, *b, root, planes)
+                       : T(put_planes)(4, *b, root, planes);
 }
 
 /* Takes the decoding off `v`, given the transformed levels in the block's `x`. */
@@ -129,7 +131,6 @@ INLINE void T(measure_errors)(T(drive_block) b, bool is_short, real scale, real 
         for (size_t i = first; i < GW_MIN(first + GW_SIGN_TILE, b.width); i += GROUP) {
             vec decoded[GROUP_VECTORS];
 
-            T(prefetch_half)(&b, 1, i);
             T(get_row)(is_short, b.x, i, scale, &signs, decoded);
             EACH_VECTOR (k)
                 v[i / LANES + k] = (v[i / LANES + k] - decoded[k]) * per_step;
@@ -166,13 +167,12 @@ static bool T(encode_padded)(const gw_drive *d, size_t n, const real *z, int8_t 
     T(draw_signs)(d, width, words);
     if (step != 0)
         T(add_errors)(width, z, errors, step, (real *)v);
-    const real squares = T(rotate)(&b, step != 0 ? (real *)v : z, step == 0);
+    const real squares = T(rotate)(&b, step != 0 ? (real *)v : z);
     if (!T(drive_is_ordinary)(squares))
         return false;
 
     T(put_wire_value)(code, gw_drive_block_bytes(d, n) / sizeof(real) - 1, 0); /* any padding */
-    const real scale =
-        squares / T(put_any_planes)(d->bits, width, x, sqrt(squares), code + sizeof(real));
+    const real scale = squares / T(put_any_planes)(d->bits, &b, sqrt(squares), code + sizeof(real));
     T(put_wire_value)(code, 0, scale);
     if (step != 0) {
         T(transform_planes)(d->bits, width, code + sizeof(real), x);
