@@ -89,7 +89,6 @@ static gw_status read_choices(const cli_arguments *arguments, const char *flag, 
 
 static gw_status read_contenders(const cli_arguments *arguments, cli_sweep *sweep)
 {
-    const gw_collective allreduce = {.kind = GW_ALLREDUCE, .type = sweep->type};
     gw_options options = gw_options_default();
     uint64_t unused = UINT64_MAX;
 
@@ -107,7 +106,10 @@ static gw_status read_contenders(const cli_arguments *arguments, cli_sweep *swee
     GW_TRY(read_choices(arguments, "algos", "algo", options.algo, &sweep->algos));
     for (size_t i = 0; i < sweep->codecs.count; i++) {
         options.codec = (gw_codec_id)sweep->codecs.at[i];
-        GW_TRY(gw_collective_check(&allreduce, cli_ranks(), &options));
+        for (size_t size = 0; size < sweep->counts.count; size++)
+            GW_TRY(gw_collective_check(
+                &(gw_collective){GW_ALLREDUCE, sweep->type, sweep->counts.at[size]}, cli_ranks(),
+                &options));
         unused &= gw_options_unused(&options);
     }
     return gw_options_refuse_unused(unused, "any codec of --codecs");

@@ -83,6 +83,13 @@ static void the_table_is_printed_once_with_its_verdicts(void **state)
     assert_contains(o->out, "codec=none at every size tried.");
 }
 
+static void a_shape_is_checked_against_each_size(void **state)
+{
+    (void)state;
+    shell(0, BENCH "--counts 4096 --codecs drive --options shape=64x64 --repeats 1");
+    assert_contains(shell(2, BENCH "--counts 4096,100 --options shape=64x64")->err, "count is 100");
+}
+
 static void bars_are_as_long_as_their_speeds_say(void **state)
 {
     (void)state;
@@ -207,6 +214,7 @@ int main(void)
         cmocka_unit_test(rows_hold_what_was_exchanged),
         cmocka_unit_test(verdicts_follow_from_the_times),
         cmocka_unit_test(the_table_is_printed_once_with_its_verdicts),
+        cmocka_unit_test(a_shape_is_checked_against_each_size),
         cmocka_unit_test(bars_are_as_long_as_their_speeds_say),
         cmocka_unit_test(gnuplot_draws_a_point_for_each_row_that_counts),
         cmocka_unit_test(an_algorithm_that_codes_nothing_gets_no_verdict),
