@@ -70,18 +70,21 @@ INLINE void T(deliver_row)(const gw_sink *sink, bool adds, T(divisor) by, size_t
 
 static void T(pour)(size_t count, const void *values, const gw_sink *to)
 {
-    const T(divisor) by = T(divisor_of)(to->base != NULL ? to->divisor : 1);
-    const size_t whole = count - count % GROUP;
+    const gw_sink sink = *to;
+    const T(divisor) by = T(divisor_of)(sink.base != NULL ? sink.divisor : 1);
+    /* Streaming starts at a cache line. */
+    const size_t head = sink.stream ? GW_MIN(-(uintptr_t)sink.out % 64 / sizeof(real), count) : 0;
     const real *x = values;
-    gw_sink sink = *to;
+    size_t i = 0;
 
-    sink.stream &= (uintptr_t)sink.out % 16 == 0;
-    for (size_t i = 0; i < whole; i += GROUP) {
+    for (; i < head; i++)
+        T(deliver)(&sink, i, x[i]);
+    for (; i + GROUP <= count; i += GROUP) {
         vec row[GROUP_VECTORS];
         EACH_VECTOR (k)
             row[k] = T(load)(x + i + k * LANES);
         T(deliver_row)(&sink, sink.base != NULL, by, i, row);
     }
-    for (size_t i = whole; i < count; i++)
+    for (; i < count; i++)
         T(deliver)(&sink, i, x[i]);
 }

@@ -82,11 +82,9 @@ static double handicap(gw_algorithm algo, const gw_topology *topology, const gw_
 {
     const bool gathers = may_gather(c, topology->ranks, options);
     /* Two ranks then send no more than by stripes, and wait for one hop fewer. */
-    const bool gathers_for_free =
-        gathers && topology->ranks == 2 &&
-        (gw_codec_keeps_errors(options) || gw_codec_scheme(options) == GW_GATHERED ||
-         (options->codec == GW_CODEC_NONE &&
-          (topology->hosts == 1 || topology->link_rate < FAST_LINK)));
+    const bool gathers_for_free = gathers && topology->ranks == 2 &&
+                                  (options->codec != GW_CODEC_NONE || topology->hosts == 1 ||
+                                   topology->link_rate < FAST_LINK);
 
     if (options->algo != GW_ALGO_AUTO)
         return algo == options->algo ? 1 : INFINITY;

@@ -51,7 +51,8 @@ typedef struct walk {
     double sum;        /* of a partial sum of it, which for halves is twice `raw` */
     gw_scheme scheme;
     bool sparse;
-    bool is_whole; /* the chunk is the whole tensor of a call */
+    bool decodes_pairs; /* the first two gathered codes, in one pass */
+    bool is_whole;      /* the chunk is the whole tensor of a call */
     double encode_byte;
     double threads;
 
@@ -62,11 +63,13 @@ typedef struct walk {
 } walk;
 
 /* A codec's time to encode a byte, as a multiple of the quantizer's. */
-static double encoding_effort(gw_codec_id codec)
+static double encoding_effort(const gw_options *options)
 {
-    if (codec == GW_CODEC_TOPK)
+    if (options->codec == GW_CODEC_TOPK)
         return 2.5;
-    return codec == GW_CODEC_DRIVE ? 1.6 : 1;
+    if (options->codec == GW_CODEC_BF16 || options->codec == GW_CODEC_FP16)
+        return 0.8;
+    return gw_codec_keeps_errors(options) ? 1.7 : 1;
 }
 
 /* Fills `w->hops` from one tree of a pair, and returns their end. */
@@ -149,9 +152,11 @@ static void walk_down(const walk *w, gw_tree tree)
         compute(w, rank, DECODE_BYTE);
 }
 
-/* The first code fills the chunk; each later one of a sparsifier touches only what it holds. */
+/* The first code fills the chunk. A later one of a sparsifier touches only what it holds. */
 static double collecting_byte(const walk *w, int nth)
 {
+    if (nth == 1 && w->decodes_pairs)
+        return DECODE_BYTE / 3;
     return nth > 0 && w->sparse ? 8 * REDUCE_BYTE * w->coded / fmax(w->sum, 1) : DECODE_BYTE;
 }
 
@@ -317,7 +322,8 @@ gw_status gw_cost_predict(const gw_topology *topology, const gw_collective *c,
     if (gw_method_codes(method, topology, options)) {
         const gw_codec codec = gw_codec_make(options, c->type);
         w.coded = (double)gw_codec_bytes(&codec, values);
-        w.encode_byte = ENCODE_BYTE * encoding_effort(codec.id);
+        w.encode_byte = ENCODE_BYTE * encoding_effort(options);
+        w.decodes_pairs = codec.kind->decode_pair != NULL;
         w.sparse = codec.kind->scheme != GW_RECODED;
     }
     if (w.coded > 0 || method.algo == GW_ALGO_ONESHOT)

@@ -135,7 +135,7 @@ static gw_tile_info shape_of_term(const gw_exchange *x, const gw_chunk *chunk, b
                           .count = chunk->count};
 }
 
-static void combine(const gw_exchange *x, gw_ref sum, gw_term a, gw_term b)
+static void combine(const gw_exchange *x, gw_ref sum, gw_term a, gw_term b, bool is_final)
 {
     const uint64_t ranks = (uint32_t)a.input_of | (uint64_t)(uint32_t)b.input_of << 32;
 
@@ -143,7 +143,7 @@ static void combine(const gw_exchange *x, gw_ref sum, gw_term a, gw_term b)
         gw_graph_compute(x->graph, x->c->bucket->weighted_sum, (int64_t)ranks,
                          (gw_operand[]){gw_write(sum), gw_read(a.tile), gw_read(b.tile)}, 3);
     else
-        gw_graph_reduce(x->graph, x->op, sum, a.tile, b.tile);
+        gw_graph_reduce_as(x->graph, x->op, sum, a.tile, b.tile, is_final);
 }
 
 static void add_exactly(const gw_exchange *x, gw_chunk *chunk, gw_hop hop)
@@ -155,7 +155,7 @@ static void add_exactly(const gw_exchange *x, gw_chunk *chunk, gw_hop hop)
         return;
 
     chunk->values = next_home(x, chunk, received);
-    combine(x, chunk->values, own, (gw_term){received, hop.from_leaf ? hop.route.from : -1});
+    combine(x, chunk->values, own, (gw_term){received, hop.from_leaf ? hop.route.from : -1}, false);
 }
 
 static void add_coded(const gw_exchange *x, gw_chunk *chunk, gw_hop hop)
@@ -212,7 +212,8 @@ static void collect_exactly(const gw_exchange *x, gw_chunk *chunk, gw_term term)
         chunk->values = chunk->result;
     else if (term.input_of == 1)
         chunk->values = gw_graph_temporary_as(x->graph, x->rank, shape_of_term(x, chunk, false));
-    combine(x, chunk->values, before, term);
+    /* Only the last sum goes to the caller's buffer, where a bucket still inspects it. */
+    combine(x, chunk->values, before, term, x->c->bucket == NULL);
 }
 
 /* If the codec can decode two codes in one pass, the first waits for the second. */
@@ -226,7 +227,7 @@ static void collect_code(const gw_exchange *x, gw_chunk *chunk, gw_ref code)
         chunk->awaits_pair = true;
     } else if (before.buffer == 0) {
         chunk->values = home_of_total(x, chunk);
-        gw_graph_decode(x->graph, coding, chunk->values, code);
+        gw_graph_decode_as(x->graph, coding, chunk->values, code, false);
     } else if (chunk->awaits_pair) {
         /* A bucket inspects its results. */
         const bool is_final = x->buffers.contributors == 2 && x->c->bucket == NULL;

@@ -11,13 +11,21 @@ static const gw_kernels *kernels_of(const gw_view *view)
     return gw_isa_kernels(gw_isa_fastest(), view->type);
 }
 
-static void reduce(gw_op op, const gw_view *v, double divisor)
+static void reduce(const gw_kernel_info *kernel, const gw_view *v)
 {
-    if (v[0].type == GW_F64 || (v[0].type == GW_F32 && v[1].type == GW_F32 && v[2].type == GW_F32))
-        kernels_of(v)->reduce(op, v[0].count, v[1].data, v[2].data, divisor, v[0].data);
-    else
-        gw_half_reduce(op, v[0].count, gw_floats_of(&v[1]), gw_floats_of(&v[2]), divisor,
-                       gw_floats_of(v));
+    const gw_kernels *kernels = kernels_of(v);
+
+    if (v[0].type != GW_F64 &&
+        (v[0].type != GW_F32 || v[1].type != GW_F32 || v[2].type != GW_F32)) {
+        gw_half_reduce(kernel->op, v[0].count, gw_floats_of(&v[1]), gw_floats_of(&v[2]),
+                       kernel->divisor, gw_floats_of(v));
+    } else if (kernel->stream && kernel->op == GW_OP_SUM) {
+        kernels->pour(v[0].count, v[2].data,
+                      &(gw_sink){v[0].data, v[1].data, kernel->divisor, true});
+        kernels->end_stream();
+    } else {
+        kernels->reduce(kernel->op, v[0].count, v[1].data, v[2].data, kernel->divisor, v[0].data);
+    }
 }
 
 static void audit(const gw_codec *codec, const gw_view *v, const char *residual)
@@ -57,7 +65,7 @@ static int run(gw_call *call, const gw_work *w)
         gw_half_convert(v->count, gw_floats_of(&v[0]), gw_floats_of(&v[1]));
         break;
     case GW_ROLE_REDUCE:
-        reduce(kernel->op, v, kernel->divisor);
+        reduce(kernel, v);
         break;
     case GW_ROLE_DIVIDE:
         kernels_of(v)->divide(v->count, kernel->divisor, v->data);

@@ -163,10 +163,30 @@ void gw_graph_convert(gw_graph *graph, gw_ref dst, gw_ref src)
     }
 }
 
+bool gw_graph_is_large_result(const gw_graph *graph, gw_ref ref)
+{
+    const size_t cached_bytes = (size_t)8 << 20;
+
+    if (!gw_graph_ok(graph) || ref.buffer == GW_TEMPORARIES || !gw_graph_has_tile(graph, ref) ||
+        gw_graph_is_half(graph, ref))
+        return false;
+    const gw_buffer_info *buffer = &graph->buffers.at[ref.buffer - 1];
+    return buffer->storage == GW_CALLER &&
+           buffer->starts[buffer->tiles] * gw_dtype_size(buffer->type) > cached_bytes;
+}
+
 void gw_graph_reduce(gw_graph *graph, gw_op op, gw_ref dst, gw_ref a, gw_ref b)
 {
+    gw_graph_reduce_as(graph, op, dst, a, b, false);
+}
+
+void gw_graph_reduce_as(gw_graph *graph, gw_op op, gw_ref dst, gw_ref a, gw_ref b, bool is_final)
+{
     const gw_operand operands[] = {gw_write(dst), gw_read(a), gw_read(b)};
-    const gw_kernel_info kernel = {.role = GW_ROLE_REDUCE, .priority = GW_PRIORITY_SUM, .op = op};
+    const gw_kernel_info kernel = {.role = GW_ROLE_REDUCE,
+                                   .priority = GW_PRIORITY_SUM,
+                                   .op = op,
+                                   .stream = is_final && gw_graph_is_large_result(graph, dst)};
 
     if (!gw_graph_expect_alike(graph, GW_ROLE_REDUCE, operands, 3))
         return;

@@ -56,6 +56,13 @@ typedef struct gw_encoding {
 /* gw_graph_encode(), with the parameters that only the library's builders set. */
 gw_ref gw_graph_encode_as(gw_graph *graph, gw_encoding encoding);
 
+/* Whether the tile is of a buffer so large that it leaves the cache before the caller reads it. */
+bool gw_graph_is_large_result(const gw_graph *graph, gw_ref ref);
+
+/* The public calls, with `is_final` if no node will read `dst`, which may then bypass the cache. */
+void gw_graph_reduce_as(gw_graph *graph, gw_op op, gw_ref dst, gw_ref a, gw_ref b, bool is_final);
+void gw_graph_decode_as(gw_graph *graph, gw_coding coding, gw_ref dst, gw_ref code, bool is_final);
+
 /* dst = the sum of two codes' decodings. `is_final` if no node will read it. */
 void gw_graph_decode_pair(gw_graph *graph, gw_coding coding, gw_ref dst, gw_ref first,
                           gw_ref second, bool is_final);

@@ -2,9 +2,6 @@
 #include "base/dtype.h"
 #include "graphs/ir/builtins.h"
 
-/* A result larger than this will have left the cache before the caller reads it. */
-static const size_t STREAM_BYTES = (size_t)8 << 20;
-
 gw_coding gw_graph_add_codec(gw_graph *graph, gw_codec codec)
 {
     const gw_coding id = {(int32_t)graph->codings.count + 1};
@@ -194,25 +191,20 @@ static void add_decoder(gw_graph *graph, gw_kernel_info kernel, gw_operand *oper
     gw_graph_convert(graph, dst, operands[0].tile);
 }
 
-static bool is_large_result(const gw_graph *graph, gw_ref ref)
+void gw_graph_decode_as(gw_graph *graph, gw_coding coding, gw_ref dst, gw_ref code, bool is_final)
 {
-    if (!gw_graph_ok(graph) || ref.buffer == GW_TEMPORARIES || !gw_graph_has_tile(graph, ref) ||
-        gw_graph_is_half(graph, ref))
-        return false;
-    const gw_buffer_info *buffer = &graph->buffers.at[ref.buffer - 1];
-    return buffer->storage == GW_CALLER &&
-           buffer->starts[buffer->tiles] * gw_dtype_size(buffer->type) > STREAM_BYTES;
+    const gw_kernel_info kernel = {.role = GW_ROLE_DECODE,
+                                   .stream = is_final && gw_graph_is_large_result(graph, dst),
+                                   .coding = coding};
+    add_decoder(graph, kernel, (gw_operand[]){gw_write(dst), gw_read(code)}, 2);
 }
 
 void gw_graph_decode(gw_graph *graph, gw_coding coding, gw_ref dst, gw_ref code)
 {
     /* Other gathered codes are about to be added to this one. */
     const gw_codec *codec = codec_of(graph, coding);
-    const bool is_final = codec != NULL && codec->kind->scheme != GW_GATHERED;
-    const gw_kernel_info kernel = {.role = GW_ROLE_DECODE,
-                                   .stream = is_final && is_large_result(graph, dst),
-                                   .coding = coding};
-    add_decoder(graph, kernel, (gw_operand[]){gw_write(dst), gw_read(code)}, 2);
+    gw_graph_decode_as(graph, coding, dst, code,
+                       codec != NULL && codec->kind->scheme != GW_GATHERED);
 }
 
 void gw_graph_accumulate(gw_graph *graph, gw_coding coding, gw_ref dst, gw_ref base, gw_ref code)
@@ -227,7 +219,7 @@ void gw_graph_decode_pair(gw_graph *graph, gw_coding coding, gw_ref dst, gw_ref 
 {
     const gw_kernel_info kernel = {.role = GW_ROLE_ACCUMULATE,
                                    .priority = GW_PRIORITY_SUM,
-                                   .stream = is_final && is_large_result(graph, dst),
+                                   .stream = is_final && gw_graph_is_large_result(graph, dst),
                                    .coded_base = true,
                                    .coding = coding};
     add_decoder(graph, kernel, (gw_operand[]){gw_write(dst), gw_read(first), gw_read(second)}, 3);

@@ -190,6 +190,27 @@ static void the_callers_rounding_flushing_and_traps_change_nothing(void **state)
     free(unusual.data);
 }
 
+/* Its stores bypass the cache, and those need alignment. */
+static void a_large_one_shot_result_is_whole_at_any_address(void **state)
+{
+    const size_t count = (2 << 20) + 37;
+    float *in = malloc(count * sizeof *in);
+    float *out = calloc(count + 4, sizeof *out);
+
+    for (size_t i = 0; i < count; i++)
+        in[i] = (float)(i % 1000 * (size_t)world_size);
+    for (size_t shift = 0; shift < 4; shift += 3) {
+        size_t wrong = 0;
+        assert_ok(
+            gw_allreduce(*state, "x", in, out + shift, count, GW_F32, "algo=oneshot op=mean"));
+        for (size_t i = 0; i < count; i++)
+            wrong += out[shift + i] != in[i];
+        assert_true(wrong == 0 && out[shift + count] == 0);
+    }
+    free(in);
+    free(out);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -201,6 +222,7 @@ int main(int argc, char **argv)
         engine_test(options_may_be_spelled_differently),
         cmocka_unit_test(counters_give_the_payload_after_coding),
         engine_test(the_callers_rounding_flushing_and_traps_change_nothing),
+        engine_test(a_large_one_shot_result_is_whole_at_any_address),
     };
     return harness_main(argc, argv, tests);
 }
