@@ -123,32 +123,28 @@ APART real T(put_any_planes)(int bits, const T(drive_block) * b, real root, uint
                        : T(put_planes)(4, *b, root, planes);
 }
 
-/* Takes the decoding off `v`, given the transformed levels in the block's `x`. */
-INLINE void T(measure_errors)(T(drive_block) b, bool is_short, real scale, real per_step, vec *v)
+/*
+ * drive_error() of each value of `v`, given the transformed levels in the block's `x`. No decoding
+ * is so far off that its steps overflow 32 bits.
+ */
+INLINE void T(put_errors)(T(drive_block) b, bool is_short, real scale, real per_step, const vec *v,
+                          int8_t *errors)
 {
     for (size_t first = 0; first < b.width; first += GW_SIGN_TILE) {
         T(signs) signs = T(signs_of)(b.words, first);
         for (size_t i = first; i < GW_MIN(first + GW_SIGN_TILE, b.width); i += GROUP) {
             vec decoded[GROUP_VECTORS];
+            level_vec group[GROUP_VECTORS];
 
             T(get_row)(is_short, b.x, i, scale, &signs, decoded);
-            EACH_VECTOR (k)
-                v[i / LANES + k] = (v[i / LANES + k] - decoded[k]) * per_step;
+            EACH_VECTOR (k) {
+                const vec steps = (v[i / LANES + k] - decoded[k]) * per_step;
+                const mask sign = (mask)steps & (mask)T(splat)((real)-0.0);
+                const vec half = (vec)(sign | (mask)T(splat)((real)0.5));
+                group[k] = __builtin_convertvector(steps + half, level_vec);
+            }
+            pack_signed_group(errors + i, group);
         }
-    }
-}
-
-/* As drive_error() does. No decoding is so far off that its steps overflow 32 bits. */
-INLINE void T(round_errors)(size_t width, const vec *steps, int8_t *errors)
-{
-    for (size_t i = 0; i < width; i += GROUP, steps += GROUP_VECTORS) {
-        level_vec group[GROUP_VECTORS];
-        EACH_VECTOR (k) {
-            const mask sign = (mask)steps[k] & (mask)T(splat)((real)-0.0);
-            const vec half = (vec)(sign | (mask)T(splat)((real)0.5));
-            group[k] = __builtin_convertvector(steps[k] + half, level_vec);
-        }
-        pack_signed_group(errors + i, group);
     }
 }
 
@@ -176,9 +172,8 @@ static bool T(encode_padded)(const gw_drive *d, size_t n, const real *z, int8_t 
     T(put_wire_value)(code, 0, scale);
     if (step != 0) {
         T(transform_planes)(d->bits, width, code + sizeof(real), x);
-        d->bits == 1 ? T(measure_errors)(b, true, scale, 1 / step, v)
-                     : T(measure_errors)(b, false, scale, 1 / step, v);
-        T(round_errors)(width, v, errors);
+        d->bits == 1 ? T(put_errors)(b, true, scale, 1 / step, v, errors)
+                     : T(put_errors)(b, false, scale, 1 / step, v, errors);
     }
     return true;
 }
