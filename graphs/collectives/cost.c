@@ -356,7 +356,6 @@ size_t gw_cost_largest_chunk(const gw_topology *topology, const gw_collective *c
         const size_t values = gw_round_up(1 << 16, codec.block);
         bytes *= (double)(values * gw_dtype_size(c->type)) / (double)gw_codec_bytes(&codec, values);
     }
-    /* Without a residual, twice the chunk fits, and half as many messages cost less. */
-    const bool is_alone = options->codec != GW_CODEC_NONE && !gw_codec_keeps_residuals(options);
-    return (size_t)fmin(bytes, (double)CACHED_CHUNK * (is_alone ? 2 : 1));
+    /* A codec's messages are short, so half as many save more than the cache would. */
+    return (size_t)fmin(bytes, (double)CACHED_CHUNK * (options->codec != GW_CODEC_NONE ? 2 : 1));
 }
