@@ -135,7 +135,8 @@ static gw_tile_info shape_of_term(const gw_exchange *x, const gw_chunk *chunk, b
                           .count = chunk->count};
 }
 
-static void combine(const gw_exchange *x, gw_ref sum, gw_term a, gw_term b, bool is_final)
+/* `stays` if the sum will not travel. Even then, a bucket reads it again to inspect it. */
+static void combine(const gw_exchange *x, gw_ref sum, gw_term a, gw_term b, bool stays)
 {
     const uint64_t ranks = (uint32_t)a.input_of | (uint64_t)(uint32_t)b.input_of << 32;
 
@@ -143,7 +144,7 @@ static void combine(const gw_exchange *x, gw_ref sum, gw_term a, gw_term b, bool
         gw_graph_compute(x->graph, x->c->bucket->weighted_sum, (int64_t)ranks,
                          (gw_operand[]){gw_write(sum), gw_read(a.tile), gw_read(b.tile)}, 3);
     else
-        gw_graph_reduce_as(x->graph, x->op, sum, a.tile, b.tile, is_final);
+        gw_graph_reduce_as(x->graph, x->op, sum, a.tile, b.tile, stays && x->c->bucket == NULL);
 }
 
 static void add_exactly(const gw_exchange *x, gw_chunk *chunk, gw_hop hop)
@@ -212,8 +213,7 @@ static void collect_exactly(const gw_exchange *x, gw_chunk *chunk, gw_term term)
         chunk->values = chunk->result;
     else if (term.input_of == 1)
         chunk->values = gw_graph_temporary_as(x->graph, x->rank, shape_of_term(x, chunk, false));
-    /* Only the last sum goes to the caller's buffer, where a bucket still inspects it. */
-    combine(x, chunk->values, before, term, x->c->bucket == NULL);
+    combine(x, chunk->values, before, term, true);
 }
 
 /* If the codec can decode two codes in one pass, the first waits for the second. */
