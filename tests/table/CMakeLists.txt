@@ -16,7 +16,8 @@ foreach(job 5:plain:1 2:multiple:3)
 endforeach()
 
 gw_test_program(test_table_memory SOURCES memory.c scarcity.c ${GW_HARNESS} LIBRARIES gw_api)
-foreach(name malloc calloc realloc aligned_alloc posix_memalign strdup mmap gw_progress_poll)
+foreach(name malloc calloc realloc aligned_alloc posix_memalign strdup mmap gw_progress_poll
+             gw_channel_advance)
   target_link_options(test_table_memory PRIVATE LINKER:--wrap=${name})
 endforeach()
 gw_mpi_test(table_memory 2 $<TARGET_FILE:test_table_memory>)

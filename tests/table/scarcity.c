@@ -2,6 +2,7 @@
 
 #include "comm/progress.h"
 #include "tests/support/wrap.h"
+#include "transport/shm/channel.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -16,6 +17,7 @@ WRAP(posix_memalign);
 WRAP(strdup);
 WRAP(mmap);
 WRAP(gw_progress_poll);
+WRAP(gw_channel_advance);
 
 static atomic_int countdown;
 static atomic_bool struck;
@@ -84,4 +86,13 @@ bool wrapped_gw_progress_poll(void)
     const bool moved = real_gw_progress_poll();
     exempt--;
     return moved;
+}
+
+/* An early message that finds no memory waits in its ring, so no call fails for it. */
+gw_status wrapped_gw_channel_advance(gw_channel *channel)
+{
+    exempt++;
+    const gw_status status = real_gw_channel_advance(channel);
+    exempt--;
+    return status;
 }
