@@ -236,10 +236,8 @@ class Model:
         """
         if ddp.logger is None:
             return
-        take, stand_in = (
-            eager(on_bucket),
-            DistributedDataParallel._match_all_reduce_for_bwd_pass.__code__,
-        )
+        take = eager(on_bucket)
+        stand_in = vars(DistributedDataParallel)["_match_all_reduce_for_bwd_pass"].__code__
 
         # A compiled function may call backward(), and torch.compile then sees the hook's frames.
         @untraced
