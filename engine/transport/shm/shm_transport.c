@@ -152,6 +152,11 @@ static gw_status connect_ranks(gw_transport *t, bool *connected)
     return GW_OK;
 }
 
+static bool takes_gpu_memory(void)
+{
+    return false;
+}
+
 static gw_status split(gw_transport *t, const int *ranks, int count, gw_transport **part)
 {
     gw_transport *inner = ((gw_shm *)t)->inner;
@@ -225,7 +230,7 @@ gw_transport *gw_shm_open(gw_shm *shm)
     shm->ops = (gw_transport_ops){
         .check = inner->ops->check,
         .connect = connect_ranks,
-        .takes_gpu_memory = inner->ops->takes_gpu_memory,
+        .takes_gpu_memory = takes_gpu_memory,
         .start = start,
         .test = test,
         .cancel = cancel,

@@ -330,10 +330,10 @@ static uint64_t messages_of_a_broadcast(bool aware, bool on_gpu, const char *opt
 {
     gw_text topology = {0};
     gw_text_add(&topology, "topology=\"%s/tests/topology/eight_gpus.xml\"", source_dir());
+    mpi_is_aware = aware;
     gw_engine *engine = world_engine(topology.chars);
     const twin t = twin_make(GW_F32, 100, on_gpu);
 
-    mpi_is_aware = aware;
     fill_pattern(t.host, world_rank, 0);
     twin_push(t);
     assert_ok(gw_broadcast(engine, t.data, 100, GW_F32, 0, options));
