@@ -18,7 +18,7 @@ TORCH = tuple(map(int, version("torch").split(".")[:2]))
             "the loss fell",
             marks=pytest.mark.skipif(TORCH < (2, 3), reason="no GradScaler for the CPU"),
         ),
-        ("compare.py", "drive  13000 bytes"),
+        ("compare.py", "drive  12968 bytes"),
         ("straggler.py", "look at rank 1"),
     ],
 )
