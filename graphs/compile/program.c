@@ -8,23 +8,34 @@
 
 enum {
     ALIGNMENT = 64,
-    /* Enough messages ahead to keep a link busy, and few enough to stay in the cache. */
+    /* Enough messages ahead to keep a link busy while kernels run. */
     MESSAGES_AHEAD = 4,
-    MESSAGE_BYTES_AHEAD = 1 << 20
+    SHORT_MESSAGE = 64 << 10,
+    SHORT_BYTES_AHEAD = 4 << 20,
+    /* A long message needs a handshake, which waits behind those that go the other way. */
+    LONG_BYTES_AHEAD = 1 << 20
 };
+
+/* Temporaries share cells only with their like. */
+typedef enum pool_id {
+    LOCAL,
+    LONG_MESSAGES,
+    SHORT_MESSAGES,
+    POOLS
+} pool_id;
 
 typedef struct live_range {
     const gw_node *last_node;
     uint32_t cell_plus_one; /* 0 while it has none */
-    bool travels;
+    pool_id pool;
 } live_range;
 
 typedef struct compiler {
     const gw_graph *graph;
     gw_program *program;
-    live_range *ranges;    /* by temporary */
-    uint32_t *sequences;   /* by peer: sends, then receives */
-    gw_cell_pool pools[2]; /* for temporaries that are not transferred, and for those that are */
+    live_range *ranges;  /* by temporary */
+    uint32_t *sequences; /* by peer: sends, then receives */
+    gw_cell_pool pools[POOLS];
 } compiler;
 
 static bool copy_tables(const gw_graph *graph, gw_program *program)
@@ -60,6 +71,11 @@ static bool copy_tables(const gw_graph *graph, gw_program *program)
     return true;
 }
 
+static pool_id pool_of_message(gw_tile_info tile)
+{
+    return tile.count * gw_dtype_size(tile.type) <= SHORT_MESSAGE ? SHORT_MESSAGES : LONG_MESSAGES;
+}
+
 static void find_live_ranges(compiler *c)
 {
     for (size_t n = 0; n < c->graph->nodes.count; n++) {
@@ -68,7 +84,8 @@ static void find_live_ranges(compiler *c)
             const gw_ref ref = c->graph->operands.at[node->first + i].tile;
             if (ref.buffer == GW_TEMPORARIES && ref.rank == c->program->rank) {
                 c->ranges[ref.tile].last_node = node;
-                c->ranges[ref.tile].travels |= node->kind == GW_NODE_TRANSFER;
+                if (node->kind == GW_NODE_TRANSFER)
+                    c->ranges[ref.tile].pool = pool_of_message(gw_graph_tile_info(c->graph, ref));
             }
         }
     }
@@ -95,7 +112,7 @@ static uint32_t cell_for(compiler *c, gw_operand operand, gw_tile_info tile)
         uint32_t index = its->cell_plus_one - 1;
         /* A message travels with one byte more than its values. */
         cell.bytes = gw_cell_pool_round(cell.bytes + tile.variable);
-        if (index == GW_NO_CELL && !gw_cell_pool_take(&c->pools[its->travels], cell.bytes, &index))
+        if (index == GW_NO_CELL && !gw_cell_pool_take(&c->pools[its->pool], cell.bytes, &index))
             index = add_cell(c->program, cell);
         its->cell_plus_one = index + 1;
         return index;
@@ -125,7 +142,7 @@ static bool release_temporaries(compiler *c, const gw_node *node, const gw_opera
             continue;
         const uint32_t cell = its->cell_plus_one - 1;
         its->cell_plus_one = 0;
-        if (!gw_cell_pool_give(&c->pools[its->travels], c->program->cells.at[cell].bytes, cell))
+        if (!gw_cell_pool_give(&c->pools[its->pool], c->program->cells.at[cell].bytes, cell))
             return false;
     }
     return true;
@@ -215,8 +232,10 @@ gw_status gw_program_make(const gw_graph *graph, int rank, int threads, gw_progr
         .program = program,
         .ranges = gw_zeroed(graph->temporaries.count, sizeof *c.ranges),
         .sequences = gw_zeroed(2 * (size_t)graph->ranks, sizeof *c.sequences),
-        .pools = {{.idle_cells = (size_t)threads + 1},
-                  {.idle_cells = MESSAGES_AHEAD, .idle_bytes = MESSAGE_BYTES_AHEAD}},
+        .pools = {[LOCAL] = {.idle_cells = (size_t)threads + 1},
+                  [LONG_MESSAGES] = {.idle_cells = MESSAGES_AHEAD, .idle_bytes = LONG_BYTES_AHEAD},
+                  [SHORT_MESSAGES] = {.idle_cells = MESSAGES_AHEAD,
+                                      .idle_bytes = SHORT_BYTES_AHEAD}},
     };
     bool ok = c.ranges != NULL && c.sequences != NULL && copy_tables(graph, program);
 
@@ -227,8 +246,8 @@ gw_status gw_program_make(const gw_graph *graph, int rank, int threads, gw_progr
 
     free(c.ranges);
     free(c.sequences);
-    gw_cell_pool_free(&c.pools[0]);
-    gw_cell_pool_free(&c.pools[1]);
+    for (pool_id pool = LOCAL; pool < POOLS; pool++)
+        gw_cell_pool_free(&c.pools[pool]);
     return ok ? GW_OK : gw_fail_memory("a plan's program");
 }
 
