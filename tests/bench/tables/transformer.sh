@@ -72,8 +72,9 @@ table_transformer_loss() {
         losses+=${losses:+, }$loss
       done
       mean=$(jq -n "[$losses] | add / length")
+      first=${first:-$mean}
       LC_ALL=C printf "| \`%s\` | %d | %s | %.4f | %+.2f%% | %s |\n" "$run" "$ranks" "$losses" \
-        "$mean" "$(jq -n "100 * ($mean / ${first:=$mean} - 1)")" "$bits"
+        "$mean" "$(jq -n "100 * ($mean / $first - 1)")" "$bits"
     done
   done
 }
