@@ -60,8 +60,9 @@ typedef struct standin_settings {
 /* Totals over the GPUs, since the start. */
 typedef struct standin_counts {
     size_t launches, queries, bytes_to_host, bytes_from_host;
-    size_t pageable_copies;
-    size_t frees, loads; /* which wait for the whole GPU */
+    size_t copies, pageable_copies; /* fills too */
+    size_t host_waits;              /* for a stream, or for one recording of an event */
+    size_t frees, loads;            /* which wait for the whole GPU */
     size_t resets;
     size_t allocations, streams, events, pools; /* that exist now */
     size_t device_bytes;                        /* likewise */

@@ -231,11 +231,13 @@ static cudaError_t queue_bytes(cudaStream_t stream, bytes_job job)
         return leave(stream->gpu, cudaErrorInvalidValue);
     if (is_picked_to_fail())
         return leave(stream->gpu, cudaErrorUnknown);
+    counts.copies++;
     counts.bytes_to_host += from >= 0 && to < 0 ? job.bytes : 0;
     counts.bytes_from_host += from < 0 && to >= 0 ? job.bytes : 0;
     push(stream, (operation){.run = move_bytes}, &job, sizeof job);
     if (from == PAGEABLE || to == PAGEABLE) {
         counts.pageable_copies++;
+        counts.host_waits++;
         await(end_of(stream));
     }
     return leave(stream->gpu, cudaSuccess);
@@ -293,6 +295,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream)
     stream = resolve(stream, enter());
     if (ruins_capture())
         return leave(stream->gpu, cudaErrorStreamCaptureUnsupported);
+    counts.host_waits++;
     await(end_of(stream));
     return leave(stream->gpu, cudaSuccess);
 }
@@ -380,6 +383,7 @@ cudaError_t cudaEventQuery(cudaEvent_t event)
         return leave(event->gpu, cudaErrorStreamCaptureUnsupported);
     /* The first answer is always no, so that nobody gets by with asking once. */
     const bool passed = settings.events_pass_early || (event->asked && reach(event->at));
+    counts.host_waits += !event->asked;
     event->asked = true;
     counts.queries++;
     return leave(event->gpu, passed ? cudaSuccess : cudaErrorNotReady);
