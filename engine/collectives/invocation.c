@@ -2,6 +2,7 @@
 
 #include "base/dtype.h"
 #include "base/hash.h"
+#include "runtime/cuda/links.h"
 #include "runtime/range_kernels.h"
 #include "runtime/trace/trace.h"
 #include "runtime/tuning.h"

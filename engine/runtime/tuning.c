@@ -1,8 +1,5 @@
 #include "runtime/tuning.h"
 
-#include "comm/negotiation.h"
-#include "topology/topology.h"
-
 /*
  * Estimates: a chunk costs the host some tens of microseconds in launches and fences. That is a
  * small part of the time that 4 MiB take over PCIe, or that 16 MiB take to be coded and sent.
@@ -12,27 +9,6 @@ enum {
     CODED_CHUNK = 16 << 20,
     LEAST_TABLE_CHUNK = 32 << 10
 };
-
-bool gw_has_direct_paths(const gw_comm *comm, const gw_device *device)
-{
-    const gw_topology *topology = comm->topology;
-    const gw_machine *machine = topology->host_info[topology->host_of[comm->rank]].machine;
-    const int gpu = topology->places[comm->rank].gpu;
-
-    return device != NULL && gpu >= 0 && comm->transport->ops->takes_gpu_memory() &&
-           (machine->is_synthetic || gw_cuda.is_at(device->ordinal, machine->gpus[gpu].bus));
-}
-
-gw_status gw_agree_on_links(gw_comm *comm, gw_status status, const gw_device *device,
-                            double timeout, bool *linked)
-{
-    const gw_signature signature = gw_signature_make("the choice of routes between GPUs", NULL);
-    uint64_t any_indirect = !gw_has_direct_paths(comm, device);
-
-    status = gw_negotiate(comm, status, &signature, timeout, &any_indirect);
-    *linked = !any_indirect;
-    return status;
-}
 
 void gw_tune_for_gpus(gw_options *options, bool linked)
 {

@@ -2,6 +2,7 @@
 #include "base/dtype.h"
 #include "base/hash.h"
 #include "codelets/codecs/codec.h"
+#include "runtime/cuda/links.h"
 #include "runtime/starpu/session.h"
 #include "runtime/trace/trace.h"
 #include "runtime/tuning.h"
