@@ -18,14 +18,17 @@ extern "C" {
 #include "codelets/reduce/carry.h"
 #include "codelets/reduce/values.h"
 
+typedef struct gw_cuda_batch gw_cuda_batch;
+
 typedef struct gw_cuda_queue {
     struct CUstream_st *stream;
     void *workspace; /* for encode, decode and squares: junk, and as large as workspace() asks */
     int *report;     /* in pinned host memory; a kernel writes it only to report a finding */
+    gw_cuda_batch *batch; /* where calls gather until it is flushed; NULL launches each at once */
 } gw_cuda_queue;
 
 enum {
-    GW_CUDA_MOST_COPIES = 128 /* that fit a kernel's 4 KiB of parameters */
+    GW_CUDA_BATCH_ROOM = 128 /* copies that fit a kernel's 4 KiB of parameters */
 };
 
 typedef struct gw_cuda_copy {
@@ -35,10 +38,11 @@ typedef struct gw_cuda_copy {
 } gw_cuda_copy;
 
 /* Copies within a GPU that may run in any order. */
-typedef struct gw_cuda_copies {
+struct gw_cuda_batch {
     int count;
-    gw_cuda_copy at[GW_CUDA_MOST_COPIES];
-} gw_cuda_copies;
+    bool shared; /* with launchers, which do not wait for it */
+    gw_cuda_copy at[GW_CUDA_BATCH_ROOM];
+};
 
 typedef struct gw_launchers {
     /* Whether the codec has kernels. The raw class, which serves its warm-up, comes with it. */
@@ -58,7 +62,7 @@ typedef struct gw_launchers {
                         const void *code);
 
     int (*copy)(const gw_cuda_queue *on, void *to, const void *from, size_t bytes);
-    int (*copy_all)(const gw_cuda_queue *on, const gw_cuda_copies *copies);
+    int (*copy_all)(const gw_cuda_queue *on, const gw_cuda_batch *copies);
     int (*convert)(const gw_cuda_queue *on, size_t count, gw_floats out, gw_floats in);
     /* As gw_half_reduce(), or with all three of f64. */
     int (*reduce)(const gw_cuda_queue *on, gw_op op, size_t count, gw_floats a, gw_floats b,

@@ -11,8 +11,8 @@ constexpr int THREADS = 256;
 constexpr size_t CTA_BYTES = 16 << 10;
 
 struct copy_table {
-    gw_cuda_copies copies;
-    unsigned first_cta[GW_CUDA_MOST_COPIES];
+    gw_cuda_batch copies;
+    unsigned first_cta[GW_CUDA_BATCH_ROOM];
 };
 
 template <class Unit> GW_DEVICE void copy_units(void *to, const void *from, int bytes)
@@ -54,7 +54,7 @@ __global__ void __launch_bounds__(THREADS) copy_parts(const __grid_constant__ co
 
 } // namespace
 
-int copy_all(const gw_cuda_queue *on, const gw_cuda_copies *copies)
+int copy_all(const gw_cuda_queue *on, const gw_cuda_batch *copies)
 {
     copy_table table = {*copies};
     size_t ctas = 0;

@@ -34,7 +34,7 @@ int weighted_sum(const gw_cuda_queue *on, size_t count, gw_floats a, double fact
                  double factor_b, float *out);
 
 /* copies.cu */
-int copy_all(const gw_cuda_queue *on, const gw_cuda_copies *copies);
+int copy_all(const gw_cuda_queue *on, const gw_cuda_batch *copies);
 
 /* carry.cu */
 int locate(const gw_cuda_queue *on, size_t count, float *places, const float *result,

@@ -52,9 +52,10 @@ gw_memory gw_idle_memory(gw_comm *comm, gw_device *device)
     return (gw_memory){comm, device, device != NULL ? device->utility : NULL, comm->timeout};
 }
 
-gw_memory gw_memory_batched(gw_memory in, gw_cuda_copies *batch)
+gw_memory gw_memory_batched(gw_memory in, gw_cuda_batch *batch)
 {
     batch->count = 0;
+    batch->shared = false;
     /* A trace times each copy by itself. */
     in.batch = in.device != NULL && !gw_is_traced(in.comm) ? batch : NULL;
     return in;
@@ -73,6 +74,28 @@ void gw_memory_flush(gw_memory in)
     in.batch->count = 0;
 }
 
+gw_cuda_queue gw_memory_queue(gw_memory in)
+{
+    gw_memory_flush(in);
+    if (in.batch != NULL)
+        in.batch->shared = true;
+    return (gw_cuda_queue){.stream = in.stream, .batch = in.batch};
+}
+
+static bool overlap(const char *a, size_t a_bytes, const char *b, size_t b_bytes)
+{
+    return a < b + b_bytes && b < a + a_bytes;
+}
+
+static bool depends(const gw_cuda_batch *batch, void *to, const void *from, size_t bytes)
+{
+    for (const gw_cuda_copy *c = batch->at; c < batch->at + batch->count; c++)
+        if (overlap(to, bytes, c->to, c->bytes) || overlap(to, bytes, c->from, c->bytes) ||
+            overlap(from, bytes, c->to, c->bytes))
+            return true;
+    return false;
+}
+
 void gw_memory_copy(gw_memory in, void *to, const void *from, size_t bytes)
 {
     if (in.device == NULL) {
@@ -80,8 +103,10 @@ void gw_memory_copy(gw_memory in, void *to, const void *from, size_t bytes)
     } else if (in.batch == NULL) {
         gw_memory_accept(in, gw_cuda.copy(in.device->ordinal, in.stream, to, from, bytes));
     } else {
+        if (depends(in.batch, to, from, bytes))
+            gw_memory_flush(in);
         in.batch->at[in.batch->count++] = (gw_cuda_copy){to, from, bytes};
-        if (in.batch->count == GW_CUDA_MOST_COPIES)
+        if (in.batch->count == GW_CUDA_BATCH_ROOM || in.batch->shared)
             gw_memory_flush(in);
     }
 }
@@ -99,6 +124,7 @@ void gw_memory_copy_now(gw_memory in, void *to, const void *from, size_t bytes)
         memcpy(to, from, bytes);
         return;
     }
+    gw_memory_flush(in);
     if (in.stream != in.device->utility) /* in which the copy goes */
         gw_memory_finish(in);
     if (!in.comm->failed)

@@ -13,8 +13,8 @@ typedef struct gw_memory {
     gw_comm *comm;
     gw_device *device;
     gw_stream stream;
-    double timeout;        /* of a wait for the stream */
-    gw_cuda_copies *batch; /* copies that are not queued yet; may be NULL */
+    double timeout;       /* of a wait for the stream */
+    gw_cuda_batch *batch; /* passes that are not queued yet; may be NULL */
 } gw_memory;
 
 /* The memory of a plan's state and scratch, in the order of its kernels. */
@@ -26,11 +26,15 @@ gw_memory gw_idle_memory(gw_comm *comm, gw_device *device);
 void gw_memory_copy(gw_memory in, void *to, const void *from, size_t bytes);
 
 /*
- * The same memory, but a GPU's copies gather in `batch` until the next other pass, or a flush. They
- * must not depend on each other.
+ * The same memory, but a GPU's passes gather in `batch`, and a flush queues them as one launch. The
+ * effect is as if they had run in order. Copies are then within the GPU. Flush before the batch
+ * goes, even if the comm has failed; it is empty afterwards, and can be used again.
  */
-gw_memory gw_memory_batched(gw_memory in, gw_cuda_copies *batch);
+gw_memory gw_memory_batched(gw_memory in, gw_cuda_batch *batch);
 void gw_memory_flush(gw_memory in);
+
+/* For calling launchers on a GPU's memory, which then join its batch. */
+gw_cuda_queue gw_memory_queue(gw_memory in);
 
 /* Waits for what has been queued. */
 void gw_memory_finish(gw_memory in);

@@ -149,7 +149,7 @@ static void deliver_tensor(const gw_sync *sync, gw_memory in, const gw_tensor *t
 
 static void write_tensors(const gw_sync *sync, uint64_t end)
 {
-    gw_cuda_copies batch;
+    gw_cuda_batch batch;
     const gw_memory in = gw_memory_batched(gw_sync_callers_memory(sync), &batch);
 
     gw_sync_follow_delivery(sync, in);

@@ -58,7 +58,7 @@ gw_status gw_sync_in_flight(gw_sync *sync, uint64_t step)
 {
     GW_TRY(check_in_flight(sync, step));
 
-    gw_cuda_copies batch;
+    gw_cuda_batch batch;
     const gw_memory in = gw_memory_batched(gw_sync_callers_memory(sync), &batch);
     const fenv_t callers = gw_float_mode_enter();
 

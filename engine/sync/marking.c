@@ -21,10 +21,14 @@ gw_status gw_sync_set_weight(gw_sync *sync, double weight)
     return GW_OK;
 }
 
+enum {
+    MOST_MARKS = 128
+};
+
 /* Marked tensors that are taken together, so that a GPU copies them with one launch. */
 typedef struct marks {
     size_t count;
-    gw_tensor **at; /* with room for GW_CUDA_MOST_COPIES */
+    gw_tensor **at; /* with room for MOST_MARKS */
 } marks;
 
 static void copy_in(const gw_sync *sync, gw_memory in, const gw_tensor *tensor, uint64_t step)
@@ -46,7 +50,7 @@ static void take(gw_sync *sync, marks *m)
     if (m->count == 0)
         return;
     const uint64_t step = sync->step;
-    gw_cuda_copies batch;
+    gw_cuda_batch batch;
     const gw_memory in = gw_memory_batched(gw_sync_callers_memory(sync), &batch);
 
     gw_sync_begin(sync, sync->next_weight);
@@ -78,7 +82,7 @@ static void add(gw_sync *sync, marks *m, gw_tensor *tensor)
     if (sync->next_weight == 0 && atomic_exchange(&tensor->taken_unread, step + 1) == step + 1)
         return;
     m->at[m->count++] = tensor;
-    if (sync->residence.device == NULL || m->count == GW_CUDA_MOST_COPIES)
+    if (sync->residence.device == NULL || m->count == MOST_MARKS)
         take(sync, m);
 }
 
@@ -102,7 +106,7 @@ static gw_status mark(gw_sync *sync, marks *m, int index)
 gw_status gw_sync_ready_many(gw_sync *sync, const int *indices, size_t count)
 {
     gw_status status = gw_sync_check_committed(sync);
-    gw_tensor *room[GW_CUDA_MOST_COPIES];
+    gw_tensor *room[MOST_MARKS];
     marks m = {0, room};
 
     if (status == GW_OK && indices == NULL && count > 0)
@@ -121,7 +125,7 @@ gw_status gw_sync_ready(gw_sync *sync, int index)
 void gw_sync_mark_rest(gw_sync *sync)
 {
     const uint64_t step = sync->step;
-    gw_tensor *room[GW_CUDA_MOST_COPIES];
+    gw_tensor *room[MOST_MARKS];
     marks m = {0, room};
 
     if (sync->tensors.count == 0)
@@ -143,7 +147,7 @@ static bool is_unmarked(const gw_sync *sync, const gw_tensor *tensor)
 
 bool gw_sync_finish_marking(gw_sync *sync, gw_text *unmarked)
 {
-    gw_tensor *room[GW_CUDA_MOST_COPIES];
+    gw_tensor *room[MOST_MARKS];
     marks m = {0, room};
 
     if (gw_sync_is_local(sync))

@@ -259,15 +259,15 @@ static void cuda_many_copies(void **state)
         ROOM = 40 << 10
     };
     rng r = rng_seeded(2);
-    const size_t floats = (size_t)GW_CUDA_MOST_COPIES * ROOM / sizeof(float);
+    const size_t floats = (size_t)GW_CUDA_BATCH_ROOM * ROOM / sizeof(float);
     const mirror from = mirror_draw(&r, NORMAL, GW_F32, floats, false);
     const mirror to = mirror_draw(&r, NORMAL, GW_F32, floats, false);
-    gw_cuda_copies copies = {GW_CUDA_MOST_COPIES};
+    gw_cuda_batch copies = {GW_CUDA_BATCH_ROOM};
 
-    for (size_t i = 0; i < GW_CUDA_MOST_COPIES; i++) {
+    for (size_t i = 0; i < GW_CUDA_BATCH_ROOM; i++) {
         const size_t unit = units[i % LENGTH(units)];
         const size_t bytes = i % 5 == 0 ? 0 : i % 3 * (16 << 10) + unit * rng_below(&r, 3);
-        const size_t source = rng_below(&r, GW_CUDA_MOST_COPIES) * ROOM + unit * rng_below(&r, 4);
+        const size_t source = rng_below(&r, GW_CUDA_BATCH_ROOM) * ROOM + unit * rng_below(&r, 4);
         const size_t target = i * ROOM + unit * rng_below(&r, 4);
 
         memcpy(to.host + target, from.host + source, bytes);
