@@ -112,6 +112,14 @@ static gw_status move_state(const gw_plan *plan, const gw_gpu_plan *gpu_plan, gw
     return status;
 }
 
+void gw_cells_replace_scratch(gw_plan *plan, gw_arena scratch)
+{
+    gw_arena_free(plan->comm, plan->scratch);
+    plan->scratch = scratch;
+    for (size_t i = 0; i < plan->depth; i++)
+        plan->slots[i].scratch = scratch.data + i * plan->program.scratch_bytes;
+}
+
 gw_status gw_cells_move(gw_plan *plan, gw_device *device)
 {
     if (plan->scratch.data != NULL && device == plan->device)
@@ -127,7 +135,10 @@ gw_status gw_cells_move(gw_plan *plan, gw_device *device)
         status = allocate_scratch(plan, gpu_plan, GW_MAX(bytes, 1), &scratch);
     if (status == GW_OK)
         status = move_state(plan, gpu_plan, device);
-    gw_arena_free(plan->comm, status == GW_OK ? plan->scratch : scratch);
+    if (status == GW_OK)
+        gw_cells_replace_scratch(plan, scratch);
+    else
+        gw_arena_free(plan->comm, scratch);
     gw_gpu_plan_close(plan->comm, status == GW_OK ? plan->gpu_plan : gpu_plan);
     if (status == GW_ERR_MEMORY)
         return gw_fail(status, "out of memory for %s, which needs %zu bytes on %s: %s", plan->name,
@@ -138,9 +149,6 @@ gw_status gw_cells_move(gw_plan *plan, gw_device *device)
 
     plan->device = device;
     plan->gpu_plan = gpu_plan;
-    plan->scratch = scratch;
-    for (size_t i = 0; i < plan->depth; i++)
-        plan->slots[i].scratch = scratch.data + i * plan->program.scratch_bytes;
     return GW_OK;
 }
 

@@ -113,6 +113,8 @@ void gw_task_start_transfer(void *argument)
         transfer_done,
         task,
         .is_payload = true};
+    if (plan->redirect != NULL)
+        plan->redirect(plan->redirect_context, task->job, &task->transfer.message);
     if (slot->negotiation != NULL && task->job->sequence == 0 &&
         gw_negotiation_has_carried(slot->negotiation, &task->transfer.message))
         transfer_done(&task->transfer);

@@ -112,6 +112,10 @@ struct gw_plan {
     /* If set, runs on any thread once a step can be retired. The plan must outlive it. */
     void (*on_end)(void *context, uint64_t step);
     void *on_end_context;
+
+    /* If set on a host plan, may redirect a message from its cell to a copy on a GPU. */
+    void (*redirect)(void *context, const gw_job *job, gw_message *message);
+    void *redirect_context;
 };
 
 /* plan.c */
@@ -148,6 +152,9 @@ void gw_cells_free(gw_plan *plan);
 /* Local, between steps. Moves the plan and its state to `device`. A failure leaves the plan where
  * it was. */
 gw_status gw_cells_move(gw_plan *plan, gw_device *device);
+
+/* Local, between steps. Frees the plan's scratch, and takes over another that is as large. */
+void gw_cells_replace_scratch(gw_plan *plan, gw_arena scratch);
 
 /* Checks the bound addresses, and moves the plan to their device; if it cannot, the comm fails. */
 gw_status gw_cells_rebind(gw_plan *plan);
