@@ -3,7 +3,8 @@ gw_add_layer(gw_api collectives/*.c sync/*.c table/*.c pipeline/*.c)
 target_link_libraries(gw_api PUBLIC gw_checkpoint MPI::MPI_C)
 
 # The shared library: every layer, with only the public calls exported.
-set(layers gw_api gw_checkpoint gw_runtime gw_comm gw_transport gw_graphs gw_codelets gw_topology gw_base)
+set(layers gw_api gw_checkpoint gw_runtime gw_comm gw_transport gw_cuda gw_graphs gw_codelets
+           gw_topology gw_base)
 list(TRANSFORM layers REPLACE ".+" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE objects)
 add_library(gradweave SHARED ${objects})
 add_library(gradweave::gradweave ALIAS gradweave)

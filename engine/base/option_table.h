@@ -50,6 +50,15 @@ typedef enum gw_transport_id {
     GW_TRANSPORT_MPI
 } gw_transport_id;
 
+/* The ways of a GPU's messages to a peer, best first. */
+typedef enum gw_gpu_transport {
+    GW_GPU_TRANSPORT_AUTO,
+    GW_GPU_TRANSPORT_IPC,
+    GW_GPU_TRANSPORT_NCCL,
+    GW_GPU_TRANSPORT_MPI,
+    GW_GPU_TRANSPORT_STAGING
+} gw_gpu_transport;
+
 typedef enum gw_relay {
     GW_RELAY_AUTO,
     GW_RELAY_ON,
@@ -164,6 +173,7 @@ typedef struct gw_options {
     double timeout;
     size_t threads;
     gw_transport_id transport;
+    gw_gpu_transport gpu_transport;
     size_t hosts;
     double link; /* bytes a second */
     char topology[GW_OPTION_TEXT_SIZE];

@@ -97,6 +97,7 @@ gw_options gw_options_inherit(const gw_options *outer)
 
     options.timeout = outer->timeout;
     options.transport = outer->transport;
+    options.gpu_transport = outer->gpu_transport;
     options.given = outer->given & gw_option_bit(find_option("timeout"));
     return options;
 }

@@ -25,7 +25,7 @@ gw_status gw_options_refuse_unused(uint64_t unused, const char *whom);
 bool gw_options_given(const gw_options *options, const char *key);
 
 /* The defaults for an object made inside one with `outer`, which passes on its timeout and
- * transport. */
+ * transports. */
 gw_options gw_options_inherit(const gw_options *outer);
 
 /* Adds a "key=value" line for each option of `scope` on which ranks must agree. */

@@ -3,7 +3,7 @@
 #include "base/dtype.h"
 #include "cli/table_cases.h"
 #include "cli/workload.h"
-#include "runtime/cuda/gpu.h"
+#include "cuda/gpu.h"
 
 #include <float.h>
 #include <math.h>

@@ -4,7 +4,7 @@
 #include "codelets/table/launchers.h"
 #include "codelets/table/optimizers.h"
 #include "codelets/table/wire.h"
-#include "runtime/cuda/gpu.h"
+#include "cuda/gpu.h"
 
 #include <stdlib.h>
 

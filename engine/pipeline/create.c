@@ -134,8 +134,9 @@ static gw_status open_replicas(gw_pipeline *p, const arguments *r)
     /* A number of hosts in GRADWEAVE_OPTIONS is that of the whole job, and so is a trace. */
     gw_text_add(&options, "timeout=%.17g link=%.0fkbit hosts=auto trace=off", r->options.timeout,
                 8e-3 * p->comm->topology->link_rate);
-    gw_text_add(&options, " transport=%s",
-                gw_options_choice("transport", (int)r->options.transport));
+    gw_text_add(&options, " transport=%s gpu_transport=%s",
+                gw_options_choice("transport", (int)r->options.transport),
+                gw_options_choice("gpu_transport", (int)r->options.gpu_transport));
     if (status == GW_OK)
         status = gw_engine_open(part, GW_OK, options.chars, &p->replicas);
     else

@@ -1,13 +1,7 @@
 gw_add_layer(gw_runtime *.c starpu/*.c cuda/*.c trace/*.c)
 target_link_libraries(gw_runtime
-  PUBLIC gw_comm gw_graphs PRIVATE PkgConfig::STARPU PkgConfig::JANSSON ${CMAKE_DL_LIBS})
+  PUBLIC gw_comm gw_cuda PRIVATE PkgConfig::STARPU PkgConfig::JANSSON ${CMAKE_DL_LIBS})
 
-if(GW_HAVE_CUDA)
-  target_sources(gw_runtime PRIVATE cuda/backend/calls.c)
-  target_link_libraries(gw_runtime PRIVATE gw_codelets_cuda)
-else()
-  target_sources(gw_runtime PRIVATE cuda/backend/absent.c)
-endif()
 if(GW_STARPU_HAS_CUDA)
   target_link_libraries(gw_runtime PRIVATE CUDA::cudart)
 endif()

@@ -1,7 +1,7 @@
 #include "runtime/memory.h"
 
 #include "base/dtype.h"
-#include "runtime/cuda/driver.h"
+#include "cuda/driver.h"
 #include "runtime/cuda/gpu_plan.h"
 #include "runtime/trace/trace.h"
 

@@ -1,7 +1,7 @@
 /* Packing a sync's tensors into buckets, in the order in which they were added. */
 #include "base/dtype.h"
 #include "base/hash.h"
-#include "runtime/cuda/driver.h"
+#include "cuda/driver.h"
 #include "sync/sync.h"
 
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 #include "table/gpu.h"
 
 #include "codelets/table/wire.h"
-#include "runtime/cuda/driver.h"
+#include "cuda/driver.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,10 +1,10 @@
-/* What the benchmark asks of CUDA beyond runtime/cuda/gpu.h. A build without CUDA has an empty
+/* What the benchmark asks of CUDA beyond cuda/gpu.h. A build without CUDA has an empty
  * table. */
 #ifndef GW_CLI_CUDA_PROBE_H
 #define GW_CLI_CUDA_PROBE_H
 
 #include "base/text.h"
-#include "runtime/cuda/gpu.h"
+#include "cuda/gpu.h"
 
 typedef struct cli_probe_calls {
     /* Fails if the process sees no GPU. */

@@ -3,7 +3,7 @@
 
 #include "base/clock.h"
 #include "comm/progress.h"
-#include "runtime/cuda/driver.h"
+#include "cuda/driver.h"
 #include "runtime/starpu/scheduler.h"
 #include "runtime/starpu/startup.h"
 

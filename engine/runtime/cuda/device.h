@@ -9,7 +9,7 @@
 
 #include "comm/comm.h"
 #include "comm/wakeup.h"
-#include "runtime/cuda/allocator.h"
+#include "cuda/allocator.h"
 
 /* A point in a stream. Once the GPU has passed it, `passed` runs on the device's thread. */
 typedef struct gw_fence {

@@ -1,7 +1,7 @@
 #include "runtime/cuda/gpu_plan.h"
 
+#include "cuda/driver.h"
 #include "graphs/compile/call_cuda.h"
-#include "runtime/cuda/driver.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -2,7 +2,7 @@
 
 #include "base/array.h"
 #include "base/environment.h"
-#include "runtime/cuda/gpu.h"
+#include "cuda/gpu.h"
 #include "runtime/starpu/calibration.h"
 #include "runtime/starpu/scheduler.h"
 

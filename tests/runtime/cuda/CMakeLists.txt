@@ -55,6 +55,8 @@ endfunction()
 cuda_job(cuda_gpu_2_plain 2 test_cuda_gpu plain)
 cuda_job(cuda_gpu_3_multiple 3 test_cuda_gpu multiple)
 cuda_job(cuda_emulated_2_plain 2 test_cuda_emulated plain)
+set_property(TEST cuda_emulated_2_plain APPEND PROPERTY ENVIRONMENT
+             GRADWEAVE_OPTIONS=gpu_transport=staging)
 cuda_job(cuda_emulated_3_aware 3 test_cuda_emulated multiple)
 set_property(TEST cuda_emulated_3_aware APPEND PROPERTY ENVIRONMENT CUDA_AWARE_MPI=1)
 cuda_job(cuda_emulated_5_relays 5 test_cuda_emulated multiple "*relay*")

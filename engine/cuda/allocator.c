@@ -1,4 +1,4 @@
-#include "runtime/cuda/allocator.h"
+#include "cuda/allocator.h"
 
 #include <stdlib.h>
 

@@ -2,8 +2,8 @@
  * NVIDIA's driver, if the process has loaded it. Asking it needs no CUDA in the build, and, unlike
  * asking the CUDA runtime, never makes a context on a GPU that the rank does not use.
  */
-#ifndef GW_RUNTIME_CUDA_DRIVER_H
-#define GW_RUNTIME_CUDA_DRIVER_H
+#ifndef GW_CUDA_DRIVER_H
+#define GW_CUDA_DRIVER_H
 
 #include <stdbool.h>
 

@@ -1,8 +1,8 @@
-/* The only file of the runtime that calls the CUDA runtime. */
+/* The only file of the engine that calls the CUDA runtime. */
 #include "codelets/cuda/launchers.h"
 #include "codelets/table/launchers.h"
-#include "runtime/cuda/driver.h"
-#include "runtime/cuda/gpu.h"
+#include "cuda/driver.h"
+#include "cuda/gpu.h"
 
 #include <cuda_runtime_api.h>
 #include <strings.h>

@@ -5,11 +5,11 @@
  * on a pool's, so blocks of those two kinds are kept for reuse instead. They go back to the driver
  * when it has no more of their kind, and when the allocator closes.
  */
-#ifndef GW_RUNTIME_CUDA_ALLOCATOR_H
-#define GW_RUNTIME_CUDA_ALLOCATOR_H
+#ifndef GW_CUDA_ALLOCATOR_H
+#define GW_CUDA_ALLOCATOR_H
 
 #include "base/array.h"
-#include "runtime/cuda/gpu.h"
+#include "cuda/gpu.h"
 
 #include <pthread.h>
 #include <stdatomic.h>

@@ -1,11 +1,11 @@
 /*
- * All that the runtime asks of CUDA. A build without CUDA has an empty table, and no gw_device.
+ * All that the engine asks of CUDA. A build without CUDA has an empty table, and no gw_device.
  *
  * A call takes the GPU's ordinal and leaves the thread's current one as it was. Only
  * load_kernels(), release() and release_pinned() may wait for the whole GPU.
  */
-#ifndef GW_RUNTIME_CUDA_GPU_H
-#define GW_RUNTIME_CUDA_GPU_H
+#ifndef GW_CUDA_GPU_H
+#define GW_CUDA_GPU_H
 
 #include "base/error.h"
 #include "graphs/compile/call.h"
