@@ -43,6 +43,7 @@ struct gw_comm {
     atomic_int references;
     int *known_as; /* by rank, in a comm that the library has made of part of another */
     struct gw_topology *topology;
+    bool stages_gpu_memory; /* whatever the transport takes */
     struct gw_negotiator *negotiator;
     const gw_comm_hooks *hooks; /* may be NULL */
     void *observer;             /* the hooks' own */

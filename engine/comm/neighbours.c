@@ -28,7 +28,7 @@ gw_status gw_comm_share_memory(gw_comm *comm, const int *host, int count)
     gw_transport *inner = comm->transport;
     gw_region_address own = {0};
     /* A sender cannot know that its message is bound for a GPU, which only MPI then reaches. */
-    const bool shares = count > 1 && !inner->ops->takes_gpu_memory();
+    const bool shares = count > 1 && (comm->stages_gpu_memory || !inner->ops->takes_gpu_memory());
     gw_shm *shm = shares ? gw_shm_create(inner, host, count, &own) : NULL;
     const gw_status status = map_neighbours(comm, shm, own, host, count);
 

@@ -119,6 +119,8 @@ static gw_status choose_transport(gw_comm *comm, const gw_options *options)
     const gw_topology *t = comm->topology;
     const int host = t->host_of[comm->rank];
 
+    comm->stages_gpu_memory = options->gpu_transport != GW_GPU_TRANSPORT_AUTO &&
+                              options->gpu_transport != GW_GPU_TRANSPORT_MPI;
     if (options->transport == GW_TRANSPORT_MPI || t->hosts == t->ranks ||
         comm->transport->in_process)
         return GW_OK;

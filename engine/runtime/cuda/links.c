@@ -6,7 +6,7 @@
 bool gw_link_is_direct(const gw_comm *comm, const gw_device *device, int peer)
 {
     (void)peer;
-    return device != NULL && comm->transport->ops->takes_gpu_memory();
+    return device != NULL && !comm->stages_gpu_memory && comm->transport->ops->takes_gpu_memory();
 }
 
 bool gw_has_direct_paths(const gw_comm *comm, const gw_device *device)
@@ -15,7 +15,7 @@ bool gw_has_direct_paths(const gw_comm *comm, const gw_device *device)
     const gw_machine *machine = topology->host_info[topology->host_of[comm->rank]].machine;
     const int gpu = topology->places[comm->rank].gpu;
 
-    return device != NULL && gpu >= 0 && comm->transport->ops->takes_gpu_memory() &&
+    return gpu >= 0 && gw_link_is_direct(comm, device, comm->rank) &&
            (machine->is_synthetic || gw_cuda.is_at(device->ordinal, machine->gpus[gpu].bus));
 }
 
