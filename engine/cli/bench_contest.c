@@ -103,7 +103,7 @@ static gw_status note_method(const contest *c, contender *who)
     who->parsed = gw_options_default();
     GW_TRY(gw_options_parse(&who->parsed, who->options.chars, GW_SCOPE_ALLREDUCE));
     if (c->sweep->gpu != NULL)
-        gw_tune_for_gpus(&who->parsed, false);
+        gw_tune_for_gpus(&who->parsed, &allreduce, gw_topology_ranks(topology), false);
     GW_TRY(gw_method_choose(topology, &allreduce, &who->parsed, &who->result->method));
     who->result->coded = gw_method_codes(who->result->method, topology, &who->parsed);
     return GW_OK;

@@ -180,6 +180,20 @@ gw_status gw_invocation_read(gw_invocation *call, gw_reading *reading)
 
 /* Plans */
 
+/* The buffer for the call's `in` or `out`: that of the whole tensor, or else the rank's part. */
+static gw_buffer buffer_for(const gw_invocation *call, const gw_named *named, gw_buffer whole)
+{
+    return whole.id != 0 ? whole : gw_slice_buffer(&named->buffers, call->engine->comm->rank);
+}
+
+static void tell_addresses(gw_graph *graph, const gw_invocation *call, const gw_named *named)
+{
+    if (call->c.kind != GW_BROADCAST)
+        graph->buffers.at[buffer_for(call, named, named->buffers.in).id - 1].address =
+            (void *)call->in;
+    graph->buffers.at[buffer_for(call, named, named->buffers.out).id - 1].address = call->out;
+}
+
 static gw_status make_plan(const gw_invocation *call, gw_reading *reading)
 {
     gw_engine *engine = call->engine;
@@ -205,9 +219,11 @@ static gw_status make_plan(const gw_invocation *call, gw_reading *reading)
     gw_status status = gw_graph_create_for(comm->size, comm->rank, &graph);
     gw_collective c = call->c;
     if (status == GW_OK && c.type == GW_F16)
-        c.range = gw_range_kernels_declare(graph, &named->plan);
+        c.range = gw_range_kernels_declare(graph, comm);
     if (status == GW_OK)
         status = gw_build_collective(graph, comm->topology, &c, &reading->options, &named->buffers);
+    if (status == GW_OK)
+        tell_addresses(graph, call, named);
     status = gw_plan_open(comm, status, graph, title.chars, &reading->options, reading->device,
                           &named->state.base, &named->plan);
     gw_graph_destroy(graph);
@@ -249,7 +265,7 @@ gw_status gw_invocation_agree(const gw_invocation *call, gw_reading *reading, gw
     if (!replays && any_gpu) {
         bool linked = false;
         GW_TRY(gw_agree_on_links(comm, GW_OK, reading->device, reading->options.timeout, &linked));
-        gw_tune_for_gpus(&reading->options, linked);
+        gw_tune_for_gpus(&reading->options, &call->c, comm->size, linked);
     }
     if (!replays) {
         GW_TRY(agree_on_hint(call, reading));
@@ -265,7 +281,6 @@ void gw_invocation_bind(const gw_invocation *call, const gw_reading *reading)
 {
     gw_named *named = reading->named;
     const gw_collective_buffers *buffers = &named->buffers;
-    const gw_buffer part = gw_slice_buffer(buffers, call->engine->comm->rank);
 
     if (reading->signature == &reading->fresh) {
         free(named->options);
@@ -273,8 +288,8 @@ void gw_invocation_bind(const gw_invocation *call, const gw_reading *reading)
         named->plan->timeout = reading->options.timeout;
     }
     if (call->c.kind != GW_BROADCAST)
-        gw_plan_bind(named->plan, buffers->in.id != 0 ? buffers->in : part, (void *)call->in);
-    gw_plan_bind(named->plan, buffers->out.id != 0 ? buffers->out : part, call->out);
+        gw_plan_bind(named->plan, buffer_for(call, named, buffers->in), (void *)call->in);
+    gw_plan_bind(named->plan, buffer_for(call, named, buffers->out), call->out);
     gw_plan_follow_caller(named->plan);
 }
 

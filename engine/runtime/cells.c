@@ -1,5 +1,6 @@
 /*
- * A plan's memory, and the StarPU handle of each of its cells.
+ * All that depends on where a plan lives: the form of its program, its memory, and its slots with
+ * the StarPU handle of each cell.
  *
  * A handle only orders the jobs that use its cell, and holds no address. So a buffer moves for
  * free, and StarPU has nothing to copy or to allocate on a GPU.
@@ -9,211 +10,232 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
-enum {
-    CACHE_LINE = 64,
-    HUGE_PAGE = 2 << 20,
-    /* Larger scratch is mostly not messages, and needs huge pages more. */
-    LARGEST_BORROWED = 32 << 20
-};
-
-/* Arenas */
-
-/* Kernels stream through residuals, and run markedly faster on huge pages. */
-static gw_status allocate_on_host(size_t bytes, void **data)
+void *gw_cell_address(const gw_slot *slot, uint32_t cell)
 {
-    if (posix_memalign(data, bytes >= HUGE_PAGE ? HUGE_PAGE : CACHE_LINE, bytes) != 0)
-        return gw_fail(GW_ERR_MEMORY, "the system refused them");
-    if (bytes >= HUGE_PAGE)
-        madvise(*data, bytes - bytes % HUGE_PAGE, MADV_HUGEPAGE);
-    memset(*data, 0, bytes);
+    const gw_plan *plan = slot->plan;
+    char *arenas[GW_STORAGES] = {
+        [GW_SCRATCH] = gw_slot_scratch(slot), [GW_STATE] = plan->state->memory.data};
+
+    if (plan->gpu_plan != NULL) {
+        arenas[GW_PINNED] = gw_slot_pinned(slot);
+        arenas[GW_SHARED] = plan->gpu_plan->shared;
+    }
+    return gw_binding_address(&plan->program, &plan->binding, cell, arenas);
+}
+
+/* Slots */
+
+static bool owns_handle(const gw_slot *slot, size_t cell)
+{
+    const gw_storage storage = slot->plan->program.cells.at[cell].storage;
+    return storage != GW_SHARED && (slot == slot->plan->slots || gw_is_per_step(storage));
+}
+
+static bool make_slot(gw_plan *plan, gw_slot *slot)
+{
+    const gw_program *program = &plan->program;
+    const bool is_small = plan->device == NULL && gw_program_is_small(program);
+
+    *slot = (gw_slot){
+        .plan = plan,
+        .handles = gw_zeroed(program->cells.count, sizeof(gw_handle)),
+        .lengths = gw_zeroed(program->cells.count, sizeof *slot->lengths),
+        .views = gw_zeroed(program->uses.count, sizeof *slot->views),
+        .tasks = gw_zeroed(program->jobs.count + 1, sizeof *slot->tasks),
+        .submitted = SIZE_MAX,
+        .accesses_ended = is_small ? gw_zeroed(program->cells.count, sizeof(atomic_uint)) : NULL,
+        .outcome = program->fallible ? malloc(sizeof *slot->outcome) : NULL,
+    };
+    if (slot->handles == NULL || slot->lengths == NULL || slot->views == NULL ||
+        slot->tasks == NULL || (is_small && slot->accesses_ended == NULL) ||
+        (program->fallible && slot->outcome == NULL))
+        return false;
+    for (size_t j = 0; j < program->jobs.count; j++)
+        slot->tasks[j] = (gw_task){.job = &program->jobs.at[j], .port.released = true};
+    for (size_t i = 0; i < program->cells.count; i++) {
+        slot->handles[i] = plan->slots->handles[i];
+        if (owns_handle(slot, i) && (slot->handles[i] = gw_handle_take()) == NULL)
+            return false;
+    }
+    return true;
+}
+
+static void free_slot(const gw_slot *slot)
+{
+    for (size_t i = 0; slot->handles != NULL && i < slot->plan->program.cells.count; i++)
+        if (owns_handle(slot, i))
+            gw_handle_return(slot->handles[i]);
+    free(slot->handles);
+    free(slot->lengths);
+    free(slot->views);
+    free(slot->tasks);
+    free(slot->accesses_ended);
+    gw_comm_dispose(slot->plan->comm, slot->outcome);
+}
+
+static gw_status make_slots(gw_plan *plan)
+{
+    const gw_program *program = &plan->program;
+
+    plan->port_jobs = gw_zeroed(program->ports.count + 1, sizeof *plan->port_jobs);
+    plan->slots = gw_zeroed(plan->depth, sizeof *plan->slots);
+    if (plan->port_jobs == NULL || plan->slots == NULL)
+        return gw_fail_memory("a plan");
+    memset(plan->port_jobs, 0xff, (program->ports.count + 1) * sizeof *plan->port_jobs);
+    for (size_t j = 0; j < program->jobs.count; j++)
+        if (program->jobs.at[j].kind == GW_JOB_PORT)
+            plan->port_jobs[program->jobs.at[j].id] = (uint32_t)j;
+    for (size_t i = 0; i < plan->depth; i++)
+        if (!make_slot(plan, &plan->slots[i]))
+            return gw_fail_memory("a plan's steps");
     return GW_OK;
 }
 
-static gw_status await_stream(const gw_plan *plan, const gw_gpu_plan *gpu_plan)
-{
-    return gw_device_await(gpu_plan->device, plan->comm, gpu_plan->stream, plan->timeout);
-}
-
-/* Makes a zeroed arena on the GPU of `gpu_plan`, or else on the host. Free it in any case. */
-static gw_status allocate(const gw_plan *plan, const gw_gpu_plan *gpu_plan, size_t bytes,
-                          gw_arena *arena)
-{
-    if (gpu_plan == NULL)
-        return allocate_on_host(bytes, (void **)&arena->data);
-
-    *arena = (gw_arena){NULL, gpu_plan->device, gpu_plan->direct};
-    GW_TRY(gw_allocator_take(&arena->device->allocator,
-                             arena->sendable ? GW_MEMORY_SENDABLE : GW_MEMORY_PRIVATE, bytes,
-                             (void **)&arena->data));
-    GW_TRY(gw_cuda.zero(arena->device->ordinal, gpu_plan->stream, arena->data, bytes));
-    return await_stream(plan, gpu_plan);
-}
-
-/* Most messages start or end in scratch, so the transport is asked for it first. */
-static gw_status allocate_scratch(const gw_plan *plan, const gw_gpu_plan *gpu_plan, size_t bytes,
-                                  gw_arena *arena)
-{
-    gw_transport *t = plan->comm->transport;
-
-    if (gpu_plan == NULL && t->ops->allocate != NULL && bytes <= LARGEST_BORROWED)
-        arena->borrowed = (arena->data = t->ops->allocate(t, bytes)) != NULL;
-    return arena->borrowed ? GW_OK : allocate(plan, gpu_plan, bytes, arena);
-}
-
-gw_status gw_arena_allocate(const gw_plan *plan, size_t bytes, gw_arena *arena)
-{
-    return allocate(plan, plan->gpu_plan, bytes, arena);
-}
-
-void gw_arena_free(const gw_comm *comm, gw_arena arena)
-{
-    if (arena.borrowed && !comm->buffers_held)
-        comm->transport->ops->release(comm->transport, arena.data);
-    else if (!arena.borrowed && arena.device == NULL)
-        gw_comm_dispose(comm, arena.data);
-    else if (!arena.borrowed && !(arena.sendable && comm->buffers_held))
-        gw_device_release(arena.device, comm, arena.data);
-}
-
-/* Blocks. The two are on different devices. */
-static gw_status copy_arena(gw_arena to, gw_arena from, size_t bytes)
-{
-    if (to.device == NULL || from.device == NULL)
-        return gw_device_copy(to.device != NULL ? to.device : from.device, to.data, from.data,
-                              bytes);
-
-    /* One GPU cannot reach another's pool. */
-    void *between = malloc(bytes);
-    gw_status status = between != NULL ? gw_device_copy(from.device, between, from.data, bytes)
-                                       : gw_fail_memory("moving a plan to another GPU");
-    if (status == GW_OK)
-        status = gw_device_copy(to.device, to.data, between, bytes);
-    free(between);
-    return status;
-}
+/* Moves */
 
 /* A failure leaves the state as it was. */
-static gw_status move_state(const gw_plan *plan, const gw_gpu_plan *gpu_plan, gw_device *device)
+static gw_status move_state(const gw_plan *plan)
 {
     const size_t bytes = plan->program.state_bytes;
     gw_arena *old = &plan->state->memory;
     gw_arena moved = {0};
 
-    if (bytes == 0 || (old->data != NULL && old->device == device))
+    if (bytes == 0 || (old->data != NULL && old->device == plan->device))
         return GW_OK;
-    gw_status status = allocate(plan, gpu_plan, bytes, &moved);
+    gw_status status = gw_arena_allocate(plan, bytes, &moved);
     if (status == GW_OK && old->data != NULL)
-        status = copy_arena(moved, *old, bytes);
+        status = gw_arena_copy(moved, *old, bytes);
     gw_arena_free(plan->comm, status == GW_OK ? *old : moved);
     if (status == GW_OK)
         *old = moved;
     return status;
 }
 
-void gw_cells_replace_scratch(gw_plan *plan, gw_arena scratch)
+/* Gives a plan that has only its program and its device all the rest. */
+static gw_status furnish(gw_plan *plan, void *const *addresses)
 {
+    const gw_program *program = &plan->program;
+
+    if (plan->device != NULL)
+        GW_TRY(gw_gpu_plan_open(plan));
+    GW_TRY(gw_binding_make(program, &plan->binding));
+    if (addresses != NULL)
+        memcpy(plan->binding.addresses, addresses, program->buffers.count * sizeof *addresses);
+    GW_TRY(make_slots(plan));
+    GW_TRY(gw_arena_allocate_scratch(plan, GW_MAX(plan->depth * program->scratch_bytes, 1),
+                                     &plan->scratch));
+    return move_state(plan);
+}
+
+static void vacate(gw_plan *plan)
+{
+    for (size_t i = 0; plan->slots != NULL && i < plan->depth && plan->slots[i].plan != NULL; i++)
+        free_slot(&plan->slots[i]);
+    free(plan->slots);
+    free(plan->port_jobs);
+    gw_binding_free(&plan->binding);
     gw_arena_free(plan->comm, plan->scratch);
-    plan->scratch = scratch;
-    for (size_t i = 0; i < plan->depth; i++)
-        plan->slots[i].scratch = scratch.data + i * plan->program.scratch_bytes;
-}
-
-gw_status gw_cells_move(gw_plan *plan, gw_device *device)
-{
-    if (plan->scratch.data != NULL && device == plan->device)
-        return GW_OK;
-    const size_t bytes = plan->depth * plan->program.scratch_bytes;
-    gw_gpu_plan *gpu_plan = NULL;
-    gw_arena scratch = {0};
-
-    gw_status status = plan->gpu_plan != NULL ? await_stream(plan, plan->gpu_plan) : GW_OK;
-    if (status == GW_OK && device != NULL)
-        status = gw_gpu_plan_open(plan, device, &gpu_plan);
-    if (status == GW_OK)
-        status = allocate_scratch(plan, gpu_plan, GW_MAX(bytes, 1), &scratch);
-    if (status == GW_OK)
-        status = move_state(plan, gpu_plan, device);
-    if (status == GW_OK)
-        gw_cells_replace_scratch(plan, scratch);
-    else
-        gw_arena_free(plan->comm, scratch);
-    gw_gpu_plan_close(plan->comm, status == GW_OK ? plan->gpu_plan : gpu_plan);
-    if (status == GW_ERR_MEMORY)
-        return gw_fail(status, "out of memory for %s, which needs %zu bytes on %s: %s", plan->name,
-                       bytes + plan->program.state_bytes, gw_device_name(device).chars,
-                       gw_last_error());
-    if (status != GW_OK)
-        return status;
-
-    plan->device = device;
-    plan->gpu_plan = gpu_plan;
-    return GW_OK;
-}
-
-/* Handles */
-
-static bool owns_handle(const gw_slot *slot, size_t cell)
-{
-    return slot == slot->plan->slots || slot->plan->program.cells.at[cell].storage == GW_SCRATCH;
-}
-
-gw_status gw_cells_allocate(gw_plan *plan, gw_device *device)
-{
-    const size_t cells = plan->program.cells.count;
-    bool ok = true;
-
-    for (gw_slot *slot = plan->slots; ok && slot < plan->slots + plan->depth; slot++) {
-        ok = (slot->handles = gw_zeroed(cells, sizeof(gw_handle))) != NULL;
-        for (size_t i = 0; ok && i < cells; i++) {
-            slot->handles[i] = owns_handle(slot, i) ? gw_handle_take() : plan->slots->handles[i];
-            ok = slot->handles[i] != NULL;
-        }
-    }
-
-    const gw_status status = ok ? gw_cells_move(plan, device) : gw_fail_memory("a plan's cells");
-    if (status == GW_OK)
-        plan->comm->counters[GW_ENGINE_PLAN_BYTES] += gw_plan_bytes(&plan->program, plan->depth);
-    return status;
+    gw_gpu_plan_close(plan);
 }
 
 void gw_cells_free(gw_plan *plan)
 {
-    for (size_t number = 0; number < plan->depth; number++) {
-        const gw_slot *slot = &plan->slots[number];
-        for (size_t i = 0; slot->handles != NULL && i < plan->program.cells.count; i++)
-            if (owns_handle(slot, i))
-                gw_handle_return(slot->handles[i]);
-        free(slot->handles);
-    }
-    if (plan->scratch.data != NULL)
+    if (plan->slots != NULL)
         plan->comm->counters[GW_ENGINE_PLAN_BYTES] -= gw_plan_bytes(&plan->program, plan->depth);
+    vacate(plan);
+}
+
+void gw_cells_replace_scratch(gw_plan *plan, gw_arena scratch)
+{
     gw_arena_free(plan->comm, plan->scratch);
-    gw_arena_free(plan->comm, plan->own_state.memory);
-    gw_gpu_plan_close(plan->comm, plan->gpu_plan);
+    plan->scratch = scratch;
+}
+
+static void move_in(gw_plan *plan, const gw_plan *home)
+{
+    gw_cells_free(plan);
+    plan->device = home->device;
+    plan->gpu_plan = home->gpu_plan;
+    plan->program = home->program;
+    plan->binding = home->binding;
+    plan->port_jobs = home->port_jobs;
+    plan->slots = home->slots;
+    plan->scratch = home->scratch;
+    for (gw_slot *slot = plan->slots; slot < plan->slots + plan->depth; slot++) {
+        slot->plan = plan;
+        for (size_t j = 0; j <= plan->program.jobs.count; j++)
+            slot->tasks[j].slot = slot;
+    }
+    plan->comm->counters[GW_ENGINE_PLAN_BYTES] += gw_plan_bytes(&plan->program, plan->depth);
+}
+
+/* The new home is made beside the old one, which stays if that fails. */
+static gw_status settle(gw_plan *plan, gw_device *device)
+{
+    gw_plan home = {.comm = plan->comm,
+                    .timeout = plan->timeout,
+                    .compiled = plan->compiled,
+                    .program = plan->compiled,
+                    .aliases = plan->aliases,
+                    .device = device,
+                    .state = plan->state,
+                    .depth = plan->depth};
+
+    if (plan->gpu_plan != NULL)
+        GW_TRY(gw_device_await(plan->device, plan->comm, plan->gpu_plan->stream, plan->timeout));
+    const gw_status status = furnish(&home, plan->binding.addresses);
+    const size_t bytes = home.depth * home.program.scratch_bytes + home.program.shared_bytes +
+                         home.program.state_bytes;
+    if (status == GW_OK)
+        move_in(plan, &home);
+    else
+        vacate(&home);
+    if (status == GW_ERR_MEMORY)
+        return gw_fail(status, "out of memory for %s, which needs %zu bytes on %s: %s", plan->name,
+                       bytes, gw_device_name(device).chars, gw_last_error());
+    return status;
+}
+
+gw_status gw_cells_move(gw_plan *plan, gw_device *device)
+{
+    return plan->slots != NULL && device == plan->device ? GW_OK : settle(plan, device);
 }
 
 /* Binding */
 
-static gw_status follow_buffers(gw_plan *plan)
+static gw_status find_device(const gw_plan *plan, gw_device **device)
 {
-    const gw_program *program = &plan->program;
+    const gw_program *program = &plan->compiled;
     gw_residence residence = {0};
-    gw_status status = GW_OK;
     int32_t last = 0;
 
-    for (size_t i = 0; status == GW_OK && i < program->cells.count; i++) {
+    for (size_t i = 0; i < program->cells.count; i++) {
         const gw_cell *cell = &program->cells.at[i];
         if (cell->storage != GW_CALLER || cell->bytes == 0 || cell->buffer == last)
             continue;
         last = cell->buffer;
-        status = gw_residence_add(&residence, program->buffers.at[last - 1].name,
-                                  plan->binding.addresses[last - 1]);
+        GW_TRY(gw_residence_add(&residence, program->buffers.at[last - 1].name,
+                                plan->binding.addresses[last - 1]));
     }
-    if (status == GW_OK && residence.first_name != NULL)
-        status = gw_cells_move(plan, residence.device);
-    return status == GW_OK && plan->device == NULL ? gw_program_check_host(program) : status;
+    *device = residence.first_name != NULL ? residence.device : plan->device;
+    return GW_OK;
+}
+
+static gw_status follow_buffers(gw_plan *plan)
+{
+    gw_device *device = NULL;
+    bool outdated = false;
+
+    GW_TRY(find_device(plan, &device));
+    /* Phases reorder jobs, so they must know which cells are one. */
+    if (device != NULL)
+        GW_TRY(gw_aliases_add(&plan->aliases, &plan->compiled, plan->binding.merged, &outdated));
+    if (outdated || device != plan->device) {
+        GW_TRY(settle(plan, device));
+        GW_TRY(gw_binding_resolve(&plan->program, &plan->binding));
+    }
+    return device == NULL ? gw_program_check_host(&plan->compiled) : GW_OK;
 }
 
 gw_status gw_cells_rebind(gw_plan *plan)

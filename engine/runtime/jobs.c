@@ -35,11 +35,11 @@ void gw_task_blame(const gw_task *task, int result)
     pthread_mutex_unlock(&slot->plan->failure_lock);
 }
 
-void gw_task_compute(const gw_task *task)
+void gw_task_call(const gw_task *task, gw_kernel_fn run, void *context)
 {
     const gw_job *job = task->job;
     gw_slot *slot = task->slot;
-    gw_plan *plan = slot->plan;
+    const gw_plan *plan = slot->plan;
     gw_view *views = &slot->views[job->first];
 
     if (gw_slot_is_void(slot))
@@ -47,20 +47,28 @@ void gw_task_compute(const gw_task *task)
     for (uint32_t i = 0; i < job->count; i++)
         views[i].data = gw_cell_address(slot, uses_of(task)[i].cell);
 
-    /* A launch lasts only when its stream has stalled, which must not put off the timeout. */
-    const int computes = plan->gpu_plan == NULL;
-    plan->comm->running += computes;
     const gw_span span = gw_span_begin(plan->comm, plan->device,
                                        plan->gpu_plan != NULL ? plan->gpu_plan->stream : NULL);
-    const int result = plan->gpu_plan != NULL
-                           ? gw_gpu_plan_launch(task, views)
-                           : gw_program_call(&plan->program, job, slot->step, slot->codec_step,
-                                             views, slot->lengths, gw_call_run, NULL);
+    const int result = gw_program_call(&plan->program, job, slot->step, slot->codec_step, views,
+                                       slot->lengths, run, context);
     gw_span_end_kernel(&span, task);
     plan->comm->activity++;
-    plan->comm->running -= computes;
     if (result != 0)
         gw_task_blame(task, result);
+}
+
+void gw_task_compute(const gw_task *task)
+{
+    gw_comm *comm = task->slot->plan->comm;
+
+    /* A launch lasts only when its stream has stalled, which must not put off the timeout. */
+    if (task->job->kind == GW_JOB_PHASE) {
+        gw_phase_launch(task);
+    } else {
+        comm->running++;
+        gw_task_call(task, gw_call_run, NULL);
+        comm->running--;
+    }
 }
 
 /* Transfers */
@@ -119,7 +127,7 @@ void gw_task_start_transfer(void *argument)
         gw_negotiation_has_carried(slot->negotiation, &task->transfer.message))
         transfer_done(&task->transfer);
     else if (plan->gpu_plan != NULL)
-        gw_staging_start(task);
+        gw_gpu_plan_transfer(task);
     else
         gw_transfer_submit(&task->transfer);
 }

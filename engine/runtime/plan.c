@@ -21,62 +21,45 @@ size_t gw_plan_bytes(const gw_program *program, size_t depth)
     const size_t binding = p->cells.count * (sizeof *b->merged + sizeof *b->seen +
                                              sizeof *b->extents + sizeof *b->histories) +
                            p->uses.count * sizeof *b->accesses + p->jobs.count * sizeof *b->counts;
-    size_t bytes = sizeof(gw_plan) + p->state_bytes + depth * slot + binding +
+    size_t bytes = sizeof(gw_plan) + p->state_bytes + p->shared_bytes + depth * slot + binding +
                    BYTES_OF(p->buffers) + BYTES_OF(p->kernels) + BYTES_OF(p->ports) +
-                   BYTES_OF(p->cells) + BYTES_OF(p->jobs) + BYTES_OF(p->uses);
+                   BYTES_OF(p->cells) + BYTES_OF(p->jobs) + BYTES_OF(p->members) +
+                   BYTES_OF(p->uses);
 
     for (const gw_program_buffer *at = p->buffers.at; at < p->buffers.at + p->buffers.count; at++)
         bytes += sizeof *b->addresses +
                  (at->tiles + 1) * (sizeof *at->starts + sizeof *at->cells + sizeof *at->offsets);
     for (size_t i = 0; i < p->cells.count; i++)
-        bytes += gw_handle_bytes() * (p->cells.at[i].storage == GW_SCRATCH ? depth : 1);
+        bytes +=
+            gw_handle_bytes() *
+            (gw_is_per_step(p->cells.at[i].storage) ? depth : p->cells.at[i].storage != GW_SHARED);
     return bytes;
 }
 
-static gw_status make_slot(gw_plan *plan, gw_slot *slot)
+/* Spares a plan on a GPU a second fusing, at its first step in place. */
+static gw_status foresee_aliases(gw_plan *plan, const gw_graph *graph)
 {
-    const gw_program *program = &plan->program;
-    const bool is_small = gw_program_is_small(program);
+    GW_CLEANUP(gw_binding_free) gw_binding binding = {0};
+    bool any = false;
 
-    *slot = (gw_slot){
-        .plan = plan,
-        .lengths = gw_zeroed(program->cells.count, sizeof *slot->lengths),
-        .views = gw_zeroed(program->uses.count, sizeof *slot->views),
-        .tasks = gw_zeroed(program->jobs.count + 1, sizeof *slot->tasks),
-        .accesses_ended = is_small ? gw_zeroed(program->cells.count, sizeof(atomic_uint)) : NULL,
-        .outcome = program->fallible ? malloc(sizeof *slot->outcome) : NULL,
-    };
-    if (slot->lengths == NULL || slot->views == NULL || slot->tasks == NULL ||
-        (is_small && slot->accesses_ended == NULL) || (program->fallible && slot->outcome == NULL))
-        return gw_fail_memory("a plan's steps");
-    for (size_t j = 0; j < program->jobs.count; j++)
-        slot->tasks[j] = (gw_task){.slot = slot, .job = &program->jobs.at[j]};
-    slot->tasks[program->jobs.count].slot = slot;
-    return GW_OK;
+    GW_TRY(gw_binding_make(&plan->compiled, &binding));
+    for (size_t i = 0; i < graph->buffers.count; i++)
+        any |= (binding.addresses[i] = graph->buffers.at[i].address) != NULL;
+    if (!any)
+        return GW_OK;
+    GW_TRY(gw_binding_resolve(&plan->compiled, &binding));
+    return gw_aliases_add(&plan->aliases, &plan->compiled, binding.merged, &any);
 }
 
-static gw_status prepare(gw_plan *plan, const gw_graph *graph, size_t depth, gw_device *device)
+static gw_status prepare(gw_plan *plan, const gw_graph *graph, gw_device *device)
 {
-    gw_program *program = &plan->program;
-    GW_TRY(gw_program_make(graph, plan->comm->rank, gw_session_threads(), program));
-    GW_TRY(gw_binding_make(program, &plan->binding));
-
-    plan->port_jobs = gw_zeroed(program->ports.count + 1, sizeof *plan->port_jobs);
-    plan->slots = gw_zeroed(depth, sizeof *plan->slots);
-    if (plan->port_jobs == NULL || plan->slots == NULL)
-        return gw_fail_memory("a plan");
-    memset(plan->port_jobs, 0xff, (program->ports.count + 1) * sizeof *plan->port_jobs);
-    for (size_t j = 0; j < program->jobs.count; j++)
-        if (program->jobs.at[j].kind == GW_JOB_PORT)
-            plan->port_jobs[program->jobs.at[j].id] = (uint32_t)j;
-
-    plan->depth = depth;
-    for (size_t i = 0; i < depth; i++)
-        GW_TRY(make_slot(plan, &plan->slots[i]));
+    GW_TRY(gw_program_make(graph, plan->comm->rank, gw_session_threads(), &plan->compiled));
     /* So that taking tags, after the negotiation, cannot fail on one rank alone. */
     if (!gw_array_reserve(&plan->comm->tags, 1))
         return gw_fail_memory("a plan's tags");
-    return gw_cells_allocate(plan, device);
+    if (device != NULL)
+        GW_TRY(foresee_aliases(plan, graph));
+    return gw_cells_move(plan, device);
 }
 
 static gw_signature signature_for(const gw_graph *graph, const gw_options *options)
@@ -96,13 +79,9 @@ static gw_signature signature_for(const gw_graph *graph, const gw_options *optio
 static gw_status take_tags(gw_plan *plan, uint64_t sequences)
 {
     const uint64_t per_step = sequences + 1; /* and the outcome */
-    const gw_status status =
-        gw_comm_take_tags(plan->comm, per_step * plan->depth, &plan->first_tag);
 
     plan->tags_per_step = (int)per_step;
-    for (size_t i = 0; status == GW_OK && i < plan->depth; i++)
-        plan->slots[i].first_tag = plan->first_tag + (int)(i * per_step);
-    return status;
+    return gw_comm_take_tags(plan->comm, per_step * plan->depth, &plan->first_tag);
 }
 
 gw_status gw_plan_open(gw_comm *comm, gw_status status, const gw_graph *graph, const char *name,
@@ -117,12 +96,13 @@ gw_status gw_plan_open(gw_comm *comm, gw_status status, const gw_graph *graph, c
         *made = (gw_plan){.comm = gw_comm_retain(comm),
                           .timeout = options->timeout,
                           .state = state != NULL ? state : &made->own_state,
+                          .depth = options->depth,
                           .void_from = UINT64_MAX,
                           .failure_lock = PTHREAD_MUTEX_INITIALIZER};
         snprintf(made->name, sizeof made->name, "%s", name);
-        status = prepare(made, graph, options->depth, device);
+        status = prepare(made, graph, device);
         signature = signature_for(graph, options);
-        sequences = made->program.sequences;
+        sequences = made->compiled.sequences;
     } else if (status == GW_OK) {
         status = gw_fail_memory("a plan");
     }
@@ -146,18 +126,10 @@ void gw_plan_free(gw_plan *plan)
     gw_cells_free(plan);
     if (plan->first_tag != 0)
         gw_comm_return_tags(comm, plan->first_tag);
-    for (size_t i = 0; i < plan->depth; i++) {
-        free(plan->slots[i].lengths);
-        free(plan->slots[i].views);
-        free(plan->slots[i].tasks);
-        free(plan->slots[i].accesses_ended);
-        gw_comm_dispose(comm, plan->slots[i].outcome);
-    }
-    free(plan->slots);
-    free(plan->port_jobs);
+    gw_arena_free(comm, plan->own_state.memory);
     free(plan->tensors);
-    gw_binding_free(&plan->binding);
-    gw_program_free(&plan->program);
+    free(plan->aliases.first);
+    gw_program_free(&plan->compiled);
     free(plan);
     gw_comm_release(comm);
 }

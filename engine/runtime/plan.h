@@ -57,8 +57,7 @@ typedef struct gw_outcome {
 /* What each step in flight has to itself. */
 struct gw_slot {
     gw_plan *plan;
-    void *scratch;
-    gw_handle *handles; /* by cell; the slots share all but those of scratch */
+    gw_handle *handles; /* by cell; the slots share those that are not per step */
     size_t *lengths;    /* by cell */
     gw_view *views;     /* by use */
     gw_task *tasks;     /* by job, and then one that stands for the step's end */
@@ -85,7 +84,9 @@ struct gw_plan {
     char name[2 * GW_NAME_SIZE]; /* as errors call it */
     char *tensors;               /* as a trace calls them; may be NULL */
     double timeout;
-    gw_program program;
+    gw_program compiled;
+    gw_aliases aliases; /* that its bindings on a GPU have had */
+    gw_program program; /* that runs: `compiled` itself, or on a GPU that fused */
     gw_binding binding;
     uint32_t *port_jobs; /* by port id; UINT32_MAX for other ranks' ports */
 
@@ -111,7 +112,9 @@ struct gw_plan {
 
     /* If set, runs on any thread once a step can be retired. The plan must outlive it. */
     void (*on_end)(void *context, uint64_t step);
-    void *on_end_context;
+    /* If set, runs when a GPU has reached a step, whatever the peers do. Steps must not overlap. */
+    void (*on_entry)(void *context);
+    void *on_end_context; /* of both */
 
     /* If set on a host plan, may redirect a message from its cell to a copy on a GPU. */
     void (*redirect)(void *context, const gw_job *job, gw_message *message);
@@ -138,15 +141,20 @@ size_t gw_plan_bytes(const gw_program *program, size_t depth);
 /* Local. No step may be in flight, and no other work be queued on its memory. */
 void gw_plan_free(gw_plan *plan);
 
-/* cells.c */
+/* arena.c */
 
-/* Makes a zeroed arena where the plan's memory is. Free it in any case. */
+/* Both make a zeroed arena where the plan's memory is. Free it in any case. */
 gw_status gw_arena_allocate(const gw_plan *plan, size_t bytes, gw_arena *arena);
+gw_status gw_arena_allocate_scratch(const gw_plan *plan, size_t bytes, gw_arena *arena);
 
 /* No queued work may use the arena, unless that has been given up on. */
 void gw_arena_free(const gw_comm *comm, gw_arena arena);
 
-gw_status gw_cells_allocate(gw_plan *plan, gw_device *device);
+/* Blocks. The two are on different devices. */
+gw_status gw_arena_copy(gw_arena to, gw_arena from, size_t bytes);
+
+/* cells.c */
+
 void gw_cells_free(gw_plan *plan);
 
 /* Local, between steps. Moves the plan and its state to `device`. A failure leaves the plan where
@@ -159,12 +167,17 @@ void gw_cells_replace_scratch(gw_plan *plan, gw_arena scratch);
 /* Checks the bound addresses, and moves the plan to their device; if it cannot, the comm fails. */
 gw_status gw_cells_rebind(gw_plan *plan);
 
-static inline void *gw_cell_address(const gw_slot *slot, uint32_t cell)
+static inline size_t gw_slot_number(const gw_slot *slot)
 {
-    const gw_plan *plan = slot->plan;
-    return gw_binding_address(&plan->program, &plan->binding, cell, slot->scratch,
-                              plan->state->memory.data);
+    return (size_t)(slot - slot->plan->slots);
 }
+
+static inline char *gw_slot_scratch(const gw_slot *slot)
+{
+    return slot->plan->scratch.data + gw_slot_number(slot) * slot->plan->program.scratch_bytes;
+}
+
+void *gw_cell_address(const gw_slot *slot, uint32_t cell);
 
 /* jobs.c */
 
@@ -181,6 +194,10 @@ void gw_task_blame(const gw_task *task, int result);
 /* Voids the step and all later ones. */
 void gw_slot_make_void(const gw_slot *slot);
 
+/* Has `run` do a compute job, unless the step is void. On a GPU, the job is a phase's member. */
+void gw_task_call(const gw_task *task, gw_kernel_fn run, void *context);
+
+/* Runs a kernel, or queues a phase. */
 void gw_task_compute(const gw_task *task);
 
 /* Takes a gw_task. The transfer's end finishes the job. */

@@ -4,12 +4,16 @@
 
 #include "graphs/collectives/collective.h"
 #include "graphs/ir/graph.h"
-#include "runtime/plan.h"
+#include "runtime/memory.h"
 
-/* `plan` is where the graph's plan will be kept for as long as it runs. */
-gw_range_kernels gw_range_kernels_declare(gw_graph *graph, gw_plan **plan);
+gw_range_kernels gw_range_kernels_declare(gw_graph *graph, gw_comm *comm);
 
-/* Declares a kernel that works through gw_plan_memory(), and so serves a GPU as it is. */
+static inline gw_memory gw_call_memory(const gw_call *call)
+{
+    return call->memory != NULL ? *call->memory : (gw_memory){0};
+}
+
+/* Declares a kernel that makes passes in gw_call_memory(), and so can join a GPU's phases. */
 gw_kernel gw_memory_kernel(gw_graph *graph, const char *name, gw_kernel_fn function, void *context,
                            gw_priority priority);
 

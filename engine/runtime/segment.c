@@ -8,7 +8,7 @@ gw_segment gw_segment_in_plan(const gw_plan *plan, gw_buffer buffer, uint64_t st
 {
     const gw_program_buffer *b = &plan->program.buffers.at[buffer.id - 1];
     void *base = b->storage == GW_CALLER ? plan->binding.addresses[buffer.id - 1]
-                                         : plan->slots[step % plan->depth].scratch;
+                                         : gw_slot_scratch(&plan->slots[step % plan->depth]);
 
     return gw_segment_make(gw_idle_memory(plan->comm, plan->device), base,
                            (gw_tiling){b->type, b->tiles, b->starts, b->offsets}, first, count);

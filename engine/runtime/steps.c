@@ -76,9 +76,7 @@ static void leave_gpu(void *last_task)
 {
     gw_slot *slot = ((gw_task *)last_task)->slot;
 
-    for (const gw_task *task = slot->tasks; task != last_task; task++)
-        if (gw_gpu_plan_result(task) != 0)
-            gw_task_blame(task, gw_gpu_plan_result(task));
+    gw_phases_collect_reports(slot);
     agree_on_outcome(slot);
 }
 
@@ -87,7 +85,7 @@ void gw_slot_finish_one(gw_slot *slot)
     if (--slot->remaining > 0)
         return;
     if (slot->plan->gpu_plan != NULL)
-        gw_gpu_plan_fence(&slot->tasks[slot->plan->program.jobs.count], leave_gpu);
+        gw_gpu_plan_await_all(&slot->tasks[slot->plan->program.jobs.count], leave_gpu);
     else
         agree_on_outcome(slot);
 }
@@ -97,6 +95,7 @@ static gw_slot *open_step(gw_plan *plan, gw_kernel omitted)
     gw_slot *slot = slot_of(plan, plan->started);
 
     slot->step = plan->started;
+    slot->first_tag = plan->first_tag + (int)gw_slot_number(slot) * plan->tags_per_step;
     slot->codec_step = plan->state->steps++;
     slot->negotiation = plan->negotiation;
     plan->negotiation = NULL;
@@ -115,9 +114,9 @@ static gw_slot *open_step(gw_plan *plan, gw_kernel omitted)
         task->port.blocks = task->port.missing + 1;
         task->port.released = false;
     }
+    plan->started++;
     if (plan->gpu_plan != NULL)
         gw_gpu_plan_open_step(slot);
-    plan->started++;
     return slot;
 }
 
@@ -385,7 +384,7 @@ gw_status gw_plan_run(gw_plan *plan)
     GW_TRY(gw_plan_prepare_step(plan));
 
     gw_slot *slot = open_step(plan, (gw_kernel){0});
-    if (slot->accesses_ended != NULL && plan->gpu_plan == NULL && plan->retired == slot->step) {
+    if (slot->accesses_ended != NULL && plan->retired == slot->step) {
         gw_direct_open(slot);
         gw_slot_finish_one(slot); /* `remaining` counts a submission to StarPU too */
     }

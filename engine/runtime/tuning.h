@@ -3,10 +3,10 @@
 #define GW_RUNTIME_TUNING_H
 
 #include "base/options.h"
-#include "runtime/cuda/device.h"
+#include "graphs/collectives/description.h"
 
 /* Fits the options to GPUs. All ranks get the same ones, and so the same graph. */
-void gw_tune_for_gpus(gw_options *options, bool linked);
+void gw_tune_for_gpus(gw_options *options, const gw_collective *c, int ranks, bool linked);
 
 /* The options of a table with any shard on a GPU, which waits for it at every message. */
 void gw_tune_table_for_gpus(gw_options *options, int ranks);

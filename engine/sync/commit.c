@@ -2,6 +2,8 @@
 #include "base/dtype.h"
 #include "base/hash.h"
 #include "codelets/codecs/codec.h"
+#include "graphs/compile/fusion.h"
+#include "runtime/cuda/gpu_plan.h"
 #include "runtime/cuda/links.h"
 #include "runtime/starpu/session.h"
 #include "runtime/trace/trace.h"
@@ -26,8 +28,11 @@ static size_t own_bytes(const gw_sync *sync, size_t buckets)
 
 static void tune_for_gpus(gw_buckets *buckets, bool linked)
 {
-    for (size_t i = 0; i < buckets->count; i++)
-        gw_tune_for_gpus(&buckets->at[i].options, linked);
+    for (gw_bucket *b = buckets->at; b < buckets->at + buckets->count; b++) {
+        const gw_bucketing bucketing = {.tensors = b->ends.count};
+        const gw_collective c = {GW_ALLREDUCE, b->type, b->count, .bucket = &bucketing};
+        gw_tune_for_gpus(&b->options, &c, b->sync->comm->size, linked);
+    }
 }
 
 static gw_status foresee_memory(const gw_sync *sync, size_t *bytes)
@@ -42,11 +47,15 @@ static gw_status foresee_memory(const gw_sync *sync, size_t *bytes)
     for (size_t i = 0; status == GW_OK && i < buckets.count; i++) {
         gw_graph *graph = NULL;
         gw_program program = {0};
+        gw_program fused = {0};
 
         status = gw_bucket_graph(&buckets.at[i], &graph);
         if (status == GW_OK)
             status = gw_program_make(graph, sync->comm->rank, gw_session_threads(), &program);
-        sum += gw_plan_bytes(&program, sync->depth);
+        if (status == GW_OK && device != NULL)
+            status = gw_program_for_gpu(sync->comm, device, &program, (gw_aliases){0}, &fused);
+        sum += gw_plan_bytes(device != NULL ? &fused : &program, sync->depth);
+        gw_fused_free(&fused);
         gw_program_free(&program);
         gw_graph_destroy(graph);
     }
@@ -111,10 +120,10 @@ static gw_status agree_on_buckets(gw_sync *sync, bool for_gpus)
         tune_for_gpus(&sync->buckets, linked);
     /* Ranks share one graph, so all copy a bucket whose tensors lie apart on any of them. */
     for (size_t i = 0; i < sync->buckets.count; i++) {
-        uint64_t staged = sync->buckets.at[i].staged;
+        uint64_t copied = sync->buckets.at[i].is_copied;
         if (sync->buckets.at[i].ends.count > 1)
-            GW_TRY(gw_negotiate(sync->comm, GW_OK, &signature, sync->options.timeout, &staged));
-        sync->buckets.at[i].staged = staged;
+            GW_TRY(gw_negotiate(sync->comm, GW_OK, &signature, sync->options.timeout, &copied));
+        sync->buckets.at[i].is_copied = copied;
     }
     return GW_OK;
 }
@@ -145,6 +154,7 @@ static gw_status open_bucket(gw_sync *sync, gw_bucket *bucket)
 
     gw_codec_state_lay_out(&bucket->state, bucket->plan, &bucket->buffers);
     bucket->plan->on_end = gw_sync_bucket_ended;
+    bucket->plan->on_entry = gw_sync_bucket_entered;
     bucket->plan->on_end_context = sync;
     if (gw_is_traced(sync->comm))
         label_bucket(sync, bucket);
@@ -160,7 +170,7 @@ static void bind_plans(gw_sync *sync)
 {
     for (size_t i = 0; i < sync->buckets.count; i++) {
         const gw_bucket *bucket = &sync->buckets.at[i];
-        if (!bucket->staged)
+        if (!bucket->is_copied)
             gw_plan_bind(bucket->plan, bucket->buffers.out, bucket->data);
         gw_cells_rebind(bucket->plan);
     }

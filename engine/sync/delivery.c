@@ -101,7 +101,7 @@ static bool sum_results(gw_memory in, const gw_bucket *bucket, uint64_t end, siz
     for (uint64_t step = sync->delivered; step < end; step++) {
         if (!gw_sync_step_counts(sync, step))
             continue;
-        if (!bucket->staged)
+        if (!gw_bucket_is_staged(bucket))
             return true;
         gw_segment s = gw_segment_in_plan(bucket->plan, bucket->results, step, first, count);
         while (gw_segment_next(&s)) {
@@ -135,7 +135,7 @@ static bool sum_and_narrow(const gw_sync *sync, gw_memory in, const gw_tensor *t
 static void deliver_tensor(const gw_sync *sync, gw_memory in, const gw_tensor *tensor, uint64_t end)
 {
     const gw_bucket *bucket = &sync->buckets.at[tensor->bucket];
-    const gw_span span = bucket->staged && end > sync->delivered
+    const gw_span span = gw_bucket_is_staged(bucket) && end > sync->delivered
                              ? gw_span_begin(in.comm, in.device, in.stream)
                              : (gw_span){0};
     const bool any = bucket->results.id == bucket->buffers.out.id

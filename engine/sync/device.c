@@ -1,9 +1,8 @@
 /*
  * What a sync on a GPU has besides. Its buckets live there; its weights stay on the host.
  *
- * Copies into and out of the slots go to the caller's own stream. A mark raises a fence there, and
- * a bucket is launched once its fences have passed. Were its stream to wait instead, the marks of
- * a host that runs ahead of its GPU would hold up the steps and the buckets before them.
+ * Copies into and out of the slots go to the caller's own stream. A mark records an event there,
+ * for which its bucket's stream waits once the bucket is launched.
  */
 #include "sync/sync.h"
 
@@ -14,9 +13,8 @@ enum {
 };
 
 typedef struct gw_mark {
-    gw_fence fence;
-    gw_sync *sync;
-    gw_bucket_launch *launch;
+    gw_event event;
+    uint64_t step_plus_one; /* in which it was last recorded */
 } gw_mark;
 
 static size_t slab_for(const gw_sync *sync)
@@ -62,44 +60,13 @@ void gw_sync_close_device(gw_sync *sync)
         gw_device_release(device, sync->comm, sync->flags);
         gw_device_release(device, sync->comm, sync->gpu.slab);
         gw_cuda.close_event(device->ordinal, sync->gpu.delivery);
+        for (size_t i = 0; sync->gpu.marks != NULL && i < sync->tensors.count * sync->depth; i++)
+            gw_cuda.close_event(device->ordinal, sync->gpu.marks[i].event);
     }
     free(sync->gpu.marks);
     sync->flags = NULL;
     sync->gpu = (gw_sync_gpu){0};
 }
-
-/* Marks */
-
-static void pass_mark(void *context)
-{
-    const gw_mark *mark = context;
-    gw_sync *sync = mark->sync;
-
-    pthread_mutex_lock(&sync->queue.lock);
-    mark->launch->fences--;
-    sync->gpu.fences--;
-    gw_queue_run(&sync->queue);
-    pthread_mutex_unlock(&sync->queue.lock);
-}
-
-void gw_sync_fence_mark(gw_sync *sync, const gw_tensor *tensor, uint64_t step)
-{
-    if (sync->residence.device == NULL)
-        return;
-    const size_t slot = step % sync->depth;
-    gw_mark *mark = &sync->gpu.marks[(size_t)(tensor - sync->tensors.at) * sync->depth + slot];
-
-    *mark = (gw_mark){{sync->comm, pass_mark, mark, sync->options.timeout},
-                      sync,
-                      gw_sync_launch_at(sync, tensor->bucket, step)};
-    pthread_mutex_lock(&sync->queue.lock);
-    mark->launch->fences++;
-    sync->gpu.fences++;
-    pthread_mutex_unlock(&sync->queue.lock);
-    gw_fence_raise(&mark->fence, sync->residence.device, gw_callers_stream());
-}
-
-/* Deliveries */
 
 static void accept_order(gw_memory in, gw_status status)
 {
@@ -107,6 +74,36 @@ static void accept_order(gw_memory in, gw_status status)
         gw_device_give_up(in.device, in.comm);
     gw_memory_accept(in, status);
 }
+
+/* Marks */
+
+static gw_mark *mark_of(const gw_sync *sync, size_t tensor, uint64_t step)
+{
+    return &sync->gpu.marks[tensor * sync->depth + step % sync->depth];
+}
+
+void gw_sync_note_mark(gw_sync *sync, const gw_tensor *tensor, uint64_t step)
+{
+    const gw_memory in = gw_sync_callers_memory(sync);
+    if (in.device == NULL)
+        return;
+    gw_mark *mark = mark_of(sync, (size_t)(tensor - sync->tensors.at), step);
+    const gw_status status = gw_cuda.record(in.device->ordinal, in.stream, &mark->event);
+
+    mark->step_plus_one = status == GW_OK ? step + 1 : 0;
+    accept_order(in, status);
+}
+
+void gw_sync_follow_marks(const gw_bucket *bucket, uint64_t step, gw_memory in)
+{
+    for (size_t i = 0; in.device != NULL && i < bucket->indices.count; i++) {
+        const gw_mark *mark = mark_of(bucket->sync, bucket->indices.at[i], step);
+        if (mark->step_plus_one == step + 1)
+            accept_order(in, gw_cuda.follow(in.device->ordinal, in.stream, mark->event));
+    }
+}
+
+/* Deliveries */
 
 void gw_sync_follow_delivery(const gw_sync *sync, gw_memory in)
 {

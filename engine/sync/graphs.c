@@ -39,7 +39,7 @@ static int weigh(gw_call *call, void *context)
 {
     const gw_bucket *bucket = context;
     const gw_sync_step *step = gw_sync_step_at(bucket->sync, gw_call_step(call));
-    const gw_memory in = gw_plan_memory(bucket->plan);
+    const gw_memory in = gw_call_memory(call);
     const gw_view *v = &call->views[0];
 
     if (step->own_weight == 0)
@@ -64,9 +64,52 @@ static int weighted_sum(gw_call *call, void *context)
             factors[i] = factor_of(bucket, gw_sync_step_at(bucket->sync, step),
                                    gw_sync_weight_at(bucket->sync, step, rank));
     }
-    gw_memory_weighted_sum(gw_plan_memory(bucket->plan), v->count,
-                           (gw_floats){v[1].type, v[1].data}, factors[0],
-                           (gw_floats){v[2].type, v[2].data}, factors[1], v->data);
+    gw_memory_weighted_sum(gw_call_memory(call), v->count, (gw_floats){v[1].type, v[1].data},
+                           factors[0], (gw_floats){v[2].type, v[2].data}, factors[1], v->data);
+    return 0;
+}
+
+/* Where the tile that is a node's argument starts, and then where it ends. */
+static const size_t *tile_bounds(const gw_call *call, const gw_bucket *bucket)
+{
+    return &bucket->plan->program.buffers.at[bucket->buffers.out.id - 1].starts[call->argument];
+}
+
+/* Copies a tile from the tensors that have values in it, or to them. */
+static void copy_tile(const gw_call *call, const gw_bucket *bucket, bool fetches)
+{
+    const gw_view *v = call->views;
+    const size_t size = gw_dtype_size(v->type);
+    const size_t first = tile_bounds(call, bucket)[0];
+    const size_t end = first + v->count;
+
+    for (size_t i = gw_count_up_to(bucket->ends.at, bucket->ends.count, first), at = first;
+         at < end; i++) {
+        const gw_tensor *tensor = &bucket->sync->tensors.at[bucket->indices.at[i]];
+        const size_t count = GW_MIN(bucket->ends.at[i], end) - at;
+        if (count == 0)
+            continue;
+        char *in_tile = (char *)v->data + (at - first) * size;
+        char *in_tensor = (char *)tensor->data + (at - tensor->first) * size;
+
+        gw_memory_copy(gw_call_memory(call), fetches ? in_tile : in_tensor,
+                       fetches ? in_tensor : in_tile, count * size);
+        at += count;
+    }
+}
+
+static int fetch(gw_call *call, void *context)
+{
+    const gw_bucket *bucket = context;
+
+    if (gw_sync_step_at(bucket->sync, gw_call_step(call))->own_weight > 0)
+        copy_tile(call, bucket, true);
+    return 0;
+}
+
+static int store(gw_call *call, void *bucket)
+{
+    copy_tile(call, bucket, false);
     return 0;
 }
 
@@ -75,7 +118,7 @@ static int inspect(gw_call *call, void *context)
 {
     const gw_bucket *bucket = context;
     const gw_view *v = &call->views[0];
-    const gw_memory in = gw_plan_memory(bucket->plan);
+    const gw_memory in = gw_call_memory(call);
     gw_result_flags *found = &bucket->sync->flags[gw_call_step(call) % bucket->sync->depth];
 
     if (v->type != GW_BYTE) {
@@ -85,9 +128,7 @@ static int inspect(gw_call *call, void *context)
                                      gw_limit_of(v->type, gw_sync_small_bound(bucket->sync)),
                                      &found->large);
     } else {
-        const gw_program_buffer *out =
-            &bucket->plan->program.buffers.at[bucket->buffers.out.id - 1];
-        const size_t *bounds = &out->starts[gw_call_argument(call)];
+        const size_t *bounds = tile_bounds(call, bucket);
         const gw_codec codec =
             gw_codec_at(gw_codec_make(&bucket->options, bucket->type), bucket->ends.at,
                         bucket->columns.at, bucket->ends.count, bounds[0]);
@@ -126,12 +167,18 @@ gw_status gw_bucket_graph(gw_bucket *bucket, gw_graph **graph)
     bucket->weigh = gw_memory_kernel(*graph, "weigh", weigh, bucket, GW_PRIORITY_NORMAL);
     const gw_kernel sum =
         gw_memory_kernel(*graph, "weighted sum", weighted_sum, bucket, GW_PRIORITY_SUM);
+    const gw_kernel copies[] = {
+        gw_memory_kernel(*graph, "copy in", fetch, bucket, GW_PRIORITY_NORMAL),
+        gw_memory_kernel(*graph, "copy out", store, bucket, GW_PRIORITY_NORMAL)};
+    const bool copies_itself = bucket->is_copied && !gw_bucket_is_staged(bucket);
     const gw_bucketing bucketing = {
         .ends = bucket->ends.at,
         .columns = bucket->columns.at,
         .tensors = bucket->ends.count,
-        .storage = bucket->staged ? GW_SCRATCH : GW_CALLER,
+        .storage = bucket->is_copied ? GW_SCRATCH : GW_CALLER,
         .undoable = bucket->options.nonfinite == GW_NONFINITE_SKIP,
+        .fetch = copies_itself ? copies[0] : (gw_kernel){0},
+        .store = copies_itself ? copies[1] : (gw_kernel){0},
         .prepare = bucket->weigh,
         .inspect = gw_memory_kernel(*graph, "inspect", inspect, bucket, GW_PRIORITY_NORMAL),
         .weighted_sum = sum,
@@ -142,7 +189,7 @@ gw_status gw_bucket_graph(gw_bucket *bucket, gw_graph **graph)
                                      .count = bucket->count,
                                      .root = (int)(bucket->number % (size_t)comm->size),
                                      .bucket = &bucketing,
-                                     .range = gw_range_kernels_declare(*graph, &bucket->plan)};
+                                     .range = gw_range_kernels_declare(*graph, bucket->sync->comm)};
     GW_TRY(gw_build_collective(*graph, comm->topology, &allreduce, &bucket->options,
                                &bucket->buffers));
 

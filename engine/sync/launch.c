@@ -14,6 +14,17 @@ static void end_one(gw_sync *sync, uint64_t step)
         sync->finished++;
 }
 
+/*
+ * A stream that waits for marks holds up all that is behind it: the bucket's own earlier step, and
+ * any stream with which it shares one of the GPU's few hardware queues. So only one does at a time.
+ */
+static bool may_wait_for_marks(const gw_sync *sync, const gw_plan *plan, uint64_t step)
+{
+    return plan->device == NULL ||
+           (!sync->gpu.is_entering &&
+            (sync->finished == step || plan->slots[(step - 1) % plan->depth].ended));
+}
+
 static gw_launch_action decide(gw_launch *launch)
 {
     const gw_bucket_launch *its = (gw_bucket_launch *)launch;
@@ -23,8 +34,10 @@ static gw_launch_action decide(gw_launch *launch)
     const gw_sync_step *step = gw_sync_step_at(sync, number);
 
     /* Undoing a step changes what the next one starts from, so that one waits. */
-    if (its->fences > 0 || !step->weighed || (sync->undoable && sync->finished != number))
+    if (!step->weighed || (sync->undoable && sync->finished != number) ||
+        !may_wait_for_marks(sync, bucket->plan, number))
         return GW_LAUNCH_WAIT;
+    gw_sync_follow_marks(bucket, number, gw_plan_memory(bucket->plan));
     /* A caller stops at a step without weight, so that step must carry no residual away. */
     if (step->weight == 0) {
         gw_plan_skip_step(bucket->plan);
@@ -32,7 +45,18 @@ static gw_launch_action decide(gw_launch *launch)
         return GW_LAUNCH_DONE;
     }
     launch->omitted = gw_bucket_needs_weighing(bucket, step) ? (gw_kernel){0} : bucket->weigh;
+    sync->gpu.is_entering = bucket->plan->device != NULL;
     return GW_LAUNCH_LAST;
+}
+
+void gw_sync_bucket_entered(void *context)
+{
+    gw_sync *sync = context;
+
+    pthread_mutex_lock(&sync->queue.lock);
+    sync->gpu.is_entering = false;
+    gw_queue_run(&sync->queue);
+    pthread_mutex_unlock(&sync->queue.lock);
 }
 
 static void weights_arrived(void *context)
@@ -85,7 +109,7 @@ void gw_sync_fill(gw_sync *sync, gw_bucket *bucket, uint64_t step)
     gw_bucket_launch *launch = gw_sync_launch_at(sync, bucket->number, step);
 
     pthread_mutex_lock(&sync->queue.lock);
-    *launch = (gw_bucket_launch){{decide, bucket->plan}, sync, bucket, step, launch->fences};
+    *launch = (gw_bucket_launch){{decide, bucket->plan}, sync, bucket, step};
     gw_queue_push(&sync->queue, GW_FIFO_MAIN, &launch->base);
     gw_sync_step_at(sync, step)->unfilled--;
     gw_queue_run(&sync->queue);
@@ -145,7 +169,7 @@ bool gw_sync_is_quiet(void *context)
     gw_sync *sync = context;
 
     pthread_mutex_lock(&sync->queue.lock);
-    bool quiet = !sync->queue.running && sync->gpu.fences == 0;
+    bool quiet = !sync->queue.running;
     for (uint64_t step = sync->finished; step < sync->begun; step++)
         quiet &= gw_sync_step_at(sync, step)->running == gw_sync_step_at(sync, step)->unfilled;
     pthread_mutex_unlock(&sync->queue.lock);

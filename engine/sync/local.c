@@ -113,7 +113,7 @@ static void end_period(gw_sync *sync)
 
         run_on(sync, tensor, gw_outer_take_progress, (gw_outer_rule){0});
         if (tensor->number + 1 == bucket->ends.count) {
-            gw_sync_fence_mark(sync, tensor, sync->step);
+            gw_sync_note_mark(sync, tensor, sync->step);
             gw_sync_fill(sync, bucket, sync->step);
             gw_progress_nudge(sync->comm);
         }

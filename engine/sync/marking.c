@@ -21,14 +21,10 @@ gw_status gw_sync_set_weight(gw_sync *sync, double weight)
     return GW_OK;
 }
 
-enum {
-    MOST_MARKS = 128
-};
-
-/* Marked tensors that are taken together, so that a GPU copies them with one launch. */
+/* Tensors of one bucket that have been marked in one call, and so share a mark on a GPU. */
 typedef struct marks {
     size_t count;
-    gw_tensor **at; /* with room for MOST_MARKS */
+    gw_tensor *last;
 } marks;
 
 static void copy_in(const gw_sync *sync, gw_memory in, const gw_tensor *tensor, uint64_t step)
@@ -44,32 +40,45 @@ static void copy_in(const gw_sync *sync, gw_memory in, const gw_tensor *tensor, 
                      tensor->count * gw_dtype_size(tensor->type));
 }
 
+static void read_tensor(const gw_sync *sync, gw_memory in, const gw_tensor *tensor)
+{
+    if (gw_bucket_is_staged(&sync->buckets.at[tensor->bucket]) && sync->next_weight > 0)
+        copy_in(sync, in, tensor, sync->step);
+    if (sync->options.lookahead)
+        gw_sync_estimate(sync, in, tensor);
+}
+
+/* A GPU reads all tensors of a full bucket with one launch, in the stream of its last mark. */
+static void read_bucket(gw_sync *sync, const gw_bucket *bucket, const gw_tensor *last)
+{
+    gw_cuda_batch batch;
+    const gw_memory in = gw_memory_batched(gw_sync_callers_memory(sync), &batch);
+
+    gw_sync_follow_marks(bucket, sync->step, in);
+    for (size_t i = 0; i < bucket->indices.count; i++)
+        read_tensor(sync, in, &sync->tensors.at[bucket->indices.at[i]]);
+    gw_memory_flush(in);
+    gw_sync_note_mark(sync, last, sync->step);
+}
+
 /* Once the step's last tensor is taken, another thread may end the step. */
 static void take(gw_sync *sync, marks *m)
 {
     if (m->count == 0)
         return;
     const uint64_t step = sync->step;
-    gw_cuda_batch batch;
-    const gw_memory in = gw_memory_batched(gw_sync_callers_memory(sync), &batch);
+    gw_bucket *bucket = &sync->buckets.at[m->last->bucket];
+    const bool on_gpu = sync->residence.device != NULL;
 
     gw_sync_begin(sync, sync->next_weight);
-    for (size_t i = 0; i < m->count; i++) {
-        if (sync->buckets.at[m->at[i]->bucket].staged && sync->next_weight > 0)
-            copy_in(sync, in, m->at[i], step);
-        if (sync->options.lookahead)
-            gw_sync_estimate(sync, in, m->at[i]);
-    }
-    gw_memory_flush(in);
-
-    for (size_t i = 0; i < m->count; i++) {
-        gw_bucket *bucket = &sync->buckets.at[m->at[i]->bucket];
-        if (i == 0 || m->at[i - 1]->bucket != bucket->number)
-            gw_sync_fence_mark(sync, m->at[i], step);
-        if (--bucket->unmarked == 0) {
-            gw_sync_fill(sync, bucket, step);
-            gw_progress_nudge(sync->comm);
-        }
+    gw_sync_note_mark(sync, m->last, step);
+    if (!on_gpu)
+        read_tensor(sync, (gw_memory){sync->comm}, m->last);
+    if ((bucket->unmarked -= m->count) == 0) {
+        if (on_gpu && gw_bucket_is_staged(bucket))
+            read_bucket(sync, bucket, m->last);
+        gw_sync_fill(sync, bucket, step);
+        gw_progress_nudge(sync->comm);
     }
     m->count = 0;
 }
@@ -81,8 +90,10 @@ static void add(gw_sync *sync, marks *m, gw_tensor *tensor)
 
     if (sync->next_weight == 0 && atomic_exchange(&tensor->taken_unread, step + 1) == step + 1)
         return;
-    m->at[m->count++] = tensor;
-    if (sync->residence.device == NULL || m->count == MOST_MARKS)
+    if (m->count > 0 && m->last->bucket != tensor->bucket)
+        take(sync, m);
+    *m = (marks){m->count + 1, tensor};
+    if (sync->residence.device == NULL)
         take(sync, m);
 }
 
@@ -106,8 +117,7 @@ static gw_status mark(gw_sync *sync, marks *m, int index)
 gw_status gw_sync_ready_many(gw_sync *sync, const int *indices, size_t count)
 {
     gw_status status = gw_sync_check_committed(sync);
-    gw_tensor *room[MOST_MARKS];
-    marks m = {0, room};
+    marks m = {0};
 
     if (status == GW_OK && indices == NULL && count > 0)
         return gw_fail(GW_ERR_ARGUMENT, "indices is NULL");
@@ -125,8 +135,7 @@ gw_status gw_sync_ready(gw_sync *sync, int index)
 void gw_sync_mark_rest(gw_sync *sync)
 {
     const uint64_t step = sync->step;
-    gw_tensor *room[MOST_MARKS];
-    marks m = {0, room};
+    marks m = {0};
 
     if (sync->tensors.count == 0)
         gw_sync_begin(sync, sync->next_weight);
@@ -147,8 +156,7 @@ static bool is_unmarked(const gw_sync *sync, const gw_tensor *tensor)
 
 bool gw_sync_finish_marking(gw_sync *sync, gw_text *unmarked)
 {
-    gw_tensor *room[MOST_MARKS];
-    marks m = {0, room};
+    marks m = {0};
 
     if (gw_sync_is_local(sync))
         return gw_sync_name_tensors(sync, is_unmarked, unmarked) == 0;

@@ -12,6 +12,10 @@
  */
 static const size_t LARGE_BYTES = (size_t)256 << 10;
 
+/* What `bucket=auto` stands for. A GPU's is DDP's, beside which a phase's fixed costs are small. */
+static const size_t HOST_BUCKET = (size_t)4 << 20;
+static const size_t GPU_BUCKET = (size_t)25 << 20;
+
 /* The bucket that takes the tensor. NULL if memory runs out. */
 static gw_bucket *bucket_for(const gw_sync *sync, gw_buckets *buckets, const gw_tensor *tensor,
                              bool for_gpus)
@@ -23,7 +27,9 @@ static gw_bucket *bucket_for(const gw_sync *sync, gw_buckets *buckets, const gw_
     const gw_dtype type = local ? gw_dtype_working(tensor->type) : tensor->type;
     const size_t size = gw_dtype_size(type);
     const size_t bytes = tensor->count * size;
-    const bool alone = bytes >= options->bucket || (bytes >= LARGE_BYTES && !for_gpus);
+    const size_t automatic = for_gpus ? GPU_BUCKET : HOST_BUCKET;
+    const size_t most = options->bucket > 0 ? options->bucket : automatic;
+    const bool alone = bytes >= most || (bytes >= LARGE_BYTES && !for_gpus);
     gw_text text = {0};
 
     shared.shape = (gw_tensor_shape){0};
@@ -35,7 +41,7 @@ static gw_bucket *bucket_for(const gw_sync *sync, gw_buckets *buckets, const gw_
         gw_bucket *open = &buckets->at[i];
         if (open->kind != kind || open->closed)
             continue;
-        if (open->count * size + bytes <= options->bucket)
+        if (open->count * size + bytes <= most)
             return open;
         break;
     }
@@ -46,7 +52,7 @@ static gw_bucket *bucket_for(const gw_sync *sync, gw_buckets *buckets, const gw_
                              .type = type,
                              .kind = kind,
                              .closed = alone,
-                             .staged = local || options->staleness > 0,
+                             .is_copied = local || options->staleness > 0,
                              .state.comm = sync->comm};
     return gw_array_push(buckets, fresh) ? &buckets->at[fresh.number] : NULL;
 }
@@ -64,7 +70,8 @@ gw_status gw_sync_pack(const gw_sync *sync, bool for_gpus, gw_buckets *buckets)
     for (size_t i = 0; i < sync->tensors.count; i++) {
         gw_tensor *tensor = &sync->tensors.at[i];
         gw_bucket *bucket = bucket_for(sync, buckets, tensor, for_gpus);
-        if (bucket == NULL || !gw_array_push(&bucket->ends, bucket->count + tensor->count) ||
+        if (bucket == NULL || !gw_array_push(&bucket->indices, i) ||
+            !gw_array_push(&bucket->ends, bucket->count + tensor->count) ||
             !gw_array_push(&bucket->columns, gw_options_columns(&tensor->options)))
             return gw_fail_memory("a sync's buckets");
 
@@ -74,7 +81,7 @@ gw_status gw_sync_pack(const gw_sync *sync, bool for_gpus, gw_buckets *buckets)
         bucket->count += tensor->count;
         if (tensor->first == 0)
             bucket->data = tensor->data;
-        bucket->staged |= tensor->count > 0 && !lies_in_place(bucket, tensor);
+        bucket->is_copied |= tensor->count > 0 && !lies_in_place(bucket, tensor);
     }
     return GW_OK;
 }
@@ -84,6 +91,7 @@ void gw_buckets_free(gw_buckets *buckets)
     for (size_t i = 0; i < buckets->count; i++) {
         gw_plan_free(buckets->at[i].plan);
         gw_codec_state_free(&buckets->at[i].state);
+        free(buckets->at[i].indices.at);
         free(buckets->at[i].ends.at);
         free(buckets->at[i].columns.at);
     }

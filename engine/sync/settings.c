@@ -19,13 +19,13 @@ static gw_status move(gw_sync *sync, gw_tensor *tensor, char *data)
         return gw_fail(GW_ERR_ARGUMENT, "data is %s", data == NULL ? "NULL" : "not aligned");
     if (tensor->marked == step + 1 || tensor->taken_unread == step + 1)
         return gw_fail(GW_ERR_STATE, "it is the library's until gw_sync_wait returns");
-    if (!bucket->staged && tensor->count < bucket->count)
+    if (!bucket->is_copied && tensor->count < bucket->count)
         return gw_fail(GW_ERR_STATE,
                        "it was added end to end with others; leave gaps between them");
     GW_TRY(gw_residence_add(&residence, "data", data));
 
     tensor->data = data;
-    if (bucket->staged)
+    if (bucket->is_copied)
         return GW_OK;
     bucket->data = data;
     GW_TRY(gw_plan_bind(bucket->plan, bucket->buffers.out, data));

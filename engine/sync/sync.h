@@ -25,11 +25,11 @@ typedef struct gw_bucket {
     size_t number;
     gw_options options;
     gw_dtype type;
-    uint64_t kind; /* a hash of those two; tensors share a bucket only with their kind */
-    bool closed;   /* takes no more tensors */
-    bool staged;   /* works on a copy for each step in flight, not on its tensors */
-    char *data;    /* of its first tensor that has values */
-    GW_ARRAY(size_t) ends, columns; /* of its tensors; see gw_bucketing */
+    uint64_t kind;  /* a hash of those two; tensors share a bucket only with their kind */
+    bool closed;    /* takes no more tensors */
+    bool is_copied; /* works on a copy for each step in flight, not on its tensors */
+    char *data;     /* of its first tensor that has values */
+    GW_ARRAY(size_t) indices, ends, columns; /* of its tensors; see gw_bucketing */
     size_t count;
 
     gw_codec_state state; /* its tensors' */
@@ -68,15 +68,14 @@ typedef struct gw_bucket_launch {
     gw_sync *sync;
     gw_bucket *bucket;
     uint64_t step;
-    size_t fences; /* of its marks on a GPU, that have not passed; under the queue's lock */
 } gw_bucket_launch;
 
 /* See device.c. */
 typedef struct gw_sync_gpu {
     struct gw_mark *marks; /* by tensor and slot */
-    size_t fences;         /* of all launches; under the queue's lock */
-    gw_event delivery;     /* after the last, in the stream that it went to */
-    float *slab;           /* in which stale halves are added up */
+    bool is_entering;  /* a launched bucket's stream waits for its marks; under the queue's lock */
+    gw_event delivery; /* after the last, in the stream that it went to */
+    float *slab;       /* in which stale halves are added up */
     size_t slab_count;
 } gw_sync_gpu;
 
@@ -159,6 +158,17 @@ static inline bool gw_sync_is_local(const gw_sync *sync)
     return sync->options.exchange == GW_EXCHANGE_WEIGHTS;
 }
 
+/*
+ * Whether the caller's threads copy the bucket's tensors in and out. If it is copied but not by
+ * them, its own phases on the GPU do that, at no cost in launches.
+ */
+static inline bool gw_bucket_is_staged(const gw_bucket *bucket)
+{
+    const gw_sync *sync = bucket->sync;
+    return bucket->is_copied &&
+           (sync->residence.device == NULL || sync->depth > 1 || gw_sync_is_local(sync));
+}
+
 /* The current step, and the number of those delivered, as the caller counts them. */
 static inline uint64_t gw_sync_callers_step(const gw_sync *sync)
 {
@@ -224,19 +234,24 @@ static inline gw_memory gw_sync_callers_memory(const gw_sync *sync)
                        sync->options.timeout};
 }
 
-/* A tensor's result of a step. Unless its bucket is staged, that is the tensor itself. */
-static inline gw_segment gw_tensor_result(const gw_sync *sync, const gw_tensor *tensor,
-                                          uint64_t step)
-{
-    const gw_bucket *bucket = &sync->buckets.at[tensor->bucket];
-    return gw_segment_in_plan(bucket->plan, bucket->results, step, tensor->first, tensor->count);
-}
-
 /* The tensor itself. */
 static inline gw_segment gw_tensor_values(const gw_sync *sync, const gw_tensor *tensor)
 {
     return gw_segment_make(gw_sync_callers_memory(sync), tensor->data, (gw_tiling){tensor->type}, 0,
                            tensor->count);
+}
+
+/* A tensor's result of a step. */
+static inline gw_segment gw_tensor_result(const gw_sync *sync, const gw_tensor *tensor,
+                                          uint64_t step)
+{
+    const gw_bucket *bucket = &sync->buckets.at[tensor->bucket];
+
+    if (gw_bucket_is_staged(bucket))
+        return gw_segment_in_plan(bucket->plan, bucket->results, step, tensor->first,
+                                  tensor->count);
+    return gw_segment_make(gw_idle_memory(sync->comm, sync->residence.device), tensor->data,
+                           (gw_tiling){tensor->type}, 0, tensor->count);
 }
 
 /* options.c */
@@ -307,8 +322,11 @@ gw_status gw_local_drain(gw_sync *sync);
 gw_status gw_sync_open_device(gw_sync *sync);
 void gw_sync_close_device(gw_sync *sync);
 
-/* Keeps the tensor's bucket back until this thread's stream has done what it holds now. */
-void gw_sync_fence_mark(gw_sync *sync, const gw_tensor *tensor, uint64_t step);
+/* Notes what this thread's stream holds now as the tensor's mark. */
+void gw_sync_note_mark(gw_sync *sync, const gw_tensor *tensor, uint64_t step);
+
+/* Makes what `in` gets from now on wait for the marks of a full bucket. */
+void gw_sync_follow_marks(const gw_bucket *bucket, uint64_t step, gw_memory in);
 
 /* A delivery may be still queued when its call returns. Whoever needs it done follows it. */
 void gw_sync_note_delivery(gw_sync *sync, gw_memory in);
@@ -342,7 +360,8 @@ void gw_sync_fill(gw_sync *sync, gw_bucket *bucket, uint64_t step);
  */
 void gw_sync_flag_nonfinite(gw_sync *sync);
 
-/* The `on_end` of the plans; the context is the sync. */
+/* The `on_entry` and `on_end` of the plans; the context is the sync. */
+void gw_sync_bucket_entered(void *context);
 void gw_sync_bucket_ended(void *context, uint64_t step);
 
 /* Whether the current step has begun, and every bucket has been filled for it. */

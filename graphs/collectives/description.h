@@ -24,8 +24,9 @@ typedef struct gw_bucketing {
     bool undoable; /* residuals are backed up before they change */
 
     /* Each runs on every tile of every rank, with the tile's number as its argument. */
-    gw_kernel prepare; /* updates the input, or its copy in f32 */
-    gw_kernel inspect; /* reads the result, or its code if the operand is of GW_BYTE */
+    gw_kernel fetch, store; /* write the input, and read the result; a rank may do without both */
+    gw_kernel prepare;      /* updates the input, or its copy in f32 */
+    gw_kernel inspect;      /* reads the result, or its code if the operand is of GW_BYTE */
 
     /*
      * Uncoded halves are weighted in f32, where they are added. The operands are the sum and its

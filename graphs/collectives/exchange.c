@@ -88,6 +88,9 @@ void gw_exchange_take_input(const gw_exchange *x, gw_chunk *chunk)
     if (x->narrows && gw_exchange_gets_result(x, chunk))
         chunk->result = gw_graph_working_like(x->graph, chunk->out);
     chunk->values = tile_in(x, x->buffers.in, chunk);
+    if (x->c->bucket != NULL && x->c->bucket->fetch.id != 0)
+        gw_graph_compute(x->graph, x->c->bucket->fetch, chunk->tile,
+                         (gw_operand[]){gw_write(chunk->values)}, 1);
     if (x->c->bucket != NULL && widens_input(x))
         chunk->values = gw_graph_widen(x->graph, chunk->values, GW_PRIORITY_NORMAL);
     prepare(x, chunk, chunk->values);
@@ -249,11 +252,18 @@ void gw_exchange_collect(const gw_exchange *x, gw_chunk *chunk, gw_term term)
 
 /* On the way down */
 
-static void inspect(const gw_exchange *x, const gw_chunk *chunk)
+/* What a bucket does with a chunk once its output is final. */
+static void conclude(const gw_exchange *x, const gw_chunk *chunk)
 {
-    if (x->c->bucket != NULL)
-        gw_graph_compute(x->graph, x->c->bucket->inspect, chunk->tile,
-                         (gw_operand[]){gw_read(x->inspects_code ? chunk->values : chunk->out)}, 1);
+    const gw_bucketing *bucket = x->c->bucket;
+
+    if (bucket == NULL)
+        return;
+    gw_graph_compute(x->graph, bucket->inspect, chunk->tile,
+                     (gw_operand[]){gw_read(x->inspects_code ? chunk->values : chunk->out)}, 1);
+    if (bucket->store.id != 0)
+        gw_graph_compute(x->graph, bucket->store, chunk->tile, (gw_operand[]){gw_read(chunk->out)},
+                         1);
 }
 
 /* Gives the rank its result, which is in the chunk's values or, if `is_code`, is their decoding. */
@@ -262,7 +272,7 @@ static void deliver(const gw_exchange *x, const gw_chunk *chunk, bool is_code)
     if (is_code)
         gw_graph_decode(x->graph, coding_of(x, chunk), chunk->result, chunk->values);
     if (!x->narrows)
-        inspect(x, chunk);
+        conclude(x, chunk);
     else if (!gw_exchange_needs_probes(x))
         gw_exchange_narrow(x, chunk, gw_no_tile());
 }
@@ -338,5 +348,5 @@ void gw_exchange_narrow(const gw_exchange *x, const gw_chunk *chunk, gw_ref sums
     if (backup.buffer != 0)
         gw_graph_transfer(x->graph, backup, carry);
     gw_graph_compute(x->graph, x->c->range.narrow, carry.buffer != 0, operands, count);
-    inspect(x, chunk);
+    conclude(x, chunk);
 }

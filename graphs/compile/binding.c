@@ -156,7 +156,7 @@ gw_status gw_binding_resolve(const gw_program *program, gw_binding *binding)
 }
 
 void *gw_binding_address(const gw_program *program, const gw_binding *binding, uint32_t cell,
-                         void *scratch, void *state)
+                         char *const arenas[GW_STORAGES])
 {
     /* Even an empty tile needs an address that can be read. */
     static max_align_t nothing;
@@ -166,5 +166,35 @@ void *gw_binding_address(const gw_program *program, const gw_binding *binding, u
         return &nothing;
     if (its->storage == GW_CALLER)
         return (char *)binding->addresses[its->buffer - 1] + its->offset;
-    return (char *)(its->storage == GW_STATE ? state : scratch) + its->offset;
+    return arenas[its->storage] + its->offset;
+}
+
+static uint32_t root_of(const uint32_t *first, uint32_t cell)
+{
+    while (first[cell] != cell)
+        cell = first[cell];
+    return cell;
+}
+
+gw_status gw_aliases_add(gw_aliases *aliases, const gw_program *program, const uint32_t *merged,
+                         bool *grown)
+{
+    if (aliases->first == NULL &&
+        (aliases->first = gw_zeroed(program->cells.count, sizeof *aliases->first)) == NULL)
+        return gw_fail_memory("a plan's bindings");
+    uint32_t *first = aliases->first;
+
+    for (; aliases->count < program->cells.count; aliases->count++)
+        first[aliases->count] = (uint32_t)aliases->count;
+    for (uint32_t cell = 0; cell < aliases->count; cell++) {
+        if (program->cells.at[cell].storage != GW_CALLER)
+            continue;
+        const uint32_t a = root_of(first, cell);
+        const uint32_t b = root_of(first, merged[cell]);
+        first[GW_MAX(a, b)] = GW_MIN(a, b);
+        *grown |= a != b;
+    }
+    for (size_t cell = 0; cell < aliases->count; cell++)
+        first[cell] = first[first[cell]];
+    return GW_OK;
 }

@@ -50,8 +50,23 @@ gw_status gw_binding_set(const gw_program *program, gw_binding *binding, gw_buff
 /* Checks the addresses and fills in the rest. */
 gw_status gw_binding_resolve(const gw_program *program, gw_binding *binding);
 
-/* Where a cell's bytes are, given the arenas of a step. */
+/* Where a cell's bytes are, given a step's arena for each storage but the caller's. */
 void *gw_binding_address(const gw_program *program, const gw_binding *binding, uint32_t cell,
-                         void *scratch, void *state);
+                         char *const arenas[GW_STORAGES]);
+
+/* The caller's cells that may coincide in memory. Zeroed, none do. */
+typedef struct gw_aliases {
+    uint32_t *first; /* by cell: the first of its like */
+    size_t count;
+} gw_aliases;
+
+static inline uint32_t gw_alias_of(gw_aliases aliases, uint32_t cell)
+{
+    return cell < aliases.count ? aliases.first[cell] : cell;
+}
+
+/* Adds a binding's `merged` cells. Sets `*grown` if that is news. Free `first` in any case. */
+gw_status gw_aliases_add(gw_aliases *aliases, const gw_program *program, const uint32_t *merged,
+                         bool *grown);
 
 #endif

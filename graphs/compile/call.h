@@ -22,6 +22,8 @@ struct gw_call {
     int64_t argument;
     uint64_t step;
     uint64_t codec_step; /* `step`, less the steps that were skipped or undone */
+    const struct gw_memory
+        *memory; /* where a portable kernel makes its passes; NULL for the host */
 };
 
 /* What a built-in kernel needs beyond its views, on any kind of processor. */

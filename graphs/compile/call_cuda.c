@@ -75,6 +75,8 @@ int gw_call_launch(gw_call *call, void *target)
     gw_launch_target *at = target;
     gw_work work;
 
+    if (call->kernel->is_portable)
+        return call->kernel->function(call, call->kernel->context);
     if (call->kernel->role == GW_ROLE_USER)
         return call->kernel->cuda(call, at->queue.stream, call->kernel->context);
     const int result = gw_call_prepare(call, &work);
@@ -131,7 +133,7 @@ gw_status gw_program_check_gpu(const gw_program *program, const gw_launchers *la
         if (job->kind != GW_JOB_COMPUTE)
             continue;
         const gw_kernel_info *kernel = &program->kernels.at[job->id - 1];
-        if (kernel->role == GW_ROLE_USER && kernel->cuda == NULL)
+        if (gw_kernel_is_opaque(kernel) && kernel->cuda == NULL)
             return gw_fail(GW_ERR_UNSUPPORTED,
                            "kernel \"%s\" has no CUDA function, but rank %d's buffers are on a GPU",
                            kernel->name, program->rank);

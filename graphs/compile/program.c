@@ -7,7 +7,6 @@
 #include <string.h>
 
 enum {
-    ALIGNMENT = 64,
     /* Enough messages ahead to keep a link busy while kernels run. */
     MESSAGES_AHEAD = 4,
     SHORT_MESSAGE = 64 << 10,
@@ -93,10 +92,11 @@ static void find_live_ranges(compiler *c)
 
 static uint32_t add_cell(gw_program *program, gw_cell cell)
 {
-    if (cell.storage != GW_CALLER) {
-        size_t *arena = cell.storage == GW_STATE ? &program->state_bytes : &program->scratch_bytes;
+    if (cell.storage != GW_CALLER && cell.buffer != GW_TEMPORARIES) {
+        size_t *arena =
+            cell.storage == GW_STATE ? &program->state_bytes : &program->first_temporary;
         cell.offset = *arena;
-        *arena += gw_round_up(cell.bytes, ALIGNMENT);
+        *arena += gw_round_up(cell.bytes, GW_CELL_ALIGNMENT);
     }
     return gw_array_push(&program->cells, cell) ? (uint32_t)program->cells.count - 1 : GW_NO_CELL;
 }
@@ -178,7 +178,7 @@ static uint32_t number_in_part(const compiler *c, const gw_job *job)
     const uint32_t rank = (uint32_t)c->program->rank;
     const uint32_t peer = (uint32_t)job->peer;
 
-    if (job->kind != GW_JOB_SEND && job->kind != GW_JOB_RECEIVE)
+    if (!gw_job_is_transfer(job))
         return 2 * ((uint32_t)c->program->jobs.count % (range / ranks) * ranks + rank);
     const uint32_t pair = job->kind == GW_JOB_SEND ? rank * ranks + peer : peer * ranks + rank;
     return 2 * ((job->sequence * ranks * ranks + pair) % range) + 1;
@@ -223,10 +223,23 @@ static bool compile_node(compiler *c, const gw_node *node)
            release_temporaries(c, node, operands, job.count);
 }
 
+void gw_program_place_temporaries(gw_program *program)
+{
+    program->scratch_bytes = program->first_temporary;
+    for (gw_cell *cell = program->cells.at; cell < program->cells.at + program->cells.count;
+         cell++) {
+        if (cell->storage == GW_SCRATCH && cell->buffer == GW_TEMPORARIES) {
+            cell->offset = program->scratch_bytes;
+            program->scratch_bytes += gw_round_up(cell->bytes, GW_CELL_ALIGNMENT);
+        }
+    }
+}
+
 gw_status gw_program_make(const gw_graph *graph, int rank, int threads, gw_program *program)
 {
     *program = (gw_program){.rank = rank,
-                            .fallible = graph->has_user_kernels || graph->has_fallible_codecs};
+                            .fallible = graph->has_user_kernels || graph->has_fallible_codecs,
+                            .keeps_order = graph->ports.count > 0 || graph->is_timed};
     compiler c = {
         .graph = graph,
         .program = program,
@@ -243,6 +256,7 @@ gw_status gw_program_make(const gw_graph *graph, int rank, int threads, gw_progr
         find_live_ranges(&c);
     for (size_t n = 0; ok && n < graph->nodes.count; n++)
         ok = compile_node(&c, &graph->nodes.at[n]);
+    gw_program_place_temporaries(program);
 
     free(c.ranges);
     free(c.sequences);
@@ -265,6 +279,23 @@ void gw_program_free(gw_program *program)
     free(program->jobs.at);
     free(program->uses.at);
     *program = (gw_program){0};
+}
+
+bool gw_program_add_copy(gw_program *program, gw_job *job, gw_use like, uint32_t to, uint32_t from)
+{
+    *job = (gw_job){GW_JOB_COPY, job->node, .count = 2, .first = program->uses.count};
+    return gw_array_push(&program->uses,
+                         ((gw_use){to, GW_WRITE, like.type, like.variable, like.count})) &&
+           gw_array_push(&program->uses,
+                         ((gw_use){from, GW_READ, like.type, like.variable, like.count}));
+}
+
+size_t gw_program_copy(const gw_program *program, const gw_job *job, size_t *lengths)
+{
+    const gw_use *uses = &program->uses.at[job->first];
+
+    lengths[uses[0].cell] = uses->variable ? lengths[uses[1].cell] : uses->count;
+    return lengths[uses[0].cell] * gw_dtype_size(uses->type);
 }
 
 int gw_program_call(const gw_program *program, const gw_job *job, uint64_t step,

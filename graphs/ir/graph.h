@@ -23,6 +23,7 @@ typedef struct gw_buffer_info {
     int tiles;
     size_t tiles_before; /* that the graph had when it was declared */
     size_t *starts;      /* tiles + 1 offsets, in values */
+    void *address;       /* that the kept rank will bind first, if that is known */
 } gw_buffer_info;
 
 typedef struct gw_temporary {
@@ -72,6 +73,7 @@ typedef struct gw_kernel_info {
     gw_kernel_fn function;
     int (*cuda)(gw_call *call, struct CUstream_st *stream, void *context);
     void *context;
+    bool is_portable; /* `function` is the library's, and only makes passes that a GPU can batch */
 
     /* The parameters of built-in kernels. */
     gw_op op;
@@ -83,6 +85,11 @@ typedef struct gw_kernel_info {
     gw_coding coding;
     gw_codec codec;
 } gw_kernel_info;
+
+static inline bool gw_kernel_is_opaque(const gw_kernel_info *kernel)
+{
+    return kernel->role == GW_ROLE_USER && !kernel->is_portable;
+}
 
 typedef struct gw_port_info {
     char name[GW_NAME_SIZE];
@@ -111,6 +118,7 @@ struct gw_graph {
     uint64_t hash;     /* of everything declared, stored or not: equal on all ranks */
     uint32_t declared; /* nodes, stored or not, less those of a lone part: equal on all ranks */
     bool is_part;      /* the kept rank's part was built alone, so node numbers are only its own */
+    bool is_timed;     /* its builder has planned when each node runs, which fusing would upset */
     size_t tiles;
     bool has_user_kernels, has_fallible_codecs;
 

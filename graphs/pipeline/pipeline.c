@@ -177,6 +177,7 @@ gw_status gw_build_pipeline(gw_graph *graph, const gw_layout *layout, const gw_o
                  .token = gw_graph_buffer(graph, "token", GW_STATE, 1, GW_BYTE, 0),
                  .activations = channels,
                  .gradients = channels + boundaries};
+    graph->is_timed = true;
     for (gw_pass_kind kind = GW_PASS_FORWARD; kind <= b.last_kind; kind++)
         b.kernels[kind] =
             kernel->on_gpu != NULL

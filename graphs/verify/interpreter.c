@@ -1,7 +1,7 @@
 #include "graphs/verify/interpreter.h"
 
 #include "base/dtype.h"
-#include "graphs/compile/binding.h"
+#include "graphs/compile/fusion.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -10,9 +10,11 @@
 
 /* What one rank of a job would hold. */
 typedef struct process {
-    gw_program program;
+    gw_program compiled;
+    gw_program program; /* that, or its fusion */
+    bool is_fused;
     gw_binding binding;
-    void *scratch, *state;
+    char *arenas[GW_STORAGES];
     size_t *lengths;
 } process;
 
@@ -34,22 +36,41 @@ struct gw_interpreter {
     uint32_t nodes;
     uint64_t random, step;
     process *processes;
-    vertex *vertices;
+    vertex *vertices; /* these two are made for the first step */
     uint32_t *ready;
     gw_view *views;
     GW_ARRAY(edge) edges;
 };
 
+static gw_status furnish(process *p)
+{
+    const gw_program *program = &p->program;
+
+    GW_TRY(gw_binding_make(program, &p->binding));
+    p->arenas[GW_SCRATCH] = gw_zeroed(program->scratch_bytes, 1);
+    p->arenas[GW_STATE] = gw_zeroed(program->state_bytes, 1);
+    p->arenas[GW_PINNED] = gw_zeroed(program->pinned_bytes, 1);
+    p->arenas[GW_SHARED] = gw_zeroed(program->shared_bytes, 1);
+    p->lengths = gw_zeroed(program->cells.count, sizeof *p->lengths);
+    for (int storage = GW_SCRATCH; storage < GW_STORAGES; storage++)
+        if (p->arenas[storage] == NULL || p->lengths == NULL)
+            return gw_fail_memory("an interpreted rank");
+    return GW_OK;
+}
+
+static void vacate(process *p)
+{
+    gw_binding_free(&p->binding);
+    for (int storage = 0; storage < GW_STORAGES; storage++)
+        free(p->arenas[storage]);
+    free(p->lengths);
+}
+
 static gw_status make_process(const gw_graph *graph, int rank, process *p)
 {
-    GW_TRY(gw_program_make(graph, rank, 1, &p->program));
-    GW_TRY(gw_binding_make(&p->program, &p->binding));
-    p->scratch = gw_zeroed(p->program.scratch_bytes, 1);
-    p->state = gw_zeroed(p->program.state_bytes, 1);
-    p->lengths = gw_zeroed(p->program.cells.count, sizeof *p->lengths);
-    return p->scratch != NULL && p->state != NULL && p->lengths != NULL
-               ? GW_OK
-               : gw_fail_memory("an interpreted rank");
+    GW_TRY(gw_program_make(graph, rank, 1, &p->compiled));
+    p->program = p->compiled;
+    return furnish(p);
 }
 
 gw_status gw_interpreter_create(const gw_graph *graph, uint64_t seed, gw_interpreter **interpreter)
@@ -67,11 +88,9 @@ gw_status gw_interpreter_create(const gw_graph *graph, uint64_t seed, gw_interpr
         .nodes = graph->declared,
         .random = seed,
         .processes = gw_zeroed((size_t)graph->ranks, sizeof *it->processes),
-        .vertices = gw_zeroed(graph->declared, sizeof *it->vertices),
-        .ready = gw_zeroed(graph->declared, sizeof *it->ready),
         .views = gw_zeroed(GW_MAX_OPERANDS, sizeof *it->views),
     };
-    if (it->processes == NULL || it->vertices == NULL || it->ready == NULL || it->views == NULL)
+    if (it->processes == NULL || it->views == NULL)
         status = gw_fail_memory("an interpreter");
     for (int rank = 0; status == GW_OK && rank < it->ranks; rank++)
         status = make_process(graph, rank, &it->processes[rank]);
@@ -89,11 +108,10 @@ void gw_interpreter_destroy(gw_interpreter *interpreter)
         return;
     for (int rank = 0; interpreter->processes != NULL && rank < interpreter->ranks; rank++) {
         process *p = &interpreter->processes[rank];
-        gw_program_free(&p->program);
-        gw_binding_free(&p->binding);
-        free(p->scratch);
-        free(p->state);
-        free(p->lengths);
+        if (p->is_fused)
+            gw_fused_free(&p->program);
+        gw_program_free(&p->compiled);
+        vacate(p);
     }
     free(interpreter->processes);
     free(interpreter->vertices);
@@ -109,9 +127,32 @@ gw_status gw_interpreter_bind(gw_interpreter *interpreter, int rank, gw_buffer b
     return gw_binding_set(&p->program, &p->binding, buffer, data);
 }
 
+gw_status gw_interpreter_fuse(gw_interpreter *interpreter, int rank, const bool *is_direct)
+{
+    process *p = &interpreter->processes[rank];
+    GW_CLEANUP(vacate) process before = *p;
+    gw_aliases aliases = {0};
+
+    *p = (process){p->compiled, .is_fused = true};
+    gw_status status = gw_binding_resolve(&p->compiled, &before.binding);
+    if (status == GW_OK)
+        status = gw_aliases_add(&aliases, &p->compiled, before.binding.merged, &(bool){false});
+    if (status == GW_OK)
+        status = gw_program_fuse(&p->compiled, aliases, is_direct, &p->program);
+    free(aliases.first);
+    GW_TRY(status == GW_OK ? furnish(p) : status);
+
+    memcpy(p->binding.addresses, before.binding.addresses,
+           p->program.buffers.count * sizeof(void *));
+    for (gw_job *job = p->program.jobs.at; job < p->program.jobs.at + p->program.jobs.count; job++)
+        if (job->kind == GW_JOB_PHASE)
+            job->node = interpreter->nodes++;
+    return GW_OK;
+}
+
 static void *address(const process *p, uint32_t cell)
 {
-    return gw_binding_address(&p->program, &p->binding, cell, p->scratch, p->state);
+    return gw_binding_address(&p->program, &p->binding, cell, p->arenas);
 }
 
 void *gw_interpreter_state(const gw_interpreter *interpreter, gw_ref tile)
@@ -205,19 +246,43 @@ static gw_status compute(gw_interpreter *it, process *p, const gw_job *job)
     return GW_OK;
 }
 
+static gw_status run_phase(gw_interpreter *it, process *p, const gw_job *phase)
+{
+    const gw_job *members = &p->program.members.at[phase->first_member];
+
+    memset(p->arenas[GW_SHARED], 0xff, p->program.shared_bytes);
+    for (const gw_job *job = members; job < members + phase->members; job++) {
+        const gw_use *uses = &p->program.uses.at[job->first];
+        if (job->kind == GW_JOB_COPY)
+            memcpy(address(p, uses[0].cell), address(p, uses[1].cell),
+                   gw_program_copy(&p->program, job, p->lengths));
+        else
+            GW_TRY(compute(it, p, job));
+    }
+    return GW_OK;
+}
+
 gw_status gw_interpreter_step(gw_interpreter *interpreter, gw_port_visitor visit, void *context)
 {
     gw_interpreter *it = interpreter;
     gw_status status = GW_OK;
     uint32_t ready = 0;
 
+    if (it->vertices == NULL) {
+        it->vertices = gw_zeroed(it->nodes, sizeof *it->vertices);
+        it->ready = gw_zeroed(it->nodes, sizeof *it->ready);
+    }
+    if (it->vertices == NULL || it->ready == NULL)
+        return gw_fail_memory("an interpreter");
     it->edges.count = 0;
     for (uint32_t n = 0; n < it->nodes; n++)
         it->vertices[n] = (vertex){.first_edge = NONE};
     for (int rank = 0; status == GW_OK && rank < it->ranks; rank++) {
         /* All ones is NaN, which shows any scratch that is read before it is written. */
-        memset(it->processes[rank].scratch, 0xff, it->processes[rank].program.scratch_bytes);
-        status = connect(it, &it->processes[rank]);
+        process *p = &it->processes[rank];
+        memset(p->arenas[GW_SCRATCH], 0xff, p->program.scratch_bytes);
+        memset(p->arenas[GW_PINNED], 0xff, p->program.pinned_bytes);
+        status = connect(it, p);
     }
     for (uint32_t n = 0; n < it->nodes; n++)
         if (it->vertices[n].jobs[0] != NULL && it->vertices[n].waits_for == 0)
@@ -231,6 +296,8 @@ gw_status gw_interpreter_step(gw_interpreter *interpreter, gw_port_visitor visit
 
         if (v->jobs[0]->kind == GW_JOB_COMPUTE)
             status = compute(it, v->processes[0], v->jobs[0]);
+        else if (v->jobs[0]->kind == GW_JOB_PHASE)
+            status = run_phase(it, v->processes[0], v->jobs[0]);
         else if (v->jobs[0]->kind == GW_JOB_RECEIVE)
             transfer(v);
         else if (visit != NULL)
@@ -239,6 +306,9 @@ gw_status gw_interpreter_step(gw_interpreter *interpreter, gw_port_visitor visit
             if (--it->vertices[it->edges.at[e].node].waits_for == 0)
                 it->ready[ready++] = it->edges.at[e].node;
     }
+    for (uint32_t n = 0; status == GW_OK && n < it->nodes; n++)
+        if (it->vertices[n].waits_for > 0)
+            status = gw_fail(GW_ERR_GRAPH, "deadlock: node %u never runs", n);
     it->step++;
     return status;
 }

@@ -19,6 +19,9 @@ void gw_interpreter_destroy(gw_interpreter *interpreter);
 
 gw_status gw_interpreter_bind(gw_interpreter *interpreter, int rank, gw_buffer buffer, void *data);
 
+/* Makes a rank run its program as a GPU would. Once, after its binding and before any step. */
+gw_status gw_interpreter_fuse(gw_interpreter *interpreter, int rank, const bool *is_direct);
+
 /* `visit` may be NULL. */
 gw_status gw_interpreter_step(gw_interpreter *interpreter, gw_port_visitor visit, void *context);
 

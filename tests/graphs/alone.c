@@ -42,7 +42,7 @@ static void build_collective(job *j, gw_graph *graph)
 {
     const gw_kernel k = gw_graph_kernel(graph, "any", do_nothing, NULL);
     const size_t ends[] = {3, j->c.count};
-    const gw_bucketing bucket = {ends, (size_t[]){0, 0}, 2, GW_CALLER, true, k, k, k};
+    const gw_bucketing bucket = {ends, (size_t[]){0, 0}, 2, GW_CALLER, true, k, k, k, k, k};
     gw_collective c = j->c;
 
     c.range = (gw_range_kernels){k, k, k, k};

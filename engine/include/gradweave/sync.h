@@ -126,7 +126,7 @@ GW_API gw_status gw_sync_set_weight(gw_sync *sync, double weight);
 GW_API gw_status gw_sync_ready(gw_sync *sync, int index);
 
 /**
- * Mark several tensors, as gw_sync_ready() would in turn. A GPU copies them all with one launch.
+ * Mark several tensors, as gw_sync_ready() would in turn. A GPU records fewer events for it.
  *
  * After an error, the tensors before the offending one are marked.
  */

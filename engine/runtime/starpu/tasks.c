@@ -1,6 +1,6 @@
 /*
- * Jobs as StarPU sees them. A kernel is a task. A transfer or a port acquires its cells in the
- * same dependency graph, and releases them when the transport or the caller is done.
+ * Jobs as StarPU sees them. A kernel or a phase is a task. A transfer or a port acquires its cells
+ * in the same dependency graph, and releases them when the transport or the caller is done.
  */
 #include "runtime/cuda/gpu_plan.h"
 #include "runtime/starpu/scheduler.h"
@@ -56,7 +56,9 @@ static bool make_room(struct starpu_task *st, uint32_t count)
 static void submit_kernel(gw_task *task)
 {
     const gw_program *program = &task->slot->plan->program;
-    const gw_kernel_info *kernel = &program->kernels.at[task->job->id - 1];
+    static const gw_kernel_info phase = {"phase", GW_ROLE_USER};
+    const gw_kernel_info *kernel =
+        task->job->kind == GW_JOB_PHASE ? &phase : &program->kernels.at[task->job->id - 1];
     const gw_device *device = task->slot->plan->device;
     struct starpu_task *st = starpu_task_create();
     uint32_t count;
@@ -136,8 +138,7 @@ static void acquire_for_port(void *argument)
         reach_port(task);
         return;
     }
-    gw_staging_outdate(task);
-    gw_gpu_plan_fence(task, reach_port);
+    gw_gpu_plan_await_all(task, reach_port);
 }
 
 bool gw_task_release_port(gw_task *task)
@@ -163,7 +164,7 @@ void gw_task_return_port(gw_task *task)
 
 void gw_task_submit(gw_task *task)
 {
-    if (task->job->kind == GW_JOB_COMPUTE)
+    if (task->job->kind == GW_JOB_COMPUTE || task->job->kind == GW_JOB_PHASE)
         submit_kernel(task);
     else
         acquire_cells(task,

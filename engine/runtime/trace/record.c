@@ -242,17 +242,6 @@ void gw_span_end_kernel(const gw_span *span, const gw_task *task)
     }
 }
 
-void gw_span_end_staging(const gw_span *span, const gw_task *task)
-{
-    if (span->comm == NULL)
-        return;
-    gw_record record = record_of_task(
-        GW_ACTIVITY_COPY, task->transfer.message.is_send ? "copy to host" : "copy from host", task);
-
-    record.bytes = task->transfer.message.bytes;
-    end_span(span, &record);
-}
-
 void gw_span_end_copy(const gw_span *span, const char *name, const char *tensor, uint64_t step,
                       size_t bytes)
 {

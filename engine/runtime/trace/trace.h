@@ -53,7 +53,6 @@ static inline gw_span gw_span_begin(gw_comm *comm, gw_device *device, gw_stream 
 
 /* Each of these ends a span. `tensor` may be NULL. */
 void gw_span_end_kernel(const gw_span *span, const struct gw_task *task);
-void gw_span_end_staging(const gw_span *span, const struct gw_task *task);
 void gw_span_end_copy(const gw_span *span, const char *name, const char *tensor, uint64_t step,
                       size_t bytes);
 /* `what` is the wait's description at its start. */

@@ -59,7 +59,7 @@ static void kernels_and_exchanges_are_beside_their_rivals(void **state)
                      (2 * tensor / number_at(encode, "copy_seconds")));
 
     assert_int_equal(json_array_size(member(size, "results")), 3);
-    assert_int_equal(number_at(size, "results.1.chunk_bytes"), 16 << 20);
+    assert_int_equal(number_at(size, "results.1.chunk_bytes"), 8 << 20);
     assert_ratio(number_at(size, "results.1.speedup"),
                  number_at(size, "mpi.seconds") / number_at(size, "results.1.seconds"));
     assert_ratio(number_at(size, "results.1.nccl_speedup"),

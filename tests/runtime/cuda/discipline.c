@@ -108,15 +108,19 @@ static void only_coded_bytes_leave_the_gpu(void **state)
     assert_ok(twin_reduce(*state, "coded", t, t, options));
     const standin_counts before = standin_count();
     const uint64_t sent = counter_of(*state, GW_ENGINE_BYTES_SENT);
+    const uint64_t messages = counter_of(*state, GW_ENGINE_MESSAGES_SENT);
     const uint64_t received = counter_of(*state, GW_ENGINE_BYTES_RECEIVED);
     assert_ok(twin_reduce(*state, "coded", t, t, options));
     const standin_counts after = standin_count();
 
     const size_t out = after.bytes_to_host - before.bytes_to_host;
     const size_t in = after.bytes_from_host - before.bytes_from_host;
-    assert_int_equal(in,
-                     mpi_is_aware ? 0 : counter_of(*state, GW_ENGINE_BYTES_RECEIVED) - received);
-    assert_in_range(out, !mpi_is_aware, counter_of(*state, GW_ENGINE_BYTES_SENT) - sent);
+    /* One copy takes several messages, and the bytes that align each. */
+    const size_t padding = 63 * (counter_of(*state, GW_ENGINE_MESSAGES_SENT) - messages);
+    const size_t arrived =
+        mpi_is_aware ? 0 : counter_of(*state, GW_ENGINE_BYTES_RECEIVED) - received;
+    assert_in_range(in, arrived, mpi_is_aware ? 0 : arrived + padding);
+    assert_in_range(out, !mpi_is_aware, counter_of(*state, GW_ENGINE_BYTES_SENT) - sent + padding);
     assert_in_range(out, 0, mpi_is_aware ? 0 : t.host.bytes / 28);
     assert_int_equal(after.pageable_copies, before.pageable_copies);
     assert_int_equal(after.frees, before.frees);
@@ -150,7 +154,7 @@ static void a_large_tensor_takes_few_launches(void **state)
 
     twin_push(t);
     assert_ok(twin_reduce(*state, "large", t, t, "op=sum"));
-    assert_in_range(standin_count().launches - before, 0, (size_t)world_size);
+    assert_in_range(standin_count().launches - before, 0, 3);
     twin_free(t);
 }
 
@@ -185,7 +189,7 @@ static void a_model_of_many_tensors_takes_few_messages(void **state)
     twin_free(all);
 }
 
-/* They lie in the reverse of their order, so the sync copies them in and out. */
+/* With staleness, the caller's stream copies them in and out. */
 static void tensors_marked_together_share_their_copies(void **state)
 {
     enum {
@@ -196,7 +200,7 @@ static void tensors_marked_together_share_their_copies(void **state)
     gw_sync *sync = NULL;
     int indices[TENSORS];
 
-    assert_ok(gw_sync_create(*state, NULL, &sync));
+    assert_ok(gw_sync_create(*state, "staleness=1", &sync));
     for (int i = 0; i < TENSORS; i++) {
         gw_text name = {0};
         gw_text_add(&name, "%d", i);
@@ -209,10 +213,13 @@ static void tensors_marked_together_share_their_copies(void **state)
     fill_pattern(all.host, world_rank, 0);
     twin_push(all);
 
-    const size_t before = standin_queued(stream);
+    size_t before = standin_queued(stream);
     assert_ok(gw_sync_ready_many(sync, indices, TENSORS));
+    assert_in_range(standin_queued(stream) - before, 1, 7);
     assert_ok(gw_sync_wait(sync));
-    assert_in_range(standin_queued(stream) - before, 1, 15);
+    before = standin_queued(stream);
+    assert_ok(gw_sync_drain(sync));
+    assert_in_range(standin_queued(stream) - before, 1, 7);
     twin_pull(all);
     assert_pattern(all.host, pattern_sum(world_size), 0);
     assert_ok(gw_sync_destroy(sync));
