@@ -7,10 +7,9 @@
 
 /* The references for a GPU */
 
-void gw_batch_sum(const gw_batch *batch, size_t first, size_t count, size_t dim, const float *rows,
-                  float *dense)
+void gw_batch_sum(const gw_batch *batch, size_t dim, const float *rows, float *dense)
 {
-    for (size_t k = first; k < first + count; k++, dense += dim) {
+    for (size_t k = 0; k < batch->count; k++, dense += dim) {
         memcpy(dense, rows + batch->places[batch->starts[k]] * dim, dim * sizeof *dense);
         for (size_t at = batch->starts[k] + 1; at < batch->starts[k + 1]; at++)
             for (size_t i = 0; i < dim; i++)
@@ -18,12 +17,11 @@ void gw_batch_sum(const gw_batch *batch, size_t first, size_t count, size_t dim,
     }
 }
 
-void gw_batch_scatter(const gw_batch *batch, const gw_batch_slice *p, const float *dense,
-                      float *rows)
+void gw_batch_scatter(const gw_batch *batch, size_t dim, const float *dense, float *rows)
 {
-    for (size_t k = p->first; k < p->first + p->count; k++, dense += p->width)
+    for (size_t k = 0; k < batch->count; k++, dense += dim)
         for (size_t at = batch->starts[k]; at < batch->starts[k + 1]; at++)
-            memcpy(rows + batch->places[at] * p->width, dense, p->width * sizeof *dense);
+            memcpy(rows + batch->places[at] * dim, dense, dim * sizeof *dense);
 }
 
 /* The splits that are kept */
@@ -97,10 +95,11 @@ static bool split(gw_batch *batch, const uint64_t *keys, size_t count, size_t sh
     return true;
 }
 
-static bool fold(gw_batch *batch, size_t width, bool summed, const float *rows)
+static bool fold(gw_batch *batch, size_t width, bool summed, gw_codec_id codec, const float *rows)
 {
+    (void)codec;
     gw_host_batch *host = (gw_host_batch *)batch;
-    return gw_split_fold(host->split, &host->work, width, summed, rows);
+    return rows == NULL || gw_split_fold(host->split, &host->work, width, summed, rows);
 }
 
 static void pack(gw_batch *batch, const gw_batch_slice *p, const float *rows, uint64_t *message)
@@ -140,7 +139,7 @@ static void spread(gw_batch *batch, size_t width, float *rows)
 
 gw_host_batch gw_host_batch_make(gw_splits *splits)
 {
-    static const gw_batch_kernels kernels = {split, pack, scatter, fold, spread};
+    static const gw_batch_kernels kernels = {split, fold, pack, scatter, spread};
     return (gw_host_batch){{&kernels}, splits};
 }
 

@@ -15,7 +15,7 @@ typedef struct gw_batch {
     size_t *shards; /* shard s has the distinct keys from shards[s] up to shards[s + 1] */
 
     /* On a GPU. Key k appeared at places[starts[k]] up to places[starts[k + 1]], which ascend. */
-    size_t count;
+    size_t count, place_count;
     uint64_t *keys;
     uint32_t *starts, *places;
     gw_region region;
@@ -25,31 +25,31 @@ typedef struct gw_batch {
 typedef struct gw_batch_slice {
     size_t first, count;
     size_t width; /* floats for each key */
-    bool summed;  /* over a key's places; else they are those of its last place */
     gw_codec_id codec;
     float *scratch; /* for their floats, if there is a codec */
 } gw_batch_slice;
 
-/* For `rows` in one kind of memory. Messages are on the host. */
+/* For `rows` in one kind of memory. A GPU's are only queued, until the batch's heap finishes. */
 typedef struct gw_batch_kernels {
     /* Leaves `shards` on the host. False if memory runs out. */
     bool (*split)(gw_batch *batch, const uint64_t *keys, size_t count, size_t shards);
+    /*
+     * After `split`, gives each distinct key one row: the sum over its places, or else that of the
+     * last. `rows` is NULL if they are yet to be scattered. False if memory runs out.
+     */
+    bool (*fold)(gw_batch *batch, size_t width, bool summed, gw_codec_id codec, const float *rows);
     /* Writes the keys, and then their coded floats. */
     void (*pack)(gw_batch *batch, const gw_batch_slice *slice, const float *rows,
                  uint64_t *message);
     void (*scatter)(gw_batch *batch, const gw_batch_slice *slice, const float *message,
                     float *rows);
-
-    /* For repeated keys, as split.h describes. NULL if `pack` and `scatter` handle those. */
-    bool (*fold)(gw_batch *batch, size_t width, bool summed, const float *rows);
+    /* After the last `scatter`, brings each key's row to all its places. */
     void (*spread)(gw_batch *batch, size_t width, float *rows);
 } gw_batch_kernels;
 
 /* What a GPU's merge and scatter are checked against: the host's, over `starts` and `places`. */
-void gw_batch_sum(const gw_batch *batch, size_t first, size_t count, size_t dim, const float *rows,
-                  float *dense);
-void gw_batch_scatter(const gw_batch *batch, const gw_batch_slice *p, const float *dense,
-                      float *rows);
+void gw_batch_sum(const gw_batch *batch, size_t dim, const float *rows, float *dense);
+void gw_batch_scatter(const gw_batch *batch, size_t dim, const float *dense, float *rows);
 
 /* On the host, the latest splits are kept, since a push usually has the keys of a recent pull. */
 

@@ -129,33 +129,27 @@ __device__ void merge_column(size_t i, const uint32_t *starts, const uint32_t *p
     dense[(order != nullptr ? order[k] : k) * dim + column] = sum;
 }
 
-int merge(const gw_cuda_queue *on, const gw_batch *batch, const gw_batch_slice *p,
+int merge(const gw_cuda_queue *on, const gw_batch *batch, size_t dim, bool summed,
           const float *rows, const uint32_t *order, float *dense)
 {
-    return each<merge_column>(on, p->count * p->width, batch->starts + p->first, batch->places,
-                              p->width, p->summed, rows, order, dense);
+    return each<merge_column>(on, batch->count * dim, batch->starts, batch->places, dim, summed,
+                              rows, order, dense);
 }
 
-/* The threads share out all places and columns evenly, however many places one key has. */
-__device__ void scatter_share(size_t thread, size_t threads, size_t keys, const uint32_t *starts,
-                              const uint32_t *places, size_t dim, const float *dense, float *rows)
+/* A thread takes a place and not a key, so that one which fills the batch holds up no other. */
+__device__ void scatter_value(size_t i, size_t keys, const uint32_t *starts, const uint32_t *places,
+                              size_t dim, const float *dense, float *rows)
 {
-    for (size_t i = starts[0] * dim + thread, end = starts[keys] * dim; i < end; i += threads) {
-        const size_t at = i / dim, column = i % dim;
-        const size_t k = count_passing(keys, [&](size_t j) { return starts[j + 1] <= at; });
-        rows[places[at] * dim + column] = dense[k * dim + column];
-    }
+    const size_t at = i / dim, column = i % dim;
+    const size_t k = count_passing(keys, [&](size_t j) { return starts[j + 1] <= at; });
+    rows[places[at] * dim + column] = dense[k * dim + column];
 }
 
-int scatter(const gw_cuda_queue *on, const gw_batch *batch, const gw_batch_slice *p,
-            const float *dense, float *rows)
+int scatter(const gw_cuda_queue *on, const gw_batch *batch, size_t dim, const float *dense,
+            float *rows)
 {
-    /* Only the GPU knows the number of places, which may be large for few keys. */
-    constexpr size_t LEAST_THREADS = 32 * THREADS;
-    const size_t threads = p->count > 0 ? GW_MAX(p->count * p->width, LEAST_THREADS) : 0;
-
-    return each<scatter_share>(on, threads, threads, p->count, batch->starts + p->first,
-                               batch->places, p->width, dense, rows);
+    return each<scatter_value>(on, batch->place_count * dim, batch->count, batch->starts,
+                               batch->places, dim, dense, rows);
 }
 
 /* The threads that share a row, where its values have work in common. They span a memory sector. */

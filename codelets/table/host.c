@@ -18,7 +18,7 @@ static void initial_row(const gw_shard *shard, uint64_t key, float *row)
         gw_row_draw(key, shard->options->seed, shard->rows.dim, row);
 }
 
-static void look_up(gw_shard *shard, const uint64_t *keys, size_t count, float *rows)
+static void read_rows(const gw_shard *shard, const uint64_t *keys, size_t count, float *rows)
 {
     const gw_store *store = &shard->rows;
     uint32_t slots[LOOKUP_BLOCK];
@@ -34,6 +34,12 @@ static void look_up(gw_shard *shard, const uint64_t *keys, size_t count, float *
                 initial_row(shard, keys[i], rows);
         }
     }
+}
+
+static void look_up(gw_shard *shard, const gw_lookup *lookups, size_t ranks)
+{
+    for (const gw_lookup *l = lookups; l < lookups + ranks; l++)
+        read_rows(shard, l->keys, l->count, l->rows);
 }
 
 static void receive(gw_shard *shard, size_t first, size_t count, gw_codec_id codec,

@@ -51,11 +51,11 @@ typedef struct gw_table_launchers {
     /* Fills the batch's arrays, `shards` too, for at least one key. `keys` may be `batch->keys`. */
     int (*split)(const gw_cuda_queue *on, const gw_batch *batch, const uint64_t *keys, size_t count,
                  size_t shards, const gw_split_space *space);
-    /* Row i of the slice goes to row order[i] of `dense`, or to row i if that is NULL. */
-    int (*merge)(const gw_cuda_queue *on, const gw_batch *batch, const gw_batch_slice *slice,
+    /* Key k's row goes to row order[k] of `dense`, or to row k if that is NULL. */
+    int (*merge)(const gw_cuda_queue *on, const gw_batch *batch, size_t dim, bool summed,
                  const float *rows, const uint32_t *order, float *dense);
-    int (*scatter)(const gw_cuda_queue *on, const gw_batch *batch, const gw_batch_slice *slice,
-                   const float *dense, float *rows);
+    int (*scatter)(const gw_cuda_queue *on, const gw_batch *batch, size_t dim, const float *dense,
+                   float *rows);
     int (*quantize)(const gw_cuda_queue *on, size_t count, size_t dim, const float *rows,
                     void *code);
     int (*unquantize)(const gw_cuda_queue *on, size_t count, size_t dim, const void *code,

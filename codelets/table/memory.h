@@ -21,11 +21,20 @@ typedef struct gw_heap {
     void (*release)(struct gw_heap *heap, void *memory);
     /* Either side may be on the host. */
     void (*copy)(struct gw_heap *heap, void *to, const void *from, size_t bytes);
+    /* From any thread. Such copies share a launch. A side on the host must be pinned. */
+    void (*queue_copy)(struct gw_heap *heap, void *to, const void *from, size_t bytes);
+    /* Waits for the queued copies and kernels. False if they may not have run. */
+    bool (*finish)(struct gw_heap *heap);
     /* Empties a store's index, and enters all its records again. */
     void (*refill)(struct gw_heap *heap, const struct gw_store *store);
 } gw_heap;
 
 void gw_heap_copy(gw_heap *heap, void *to, const void *from, size_t bytes);
+
+static inline bool gw_heap_finish(gw_heap *heap)
+{
+    return heap == NULL || heap->finish(heap);
+}
 
 /* Blocks of one size, which never move. Set the first two fields and zero the rest. */
 typedef struct gw_pages {

@@ -1,6 +1,8 @@
 /* What shards have in common, wherever they are: their limit, and the course of a change. */
 #include "codelets/table/shard.h"
 
+#include "codelets/table/wire.h"
+
 #include <inttypes.h>
 
 enum {
@@ -84,10 +86,10 @@ static gw_status fit(gw_shard *shard, size_t more_rows, size_t more_candidates)
     return ok ? GW_OK : gw_fail(GW_ERR_MEMORY, "out of memory for a shard of %zu bytes", least);
 }
 
-void gw_shard_look_up(gw_shard *shard, const uint64_t *keys, size_t count, float *rows)
+void gw_shard_look_up(gw_shard *shard, const gw_lookup *lookups, size_t ranks)
 {
     pthread_mutex_lock(&shard->lock);
-    shard->kernels->look_up(shard, keys, count, rows);
+    shard->kernels->look_up(shard, lookups, ranks);
     pthread_mutex_unlock(&shard->lock);
 }
 
@@ -100,7 +102,8 @@ gw_status gw_shard_begin(gw_shard *shard, gw_change_kind kind, size_t width, siz
     const size_t value_bytes = count * width * sizeof(float);
     const size_t state_bytes = push ? count * shard->rows.state_dim * sizeof(float) : 0;
     const size_t block_bytes = (GW_BLOCK_FLOATS + width) * sizeof(float);
-    const size_t sum_bytes = shard->heap != NULL ? value_bytes : block_bytes;
+    const size_t code_bytes = push ? count * gw_wire_bytes(shard->options->codec, width) : 0;
+    const size_t sum_bytes = shard->heap != NULL ? GW_MAX(value_bytes, code_bytes) : block_bytes;
 
     *c = (gw_change){kind,
                      width,

@@ -43,7 +43,7 @@ typedef struct gw_change {
     gw_slot_list stored;  /* the keys that get a row */
     gw_slot_list counted; /* the keys that stay candidates */
     float *state;         /* of the stored, after a push */
-    float *sums;          /* of one block of gradients; in a heap, of all */
+    float *sums;          /* of one block of gradients; in a heap, of all, and first their code */
     gw_region region;
 } gw_change;
 
@@ -55,10 +55,20 @@ typedef struct gw_senders {
 
 typedef struct gw_shard gw_shard;
 
-/* The serving side of a call, for a shard in one kind of memory. Messages are on the host. */
+/* The keys that one rank asks for, and where their rows go. */
+typedef struct gw_lookup {
+    const uint64_t *keys;
+    size_t count;
+    float *rows;
+} gw_lookup;
+
+/*
+ * The serving side of a call, for a shard in one kind of memory. On a GPU, messages are in use
+ * until the shard's heap has finished.
+ */
 typedef struct gw_shard_kernels {
     /* `look_up` and `commit` run under the shard's lock. */
-    void (*look_up)(gw_shard *shard, const uint64_t *keys, size_t count, float *rows);
+    void (*look_up)(gw_shard *shard, const gw_lookup *lookups, size_t ranks);
     /* Puts a message of keys and their coded floats into the change, from place `first` on. */
     void (*receive)(gw_shard *shard, size_t first, size_t count, gw_codec_id codec,
                     const uint64_t *message);
@@ -95,7 +105,7 @@ void gw_shard_set_optimizer(gw_shard *shard, gw_optimizer optimizer);
 
 size_t gw_shard_bytes(const gw_shard *shard);
 
-void gw_shard_look_up(gw_shard *shard, const uint64_t *keys, size_t count, float *rows);
+void gw_shard_look_up(gw_shard *shard, const gw_lookup *lookups, size_t ranks);
 
 /* Makes room for the keys that the change will receive. */
 gw_status gw_shard_begin(gw_shard *shard, gw_change_kind kind, size_t width, size_t count);

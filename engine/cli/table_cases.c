@@ -50,7 +50,6 @@ typedef struct view {
     uint32_t *slots;
     gw_gpu_counters *tally;
     gw_batch batch;
-    gw_batch_slice parcel;
     gw_options options;
     gw_table_update update;
     gw_store store; /* with one page of records and one of buckets, so that they are plain arrays */
@@ -71,10 +70,11 @@ static view view_of(const cli_case *c, char *const at[])
         .dense = (float *)at[CLI_OUT],
         .slots = (uint32_t *)at[CLI_SLOTS],
         .tally = (gw_gpu_counters *)at[CLI_TALLY],
-        .batch = {.keys = (uint64_t *)at[CLI_KEYS],
+        .batch = {.count = c->count,
+                  .place_count = PLACES * c->count,
+                  .keys = (uint64_t *)at[CLI_KEYS],
                   .starts = (uint32_t *)at[CLI_STARTS],
                   .places = (uint32_t *)at[CLI_PLACES]},
-        .parcel = {0, c->count, DIM, .summed = true},
         .options = gw_options_default(),
         .update = {c->count, DIM, .grads = (float *)at[CLI_STATE], .rows = (float *)at[CLI_OUT],
                    .state = (float *)at[CLI_ROW_STATE], .lr = 0x1p-7},
@@ -155,9 +155,9 @@ int cli_table_launch(const cli_case *c, const gw_cuda_queue *on, char *const at[
     case CLI_TABLE_SPLIT:
         return launch_split(on, &v, (uint64_t *)at[CLI_BATCH]);
     case CLI_TABLE_MERGE:
-        return gpu->merge(on, &v.batch, &v.parcel, v.rows, NULL, v.dense);
+        return gpu->merge(on, &v.batch, DIM, true, v.rows, NULL, v.dense);
     case CLI_TABLE_SCATTER:
-        return gpu->scatter(on, &v.batch, &v.parcel, v.dense, v.rows);
+        return gpu->scatter(on, &v.batch, DIM, v.dense, v.rows);
     case CLI_TABLE_ENCODE:
         return gpu->quantize(on, v.count, DIM, v.dense, at[CLI_CODE]);
     case CLI_TABLE_DECODE:
@@ -203,10 +203,10 @@ void cli_table_run(const cli_case *c, char *const at[CLI_ARRAYS])
         run_split(&v, (uint64_t *)at[CLI_BATCH]);
         break;
     case CLI_TABLE_MERGE:
-        gw_batch_sum(&v.batch, 0, v.count, DIM, v.rows, v.dense);
+        gw_batch_sum(&v.batch, DIM, v.rows, v.dense);
         break;
     case CLI_TABLE_SCATTER:
-        gw_batch_scatter(&v.batch, &v.parcel, v.dense, v.rows);
+        gw_batch_scatter(&v.batch, DIM, v.dense, v.rows);
         break;
     case CLI_TABLE_ENCODE:
         gw_wire_encode(GW_CODEC_8BIT, v.count, DIM, v.dense, at[CLI_CODE]);

@@ -27,8 +27,9 @@ void gw_memory_copy(gw_memory in, void *to, const void *from, size_t bytes);
 
 /*
  * The same memory, but a GPU's passes gather in `batch`, and a flush queues them as one launch. The
- * effect is as if they had run in order. Copies are then within the GPU. Flush before the batch
- * goes, even if the comm has failed; it is empty afterwards, and can be used again.
+ * effect is as if they had run in order. Copies then reach only the GPU and pinned memory. Flush
+ * before the batch goes, even if the comm has failed; it is empty afterwards, and can be used
+ * again.
  */
 gw_memory gw_memory_batched(gw_memory in, gw_cuda_batch *batch);
 void gw_memory_flush(gw_memory in);

@@ -26,17 +26,23 @@ static size_t chunk_of_one_round(const gw_options *options, const gw_collective 
     return GW_MAX(GW_MIN(gw_divide_up(blocks, (size_t)ranks) * block, (size_t)ROUND), least);
 }
 
-void gw_tune_for_gpus(gw_options *options, const gw_collective *c, int ranks, bool linked)
+static void choose_relays(gw_options *options, bool linked)
 {
     if (options->relay != GW_RELAY_OFF)
         options->relay = linked ? GW_RELAY_ON : GW_RELAY_OFF;
+}
+
+void gw_tune_for_gpus(gw_options *options, const gw_collective *c, int ranks, bool linked)
+{
+    choose_relays(options, linked);
     /* A sparsifier selects within each chunk, so its results would change. */
     if (options->chunk == 0 && gw_codec_scheme(options) == GW_RECODED)
         options->chunk = chunk_of_one_round(options, c, ranks);
 }
 
-void gw_tune_table_for_gpus(gw_options *options, int ranks)
+void gw_tune_table_for_gpus(gw_options *options, int ranks, bool linked)
 {
+    choose_relays(options, linked);
     if (options->chunk == 0)
         options->chunk = (size_t)GW_MAX(TABLE_ROUND / ranks, LEAST_TABLE_CHUNK);
 }

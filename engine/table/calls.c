@@ -41,7 +41,10 @@ static gw_status place_batch(gw_table *table, gw_table_call *call)
     gw_table_fifo *fifo = gw_table_fifo_for(table, args->op);
     const gw_memory in = {table->comm, device, .timeout = table->options.timeout};
     GW_TRY(gw_device_check_stream(device));
-    GW_TRY(gw_gpu_batch_take(&fifo->gpu_batch, in, fifo->local.capacity, &args->batch));
+    if (fifo->mirror == NULL)
+        GW_TRY(gw_mirror_open(fifo->plan, &fifo->local, gw_table_routes(table), device,
+                              &fifo->mirror));
+    GW_TRY(gw_gpu_batch_take(&fifo->gpu_batch, in, &args->batch));
     call->held_by = device;
     return GW_OK;
 }

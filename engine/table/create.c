@@ -3,6 +3,7 @@
 
 #include "codelets/table/wire.h"
 #include "collectives/engine.h"
+#include "runtime/cuda/links.h"
 #include "runtime/trace/trace.h"
 #include "runtime/tuning.h"
 
@@ -41,8 +42,10 @@ static void free_table(gw_table *table)
         gw_shard_free(table->shard);
     gw_gpu_shard_close(table->gpu_shard);
     /* The plans go last, since they may be all that keeps the comm and its GPUs. */
-    for (int i = 0; i < GW_FIFOS; i++)
+    for (int i = 0; i < GW_FIFOS; i++) {
+        gw_mirror_close(table->fifos[i].mirror);
         gw_plan_free(table->fifos[i].plan);
+    }
     free(table->shard);
     free(table->name);
     free(table);
@@ -69,8 +72,31 @@ static gw_table *allocate(gw_comm *comm, const char *name, size_t dim, const gw_
     return NULL;
 }
 
-/* Collective. */
-static gw_status open_fifo(gw_table *table, gw_table_fifo *fifo)
+static gw_status find_shards_device(const gw_options *options, gw_device **device)
+{
+    int ordinal = 0;
+
+    if (options->device != GW_SHARD_CUDA)
+        return GW_OK;
+    if (gw_cuda.launchers == NULL)
+        return gw_fail(GW_ERR_UNSUPPORTED, "device=cuda, but this Gradweave was built without CUDA "
+                                           "(see ./run build --cuda)");
+    GW_TRY(gw_cuda.current(&ordinal));
+    return gw_device_get(ordinal, device);
+}
+
+/* Collective, once the ranks know that one has its shard on a GPU. */
+static gw_status tune_for_gpus(gw_table *table, const gw_device *device)
+{
+    bool linked = false;
+
+    GW_TRY(gw_agree_on_links(table->comm, GW_OK, device, table->options.timeout, &linked));
+    gw_tune_table_for_gpus(&table->options, table->comm->size, linked);
+    return GW_OK;
+}
+
+/* Collective. `device` is the shard's. */
+static gw_status open_fifo(gw_table *table, gw_table_fifo *fifo, gw_device *device)
 {
     gw_comm *comm = table->comm;
     gw_options options = table->options;
@@ -79,13 +105,15 @@ static gw_status open_fifo(gw_table *table, gw_table_fifo *fifo)
     gw_status status =
         gw_table_rank_make(&fifo->local, comm->rank, comm->size, table->dim, &options);
 
-    if (status == GW_OK && options.device == GW_SHARD_CUDA && table->gpu_shard == NULL)
-        status = gw_gpu_shard_open(&table->gpu_shard, comm, table->shard, fifo->local.capacity);
+    if (status == GW_OK && device != NULL && table->gpu_shard == NULL)
+        status = gw_gpu_shard_open(&table->gpu_shard,
+                                   (gw_memory){comm, device, .timeout = options.timeout},
+                                   table->shard, fifo->local.capacity);
     if (status == GW_OK)
         status = gw_graph_create_for(comm->size, comm->rank, &graph);
     if (status == GW_OK)
-        status = gw_build_table(graph, options.relay == GW_RELAY_ON ? comm->topology : NULL,
-                                &fifo->local, options.codec != GW_CODEC_NONE, &fifo->split);
+        status = gw_build_table(graph, gw_table_routes(table), &fifo->local,
+                                options.codec != GW_CODEC_NONE, &fifo->split);
     gw_text_add(&name, "table \"%s\"", table->name);
     options.depth = ROUNDS_IN_FLIGHT;
     status = gw_plan_open(comm, status, graph, name.chars, &options, NULL, NULL, &fifo->plan);
@@ -98,6 +126,19 @@ static gw_status open_fifo(gw_table *table, gw_table_fifo *fifo)
     return gw_cells_rebind(fifo->plan);
 }
 
+/* Collective, so that all ranks hear if one has no room. */
+static gw_status open_mirrors(gw_table *table, gw_device *device)
+{
+    const gw_signature signature = gw_signature_make("gw_table_create", table->name);
+    gw_status status = GW_OK;
+
+    for (gw_table_fifo *fifo = table->fifos; fifo < table->fifos + GW_FIFOS; fifo++)
+        if (status == GW_OK && device != NULL && fifo->plan != NULL)
+            status = gw_mirror_open(fifo->plan, &fifo->local, gw_table_routes(table), device,
+                                    &fifo->mirror);
+    return gw_negotiate(table->comm, status, &signature, table->options.timeout, NULL);
+}
+
 gw_status gw_table_create(gw_engine *engine, const char *name, size_t dim, const char *options,
                           gw_table **table)
 {
@@ -107,10 +148,13 @@ gw_status gw_table_create(gw_engine *engine, const char *name, size_t dim, const
 
     gw_options parsed = engine->defaults;
     gw_table *made = NULL;
+    gw_device *device = NULL;
     gw_status status = gw_options_parse(&parsed, options, GW_SCOPE_TABLE);
     if (status == GW_OK)
         status = table != NULL ? check_settings(name, dim, &parsed)
                                : gw_fail(GW_ERR_ARGUMENT, "the pointer for the new table is NULL");
+    if (status == GW_OK)
+        status = find_shards_device(&parsed, &device);
     if (status == GW_OK && (made = allocate(engine->comm, name, dim, &parsed)) == NULL)
         status = gw_fail_memory("a table");
 
@@ -122,15 +166,17 @@ gw_status gw_table_create(gw_engine *engine, const char *name, size_t dim, const
     if (made == NULL)
         return status;
 
-    if (any_gpu)
-        gw_tune_table_for_gpus(&made->options, engine->comm->size);
+    if (status == GW_OK && any_gpu)
+        status = tune_for_gpus(made, device);
     if (status == GW_OK)
-        status = open_fifo(made, &made->fifos[GW_FIFO_MAIN]);
+        status = open_fifo(made, &made->fifos[GW_FIFO_MAIN], device);
     if (status == GW_OK && parsed.staleness > 0) {
-        status = open_fifo(made, &made->fifos[GW_FIFO_EXPRESS]);
+        status = open_fifo(made, &made->fifos[GW_FIFO_EXPRESS], device);
         gw_table_rank_share_splits(&made->fifos[GW_FIFO_EXPRESS].local,
                                    &made->fifos[GW_FIFO_MAIN].local);
     }
+    if (status == GW_OK && any_gpu)
+        status = open_mirrors(made, device);
 
     gw_error error = {0};
     gw_error_keep(&error, status);

@@ -6,6 +6,11 @@
 
 #include <stdlib.h>
 
+typedef struct findings {
+    gw_gpu_counters counts;
+    size_t bounds[2]; /* of the merged keys */
+} findings;
+
 struct gw_gpu_shard {
     gw_gpu_heap heap;
 
@@ -14,12 +19,10 @@ struct gw_gpu_shard {
     uint64_t *pulled_keys;
     uint32_t *pulled_slots;
     float *pulled_rows;
-    void *code;
     gw_gpu_counters *counts;
 
     gw_region region;
     uint32_t *lists[3]; /* each with an item for every merged key */
-    size_t bounds[2];
 };
 
 static gw_gpu_shard *gpu_of(const gw_shard *shard)
@@ -27,55 +30,76 @@ static gw_gpu_shard *gpu_of(const gw_shard *shard)
     return (gw_gpu_shard *)shard->heap;
 }
 
-static void zero(const gw_gpu_shard *gpu, void *memory, size_t bytes)
+static void zero(gw_gpu_shard *gpu, void *memory, size_t bytes)
 {
-    const gw_memory in = gpu->heap.in;
+    const gw_memory in = gw_gpu_flush(&gpu->heap);
     if (!in.comm->failed)
         gw_memory_accept(in, gw_cuda.zero(in.device->ordinal, in.stream, memory, bytes));
 }
 
-static gw_gpu_counters *zero_counters(const gw_gpu_shard *gpu)
+static gw_gpu_counters *zero_counters(gw_gpu_shard *gpu)
 {
     zero(gpu, gpu->counts, sizeof *gpu->counts);
     return gpu->counts;
 }
 
-static gw_gpu_counters read_counters(const gw_gpu_shard *gpu)
+/* The host has them after its next wait. */
+static const gw_gpu_counters *request_counters(gw_gpu_shard *gpu)
 {
-    gw_gpu_counters counts;
-    gw_gpu_read(&gpu->heap, &counts, gpu->counts, sizeof counts);
-    return counts;
+    findings *found = gpu->heap.findings;
+
+    gw_gpu_queue_copy(&gpu->heap.base, &found->counts, gpu->counts, sizeof found->counts);
+    return &found->counts;
 }
 
-static void look_up(gw_shard *shard, const uint64_t *keys, size_t count, float *rows)
+/* Waits for all that is queued. Zeros if the comm has failed. */
+static gw_gpu_counters read_counters(gw_gpu_shard *gpu)
 {
-    const gw_gpu_shard *gpu = gpu_of(shard);
-    const gw_gpu_heap *heap = &gpu->heap;
-
-    gw_memory_copy_now(heap->in, gpu->pulled_keys, keys, count * sizeof *keys);
-    GW_GPU_LAUNCH(heap, find, &shard->rows, gpu->pulled_keys, count, gpu->pulled_slots, NULL);
-    GW_GPU_LAUNCH(heap, fetch, &shard->rows, shard->options, gpu->pulled_keys, gpu->pulled_slots,
-                  count, gpu->pulled_rows, NULL);
-    gw_gpu_read(heap, rows, gpu->pulled_rows, count * shard->rows.dim * sizeof *rows);
+    const gw_gpu_counters *counts = request_counters(gpu);
+    return gw_heap_finish(&gpu->heap.base) ? *counts : (gw_gpu_counters){0};
 }
 
+static void look_up(gw_shard *shard, const gw_lookup *lookups, size_t ranks)
+{
+    gw_gpu_shard *gpu = gpu_of(shard);
+    const size_t dim = shard->rows.dim;
+    size_t count = 0;
+
+    for (const gw_lookup *l = lookups; l < lookups + ranks; count += l++->count)
+        gw_gpu_queue_copy(shard->heap, gpu->pulled_keys + count, l->keys,
+                          l->count * sizeof *l->keys);
+    GW_GPU_LAUNCH(&gpu->heap, find, &shard->rows, gpu->pulled_keys, count, gpu->pulled_slots, NULL);
+    GW_GPU_LAUNCH(&gpu->heap, fetch, &shard->rows, shard->options, gpu->pulled_keys,
+                  gpu->pulled_slots, count, gpu->pulled_rows, NULL);
+
+    const float *rows = gpu->pulled_rows;
+    for (const gw_lookup *l = lookups; l < lookups + ranks; rows += l++->count * dim)
+        gw_gpu_queue_copy(shard->heap, l->rows, rows, l->count * dim * sizeof *rows);
+}
+
+/* A code waits in the sums, until decode() takes all of it at once. */
 static void receive(gw_shard *shard, size_t first, size_t count, gw_codec_id codec,
                     const uint64_t *message)
 {
-    const gw_gpu_shard *gpu = gpu_of(shard);
-    const gw_gpu_heap *heap = &gpu->heap;
     const gw_change *c = &shard->change;
-    float *values = c->values + first * c->width;
+    const size_t each = gw_wire_bytes(codec, c->width);
+    char *code = (char *)(codec != GW_CODEC_NONE ? c->sums : c->values);
 
-    gw_memory_copy_now(heap->in, c->keys + first, message, count * sizeof *message);
-    gw_memory_copy_now(heap->in, codec != GW_CODEC_NONE ? gpu->code : values, message + count,
-                       count * gw_wire_bytes(codec, c->width));
+    gw_gpu_queue_copy(shard->heap, c->keys + first, message, count * sizeof *message);
+    gw_gpu_queue_copy(shard->heap, code + first * each, message + count, count * each);
+}
+
+static void decode(const gw_shard *shard)
+{
+    gw_gpu_heap *heap = &gpu_of(shard)->heap;
+    const gw_change *c = &shard->change;
+    const gw_codec_id codec = c->kind == GW_CHANGE_PUSH ? shard->options->codec : GW_CODEC_NONE;
+
     if (codec == GW_CODEC_8BIT)
-        GW_GPU_LAUNCH(heap, unquantize, count, c->width, gpu->code, values);
+        GW_GPU_LAUNCH(heap, unquantize, c->count, c->width, c->sums, c->values);
     else if (codec != GW_CODEC_NONE)
-        gw_memory_convert(heap->in, count * c->width, (gw_floats){GW_F32, values},
-                          gw_wire_halves(codec, gpu->code));
-    gw_memory_finish(heap->in);
+        gw_memory_convert(gw_gpu_flush(heap), c->count * c->width, (gw_floats){GW_F32, c->values},
+                          gw_wire_halves(codec, c->sums));
 }
 
 /* Preparing */
@@ -83,14 +107,14 @@ static void receive(gw_shard *shard, size_t first, size_t count, gw_codec_id cod
 static gw_status refuse(const gw_shard *shard, gw_flaw flaw, const uint64_t *keys, size_t place,
                         gw_senders from)
 {
-    uint64_t key;
-    gw_gpu_read(&gpu_of(shard)->heap, &key, keys + place, sizeof key);
+    uint64_t key = 0;
+    gw_heap_copy(shard->heap, &key, keys + place, sizeof key);
     return gw_shard_refuse(shard, flaw, key, from, place);
 }
 
 static gw_status optimize(const gw_shard *shard, double lr)
 {
-    const gw_gpu_heap *heap = &gpu_of(shard)->heap;
+    gw_gpu_heap *heap = &gpu_of(shard)->heap;
     const gw_change *c = &shard->change;
     const gw_table_update update = {c->stored.count,
                                     c->width,
@@ -118,8 +142,8 @@ static gw_status optimize(const gw_shard *shard, double lr)
 /* Sorts the merged keys into the stored and the counted, and sums their gradients in that order. */
 static gw_status admit(gw_shard *shard, gw_senders from)
 {
-    const gw_gpu_shard *gpu = gpu_of(shard);
-    const gw_gpu_heap *heap = &gpu->heap;
+    gw_gpu_shard *gpu = gpu_of(shard);
+    gw_gpu_heap *heap = &gpu->heap;
     gw_change *c = &shard->change;
     const size_t count = c->merged.count;
     const gw_admission admission = {count,
@@ -137,8 +161,7 @@ static gw_status admit(gw_shard *shard, gw_senders from)
     GW_GPU_LAUNCH(heap, find, &shard->rows, c->merged.keys, count, gpu->lists[0], NULL);
     GW_GPU_LAUNCH(heap, find, &shard->candidates, c->merged.keys, count, gpu->lists[1], NULL);
     GW_GPU_LAUNCH(heap, admit, &shard->candidates, &admission, counters);
-    GW_GPU_LAUNCH(heap, merge, &c->merged, &(gw_batch_slice){0, count, c->width, true}, c->values,
-                  admission.order, c->sums);
+    GW_GPU_LAUNCH(heap, merge, &c->merged, c->width, true, c->values, admission.order, c->sums);
     GW_GPU_LAUNCH(heap, inspect, count, c->width, c->sums, &counters->flaws[0]);
 
     const gw_gpu_counters counts = read_counters(gpu);
@@ -155,8 +178,8 @@ static gw_status admit(gw_shard *shard, gw_senders from)
 
 static gw_status prepare_push(gw_shard *shard, gw_senders from, double lr)
 {
-    const gw_gpu_shard *gpu = gpu_of(shard);
-    const gw_gpu_heap *heap = &gpu->heap;
+    gw_gpu_shard *gpu = gpu_of(shard);
+    gw_gpu_heap *heap = &gpu->heap;
     const gw_change *c = &shard->change;
 
     GW_TRY(admit(shard, from));
@@ -181,14 +204,13 @@ static gw_status prepare_push(gw_shard *shard, gw_senders from, double lr)
 
 static gw_status prepare_insert(gw_shard *shard)
 {
-    const gw_gpu_shard *gpu = gpu_of(shard);
+    gw_gpu_shard *gpu = gpu_of(shard);
     gw_change *c = &shard->change;
     gw_gpu_counters *counters = zero_counters(gpu);
 
     c->stored.count = c->merged.count;
     c->stored.keys = c->merged.keys;
-    GW_GPU_LAUNCH(&gpu->heap, merge, &c->merged, &(gw_batch_slice){0, c->merged.count, c->width},
-                  c->values, NULL, c->sums);
+    GW_GPU_LAUNCH(&gpu->heap, merge, &c->merged, c->width, false, c->values, NULL, c->sums);
     c->values = c->sums;
     GW_GPU_LAUNCH(&gpu->heap, find, gw_shard_target(shard), c->stored.keys, c->stored.count,
                   c->stored.slots, &counters->missing);
@@ -202,25 +224,27 @@ static gw_status prepare(gw_shard *shard, gw_senders from, double lr)
     gw_change *c = &shard->change;
     gw_gpu_counters *counters = zero_counters(gpu);
 
+    decode(shard);
     GW_GPU_LAUNCH(&gpu->heap, inspect, c->count, c->width, c->values, &counters->flaws[0]);
-    const uint32_t flaw = read_counters(gpu).flaws[0];
-    if (flaw > 0)
-        return refuse(shard, GW_FLAW_SENT, c->keys, c->count - flaw, from);
+    const gw_gpu_counters *inspected = request_counters(gpu);
 
-    const bool is_split = gw_gpu_split(&gpu->heap, &c->merged, c->keys, c->count, 1, gpu->bounds);
+    c->merged.shards = ((findings *)gpu->heap.findings)->bounds;
+    const bool is_split = gw_gpu_split(&gpu->heap, &c->merged, c->keys, c->count, 1);
     const size_t bytes = c->merged.count * sizeof(uint32_t);
     if (!is_split || !gw_region_divide(&gpu->region, {&gpu->lists[0], bytes},
                                        {&gpu->lists[1], bytes}, {&gpu->lists[2], bytes}))
         return gw_fail_memory("merging the keys that a shard was sent");
     if (c->kind == GW_CHANGE_ERASE || c->merged.count == 0)
         return GW_OK;
+    /* The split has waited, since it found keys. */
+    if (inspected->flaws[0] > 0)
+        return refuse(shard, GW_FLAW_SENT, c->keys, c->count - inspected->flaws[0], from);
     return c->kind == GW_CHANGE_PUSH ? prepare_push(shard, from, lr) : prepare_insert(shard);
 }
 
 /* Committing */
 
-static void remove_keys(const gw_gpu_shard *gpu, gw_store *store, const uint64_t *keys,
-                        size_t count)
+static void remove_keys(gw_gpu_shard *gpu, gw_store *store, const uint64_t *keys, size_t count)
 {
     if (store->count == 0)
         return;
@@ -234,7 +258,7 @@ static void remove_keys(const gw_gpu_shard *gpu, gw_store *store, const uint64_t
     store->count -= found;
 }
 
-static void add_keys(const gw_gpu_shard *gpu, const gw_store *store, const gw_slot_list *list)
+static void add_keys(gw_gpu_shard *gpu, const gw_store *store, const gw_slot_list *list)
 {
     if (list->missing == 0)
         return;
@@ -244,8 +268,8 @@ static void add_keys(const gw_gpu_shard *gpu, const gw_store *store, const gw_sl
 
 static void store_keys(gw_shard *shard)
 {
-    const gw_gpu_shard *gpu = gpu_of(shard);
-    const gw_gpu_heap *heap = &gpu->heap;
+    gw_gpu_shard *gpu = gpu_of(shard);
+    gw_gpu_heap *heap = &gpu->heap;
     const gw_change *c = &shard->change;
     const bool push = c->kind == GW_CHANGE_PUSH;
     gw_store *store = gw_shard_target(shard);
@@ -266,7 +290,7 @@ static void store_keys(gw_shard *shard)
 
 static void commit(gw_shard *shard)
 {
-    const gw_gpu_shard *gpu = gpu_of(shard);
+    gw_gpu_shard *gpu = gpu_of(shard);
     const gw_batch *merged = &shard->change.merged;
 
     if (merged->count == 0)
@@ -277,36 +301,28 @@ static void commit(gw_shard *shard)
     } else {
         store_keys(shard);
     }
-    gw_memory_finish(gpu->heap.in);
+    gw_heap_finish(shard->heap);
 }
 
 /* Opening and closing */
 
-gw_status gw_gpu_shard_open(gw_gpu_shard **gpu, gw_comm *comm, gw_shard *shard, size_t capacity)
+gw_status gw_gpu_shard_open(gw_gpu_shard **gpu, gw_memory in, gw_shard *shard, size_t capacity)
 {
     static const gw_shard_kernels kernels = {look_up, receive, prepare, commit};
-    gw_device *device = NULL;
-    int ordinal = 0;
-
-    if (gw_cuda.launchers == NULL)
-        return gw_fail(GW_ERR_UNSUPPORTED, "device=cuda, but this Gradweave was built without CUDA "
-                                           "(see ./run build --cuda)");
-    GW_TRY(gw_cuda.current(&ordinal));
-    GW_TRY(gw_device_get(ordinal, &device));
     gw_gpu_shard *made = *gpu = calloc(1, sizeof *made);
     if (made == NULL)
         return gw_fail_memory("a shard");
 
     made->fixed.heap = made->region.heap = &made->heap.base;
-    GW_TRY(gw_gpu_heap_open(&made->heap,
-                            (gw_memory){comm, device, .timeout = shard->options->timeout}));
+    GW_TRY(gw_gpu_heap_open(&made->heap, in, sizeof(findings)));
     gw_shard_init(shard, &kernels, &made->heap.base, shard->rows.dim, shard->options,
                   shard->optimizer);
 
-    const size_t keys = capacity / (shard->rows.dim * sizeof(float));
+    const size_t row_bytes = (size_t)in.comm->size * capacity;
+    const size_t keys = row_bytes / (shard->rows.dim * sizeof(float));
     if (!gw_region_divide(&made->fixed, {&made->pulled_keys, keys * sizeof(uint64_t)},
                           {&made->pulled_slots, keys * sizeof(uint32_t)},
-                          {&made->pulled_rows, capacity}, {&made->code, capacity},
+                          {&made->pulled_rows, row_bytes},
                           {&made->counts, sizeof(gw_gpu_counters)}))
         return gw_fail_memory("a shard on the GPU");
     return GW_OK;

@@ -15,11 +15,13 @@ static gw_launch_action decide(gw_launch *launch)
 
     if (other->ended < call->after || call->held_by != NULL)
         return GW_LAUNCH_WAIT;
-    if (!call->begun && call->args.op == GW_TABLE_OP_PUSH)
-        call->args.shard->push = table->pushes_begun++;
-    if (!call->begun)
+    if (!call->begun) {
+        if (call->args.op == GW_TABLE_OP_PUSH)
+            call->args.shard->push = table->pushes_begun++;
+        gw_mirror_attach(call->args.mirror);
         gw_table_rank_begin(&fifo->local, &call->args, plan->started);
-    call->begun = true;
+        call->begun = true;
+    }
 
     /* Retire first: only the end of the first round makes the number of rounds final. */
     const bool idle = plan->started == 0 || gw_plan_retire(plan, plan->started - 1);
@@ -79,6 +81,7 @@ void gw_table_submit(gw_table *table, gw_table_call *call)
     gw_device *device = call->held_by;
 
     call->table = table;
+    call->args.mirror = fifo->mirror;
     call->after = overtakes ? GW_MAX(table->barrier, changes - GW_MIN(changes, staleness))
                             : table->fifos[GW_FIFO_EXPRESS].queued;
     if (!overtakes && call->args.op != GW_TABLE_OP_PUSH)

@@ -6,6 +6,7 @@
 #include "graphs/table/table.h"
 #include "runtime/plan.h"
 #include "table/gpu.h"
+#include "table/mirror.h"
 
 #include <sys/queue.h>
 
@@ -33,6 +34,7 @@ typedef struct gw_table_fifo {
     gw_kernel split;
     gw_table_rank local;
     gw_gpu_batch *gpu_batch; /* once a call has had its arrays on a GPU */
+    gw_table_mirror *mirror; /* from then on, or from the start if the shard is there */
 
     uint64_t queued, ended;
 } gw_table_fifo;
@@ -53,6 +55,12 @@ struct gw_table {
     gw_table_fifo fifos[GW_FIFOS]; /* the express one only with `staleness`, for pulls */
     size_t in_flight;              /* steps and fences whose callback is still to come */
 };
+
+/* NULL unless its messages take relays. */
+static inline const gw_topology *gw_table_routes(const gw_table *table)
+{
+    return table->options.relay == GW_RELAY_ON ? table->comm->topology : NULL;
+}
 
 /* launch.c */
 

@@ -71,8 +71,9 @@ gw_status gw_table_rank_make(gw_table_rank *local, int rank, int ranks, size_t d
                              .capacity = sizeof(header) + GW_MAX(chunk, widest),
                              .splits = {PTHREAD_MUTEX_INITIALIZER, GW_KEPT_SPLITS},
                              .batch = gw_host_batch_make(&local->splits),
-                             .senders = gw_zeroed((size_t)ranks + 1, sizeof *local->senders)};
-    return local->senders != NULL ? GW_OK : gw_fail_memory("a table");
+                             .senders = gw_zeroed((size_t)ranks + 1, sizeof *local->senders),
+                             .lookups = gw_zeroed((size_t)ranks, sizeof *local->lookups)};
+    return local->senders != NULL && local->lookups != NULL ? GW_OK : gw_fail_memory("a table");
 }
 
 void gw_table_rank_free(gw_table_rank *local)
@@ -80,6 +81,7 @@ void gw_table_rank_free(gw_table_rank *local)
     gw_host_batch_free(&local->batch);
     gw_splits_free(&local->splits);
     free(local->senders);
+    free(local->lookups);
 }
 
 void gw_table_rank_share_splits(gw_table_rank *local, gw_table_rank *owner)
@@ -149,22 +151,43 @@ static size_t keys_for(const gw_table_rank *p, size_t shard)
 static gw_batch_slice part_for(const gw_table_rank *p, const format *c, size_t round, size_t shard)
 {
     const slice s = slice_of(c, round, p->args.batch->shards[shard], keys_for(p, shard));
-    return (gw_batch_slice){s.first, s.count, c->width, p->args.op == GW_TABLE_OP_PUSH, c->codec};
+    return (gw_batch_slice){s.first, s.count, c->width, c->codec};
+}
+
+/* Messages */
+
+typedef struct message {
+    int operand;
+    header *tile;
+    header *data;  /* where it travels from or to: the tile, or its mirror on a GPU */
+    gw_heap *heap; /* that copies between the two */
+} message;
+
+static message message_of(const gw_call *call, const gw_table_rank *p, gw_table_list list,
+                          size_t peer)
+{
+    const gw_table_args *args = &p->args;
+    const bool serves = list == GW_REQUESTS_RECEIVED || list == GW_REPLIES_SENT;
+    const int operand = (int)(1 + peer + (list == GW_REPLIES_SENT ? p->ranks : 0));
+    header *tile = gw_call_data(call, operand);
+
+    return (message){
+        operand, tile,
+        args->mirror != NULL ? args->mirror->locate(args->mirror, list, (int)peer, tile) : tile,
+        serves ? args->shard->heap : args->batch->region.heap};
 }
 
 /* Finishes a message that has `bytes` of payload, unless `error` replaces that. */
-static void finish_message(gw_call *call, int operand, header h, const gw_error *error,
-                           size_t bytes)
+static void finish_message(gw_call *call, message m, header h, const gw_error *error, size_t bytes)
 {
-    header *message = gw_call_data(call, operand);
+    const size_t text = error->status != GW_OK ? strlen(error->text) + 1 : 0;
 
     h.status = error->status;
-    *message = h;
-    if (error->status != GW_OK) {
-        bytes = strlen(error->text) + 1;
-        memcpy(message + 1, error->text, bytes);
-    }
-    gw_call_resize(call, operand, sizeof h + bytes);
+    *m.tile = h;
+    memcpy(m.tile + 1, error->text, text);
+    if (m.data != m.tile)
+        m.heap->queue_copy(m.heap, m.data, m.tile, sizeof h + text);
+    gw_call_resize(call, m.operand, sizeof h + (text > 0 ? text : bytes));
 }
 
 /* The client */
@@ -173,11 +196,11 @@ static bool split_batch(const gw_table_rank *p, const format *c)
 {
     const gw_table_args *args = &p->args;
     const gw_batch_kernels *kernels = args->batch->kernels;
+    const size_t width = args->op == GW_TABLE_OP_PULL ? args->shard->rows.dim : c->width;
 
-    if (!kernels->split(args->batch, args->keys, args->count, p->ranks))
-        return false;
-    return kernels->fold == NULL || c->width == 0 ||
-           kernels->fold(args->batch, c->width, args->op == GW_TABLE_OP_PUSH, args->in);
+    return kernels->split(args->batch, args->keys, args->count, p->ranks) &&
+           kernels->fold(args->batch, width, args->op == GW_TABLE_OP_PUSH, c->codec,
+                         c->width > 0 ? args->in : NULL);
 }
 
 int gw_table_split(gw_call *call, void *locals)
@@ -206,18 +229,19 @@ int gw_table_pack(gw_call *call, void *locals)
 
     for (size_t s = 0; s < p->ranks; s++) {
         header h = {.op = p->args.op, .term = p->args.term, .rounds = p->own_rounds};
-        header *request = gw_call_data(call, 1 + (int)s);
+        const message request = message_of(call, p, GW_REQUESTS_SENT, s);
         size_t bytes = 0;
         if (p->args.fault.status == GW_OK) {
             h.keys = keys_for(p, s);
             gw_batch_slice part = part_for(p, &c, round_of(call, p), s);
             part.scratch = gw_call_data(call, 1 + (int)p->ranks);
             if (part.count > 0)
-                batch->kernels->pack(batch, &part, p->args.in, (uint64_t *)(request + 1));
+                batch->kernels->pack(batch, &part, p->args.in, (uint64_t *)(request.data + 1));
             bytes = part.count * (sizeof(uint64_t) + gw_wire_bytes(c.codec, c.width));
         }
-        finish_message(call, 1 + (int)s, h, &p->args.fault, bytes);
+        finish_message(call, request, h, &p->args.fault, bytes);
     }
+    gw_heap_finish(batch->region.heap);
     return 0;
 }
 
@@ -236,31 +260,42 @@ static void read_outcome(const gw_call *call, gw_table_rank *p)
     }
 }
 
-int gw_table_unpack(gw_call *call, void *locals)
+/* Only the requests can fail a pull, and all shards see the same. So no reply's header is read. */
+static void unpack_rows(const gw_call *call, gw_table_rank *p)
 {
-    gw_table_rank *p = local_of(call, locals);
     const gw_table_args *args = &p->args;
     const format c = format_of(p);
+    gw_batch *batch = args->batch;
 
-    for (size_t s = 0; args->op == GW_TABLE_OP_PULL && s < p->ranks; s++) {
-        const header *reply = gw_call_data(call, 1 + (int)s);
-        if (reply->status != GW_OK)
-            break;
+    if (p->shard_error.status != GW_OK) {
+        if (round_of(call, p) == 0)
+            p->result = p->shard_error;
+        return;
+    }
+    for (size_t s = 0; s < p->ranks; s++) {
+        const header *reply = message_of(call, p, GW_REPLIES_RECEIVED, s).data;
         gw_batch_slice part = part_for(p, &c, round_of(call, p), s);
         part.width = args->shard->rows.dim;
         if (part.count > 0)
-            args->batch->kernels->scatter(args->batch, &part, (const float *)(reply + 1),
-                                          args->out);
-    }
-    if (round_of(call, p) + 1 == p->rounds) {
-        read_outcome(call, p);
-        if (is_change(args->op))
-            gw_shard_end(args->shard, p->result.status == GW_OK);
+            batch->kernels->scatter(batch, &part, (const float *)(reply + 1), args->out);
     }
     /* Rounds are unpacked side by side, so the last of them need not be the last to finish. */
-    if (++p->unpacked == p->rounds && args->op == GW_TABLE_OP_PULL && p->result.status == GW_OK &&
-        args->batch->kernels->spread != NULL)
-        args->batch->kernels->spread(args->batch, args->shard->rows.dim, args->out);
+    if (++p->unpacked == p->rounds)
+        batch->kernels->spread(batch, args->shard->rows.dim, args->out);
+    gw_heap_finish(batch->region.heap);
+}
+
+int gw_table_unpack(gw_call *call, void *locals)
+{
+    gw_table_rank *p = local_of(call, locals);
+
+    if (p->args.op == GW_TABLE_OP_PULL) {
+        unpack_rows(call, p);
+    } else if (round_of(call, p) + 1 == p->rounds) {
+        read_outcome(call, p);
+        if (is_change(p->args.op))
+            gw_shard_end(p->args.shard, p->result.status == GW_OK);
+    }
     return 0;
 }
 
@@ -271,6 +306,30 @@ static const header *request_of(const gw_call *call, size_t rank)
     return gw_call_data(call, 1 + (int)rank);
 }
 
+/* Brings the headers that have arrived on a GPU to their tiles. The rank wrote its own there. */
+static bool fetch_headers(const gw_call *call, const gw_table_rank *p)
+{
+    gw_heap *used = NULL;
+
+    for (size_t r = 0; r < p->ranks; r++) {
+        const message m = message_of(call, p, GW_REQUESTS_RECEIVED, r);
+        if (m.data != m.tile && r != (size_t)p->rank) {
+            m.heap->queue_copy(m.heap, m.tile, m.data, sizeof(header));
+            used = m.heap;
+        }
+    }
+    return gw_heap_finish(used);
+}
+
+static gw_status read_fault(const gw_call *call, const gw_table_rank *p, size_t rank)
+{
+    const message m = message_of(call, p, GW_REQUESTS_RECEIVED, rank);
+    char text[GW_ERROR_SIZE] = "";
+
+    gw_heap_copy(m.data != m.tile ? m.heap : NULL, text, m.data + 1, sizeof text - 1);
+    return gw_fail((gw_status)m.tile->status, "on rank %zu: %s", rank, text);
+}
+
 /* Every shard sees the same headers, and so finds the same fault. */
 static gw_status check_requests(const gw_call *call, const gw_table_rank *p)
 {
@@ -279,7 +338,7 @@ static gw_status check_requests(const gw_call *call, const gw_table_rank *p)
     for (size_t r = 0; r < p->ranks; r++) {
         const header *h = request_of(call, r);
         if (h->status != GW_OK)
-            return gw_fail((gw_status)h->status, "on rank %zu: %s", r, (const char *)(h + 1));
+            return read_fault(call, p, r);
         if (h->op != first->op)
             return gw_fail(
                 GW_ERR_MISMATCH, "ranks disagree on the call: rank 0 has %s, rank %zu has %s",
@@ -309,6 +368,10 @@ static void open_call(const gw_call *call, gw_table_rank *p, const format *c)
     const gw_table_args *args = &p->args;
     size_t rounds = 1;
 
+    if (!fetch_headers(call, p)) {
+        fail_in_shard(p, gw_fail(GW_ERR_DEVICE, "the requests could not be read"));
+        return;
+    }
     for (size_t r = 0; r < p->ranks; r++) {
         rounds = GW_MAX(rounds, request_of(call, r)->rounds);
         p->senders[r + 1] = p->senders[r] + request_of(call, r)->keys;
@@ -324,47 +387,45 @@ static void open_call(const gw_call *call, gw_table_rank *p, const format *c)
         gw_error_keep(&p->shard_error, gw_fail(GW_ERR_STATE, "the table has rows already"));
 }
 
-/* Returns the bytes of the reply's payload. */
-static size_t serve_slice(const gw_table_rank *p, const format *c, slice s, const uint64_t *keys,
-                          float *rows)
+static void serve_requests(const gw_call *call, gw_table_rank *p, const format *c)
 {
-    gw_shard *shard = p->args.shard;
+    const gw_table_args *args = &p->args;
+    const size_t round = round_of(call, p);
+    gw_shard *shard = args->shard;
 
-    if (s.count == 0)
-        return 0;
-    if (p->args.op != GW_TABLE_OP_PULL) {
-        shard->kernels->receive(shard, s.first, s.count, c->codec, keys);
-        return 0;
+    for (size_t r = 0; r < p->ranks; r++) {
+        const slice s = slice_of(c, round, p->senders[r], p->senders[r + 1] - p->senders[r]);
+        const uint64_t *keys = (uint64_t *)(message_of(call, p, GW_REQUESTS_RECEIVED, r).data + 1);
+        if (args->op == GW_TABLE_OP_PULL)
+            p->lookups[r] = (gw_lookup){
+                keys, s.count, (float *)(message_of(call, p, GW_REPLIES_SENT, r).data + 1)};
+        else if (s.count > 0)
+            shard->kernels->receive(shard, s.first, s.count, c->codec, keys);
     }
-    gw_shard_look_up(shard, keys, s.count, rows);
-    return s.count * shard->rows.dim * sizeof *rows;
+    if (args->op == GW_TABLE_OP_PULL)
+        gw_shard_look_up(shard, p->lookups, p->ranks);
+    else if (is_change(args->op) && round + 1 == p->rounds)
+        fail_in_shard(p, gw_shard_prepare(shard, (gw_senders){p->senders, p->ranks}, args->term));
 }
 
 int gw_table_serve(gw_call *call, void *locals)
 {
     gw_table_rank *p = local_of(call, locals);
-    const gw_table_args *args = &p->args;
-    const size_t round = round_of(call, p);
-    const int replies = 1 + (int)p->ranks;
+    const gw_shard *shard = p->args.shard;
+    const bool pulls = p->args.op == GW_TABLE_OP_PULL;
     const format c = format_of(p);
     header h = {0};
 
-    if (round == 0)
+    if (round_of(call, p) == 0)
         open_call(call, p, &c);
     /* A pull may run beside a change. */
-    if (args->op != GW_TABLE_OP_PULL)
-        h.held = (gw_table_counts){args->shard->rows.count, args->shard->candidates.count};
-    for (size_t r = 0; p->shard_error.status == GW_OK && r < p->ranks; r++) {
-        const slice s = slice_of(&c, round, p->senders[r], p->senders[r + 1] - p->senders[r]);
-        header *reply = gw_call_data(call, replies + (int)r);
-        const uint64_t *keys = (const uint64_t *)(request_of(call, r) + 1);
-        finish_message(call, replies + (int)r, h, &p->shard_error,
-                       serve_slice(p, &c, s, keys, (float *)(reply + 1)));
-    }
-    if (p->shard_error.status == GW_OK && is_change(args->op) && round + 1 == p->rounds)
-        fail_in_shard(
-            p, gw_shard_prepare(args->shard, (gw_senders){p->senders, p->ranks}, args->term));
-    for (size_t r = 0; p->shard_error.status != GW_OK && r < p->ranks; r++)
-        finish_message(call, replies + (int)r, h, &p->shard_error, 0);
+    if (!pulls)
+        h.held = (gw_table_counts){shard->rows.count, shard->candidates.count};
+    if (p->shard_error.status == GW_OK)
+        serve_requests(call, p, &c);
+    for (size_t r = 0; r < p->ranks; r++)
+        finish_message(call, message_of(call, p, GW_REPLIES_SENT, r), h, &p->shard_error,
+                       pulls ? p->lookups[r].count * shard->rows.dim * sizeof(float) : 0);
+    gw_heap_finish(shard->heap);
     return 0;
 }

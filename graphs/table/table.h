@@ -51,6 +51,23 @@ static inline size_t gw_table_most_state(size_t dim)
     return 4 * dim + 256;
 }
 
+/* The lists of messages that a round has on a rank, each with one for every rank. */
+typedef enum gw_table_list {
+    GW_REQUESTS_SENT,
+    GW_REQUESTS_RECEIVED,
+    GW_REPLIES_SENT,
+    GW_REPLIES_RECEIVED
+} gw_table_list;
+
+/*
+ * A GPU's copy of the tiles, from which some messages travel. The host still writes and reads
+ * headers in the tiles, and the heap of the batch or the shard copies them across.
+ */
+typedef struct gw_table_mirror {
+    /* The address of a tile's message: in the mirror, or else the tile's own. */
+    void *(*locate)(const struct gw_table_mirror *mirror, gw_table_list list, int peer, void *tile);
+} gw_table_mirror;
+
 /* One rank's part in one call. */
 typedef struct gw_table_args {
     gw_table_op op;
@@ -61,7 +78,8 @@ typedef struct gw_table_args {
     float *out;
     double term;     /* that the ranks must agree on: a push's rate, or an optimizer's state_dim */
     gw_batch *batch; /* whose kernels suit those arrays; NULL for the rank's own, on the host */
-    gw_error fault;  /* what is wrong with this rank's arguments */
+    gw_table_mirror *mirror; /* NULL until the batch or the shard is on a GPU */
+    gw_error fault;          /* what is wrong with this rank's arguments */
 } gw_table_args;
 
 /* The keys that shards held when a call began. */
@@ -85,6 +103,7 @@ typedef struct gw_table_rank {
     atomic_size_t unpacked; /* rounds */
     size_t own_rounds;
     size_t *senders;      /* ranks + 1 places among the keys of the change */
+    gw_lookup *lookups;   /* by rank, of the round that is being served */
     gw_error shard_error; /* why this rank's shard refuses the call */
 
     /* Once the last round has ended. */

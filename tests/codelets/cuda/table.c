@@ -43,7 +43,8 @@ static split split_open(rng *r, void (*before)(void))
                         .shards = (size_t *)s.shards.host,
                         .starts = (uint32_t *)s.starts.host,
                         .places = (uint32_t *)s.places.host};
-    s.gpu = (gw_batch){.keys = (uint64_t *)s.keys.gpu,
+    s.gpu = (gw_batch){.place_count = PLACES,
+                       .keys = (uint64_t *)s.keys.gpu,
                        .shards = (size_t *)s.shards.gpu,
                        .starts = (uint32_t *)s.starts.gpu,
                        .places = (uint32_t *)s.places.gpu};
@@ -66,7 +67,7 @@ static split split_open(rng *r, void (*before)(void))
     mirror_pull(s.shards);
     assert_cuda(cudaFree(space.cub));
     assert_cuda(cudaFree(space.hashes));
-    s.host.count = s.host.shards[1];
+    s.gpu.count = s.host.count = s.host.shards[1];
     assert_int_equal(s.host.starts[s.host.count], PLACES);
     return s;
 }
@@ -88,16 +89,17 @@ static void cuda_split_ignores_the_applications_last_error(void **state)
     split_close(&s);
 }
 
-static void check_parcel(rng *r, split *s, gw_batch_slice p)
+static void check_batch(rng *r, const split *s, size_t dim)
 {
-    const mirror rows = mirror_draw(r, NORMAL, GW_F32, PLACES * p.width, true);
-    const mirror dense = mirror_draw(r, NORMAL, GW_F32, p.count * p.width, true);
+    const mirror rows = mirror_draw(r, NORMAL, GW_F32, PLACES * dim, true);
+    const mirror dense = mirror_draw(r, NORMAL, GW_F32, s->host.count * dim, true);
 
-    snprintf(case_name, sizeof case_name, "%zu keys from %zu, dim %zu", p.count, p.first, p.width);
-    gw_batch_sum(&s->host, p.first, p.count, p.width, (float *)rows.host, (float *)dense.host);
-    gw_batch_scatter(&s->host, &p, (float *)dense.host, (float *)rows.host);
-    assert_cuda(gpu->merge(&queue, &s->gpu, &p, (float *)rows.gpu, NULL, (float *)dense.gpu));
-    assert_cuda(gpu->scatter(&queue, &s->gpu, &p, (float *)dense.gpu, (float *)rows.gpu));
+    snprintf(case_name, sizeof case_name, "dim %zu", dim);
+    gw_batch_sum(&s->host, dim, (float *)rows.host, (float *)dense.host);
+    gw_batch_scatter(&s->host, dim, (float *)dense.host, (float *)rows.host);
+    assert_cuda(
+        gpu->merge(&queue, &s->gpu, dim, true, (float *)rows.gpu, NULL, (float *)dense.gpu));
+    assert_cuda(gpu->scatter(&queue, &s->gpu, dim, (float *)dense.gpu, (float *)rows.gpu));
     assert_same_values(dense, GW_F32, "sums");
     assert_same_values(rows, GW_F32, "scattered rows");
     mirror_free(rows);
@@ -107,15 +109,11 @@ static void check_parcel(rng *r, split *s, gw_batch_slice p)
 static void cuda_padded_batches_merge_and_scatter(void **state)
 {
     rng r = rng_seeded(11);
-    split s = split_open(&r, do_nothing);
+    const split s = split_open(&r, do_nothing);
 
     (void)state;
-    for (size_t i = 0; i < LENGTH(dims); i++) {
-        /* The padding's hash is the least, so it stands first. */
-        check_parcel(&r, &s, (gw_batch_slice){0, 1, dims[i], true});
-        check_parcel(&r, &s, (gw_batch_slice){0, s.host.count, dims[i], true});
-        check_parcel(&r, &s, (gw_batch_slice){3, s.host.count - 5, dims[i], true});
-    }
+    for (size_t i = 0; i < LENGTH(dims); i++)
+        check_batch(&r, &s, dims[i]);
     split_close(&s);
 }
 

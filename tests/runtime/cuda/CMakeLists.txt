@@ -39,7 +39,8 @@ target_link_libraries(gw_cuda_cases PUBLIC MPI::MPI_C PkgConfig::CMOCKA)
 
 gw_test_program(test_cuda_gpu SOURCES on_gpu.c LIBRARIES gw_cuda_cases gradweave CUDA::cudart)
 gw_test_program(test_cuda_emulated SOURCES on_standin.c aware_mpi.c discipline.c faults.c memory.c
-                                           stalls.c table_faults.c traces.c ../trace/reader.c
+                                           stalls.c table_faults.c table_messages.c traces.c
+                                           ../trace/reader.c
                 LIBRARIES gw_cuda_standin gw_cuda_cases gw_cuda_emulated gw_api)
 target_compile_definitions(test_cuda_emulated PRIVATE
   STARPU_HAS_CUDA=$<BOOL:${GW_STARPU_HAS_CUDA}>)

@@ -55,6 +55,7 @@ int test_faults(void);
 int test_memory(void);
 int test_stalls(void);
 int test_table_faults(void);
+int test_table_messages(void);
 int test_traces(void);
 
 /* Whether the emulated program's MPI takes device pointers. */

@@ -16,7 +16,7 @@ int main(int argc, char **argv)
     int failures = test_discipline();
     failures += test_memory();
     failures += test_streams() + test_collectives() + test_plans() + test_syncs() + test_traces();
-    failures += test_tables() + test_table_faults();
+    failures += test_tables() + test_table_messages() + test_table_faults();
     failures += test_stalls();
     return harness_finish(failures + test_faults());
 }

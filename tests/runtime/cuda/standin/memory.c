@@ -94,6 +94,16 @@ void *standin_back_door(const void *pointer)
     return gpu_of(pointer) >= 0 ? reachable(pointer) : NULL;
 }
 
+bool standin_pinned_holds(const void *pattern, size_t bytes)
+{
+    lock();
+    const block *b = pinned;
+    while (b != NULL && memmem(b->start, b->bytes, pattern, bytes) == NULL)
+        b = b->next;
+    unlock();
+    return b != NULL;
+}
+
 void expose(int gpu, bool exposed)
 {
     mprotect(gpus[gpu].front, gpus[gpu].reach, exposed ? PROT_READ | PROT_WRITE : PROT_NONE);

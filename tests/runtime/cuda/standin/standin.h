@@ -48,6 +48,9 @@ size_t standin_queued(struct CUstream_st *stream);
 /* Where a CUDA-aware MPI would reach device memory; NULL for the host's. */
 void *standin_back_door(const void *pointer);
 
+/* Whether any pinned memory holds these bytes. Kernels reach it without a copy that is counted. */
+bool standin_pinned_holds(const void *pattern, size_t bytes);
+
 /* What a test may set, between its calls of the library. */
 typedef struct standin_settings {
     size_t free_bytes, free_pinned_bytes; /* the largest allocations that succeed */
