@@ -111,8 +111,12 @@ void gw_starpu_stop(void)
 
 bool gw_starpu_adopt_gpu(int gpu, gw_wakeup *wakeup)
 {
-    /* With a pipeline, the worker records and polls events of its own, and aborts at an error. */
-    static char *const settings[] = {"STARPU_CUDA_PIPELINE=0"};
+    static char *const settings[] = {
+        /* With a pipeline, the worker records and polls its own events, and aborts at an error. */
+        "STARPU_CUDA_PIPELINE=0",
+        /* A StarPU with peer copies would enable access to every GPU, making a context on each. */
+        "STARPU_ENABLE_CUDA_GPU_GPU_DIRECT=0",
+    };
 
     if (!gw_scheduler_has_gpu(gpu) ||
         !gw_environment_cover(settings, GW_LENGTH(settings), is_hidden_from_starpu))

@@ -45,6 +45,8 @@ gw_test_program(test_cuda_emulated SOURCES on_standin.c aware_mpi.c discipline.c
 target_compile_definitions(test_cuda_emulated PRIVATE
   STARPU_HAS_CUDA=$<BOOL:${GW_STARPU_HAS_CUDA}>)
 target_link_libraries(test_cuda_emulated PRIVATE PkgConfig::STARPU)
+target_sources(test_cuda_emulated PRIVATE peer_access.c)
+target_link_options(test_cuda_emulated PRIVATE LINKER:--wrap=starpu_driver_init)
 
 # cuda_job(NAME RANKS PROGRAM argument...)
 function(cuda_job name ranks program)
