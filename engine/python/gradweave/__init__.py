@@ -7,6 +7,7 @@ for DistributedDataParallel.
 import importlib
 from typing import TYPE_CHECKING
 
+from . import _nvidia  # noqa: F401 (before any module that loads the extension)
 from ._collectives import Audit, Request, allreduce, audit, barrier, broadcast, forget, iallreduce
 from ._engine import Engine, world
 from ._errors import (

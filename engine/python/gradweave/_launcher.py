@@ -5,6 +5,7 @@ claim that rank a second time and hang. A new launcher gives its processes new v
 """
 
 import contextlib
+import ctypes
 import functools
 import multiprocessing
 import os
@@ -22,6 +23,7 @@ PLACES = (
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"),
 )
 _CLAIM = "gradweave-rank"
+_MFD_CLOEXEC = 1
 
 
 def _identity() -> str:
@@ -86,7 +88,8 @@ def claim() -> None:
     """Shows that this process runs MPI, also to children that have an earlier environment."""
     global _owner
     _owner = _become_owner()
-    os.memfd_create(_CLAIM)
+    # Not os.memfd_create(), which a Python built for an old C library lacks, as conda's does.
+    ctypes.CDLL(None).memfd_create(_CLAIM.encode(), _MFD_CLOEXEC)
 
 
 def is_child() -> bool:
