@@ -93,6 +93,7 @@ class Gpu:
         self.twins = {}  # by the address of PyTorch's storage object
         self.on_host = {}  # likewise; a reference keeps the address from being used again
         self.last_end = self.stray_bytes = 0
+        self.recorded = []  # the streams that the caching allocator has been told of
 
     def living(self):
         """Yields the twins, each while its tensor cannot be freed, and forgets the others."""
@@ -208,6 +209,7 @@ def emulate_streams():
 
     torch.autograd.backward = backward_on_its_thread
     torch.cuda.current_stream = lambda device=None: types.SimpleNamespace(cuda_stream=gpu.stream)
+    torch.Tensor.record_stream = lambda tensor, stream: gpu.recorded.append(stream.cuda_stream)
     torch.futures.Future.__init__ = lambda future, *, devices=None: make_future(future)
 
 

@@ -178,6 +178,9 @@ class Operand:
         """Makes what the library has written the array's values."""
         if self.staged and self.writes:
             _assign(self._values, self.dense.reshape(self._values.shape))
+            if self.gpu:
+                # Once it is freed, the stream that made the stage could reuse it under this copy.
+                self.dense.record_stream(sys.modules["torch"].cuda.current_stream(self.gpu))
         else:
             self.note_write()
 

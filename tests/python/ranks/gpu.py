@@ -57,6 +57,24 @@ def test_a_gpu_and_a_host_share_a_sync():
             assert [array.tolist() for array in arrays.values()] == [[2 * step + 1] * 128] * 2
 
 
+def test_a_stage_is_kept_for_the_stream_that_reads_it():
+    request = gw.iallreduce("with gaps", torch.ones(16)[::2])
+    emulated_gpu.gpu.next_stream()
+    assert request.wait().tolist() == [2] * 8
+    assert emulated_gpu.gpu.recorded[-1:] == [emulated_gpu.gpu.stream]
+
+
+def test_a_checkpoint_of_local_steps_waits_for_the_current_stream():
+    _, model, hook = twins(perceptron(8, 8), "period=3")
+    gradients(model, batch(0, 4, 8))
+    torch.optim.SGD(model.parameters(), 1).step()
+    emulated_gpu.gpu.next_stream()
+    model.module[0].bias.data += 1
+    early = hook.state_dict()
+    emulated_gpu.c.cudaStreamSynchronize(emulated_gpu.gpu.stream)
+    assert_equal(early, hook.state_dict())
+
+
 # The emulation shows the faults that it is there for.
 
 

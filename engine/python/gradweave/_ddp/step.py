@@ -33,6 +33,8 @@ class _Step:
     arrived: set[int] = field(default_factory=set)
     dense: list[Bucket] = field(default_factory=list)
     results: list[tuple[Future[torch.Tensor], torch.Tensor]] = field(default_factory=list)
+    copied: list[tuple[Parameter, torch.Tensor]] = field(default_factory=list)
+    """With the Python reducer, the parameter and the gradient that each of the results is for."""
 
 
 class Steps:
@@ -92,12 +94,8 @@ class Steps:
         values = gradient if gradient.is_sparse else flat_like(parameter)
         if not gradient.is_sparse:
             shaped(values, parameter).copy_(gradient.detach())
-
-        @torch.no_grad()
-        def copy_back(future: Future[torch.Tensor]) -> None:
-            gradient.copy_(future.value() if gradient.is_sparse else shaped(values, parameter))
-
-        self.take_bucket(values, [parameter], joined=False).add_done_callback(copy_back)
+        (self._open or self._begin(False)).copied.append((parameter, gradient))
+        self.take_bucket(values, [parameter], joined=False)
 
     def _begin(self, joined: bool) -> _Step:
         model, sync = self._model, self._sync
@@ -134,3 +132,7 @@ class Steps:
             future.set_result(
                 exact.sparse_mean(self._sync, values, step.weight) if is_sparse else values
             )
+        # Not in the futures' callbacks, which on a GPU get streams that nothing waits for.
+        for (parameter, gradient), (future, _) in zip(step.copied, step.results, strict=False):
+            result = future.wait()
+            gradient.copy_(result if result.is_sparse else shaped(result, parameter))

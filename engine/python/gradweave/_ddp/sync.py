@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._arguments import HAS_CUDA, Array, option, pointer, text
+from .._arguments import HAS_CUDA, Array, follow_stream, option, pointer, text
 from .._engine import Engine
 from .._errors import Error, StateError
 from .._layout import order_of, shape_option
@@ -193,6 +193,7 @@ class BucketSync(Sync):
         try:
             for bucket in buckets:
                 self._move_to(bucket)
+            follow_stream(self._gpu)
             yield
         finally:
             if not self._engine._has_failed():  # or the transport may still hold them
