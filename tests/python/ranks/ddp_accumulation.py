@@ -82,6 +82,17 @@ def test_gradients_may_be_changed_between_passes(as_view, between):
     assert_same_on_all_ranks(coded)
 
 
+@pytest.mark.parametrize("shift", [1, 128, 4093])
+def test_kept_gradients_that_differ_only_in_their_order_are_averaged(shift):
+    def program(model):
+        gradients(model, batch(0, 16, 128))
+        kept = model.module.weight.grad
+        kept.copy_(kept.roll(RANK * shift))
+        return gradients(model, batch(1, 16, 128), keep=True)
+
+    compare(program, nn.Linear(128, 64), LOSSLESS)
+
+
 @either_path
 def test_only_one_rank_clears_its_gradients(options):
     compare(steps((8, 300), keep=RANK > 0), Branches(), options)

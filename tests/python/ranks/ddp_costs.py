@@ -6,18 +6,18 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+import torch
+from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
 from torch.nn.parallel import DistributedDataParallel as DDP
 from torch.utils._python_dispatch import TorchDispatchMode
-from twins import DEVICE, FOLDER, RANK, _process_group, batch, perceptron, recent  # noqa: F401
+from twins import FOLDER, ON_GPU, RANK, _process_group, batch, perceptron, recent  # noqa: F401
 
 import gradweave as gw
 
 PACKAGE = str(Path(gw.__file__).parent)
 
-pytestmark = pytest.mark.skipif(
-    DEVICE != "cpu" or "emulated_gpu" in sys.modules, reason="a GPU packs tensors of any size"
-)
+pytestmark = pytest.mark.skipif(ON_GPU, reason="a GPU packs tensors of any size")
 either_layout = pytest.mark.parametrize("as_view", [False, True])
 
 
@@ -65,6 +65,50 @@ def test_no_tensor_is_made_or_copied(options, set_to_none, added, as_view):
         return mode.counts
 
     assert operations(options) - operations(None) == added
+
+
+class Skipping(nn.Module):
+    def __init__(self, layers):
+        super().__init__()
+        self.used, self.unused = (perceptron(*[4] * (layers + 1)) for _ in range(2))
+
+    def forward(self, inputs):
+        return self.used(inputs)
+
+
+@recent
+@pytest.mark.parametrize(
+    ("options", "passes", "dtype", "unused"),
+    [
+        ("codec=drive", 1, torch.float32, True),
+        ("codec=drive", 2, torch.float32, False),
+        ("codec=drive staleness=2", 1, torch.float32, False),
+        ("codec=drive staleness=1", 2, torch.bfloat16, False),
+        ("codec=drive period=2", 1, torch.float32, False),
+    ],
+)
+def test_operations_do_not_grow_with_the_parameters(options, passes, dtype, unused):
+    """On a GPU each would be a launch or a wait. Making an empty tensor is neither."""
+
+    def operations(layers, options):
+        module = Skipping(layers).to(dtype)
+        model = DDP(module if unused else module.used, find_unused_parameters=unused)
+        if options is None:
+            model.register_comm_hook(None, noop_hook)
+        else:
+            gw.torch.attach(model, options)
+        optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+        for step in range(6):
+            with Operations() as mode:
+                optimizer.zero_grad()
+                for _ in range(passes):
+                    model(batch(step, 2, 4).to(dtype)).sum().backward()
+                nn.utils.clip_grad_norm_(model.parameters(), 1e-3, foreach=True)
+                optimizer.step()
+        return Counter({name: n for name, n in mode.counts.items() if "empty" not in name})
+
+    few, more = (operations(layers, options) - operations(layers, None) for layers in (2, 5))
+    assert more == few
 
 
 @either_layout

@@ -84,18 +84,19 @@ def test_a_collective_of_the_program_after_one_ranks_last_bucket(options):
     compare(steps((4, 6)), Network(), options, find_unused_parameters=True)
 
 
-def adversarial_steps(model, count):
+def adversarial_steps(model, count, **settings):
     """As a GAN's critic has them: its own pass, and the generator's, which it drops."""
-    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01, **settings)
     for step in range(count):
         gradients(model, batch(step, 4, 6))
         optimizer.step()
         gradients(model, batch(step, 4, 6), scale=-1, keep=True)
 
 
-def test_staleness_refuses_a_program_that_drops_passes():
+@pytest.mark.parametrize("settings", [{}, pytest.param({"fused": True}, marks=recent)])
+def test_staleness_refuses_a_program_that_drops_passes(settings):
     with pytest.raises(RuntimeError, match=r"run such passes under no_sync\(\)"):
-        adversarial_steps(twins(nn.Linear(6, 2), "staleness=1")[1], 5)
+        adversarial_steps(twins(nn.Linear(6, 2), "staleness=1")[1], 5, **settings)
     adversarial_steps(twins(nn.Linear(6, 2), "codec=drive")[1], 5)
 
 

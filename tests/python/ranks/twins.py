@@ -5,6 +5,7 @@ import inspect
 import io
 import itertools
 import os
+import sys
 from datetime import timedelta
 from pathlib import Path
 
@@ -21,6 +22,7 @@ import gradweave as gw
 RANK, RANKS = gw.world().rank, gw.world().size
 FOLDER = Path(os.environ["FOLDER"])
 DEVICE = os.environ.get("DEVICE", "cpu")  # see real_gpu.py
+ON_GPU = DEVICE != "cpu" or "emulated_gpu" in sys.modules
 
 # It passes f32 unchanged, so the hook does all that it does for a codec and must still equal DDP.
 LOSSLESS = "codec=32bit"

@@ -27,7 +27,7 @@ files       loading a checkpoint by the names that it has
 keys        the key of a state_dict(), as torch.distributed.checkpoint needs it
 optimizers  finding a model's optimizers, and their steps
 scaler      finding the GradScaler of a backward pass
-norms       of many tensors at once
+many        copies, sums and norms of many tensors at once
 passes      what lasts as long as a backward pass
 groups      the engine of a process group, and freeing what dropped models leave
 model       all that is read from DDP's private attributes

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.optim import Optimizer
 
-from .norms import norms
+from .many import norms
 from .optimizers import parameters_of
 from .sync import Bucket, BucketSync
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import torch
 
+from . import many
 from .model import Model, flat_like, shaped
 from .sync import Bucket, BucketSync
 
@@ -21,16 +22,19 @@ class Deferred:
     def update(self, buckets: list[Bucket], used: Sequence[int]) -> None:
         if not self.results and all(used):
             return
+        unused = {}
         for bucket in buckets:
             for index, result in self._sync.places(bucket):
                 if used[index]:
                     self.release(index, result)
-                elif result.any():
-                    unscaled = _widened(result).div(self._sync.scale)
-                    if index in self.results:
-                        unscaled += self.results[index].to(result.device)
-                    self.results[index] = unscaled
-                    result.zero_()
+                else:
+                    unused[index] = result
+        for index, result in many.nonzero(unused).items():
+            unscaled = _widened(result).div(self._sync.scale)
+            if index in self.results:
+                unscaled += self.results[index].to(result.device)
+            self.results[index] = unscaled
+            result.zero_()
 
     def release(self, index: int, result: torch.Tensor) -> None:
         """Adds to `result` what has been deferred, or as much of it as an f16 has room for."""

@@ -9,9 +9,8 @@ from typing import Any
 import torch
 from torch.nn import Parameter
 
-from . import scaler
+from . import many, scaler
 from .model import accumulator, eager, remove_hooks, untraced
-from .norms import norms
 
 
 def _before_accumulation(
@@ -53,7 +52,8 @@ class History:
         if not self._has_looked:
             self._has_looked = True
             nonzero = self._nonzero(range(len(self._parameters)))
-            self.kept = {i: grad.detach().clone() for i, grad in nonzero.items()}
+            self.kept = {i: torch.empty_like(grad) for i, grad in nonzero.items()}
+            many.copy(zip(self.kept.values(), nonzero.values(), strict=True))
         elif index in self.kept and self._was_cleared(index):
             del self.kept[index]
         self.must_look = bool(self.kept)
@@ -66,15 +66,12 @@ class History:
 
     def _nonzero(self, indices: Any) -> dict[int, torch.Tensor]:
         grads = {i: g for i in indices if (g := self._parameters[i].grad) is not None}
-        return {i: grads[i] for i, norm in norms(grads, may_overflow=True).items() if norm != 0}
+        return many.nonzero(grads)
 
     def fingerprint(self) -> int:
         """Of `kept`; 0 only if that is empty."""
-        crc = 0
-        for index, values in self.kept.items():
-            data: Any = values.cpu().reshape(-1).contiguous().view(torch.uint8).numpy()
-            crc = zlib.crc32(data, zlib.crc32(index.to_bytes(4, "little"), crc))
-        return crc + bool(self.kept)
+        crc = zlib.crc32(repr(list(self.kept)).encode())
+        return many.checksum(self.kept.values(), crc) + 1 if self.kept else 0
 
     def reset(self) -> None:
         self.kept, self.must_look, self._has_looked = {}, True, False

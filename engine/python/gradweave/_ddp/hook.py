@@ -12,7 +12,7 @@ from .._arguments import FilePath
 from .._collectives import Audit
 from .._engine import Engine
 from .._errors import Error, StateError
-from . import files, groups
+from . import files, groups, many
 from .deferred import Deferred
 from .keys import key_for
 from .local import LocalSteps, check_optimizer
@@ -137,14 +137,14 @@ class Hook:
             steps = self._sync.drain()
         for index, bucket in enumerate(buckets):
             self._deferred.release(index, bucket.values)
-        results = [bucket.values if bucket.values.any() else None for bucket in buckets]
-        if all(step.nonfinite for step in steps) and all(result is None for result in results):
+        results = many.nonzero({index: bucket.values for index, bucket in enumerate(buckets)})
+        if all(step.nonfinite for step in steps) and not results:
             return False
 
         self._model.module.zero_grad(set_to_none=True)
-        for parameter, result in zip(self._model.parameters, results, strict=True):
-            if result is not None:  # an optimizer leaves a frozen or unused parameter alone
-                parameter.grad = shaped(result.to(parameter.device), parameter)
+        for index, result in results.items():  # an optimizer leaves the others alone
+            parameter = self._model.parameters[index]
+            parameter.grad = shaped(result.to(parameter.device), parameter)
         return True
 
     def save(self, path: FilePath) -> None:

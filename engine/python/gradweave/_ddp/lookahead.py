@@ -17,9 +17,9 @@ from torch.optim import Optimizer
 
 from .._collectives import barrier
 from .._errors import StateError
+from . import many
 from .clipping import Clipping, Measured
 from .model import Model, eager, shaped
-from .norms import norms
 from .optimizers import Optimizers, parameters_of
 from .overrides import around_module
 from .shadow import Shadow, is_standard, needs_closure, obstacle
@@ -79,6 +79,7 @@ class LookAhead:
 
     def before_update(self, optimizer: Optimizer) -> None:
         self.end_trial()
+        self._model.updates += 1
         self._check(optimizer)
         self._clipping.note_update(optimizer)
 
@@ -124,7 +125,8 @@ class LookAhead:
 
         # A deep copy keeps together what shares memory, as cuDNN wants of an RNN's weights.
         self._ahead = self._ahead or copy.deepcopy([parameter.data for parameter in parameters])
-        stand_ins = {id(parameters[i]): self._ahead[i].copy_(parameters[i]) for i in indices}
+        many.copy((self._ahead[i], parameters[i]) for i in indices)
+        stand_ins = {id(parameters[i]): self._ahead[i] for i in indices}
         shadows = [Shadow(optimizer, stand_ins) for optimizer in optimizers]
         moved: set[int] = set()
         for number, steps in enumerate(schedule):
@@ -137,21 +139,21 @@ class LookAhead:
     ) -> dict[int, torch.Tensor]:
         parameters, flat = self._model.parameters, self._sync.estimate(steps)
         grads = {i: shaped(flat[i].to(parameters[i].device), parameters[i]) for i in indices}
-        for index in indices if adds_to_grad else ():
-            if (delivered := parameters[index].grad) is not None:
-                grads[index] += delivered
+        if adds_to_grad:
+            many.add((grads[i], grad) for i in indices if (grad := parameters[i].grad) is not None)
         return grads
 
     def _try_step(self, shadows: list[Shadow], grads: dict[int, torch.Tensor]) -> set[int]:
         """Returns the indices of those that have stepped, which an unused parameter does not."""
-        lengths = norms(grads)
+        lengths = many.norms(grads)
         if not math.isfinite(length := math.hypot(*lengths.values())):
             return set()
         # The noise in one rank's gradient is greater than that in the mean.
         factor = self._clipping.factor(length, math.sqrt(self._sync._engine.size))
         used = {index for index in grads if lengths[index] > 0}
+        many.scale((grads[index] for index in used), factor)
         for index in used:
-            self._ahead[index].grad = grads[index].mul_(factor) if factor != 1 else grads[index]
+            self._ahead[index].grad = grads[index]
         with autocast(self._ahead[0].device.type, enabled=False):
             for shadow in shadows:
                 shadow.step()
@@ -180,9 +182,8 @@ class LookAhead:
                 parameter.grad = None
             if drain():
                 grads = {i: p.grad for i, p in enumerate(own) if p.grad is not None}
-                factor = self._clipping.factor(math.hypot(*norms(grads).values()), max(steps, 1))
-                for gradient in grads.values():
-                    gradient.mul_(factor)
+                length = math.hypot(*many.norms(grads).values())
+                many.scale(grads.values(), self._clipping.factor(length, max(steps, 1)))
                 for optimizer in optimizers:
                     optimizer.step()
         finally:

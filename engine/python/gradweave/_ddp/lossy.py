@@ -11,7 +11,7 @@ DDP relies on that mean in three ways, which this restores:
 
 import torch
 
-from . import exact
+from . import exact, many
 from .deferred import Deferred
 from .discards import Discards
 from .history import History
@@ -113,11 +113,12 @@ class Lossy:
 
     def _kept(self, bucket: Bucket, summary: Summary) -> torch.Tensor:
         """The part of a bucket that is set aside. If some rank has kept nothing, all travels."""
-        aside = torch.zeros_like(bucket.values)
+        aside, pairs = torch.zeros_like(bucket.values), []
         for index, place in self._sync.places(Bucket(aside, bucket.indices)):
             kept = self._history.kept.pop(index, None)
             if kept is not None and (summary.all_kept or not summary.used[index]):
-                shaped(place, self._model.parameters[index]).copy_(kept)
+                pairs.append((shaped(place, self._model.parameters[index]), kept))
+        many.copy(pairs)
         return aside
 
     def _repair(self, buckets: list[Bucket], divisor: int, joined: bool) -> None:
@@ -130,7 +131,9 @@ class Lossy:
             return
         for bucket in buckets:
             bucket.values.zero_()
-            for index, place in sync.places(bucket):
-                if not joined and (own := model.parameters[index].grad) is not None:
-                    shaped(place, model.parameters[index]).copy_(own)
+            many.copy(
+                (shaped(place, model.parameters[index]), own)
+                for index, place in sync.places(bucket)
+                if not joined and (own := model.parameters[index].grad) is not None
+            )
             exact.mean(sync, bucket.values, divisor)

@@ -156,6 +156,9 @@ class Model:
         """Those with sparse gradients too."""
         self.index_by_id = {id(parameter): i for i, parameter in enumerate(self.parameters)}
 
+        self.updates = 0
+        """Steps of the optimizers that are watched. A fused one leaves no trace in a parameter."""
+
         self.python_reducer: bool = getattr(ddp, "_use_python_reducer", False)
         self.grads_are_buckets: bool = ddp.gradient_as_bucket_view and not self.python_reducer
         self.skips_buckets: bool = self.python_reducer or getattr(
@@ -180,7 +183,7 @@ class Model:
 
     def version(self) -> int:
         """Grows when a parameter is changed in place, unless that is done through its `data`."""
-        return sum(parameter._version for parameter in self.parameters)
+        return self.updates + sum(parameter._version for parameter in self.parameters)
 
     def timeout(self) -> float:
         return _group_timeout(self.group, self.device)

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
+from . import many
+
 # Attributes that a shadow has its own of, or none: a scheduler's wrapper, and a GradScaler's notes.
 _NOT_SHARED = {"state", "param_groups", "step", "grad_scale", "found_inf"}
 
@@ -52,12 +54,16 @@ def obstacle(optimizer: Optimizer) -> str:
     return ""
 
 
-def _cloned(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        key: value.clone() if isinstance(value, torch.Tensor) else copy.deepcopy(value)
-        for key, value in values.items()
-        if key != "params"
-    }
+def _cloned(values: Mapping[str, Any], owed: list[Any]) -> dict[str, Any]:
+    """Plain tensors are left empty, and added to `owed` with their originals for one copy."""
+
+    def clone(value: Any) -> Any:
+        if type(value) is torch.Tensor and value.layout == torch.strided:
+            owed.append((torch.empty_like(value), value))
+            return owed[-1][0]
+        return value.clone() if isinstance(value, torch.Tensor) else copy.deepcopy(value)
+
+    return {key: clone(value) for key, value in values.items() if key != "params"}
 
 
 class Shadow:
@@ -66,12 +72,14 @@ class Shadow:
     def __init__(self, optimizer: Optimizer, stand_ins: Mapping[int, torch.Tensor]) -> None:
         self._copy = shadow = object.__new__(type(optimizer))
         vars(shadow).update(_shared(optimizer), state=defaultdict(dict), param_groups=[])
+        owed: list[tuple[torch.Tensor, torch.Tensor]] = []
         for group in optimizer.param_groups:
             own = {p: stand_ins[id(p)] for p in group["params"] if id(p) in stand_ins}
-            shadow.param_groups.append(_cloned(group) | {"params": list(own.values())})
+            shadow.param_groups.append(_cloned(group, owed) | {"params": list(own.values())})
             for parameter, stand_in in own.items():
                 if parameter in optimizer.state:
-                    shadow.state[stand_in] = _cloned(optimizer.state[parameter])
+                    shadow.state[stand_in] = _cloned(optimizer.state[parameter], owed)
+        many.copy(owed)
 
     def step(self) -> None:
         _plain_step(self._copy)(self._copy)
