@@ -202,7 +202,8 @@ def emulate_streams():
     backward, make_future = torch.autograd.backward, torch.futures.Future.__init__
 
     def backward_on_its_thread(*arguments, **keywords):
-        if threading.current_thread().name.startswith("autograd"):
+        has_threads = getattr(torch.autograd, "is_multithreading_enabled", lambda: True)()
+        if not has_threads or threading.current_thread().name.startswith("autograd"):
             return backward(*arguments, **keywords)
         gpu.next_stream()
         return autograd_thread.submit(backward, *arguments, **keywords).result()

@@ -12,6 +12,7 @@ pytestmark = pytest.mark.skipif(
 
 # These take long, and add nothing that depends on the device.
 SLOW = "compile or accumulation_has_the_error"
+PATH = os.pathsep.join(filter(None, [str(RANKS.parent), os.environ.get("PYTHONPATH")]))
 
 
 @pytest.mark.parametrize(
@@ -20,8 +21,16 @@ SLOW = "compile or accumulation_has_the_error"
 def test_suite(suite, ranks, tmp_path):
     plugins = ["-p", "no:cacheprovider", "-p", "emulated_gpu"]
     flags = ["-qx", "--tb=short", "--color=no", "-k", f"not ({SLOW})", *files_of(suite)]
-    path = os.pathsep.join(filter(None, [str(RANKS.parent), os.environ.get("PYTHONPATH")]))
-    variables = {"FOLDER": str(tmp_path), "PYTHONPATH": path, "PROGRAMS": "300:320"}
+    variables = {"FOLDER": str(tmp_path), "PYTHONPATH": PATH, "PROGRAMS": "300:320"}
     status, output = python("-m", "pytest", *plugins, *flags, ranks=ranks, seconds=300, **variables)
     assert status == 0, output
     assert len(re.findall(r"the emulated GPU ran [1-9]\d* kernels", output)) == ranks, output
+
+
+@pytest.mark.parametrize(
+    ("level", "says"), [("serialized", "trained"), ("funneled", "on a GPU, autograd calls .*")]
+)
+def test_attach_checks_that_autograds_thread_may_use_mpi(level, says):
+    status, output = python(RANKS / "thread_level.py", level, ranks=2, PYTHONPATH=PATH)
+    assert status == 0, output
+    assert re.search(f"gradients: {says}; weights: trained", output), output

@@ -18,6 +18,7 @@ gw_py_mpi gw_py_mpi_state(void)
         MPI_Comm_rank(MPI_COMM_WORLD, &state.rank);
         MPI_Comm_size(MPI_COMM_WORLD, &state.size);
     }
+    state.thread_serialized = level >= MPI_THREAD_SERIALIZED;
     state.thread_multiple = level == MPI_THREAD_MULTIPLE;
     return state;
 }

@@ -9,7 +9,7 @@
 typedef struct gw_py_mpi {
     bool started, running;
     /* These are set only while it is running. */
-    bool thread_multiple;
+    bool thread_serialized, thread_multiple; /* MPI has granted at least this level */
     int rank, size; /* in the world */
 } gw_py_mpi;
 

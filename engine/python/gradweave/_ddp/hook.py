@@ -20,6 +20,7 @@ from .lookahead import LookAhead, check_optimizers
 from .lossy import Lossy
 from .model import Model, shaped
 from .optimizers import Optimizers
+from .passes import check_thread_level, uses_threads
 from .scaler import Scaler
 from .step import Steps
 from .sync import BucketSync, exchanges_weights, looks_ahead
@@ -42,6 +43,7 @@ class Hook:
     ) -> None:
         # It must not hold the model, since it outlives one that is dropped; see groups.register().
         self._resources = contextlib.ExitStack()
+        has_threads = uses_threads()  # which inference_mode() resets
         with contextlib.ExitStack() as on_failure, torch.inference_mode(False):
             on_failure.callback(self._resources.close)
             group = ddp.process_group
@@ -54,6 +56,8 @@ class Hook:
                 groups.check_size(engine, group)
                 is_local = exchanges_weights(options)
                 self._model = Model(ddp, exchanges_weights=is_local)
+                if has_threads and not is_local:
+                    check_thread_level(self._model.parameters)
                 optimizers = Optimizers(self._model, optimizer)
                 for given in optimizers.given if is_local else ():
                     check_optimizer(given)

@@ -7,7 +7,24 @@ from typing import Any
 
 import torch
 
+from .._errors import StateError
+from .._native import lib
+
 _endings: "weakref.WeakSet[_Ending]" = weakref.WeakSet()
+
+
+def uses_threads() -> bool:
+    """Whether autograd runs a GPU's passes, and so the hook, on a thread of its own."""
+    return getattr(torch.autograd, "is_multithreading_enabled", lambda: True)()
+
+
+def check_thread_level(parameters: list[torch.nn.Parameter]) -> None:
+    on_gpu = any(parameter.is_cuda for parameter in parameters)
+    if on_gpu and not lib.gw_py_mpi_state().thread_serialized:
+        raise StateError(
+            "on a GPU, autograd calls the hook from a thread that may not use this MPI; start MPI "
+            "at MPI_THREAD_MULTIPLE, or first call torch.autograd.set_multithreading_enabled(False)"
+        )
 
 
 def _queue(callback: Callable[[], None]) -> None:
