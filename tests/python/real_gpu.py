@@ -1,7 +1,8 @@
 """A pytest plugin under which the hook's suites run on a real GPU, which all ranks share.
 
 DistributedDataParallel moves its module there, and with it the inputs. Its process group stays
-Gloo's, since NCCL refuses two ranks on one GPU.
+Gloo's, since NCCL refuses two ranks on one GPU. All work goes to a stream other than the default,
+which the library has to be told of.
 """
 
 import functools
@@ -16,6 +17,7 @@ from torch.nn.parallel import DistributedDataParallel
 # The suites compare two models bit for bit.
 torch.use_deterministic_algorithms(True, warn_only=True)
 torch.backends.cudnn.allow_tf32 = False
+torch.cuda.set_stream(torch.cuda.Stream())
 
 wrap = DistributedDataParallel.__init__
 

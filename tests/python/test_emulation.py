@@ -16,7 +16,7 @@ PATH = os.pathsep.join(filter(None, [str(RANKS.parent), os.environ.get("PYTHONPA
 
 
 @pytest.mark.parametrize(
-    ("suite", "ranks"), [("gpu", 2), ("hook", 2), ("ddp_*", 2), ("programs", 3)]
+    ("suite", "ranks"), [("gpu", 2), ("hook", 2), ("ddp_*", 2), ("train_*", 2), ("programs", 3)]
 )
 def test_suite(suite, ranks, tmp_path):
     plugins = ["-p", "no:cacheprovider", "-p", "emulated_gpu"]

@@ -168,4 +168,4 @@ def test_drain_delivers_what_was_deferred_and_spares_the_unused():
     gradients(hooked, batch(0, 8, 300), (0,))
     assert "heads.0.weight" not in gradients(hooked, batch(1, 8, 300), (1,))
     assert hook.drain()
-    assert_near({0: hooked.module.heads[0].weight.grad}, {0: exact["heads.0.weight"]})
+    assert_near({0: grads_of(hooked)["heads.0.weight"]}, {0: exact["heads.0.weight"]})

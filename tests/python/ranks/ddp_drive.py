@@ -1,6 +1,5 @@
 """What shapes and the coding error of `drive` mean for a program that trains."""
 
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,7 @@ from numpy.testing import assert_allclose
 from safetensors.numpy import load_file
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel as DDP
-from twins import FOLDER, RANK, _process_group, batch, generator, recent  # noqa: F401
+from twins import DEVICE, FOLDER, ON_GPU, RANK, _process_group, batch, generator, recent  # noqa: F401
 
 import gradweave as gw
 
@@ -33,7 +32,7 @@ def test_rows_without_a_gradient_do_not_move(codec):
     assert moved == list(range(1, 16))
 
 
-@pytest.mark.skipif("emulated_gpu" in sys.modules, reason="a GPU's large chunks add scratch")
+@pytest.mark.skipif(ON_GPU, reason="a GPU's large chunks add scratch")
 @pytest.mark.parametrize(
     ("dtype", "copies"), [(torch.float32, 0.7), pytest.param(torch.bfloat16, 1.6, marks=recent)]
 )
@@ -52,7 +51,7 @@ class Gradients:
     """A sync of one matrix, whose values depend on the step."""
 
     def __init__(self, engine=None):
-        self.values = torch.zeros(40, 100)
+        self.values = torch.zeros(40, 100, device=DEVICE)
         self.sync = gw.Sync({"w": self.values}, "codec=drive nonfinite=skip", engine=engine)
 
     def step(self, number, factor=1):

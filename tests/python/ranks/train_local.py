@@ -26,6 +26,7 @@ from training import (
     weights_of,
 )
 from twins import (
+    DEVICE,
     IS_RECENT,
     RANK,
     RANKS,
@@ -141,7 +142,7 @@ def test_nothing_waits_between_exchanges_and_buffers_meet_at_the_end():
         for step in steps:
             optimizer.zero_grad()
             model.require_backward_grad_sync = True  # as nanoGPT sets it
-            (model(batch(step, 8, 4)) - batch(step + 9, 8, 4)).square().mean().backward()
+            (model(batch(step, 8, 4)).cpu() - batch(step + 9, 8, 4)).square().mean().backward()
             optimizer.step()
 
     run([0])
@@ -167,7 +168,7 @@ def test_sparse_gradients():
         optimizer = torch.optim.SGD(net.parameters(), 0.5)
         for step in 2, 3:
             optimizer.zero_grad()
-            net(ids(step)).square().mean().backward()
+            net(ids(step).to(DEVICE)).square().mean().backward()
             optimizer.step()
     assert_near(weights_of(model), averaged(weights_of(local)))
 

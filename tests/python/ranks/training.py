@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel as DDP
 from torch.utils.checkpoint import checkpoint
-from twins import RANK, RANKS, batch, grad_scaler
+from twins import DEVICE, RANK, RANKS, batch, grad_scaler
 
 import gradweave as gw
 
@@ -24,6 +24,7 @@ class Net(nn.Module):
         self.trunk = nn.Sequential(nn.Linear(24, 24), nn.LayerNorm(24), nn.Tanh())
         self.heads = nn.ModuleList([nn.Linear(24, 3), nn.Linear(24, 3)])
         self.trunk[0].bias.requires_grad = False
+        self.to(DEVICE)
 
     def forward(self, images, heads=(0, 1)):
         values = self.filter(images).flatten(1)
@@ -35,7 +36,7 @@ class Net(nn.Module):
 
 
 def images(number):
-    return batch(number, 6, 2, 3, 4)
+    return batch(number, 6, 2, 3, 4).to(DEVICE)
 
 
 def loss_of(model, number, heads=(0, 1)):
