@@ -1,11 +1,8 @@
-/*
- * How a kernel covers a message. The pieces of its tensors go into a table, which the kernel takes
- * as a parameter, and each piece gets whole CTAs, so that finding one's piece is a uniform search.
- */
+/* What the codecs' kernels share. */
 #ifndef GW_CODELETS_CODECS_MESSAGE_CUH
 #define GW_CODELETS_CODECS_MESSAGE_CUH
 
-#include "codelets/cuda/warp.cuh"
+#include "codelets/cuda/op.cuh"
 
 namespace gw
 {
@@ -18,6 +15,19 @@ struct encoding {
     const void *in;
     void *residual;
     uint8_t *code;
+
+    access its_code(bool writes) const
+    {
+        return {code, gw_codec_bytes(codec, count), writes};
+    }
+
+    /* Records the op that codes spans of values. An element of the residual has `lost` bytes. */
+    template <class real> int by(const call &op, size_t span, size_t lost = sizeof(real)) const
+    {
+        return record(on, op, {codec, count, span},
+                      {values(in, count, sizeof(real), READ),
+                       values(residual, count, lost, WRITTEN), its_code(WRITTEN)});
+    }
 };
 
 struct decoding {
@@ -26,6 +36,15 @@ struct decoding {
     size_t count;
     const uint8_t *code;
     gw_sink sink;
+
+    /* Records the op that decodes spans of values. */
+    template <class real> int by(const call &op, size_t span) const
+    {
+        return record(on, op, {codec, count, span},
+                      {values(sink.out, count, sizeof(real), WRITTEN),
+                       values(sink.base, count, sizeof(real), READ),
+                       {code, gw_codec_bytes(codec, count), READ}});
+    }
 };
 
 struct coder {
@@ -40,73 +59,6 @@ struct coders {
 };
 
 extern const coders quantizer_coders, drive_coders, half_coders, topk_coders, randk_coders;
-
-struct piece {
-    size_t first, count; /* in values */
-    size_t code_offset;  /* from the start of the message */
-    gw_row_layout rows;
-};
-
-/* A CTA's part in a launch. */
-struct cta_work : piece {
-    int slot;           /* of its piece in the table */
-    unsigned cta, ctas; /* of that piece */
-};
-
-struct piece_table {
-    static constexpr int CAPACITY = 64;
-
-    int count;
-    unsigned first_cta[CAPACITY + 1];
-    piece pieces[CAPACITY];
-
-    __host__ __device__ unsigned ctas() const
-    {
-        return first_cta[count];
-    }
-
-    GW_DEVICE cta_work mine() const
-    {
-        const int i = part_of_cta(first_cta, count);
-        return {pieces[i], i, blockIdx.x - first_cta[i], first_cta[i + 1] - first_cta[i]};
-    }
-
-    /* The same pieces, each with ctas_of(piece) CTAs. */
-    template <class Ctas> piece_table by_piece(Ctas ctas_of) const
-    {
-        piece_table table = *this;
-        for (int i = 0; i < count; i++) {
-            const size_t end = table.first_cta[i] + ctas_of(pieces[i]);
-            table.first_cta[i + 1] = unsigned(GW_MIN(end, size_t{UINT32_MAX}));
-        }
-        return table;
-    }
-
-    /* The same pieces, where one of n values has ctas_of(n) CTAs. */
-    template <class Ctas> piece_table shared_out(Ctas ctas_of) const
-    {
-        return by_piece([&](const piece &p) { return ctas_of(p.count); });
-    }
-};
-
-#define GW_TABLE const __grid_constant__ gw::piece_table
-
-/* Calls use(table) for the message's pieces, a table at a time, until one gives an error. */
-template <class Ctas, class Use>
-int for_tables(const gw_codec *codec, size_t count, Ctas ctas_of, Use use)
-{
-    gw_piece p = {};
-    int error = cudaSuccess;
-
-    for (bool more = gw_codec_next_piece(codec, count, &p); more && error == cudaSuccess;) {
-        piece_table table = {};
-        for (; more && table.count < table.CAPACITY; more = gw_codec_next_piece(codec, count, &p))
-            table.pieces[table.count++] = {p.first, p.count,
-                                           gw_codec_key_bytes(codec) + p.code_offset, p.codec.rows};
-        error = use(table.shared_out(ctas_of));
-    }
-    return error;
-}
 
 /* The row and the column of a value, from which those of the next TILE take no long division. */
 struct position {
@@ -129,10 +81,10 @@ struct position {
     }
 };
 
-/* A message's key, which is aligned only as its values are. */
+/* By one CTA. A message's key is aligned only as its values are. */
 GW_DEVICE void put_key(uint8_t *code, gw_key key)
 {
-    if (blockIdx.x == 0 && threadIdx.x == 0)
+    if (threadIdx.x == 0)
         memcpy(__builtin_assume_aligned(code, 4), &key, sizeof key);
 }
 

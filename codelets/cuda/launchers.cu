@@ -1,5 +1,5 @@
 /* The table of launchers, and what they do alike for every codec. */
-#include "codelets/codecs/sparse/common.cuh"
+#include "codelets/cuda/walk.cuh"
 #include "codelets/reduce/values.cuh"
 
 namespace gw
@@ -15,13 +15,6 @@ size_t value_bytes(const gw_codec *codec)
 gw_floats values_at(const gw_codec *codec, const void *data, size_t skipped_bytes = 0)
 {
     return {codec->type, static_cast<char *>(const_cast<void *>(data)) + skipped_bytes};
-}
-
-int copy(const gw_cuda_queue *on, void *to, const void *from, size_t bytes)
-{
-    if (bytes == 0 || to == from)
-        return cudaSuccess;
-    return cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, on->stream);
 }
 
 int encode_raw(const encoding &job)
@@ -80,11 +73,6 @@ size_t workspace(const gw_codec *codec, size_t count)
     return GW_MAX(coding, SQUARES_CTAS * sizeof(gw_squares)); /* Any coding may be audited. */
 }
 
-__global__ void put_lone_key(uint8_t *code, gw_key key)
-{
-    put_key(code, key);
-}
-
 int encode(const gw_cuda_queue *on, const gw_codec *codec, gw_key key, size_t count, const void *in,
            void *residual, void *code)
 {
@@ -93,7 +81,8 @@ int encode(const gw_cuda_queue *on, const gw_codec *codec, gw_key key, size_t co
     if (!takes(codec))
         return cudaErrorNotSupported;
     if (count == 0 && codec->kind->keyed)
-        return launch(on->stream, put_lone_key, 1, 1, job.code, key);
+        return record(on, plain::call_of(keying{key, job.code}), {nullptr, 1},
+                      {job.its_code(WRITTEN)});
     return coder_of(codec).encode(job);
 }
 
@@ -116,63 +105,31 @@ int merge(const gw_cuda_queue *on, const gw_codec *codec, size_t bytes, const vo
                   values_at(codec, b, head), divisor, values_at(codec, out, head));
 }
 
-/* The values in a piece's code that tell whether it is finite: the first of each coded block, and
- * then those that are sent as they are. */
-struct witnesses {
-    size_t block, block_bytes; /* 0 for a sparsifier */
-    size_t shortest_block;
-    gw_sparsifier sparsifier;
-
-    __host__ __device__ size_t blocks(size_t count) const
-    {
-        return block > 0 ? count / block + (count % block >= shortest_block) : 0;
-    }
-
-    __host__ __device__ size_t all(size_t count) const
-    {
-        if (block == 0)
-            return gw_sparse_kept(&sparsifier, count);
-        return blocks(count) + (count % block < shortest_block ? count % block : 0);
-    }
-};
-
-constexpr int THREADS = 128;
-
-template <class real>
-__global__ void __launch_bounds__(THREADS)
-    inspect_witnesses(GW_TABLE table, witnesses w, const uint8_t *code, int *report)
+witnesses witnesses_of(const gw_codec *codec)
 {
-    const cta_work my = table.mine();
-    const size_t i = size_t{my.cta} * THREADS + threadIdx.x;
-    const size_t blocks = GW_MIN(i, w.blocks(my.count));
-    const real *values = reinterpret_cast<const real *>(code + my.code_offset);
+    const bool is_drive = codec->kind == &gw_drive_class;
+    gw_codec no_rows = *codec;
 
-    if (i < w.all(my.count) &&
-        !isfinite(values[blocks * (w.block_bytes / sizeof(real)) + (i - blocks)]))
-        *report = 1;
+    no_rows.rows = {};
+    if (!is_drive && !is_quantizer(codec->kind))
+        return {0, 0, 0, codec->ratio, codec->least_kept};
+    return {codec->block, codec->kind->bytes(&no_rows, codec->block),
+            is_drive ? size_t{GW_DRIVE_MIN_BLOCK} : 1};
+}
+
+size_t witness_items(const gw_codec *codec, const piece &p)
+{
+    return gw_divide_up(witnesses_of(codec).all(p.count), witnesses::AN_ITEM);
 }
 
 int inspect_code(const gw_cuda_queue *on, const gw_codec *codec, size_t count, const void *code)
 {
-    const auto kernel =
-        codec->type == GW_F32 ? inspect_witnesses<float> : inspect_witnesses<double>;
-    const bool is_drive = codec->kind == &gw_drive_class;
-    witnesses w = {0, 0, is_drive ? size_t{GW_DRIVE_MIN_BLOCK} : 1, sparsifier_of(codec)};
-
     if (!takes(codec) || codec->kind->is_finite == nullptr)
         return cudaErrorNotSupported;
-    if (is_drive || is_quantizer(codec->kind)) {
-        gw_codec plain = *codec;
-        plain.rows = {};
-        w.block = codec->block;
-        w.block_bytes = codec->kind->bytes(&plain, codec->block);
-    }
-    return for_tables(
-        codec, count, [&](size_t n) { return gw_divide_up(w.all(n), THREADS); },
-        [&](const piece_table &table) {
-            return launch(on->stream, kernel, table.ctas(), THREADS, table, w,
-                          static_cast<const uint8_t *>(code), on->report);
-        });
+    const witnessing op = {witnesses_of(codec), static_cast<const uint8_t *>(code), on->report,
+                           int(value_bytes(codec))};
+    return record(on, plain::call_of(op), {codec, count, 0, witness_items},
+                  {{code, gw_codec_bytes(codec, count), READ}});
 }
 
 } // namespace
@@ -181,10 +138,8 @@ int inspect_code(const gw_cuda_queue *on, const gw_codec *codec, size_t count, c
 const gw_cuda_module *gw_cuda_modules;
 
 const gw_launchers gw_cuda_launchers = {
-    gw::takes,          gw::workspace,    gw::encode,         gw::decode,
-    gw::merge,          gw::inspect_code, gw::copy,           gw::copy_all,
-    gw::convert,        gw::reduce,       gw::divide,         gw::fill,
-    gw::scale,          gw::add,          gw::momentum,       gw::squares,
-    gw::inspect,        gw::spoil,        gw::inspect_within, gw::clamp,
-    gw::unclamp,        gw::weighted_sum, gw::locate,         gw::probe,
-    gw::narrow_carrying};
+    gw::flush, gw::discard,        gw::takes, gw::workspace, gw::encode,       gw::decode,
+    gw::merge, gw::inspect_code,   gw::copy,  gw::convert,   gw::reduce,       gw::divide,
+    gw::fill,  gw::scale,          gw::add,   gw::momentum,  gw::squares,      gw::inspect,
+    gw::spoil, gw::inspect_within, gw::clamp, gw::unclamp,   gw::weighted_sum, gw::locate,
+    gw::probe, gw::narrow_carrying};

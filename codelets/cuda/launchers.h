@@ -2,10 +2,10 @@
  * The kernels for a GPU, as the runtime sees them. Each does what its namesake in codelets/ does,
  * with the same bits and the same wire format.
  *
- * A launcher takes device pointers, queues its work on the current GPU, and returns a cudaError_t
- * without waiting. It allocates nothing, keeps no pointer to its arguments, and leaves the
- * thread's last CUDA error alone unless it fails. A count may be 0, and values are aligned only
- * for their type.
+ * A launcher takes device pointers, queues its work on the current GPU or adds it to a batch, and
+ * returns a cudaError_t without waiting. It allocates nothing from CUDA, keeps no pointer to its
+ * arguments, and leaves the thread's last CUDA error alone unless it fails. A count may be 0, and
+ * values are aligned only for their type.
  */
 #ifndef GW_CODELETS_CUDA_LAUNCHERS_H
 #define GW_CODELETS_CUDA_LAUNCHERS_H
@@ -18,7 +18,24 @@ extern "C" {
 #include "codelets/reduce/carry.h"
 #include "codelets/reduce/values.h"
 
-typedef struct gw_cuda_batch gw_cuda_batch;
+enum {
+    GW_CUDA_PAGES_BYTES = 2 << 20
+};
+
+/* Memory that the launches on one GPU share: so many bytes on each side, zeroed at first. */
+typedef struct gw_cuda_pages {
+    void *pinned, *device;
+} gw_cuda_pages;
+
+/*
+ * Calls that become one launch, with the effect that they would have had in order. It takes more
+ * if the codec changes, or if no pages are free. A sparsifier, squares() and a fill of bytes flush
+ * the batch and launch on their own.
+ */
+typedef struct gw_cuda_batch {
+    gw_cuda_pages pages;                 /* none if `pinned` is NULL */
+    struct gw_cuda_recording *recording; /* NULL while it is empty */
+} gw_cuda_batch;
 
 typedef struct gw_cuda_queue {
     struct CUstream_st *stream;
@@ -27,24 +44,11 @@ typedef struct gw_cuda_queue {
     gw_cuda_batch *batch; /* where calls gather until it is flushed; NULL launches each at once */
 } gw_cuda_queue;
 
-enum {
-    GW_CUDA_BATCH_ROOM = 128 /* copies that fit a kernel's 4 KiB of parameters */
-};
-
-typedef struct gw_cuda_copy {
-    void *to;
-    const void *from;
-    size_t bytes;
-} gw_cuda_copy;
-
-/* Copies within a GPU that may run in any order. */
-struct gw_cuda_batch {
-    int count;
-    bool shared; /* with launchers, which do not wait for it */
-    gw_cuda_copy at[GW_CUDA_BATCH_ROOM];
-};
-
 typedef struct gw_launchers {
+    /* Both leave the batch empty, and a batch must end so. The queue need not have one. */
+    int (*flush)(const gw_cuda_queue *on);
+    void (*discard)(gw_cuda_batch *batch);
+
     /* Whether the codec has kernels. The raw class, which serves its warm-up, comes with it. */
     bool (*takes)(const gw_codec *codec);
     /* The bytes that coding a message of `count` values needs, either way. */
@@ -61,8 +65,8 @@ typedef struct gw_launchers {
     int (*inspect_code)(const gw_cuda_queue *on, const gw_codec *codec, size_t count,
                         const void *code);
 
+    /* The two do not overlap, unless they are equal. */
     int (*copy)(const gw_cuda_queue *on, void *to, const void *from, size_t bytes);
-    int (*copy_all)(const gw_cuda_queue *on, const gw_cuda_batch *copies);
     int (*convert)(const gw_cuda_queue *on, size_t count, gw_floats out, gw_floats in);
     /* As gw_half_reduce(), or with all three of f64. */
     int (*reduce)(const gw_cuda_queue *on, gw_op op, size_t count, gw_floats a, gw_floats b,

@@ -39,24 +39,31 @@ GW_DEVICE int warp()
     return int(threadIdx.x / WARP);
 }
 
+GW_DEVICE int warps()
+{
+    return int(blockDim.x / WARP);
+}
+
 /* How many of `count` values are among the `most` from `first` on. */
 GW_DEVICE int share(size_t count, size_t first, int most)
 {
     return first < count ? int(GW_MIN(count - first, size_t(most))) : 0;
 }
 
-/* Which of a launch's parts this CTA works on, given the first CTA of each. */
-GW_DEVICE int part_of_cta(const unsigned *first_cta, int parts)
+/* A pointer that an op holds. The compiler must be told that it is not into shared memory. */
+template <class Value> GW_DEVICE Value *global(const void *pointer)
 {
-    int low = 0;
-    for (int high = parts; high - low > 1;) {
-        const int middle = (low + high) / 2;
-        if (first_cta[middle] <= blockIdx.x)
-            low = middle;
-        else
-            high = middle;
-    }
-    return low;
+#ifdef __CUDA_ARCH__
+    __builtin_assume(__isGlobal(pointer));
+#endif
+    return static_cast<Value *>(const_cast<void *>(pointer));
+}
+
+/* Once for the warp, since each store to a report crosses the bus. */
+GW_DEVICE void report_if(bool found, int *report)
+{
+    if (__any_sync(ALL, found) && lane() == 0)
+        *report = 1;
 }
 
 template <class To, class From> GW_DEVICE To bit_cast(From from)
@@ -107,12 +114,15 @@ template <int lanes, class real> GW_DEVICE real fold(real sum)
 GW_DEVICE uint32_t transpose_bits(uint32_t word)
 {
     uint32_t low = 0xffff;
+    int me = lane();
 
+    /* Or its masks are worked out when the kernel starts, and hold registers from then on. */
+    asm volatile("" : "+r"(me));
     UNROLLED
     for (int by = WARP / 2; by > 0; by /= 2, low ^= low << by) {
         const uint32_t other = __shfl_xor_sync(ALL, word, by);
-        const uint32_t kept = lane() & by ? ~low : low;
-        const uint32_t turned = __funnelshift_l(other, other, lane() & by ? WARP - by : by);
+        const uint32_t kept = me & by ? ~low : low;
+        const uint32_t turned = __funnelshift_l(other, other, me & by ? WARP - by : by);
         word = (word & kept) | (turned & ~kept);
     }
     return word;
@@ -135,8 +145,7 @@ GW_DEVICE void pour(const gw_sink &sink, int first, int n, real (&x)[POURED])
     first += lane() * run;
     n -= first;
     if (sink.base != nullptr) {
-        const runs *from =
-            reinterpret_cast<const runs *>(static_cast<const real *>(sink.base) + first);
+        const runs *from = reinterpret_cast<const runs *>(global<real>(sink.base) + first);
         runs base[POURED / run];
 
         UNROLLED
@@ -152,7 +161,7 @@ GW_DEVICE void pour(const gw_sink &sink, int first, int n, real (&x)[POURED])
         }
     }
 
-    runs *to = reinterpret_cast<runs *>(static_cast<real *>(sink.out) + first);
+    runs *to = reinterpret_cast<runs *>(global<real>(sink.out) + first);
     UNROLLED
     for (int k = 0; k < POURED / run; k++) {
         runs values;

@@ -1,155 +1,150 @@
-/*
- * One pass over up to three arrays, value by value. They may coincide.
- *
- * A thread takes four values of each: side by side in one access where the arrays are aligned for
- * that, and else a CTA's width apart, which is coalesced too.
- */
+/* The op that takes a step for each value of up to three arrays. They may coincide. */
 #ifndef GW_CODELETS_REDUCE_PASS_CUH
 #define GW_CODELETS_REDUCE_PASS_CUH
 
-#include "codelets/cuda/warp.cuh"
+#include "codelets/reduce/steps.cuh"
 
 namespace gw
 {
 
-constexpr int PASS_THREADS = 256;
 constexpr int QUAD = 4;
 
-/* Where a thread's values are. */
-struct quad {
-    size_t first; /* of its CTA */
-    int n;        /* its CTA's values */
+/* Where a lane's values are in a warp's run: four side by side in one access if the arrays are
+ * aligned for that, and else a warp's width apart, which is coalesced too. */
+template <int held> struct run {
+    size_t first;
+    int n;
     bool packed;
 
-    template <class Value> GW_DEVICE pack<Value, QUAD> load(const void *array) const
+    template <class Value> GW_DEVICE pack<Value, held> load(const void *array) const
     {
-        const Value *values = static_cast<const Value *>(array) + first;
-        pack<Value, QUAD> x;
+        const Value *values = global<Value>(array) + first;
+        pack<Value, held> x;
 
-        if (packed)
-            return reinterpret_cast<const pack<Value, QUAD> *>(values)[threadIdx.x];
-        UNROLLED
-        for (int k = 0, i = int(threadIdx.x); k < QUAD; k++, i += PASS_THREADS)
-            x.at[k] = i < n ? values[i] : 0;
+        if (packed) {
+            pack<Value, QUAD> quads[held / QUAD];
+            UNROLLED
+            for (int k = 0; k < held / QUAD; k++)
+                quads[k] = reinterpret_cast<const pack<Value, QUAD> *>(values)[WARP * k + lane()];
+            memcpy(&x, quads, sizeof x);
+        } else {
+            load_columns(x.at, values, n);
+        }
         return x;
     }
 
-    template <class Value> GW_DEVICE void store(void *array, const pack<Value, QUAD> &x) const
+    template <class Value> GW_DEVICE void store(void *array, const pack<Value, held> &x) const
     {
-        Value *values = static_cast<Value *>(array) + first;
+        Value *values = global<Value>(array) + first;
 
         if (packed) {
-            reinterpret_cast<pack<Value, QUAD> *>(values)[threadIdx.x] = x;
-            return;
+            UNROLLED
+            for (int k = 0; k < held; k += QUAD)
+                reinterpret_cast<pack<Value, QUAD> *>(values + WARP * k)[lane()] = {
+                    {x.at[k], x.at[k + 1], x.at[k + 2], x.at[k + 3]}};
+        } else {
+            UNROLLED
+            for (int k = 0; k < held; k++)
+                if (WARP * k < n - lane())
+                    (values + lane())[WARP * k] = x.at[k];
         }
+    }
+};
+
+/* It computes in `real`. With f32, any of the arrays may be of f16 or bf16. */
+template <class real> struct pass {
+    static constexpr int HELD = 32 / sizeof(real);
+    using lanes = pack<real, HELD>;
+    using halves = pack<uint16_t, HELD>;
+
+    void *arrays[3];
+    int *report;
+    any<2> step;
+    uint8_t types[3], read, written;
+
+    GW_DEVICE bool is_half(int i) const
+    {
+        return sizeof(real) == 4 && types[i] != GW_F32;
+    }
+
+    GW_DEVICE bool is_aligned_at(size_t first) const
+    {
+        uintptr_t low_bits = 0;
+
         UNROLLED
-        for (int k = 0, i = int(threadIdx.x); k < QUAD; k++, i += PASS_THREADS)
-            if (i < n)
-                values[i] = x.at[k];
+        for (int i = 0; i < 3; i++)
+            low_bits |= is_half(i) ? (uintptr_t(arrays[i]) + 2 * first) % 8
+                                   : (uintptr_t(arrays[i]) + sizeof(real) * first) % 16;
+        return low_bits == 0;
     }
-};
 
-/* Arrays that are all of the type that is computed in. */
-template <class Real> struct plain_arrays {
-    using real = Real;
-
-    static GW_DEVICE pack<real, QUAD> load(const quad &q, gw_floats array)
+    /* Halves are widened apart from this, so that all arrays' loads are in flight together. */
+    GW_DEVICE void fetch(const run<HELD> &r, int i, lanes &x) const
     {
-        return q.load<real>(array.data);
+        if (is_half(i)) {
+            const halves h = r.template load<uint16_t>(arrays[i]);
+            memcpy(&x, &h, sizeof h);
+        } else {
+            x = r.template load<real>(arrays[i]);
+        }
     }
 
-    static GW_DEVICE void store(const quad &q, gw_floats array, const pack<real, QUAD> &x)
+    template <class To, class From, class Convert>
+    static GW_DEVICE To converted(const From &from, Convert convert)
     {
-        q.store(array.data, x);
+        To to;
+        UNROLLED
+        for (int k = 0; k < HELD; k++)
+            to.at[k] = convert(from.at[k]);
+        return to;
     }
-};
 
-/* Arrays of f32, f16 and bf16. */
-struct mixed_arrays {
-    using real = float;
-
-    static GW_DEVICE pack<float, QUAD> load(const quad &q, gw_floats array)
+    GW_DEVICE void widen(int i, lanes &x) const
     {
-        if (array.type == GW_F32)
-            return q.load<float>(array.data);
+        halves h;
 
-        const auto halves = q.load<uint16_t>(array.data);
-        const auto widened = [&](auto widen) {
-            const uint16_t *h = halves.at;
-            return pack<float, QUAD>{{widen(h[0]), widen(h[1]), widen(h[2]), widen(h[3])}};
-        };
-        return array.type == GW_F16 ? widened(gw_f16_widen) : widened(gw_bf16_widen);
+        memcpy(&h, &x, sizeof h);
+        x = types[i] == GW_F16 ? converted<lanes>(h, gw_f16_widen)
+                               : converted<lanes>(h, gw_bf16_widen);
     }
 
-    static GW_DEVICE void store(const quad &q, gw_floats array, const pack<float, QUAD> &x)
+    GW_DEVICE void operator()(const item &my) const
     {
-        const auto narrowed = [&](auto narrow) {
-            const float *v = x.at;
-            return pack<uint16_t, QUAD>{{narrow(v[0]), narrow(v[1]), narrow(v[2]), narrow(v[3])}};
-        };
+        bool found = false;
 
-        if (array.type == GW_F32)
-            q.store(array.data, x);
-        else
-            q.store(array.data,
-                    array.type == GW_F16 ? narrowed(gw_f16_narrow) : narrowed(gw_bf16_narrow));
+        my.each_run(WARP * HELD, [&](size_t first, int n) {
+            const run<HELD> r = {first, n, n == WARP * HELD && is_aligned_at(first)};
+            lanes x[3] = {};
+            bool changed = false;
+
+            UNROLLED
+            for (int i = 0; i < 3; i++)
+                if (read >> i & 1)
+                    fetch(r, i, x[i]);
+            UNROLLED
+            for (int i = 0; i < 3; i++)
+                if (is_half(i))
+                    widen(i, x[i]);
+            steps::visit(step, [&](const auto &take) {
+                UNROLLED
+                for (int k = 0; k < HELD; k++)
+                    changed |= take(x[0].at[k], x[1].at[k], x[2].at[k]);
+            });
+            found |= changed;
+
+            /* No step writes the third array, nor the second unless it is of `real`. */
+            if (changed && written & FIRST && is_half(0))
+                r.store(arrays[0], types[0] == GW_F16 ? converted<halves>(x[0], gw_f16_narrow)
+                                                      : converted<halves>(x[0], gw_bf16_narrow));
+            else if (changed && written & FIRST)
+                r.store(arrays[0], x[0]);
+            if (changed && written & SECOND)
+                r.store(arrays[1], x[1]);
+        });
+        if (written == 0)
+            report_if(found, report);
     }
 };
-
-enum operand : unsigned {
-    FIRST = 1,
-    SECOND = 2,
-    THIRD = 4
-};
-
-/* A step is called with a value of each array. It returns whether its results need storing, or,
- * if it writes no array, whether it has a finding for its `report`. */
-template <unsigned read, unsigned written> struct step {
-    static constexpr unsigned READ = read, WRITTEN = written;
-};
-
-struct operands {
-    gw_floats at[3];
-};
-
-template <class Arrays, class Step>
-__global__ void __launch_bounds__(PASS_THREADS)
-    pass(size_t count, operands arrays, bool aligned, Step step)
-{
-    const size_t first = size_t{blockIdx.x} * PASS_THREADS * QUAD;
-    const int n = share(count, first, PASS_THREADS * QUAD);
-    const quad q = {first, n, aligned && n == PASS_THREADS * QUAD};
-    pack<typename Arrays::real, QUAD> x[3] = {};
-    bool changed = false;
-
-    UNROLLED
-    for (int i = 0; i < 3; i++)
-        if (Step::READ >> i & 1)
-            x[i] = Arrays::load(q, arrays.at[i]);
-    UNROLLED
-    for (int k = 0; k < QUAD; k++)
-        changed |= step(x[0].at[k], x[1].at[k], x[2].at[k]);
-    UNROLLED
-    for (int i = 0; i < 3; i++)
-        if (Step::WRITTEN >> i & 1 && changed)
-            Arrays::store(q, arrays.at[i], x[i]);
-
-    /* Once for the CTA, since each store to a report crosses the bus. */
-    if constexpr (Step::WRITTEN == 0)
-        if (__syncthreads_or(changed) && threadIdx.x == 0)
-            *step.report = 1;
-}
-
-template <class Arrays, class Step>
-int launch_pass(const gw_cuda_queue *on, size_t count, const operands &arrays, Step step)
-{
-    bool aligned = true;
-
-    for (const gw_floats &array : arrays.at)
-        aligned &= is_aligned(array.data, array.type == GW_F32 || array.type == GW_F64 ? 16 : 8);
-    return launch(on->stream, pass<Arrays, Step>, gw_divide_up(count, PASS_THREADS * QUAD),
-                  PASS_THREADS, count, arrays, aligned, step);
-}
 
 } // namespace gw
 

@@ -1,149 +1,15 @@
-/* Reductions, conversions and the passes of values.h. */
+/* The launchers that take plain arrays. */
 #include "codelets/reduce/values.cuh"
 
-#include "codelets/reduce/pass.cuh"
+#include "codelets/cuda/walk.cuh"
 
 namespace gw
 {
 namespace
 {
 
-struct converting : step<SECOND, FIRST> {
-    GW_DEVICE bool operator()(float &out, float in, float) const
-    {
-        out = in;
-        return true;
-    }
-};
-
-struct reducing : step<SECOND | THIRD, FIRST> {
-    gw_op op;
-    double divisor;
-
-    template <class real> GW_DEVICE bool operator()(real &out, real a, real b) const
-    {
-        out = scalar<real>::combine(op, a, b);
-        if (divisor != 1)
-            out /= real(divisor);
-        return true;
-    }
-};
-
-struct dividing : step<FIRST, FIRST> {
-    double divisor;
-
-    template <class real> GW_DEVICE bool operator()(real &value, real, real) const
-    {
-        value /= real(divisor);
-        return true;
-    }
-};
-
-struct filling : step<0, FIRST> {
-    double with;
-
-    template <class real> GW_DEVICE bool operator()(real &value, real, real) const
-    {
-        value = real(with);
-        return true;
-    }
-};
-
-struct scaling : step<FIRST, FIRST> {
-    double factor;
-
-    template <class real> GW_DEVICE bool operator()(real &value, real, real) const
-    {
-        value = real(value * factor);
-        return true;
-    }
-};
-
-struct adding : step<FIRST | SECOND, FIRST> {
-    double factor;
-
-    template <class real> GW_DEVICE bool operator()(real &value, real addend, real) const
-    {
-        value = addend != 0 ? value + addend * real(factor) : value;
-        return addend != 0;
-    }
-};
-
-struct accelerating : step<SECOND | THIRD, FIRST | SECOND> {
-    double factor;
-
-    template <class real> GW_DEVICE bool operator()(real &out, real &velocity, real in) const
-    {
-        out = real(factor) * velocity + in;
-        velocity = isfinite(out) ? out : velocity;
-        return true;
-    }
-};
-
-struct inspecting : step<FIRST, 0> {
-    int *report;
-
-    template <class real> GW_DEVICE bool operator()(real value, real, real) const
-    {
-        return !isfinite(value);
-    }
-};
-
-struct spoiling : step<FIRST, FIRST> {
-    template <class real> GW_DEVICE bool operator()(real &value, real, real) const
-    {
-        const bool is_infinite = isinf(value);
-        value = is_infinite ? real(NAN) : value;
-        return is_infinite;
-    }
-};
-
-struct comparing : step<FIRST, 0> {
-    int *report;
-    double limit;
-
-    template <class real> GW_DEVICE bool operator()(real value, real, real) const
-    {
-        return !(fabs(value) <= real(limit));
-    }
-};
-
-template <class real> GW_DEVICE real clamped(real value, real limit)
-{
-    return fabs(value) > limit ? copysign(limit, value) : value;
-}
-
-struct clamping : step<FIRST, FIRST | SECOND> {
-    double limit;
-
-    template <class real> GW_DEVICE bool operator()(real &state, real &backup, real) const
-    {
-        backup = state;
-        state = clamped(state, real(limit));
-        return true;
-    }
-};
-
-struct unclamping : step<FIRST | SECOND, FIRST> {
-    double limit;
-
-    template <class real> GW_DEVICE bool operator()(real &state, real backup, real) const
-    {
-        const bool is_beyond = fabs(backup) > real(limit);
-        if (is_beyond)
-            state = scalar<real>::saturate(state + (backup - clamped(backup, real(limit))));
-        return is_beyond;
-    }
-};
-
-struct weighing : step<SECOND | THIRD, FIRST> {
-    double factor_a, factor_b;
-
-    GW_DEVICE bool operator()(float &out, float a, float b) const
-    {
-        out = factor_a == 1 && factor_b == 1 ? a + b : float(a * factor_a) + float(b * factor_b);
-        return true;
-    }
+struct operands {
+    gw_floats at[3];
 };
 
 gw_floats array_of(gw_dtype type, const void *data)
@@ -151,20 +17,39 @@ gw_floats array_of(gw_dtype type, const void *data)
     return {type, const_cast<void *>(data)};
 }
 
-template <class Step>
-int pass_reals(const gw_cuda_queue *on, size_t count, const operands &arrays, Step step)
+template <class real, class Step>
+int record_pass(const gw_cuda_queue *on, size_t count, const operands &arrays, Step step)
 {
-    return arrays.at[0].type == GW_F64 ? launch_pass<plain_arrays<double>>(on, count, arrays, step)
-                                       : launch_pass<plain_arrays<float>>(on, count, arrays, step);
+    pass<real> p = {{}, on->report, steps::wrap<any<2>>(step), {}, Step::READ, Step::WRITTEN};
+    access uses[3];
+
+    for (int i = 0; i < 3; i++) {
+        const gw_floats &array = arrays.at[i];
+        const bool is_half = array.type == GW_F16 || array.type == GW_BF16;
+
+        p.arrays[i] = array.data;
+        p.types[i] = uint8_t(is_half ? array.type : GW_F32);
+        uses[i] = values(array.data, count, is_half ? 2 : sizeof(real), Step::WRITTEN >> i & 1);
+    }
+    return record(on, plain::call_of(p), {nullptr, count}, {uses[0], uses[1], uses[2]});
 }
 
 template <class Step>
-int pass_any(const gw_cuda_queue *on, size_t count, const operands &arrays, Step step)
+int take_step(const gw_cuda_queue *on, size_t count, const operands &arrays, Step step)
 {
-    for (const gw_floats &array : arrays.at)
-        if (array.type == GW_F16 || array.type == GW_BF16)
-            return launch_pass<mixed_arrays>(on, count, arrays, step);
-    return pass_reals(on, count, arrays, step);
+    return arrays.at[0].type == GW_F64 ? record_pass<double>(on, count, arrays, step)
+                                       : record_pass<float>(on, count, arrays, step);
+}
+
+/* An op on groups takes no other op's items, so none of its accesses is by value. */
+access whole(const void *at, size_t count, size_t size, bool writes)
+{
+    return {at, count * size, writes, false};
+}
+
+access of_groups(const float *at, size_t count, bool writes)
+{
+    return whole(at, gw_divide_up(count, GW_HALF_GROUP), sizeof *at, writes);
 }
 
 /* Stores the sum over a CTA of TILE threads. */
@@ -215,45 +100,59 @@ __global__ void __launch_bounds__(TILE)
 
 } // namespace
 
+int copy(const gw_cuda_queue *on, void *to, const void *from, size_t bytes)
+{
+    const int size = bytes % 4 == 0 ? 4 : bytes % 2 == 0 ? 2 : 1;
+    const size_t count = bytes / size;
+
+    if (bytes == 0 || to == from)
+        return cudaSuccess;
+    if (on->batch == nullptr)
+        return cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, on->stream);
+    return record(on, plain::call_of(copying{to, from, size}), {nullptr, count},
+                  {values(to, count, size, WRITTEN), values(from, count, size, READ)});
+}
+
 int convert(const gw_cuda_queue *on, size_t count, gw_floats out, gw_floats in)
 {
-    return launch_pass<mixed_arrays>(on, count, {{out, in}}, converting{});
+    return take_step(on, count, {{out, in}}, converting{});
 }
 
 int reduce(const gw_cuda_queue *on, gw_op op, size_t count, gw_floats a, gw_floats b,
            double divisor, gw_floats out)
 {
-    return pass_any(on, count, {{out, a, b}}, reducing{{}, op, divisor});
+    return take_step(on, count, {{out, a, b}}, reducing{{}, op, divisor});
 }
 
 int divide(const gw_cuda_queue *on, gw_dtype type, size_t count, void *values, double divisor)
 {
-    return pass_any(on, count, {{{type, values}}}, dividing{{}, divisor});
+    return take_step(on, count, {{{type, values}}}, dividing{{}, divisor});
 }
 
 int fill(const gw_cuda_queue *on, gw_dtype type, size_t count, void *values, double value)
 {
-    if (type == GW_BYTE)
-        return cudaMemsetAsync(values, int(value), count, on->stream);
-    return pass_any(on, count, {{{type, values}}}, filling{{}, value});
+    if (type != GW_BYTE)
+        return take_step(on, count, {{{type, values}}}, filling{{}, value});
+    const int error = flush(on);
+    return error != cudaSuccess ? error : cudaMemsetAsync(values, int(value), count, on->stream);
 }
 
 int scale(const gw_cuda_queue *on, gw_dtype type, size_t count, void *values, double factor)
 {
-    return pass_any(on, count, {{{type, values}}}, scaling{{}, factor});
+    return take_step(on, count, {{{type, values}}}, scaling{{}, factor});
 }
 
 int add(const gw_cuda_queue *on, gw_dtype type, size_t count, void *values, const void *addends,
         double factor)
 {
-    return pass_any(on, count, {{{type, values}, array_of(type, addends)}}, adding{{}, factor});
+    return take_step(on, count, {{{type, values}, array_of(type, addends)}}, adding{{}, factor});
 }
 
 int momentum(const gw_cuda_queue *on, gw_dtype type, size_t count, void *out, void *velocity,
              const void *in, double factor)
 {
-    return pass_reals(on, count, {{{type, out}, {type, velocity}, array_of(type, in)}},
-                      accelerating{{}, factor});
+    return take_step(on, count, {{{type, out}, {type, velocity}, array_of(type, in)}},
+                     accelerating{{}, factor});
 }
 
 int squares(const gw_cuda_queue *on, gw_dtype type, size_t count, const void *in,
@@ -262,51 +161,69 @@ int squares(const gw_cuda_queue *on, gw_dtype type, size_t count, const void *in
     constexpr size_t LEAST_SHARE = 8 * TILE; /* values that are worth a CTA */
     const auto kernel = type == GW_F32 ? sum_squares<float> : sum_squares<double>;
     const size_t ctas = GW_MIN(count / LEAST_SHARE, size_t{SQUARES_CTAS});
+    gw_squares *of_ctas = ctas > 1 ? static_cast<gw_squares *>(on->workspace) : sums;
+    sequence s = {on->stream, flush(on)};
 
-    if (ctas <= 1)
-        return launch(on->stream, kernel, 1, TILE, count, in, decoded, residual, sums);
-
-    gw_squares *of_ctas = static_cast<gw_squares *>(on->workspace);
-    sequence s = {on->stream};
-
-    s.then(kernel, ctas, TILE, count, in, decoded, residual, of_ctas);
-    s.then(sum_ctas, 1, TILE, ctas, of_ctas, sums);
+    s.then(kernel, GW_MAX(ctas, 1), TILE, count, in, decoded, residual, of_ctas);
+    if (ctas > 1)
+        s.then(sum_ctas, 1, TILE, ctas, of_ctas, sums);
     return s.error;
 }
 
 int inspect(const gw_cuda_queue *on, gw_dtype type, size_t count, const void *values)
 {
-    return pass_any(on, count, {{array_of(type, values)}}, inspecting{{}, on->report});
+    return take_step(on, count, {{array_of(type, values)}}, inspecting{});
 }
 
 int spoil(const gw_cuda_queue *on, gw_dtype type, size_t count, void *values)
 {
-    return pass_any(on, count, {{{type, values}}}, spoiling{});
+    return take_step(on, count, {{{type, values}}}, spoiling{});
 }
 
 int inspect_within(const gw_cuda_queue *on, gw_dtype type, size_t count, const void *values,
                    double limit)
 {
-    return pass_any(on, count, {{array_of(type, values)}}, comparing{{}, on->report, limit});
+    return take_step(on, count, {{array_of(type, values)}}, comparing{{}, limit});
 }
 
 int clamp(const gw_cuda_queue *on, gw_dtype type, size_t count, void *state, void *backup,
           double limit)
 {
-    return pass_reals(on, count, {{{type, state}, {type, backup}}}, clamping{{}, limit});
+    return take_step(on, count, {{{type, state}, {type, backup}}}, clamping{{}, limit});
 }
 
 int unclamp(const gw_cuda_queue *on, gw_dtype type, size_t count, void *state, const void *backup,
             double limit)
 {
-    return pass_reals(on, count, {{{type, state}, array_of(type, backup)}}, unclamping{{}, limit});
+    return take_step(on, count, {{{type, state}, array_of(type, backup)}}, unclamping{{}, limit});
 }
 
 int weighted_sum(const gw_cuda_queue *on, size_t count, gw_floats a, double factor_a, gw_floats b,
                  double factor_b, float *out)
 {
-    return launch_pass<mixed_arrays>(on, count, {{{GW_F32, out}, a, b}},
-                                     weighing{{}, factor_a, factor_b});
+    return take_step(on, count, {{{GW_F32, out}, a, b}}, weighing{{}, factor_a, factor_b});
+}
+
+int locate(const gw_cuda_queue *on, size_t count, float *places, const float *result,
+           const float *carry)
+{
+    return record(on, plain::call_of(locating{places, result, carry}), {nullptr, count},
+                  {of_groups(places, count, WRITTEN), whole(result, count, 4, READ),
+                   whole(carry, count, 4, READ)});
+}
+
+int probe(const gw_cuda_queue *on, size_t count, float *places, const uint16_t *input)
+{
+    return record(on, plain::call_of(probing{places, input}), {nullptr, count},
+                  {of_groups(places, count, WRITTEN), whole(input, count, 2, READ)});
+}
+
+int narrow_carrying(const gw_cuda_queue *on, size_t count, uint16_t *out, const float *result,
+                    float *carry, const float *probes)
+{
+    return record(on, plain::call_of(narrowing{out, result, carry, probes}), {nullptr, count},
+                  {whole(out, count, 2, WRITTEN), whole(result, count, 4, READ),
+                   whole(carry, count, 4, WRITTEN), of_groups(probes, count, READ)});
 }
 
 } // namespace gw

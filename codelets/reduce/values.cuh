@@ -10,6 +10,7 @@ namespace gw
 /* squares() leaves the sums of so many CTAs in the workspace. */
 constexpr int SQUARES_CTAS = 256;
 
+int copy(const gw_cuda_queue *on, void *to, const void *from, size_t bytes);
 int convert(const gw_cuda_queue *on, size_t count, gw_floats out, gw_floats in);
 int reduce(const gw_cuda_queue *on, gw_op op, size_t count, gw_floats a, gw_floats b,
            double divisor, gw_floats out);
@@ -32,11 +33,6 @@ int unclamp(const gw_cuda_queue *on, gw_dtype type, size_t count, void *state, c
             double limit);
 int weighted_sum(const gw_cuda_queue *on, size_t count, gw_floats a, double factor_a, gw_floats b,
                  double factor_b, float *out);
-
-/* copies.cu */
-int copy_all(const gw_cuda_queue *on, const gw_cuda_batch *copies);
-
-/* carry.cu */
 int locate(const gw_cuda_queue *on, size_t count, float *places, const float *result,
            const float *carry);
 int probe(const gw_cuda_queue *on, size_t count, float *places, const uint16_t *input);

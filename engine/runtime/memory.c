@@ -54,61 +54,40 @@ gw_memory gw_idle_memory(gw_comm *comm, gw_device *device)
 
 gw_memory gw_memory_batched(gw_memory in, gw_cuda_batch *batch)
 {
-    batch->count = 0;
-    batch->shared = false;
-    /* A trace times each copy by itself. */
-    in.batch = in.device != NULL && !gw_is_traced(in.comm) ? batch : NULL;
+    /* A trace times each pass by itself. */
+    if (in.device != NULL && !gw_is_traced(in.comm)) {
+        *batch = (gw_cuda_batch){in.device->pages};
+        in.batch = batch;
+    }
     return in;
-}
-
-void gw_memory_flush(gw_memory in)
-{
-    void *previous;
-
-    if (in.batch == NULL || in.batch->count == 0)
-        return;
-    if (gw_memory_enter(in, &previous))
-        gw_memory_leave(in, previous,
-                        gw_cuda.launchers->copy_all(&(gw_cuda_queue){in.stream}, in.batch),
-                        "copy_all");
-    in.batch->count = 0;
 }
 
 gw_cuda_queue gw_memory_queue(gw_memory in)
 {
-    gw_memory_flush(in);
-    if (in.batch != NULL)
-        in.batch->shared = true;
     return (gw_cuda_queue){.stream = in.stream, .batch = in.batch};
 }
 
-static bool overlap(const char *a, size_t a_bytes, const char *b, size_t b_bytes)
+void gw_memory_flush(gw_memory in)
 {
-    return a < b + b_bytes && b < a + a_bytes;
-}
+    const gw_cuda_queue on = gw_memory_queue(in);
+    void *previous;
 
-static bool depends(const gw_cuda_batch *batch, void *to, const void *from, size_t bytes)
-{
-    for (const gw_cuda_copy *c = batch->at; c < batch->at + batch->count; c++)
-        if (overlap(to, bytes, c->to, c->bytes) || overlap(to, bytes, c->from, c->bytes) ||
-            overlap(from, bytes, c->to, c->bytes))
-            return true;
-    return false;
+    if (in.batch == NULL || in.batch->recording == NULL)
+        return;
+    if (gw_memory_enter(in, &previous))
+        gw_memory_leave(in, previous, gw_cuda.launchers->flush(&on), "a launch");
+    else
+        gw_cuda.launchers->discard(in.batch);
 }
 
 void gw_memory_copy(gw_memory in, void *to, const void *from, size_t bytes)
 {
-    if (in.device == NULL) {
+    if (in.device == NULL)
         memcpy(to, from, bytes);
-    } else if (in.batch == NULL) {
+    else if (in.batch == NULL)
         gw_memory_accept(in, gw_cuda.copy(in.device->ordinal, in.stream, to, from, bytes));
-    } else {
-        if (depends(in.batch, to, from, bytes))
-            gw_memory_flush(in);
-        in.batch->at[in.batch->count++] = (gw_cuda_copy){to, from, bytes};
-        if (in.batch->count == GW_CUDA_BATCH_ROOM || in.batch->shared)
-            gw_memory_flush(in);
-    }
+    else
+        GW_LAUNCH(in, NULL, launchers, copy, to, from, bytes);
 }
 
 void gw_memory_finish(gw_memory in)

@@ -50,12 +50,12 @@ void gw_memory_copy_now(gw_memory in, void *to, const void *from, size_t bytes);
 bool gw_memory_enter(gw_memory in, void **previous);
 void gw_memory_leave(gw_memory in, void *previous, int result, const char *what);
 
-/* Queues the kernel `name` of one of gw_cuda's tables. It may report to `found`. */
+/* Calls the launcher `name` of one of gw_cuda's tables. It may report to `found`. Only those of
+ * launchers.h take a batch. */
 #define GW_LAUNCH(in, found, table, name, ...)                                             \
     do {                                                                                   \
-        const gw_cuda_queue on_ = {(in).stream, NULL, (int *)(found)};                     \
+        const gw_cuda_queue on_ = {(in).stream, NULL, (int *)(found), (in).batch};         \
         void *previous_;                                                                   \
-        gw_memory_flush(in);                                                               \
         if (gw_memory_enter(in, &previous_))                                               \
             gw_memory_leave(in, previous_, gw_cuda.table->name(&on_, __VA_ARGS__), #name); \
     } while (0)

@@ -77,8 +77,11 @@ int gw_call_launch(gw_call *call, void *target)
 
     if (call->kernel->is_portable)
         return call->kernel->function(call, call->kernel->context);
-    if (call->kernel->role == GW_ROLE_USER)
-        return call->kernel->cuda(call, at->queue.stream, call->kernel->context);
+    if (call->kernel->role == GW_ROLE_USER) {
+        at->error = at->launchers->flush(&at->queue);
+        return at->error == 0 ? call->kernel->cuda(call, at->queue.stream, call->kernel->context)
+                              : 0;
+    }
     const int result = gw_call_prepare(call, &work);
     if (result == 0 && at->error == 0)
         at->error = launch(at, call, &work);

@@ -6,7 +6,7 @@
 #ifndef GW_CODELETS_CODECS_DRIVE_HADAMARD_CUH
 #define GW_CODELETS_CODECS_DRIVE_HADAMARD_CUH
 
-#include "codelets/cuda/warp.cuh"
+#include "codelets/cuda/op.cuh"
 
 namespace gw
 {
@@ -58,8 +58,8 @@ template <class real, class Mix> GW_DEVICE void by_slices(real (&x)[ROWS], Mix m
 
 /* A warp for each block of at most a tile. */
 template <class real> struct warp_team {
-    static constexpr int MOST_WARPS = 32 / sizeof(real);
-    static constexpr int RESIDENT = 2; /* CTAs on a multiprocessor, which limits the registers */
+    static constexpr int MOST_WARPS = WARPS;
+    static constexpr int RESIDENT = 16 / sizeof(real);
 
     GW_ANYWHERE int warps(size_t)
     {

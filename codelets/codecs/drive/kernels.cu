@@ -1,6 +1,7 @@
-/* The kernels of `drive` that code and decode its blocks. */
+/* The ops of `drive` that code and decode its blocks. */
 #include "codelets/codecs/drive/hadamard.cuh"
 #include "codelets/codecs/drive/units.cuh"
+#include "codelets/cuda/walk.cuh"
 
 #include "codelets/codecs/draws.h"
 
@@ -26,8 +27,6 @@ GW_DEVICE uint64_t hash_of(uint64_t seed, gw_key key)
     return hash ^ hash >> 32;
 }
 
-/* The kernels take a gw_drive whose key is the seed, and which has no rows. */
-
 /* A warp's tile of a block. It is in shared memory, so that it takes no registers. */
 template <class Team, class real> struct part {
     int n, width;        /* of the block */
@@ -35,12 +34,13 @@ template <class Team, class real> struct part {
     size_t first, code_offset;
     tile_units<real> units;
 
-    static GW_DEVICE const part &of(const cta_work &my, const gw_drive &d, const uint8_t *code)
+    static GW_DEVICE const part &of(const item &my, drive_options options, const uint8_t *code)
     {
+        const gw_drive d = options.of(scalar<real>::type, my);
         __shared__ part parts[Team::MOST_WARPS];
         part &p = parts[warp()];
         const int block = int(d.block);
-        const size_t number = size_t{my.cta} * Team::blocks_per_cta() + Team::block_of(warp());
+        const size_t number = my.number * Team::blocks_per_cta() + Team::block_of(warp());
 
         if (lane() == 0) {
             p.n = share(my.count, number * block, block);
@@ -146,7 +146,7 @@ struct planes {
 
 /* The lane's word of signs. A tile needs four draws, so the first threads make all of the CTA's. */
 template <class Team, class Key>
-GW_DEVICE const uint32_t &draw_signs(const cta_work &my, uint64_t seed, Key key)
+GW_DEVICE const uint32_t &draw_signs(const item &my, uint64_t seed, Key key)
 {
     __shared__ uint32_t words[Team::MOST_WARPS * WARP];
 
@@ -154,7 +154,7 @@ GW_DEVICE const uint32_t &draw_signs(const cta_work &my, uint64_t seed, Key key)
         const int owner = int(threadIdx.x / 4);
         gw_drive d = {};
         d.key = hash_of(seed, key_of(my, key()));
-        d.first_block = size_t{my.cta} * Team::blocks_per_cta() + Team::block_of(owner);
+        d.first_block = my.number * Team::blocks_per_cta() + Team::block_of(owner);
         gw_drive_draw(&d, Team::tile_of(owner), threadIdx.x % 4, words + 8 * threadIdx.x);
     }
     __syncthreads();
@@ -229,16 +229,16 @@ GW_DEVICE real rotate_block(real (&x)[ROWS], int bits, const part<Team, real> &p
 }
 
 template <class Team, class real>
-__global__ void __launch_bounds__(Team::MOST_WARPS *WARP, Team::RESIDENT)
-    rotate(GW_TABLE table, gw_drive d, gw_key key, const real *in, int8_t *errors, uint8_t *code)
+GW_DEVICE void rotate(const item &my, const drive_options &d, const gw_key &key, const real *in,
+                      int8_t *errors, uint8_t *code)
 {
     using S = scalar<real>;
-    const cta_work my = table.mine();
     const auto &p = part<Team, real>::of(my, d, code);
     const auto header = [&] { return reinterpret_cast<real *>(code + p.code_offset); };
-    const uint32_t &signs = draw_signs<Team>(my, d.key, [&] { return key; });
+    const uint32_t &signs = draw_signs<Team>(my, d.seed, [&] { return key; });
 
-    put_key(code, key);
+    if (my.first == 0 && my.number == 0)
+        put_key(code, key);
     if (p.n < GW_DRIVE_MIN_BLOCK) {
         if (lane() < p.length)
             header()[lane()] = in[p.first + lane()];
@@ -278,23 +278,22 @@ __global__ void __launch_bounds__(Team::MOST_WARPS *WARP, Team::RESIDENT)
 }
 
 template <class Team, class real>
-__global__ void __launch_bounds__(Team::MOST_WARPS *WARP, sizeof(real) == 4 ? Team::RESIDENT : 1)
-    unrotate(GW_TABLE table, gw_drive d, const uint8_t *code, gw_sink sink)
+GW_DEVICE void unrotate(const item &my, const drive_options &d, const uint8_t *code,
+                        const gw_sink &of_message)
 {
     using S = scalar<real>;
-    const cta_work my = table.mine();
     const auto &p = part<Team, real>::of(my, d, code);
     const real *header = reinterpret_cast<const real *>(code + p.code_offset);
-    const uint32_t &signs = draw_signs<Team>(my, d.key, [&] { return get_key(code); });
+    const uint32_t &signs = draw_signs<Team>(my, d.seed, [&] { return get_key(code); });
+    const gw_sink sink = S::sink_from(&of_message, p.first);
 
-    sink = S::sink_from(&sink, p.first);
     if (p.n < GW_DRIVE_MIN_BLOCK) {
         if (lane() < p.length)
             S::deliver(&sink, lane(), header[lane()]);
         return;
     }
 
-    float levels[ROWS] = {};
+    real levels[ROWS] = {};
     unrotate_levels<Team>(levels, d.bits, p, signs, code);
 
     const real scale = *header;
@@ -303,7 +302,7 @@ __global__ void __launch_bounds__(Team::MOST_WARPS *WARP, sizeof(real) == 4 ? Te
         real x[POURED];
         UNROLLED
         for (int k = 0, i = WARP * first + lane(); k < POURED; k++, i += WARP) {
-            x[k] = scaled(real(levels[first + k]), scale);
+            x[k] = scaled(levels[first + k], scale);
             if (p.units.exist() && i < p.length)
                 x[k] = S::drive_from_units(x[k], p.units.at(i));
         }
@@ -311,57 +310,73 @@ __global__ void __launch_bounds__(Team::MOST_WARPS *WARP, sizeof(real) == 4 ? Te
     }
 }
 
-gw_drive drive_of(const gw_codec *codec)
+template <class Team, class real> struct ops {
+    struct encoder {
+        drive_options options;
+        gw_key key;
+        const void *in;
+        void *errors;
+        uint8_t *code;
+
+        GW_DEVICE void operator()(const item &my) const
+        {
+            rotate<Team>(my, options, key, global<real>(in), global<int8_t>(errors),
+                         global<uint8_t>(code));
+        }
+    };
+
+    struct decoder {
+        drive_options options;
+        const uint8_t *code;
+        gw_sink sink;
+
+        GW_DEVICE void operator()(const item &my) const
+        {
+            unrotate<Team, real>(my, options, global<uint8_t>(code), sink);
+        }
+    };
+
+    using all = family<Team::MOST_WARPS, Team::RESIDENT, encoder, decoder, measuring_rows<real>,
+                       measuring_columns<real>>;
+
+    template <class Op> static call call_of(const Op &op)
+    {
+        return all::call_of(op, Team::warps(op.options.block));
+    }
+
+    template <class Op> static int measure(const encoding &job)
+    {
+        return gw::record(job.on, call_of(Op{drive_options(job.codec), job.in, job.code}),
+                          {job.codec, job.count, 0, Op::items},
+                          {{job.in, job.count * sizeof(real), READ}, job.its_code(WRITTEN)});
+    }
+
+    static int record(const encoding &job)
+    {
+        const encoder op = {drive_options(job.codec), job.key, job.in, job.residual, job.code};
+
+        if (const int error = measure<measuring_rows<real>>(job))
+            return error;
+        if (const int error = measure<measuring_columns<real>>(job))
+            return error;
+        return job.by<real>(call_of(op), job.codec->block * Team::blocks_per_cta(), 1);
+    }
+
+    static int record(const decoding &job)
+    {
+        return job.by<real>(call_of(decoder{drive_options(job.codec), job.code, job.sink}),
+                            job.codec->block * Team::blocks_per_cta());
+    }
+};
+
+template <class real, class Job> int code(const Job &job)
 {
-    return {codec->type, codec->block, codec->bits, codec->seed};
-}
-
-/* Calls use(table) with a team for each block. */
-template <class Team, class Job, class Use> int for_teams(const Job &job, Use use)
-{
-    const size_t values = job.codec->block * Team::blocks_per_cta();
-    return for_tables(
-        job.codec, job.count, [&](size_t n) { return gw_divide_up(n, values); }, use);
-}
-
-template <class Team, class real> int encode_by(const encoding &job)
-{
-    const gw_drive d = drive_of(job.codec);
-    const real *in = static_cast<const real *>(job.in);
-
-    return for_teams<Team>(job, [&](const piece_table &table) {
-        sequence s = {job.on->stream};
-        measure_units(s, table, d, in, job.code);
-        s.then(rotate<Team, real>, table.ctas(), Team::warps(d.block) * WARP, table, d, job.key, in,
-               static_cast<int8_t *>(job.residual), job.code);
-        return s.error;
-    });
-}
-
-template <class Team, class real> int decode_by(const decoding &job)
-{
-    const gw_drive d = drive_of(job.codec);
-
-    return for_teams<Team>(job, [&](const piece_table &table) {
-        return launch(job.on->stream, unrotate<Team, real>, table.ctas(),
-                      Team::warps(d.block) * WARP, table, d, job.code, job.sink);
-    });
-}
-
-template <class real> int encode(const encoding &job)
-{
-    return job.codec->block <= TILE ? encode_by<warp_team<real>, real>(job)
-                                    : encode_by<cta_team<real>, real>(job);
-}
-
-template <class real> int decode(const decoding &job)
-{
-    return job.codec->block <= TILE ? decode_by<warp_team<float>, real>(job)
-                                    : decode_by<cta_team<float>, real>(job);
+    return job.codec->block <= TILE ? ops<warp_team<real>, real>::record(job)
+                                    : ops<cta_team<real>, real>::record(job);
 }
 
 } // namespace
 
-const coders drive_coders = {{encode<float>, decode<float>}, {encode<double>, decode<double>}};
+const coders drive_coders = {{code<float>, code<float>}, {code<double>, code<double>}};
 
 } // namespace gw

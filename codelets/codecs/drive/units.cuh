@@ -7,82 +7,134 @@
 namespace gw
 {
 
-constexpr int MEASURING_WARPS = 4;
+/* What of a gw_drive the ops carry. */
+struct drive_options {
+    int block, bits;
+    uint64_t seed;
 
-GW_ANYWHERE gw_drive with_rows(gw_drive d, const piece &p)
-{
-    d.rows = p.rows;
-    return d;
-}
+    explicit drive_options(const gw_codec *codec)
+        : block(int(codec->block)), bits(codec->bits), seed(codec->seed)
+    {
+    }
+
+    __host__ __device__ gw_drive of(gw_dtype type, const piece &p) const
+    {
+        return {type, size_t(block), bits, 0, 0, p.rows};
+    }
+};
+
+constexpr int MEASURED = 16; /* values whose loads a thread has in flight */
 
 /* A warp for each row. */
-template <class real>
-__global__ void __launch_bounds__(MEASURING_WARPS *WARP)
-    measure_rows(GW_TABLE table, gw_drive of_message, const real *in, uint8_t *code)
-{
-    const cta_work my = table.mine();
-    const gw_drive d = with_rows(of_message, my);
-    const gw_drive_parts parts = gw_drive_parts_of(&d, my.count);
-    const size_t row = size_t{my.cta} * MEASURING_WARPS + warp();
-    const size_t padding = parts.column_units + parts.panels * d.rows.columns + lane();
-    real sum = 0;
+template <class real> struct measuring_rows {
+    drive_options options;
+    const void *in;
+    uint8_t *message;
 
-    if (row >= gw_rows_touched(d.rows, my.count))
-        return;
-    const gw_row_run run = gw_run_of_row(d.rows, row, my.count);
-    for (size_t i = lane(); i < run.count; i += WARP)
-        sum += fabs(in[my.first + run.at + i]);
-    sum = fold<WARP>(sum);
+    GW_ANYWHERE size_t rows_an_item(const piece &p)
+    {
+        return GW_MAX(TILE / GW_MAX(p.rows.columns, 1), size_t{WARPS});
+    }
 
-    code += my.code_offset;
-    if (lane() == 0)
-        code[parts.row_units + row] = scalar<real>::drive_row_byte(sum, run.count);
-    if (row == 0 && padding < parts.end)
-        code[padding] = 0;
-}
+    static size_t items(const gw_codec *, const piece &p)
+    {
+        return gw_divide_up(gw_rows_touched(p.rows, p.count), rows_an_item(p));
+    }
+
+    static GW_DEVICE real sum_of(const real *values, size_t count)
+    {
+        real sum = 0;
+
+#pragma unroll 1
+        for (size_t done = 0; done < count; done += WARP * MEASURED) {
+            real x[MEASURED];
+            load_columns(x, values + done, share(count, done, WARP * MEASURED));
+            UNROLLED
+            for (const real value : x)
+                sum += fabs(value);
+        }
+        return fold<WARP>(sum);
+    }
+
+    GW_DEVICE void operator()(const item &my) const
+    {
+        const gw_drive d = options.of(scalar<real>::type, my);
+        const gw_drive_parts parts = gw_drive_parts_of(&d, my.count);
+        const size_t top = my.number * rows_an_item(my);
+        const size_t bottom = GW_MIN(top + rows_an_item(my), parts.column_units - parts.row_units);
+        const size_t padding = parts.column_units + parts.panels * d.rows.columns + threadIdx.x;
+        uint8_t *code = message + my.code_offset;
+
+        if (top == 0 && padding < parts.end)
+            code[padding] = 0;
+#pragma unroll 1
+        for (size_t row = top + warp(); row < bottom; row += warps()) {
+            const gw_row_run run = gw_run_of_row(d.rows, row, my.count);
+            const real sum = sum_of(global<real>(in) + my.first + run.at, run.count);
+            if (lane() == 0)
+                code[parts.row_units + row] = scalar<real>::drive_row_byte(sum, run.count);
+        }
+    }
+};
 
 /* A thread for each column of each panel. */
-template <class real>
-__global__ void __launch_bounds__(MEASURING_WARPS *WARP)
-    measure_columns(GW_TABLE table, gw_drive of_message, const real *in, uint8_t *code)
-{
+template <class real> struct measuring_columns {
     using S = scalar<real>;
-    const cta_work my = table.mine();
-    const gw_drive d = with_rows(of_message, my);
-    const gw_drive_parts parts = gw_drive_parts_of(&d, my.count);
-    const size_t number = size_t{my.cta} * blockDim.x + threadIdx.x;
-    const size_t panel = number / d.rows.columns, column = number % d.rows.columns;
-    const size_t top = panel * GW_DRIVE_PANEL;
-    const size_t bottom = gw_drive_panel_end(parts, panel);
-    real sum = 0;
+    static constexpr int AN_ITEM = WARPS * WARP;
 
-    if (panel >= parts.panels)
-        return;
-    code += my.code_offset;
-    for (size_t row = top; row < bottom; row++) {
-        /* Before the first value, this wraps round to beyond the last. */
-        const size_t i = row * d.rows.columns + column - d.rows.first_column;
-        if (i < my.count)
-            sum += fabs(in[my.first + i]) * S::drive_row_weight(code[parts.row_units + row]);
+    drive_options options;
+    const void *in;
+    uint8_t *message;
+
+    static size_t items(const gw_codec *codec, const piece &p)
+    {
+        const gw_drive d = drive_options(codec).of(codec->type, p);
+        return gw_divide_up(gw_drive_parts_of(&d, p.count).panels * p.rows.columns, AN_ITEM);
     }
-    code[parts.column_units + number] = S::drive_column_byte(sum, bottom - top);
-}
 
-template <class real>
-void measure_units(sequence &s, const piece_table &table, gw_drive d, const real *in, uint8_t *code)
-{
-    constexpr int THREADS = MEASURING_WARPS * WARP;
-    const piece_table rows = table.by_piece([](const piece &p) {
-        return gw_divide_up(gw_rows_touched(p.rows, p.count), MEASURING_WARPS);
-    });
-    const piece_table columns = table.by_piece([&](const piece &p) {
-        const gw_drive its = with_rows(d, p);
-        return gw_divide_up(gw_drive_parts_of(&its, p.count).panels * p.rows.columns, THREADS);
-    });
+    /* Of the column's values from index `i` down, in so many rows. */
+    GW_DEVICE real sum_of(const piece &p, size_t i, const uint8_t *row_units, int rows) const
+    {
+        const real *values = global<real>(in) + p.first;
+        real sum = 0;
 
-    s.then(measure_rows<real>, rows.ctas(), THREADS, rows, d, in, code);
-    s.then(measure_columns<real>, columns.ctas(), THREADS, columns, d, in, code);
-}
+#pragma unroll 1
+        for (int done = 0; done < rows; done += MEASURED) {
+            real x[MEASURED];
+            uint8_t units[MEASURED];
+            UNROLLED
+            for (int k = 0; k < MEASURED; k++, i += p.rows.columns) {
+                const bool exists = done + k < rows && i < p.count;
+                x[k] = exists ? values[i] : 0;
+                units[k] = exists ? row_units[done + k] : 0;
+            }
+            UNROLLED
+            for (int k = 0; k < MEASURED; k++)
+                sum += fabs(x[k]) * S::drive_row_weight(units[k]);
+        }
+        return sum;
+    }
+
+    GW_DEVICE void operator()(const item &my) const
+    {
+        const gw_drive d = options.of(S::type, my);
+        const gw_drive_parts parts = gw_drive_parts_of(&d, my.count);
+        const size_t end = GW_MIN((my.number + 1) * AN_ITEM, parts.panels * d.rows.columns);
+        uint8_t *code = global<uint8_t>(message) + my.code_offset;
+
+#pragma unroll 1
+        for (size_t number = my.number * AN_ITEM + threadIdx.x; number < end;
+             number += blockDim.x) {
+            const size_t panel = number / d.rows.columns, column = number - panel * d.rows.columns;
+            const size_t top = panel * GW_DRIVE_PANEL;
+            const int rows = int(gw_drive_panel_end(parts, panel) - top);
+            /* Before the first value, the index wraps round to beyond the last. */
+            const real sum = sum_of(my, top * d.rows.columns + column - d.rows.first_column,
+                                    code + parts.row_units + top, rows);
+            code[parts.column_units + number] = S::drive_column_byte(sum, rows);
+        }
+    }
+};
 
 /* Gives the units of a tile's values. */
 template <class real> struct tile_units {
@@ -94,7 +146,6 @@ template <class real> struct tile_units {
     /* The tile starts at value `first` of the piece. */
     static GW_DEVICE tile_units of(gw_drive d, const piece &p, size_t first, const uint8_t *message)
     {
-        d.rows = p.rows;
         return {d, gw_drive_parts_of(&d, p.count), position::of(p.rows, first),
                 message + p.code_offset};
     }

@@ -1,12 +1,11 @@
 /* The codecs fp16 and bf16. A warp takes a group, which is a tile. */
-#include "codelets/codecs/message.cuh"
+#include "codelets/cuda/walk.cuh"
 
 namespace gw
 {
 namespace
 {
 
-constexpr int WARPS = 4;
 static_assert(GW_HALF_GROUP == TILE);
 
 template <gw_dtype wire, class real> struct group {
@@ -14,9 +13,9 @@ template <gw_dtype wire, class real> struct group {
     size_t first, code_offset;
     int n;
 
-    GW_DEVICE explicit group(const cta_work &my)
+    GW_DEVICE explicit group(const item &my)
     {
-        const size_t number = size_t{my.cta} * WARPS + warp();
+        const size_t number = my.number * WARPS + warp();
 
         first = my.first + number * TILE;
         code_offset = my.code_offset + number * (TILE + IS_SCALED) * sizeof(uint16_t);
@@ -48,11 +47,10 @@ template <class real> GW_DEVICE real largest_finite(const real (&x)[ROWS])
 }
 
 template <gw_dtype wire, class real>
-__global__ void __launch_bounds__(WARPS *WARP)
-    narrow_groups(GW_TABLE table, const real *in, real *residual, uint8_t *code)
+GW_DEVICE void narrow_group(const item &my, const real *in, real *residual, uint8_t *code)
 {
     using S = scalar<real>;
-    const group<wire, real> g(table.mine());
+    const group<wire, real> g(my);
     uint16_t *halves = reinterpret_cast<uint16_t *>(code + g.code_offset);
     real x[ROWS];
 
@@ -90,10 +88,9 @@ __global__ void __launch_bounds__(WARPS *WARP)
 }
 
 template <gw_dtype wire, class real>
-__global__ void __launch_bounds__(WARPS *WARP)
-    widen_groups(GW_TABLE table, const uint8_t *code, gw_sink sink)
+GW_DEVICE void widen_group(const item &my, const uint8_t *code, gw_sink sink)
 {
-    const group<wire, real> g(table.mine());
+    const group<wire, real> g(my);
     const uint16_t *halves = reinterpret_cast<const uint16_t *>(code + g.code_offset);
 
     if (g.n == 0)
@@ -103,36 +100,49 @@ __global__ void __launch_bounds__(WARPS *WARP)
                     [&](int i) { return g.widen(halves[i]) * down; });
 }
 
-size_t ctas_of(size_t n)
+template <gw_dtype wire, class real> struct ops {
+    struct encoder {
+        const void *in;
+        void *residual;
+        uint8_t *code;
+
+        GW_DEVICE void operator()(const item &my) const
+        {
+            narrow_group<wire>(my, global<real>(in), global<real>(residual), global<uint8_t>(code));
+        }
+    };
+
+    struct decoder {
+        const uint8_t *code;
+        gw_sink sink;
+
+        GW_DEVICE void operator()(const item &my) const
+        {
+            widen_group<wire, real>(my, global<uint8_t>(code), sink);
+        }
+    };
+
+    using all = family<WARPS, 16 / sizeof(real), encoder, decoder>;
+
+    static int record(const encoding &job)
+    {
+        return job.by<real>(all::call_of(encoder{job.in, job.residual, job.code}), WARPS * TILE);
+    }
+
+    static int record(const decoding &job)
+    {
+        return job.by<real>(all::call_of(decoder{job.code, job.sink}), WARPS * TILE);
+    }
+};
+
+template <class real, class Job> int code(const Job &job)
 {
-    return gw_divide_up(n, WARPS * TILE);
-}
-
-template <class real> int encode(const encoding &job)
-{
-    const auto kernel =
-        job.codec->id == GW_CODEC_FP16 ? narrow_groups<GW_F16, real> : narrow_groups<GW_BF16, real>;
-
-    return for_tables(job.codec, job.count, ctas_of, [&](const piece_table &table) {
-        return launch(job.on->stream, kernel, table.ctas(), WARPS * WARP, table,
-                      static_cast<const real *>(job.in), static_cast<real *>(job.residual),
-                      job.code);
-    });
-}
-
-template <class real> int decode(const decoding &job)
-{
-    const auto kernel =
-        job.codec->id == GW_CODEC_FP16 ? widen_groups<GW_F16, real> : widen_groups<GW_BF16, real>;
-
-    return for_tables(job.codec, job.count, ctas_of, [&](const piece_table &table) {
-        return launch(job.on->stream, kernel, table.ctas(), WARPS * WARP, table, job.code,
-                      job.sink);
-    });
+    return job.codec->id == GW_CODEC_FP16 ? ops<GW_F16, real>::record(job)
+                                          : ops<GW_BF16, real>::record(job);
 }
 
 } // namespace
 
-const coders half_coders = {{encode<float>, decode<float>}, {encode<double>, decode<double>}};
+const coders half_coders = {{code<float>, code<float>}, {code<double>, code<double>}};
 
 } // namespace gw

@@ -11,7 +11,7 @@ namespace gw
 
 GW_DEVICE uint32_t *marks_of(const gw_quantizer &q, const piece &p, const uint8_t *code)
 {
-    return (uint32_t *)(code + p.code_offset + gw_quantized_bytes(&q, p.count));
+    return global<uint32_t>(code + p.code_offset + gw_quantized_bytes(&q, p.count));
 }
 
 GW_DEVICE bool is_marked(const uint32_t *marks, size_t row)
@@ -19,55 +19,83 @@ GW_DEVICE bool is_marked(const uint32_t *marks, size_t row)
     return marks[row / 32] >> row % 32 & 1;
 }
 
-/* For the kernels below, which have one warp a CTA. */
-inline piece_table by_marks(const piece_table &table, gw_dtype type)
+/* Whether any row is marked in the words that hold those of a tile's `n` values. */
+GW_DEVICE bool has_marks(const uint32_t *marks, const position &start, int n)
 {
-    return table.by_piece(
-        [&](const piece &p) { return gw_marks_bytes(type, p.rows, p.count) / 4; });
+    const size_t last = start.after(n - 1).row / 32;
+    const size_t mine = start.row / 32 + lane();
+
+    return __any_sync(ALL, (marks[GW_MIN(mine, last)] | marks[last]) != 0);
 }
 
-template <class Visit> GW_DEVICE void visit_rows(const cta_work &my, Visit visit)
+GW_ANYWHERE size_t words_of_marks(gw_dtype type, const piece &p)
 {
-    const size_t first = size_t{my.cta} * 32;
-    const int rows = share(gw_rows_touched(my.rows, my.count), first, 32);
-
-    for (int i = 0; i < rows; i++)
-        visit(i, gw_run_of_row(my.rows, first + i, my.count));
+    return gw_marks_bytes(type, p.rows, p.count) / 4;
 }
 
-template <class real>
-__global__ void __launch_bounds__(WARP)
-    mark_idle_rows(GW_TABLE table, gw_quantizer q, const real *in, const real *residual,
-                   uint8_t *code)
+inline size_t mark_items(const gw_codec *codec, const piece &p)
 {
-    const cta_work my = table.mine();
-    uint32_t word = 0;
-
-    visit_rows(my, [&](int bit, gw_row_run run) {
-        bool idle = true;
-        for (size_t done = 0; idle && done < run.count; done += WARP) {
-            const size_t i = my.first + run.at + done + lane();
-            idle = __all_sync(ALL, done + lane() >= run.count ||
-                                       (in[i] == 0 && (residual == nullptr || residual[i] == 0)));
-        }
-        word |= uint32_t(idle) << bit;
-    });
-    if (lane() == 0)
-        marks_of(q, my, code)[my.cta] = word;
+    return gw_divide_up(words_of_marks(codec->type, p), WARPS);
 }
 
-template <class real>
-__global__ void __launch_bounds__(WARP)
-    clear_idle_rows(GW_TABLE table, gw_quantizer q, const uint8_t *code, real *values)
+/* Calls visit(bit, run) for the rows of the word's bits. */
+template <class Visit>
+GW_DEVICE void each_marked_row(const piece &p, size_t word, uint32_t bits, Visit visit)
 {
-    const cta_work my = table.mine();
-    const uint32_t word = marks_of(q, my, code)[my.cta];
-
-    visit_rows(my, [&](int bit, gw_row_run run) {
-        for (size_t i = lane(); (word >> bit & 1) != 0 && i < run.count; i += WARP)
-            values[my.first + run.at + i] = 0;
-    });
+    for (; bits != 0; bits &= bits - 1) {
+        const int bit = __ffs(bits) - 1;
+        visit(bit, gw_run_of_row(p.rows, 32 * word + bit, p.count));
+    }
 }
+
+template <class real> struct marking {
+    gw_quantizer q;
+    const real *in, *residual;
+    uint8_t *code;
+
+    GW_DEVICE bool is_zero(size_t i) const
+    {
+        return in[i] == 0 && (residual == nullptr || residual[i] == 0);
+    }
+
+    GW_DEVICE void operator()(const item &my) const
+    {
+        const size_t word = my.number * WARPS + warp();
+        const size_t row = 32 * word + lane();
+
+        if (word >= words_of_marks(q.type, my))
+            return;
+        /* The first value rules out most rows, and a lane reads each row's. */
+        uint32_t idle =
+            __ballot_sync(ALL, row < gw_rows_touched(my.rows, my.count) &&
+                                   is_zero(my.first + gw_run_of_row(my.rows, row, my.count).at));
+        each_marked_row(my, word, idle, [&](int bit, gw_row_run run) {
+            for (size_t i = lane(); i - lane() < run.count && idle >> bit & 1; i += WARP)
+                if (!__all_sync(ALL, i >= run.count || is_zero(my.first + run.at + i)))
+                    idle &= ~(1U << bit);
+        });
+        if (lane() == 0)
+            marks_of(q, my, code)[word] = idle;
+    }
+};
+
+template <class real> struct clearing {
+    gw_quantizer q;
+    const uint8_t *code;
+    real *residual;
+
+    GW_DEVICE void operator()(const item &my) const
+    {
+        const size_t word = my.number * WARPS + warp();
+
+        if (word >= words_of_marks(q.type, my))
+            return;
+        each_marked_row(my, word, marks_of(q, my, code)[word], [&](int, gw_row_run run) {
+            for (size_t i = lane(); i < run.count; i += WARP)
+                residual[my.first + run.at + i] = 0;
+        });
+    }
+};
 
 } // namespace gw
 

@@ -2,7 +2,7 @@
 #ifndef GW_CODELETS_CODECS_SPARSE_COMMON_CUH
 #define GW_CODELETS_CODECS_SPARSE_COMMON_CUH
 
-#include "codelets/codecs/message.cuh"
+#include "codelets/codecs/sparse/pieces.cuh"
 
 namespace gw
 {

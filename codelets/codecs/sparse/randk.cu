@@ -65,7 +65,8 @@ __global__ void __launch_bounds__(THREADS)
     const auto rule = scalar<real>::randk_rule_of(&s, my.count);
     real *values = reinterpret_cast<real *>(code + my.code_offset);
 
-    put_key(code, key);
+    if (blockIdx.x == 0)
+        put_key(code, key);
     each_kept(my, s, key, [&](size_t j, size_t i) {
         values[j] = spoiled[my.slot]
                         ? real(NAN)
@@ -106,7 +107,7 @@ template <class real> int encode(const encoding &job)
     sparsifier.unbiased = gw_randk_scales(job.codec, job.residual);
     return for_tables(job.codec, job.count, spans_of, [&](const piece_table &spans) {
         const piece_table draws = by_draws(spans, sparsifier);
-        sequence s = {job.on->stream};
+        sequence s = {job.on->stream, flush(job.on)};
 
         s.clear(spoiled, spans.count * sizeof *spoiled);
         s.then(find_spoiled<real>, spans.ctas(), SPAN_THREADS, spans, from.in, spoiled);
@@ -124,7 +125,7 @@ template <class real> int decode(const decoding &job)
 
     return for_tables(job.codec, job.count, spans_of, [&](const piece_table &spans) {
         const piece_table draws = by_draws(spans, sparsifier);
-        sequence s = {job.on->stream};
+        sequence s = {job.on->stream, flush(job.on)};
 
         fill_sink<real>(s, job, spans, nullptr, [&] {
             s.then(scatter<real>, draws.ctas(), THREADS, draws, sparsifier, job.code,

@@ -271,7 +271,7 @@ template <class real> int encode(const encoding &job)
 
     return for_tables(job.codec, job.count, spans_of, [&](const piece_table &spans) {
         const room work(job.on->workspace, spans.count);
-        sequence s = {job.on->stream};
+        sequence s = {job.on->stream, flush(job.on)};
 
         select(s, spans, sparsifier, from, work.selections);
         s.then(count_kept<real>, spans.ctas(), SPAN_THREADS, spans, sparsifier, from, work,
@@ -290,7 +290,7 @@ template <class real> int decode(const decoding &job)
     return for_tables(job.codec, job.count, spans_of, [&](const piece_table &spans) {
         const piece_table words = by_words(spans, sparsifier);
         const room work(job.on->workspace, spans.count);
-        sequence s = {job.on->stream};
+        sequence s = {job.on->stream, flush(job.on)};
 
         if (words.ctas() > unsigned(words.count)) {
             s.then(count_indices, words.ctas(), SPAN_THREADS, words, sparsifier, job.code,

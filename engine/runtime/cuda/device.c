@@ -53,11 +53,29 @@ static void free_device(gw_device *device)
     for (size_t i = 0; i < device->spare_events.count; i++)
         gw_cuda.close_event(device->ordinal, device->spare_events.at[i]);
     free(device->spare_events.at);
+    gw_allocator_return(&device->allocator, device->pages.pinned);
+    gw_allocator_return(&device->allocator, device->pages.device);
     gw_allocator_close(&device->allocator);
     gw_cuda.close_stream(device->ordinal, device->utility);
     gw_cuda.close_stream(device->ordinal, device->to_host);
     gw_cuda.close_stream(device->ordinal, device->from_host);
     free(device);
+}
+
+/* If there is no room, batches take more launches. */
+static gw_status open_pages(gw_device *device)
+{
+    gw_cuda_pages *pages = &device->pages;
+    const size_t bytes = GW_CUDA_PAGES_BYTES;
+
+    /* Not from the pool: a block that is kept outlives work that was given up on. */
+    gw_status status =
+        gw_allocator_take(&device->allocator, GW_MEMORY_SENDABLE, bytes, &pages->device);
+    if (status == GW_OK)
+        status = gw_allocator_take(&device->allocator, GW_MEMORY_PINNED, bytes, &pages->pinned);
+    if (status != GW_OK)
+        return status == GW_ERR_MEMORY ? GW_OK : status;
+    return gw_device_copy(device, pages->device, memset(pages->pinned, 0, bytes), bytes);
 }
 
 static gw_status start(gw_device *device)
@@ -67,6 +85,7 @@ static gw_status start(gw_device *device)
     GW_TRY(gw_cuda.open_stream(device->ordinal, &device->utility));
 
     gw_allocator_open(&device->allocator, device->ordinal, device->utility);
+    GW_TRY(open_pages(device));
     gw_cuda.load_kernels(device->ordinal);
     GW_TRY(gw_thread_start(&device->thread, serve, device));
     /* Until the first signal it is not known who launches the kernels. */

@@ -7,6 +7,7 @@
 #ifndef GW_RUNTIME_CUDA_DEVICE_H
 #define GW_RUNTIME_CUDA_DEVICE_H
 
+#include "codelets/cuda/launchers.h"
 #include "comm/comm.h"
 #include "comm/wakeup.h"
 #include "cuda/allocator.h"
@@ -31,6 +32,7 @@ typedef struct gw_device {
     gw_stream to_host, from_host;
     gw_stream utility; /* for allocations, and copies that the host waits for */
     gw_allocator allocator;
+    gw_cuda_pages pages;
 
     pthread_t thread;
     gw_wakeup wakeup;

@@ -23,7 +23,7 @@ if(NOT GRADWEAVE_SANITIZE MATCHES undefined)
 endif()
 target_link_libraries(gw_cuda_emulated PUBLIC gw_codelets gw_cuda_standin PRIVATE gw_cuda_shim)
 
-add_library(gw_cuda_kernel_cases OBJECT codecs.c mirror.c passes.c table.c)
+add_library(gw_cuda_kernel_cases OBJECT batches.c codecs.c mirror.c passes.c table.c)
 target_include_directories(gw_cuda_kernel_cases SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(gw_cuda_kernel_cases PUBLIC gw_codelets gw_test_vectors)
 

@@ -7,7 +7,7 @@
 #include <stdio.h>
 
 enum {
-    MOST_TENSORS = 70 /* more than one launch takes */
+    MOST_TENSORS = 70 /* more than a kernel's parameters hold */
 };
 
 static const gw_launchers *const gpu = &gw_cuda_launchers;

@@ -13,6 +13,7 @@ int main(int argc, char **argv)
     }
     int failures = test_passes();
     failures += test_codecs();
+    failures += test_batches();
     failures += test_table();
     queue_close();
     return failures != 0;

@@ -59,6 +59,7 @@ mirror mirror_draw(rng *r, flavour f, gw_dtype type, size_t count, bool skewed);
 /* Each runs its file's cases, and returns how many failed. */
 int test_passes(void);
 int test_codecs(void);
+int test_batches(void);
 int test_table(void);
 
 #endif

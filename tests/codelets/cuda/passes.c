@@ -256,24 +256,26 @@ static void cuda_many_copies(void **state)
     (void)state;
     static const size_t units[] = {16, 4, 2, 1};
     enum {
+        COPIES = 128,
         ROOM = 40 << 10
     };
     rng r = rng_seeded(2);
-    const size_t floats = (size_t)GW_CUDA_BATCH_ROOM * ROOM / sizeof(float);
+    const size_t floats = (size_t)COPIES * ROOM / sizeof(float);
     const mirror from = mirror_draw(&r, NORMAL, GW_F32, floats, false);
     const mirror to = mirror_draw(&r, NORMAL, GW_F32, floats, false);
-    gw_cuda_batch copies = {GW_CUDA_BATCH_ROOM};
+    gw_cuda_batch batch = {0};
+    const gw_cuda_queue batched = {queue.stream, .batch = &batch};
 
-    for (size_t i = 0; i < GW_CUDA_BATCH_ROOM; i++) {
+    for (size_t i = 0; i < COPIES; i++) {
         const size_t unit = units[i % LENGTH(units)];
         const size_t bytes = i % 5 == 0 ? 0 : i % 3 * (16 << 10) + unit * rng_below(&r, 3);
-        const size_t source = rng_below(&r, GW_CUDA_BATCH_ROOM) * ROOM + unit * rng_below(&r, 4);
+        const size_t source = rng_below(&r, COPIES) * ROOM + unit * rng_below(&r, 4);
         const size_t target = i * ROOM + unit * rng_below(&r, 4);
 
         memcpy(to.host + target, from.host + source, bytes);
-        copies.at[i] = (gw_cuda_copy){to.gpu + target, from.gpu + source, bytes};
+        assert_cuda(gpu->copy(&batched, to.gpu + target, from.gpu + source, bytes));
     }
-    assert_cuda(gpu->copy_all(&queue, &copies));
+    assert_cuda(gpu->flush(&batched));
     assert_same_bytes(to, "copies");
     mirror_free(from);
     mirror_free(to);

@@ -1,6 +1,8 @@
 /* Kernels with planted faults, which the emulation must show, beside the same kernels mended. */
 #include <cuda_runtime.h>
 
+#include <algorithm>
+
 extern "C" {
 #include "tests/support/testing.h"
 }
@@ -53,6 +55,23 @@ __global__ void swap_values(int offset, unsigned partner, barrier wait)
     results[threadIdx.x] = values[threadIdx.x ^ partner];
 }
 
+enum turn {
+    BY_TICKET,
+    BY_NUMBER,
+    UNAWAITED
+};
+
+/* Each block notes how many ended before it, and should wait for all with an earlier turn. */
+__global__ void take_turns(unsigned *drawn, unsigned *done, turn how)
+{
+    const unsigned ticket = atomicInc(drawn, THREADS);
+    const unsigned mine = how == BY_NUMBER ? blockIdx.x : ticket;
+
+    while (how != UNAWAITED && *done < mine)
+        __nanosleep(1);
+    results[mine] = int((*done)++);
+}
+
 bool says(const char *words, const std::function<void()> &thread)
 {
     const std::string fault = shim::run(1, THREADS, thread);
@@ -96,6 +115,28 @@ void cuda_shim_catches_a_missing_barrier(void **)
     }
 }
 
+/* Of several runs, how many end with a fault or out of turn. */
+int failed_turns(turn how)
+{
+    int failed = 0;
+
+    for (int trial = 0; trial < 8; trial++) {
+        unsigned drawn = 0, done = 0;
+        const std::string fault = shim::run(THREADS, 1, [&] { take_turns(&drawn, &done, how); });
+
+        assert_int_equal(fault.find("deadlock") != std::string::npos, done < THREADS);
+        failed += !fault.empty() || !std::is_sorted(results, results + THREADS);
+    }
+    return failed;
+}
+
+void cuda_shim_catches_blocks_out_of_turn(void **)
+{
+    assert_int_not_equal(failed_turns(BY_NUMBER), 0);
+    assert_int_equal(failed_turns(UNAWAITED), 8);
+    assert_int_equal(failed_turns(BY_TICKET), 0);
+}
+
 } // namespace
 
 int main()
@@ -104,6 +145,7 @@ int main()
         cmocka_unit_test(cuda_shim_catches_a_divergent_ballot),
         cmocka_unit_test(cuda_shim_catches_a_divergent_barrier),
         cmocka_unit_test(cuda_shim_catches_a_missing_barrier),
+        cmocka_unit_test(cuda_shim_catches_blocks_out_of_turn),
     };
     return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

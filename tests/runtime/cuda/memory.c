@@ -117,7 +117,7 @@ static void nor_on_a_gpu_without_pools(void **state)
 static void a_forgotten_plan_gives_its_memory_back(void **state)
 {
     const twin t = twin_make(GW_F32, COUNT, true);
-    const size_t before = standin_count().device_bytes;
+    const size_t before = standin_count().device_bytes + GW_CUDA_PAGES_BYTES; /* the engine's */
 
     twin_push(t);
     assert_ok(twin_reduce(*state, "t", t, t, CODED));

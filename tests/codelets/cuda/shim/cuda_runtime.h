@@ -135,7 +135,7 @@ template <class Value> Value __shfl_up_sync(unsigned mask, Value value, int by, 
     return shim::shuffle(mask, value, shim::lane() - (shim::lane() >= by ? by : 0), at);
 }
 
-/* Atomics. A fiber is never interrupted. */
+/* Atomics. A fiber is never interrupted in one. */
 
 template <class Value> Value atomicAdd(Value *at, shim::same<Value> value)
 {
@@ -172,7 +172,25 @@ template <class Value> Value atomicCAS(Value *at, shim::same<Value> old, shim::s
     return shim::exchange(at, *at == old ? value : *at);
 }
 
+/* This draws tickets, so other blocks may overtake. */
+inline unsigned atomicInc(unsigned *count, unsigned last, SHIM_HERE)
+{
+    const unsigned old = shim::exchange(count, *count >= last ? 0 : *count + 1);
+    shim::step_aside(at);
+    return old;
+}
+
+inline void __nanosleep(unsigned, SHIM_HERE)
+{
+    if (!shim::step_aside(at))
+        shim::fault("a block waits for another after a barrier", at);
+}
+
 inline void __threadfence()
+{
+}
+
+inline void __threadfence_system()
 {
 }
 

@@ -2,6 +2,7 @@
 
 #include "tests/runtime/cuda/standin/standin.h"
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <list>
@@ -19,12 +20,15 @@ namespace
 
 constexpr unsigned WARP = 32;
 constexpr unsigned MOST_THREADS = 1024;
+constexpr unsigned RESIDENT = 4;
+constexpr unsigned PATIENCE = 1000; /* turns in which no block ends */
 constexpr size_t STACK_BYTES = size_t{128} << 10;
 
 enum class status {
     ready,
     at_warp,
     at_barrier,
+    aside,
     done
 };
 
@@ -41,9 +45,15 @@ struct fiber {
     uint64_t value;
 };
 
-fiber scheduler, fibers[MOST_THREADS];
-fiber *current;
-uint64_t given[MOST_THREADS];
+struct resident {
+    fiber fibers[MOST_THREADS];
+    uint64_t given[MOST_THREADS];
+    uint3 index;
+    bool is_live, downward, has_met;
+};
+
+resident residents[RESIDENT], *running;
+fiber scheduler, *fibers, *current;
 int votes;
 const std::function<void()> *body;
 std::string failure;
@@ -143,7 +153,7 @@ bool release(const fiber &f, unsigned first, unsigned lanes)
             return false;
     for (unsigned i = 0; i < WARP; i++) {
         if ((mask >> i & 1) != 0) {
-            given[first + i] = fibers[first + i].value;
+            running->given[first + i] = fibers[first + i].value;
             fibers[first + i].state = status::ready;
         }
     }
@@ -155,12 +165,19 @@ unsigned in_turn(unsigned i, unsigned count, bool downward)
     return downward ? count - 1 - i : i;
 }
 
-void run_warp(unsigned first, unsigned lanes, bool downward)
+/* False if a lane has stepped aside. */
+bool run_warp(unsigned first, unsigned lanes, bool downward)
 {
     for (bool moved = true; moved;) {
-        for (unsigned i = 0; i < lanes && failure.empty(); i++)
-            if (fiber &f = fibers[first + in_turn(i, lanes, downward)]; f.state == status::ready)
+        for (unsigned i = 0; i < lanes && failure.empty(); i++) {
+            fiber &f = fibers[first + in_turn(i, lanes, downward)];
+            if (f.state == status::ready)
                 resume(f);
+            if (f.state == status::aside) {
+                f.state = status::ready;
+                return false;
+            }
+        }
         moved = false;
         for (unsigned i = first; i < first + lanes && failure.empty(); i++)
             moved |= fibers[i].state == status::at_warp && release(fibers[i], first, lanes);
@@ -168,6 +185,7 @@ void run_warp(unsigned first, unsigned lanes, bool downward)
     for (unsigned i = first; i < first + lanes && failure.empty(); i++)
         if (fibers[i].state == status::at_warp)
             note("a divergent warp: a lane of the mask never comes", fibers[i], fibers[i].at);
+    return true;
 }
 
 /* False when the block has ended. */
@@ -187,21 +205,29 @@ bool pass_barrier(unsigned threads)
         }
         votes += static_cast<int>(fibers[i].value);
     }
+    for (unsigned i = 0; i < threads; i++)
+        fibers[i].state = status::ready;
+    running->has_met = true;
     return true;
 }
 
-void run_block(unsigned threads, bool downward)
+/* Until it ends, which this tells, or steps aside. */
+bool run_block(resident &block, unsigned threads)
 {
     const unsigned warps = (threads + WARP - 1) / WARP;
 
+    running = &block;
+    fibers = block.fibers;
+    blockIdx = block.index;
     do {
-        for (unsigned i = 0; i < threads; i++)
-            fibers[i].state = status::ready;
         for (unsigned i = 0; i < warps && failure.empty(); i++) {
-            const unsigned first = WARP * in_turn(i, warps, downward);
-            run_warp(first, std::min(WARP, threads - first), downward);
+            const unsigned first = WARP * in_turn(i, warps, block.downward);
+            if (!run_warp(first, std::min(WARP, threads - first), block.downward))
+                return false;
         }
     } while (failure.empty() && pass_barrier(threads));
+    block.is_live = false;
+    return true;
 }
 
 unsigned volume(dim3 size)
@@ -214,7 +240,60 @@ uint3 index_in(dim3 size, unsigned i)
     return {i % size.x, i / size.x % size.y, i / size.x / size.y};
 }
 
+uint32_t toss()
+{
+    static uint32_t coin;
+
+    coin = coin * 1664525 + 1013904223;
+    return coin >> 16;
+}
+
+void admit(resident &block, uint3 index, bool downward)
+{
+    block.index = index;
+    block.is_live = true;
+    block.downward = downward;
+    block.has_met = false;
+    for (unsigned i = 0; i < volume(blockDim); i++) {
+        block.fibers[i].index = index_in(blockDim, i);
+        block.fibers[i].state = status::ready;
+    }
+}
+
+void run_grid()
+{
+    /* Not by turns, or a kernel that is always launched second would see one order only. */
+    const bool downward = toss() >> 15 != 0;
+    const unsigned blocks = volume(gridDim);
+
+    for (unsigned started = 0, ended = 0, turns = 0; ended < blocks && failure.empty();) {
+        resident *next = std::find_if(residents, residents + RESIDENT,
+                                      [](const resident &block) { return !block.is_live; });
+        if (started < blocks && next < residents + RESIDENT) {
+            admit(*next, index_in(gridDim, in_turn(started, blocks, downward)),
+                  downward == (started % 2 == 0));
+            started++;
+        } else if (next = &residents[toss() % RESIDENT]; !next->is_live) {
+            continue;
+        }
+        if (run_block(*next, volume(blockDim))) {
+            ended++;
+            turns = 0;
+        } else if (++turns == PATIENCE) {
+            note("a deadlock: the resident blocks wait for another", *current, current->at);
+        }
+    }
+}
+
 } // namespace
+
+bool step_aside(place at)
+{
+    if (running->has_met)
+        return false;
+    suspend(status::aside, at);
+    return true;
+}
 
 int lane()
 {
@@ -228,7 +307,7 @@ const uint64_t *meet_warp(unsigned mask, uint64_t value, place at)
     current->mask = mask;
     current->value = value;
     suspend(status::at_warp, at);
-    return given + (current - fibers) - lane();
+    return running->given + (current - fibers) - lane();
 }
 
 int meet_block(bool vote, place at)
@@ -249,27 +328,20 @@ void fault(const char *what, place at)
 std::string run(dim3 grid, dim3 block, const std::function<void()> &thread)
 {
     static std::mutex one_grid;
-    static uint32_t coin;
     const std::lock_guard<std::mutex> lock(one_grid);
-
-    /* Not by turns, or a kernel that is always launched second would see one order only. */
-    coin = coin * 1664525 + 1013904223;
-    const bool downward = coin >> 31 != 0;
 
     gridDim = grid;
     blockDim = block;
     body = &thread;
     scheduler.started = true;
     failure.clear();
-    for (unsigned i = 0; i < volume(block); i++)
-        fibers[i].index = index_in(block, i);
-    for (unsigned i = 0; i < volume(grid) && failure.empty(); i++) {
-        blockIdx = index_in(grid, in_turn(i, volume(grid), downward));
-        run_block(volume(block), downward == (i % 2 == 0));
-    }
-    for (unsigned i = 0; i < volume(block) && !failure.empty(); i++) {
-        fibers[i].started = false;
-        ASAN_UNPOISON_MEMORY_REGION(fibers[i].stack, fibers[i].stack_bytes);
+    run_grid();
+    for (resident *r = residents; r < residents + RESIDENT && !failure.empty(); r++) {
+        r->is_live = false;
+        for (fiber &f : r->fibers) {
+            f.started = false;
+            ASAN_UNPOISON_MEMORY_REGION(f.stack, f.stack_bytes);
+        }
     }
     return failure;
 }

@@ -4,6 +4,9 @@
  * The schedule is as unkind as CUDA allows. A thread runs until it must wait, and a warp runs on to
  * the next barrier before another starts. Blocks and threads go in turn upward and downward. So a
  * kernel that lacks a barrier computes wrong values.
+ *
+ * A few blocks are resident, and they go on in a random order. All have the same shared memory, so
+ * a block can step aside for the others only before its first barrier, and must not have used it.
  */
 #ifndef GW_TESTS_CODELETS_CUDA_SHIM_THREADS_H
 #define GW_TESTS_CODELETS_CUDA_SHIM_THREADS_H
@@ -30,6 +33,9 @@ const uint64_t *meet_warp(unsigned mask, uint64_t value, place at);
 
 /* Waits for the block, and returns how many of its threads voted. */
 int meet_block(bool vote, place at);
+
+/* Lets other blocks run, or returns false. */
+bool step_aside(place at);
 
 int lane();
 
