@@ -73,8 +73,9 @@ void gw_host_order(const gw_local_ranks *host);
 /* The way of a message between two ranks. */
 typedef struct gw_route {
     int from, to;
-    int via;   /* the relay, or -1 */
-    bool down; /* it leads away from the root of a tree */
+    int via; /* the relay, or -1 */
+    /* Messages of one wave travel side by side. Negative on the way down a tree; 0 for none. */
+    int wave;
 } gw_route;
 
 /* The places in the ring that `rank` could reach by a relay: its host's, if its GPU has links. */

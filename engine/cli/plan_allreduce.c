@@ -110,7 +110,7 @@ static gw_status count_traffic(plan *p, double weight)
         const gw_ref from = graph->operands.at[node->first + 1].tile;
         const bool sends = from.buffer != 0;
         const bool receives = to.buffer != 0;
-        const bool goes_down = node->argument != 0;
+        const bool goes_down = node->argument < 0;
         const double messages = weight * (goes_down ? receives : sends);
         const gw_tile_info tile = gw_graph_tile_info(graph, sends ? from : to);
         const size_t bytes = tile.count * gw_dtype_size(tile.type);

@@ -72,7 +72,7 @@ static const gw_job *other_half(const gw_program *program, const gw_job *job)
 static bool travels_mirrored(const gpu_mirror *m, const gw_job *job)
 {
     const gw_job *other = other_half(&m->plan->program, job);
-    const bool is_reply = job->argument != 0;
+    const bool is_reply = job->argument < 0;
     const gw_table_list at_shard = is_reply ? GW_REPLIES_SENT : GW_REQUESTS_RECEIVED;
     const gw_table_list at_batch = is_reply ? GW_REPLIES_RECEIVED : GW_REQUESTS_SENT;
 

@@ -2,23 +2,23 @@
  * Which phase each job belongs to.
  *
  * A phase waits for all that any of its kernels needs, which could close a cycle among the ranks.
- * It cannot if every transfer waits only for transfers before it in program order. So receives
- * gather in one open phase, which closes as soon as a transfer depends on it. A later kernel may
- * join a closed phase, the earliest that it can, if it waits for no transfer after that moment.
+ * It cannot if every transfer waits only for transfers before it in program order. So each phase
+ * has a deadline, an index in that order: it waits for no transfer from there on, and no transfer
+ * before it waits for the phase. Receives with one deadline begin a phase, and a kernel joins the
+ * last of the phases that it depends on.
  */
 #include "graphs/compile/phases.h"
+#include "base/map.h"
 
 #include <stdlib.h>
-
-#define STILL_OPEN UINT32_MAX
 
 /* Of a phase's copies. The phases of a larger tensor take turns on the bus and the network. */
 static const size_t MOST_BYTES = (size_t)128 << 20;
 
+/* Phases run in the order of their deadlines, and then of their numbers. */
 typedef struct phase {
-    uint32_t order;     /* in which it has closed */
-    uint32_t closed_at; /* the index of a job */
-    size_t bytes, cells;
+    uint32_t deadline;
+    size_t received, bytes, cells;
     bool is_private; /* to one job */
 } phase;
 
@@ -45,12 +45,13 @@ typedef struct needs {
 typedef struct placer {
     const gw_program *program;
     gw_aliases aliases;
-    history *histories; /* by cell */
+    history *histories;        /* by cell */
+    const uint32_t *deadlines; /* by job */
     phase *phases;
-    uint32_t count, closed;
-    uint32_t open;  /* or STILL_OPEN if none is */
-    uint32_t spare; /* the latest that has no receives, and is not private */
-    uint32_t index; /* of the job being placed */
+    uint32_t count;
+    gw_map receiving; /* by deadline, the phase that takes its receives; 0 for none */
+    uint32_t spare;   /* the latest that has no receives, and is not private */
+    uint32_t index;   /* of the job being placed */
 } placer;
 
 static gw_stage_in_phase stage_of(const gw_program *program, const gw_job *job)
@@ -64,11 +65,18 @@ static gw_stage_in_phase stage_of(const gw_program *program, const gw_job *job)
     return job->kind == GW_JOB_RECEIVE ? GW_RECEIVING : GW_SENDING;
 }
 
-static moment later(const placer *p, moment a, moment b)
+static bool precedes(const placer *p, moment a, moment b)
 {
     if (a.phase == b.phase)
-        return a.stage > b.stage ? a : b;
-    return p->phases[a.phase].order > p->phases[b.phase].order ? a : b;
+        return a.stage < b.stage;
+    if (p->phases[a.phase].deadline == p->phases[b.phase].deadline)
+        return a.phase < b.phase;
+    return p->phases[a.phase].deadline < p->phases[b.phase].deadline;
+}
+
+static moment later(const placer *p, moment a, moment b)
+{
+    return precedes(p, a, b) ? b : a;
 }
 
 static history *history_of(const placer *p, size_t use)
@@ -87,65 +95,60 @@ static needs needs_of(const placer *p, const gw_job *job)
         n.after = later(p, n.after, writes ? past->used : past->written);
         n.after_send = GW_MAX(n.after_send, writes ? past->after_send : 0);
     }
-    if (job->kind == GW_JOB_COPY)
+    if (job->kind == GW_JOB_COPY || job->kind == GW_JOB_RECEIVE)
         n.bytes = program->cells.at[program->uses.at[job->first].cell].bytes;
     return n;
 }
 
-static bool fits(const phase *in, const needs *n)
+static bool fits(const placer *p, moment now, const needs *n)
 {
-    return !in->is_private && n->after_send <= in->closed_at &&
+    const phase *in = &p->phases[now.phase];
+
+    return !in->is_private && !precedes(p, now, n->after) && n->after_send <= in->deadline &&
            in->bytes + n->bytes <= MOST_BYTES && in->cells + n->job->count <= GW_MAX_OPERANDS;
 }
 
-static void close_phase(placer *p, uint32_t id)
+static uint32_t add_phase(placer *p, uint32_t deadline, bool is_private)
 {
-    p->phases[id].order = p->closed++;
-    p->phases[id].closed_at = p->index;
-    if (id == p->open)
-        p->open = STILL_OPEN;
-}
-
-static uint32_t add_phase(placer *p)
-{
-    p->phases[p->count] = (phase){STILL_OPEN, STILL_OPEN};
+    p->phases[p->count] = (phase){deadline, .is_private = is_private};
     return p->count++;
 }
 
-static uint32_t add_closed_phase(placer *p, bool is_private)
+/* Half of a phase's room is left for what it will send. */
+static bool choose_for_receive(placer *p, const needs *n, uint32_t deadline, moment *now)
 {
-    const uint32_t id = add_phase(p);
+    uint32_t *id = gw_map_at(&p->receiving, deadline);
 
-    close_phase(p, id);
-    p->phases[id].is_private = is_private;
-    return id;
+    if (id == NULL)
+        return false;
+    if (*id == 0 || precedes(p, (moment){*id, GW_RECEIVING}, n->after) ||
+        p->phases[*id].received + n->bytes > MOST_BYTES / 2)
+        *id = add_phase(p, deadline, false);
+    p->phases[*id].received += n->bytes;
+    now->phase = *id;
+    return true;
 }
 
-static uint32_t choose(placer *p, const gw_job *job, gw_stage_in_phase stage)
+static bool choose(placer *p, const gw_job *job, moment *now)
 {
     const needs n = needs_of(p, job);
-    const bool is_transfer = gw_job_is_transfer(job);
+    const uint32_t soonest = GW_MAX(p->index, p->phases[n.after.phase].deadline);
     /* Nothing is known of the caller's kernel, so it must not hold up others' messages. */
     const bool is_private =
         p->program->keeps_order ||
         (job->kind == GW_JOB_COMPUTE && gw_kernel_is_opaque(&p->program->kernels.at[job->id - 1]));
 
-    if (!is_private && !is_transfer && stage >= n.after.stage &&
-        fits(&p->phases[n.after.phase], &n))
-        return n.after.phase;
-    /* A message that is only passed on waits for no launch. */
-    if (n.after.phase == p->open && (!is_transfer || n.after.stage != GW_RECEIVING))
-        close_phase(p, p->open);
-    if (is_private)
-        return add_closed_phase(p, true);
-    if (job->kind == GW_JOB_SEND)
-        return n.after.phase;
-    if (job->kind == GW_JOB_RECEIVE)
-        return p->open != STILL_OPEN ? p->open : (p->open = add_phase(p));
-    if (p->phases[p->spare].order <= p->phases[n.after.phase].order ||
-        !fits(&p->phases[p->spare], &n))
-        p->spare = add_closed_phase(p, false);
-    return p->spare;
+    *now = (moment){n.after.phase, stage_of(p->program, job)};
+    if (is_private) {
+        now->phase = add_phase(p, soonest, true);
+    } else if (job->kind == GW_JOB_RECEIVE) {
+        return choose_for_receive(p, &n, GW_MAX(soonest, p->deadlines[p->index]), now);
+    } else if (job->kind != GW_JOB_SEND && !fits(p, *now, &n)) {
+        if (p->phases[p->spare].deadline > soonest || !fits(p, (moment){p->spare, now->stage}, &n))
+            p->spare = add_phase(p, soonest, false);
+        now->phase = p->spare;
+    }
+    return true;
 }
 
 static void enter(placer *p, const gw_job *job, moment now)
@@ -172,6 +175,8 @@ static int by_place(const void *left, const void *right)
     const gw_placed_job *a = left;
     const gw_placed_job *b = right;
 
+    if (a->deadline != b->deadline)
+        return a->deadline < b->deadline ? -1 : 1;
     if (a->phase != b->phase)
         return a->phase < b->phase ? -1 : 1;
     if (a->stage != b->stage)
@@ -184,19 +189,19 @@ bool gw_place_in_phases(const gw_program *program, gw_aliases aliases, gw_placed
     const size_t jobs = program->jobs.count;
     GW_AUTOFREE history *histories = gw_zeroed(program->cells.count, sizeof *histories);
     GW_AUTOFREE phase *phases = gw_zeroed(jobs + 1, sizeof *phases);
-    placer p = {program, aliases, histories, phases, .open = STILL_OPEN};
+    GW_AUTOFREE uint32_t *deadlines = gw_zeroed(jobs, sizeof *deadlines);
+    placer p = {program, aliases, histories, deadlines, phases, .count = 1};
+    bool ok = histories != NULL && phases != NULL && deadlines != NULL &&
+              gw_find_deadlines(program, aliases, deadlines);
 
-    if (histories == NULL || phases == NULL)
-        return false;
-    for (p.spare = add_closed_phase(&p, false); p.index < jobs; p.index++) {
+    for (moment now; ok && p.index < jobs; p.index++) {
         const gw_job *job = &program->jobs.at[p.index];
-        const gw_stage_in_phase stage = stage_of(program, job);
-        const moment now = {choose(&p, job, stage), stage};
+        ok = choose(&p, job, &now);
         enter(&p, job, now);
-        placed[p.index] = (gw_placed_job){*job, now.phase, stage, p.index};
+        placed[p.index] =
+            (gw_placed_job){*job, now.phase, phases[now.phase].deadline, now.stage, p.index};
     }
-    for (size_t i = 0; i < jobs; i++)
-        placed[i].phase = phases[placed[i].phase].order;
+    free(p.receiving.entries);
     qsort(placed, jobs, sizeof *placed, by_place);
-    return true;
+    return ok;
 }

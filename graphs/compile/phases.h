@@ -16,9 +16,18 @@ typedef enum gw_stage_in_phase {
 typedef struct gw_placed_job {
     gw_job job;
     uint32_t phase;
+    uint32_t deadline; /* of that phase */
     gw_stage_in_phase stage;
     uint32_t index; /* in program order */
 } gw_placed_job;
+
+#define GW_NO_DEADLINE UINT32_MAX
+
+/*
+ * deadlines.c: gives each receive the index of the first transfer that depends on a kernel that
+ * depends on it, or an earlier one that it shares with its wave.
+ */
+bool gw_find_deadlines(const gw_program *program, gw_aliases aliases, uint32_t *deadlines);
 
 /* phases.c: fills `placed` with all jobs, by phase and stage. */
 bool gw_place_in_phases(const gw_program *program, gw_aliases aliases, gw_placed_job *placed);

@@ -107,7 +107,7 @@ typedef struct gw_node {
     int32_t id;       /* of its kernel or port */
     uint32_t count;   /* of operands */
     size_t first;     /* the index of its first operand */
-    int64_t argument; /* of a built-in transfer: whether it goes down a tree */
+    int64_t argument; /* of a built-in transfer: its route's wave */
 } gw_node;
 
 /* The item with id n stands at index n - 1 of its array. */

@@ -24,12 +24,12 @@ gw_ref gw_graph_move(gw_graph *graph, int rank, gw_route route, gw_ref dst, gw_r
     if (receives) {
         const gw_operand ends[] = {gw_write(dst),
                                    gw_read((gw_ref){.rank = is_direct ? route.from : route.via})};
-        gw_graph_append(graph, GW_NODE_TRANSFER, 0, route.down, ends, 2);
+        gw_graph_append(graph, GW_NODE_TRANSFER, 0, route.wave, ends, 2);
     }
     if (rank == route.from || rank == route.via) {
         const gw_operand ends[] = {gw_write((gw_ref){.rank = is_direct ? route.to : route.via}),
                                    gw_read(receives ? dst : src)};
-        gw_graph_append(graph, GW_NODE_TRANSFER, 0, route.down, ends, 2);
+        gw_graph_append(graph, GW_NODE_TRANSFER, 0, route.wave, ends, 2);
     }
     return rank == route.to ? dst : src;
 }

@@ -46,7 +46,7 @@ static void exchange(const builder *b, int rank, const gw_operand *sent, gw_oper
     received[rank] = gw_read(sent[rank].tile);
     for (size_t i = 0; i < b->hops.count; i++) {
         const gw_route up = b->hops.at[i].route;
-        const gw_route route = replies ? (gw_route){up.to, up.from, up.via, true} : up;
+        const gw_route route = replies ? (gw_route){up.to, up.from, up.via, -up.wave} : up;
         const gw_ref moved =
             gw_graph_move(b->graph, rank, route, gw_no_tile(), sent[route.to].tile, b->message);
         if (route.to == rank)

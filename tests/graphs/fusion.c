@@ -80,24 +80,107 @@ static void every_algorithm_keeps_its_bits(void **state)
     }
 }
 
-static void a_striped_exchange_has_three_phases_on_any_number_of_ranks(void **state)
+/* When each job could run if a message took one unit of time, and nothing else took any. */
+typedef struct timing {
+    const gw_program *program;
+    int *starts;
+} timing;
+
+static int start_of_send(const timing *sender, int to, uint32_t sequence)
 {
-    (void)state;
+    for (size_t i = 0;; i++) {
+        const gw_job *job = &sender->program->jobs.at[i];
+        if (job->kind == GW_JOB_SEND && job->peer == to && job->sequence == sequence)
+            return sender->starts[i];
+    }
+}
+
+/* Brings one rank's times up to date with its peers', and returns their sum. */
+static int relax(timing *timings, int rank, int *last)
+{
+    const gw_program *p = timings[rank].program;
+    int *written = calloc(2 * p->cells.count + 1, sizeof *written);
+    int *used = written + p->cells.count;
+    int sum = 0;
+
+    for (size_t i = 0; i < p->jobs.count; i++) {
+        const gw_job *job = &p->jobs.at[i];
+        const gw_use *uses = &p->uses.at[job->first];
+        int time = 0;
+        for (const gw_use *u = uses; u < uses + job->count; u++)
+            time = GW_MAX(time, (u->access & GW_WRITE ? used : written)[u->cell]);
+        timings[rank].starts[i] = time;
+        if (job->kind == GW_JOB_RECEIVE)
+            time = GW_MAX(time, start_of_send(&timings[job->peer], rank, job->sequence));
+        time += gw_job_is_transfer(job);
+        for (const gw_use *u = uses; u < uses + job->count; u++) {
+            used[u->cell] = GW_MAX(used[u->cell], time);
+            written[u->cell] = u->access & GW_WRITE ? time : written[u->cell];
+        }
+        sum += time;
+        *last = GW_MAX(*last, time);
+    }
+    free(written);
+    return sum;
+}
+
+/* The most messages of a step that must travel one after another. */
+static int longest_chain(const gw_interpreter *interpreter, int ranks)
+{
+    timing timings[MOST_RANKS];
+    int last = 0;
+
+    for (int rank = 0; rank < ranks; rank++) {
+        timings[rank].program = gw_interpreter_program(interpreter, rank);
+        timings[rank].starts = calloc(timings[rank].program->jobs.count + 1, sizeof(int));
+    }
+    for (int before = -1, sum = 0; sum != before;) {
+        before = sum;
+        sum = 0;
+        for (int rank = 0; rank < ranks; rank++)
+            sum += relax(timings, rank, &last);
+    }
+    for (int rank = 0; rank < ranks; rank++)
+        free(timings[rank].starts);
+    return last;
+}
+
+static void expect_shape(int ranks, const char *method, int chain, size_t most_phases)
+{
+    static const char *const codecs[] = {"none", "1bit, block=32"};
     rng r = rng_seeded(2);
 
-    for (int ranks = 3; ranks <= MOST_RANKS; ranks += 1 + ranks / 2) {
-        for (links kind = STAGED; kind <= DIRECT; kind++) {
-            simulation s = simulation_open((simulation_setup){
-                ranks, 64 * (size_t)ranks, GW_F32, "algo=striped, codec=1bit, block=32, chunk=1MiB",
-                .in_place = true});
-            fuse(s.interpreter, ranks, kind, &r);
-            for (int rank = 0; rank < ranks; rank++)
-                assert_int_equal(
-                    count_jobs(gw_interpreter_program(s.interpreter, rank), GW_JOB_PHASE), 3);
-            simulation_step(&s);
-            simulation_close(&s);
-        }
+    for (int i = 0; i < 4; i++) {
+        gw_text options = {0};
+        gw_text_add(&options, "%s, chunk=256, codec=%s", method, codecs[i / 2]);
+        simulation s = simulation_open(
+            (simulation_setup){ranks, 64 * (size_t)ranks, GW_F32, options.chars, .in_place = true});
+        size_t phases = 0;
+
+        fuse(s.interpreter, ranks, i % 2 ? DIRECT : STAGED, &r);
+        for (int rank = 0; rank < ranks; rank++)
+            phases = GW_MAX(phases,
+                            count_jobs(gw_interpreter_program(s.interpreter, rank), GW_JOB_PHASE));
+        const int found = longest_chain(s.interpreter, ranks);
+        if (found != chain || phases > most_phases)
+            fail_msg("%d ranks, links %d, \"%s\": a chain of %d, and %zu phases", ranks, i % 2,
+                     options.chars, found, phases);
+        simulation_step(&s);
+        simulation_close(&s);
     }
+}
+
+static void phases_are_few_and_make_no_message_wait_for_another(void **state)
+{
+    (void)state;
+    for (int ranks = 3; ranks <= MOST_RANKS; ranks += 1 + ranks / 2)
+        expect_shape(ranks, "algo=striped", 2, 3);
+    expect_shape(8, "algo=oneshot", 1, 2);
+    expect_shape(8, "algo=hierarchical, hosts=2", 4, 4);
+    expect_shape(8, "algo=hierarchical, hosts=4", 4, 4);
+    expect_shape(64, "algo=hierarchical, hosts=8", 4, 4);
+    expect_shape(16, "algo=halving", 8, 7);
+    expect_shape(8, "algo=ring", 14, 9);
 }
 
 /* Its temporaries then take turns, and its phases are cut by their size. Nothing is run. */
@@ -257,7 +340,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_algorithm_keeps_its_bits),
-        cmocka_unit_test(a_striped_exchange_has_three_phases_on_any_number_of_ranks),
+        cmocka_unit_test(phases_are_few_and_make_no_message_wait_for_another),
         cmocka_unit_test(the_gpu_memory_of_a_huge_tensor_is_bounded),
         cmocka_unit_test(any_declared_graph_keeps_its_bits_and_ends),
         cmocka_unit_test(a_declared_graph_gains_too),
