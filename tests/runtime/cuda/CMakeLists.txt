@@ -47,6 +47,8 @@ target_compile_definitions(test_cuda_emulated PRIVATE
 target_link_libraries(test_cuda_emulated PRIVATE PkgConfig::STARPU)
 target_sources(test_cuda_emulated PRIVATE peer_access.c)
 target_link_options(test_cuda_emulated PRIVATE LINKER:--wrap=starpu_driver_init)
+gw_test_program(test_cuda_counts SOURCES counts.c gpu.c
+                LIBRARIES gw_cuda_standin gw_cuda_emulated gw_api gw_mpi_harness)
 
 # cuda_job(NAME RANKS PROGRAM argument...)
 function(cuda_job name ranks program)
@@ -62,4 +64,5 @@ set_property(TEST cuda_emulated_2_plain APPEND PROPERTY ENVIRONMENT
              GRADWEAVE_OPTIONS=gpu_transport=staging)
 cuda_job(cuda_emulated_3_aware 3 test_cuda_emulated multiple)
 set_property(TEST cuda_emulated_3_aware APPEND PROPERTY ENVIRONMENT CUDA_AWARE_MPI=1)
+cuda_job(cuda_counts_8 8 test_cuda_counts multiple)
 cuda_job(cuda_emulated_5_relays 5 test_cuda_emulated multiple "*relay*")

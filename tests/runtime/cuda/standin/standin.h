@@ -57,6 +57,7 @@ typedef struct standin_settings {
     int failing_call;                     /* if positive, counts launches and copies down to one */
     bool drops_waits;                     /* cudaStreamWaitEvent() does nothing */
     bool events_pass_early;               /* cudaEventQuery() always succeeds */
+    bool skips_kernels;                   /* counts them, but they do nothing */
     bool has_no_pools;
 } standin_settings;
 

@@ -151,7 +151,8 @@ int standin_launch(cudaStream_t stream, void (*kernel)(void *), const void *argu
         return leave(gpu, cudaErrorInvalidResourceHandle);
     if (is_picked_to_fail())
         return leave(gpu, cudaErrorLaunchOutOfResources);
-    push(stream, (operation){.run = kernel, .is_kernel = true}, arguments, bytes);
+    push(stream, (operation){.run = settings.skips_kernels ? NULL : kernel, .is_kernel = true},
+         arguments, bytes);
     counts.launches++;
     return leave(gpu, cudaSuccess);
 }
@@ -295,7 +296,8 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream)
     stream = resolve(stream, enter());
     if (ruins_capture())
         return leave(stream->gpu, cudaErrorStreamCaptureUnsupported);
-    counts.host_waits++;
+    /* StarPU's worker does this after each task to a stream of its own, which never has work. */
+    counts.host_waits += stream->queued > 0;
     await(end_of(stream));
     return leave(stream->gpu, cudaSuccess);
 }
