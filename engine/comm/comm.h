@@ -2,8 +2,8 @@
 #ifndef GW_COMM_COMM_H
 #define GW_COMM_COMM_H
 
+#include "base/process.h"
 #include "base/ranges.h"
-#include "comm/process.h"
 #include "transport/transport.h"
 
 #include <gradweave/counters.h>

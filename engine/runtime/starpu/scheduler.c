@@ -1,7 +1,7 @@
 #include "runtime/starpu/scheduler.h"
 
 #include "base/clock.h"
-#include "comm/process.h"
+#include "base/process.h"
 #include "graphs/ir/graph.h"
 
 #include <starpu.h>

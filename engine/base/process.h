@@ -1,6 +1,6 @@
 /* Living in the application's process: its forks and its signals. */
-#ifndef GW_COMM_PROCESS_H
-#define GW_COMM_PROCESS_H
+#ifndef GW_BASE_PROCESS_H
+#define GW_BASE_PROCESS_H
 
 #include "base/error.h"
 
