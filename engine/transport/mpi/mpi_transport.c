@@ -3,6 +3,7 @@
 #include "base/clock.h"
 
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -115,6 +116,53 @@ static void watch_for_end(void (*stop_threads)(void))
     MPI_Comm_free_keyval(&key);
 }
 
+/*
+ * MPICH gives a request's error to the handler of MPI_COMM_WORLD or MPI_COMM_SELF, not to that of
+ * its own communicator. So a fatal one there is replaced by one that is fatal for all other calls.
+ */
+static _Thread_local bool is_testing;
+
+#ifdef MPICH_VERSION
+static void abort_unless_testing(MPI_Comm *mpi, int *error, ...)
+{
+    (void)mpi;
+    char text[MPI_MAX_ERROR_STRING] = "";
+
+    if (is_testing)
+        return;
+    /* MPICH holds its lock here, so neither its own handler nor MPI_Abort() can be called. */
+    MPI_Error_string(*error, text, &(int){0});
+    fprintf(stderr, "Fatal error in MPI: %s\n", text);
+    abort();
+}
+
+static void spare_tests(MPI_Comm mpi)
+{
+    MPI_Errhandler handler;
+
+    MPI_Comm_get_errhandler(mpi, &handler);
+    if (handler == MPI_ERRORS_ARE_FATAL) {
+        MPI_Errhandler_free(&handler);
+        MPI_Comm_create_errhandler(abort_unless_testing, &handler);
+        MPI_Comm_set_errhandler(mpi, handler);
+    }
+    MPI_Errhandler_free(&handler);
+}
+#else
+static void spare_tests(MPI_Comm mpi)
+{
+    (void)mpi;
+}
+#endif
+
+static int test_one(MPI_Request *request, int *done, MPI_Status *status)
+{
+    is_testing = true;
+    const int result = MPI_Test(request, done, status);
+    is_testing = false;
+    return result;
+}
+
 /* Messages */
 
 static gw_status start(gw_transport *t, gw_message *m)
@@ -167,8 +215,10 @@ static gw_status test(gw_transport *t, gw_message_fn ended, void *context)
     if (has_ended())
         return GW_OK;
     const gw_address_space *space = enter_any_space(t, &previous);
+    is_testing = true;
     const int result =
         MPI_Testsome((int)t->started.count, e->requests.at, &count, e->indices.at, e->statuses.at);
+    is_testing = false;
     if (space != NULL)
         space->leave(previous);
     if (result != MPI_ERR_IN_STATUS && (result != MPI_SUCCESS || count <= 0))
@@ -206,7 +256,7 @@ static bool cancel(gw_transport *t, gw_message_fn ended, void *context)
         if (!done && !t->started.at[i]->is_send)
             MPI_Cancel(request);
         if (!done)
-            MPI_Test(request, &done, MPI_STATUS_IGNORE);
+            test_one(request, &done, MPI_STATUS_IGNORE);
         if (!done)
             MPI_Request_free(request);
         released &= done;
@@ -248,7 +298,7 @@ static bool finish_receive(MPI_Message *match, void *room, size_t bytes, MPI_Sta
     int done = 0;
 
     while (result == MPI_SUCCESS && !done && gw_now() < end)
-        result = MPI_Test(&request, &done, from);
+        result = test_one(&request, &done, from);
     return result == MPI_SUCCESS && done;
 }
 
@@ -299,7 +349,7 @@ static gw_status connect_ranks(gw_transport *t, bool *connected)
 {
     endpoint *e = (endpoint *)t;
     int done = 0;
-    const int result = MPI_Test(&e->connecting, &done, MPI_STATUS_IGNORE);
+    const int result = test_one(&e->connecting, &done, MPI_STATUS_IGNORE);
 
     *connected = result == MPI_SUCCESS && done;
     if (*connected)
@@ -380,6 +430,8 @@ gw_status gw_mpi_open(MPI_Comm mpi, void (*stop_threads)(void), gw_transport **t
 
     endpoint *e = (endpoint *)*transport;
     watch_for_end(stop_threads);
+    spare_tests(MPI_COMM_WORLD);
+    spare_tests(MPI_COMM_SELF);
     /* The blocking duplication would have no timeout. */
     const gw_status status =
         status_of(MPI_Comm_idup(mpi, &e->mpi, &e->connecting), "MPI_Comm_idup");
