@@ -16,11 +16,17 @@ bool cli_launched(void)
 
 void cli_join(void)
 {
+    /* The level that most programs ask for, so that MPI's own calls pay for no locks. */
+    cli_join_at(MPI_THREAD_FUNNELED);
+}
+
+void cli_join_at(int thread_level)
+{
+    int provided;
+
     if (joined)
         return;
-    /* The level that most programs ask for, so that MPI's own calls pay for no locks. */
-    int provided;
-    MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided);
+    MPI_Init_thread(NULL, NULL, thread_level, &provided);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     joined = true;

@@ -11,6 +11,7 @@ bool cli_launched(void);
 
 /* Initializes MPI, once. Without a launcher, that makes a job of one rank. */
 void cli_join(void);
+void cli_join_at(int thread_level);
 
 /* Finalizes MPI, if it was joined. */
 void cli_leave(void);

@@ -1,4 +1,4 @@
-/* NCCL as a rival in the benchmark. It is loaded at run time, so that no build needs it. */
+/* NCCL as a rival in the benchmark. */
 #ifndef GW_CLI_NCCL_H
 #define GW_CLI_NCCL_H
 

@@ -100,7 +100,19 @@ static json_t *append_relays(json_t *relays, const gw_topology *topology, int fr
     return relays;
 }
 
-json_t *cli_topo_json(const gw_topology *topology)
+static json_t *links_json(const cli_links *links)
+{
+    json_t *array = json_array();
+
+    for (const cli_link *link = links->at; link < links->at + links->count; link++)
+        array = append(array, json_pack("{ss si si si so}", "transport",
+                                        gw_options_choice("gpu_transport", (int)link->way), "pairs",
+                                        link->pairs, "from", link->from, "to", link->to, "why",
+                                        name_or_null(link->why)));
+    return array;
+}
+
+json_t *cli_topo_json(const gw_topology *topology, const cli_links *links)
 {
     json_t *machines = json_array();
     json_t *hosts = json_array();
@@ -115,6 +127,7 @@ json_t *cli_topo_json(const gw_topology *topology)
         ranks = append(ranks, rank_json(topology, rank));
         relays = append_relays(relays, topology, rank);
     }
-    return json_pack("{so so so so so}", "machines", machines, "hosts", hosts, "ranks", ranks,
-                     "ring", integers(topology->ring, topology->ranks), "relays", relays);
+    return json_pack("{so so so so so so}", "machines", machines, "hosts", hosts, "ranks", ranks,
+                     "ring", integers(topology->ring, topology->ranks), "relays", relays,
+                     "gpu_links", links_json(links));
 }

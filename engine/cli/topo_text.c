@@ -115,7 +115,16 @@ static bool print_routes_from(const gw_topology *topology, int from, bool headed
     return last_relay >= 0;
 }
 
-void cli_topo_print(const gw_topology *topology)
+static void print_links(const cli_links *links)
+{
+    if (links->count > 0)
+        printf("\nGPU transport  Pairs  From    To  Why\n");
+    for (const cli_link *link = links->at; link < links->at + links->count; link++)
+        printf("%-13s  %5d  %4d  %4d  %s\n", gw_options_choice("gpu_transport", (int)link->way),
+               link->pairs, link->from, link->to, link->why);
+}
+
+void cli_topo_print(const gw_topology *topology, const cli_links *links)
 {
     bool relays = false;
 
@@ -129,4 +138,5 @@ void cli_topo_print(const gw_topology *topology)
     for (int rank = 0; rank < topology->ranks; rank++)
         relays |= print_routes_from(topology, rank, relays);
     puts(relays ? "\nEvery other route is direct." : "\nEvery route is direct.");
+    print_links(links);
 }

@@ -1,5 +1,6 @@
 #include "collectives/engine.h"
 
+#include "runtime/cuda/links.h"
 #include "runtime/trace/trace.h"
 #include "transport/mpi/mpi_transport.h"
 
@@ -95,8 +96,10 @@ gw_status gw_engine_destroy(gw_engine *engine)
             status =
                 gw_fail(GW_ERR_STATE,
                         "the engine was destroyed before its syncs, tables, pipelines or plans");
-        if (status == GW_OK)
+        if (status == GW_OK) {
+            gw_links_leave(comm);
             status = gw_negotiate(comm, GW_OK, &signature, comm->timeout, NULL);
+        }
         gw_error_keep(&error, status);
         if (status != GW_OK)
             (too_early ? gw_comm_abort : gw_comm_fail)(comm, status);

@@ -2,6 +2,7 @@
 #ifndef GW_COMM_COMM_H
 #define GW_COMM_COMM_H
 
+#include "base/option_table.h"
 #include "base/process.h"
 #include "base/ranges.h"
 #include "transport/transport.h"
@@ -43,7 +44,8 @@ struct gw_comm {
     atomic_int references;
     int *known_as; /* by rank, in a comm that the library has made of part of another */
     struct gw_topology *topology;
-    bool stages_gpu_memory; /* whatever the transport takes */
+    gw_gpu_transport gpu_transport; /* the option */
+    struct gw_links *links;         /* NULL if all GPUs' messages are staged */
     struct gw_negotiator *negotiator;
     const gw_comm_hooks *hooks; /* may be NULL */
     void *observer;             /* the hooks' own */

@@ -6,7 +6,14 @@
 
 /* Agreeing. In each round a rank hears from the ranks 1 to 7 strides before it. */
 
+static void merge_bits(const gw_agreement *agreement, const void *from)
+{
+    for (size_t i = 0; i < agreement->bytes; i++)
+        ((unsigned char *)agreement->values)[i] |= ((const unsigned char *)from)[i];
+}
+
 const gw_value_type gw_gathered = {0};
+const gw_value_type gw_bitwise_or = {merge_bits};
 
 static void start_round(gw_agreement *a);
 

@@ -27,6 +27,8 @@ typedef struct gw_value_type {
 /* The type whose result is every rank's value, each where gw_gathered_place() says. */
 extern const gw_value_type gw_gathered;
 
+extern const gw_value_type gw_bitwise_or;
+
 struct gw_agreement {
     gw_comm *comm;
     int tag;

@@ -25,11 +25,8 @@ static gw_status map_neighbours(gw_comm *comm, gw_shm *shm, gw_region_address ow
 
 gw_status gw_comm_share_memory(gw_comm *comm, const int *host, int count)
 {
-    gw_transport *inner = comm->transport;
     gw_region_address own = {0};
-    /* A sender cannot know that its message is bound for a GPU, which only MPI then reaches. */
-    const bool shares = count > 1 && (comm->stages_gpu_memory || !inner->ops->takes_gpu_memory());
-    gw_shm *shm = shares ? gw_shm_create(inner, host, count, &own) : NULL;
+    gw_shm *shm = count > 1 ? gw_shm_create(comm->transport, host, count, &own) : NULL;
     const gw_status status = map_neighbours(comm, shm, own, host, count);
 
     if (shm != NULL && status == GW_OK)

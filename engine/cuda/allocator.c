@@ -36,7 +36,7 @@ static bool free_idle(gw_allocator *a, bool pinned)
     a->kept.count = 0;
     for (size_t i = 0; i < before; i++) {
         const gw_kept b = a->kept.at[i];
-        if (b.in_use || b.pinned != pinned || a->stalled)
+        if (b.in_use || b.loans > 0 || b.pinned != pinned || a->stalled)
             a->kept.at[a->kept.count++] = b;
         else
             (b.pinned ? gw_cuda.release_pinned : gw_cuda.release)(a->gpu, b.memory);
@@ -85,19 +85,48 @@ gw_status gw_allocator_take(gw_allocator *allocator, gw_memory_kind kind, size_t
     return status;
 }
 
+/* With the lock. NULL if the pointer is in no kept block. */
+static gw_kept *holder(const gw_allocator *a, const void *pointer)
+{
+    for (size_t i = a->kept.count; i-- > 0;)
+        if ((uintptr_t)pointer - (uintptr_t)a->kept.at[i].memory < a->kept.at[i].bytes)
+            return &a->kept.at[i];
+    return NULL;
+}
+
 void gw_allocator_return(gw_allocator *allocator, void *memory)
 {
     if (memory == NULL)
         return;
     pthread_mutex_lock(&allocator->lock);
-    size_t place = allocator->kept.count;
-    while (place > 0 && allocator->kept.at[place - 1].memory != memory)
-        place--;
-    if (place > 0)
-        allocator->kept.at[place - 1].in_use = false;
+    gw_kept *kept = holder(allocator, memory);
+    if (kept != NULL)
+        kept->in_use = false;
     else
         gw_cuda.release_pooled(allocator->gpu, allocator->stream, memory);
     pthread_mutex_unlock(&allocator->lock);
+}
+
+static bool add_loans(gw_allocator *a, const void *pointer, int loans, gw_kept *block)
+{
+    pthread_mutex_lock(&a->lock);
+    gw_kept *kept = holder(a, pointer);
+    if (kept != NULL) {
+        kept->loans += loans;
+        *block = *kept;
+    }
+    pthread_mutex_unlock(&a->lock);
+    return kept != NULL;
+}
+
+bool gw_allocator_lend(gw_allocator *allocator, const void *pointer, gw_kept *block)
+{
+    return add_loans(allocator, pointer, 1, block);
+}
+
+void gw_allocator_end_loan(gw_allocator *allocator, const void *pointer)
+{
+    add_loans(allocator, pointer, -1, &(gw_kept){0});
 }
 
 void gw_allocator_open(gw_allocator *allocator, int gpu, gw_stream stream)

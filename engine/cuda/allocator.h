@@ -1,9 +1,9 @@
 /*
  * A GPU's memory, freed without cudaFree() or cudaFreeHost(), which wait for the whole GPU.
  *
- * Most of it comes from a stream-ordered pool. Pinned memory cannot, and a CUDA-aware MPI may fail
- * on a pool's, so blocks of those two kinds are kept for reuse instead. They go back to the driver
- * when it has no more of their kind, and when the allocator closes.
+ * Most of it comes from a stream-ordered pool. Pinned memory cannot, and other processes cannot map
+ * a pool's, so blocks of those two kinds are kept for reuse instead. They go back to the driver
+ * when it has no more of their kind, and when the allocator closes, unless they are on loan.
  */
 #ifndef GW_CUDA_ALLOCATOR_H
 #define GW_CUDA_ALLOCATOR_H
@@ -24,6 +24,7 @@ typedef struct gw_kept {
     void *memory;
     size_t bytes;
     bool pinned, in_use;
+    int loans; /* to other processes, which may have it mapped */
 } gw_kept;
 
 typedef struct gw_allocator {
@@ -48,5 +49,9 @@ gw_status gw_allocator_take(gw_allocator *allocator, gw_memory_kind kind, size_t
 
 /* No queued work may use the memory, which can be NULL. */
 void gw_allocator_return(gw_allocator *allocator, void *memory);
+
+/* Finds the kept block that holds `pointer`, if any. It is not freed until the loan has ended. */
+bool gw_allocator_lend(gw_allocator *allocator, const void *pointer, gw_kept *block);
+void gw_allocator_end_loan(gw_allocator *allocator, const void *pointer);
 
 #endif

@@ -14,6 +14,7 @@ enum {
     ATTRIBUTE_BUFFER_ID = 7,
     ATTRIBUTE_IS_MANAGED = 8,
     ATTRIBUTE_DEVICE_ORDINAL = 9,
+    ATTRIBUTE_IS_LEGACY_IPC_CAPABLE = 10,
     MEMORY_TYPE_DEVICE = 2
 };
 
@@ -69,19 +70,21 @@ static bool has_driver(void)
 gw_pointer_info gw_driver_locate(const void *pointer)
 {
     static const int attributes[] = {ATTRIBUTE_MEMORY_TYPE, ATTRIBUTE_IS_MANAGED,
-                                     ATTRIBUTE_DEVICE_ORDINAL, ATTRIBUTE_BUFFER_ID};
+                                     ATTRIBUTE_DEVICE_ORDINAL, ATTRIBUTE_BUFFER_ID,
+                                     ATTRIBUTE_IS_LEGACY_IPC_CAPABLE};
     unsigned type = 0;
     unsigned managed = 0;
     int gpu = -1;
     unsigned long long allocation = 0;
-    void *values[] = {&type, &managed, &gpu, &allocation};
+    unsigned shareable = 0;
+    void *values[] = {&type, &managed, &gpu, &allocation, &shareable};
 
     /* A driver that has not been initialized fails, and has given out no memory. */
     if (pointer == NULL || !has_driver() ||
-        driver.get_attributes(4, attributes, values, (uintptr_t)pointer) != 0 ||
+        driver.get_attributes(5, attributes, values, (uintptr_t)pointer) != 0 ||
         type != MEMORY_TYPE_DEVICE)
         return (gw_pointer_info){.gpu = -1};
-    return (gw_pointer_info){gpu, managed != 0, allocation};
+    return (gw_pointer_info){gpu, managed != 0, allocation, shareable != 0};
 }
 
 void *gw_driver_context(void)

@@ -11,6 +11,7 @@ typedef struct gw_pointer_info {
     int gpu;                       /* -1 for the host's memory, pinned or not */
     bool managed;                  /* the host can reach it too */
     unsigned long long allocation; /* a number; one copy cannot span two, even if they touch */
+    bool shareable;                /* through CUDA IPC, as only the memory of cudaMalloc() is */
 } gw_pointer_info;
 
 gw_pointer_info gw_driver_locate(const void *pointer);

@@ -2,7 +2,7 @@
  * All that the engine asks of CUDA. A build without CUDA has an empty table, and no gw_device.
  *
  * A call takes the GPU's ordinal and leaves the thread's current one as it was. Only
- * load_kernels(), release() and release_pinned() may wait for the whole GPU.
+ * load_kernels(), release(), release_pinned() and unmap_memory() may wait for the whole GPU.
  */
 #ifndef GW_CUDA_GPU_H
 #define GW_CUDA_GPU_H
@@ -14,7 +14,16 @@ typedef struct CUstream_st *gw_stream;
 typedef struct CUevent_st *gw_event;
 typedef struct CUmemPoolHandle_st *gw_pool;
 
+/* A cudaIpcMemHandle_t. */
+typedef struct gw_ipc_handle {
+    char bytes[64];
+} gw_ipc_handle;
+
 typedef struct gw_gpu_calls {
+    /* These two make no context. */
+    int (*count)(void);
+    uint64_t (*identity)(int gpu); /* the same in every process, and never 0 */
+
     /* Whether the GPU has this PCI address. */
     bool (*is_at)(int gpu, const char *bus);
 
@@ -35,6 +44,11 @@ typedef struct gw_gpu_calls {
     /* Host memory that copies and kernels can reach. */
     gw_status (*allocate_pinned)(int gpu, size_t bytes, void **memory);
     void (*release_pinned)(int gpu, void *memory);
+
+    /* CUDA IPC, for the start of what allocate() gave. A refusal is false or NULL, and no error. */
+    bool (*export_memory)(int gpu, void *memory, gw_ipc_handle *handle);
+    void *(*map_memory)(int gpu, const gw_ipc_handle *handle);
+    void (*unmap_memory)(int gpu, void *memory);
 
     /* NULL if the GPU has no stream-ordered memory. Taking and returning it wait for `stream`. */
     gw_pool (*open_pool)(int gpu);

@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "base/dtype.h"
 #include "pipeline/pipeline.h"
+#include "runtime/cuda/links.h"
 #include "runtime/trace/trace.h"
 #include "topology/topology.h"
 
@@ -182,6 +183,7 @@ static gw_status open_all(gw_pipeline *p, const arguments *r)
 {
     GW_TRY(gw_negotiate_each(p->comm, CREATE, "layer", (size_t)r->model.layer_count,
                              layer_signature, r->model.layers, r->options.timeout));
+    GW_TRY(gw_agree_on_links(p->comm, GW_OK, p->device, r->options.timeout, &(bool){false}));
     return open_plan(p, open_syncs(p, r));
 }
 

@@ -3,6 +3,7 @@
 #include "comm/connection.h"
 #include "comm/negotiation.h"
 #include "comm/neighbours.h"
+#include "runtime/cuda/links.h"
 #include "runtime/starpu/scheduler.h"
 #include "runtime/starpu/session.h"
 #include "runtime/trace/trace.h"
@@ -38,12 +39,6 @@ static void wait_in_session(const gw_waiting *waiting)
 static const gw_comm_hooks hooks = {wait_in_session, gw_trace_transfer, gw_trace_rescue};
 
 /* The topology */
-
-static void merge_bits(const gw_agreement *agreement, const void *from)
-{
-    for (size_t i = 0; i < agreement->bytes; i++)
-        ((unsigned char *)agreement->values)[i] |= ((const unsigned char *)from)[i];
-}
 
 static gw_status gather_infos(gw_comm *comm, const gw_rank_info *own, gw_rank_info *infos)
 {
@@ -82,12 +77,13 @@ static gw_status offer_machine(gw_job_info *job, int own_rank, const gw_machine 
     return GW_OK;
 }
 
-static gw_status negotiate(gw_comm *comm, const gw_options *options, const gw_error *mine)
+static gw_status negotiate(gw_comm *comm, const gw_options *options, const gw_error *mine,
+                           uint64_t *largest)
 {
     gw_signature signature = gw_signature_make("gw_engine_create", NULL);
 
     gw_signature_add_options(&signature, options, GW_SCOPE_ENGINE);
-    return gw_negotiate(comm, gw_error_raise(mine), &signature, comm->timeout, NULL);
+    return gw_negotiate(comm, gw_error_raise(mine), &signature, comm->timeout, largest);
 }
 
 /* Gives the comm its topology, and joins the session with workers on this rank's own cores. */
@@ -100,8 +96,8 @@ static gw_status discover(gw_comm *comm, const gw_options *options, gw_error *mi
     GW_TRY(gather_infos(comm, &local.info, job->infos));
 
     gw_error_keep(mine, offer_machine(job, comm->rank, &local.machine));
-    GW_TRY(negotiate(comm, options, mine));
-    GW_TRY(gw_agree(comm, GW_TAG_BOOTSTRAP, &(gw_value_type){merge_bits}, job->machines,
+    GW_TRY(negotiate(comm, options, mine, NULL));
+    GW_TRY(gw_agree(comm, GW_TAG_BOOTSTRAP, &gw_bitwise_or, job->machines,
                     (size_t)job->kinds * sizeof(gw_machine), "gw_engine_create"));
 
     gw_error_keep(mine, gw_topology_assemble(job, &comm->topology));
@@ -111,20 +107,22 @@ static gw_status discover(gw_comm *comm, const gw_options *options, gw_error *mi
         gw_error_keep(mine, gw_session_join(&workers, comm->transport->concurrent));
         comm->hooks = mine->status == GW_OK ? &hooks : NULL;
     }
-    return negotiate(comm, options, mine);
+    return GW_OK;
 }
 
-static gw_status choose_transport(gw_comm *comm, const gw_options *options)
+/* Shares how discover() went, and wraps the transport for the host's ranks and for GPUs. */
+static gw_status choose_transports(gw_comm *comm, const gw_options *options, const gw_error *mine)
 {
+    comm->gpu_transport = options->gpu_transport;
+    uint64_t has_links = gw_links_are_possible(comm);
+    GW_TRY(negotiate(comm, options, mine, &has_links));
+
     const gw_topology *t = comm->topology;
     const int host = t->host_of[comm->rank];
-
-    comm->stages_gpu_memory = options->gpu_transport != GW_GPU_TRANSPORT_AUTO &&
-                              options->gpu_transport != GW_GPU_TRANSPORT_MPI;
-    if (options->transport == GW_TRANSPORT_MPI || t->hosts == t->ranks ||
-        comm->transport->in_process)
-        return GW_OK;
-    return gw_comm_share_memory(comm, &t->ring[t->host_start[host]], gw_host_size(t, host));
+    if (options->transport != GW_TRANSPORT_MPI && t->hosts < t->ranks &&
+        !comm->transport->in_process)
+        GW_TRY(gw_comm_share_memory(comm, &t->ring[t->host_start[host]], gw_host_size(t, host)));
+    return has_links ? gw_links_open(comm) : GW_OK;
 }
 
 gw_status gw_bootstrap(gw_transport *transport, gw_status status, const gw_options *options,
@@ -148,7 +146,7 @@ gw_status gw_bootstrap(gw_transport *transport, gw_status status, const gw_optio
     gw_comm_dispose(made, job.machines);
 
     if (status == GW_OK)
-        status = choose_transport(made, options);
+        status = choose_transports(made, options, &mine);
     if (status == GW_OK)
         status = gw_trace_open(made, options);
     if (status == GW_OK)
@@ -164,8 +162,12 @@ void gw_comm_release(gw_comm *comm)
         return;
     gw_comm_flush_abort(comm);
     gw_trace_release(comm);
-    if (comm->hooks != NULL)
-        gw_session_leave();
     gw_topology_destroy(comm->topology);
+    gw_links_free(comm);
+
+    /* The transport may hold memory of the session's GPUs. */
+    const bool is_in_session = comm->hooks != NULL;
     gw_comm_free(comm);
+    if (is_in_session)
+        gw_session_leave();
 }

@@ -20,6 +20,7 @@ typedef struct gw_address_space {
     int gpu;
     gw_status (*enter)(int gpu, void **previous);
     void (*leave)(void *previous);
+    struct gw_allocator *allocator;
 } gw_address_space;
 
 /* One send or receive. It and its data belong to the transport until it has ended. */
@@ -47,7 +48,8 @@ typedef struct gw_transport_ops {
     gw_status (*check)(void);
     /* Works on connecting the ranks. Until `*connected` is set, no message may be started. */
     gw_status (*connect)(gw_transport *t, bool *connected);
-    bool (*takes_gpu_memory)(void);
+    /* Whether it takes messages with both ends on GPUs. `guess` stands if it cannot tell. */
+    bool (*takes_gpu_memory)(bool guess);
 
     gw_status (*start)(gw_transport *t, gw_message *message);
     /* Advances the started messages, and reports those that have ended. */

@@ -8,8 +8,8 @@ typedef struct conformance_case {
 } conformance_case;
 
 enum {
-    TAG = 5,
-    BARRIER_TAG = 4,
+    TAG = CONTROL_TAG + 1,
+    BARRIER_TAG = CONTROL_TAG,
     LARGE = 1 << 20 /* beyond any eager limit */
 };
 
@@ -118,15 +118,62 @@ static void messages_match_by_peer_and_tag_and_then_in_order(gw_transport *t)
 
     for (int i = 0; i < 2 * EACH; i++) {
         out[i / 2] = 100 * t->rank + i / 2;
-        m[count++] = (gw_message){true, peers[i % 2], i / 2 % 3, &out[i / 2], sizeof(int)};
+        m[count++] =
+            (gw_message){true, peers[i % 2], PAYLOAD_TAG + i / 2 % 3, &out[i / 2], sizeof(int)};
     }
     for (int tag = 2; tag >= 0; tag--)
         for (int p = 0; p < 2; p++)
             for (int i = tag; i < EACH; i += 3)
-                m[count++] = (gw_message){false, peers[p], tag, &in[p][i], sizeof(int)};
+                m[count++] =
+                    (gw_message){false, peers[p], PAYLOAD_TAG + tag, &in[p][i], sizeof(int)};
     exchange(t, m, count);
     for (int i = 0; i < 2 * EACH; i++)
         assert_int_equal(in[i % 2][i / 2], 100 * peers[i % 2] + i / 2);
+}
+
+static unsigned char byte_at(size_t i, int sender, int tag)
+{
+    return (unsigned char)(i % 251 + 16 * (size_t)sender + (size_t)tag);
+}
+
+/* Each rank has an order of its own, and advances its messages between their starts. */
+static void messages_may_start_in_any_order(gw_transport *t)
+{
+    enum {
+        COUNT = 32,
+        ROOM = 300 << 10
+    };
+    unsigned char *data = calloc(COUNT, ROOM);
+    rng random = rng_seeded((uint32_t)t->rank);
+    gw_message m[COUNT];
+    endings e = {0};
+
+    assert_non_null(data);
+    for (int i = 0; i < COUNT; i++) {
+        const size_t other = rng_below(&random, (size_t)i + 1);
+        const gw_message fresh = {i % 2, i / 2 % 2 ? next_rank(t) : previous_rank(t),
+                                  PAYLOAD_TAG + i / 4, data + (size_t)i * ROOM, ROOM >> i / 4 * 2};
+        for (size_t b = 0; fresh.is_send && b < fresh.bytes; b++)
+            data[(size_t)i * ROOM + b] = byte_at(b, t->rank, fresh.tag);
+        m[i] = fresh;
+        m[i] = m[other];
+        m[other] = fresh;
+    }
+    for (int i = 0; i < COUNT; i++) {
+        start_all(t, &m[i], 1);
+        for (size_t polls = rng_below(&random, 4); polls > 0; polls--, sched_yield())
+            assert_ok(t->ops->test(t, note_end, &e));
+    }
+    for (; t->started.count > 0; sched_yield())
+        assert_ok(t->ops->test(t, note_end, &e));
+    assert_each_ended_once(&e, m, COUNT);
+
+    size_t wrong = 0;
+    for (const gw_message *its = m; its < m + COUNT; its++)
+        for (size_t b = 0; !its->is_send && b < its->bytes; b++)
+            wrong += ((unsigned char *)its->data)[b] != byte_at(b, its->peer, its->tag);
+    assert_int_equal(wrong, 0);
+    free(data);
 }
 
 static void trying_takes_only_a_message_that_is_there(gw_transport *t)
@@ -167,9 +214,9 @@ static void a_notice_to_one_rank_waits_there_unreceived(gw_transport *t)
 static void a_cancelled_receive_is_left_alone(gw_transport *t)
 {
     int in[] = {-1, -1};
-    gw_message m[] = {{false, previous_rank(t), TAG, &in[0], sizeof(int)},
-                      {false, previous_rank(t), TAG, &in[1], sizeof(int)},
-                      {true, next_rank(t), TAG, &t->rank, sizeof(int)}};
+    gw_message m[] = {{false, previous_rank(t), PAYLOAD_TAG, &in[0], sizeof(int)},
+                      {false, previous_rank(t), PAYLOAD_TAG, &in[1], sizeof(int)},
+                      {true, next_rank(t), PAYLOAD_TAG, &t->rank, sizeof(int)}};
     endings e = {0};
 
     start_all(t, m, 1);
@@ -183,7 +230,7 @@ static void a_cancelled_receive_is_left_alone(gw_transport *t)
 static void all_hear_a_rank_that_has_cancelled_a_large_send(gw_transport *t)
 {
     static char never_received[LARGE];
-    gw_message send = {true, next_rank(t), TAG + 2, never_received, LARGE};
+    gw_message send = {true, next_rank(t), PAYLOAD_TAG, never_received, LARGE};
     endings e = {0};
     int heard = 0;
 
@@ -226,12 +273,12 @@ static void a_split_renumbers_its_ranks_and_keeps_their_messages_apart(gw_transp
     if (paired) {
         int out[] = {1, 2}, in[] = {0, 0};
         const int other = t->size - 1 - t->rank;
-        start_all(t, &(gw_message){true, other, TAG, &out[0], sizeof(int)}, 1);
+        start_all(t, &(gw_message){true, other, PAYLOAD_TAG, &out[0], sizeof(int)}, 1);
         exchange(part,
-                 (gw_message[]){{true, !part->rank, TAG, &out[1], sizeof(int)},
-                                {false, !part->rank, TAG, &in[1], sizeof(int)}},
+                 (gw_message[]){{true, !part->rank, PAYLOAD_TAG, &out[1], sizeof(int)},
+                                {false, !part->rank, PAYLOAD_TAG, &in[1], sizeof(int)}},
                  2);
-        start_all(t, &(gw_message){false, other, TAG, &in[0], sizeof(int)}, 1);
+        start_all(t, &(gw_message){false, other, PAYLOAD_TAG, &in[0], sizeof(int)}, 1);
         assert_int_equal(finish_messages(t).count, 2);
         assert_memory_equal(in, out, sizeof in);
     }
@@ -260,6 +307,7 @@ int run_conformance(CMUnitTestFunction run)
     const struct CMUnitTest conformance[] = {
         CASE(a_message_of_any_size_arrives_whole_and_says_its_size, false),
         CASE(messages_match_by_peer_and_tag_and_then_in_order, false),
+        CASE(messages_may_start_in_any_order, false),
         CASE(trying_takes_only_a_message_that_is_there, false),
         CASE(a_notice_to_one_rank_waits_there_unreceived, false),
         CASE(a_cancelled_receive_is_left_alone, false),

@@ -5,6 +5,13 @@
 #include "tests/support/testing.h"
 #include "transport/transport.h"
 
+/* An engine's transport takes a GPU's memory with the second kind, and can be tried with the first.
+ */
+enum {
+    CONTROL_TAG = 1000,
+    PAYLOAD_TAG = 2000
+};
+
 /* Connects the transport, runs the case and closes it. */
 void run_case(gw_transport *transport, void *which);
 

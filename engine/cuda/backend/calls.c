@@ -1,10 +1,12 @@
 /* The only file of the engine that calls the CUDA runtime. */
+#include "base/hash.h"
 #include "codelets/cuda/launchers.h"
 #include "codelets/table/launchers.h"
 #include "cuda/driver.h"
 #include "cuda/gpu.h"
 
 #include <cuda_runtime_api.h>
+#include <string.h>
 #include <strings.h>
 
 static gw_status check(int gpu, int result, const char *what)
@@ -15,6 +17,27 @@ static gw_status check(int gpu, int result, const char *what)
     cudaGetLastError();
     return gw_fail(result == cudaErrorMemoryAllocation ? GW_ERR_MEMORY : GW_ERR_DEVICE,
                    "%s failed on GPU %d: %s", what, gpu, cudaGetErrorString((cudaError_t)result));
+}
+
+static bool succeeds(cudaError_t result)
+{
+    if (result != cudaSuccess)
+        cudaGetLastError();
+    return result == cudaSuccess;
+}
+
+static int count(void)
+{
+    int gpus = 0;
+    return succeeds(cudaGetDeviceCount(&gpus)) ? gpus : 0;
+}
+
+static uint64_t identity(int gpu)
+{
+    struct cudaDeviceProp properties = {0};
+
+    succeeds(cudaGetDeviceProperties(&properties, gpu));
+    return gw_hash(0, &properties.uuid, sizeof properties.uuid) | 1;
 }
 
 static bool is_at(int gpu, const char *bus)
@@ -125,6 +148,33 @@ static void release_pinned(int gpu, void *memory)
 {
     if (memory != NULL)
         TIDY_UP(gpu, cudaFreeHost(memory));
+}
+
+_Static_assert(sizeof(gw_ipc_handle) == sizeof(cudaIpcMemHandle_t), "a handle is CUDA's");
+
+static bool export_memory(int gpu, void *memory, gw_ipc_handle *handle)
+{
+    cudaError_t result = cudaErrorUnknown;
+
+    TIDY_UP(gpu, result = cudaIpcGetMemHandle((cudaIpcMemHandle_t *)handle, memory));
+    return result == cudaSuccess;
+}
+
+static void *map_memory(int gpu, const gw_ipc_handle *handle)
+{
+    cudaError_t result = cudaErrorUnknown;
+    cudaIpcMemHandle_t theirs;
+    void *memory = NULL;
+
+    memcpy(&theirs, handle, sizeof theirs);
+    TIDY_UP(gpu, result = cudaIpcOpenMemHandle(&memory, theirs, cudaIpcMemLazyEnablePeerAccess));
+    return result == cudaSuccess ? memory : NULL;
+}
+
+static void unmap_memory(int gpu, void *memory)
+{
+    if (memory != NULL)
+        TIDY_UP(gpu, cudaIpcCloseMemHandle(memory));
 }
 
 /* Not the default pool, whose allocations may be made to wait for the application's streams. */
@@ -268,6 +318,8 @@ static bool elapsed(int gpu, gw_event from, gw_event to, double *seconds)
 }
 
 const gw_gpu_calls gw_cuda = {
+    .count = count,
+    .identity = identity,
     .is_at = is_at,
     .current = current,
     .enter = enter,
@@ -277,6 +329,9 @@ const gw_gpu_calls gw_cuda = {
     .release = release,
     .allocate_pinned = allocate_pinned,
     .release_pinned = release_pinned,
+    .export_memory = export_memory,
+    .map_memory = map_memory,
+    .unmap_memory = unmap_memory,
     .open_pool = open_pool,
     .close_pool = close_pool,
     .allocate_pooled = allocate_pooled,

@@ -101,7 +101,7 @@ static gw_status open_device(int ordinal)
         return gw_fail_memory("a GPU's thread");
 
     *device = (gw_device){.ordinal = ordinal,
-                          .space = {ordinal, gw_cuda.enter, gw_driver_restore},
+                          .space = {ordinal, gw_cuda.enter, gw_driver_restore, &device->allocator},
                           .lock = PTHREAD_MUTEX_INITIALIZER,
                           .fresh_end = &device->fresh};
     const gw_status status = start(device);

@@ -208,8 +208,9 @@ static gw_status connect_ranks(gw_transport *t, bool *connected)
     return GW_OK;
 }
 
-static bool takes_gpu_memory(void)
+static bool takes_gpu_memory(bool guess)
 {
+    (void)guess;
     return false;
 }
 

@@ -340,9 +340,11 @@ static bool has_unreceived(gw_transport *t)
 
 /* Groups */
 
-static bool takes_gpu_memory(void)
+/* A yes tells how MPI was built. The network layer that it has chosen may still take no GPU's
+ * memory. */
+static bool takes_gpu_memory(bool guess)
 {
-    return MPIX_Query_cuda_support != NULL && MPIX_Query_cuda_support() == 1;
+    return MPIX_Query_cuda_support != NULL ? MPIX_Query_cuda_support() == 1 : guess;
 }
 
 static gw_status connect_ranks(gw_transport *t, bool *connected)

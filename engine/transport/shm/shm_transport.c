@@ -24,7 +24,7 @@ struct gw_shm {
 static gw_status start(gw_transport *t, gw_message *m)
 {
     gw_shm *s = (gw_shm *)t;
-    gw_channel *channel = s->channel_to[m->peer];
+    gw_channel *channel = m->space == NULL ? s->channel_to[m->peer] : NULL;
     gw_status status;
 
     if (!gw_array_reserve(&t->started, 1))
@@ -152,11 +152,6 @@ static gw_status connect_ranks(gw_transport *t, bool *connected)
     return GW_OK;
 }
 
-static bool takes_gpu_memory(void)
-{
-    return false;
-}
-
 static gw_status split(gw_transport *t, const int *ranks, int count, gw_transport **part)
 {
     gw_transport *inner = ((gw_shm *)t)->inner;
@@ -230,7 +225,7 @@ gw_transport *gw_shm_open(gw_shm *shm)
     shm->ops = (gw_transport_ops){
         .check = inner->ops->check,
         .connect = connect_ranks,
-        .takes_gpu_memory = takes_gpu_memory,
+        .takes_gpu_memory = inner->ops->takes_gpu_memory,
         .start = start,
         .test = test,
         .cancel = cancel,

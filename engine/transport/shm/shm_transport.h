@@ -1,6 +1,7 @@
 /*
  * A transport that reaches the ranks of its host through shared memory, and leaves all else to the
- * transport that it wraps: other ranks, those whose memory it cannot map, and notices.
+ * transport that it wraps: other ranks, those whose memory it cannot map, notices, and messages
+ * between GPUs.
  */
 #ifndef GW_TRANSPORT_SHM_SHM_TRANSPORT_H
 #define GW_TRANSPORT_SHM_SHM_TRANSPORT_H

@@ -7,17 +7,13 @@ if(NOT GW_HAVE_CUDA)
   return()
 endif()
 
-add_library(gw_nccl_standin SHARED cuda/nccl.c)
-set_target_properties(gw_nccl_standin PROPERTIES OUTPUT_NAME nccl SOVERSION 2
-  C_VISIBILITY_PRESET default LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/standin)
-target_link_libraries(gw_nccl_standin PRIVATE gw_cuda_standin MPI::MPI_C)
-
-# The command on the stand-ins. NCCL's is loaded from the start, so that no real one is looked for.
+# The command on the stand-ins.
 add_executable(gradweave_emulated cuda/faulty.c)
 target_link_libraries(gradweave_emulated
   PRIVATE gw_cuda_standin gw_nccl_standin gw_cuda_emulated gw_cli)
 target_link_options(gradweave_emulated PRIVATE
-  LINKER:--wrap=gw_codec_encode,--wrap=gw_values_squares,--wrap=gw_store_add,--wrap=gw_allreduce)
+  LINKER:--wrap=gw_codec_encode,--wrap=gw_values_squares,--wrap=gw_store_add,--wrap=gw_allreduce
+  LINKER:--wrap=dlopen)
 set_target_properties(gradweave_emulated PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 

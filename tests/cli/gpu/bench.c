@@ -100,6 +100,23 @@ static void it_goes_on_without_nccl_and_says_why(void **state)
     assert_contains(o->out, "NCCL is left out: ncclCommInitRank failed");
 }
 
+static void topo_says_which_transport_and_why(void **state)
+{
+    (void)state;
+    const outcome *o = shell(0, MPIRUN "4 " EMULATED "topo --engine-options hosts=2");
+    assert_contains(o->out, "ipc                4     0     1  one host");
+    assert_contains(o->out,
+                    "staging            8     0     2  ipc: another host; nccl: NCCL takes one "
+                    "rank for each GPU; mpi: not CUDA-aware");
+
+    o = shell(0, MPIRUN "2 " EMULATED "topo --json --engine-options hosts=2");
+    assert_contains(o->out, "\"nccl\"");
+    o = shell(0, "FAULT=nccl-missing " MPIRUN "2 " EMULATED "topo --engine-options hosts=2");
+    assert_contains(o->out, "no NCCL 2.14 or later: libnccl-missing.so.2: cannot open");
+    o = shell(0, MPIRUN "2 " EMULATED "topo --engine-options gpu_transport=staging");
+    assert_contains(o->out, "staging            2     0     1  gpu_transport=staging");
+}
+
 static void wrong_results_and_cuda_errors_fail(void **state)
 {
     (void)state;
@@ -127,6 +144,7 @@ int main(void)
         cmocka_unit_test(kernels_and_exchanges_are_beside_their_rivals),
         cmocka_unit_test(guards_merges_and_tables_have_rows),
         cmocka_unit_test(it_goes_on_without_nccl_and_says_why),
+        cmocka_unit_test(topo_says_which_transport_and_why),
         cmocka_unit_test(wrong_results_and_cuda_errors_fail),
 #endif
     };

@@ -20,13 +20,20 @@ endif()
 
 # It takes the driver's name, in a folder where only the tests look. Linked first, it also hides
 # the CUDA runtime's symbols from Gradweave and from StarPU.
-add_library(gw_cuda_standin SHARED standin/capture.c standin/devices.c standin/memory.c
-                                   standin/modules.c standin/streams.c)
+add_library(gw_cuda_standin SHARED standin/capture.c standin/devices.c standin/ipc.c
+                                   standin/memory.c standin/modules.c standin/streams.c)
 set_target_properties(gw_cuda_standin PROPERTIES OUTPUT_NAME cuda SOVERSION 1
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/standin)
 target_include_directories(gw_cuda_standin PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/engine)
 target_include_directories(gw_cuda_standin SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(gw_cuda_standin PRIVATE Threads::Threads)
+
+# A program that links it has it loaded from the start, so that no real NCCL is looked for.
+add_library(gw_nccl_standin SHARED standin/nccl.c)
+set_target_properties(gw_nccl_standin PROPERTIES OUTPUT_NAME nccl SOVERSION 2
+  C_VISIBILITY_PRESET default LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/standin)
+target_link_libraries(gw_nccl_standin PRIVATE gw_cuda_standin MPI::MPI_C)
+target_link_options(gw_nccl_standin INTERFACE LINKER:--no-as-needed)
 
 add_subdirectory(python)
 
@@ -41,7 +48,7 @@ gw_test_program(test_cuda_gpu SOURCES on_gpu.c LIBRARIES gw_cuda_cases gradweave
 gw_test_program(test_cuda_emulated SOURCES on_standin.c aware_mpi.c discipline.c faults.c memory.c
                                            stalls.c table_faults.c table_messages.c traces.c
                                            ../trace/reader.c
-                LIBRARIES gw_cuda_standin gw_cuda_cases gw_cuda_emulated gw_api)
+                LIBRARIES gw_cuda_standin gw_nccl_standin gw_cuda_cases gw_cuda_emulated gw_api)
 target_compile_definitions(test_cuda_emulated PRIVATE
   STARPU_HAS_CUDA=$<BOOL:${GW_STARPU_HAS_CUDA}>)
 target_link_libraries(test_cuda_emulated PRIVATE PkgConfig::STARPU)
@@ -59,10 +66,12 @@ endfunction()
 
 cuda_job(cuda_gpu_2_plain 2 test_cuda_gpu plain)
 cuda_job(cuda_gpu_3_multiple 3 test_cuda_gpu multiple)
-cuda_job(cuda_emulated_2_plain 2 test_cuda_emulated plain)
-set_property(TEST cuda_emulated_2_plain APPEND PROPERTY ENVIRONMENT
-             GRADWEAVE_OPTIONS=gpu_transport=staging)
-cuda_job(cuda_emulated_3_aware 3 test_cuda_emulated multiple)
-set_property(TEST cuda_emulated_3_aware APPEND PROPERTY ENVIRONMENT CUDA_AWARE_MPI=1)
+foreach(run 2:plain:staging 3:multiple:ipc 3:multiple:nccl 2:plain:mpi)
+  string(REPLACE ":" ";" parts ${run})
+  list(POP_FRONT parts ranks level way)
+  cuda_job(cuda_emulated_${way} ${ranks} test_cuda_emulated ${level})
+  set_property(TEST cuda_emulated_${way} APPEND PROPERTY ENVIRONMENT
+               GRADWEAVE_OPTIONS=gpu_transport=${way})
+endforeach()
 cuda_job(cuda_counts_8 8 test_cuda_counts multiple)
 cuda_job(cuda_emulated_5_relays 5 test_cuda_emulated multiple "*relay*")

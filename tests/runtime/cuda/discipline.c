@@ -118,10 +118,11 @@ static void only_coded_bytes_leave_the_gpu(void **state)
     /* One copy takes several messages, and the bytes that align each. */
     const size_t padding = 63 * (counter_of(*state, GW_ENGINE_MESSAGES_SENT) - messages);
     const size_t arrived =
-        mpi_is_aware ? 0 : counter_of(*state, GW_ENGINE_BYTES_RECEIVED) - received;
-    assert_in_range(in, arrived, mpi_is_aware ? 0 : arrived + padding);
-    assert_in_range(out, !mpi_is_aware, counter_of(*state, GW_ENGINE_BYTES_SENT) - sent + padding);
-    assert_in_range(out, 0, mpi_is_aware ? 0 : t.host.bytes / 28);
+        links_are_direct ? 0 : counter_of(*state, GW_ENGINE_BYTES_RECEIVED) - received;
+    assert_in_range(in, arrived, links_are_direct ? 0 : arrived + padding);
+    assert_in_range(out, !links_are_direct,
+                    counter_of(*state, GW_ENGINE_BYTES_SENT) - sent + padding);
+    assert_in_range(out, 0, links_are_direct ? 0 : t.host.bytes / 28);
     assert_int_equal(after.pageable_copies, before.pageable_copies);
     assert_int_equal(after.frees, before.frees);
     assert_int_equal(after.allocations, before.allocations);
@@ -130,20 +131,20 @@ static void only_coded_bytes_leave_the_gpu(void **state)
 
 static void a_value_for_many_peers_is_copied_out_once(void **state)
 {
+    (void)state;
+    gw_engine *engine = world_engine("gpu_transport=staging");
     const twin t = twin_make(GW_F32, COUNT, true);
-    const bool was_aware = mpi_is_aware;
 
-    mpi_is_aware = false;
     fill_pattern(t.host, world_rank, 0);
     twin_push(t);
     for (int i = 0; i < 2; i++) {
         const size_t before = standin_count().bytes_to_host;
-        assert_ok(gw_broadcast(*state, t.data, COUNT, GW_F32, 0, i ? "algo=ring" : "algo=striped"));
+        assert_ok(gw_broadcast(engine, t.data, COUNT, GW_F32, 0, i ? "algo=ring" : "algo=striped"));
         assert_int_equal(standin_count().bytes_to_host - before, world_rank ? 0 : t.host.bytes);
     }
     twin_pull(t);
     assert_pattern(t.host, 1, 0);
-    mpi_is_aware = was_aware;
+    assert_ok(gw_engine_destroy(engine));
     twin_free(t);
 }
 
@@ -320,11 +321,11 @@ static void each_call_uses_the_gpu_of_its_buffers(void **state)
     twin_free(on_second);
 }
 
-static uint64_t messages_of_a_broadcast(bool aware, bool on_gpu, const char *options)
+static uint64_t messages_of_a_broadcast(bool direct, bool on_gpu, const char *options)
 {
     gw_text topology = {0};
     gw_text_add(&topology, "topology=\"%s/tests/topology/eight_gpus.xml\"", source_dir());
-    mpi_is_aware = aware;
+    gw_text_add(&topology, ", gpu_transport=%s", direct ? direct_transport : "staging");
     gw_engine *engine = world_engine(topology.chars);
     const twin t = twin_make(GW_F32, 100, on_gpu);
 
@@ -360,7 +361,7 @@ int test_discipline(void)
         cmocka_unit_test(the_host_cannot_read_device_memory),
         engine_test(a_planted_missing_wait_is_caught),
         engine_test(only_coded_bytes_leave_the_gpu),
-        engine_test(a_value_for_many_peers_is_copied_out_once),
+        cmocka_unit_test(a_value_for_many_peers_is_copied_out_once),
         engine_test(a_model_of_many_tensors_takes_few_messages),
         engine_test(tensors_marked_together_share_their_copies),
         cmocka_unit_test(the_applications_starpu_launches_from_any_worker),

@@ -39,7 +39,7 @@ static void a_full_gpu_fails_the_call_and_nothing_else(void **state)
     assert_ok(twin_reduce(engine, "moving", on_host, on_host, CODED));
     for (int pinned = 1; pinned >= 0; pinned--) {
         standin_settings full = standin_defaults();
-        *(pinned ? &full.free_pinned_bytes : &full.free_bytes) = 100;
+        *(pinned ? &full.free_pinned_bytes : &full.free_bytes) = 10;
         set_on_last_rank(full);
         assert_fails(twin_reduce(engine, "new", t, t, CODED), GW_ERR_MEMORY, "bytes on GPU 1");
         assert_fails(gw_sync_commit(sync), GW_ERR_MEMORY, "GPU 1");

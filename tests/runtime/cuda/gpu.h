@@ -61,4 +61,9 @@ int test_traces(void);
 /* Whether the emulated program's MPI takes device pointers. */
 extern bool mpi_is_aware;
 
+/* Whether its engines' messages stay on the GPU, and a value of `gpu_transport` with which they do.
+ */
+extern bool links_are_direct;
+extern const char *direct_transport;
+
 #endif

@@ -116,6 +116,9 @@ static void nor_on_a_gpu_without_pools(void **state)
 
 static void a_forgotten_plan_gives_its_memory_back(void **state)
 {
+    /* What a peer has mapped stays until the engine ends. */
+    if (links_are_direct && strcmp(direct_transport, "nccl") != 0 && !mpi_is_aware)
+        skip();
     const twin t = twin_make(GW_F32, COUNT, true);
     const size_t before = standin_count().device_bytes + GW_CUDA_PAGES_BYTES; /* the engine's */
 
@@ -124,7 +127,7 @@ static void a_forgotten_plan_gives_its_memory_back(void **state)
     const size_t held = standin_count().device_bytes;
     assert_true(held > before);
     assert_ok(gw_forget(*state, "t"));
-    if (!mpi_is_aware)
+    if (!links_are_direct)
         assert_int_equal(standin_count().device_bytes, before);
 
     /* What was kept goes too when the GPU has no other, but pinned memory would not help. */
@@ -133,7 +136,7 @@ static void a_forgotten_plan_gives_its_memory_back(void **state)
     full.free_bytes = 0;
     standin_set(full);
     assert_fails(twin_reduce(*state, "t", t, t, CODED), GW_ERR_MEMORY, "GPU 1");
-    assert_int_equal(standin_count().frees - frees, 2 * mpi_is_aware); /* scratch and state */
+    assert_int_equal(standin_count().frees - frees, 2 * links_are_direct); /* scratch and state */
     assert_int_equal(standin_count().device_bytes, before);
     standin_mend();
     twin_free(t);
@@ -155,8 +158,8 @@ static void a_peers_timeout_loses_no_memory(void **state)
     meet(MPI_COMM_WORLD);
     gw_sync_destroy(sync);
     gw_engine_destroy(engine);
-    /* A CUDA-aware MPI is presumed to hold on to a failed engine's buffers. */
-    if (!mpi_is_aware)
+    /* A peer or MPI may hold on to a failed engine's buffers. */
+    if (!links_are_direct)
         assert_int_equal(standin_count().device_bytes, before);
     twin_free(t);
 }

@@ -16,7 +16,6 @@ typedef struct job {
     gw_engine *engine;
     gw_table *table;
     twin keys, rows;
-    bool was_aware;
 } job;
 
 static size_t keys_of(size_t rounds)
@@ -27,15 +26,13 @@ static size_t keys_of(size_t rounds)
 static job open_job(bool direct, bool shard_on_gpu, const char *options)
 {
     job j = {.keys = twin_make(GW_F64, keys_of(ROUNDS), true),
-             .rows = twin_make(GW_F32, keys_of(ROUNDS) * DIM, true),
-             .was_aware = mpi_is_aware};
+             .rows = twin_make(GW_F32, keys_of(ROUNDS) * DIM, true)};
     uint64_t *keys = j.keys.host.data;
     uint64_t key = 0;
     gw_text of_engine = {0}, of_table = {0};
 
-    mpi_is_aware = direct;
     gw_text_add(&of_engine, "gpu_transport=%s, topology=\"%s/tests/topology/eight_gpus.xml\"",
-                direct ? "auto" : "staging", source_dir());
+                direct ? direct_transport : "staging", source_dir());
     j.engine = world_engine(of_engine.chars);
     gw_text_add(&of_table, "init=zero, lr=1, memory=64KiB, chunk=%zuB, device=%s, %s",
                 A_ROUND * (sizeof key + DIM * sizeof(float)), shard_on_gpu ? "cuda" : "host",
@@ -57,7 +54,6 @@ static void close_job(job *j)
     assert_ok(gw_engine_destroy(j->engine));
     twin_free(j->keys);
     twin_free(j->rows);
-    mpi_is_aware = j->was_aware;
 }
 
 static void fill_rows(const job *j, float value)
@@ -118,12 +114,12 @@ static void a_tables_rows_cross_the_host_only_without_a_direct_link(void **state
     }
 }
 
-static void a_tables_host_shard_stages_only_its_own_rank(void **state)
+static void a_tables_host_shard_is_reached_by_staging(void **state)
 {
     (void)state;
     job j = open_job(true, world_rank != 0, "staleness=0");
 
-    assert_int_equal(crosses_the_host(&j), world_rank == 0);
+    assert_true(crosses_the_host(&j));
     close_job(&j);
 }
 
@@ -204,6 +200,12 @@ static void assert_within(job *j, void (*call)(job *, size_t), budget most)
 static void a_tables_rounds_take_few_launches_with_or_without_relays(void **state)
 {
     (void)state;
+    const char *const usual = direct_transport;
+    const bool was_aware = mpi_is_aware;
+
+    /* It adds no copy or wait of its own to the counts. */
+    direct_transport = "mpi";
+    mpi_is_aware = true;
     for (size_t direct = 0; direct < 2; direct++) {
         job j = open_job(direct, true, "relay=auto");
 
@@ -214,6 +216,8 @@ static void a_tables_rounds_take_few_launches_with_or_without_relays(void **stat
         assert_within(&j, push, (budget){28 + direct, 2, 8 + direct, 2, 2});
         close_job(&j);
     }
+    direct_transport = usual;
+    mpi_is_aware = was_aware;
 }
 
 static void a_tables_planted_missing_wait_is_caught(void **state)
@@ -285,7 +289,7 @@ int test_table_messages(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_tables_rows_cross_the_host_only_without_a_direct_link),
-        cmocka_unit_test(a_tables_host_shard_stages_only_its_own_rank),
+        cmocka_unit_test(a_tables_host_shard_is_reached_by_staging),
         cmocka_unit_test(a_table_relays_on_the_gpus),
         cmocka_unit_test(a_table_relays_for_batches_on_either_side),
         cmocka_unit_test(a_tables_rounds_take_few_launches_with_or_without_relays),

@@ -30,7 +30,7 @@ static void kernels_and_copies_have_the_times_of_the_gpu(void **state)
         const size_t launches = trace_count(t, 0, "launch", NULL, 1);
         assert_true(launches > 0 && launched < started);
         assert_int_equal(trace_count(t, 0, "kernel", NULL, 1), launches);
-        assert_true(mpi_is_aware || trace_count(t, 0, "copy", NULL, 1) >= 2);
+        assert_true(links_are_direct || trace_count(t, 0, "copy", NULL, 1) >= 2);
     }
     trace_free(t);
     twin_free(values);

@@ -3,10 +3,14 @@
 #include "codelets/codecs/codec.h"
 #include "codelets/reduce/values.h"
 #include "codelets/table/store.h"
-#include "tests/cli/gpu/cuda/faults.h"
 #include "tests/runtime/cuda/standin/standin.h"
+#include "tests/support/wrap.h"
 
 #include <gradweave.h>
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
 
 typedef int encode(const gw_codec *codec, gw_key key, size_t count, const void *in, void *residual,
                    void *code);
@@ -24,6 +28,21 @@ add real_add __asm__("__real_gw_store_add");
 add faulty_add __asm__("__wrap_gw_store_add");
 allreduce real_allreduce __asm__("__real_gw_allreduce");
 allreduce faulty_allreduce __asm__("__wrap_gw_allreduce");
+
+WRAP(dlopen);
+
+static bool is_fault(const char *name)
+{
+    const char *fault = getenv("FAULT");
+    return fault != NULL && strcmp(fault, name) == 0;
+}
+
+void *wrapped_dlopen(const char *file, int mode)
+{
+    const bool is_missing =
+        is_fault("nccl-missing") && file != NULL && strstr(file, "nccl") != NULL;
+    return real_dlopen(is_missing ? "libnccl-missing.so.2" : file, mode);
+}
 
 /* The GPU's kernel gets device pointers, so this spoils only the CPU's result. */
 int faulty_encode(const gw_codec *codec, gw_key key, size_t count, const void *in, void *residual,

@@ -10,6 +10,7 @@ standin_settings settings = {SIZE_MAX, SIZE_MAX};
 standin_counts counts;
 cudaError_t faults[STANDIN_GPUS];
 unsigned mendings;
+int chosen_gpus;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static int contexts[STANDIN_GPUS];
@@ -75,6 +76,11 @@ void standin_set(standin_settings wanted)
     unlock();
 }
 
+void standin_choose_gpus(int number)
+{
+    chosen_gpus = number;
+}
+
 standin_counts standin_count(void)
 {
     lock();
@@ -116,6 +122,7 @@ cudaError_t cudaSetDevice(int device)
 cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *prop, int device)
 {
     *prop = (struct cudaDeviceProp){.name = "stand-in",
+                                    .uuid = {{(char)chosen_gpus, (char)device}},
                                     .totalGlobalMem = 1 << 30,
                                     .major = 8,
                                     .multiProcessorCount = 2,

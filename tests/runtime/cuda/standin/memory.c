@@ -24,12 +24,14 @@ typedef struct block {
 } block;
 
 static struct {
+    int file;
     char *front, *back;
     size_t reach; /* of the allocations so far */
     block *blocks;
 } gpus[STANDIN_GPUS];
 
 static block *pinned, *managed;
+static uint64_t serial;
 
 __attribute__((constructor)) static void map_memory(void)
 {
@@ -41,7 +43,7 @@ __attribute__((constructor)) static void map_memory(void)
         gpus[gpu].back = mmap(NULL, CAPACITY, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
         if (gpus[gpu].front == MAP_FAILED || gpus[gpu].back == MAP_FAILED)
             die("no room for a GPU's memory");
-        close(file);
+        gpus[gpu].file = file;
     }
 }
 
@@ -64,9 +66,11 @@ static const block *holder(const block *b, const void *pointer, size_t bytes)
 
 int place_of(const void *pointer, size_t bytes)
 {
-    const int gpu = gpu_of(pointer);
+    int gpu = gpu_of(pointer);
     if (gpu >= 0)
         return holder(gpus[gpu].blocks, pointer, bytes) ? gpu : STRAY;
+    if (find_mapped(pointer, 1, &gpu) != NULL)
+        return find_mapped(pointer, bytes, &gpu) != NULL ? gpu : STRAY;
     if (holder(managed, pointer, bytes))
         return MANAGED;
     return holder(pinned, pointer, bytes) ? PINNED : PAGEABLE;
@@ -79,10 +83,34 @@ bool is_pooled(const void *pointer)
     return its != NULL && its->pooled;
 }
 
+static void *back_door(int gpu, const void *pointer)
+{
+    return gpus[gpu].back + ((const char *)pointer - gpus[gpu].front);
+}
+
 void *reachable(const void *pointer)
 {
-    const int gpu = gpu_of(pointer);
-    return gpu >= 0 ? gpus[gpu].back + ((const char *)pointer - gpus[gpu].front) : (void *)pointer;
+    int gpu = gpu_of(pointer);
+    void *door = gpu >= 0 ? back_door(gpu, pointer) : find_mapped(pointer, 1, &gpu);
+    return door != NULL ? door : (void *)pointer;
+}
+
+static export_state *export_of(const void *start)
+{
+    return (export_state *)reachable(start) - 1;
+}
+
+export_state *find_export(const void *start, int *file, size_t *offset, size_t *bytes)
+{
+    const int gpu = gpu_of(start);
+    const block *its = gpu >= 0 ? holder(gpus[gpu].blocks, start, 1) : NULL;
+
+    if (its == NULL || its->pooled || its->start != start)
+        return NULL;
+    *file = gpus[gpu].file;
+    *offset = (size_t)(its->start - gpus[gpu].front);
+    *bytes = its->bytes;
+    return export_of(start);
 }
 
 void *standin_back_door(const void *pointer)
@@ -91,7 +119,7 @@ void *standin_back_door(const void *pointer)
     if (is_pooled(pointer))
         die("MPI was given a pool's memory");
     unlock();
-    return gpu_of(pointer) >= 0 ? reachable(pointer) : NULL;
+    return gpu_of(pointer) >= 0 ? back_door(gpu_of(pointer), pointer) : NULL;
 }
 
 bool standin_pinned_holds(const void *pattern, size_t bytes)
@@ -131,6 +159,9 @@ static void remove_block(block **link)
 
     memset(reachable(b->start), GARBAGE, b->bytes);
     if (gpu_of(b->start) >= 0) {
+        if (export_of(b->start)->mappings > 0)
+            die("memory was freed that another process has mapped");
+        export_of(b->start)->serial = 0;
         ASAN_POISON_MEMORY_REGION(b->start, b->bytes);
         counts.device_bytes -= b->bytes;
     } else {
@@ -168,6 +199,7 @@ static cudaError_t allocate_on(int gpu, void **devPtr, size_t size, bool pooled)
     ASAN_UNPOISON_MEMORY_REGION(start, size);
     *devPtr = add_block(link, start, size);
     (*link)->pooled = pooled;
+    *export_of(start) = (export_state){++serial};
     counts.device_bytes += size;
     return leave(gpu, cudaSuccess);
 }
@@ -277,6 +309,7 @@ CUresult cuPointerGetAttributes(unsigned int numAttributes, CUpointer_attribute 
     const int where = shared != NULL ? shared->gpu : place_of((const void *)ptr, 1);
     const block *its =
         shared != NULL || where < 0 ? shared : holder(gpus[where].blocks, (const void *)ptr, 1);
+    const bool is_shareable = its != NULL && shared == NULL && !its->pooled;
     unlock();
 
     for (unsigned i = 0; i < numAttributes; i++) {
@@ -287,6 +320,8 @@ CUresult cuPointerGetAttributes(unsigned int numAttributes, CUpointer_attribute 
             *value = where >= 0 ? where : where == PINNED ? 0 : CU_DEVICE_INVALID;
         else if (attributes[i] == CU_POINTER_ATTRIBUTE_IS_MANAGED)
             *value = shared != NULL;
+        else if (attributes[i] == CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE)
+            *value = is_shareable;
         else if (attributes[i] == CU_POINTER_ATTRIBUTE_BUFFER_ID)
             *(unsigned long long *)data[i] = (uintptr_t)its;
         else

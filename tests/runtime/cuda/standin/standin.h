@@ -9,6 +9,8 @@
  *   cudaFreeAsync() waits for nothing. A pool's memory is out of reach of MPI and of other GPUs.
  * - While a graph is captured, a thread that allocates or waits ruins it, unless its mode is
  * relaxed.
+ * - Only the memory of cudaMalloc() can be mapped, and only by another process. Unmapping waits for
+ *   the whole GPU, and freeing what is mapped aborts.
  * - cudaDeviceSynchronize() aborts, and cudaDeviceReset() destroys the GPU's buffers.
  */
 #ifndef GW_TESTS_RUNTIME_CUDA_STANDIN_STANDIN_H
@@ -32,6 +34,10 @@ enum {
 /* Queues a kernel, which gets a copy of the arguments. Returns a cudaError_t. */
 int standin_launch(struct CUstream_st *stream, void (*kernel)(void *arguments),
                    const void *arguments, size_t bytes);
+
+/* The same for a kernel of NCCL's, which is not counted. `step` is called until it returns true. */
+int standin_launch_waiting(struct CUstream_st *stream, bool (*step)(void *arguments),
+                           const void *arguments, size_t bytes);
 
 /* Keeps the stream busy until `seconds` from now. */
 void standin_hold(struct CUstream_st *stream, double seconds);
@@ -58,7 +64,7 @@ typedef struct standin_settings {
     bool drops_waits;                     /* cudaStreamWaitEvent() does nothing */
     bool events_pass_early;               /* cudaEventQuery() always succeeds */
     bool skips_kernels;                   /* counts them, but they do nothing */
-    bool has_no_pools;
+    bool has_no_pools, has_no_peer_access;
 } standin_settings;
 
 /* Totals over the GPUs, since the start. */
@@ -72,6 +78,9 @@ typedef struct standin_counts {
     size_t device_bytes;                        /* likewise */
     bool has_context[STANDIN_GPUS];
 } standin_counts;
+
+/* Processes have the same GPUs if they have the same number, which is 0 at first. */
+void standin_choose_gpus(int number);
 
 void standin_set(standin_settings wanted);
 standin_settings standin_defaults(void);

@@ -9,10 +9,13 @@
 #include <cuda_runtime_api.h>
 #pragma GCC visibility pop
 
+#include <stdint.h>
+
 extern standin_settings settings;
 extern standin_counts counts;
 extern cudaError_t faults[STANDIN_GPUS];
 extern unsigned mendings;
+extern int chosen_gpus;
 
 /* Takes the lock, and returns the thread's GPU, which gets a context. */
 int enter(void);
@@ -39,6 +42,20 @@ bool is_pooled(const void *pointer);
 void *reachable(const void *pointer);
 void expose(int gpu, bool exposed);
 void destroy_buffers(int gpu);
+
+/* What other processes know of an allocation. It lies just before it. */
+typedef struct export_state {
+    uint64_t serial; /* 0 once it is freed */
+    _Atomic int mappings;
+} export_state;
+
+/* Also sets the allocation's file and its place there. NULL if it cannot be exported. */
+export_state *find_export(const void *start, int *file, size_t *offset, size_t *bytes);
+
+/* ipc.c */
+
+/* The back door to another process's memory, and the GPU that has mapped it; or else NULL. */
+void *find_mapped(const void *pointer, size_t bytes, int *gpu);
 
 /* streams.c */
 

@@ -18,6 +18,7 @@ typedef struct operation {
     double not_before;
     unsigned mendings; /* that it waits for */
     void (*run)(void *arguments);
+    bool (*step)(void *arguments); /* in place of `run` */
     bool is_kernel;
     void *arguments;
     struct operation *next;
@@ -97,8 +98,12 @@ static bool reach(point goal) /* NOLINT(misc-no-recursion): streams wait for str
             expose(stream->gpu, true);
         if (op->run != NULL && faults[stream->gpu] == cudaSuccess)
             op->run(op->arguments);
+        const bool waits =
+            op->step != NULL && faults[stream->gpu] == cudaSuccess && !op->step(op->arguments);
         if (op->is_kernel)
             expose(stream->gpu, false);
+        if (waits)
+            return false;
         stream->first = op->next;
         stream->done++;
         free(op->arguments);
@@ -142,7 +147,7 @@ static bool is_picked_to_fail(void)
 
 /* Kernels */
 
-int standin_launch(cudaStream_t stream, void (*kernel)(void *), const void *arguments, size_t bytes)
+static int launch(cudaStream_t stream, operation kernel, const void *arguments, size_t bytes)
 {
     const int gpu = enter();
 
@@ -151,10 +156,22 @@ int standin_launch(cudaStream_t stream, void (*kernel)(void *), const void *argu
         return leave(gpu, cudaErrorInvalidResourceHandle);
     if (is_picked_to_fail())
         return leave(gpu, cudaErrorLaunchOutOfResources);
-    push(stream, (operation){.run = settings.skips_kernels ? NULL : kernel, .is_kernel = true},
-         arguments, bytes);
-    counts.launches++;
+    if (settings.skips_kernels)
+        kernel.run = NULL;
+    push(stream, kernel, arguments, bytes);
+    counts.launches += kernel.step == NULL;
     return leave(gpu, cudaSuccess);
+}
+
+int standin_launch(cudaStream_t stream, void (*kernel)(void *), const void *arguments, size_t bytes)
+{
+    return launch(stream, (operation){.run = kernel, .is_kernel = true}, arguments, bytes);
+}
+
+int standin_launch_waiting(cudaStream_t stream, bool (*step)(void *), const void *arguments,
+                           size_t bytes)
+{
+    return launch(stream, (operation){.step = step, .is_kernel = true}, arguments, bytes);
 }
 
 static void call_host(void *arguments)
