@@ -58,6 +58,16 @@ static gw_status check_pointer(const char *name, const void *pointer, size_t cou
     return count > 0 ? gw_residence_add(residence, name, pointer) : GW_OK;
 }
 
+/* Where this rank's part lies in the whole tensor, in bytes. */
+static size_t offset_of_part(const gw_collective *c, const gw_comm *comm)
+{
+    size_t before = 0;
+
+    for (int rank = 0; gw_collective_has_slices(c) && rank < comm->rank; rank++)
+        before += gw_collective_slice(c, comm->size, rank);
+    return before * gw_dtype_size(c->type);
+}
+
 static gw_status check_buffers(const gw_invocation *call, gw_residence *residence)
 {
     const gw_collective *c = &call->c;
@@ -65,13 +75,8 @@ static gw_status check_buffers(const gw_invocation *call, gw_residence *residenc
     if (c->kind == GW_BROADCAST)
         return check_pointer("data", call->out, c->count, c->type, residence);
 
-    size_t part = c->count;
-    size_t before = 0;
-    if (gw_collective_has_slices(c)) {
-        part = gw_collective_slice(c, comm->size, comm->rank);
-        for (int rank = 0; rank < comm->rank; rank++)
-            before += gw_collective_slice(c, comm->size, rank);
-    }
+    const size_t part =
+        gw_collective_has_slices(c) ? gw_collective_slice(c, comm->size, comm->rank) : c->count;
     const size_t whole = c->kind == GW_GATHER && comm->rank != c->root ? 0 : c->count;
     const bool scatters = c->kind == GW_REDUCE_SCATTER;
     GW_TRY(check_pointer("in", call->in, scatters ? whole : part, c->type, residence));
@@ -80,7 +85,7 @@ static gw_status check_buffers(const gw_invocation *call, gw_residence *residenc
     const size_t size = gw_dtype_size(c->type);
     const uintptr_t part_at = (uintptr_t)(scatters ? call->out : call->in);
     const uintptr_t whole_at = (uintptr_t)(scatters ? call->in : call->out);
-    if (part > 0 && whole > 0 && part_at != whole_at + before * size &&
+    if (part > 0 && whole > 0 && part_at != whole_at + offset_of_part(c, comm) &&
         part_at < whole_at + whole * size && whole_at < part_at + part * size)
         return gw_fail(GW_ERR_ARGUMENT, "in and out overlap without being %s",
                        c->kind == GW_ALLREDUCE ? "the same"
@@ -186,12 +191,22 @@ static gw_buffer buffer_for(const gw_invocation *call, const gw_named *named, gw
     return whole.id != 0 ? whole : gw_slice_buffer(&named->buffers, call->engine->comm->rank);
 }
 
-static void tell_addresses(gw_graph *graph, const gw_invocation *call, const gw_named *named)
+/* A GPU's plan for a call in place serves the other calls too, so no later one need wait for one.
+ */
+static void foresee_in_place(gw_graph *graph, const gw_invocation *call, const gw_named *named)
 {
-    if (call->c.kind != GW_BROADCAST)
-        graph->buffers.at[buffer_for(call, named, named->buffers.in).id - 1].address =
-            (void *)call->in;
-    graph->buffers.at[buffer_for(call, named, named->buffers.out).id - 1].address = call->out;
+    const gw_comm *comm = call->engine->comm;
+    const bool scatters = call->c.kind == GW_REDUCE_SCATTER;
+    char *whole = scatters ? (char *)call->in : call->out;
+
+    if (call->c.kind == GW_BROADCAST || whole == NULL ||
+        (call->c.kind == GW_GATHER && comm->rank != call->c.root))
+        return;
+    char *part = whole + offset_of_part(&call->c, comm);
+    graph->buffers.at[buffer_for(call, named, named->buffers.in).id - 1].address =
+        scatters ? whole : part;
+    graph->buffers.at[buffer_for(call, named, named->buffers.out).id - 1].address =
+        scatters ? part : whole;
 }
 
 static gw_status make_plan(const gw_invocation *call, gw_reading *reading)
@@ -223,7 +238,7 @@ static gw_status make_plan(const gw_invocation *call, gw_reading *reading)
     if (status == GW_OK)
         status = gw_build_collective(graph, comm->topology, &c, &reading->options, &named->buffers);
     if (status == GW_OK)
-        tell_addresses(graph, call, named);
+        foresee_in_place(graph, call, named);
     status = gw_plan_open(comm, status, graph, title.chars, &reading->options, reading->device,
                           &named->state.base, &named->plan);
     gw_graph_destroy(graph);

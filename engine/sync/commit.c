@@ -154,7 +154,8 @@ static gw_status open_bucket(gw_sync *sync, gw_bucket *bucket)
 
     gw_codec_state_lay_out(&bucket->state, bucket->plan, &bucket->buffers);
     bucket->plan->on_end = gw_sync_bucket_ended;
-    bucket->plan->on_entry = gw_sync_bucket_entered;
+    if (sync->residence.device != NULL && sync->depth == 1)
+        bucket->plan->on_entry = gw_sync_bucket_entered;
     bucket->plan->on_end_context = sync;
     if (gw_is_traced(sync->comm))
         label_bucket(sync, bucket);

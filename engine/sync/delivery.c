@@ -227,6 +227,15 @@ static bool ranks_may_differ(const gw_sync *sync)
     return sync->options.lag == GW_LAG_BOUNDED && sync->options.staleness > 0;
 }
 
+/* The streams of the current step's marks may still use the tensors, unless that step has run. */
+static void follow_open_marks(const gw_sync *sync)
+{
+    if (sync->depth == 1 && gw_sync_step_at(sync, sync->step)->weight > 0)
+        return;
+    for (size_t i = 0; i < sync->buckets.count; i++)
+        gw_sync_follow_marks(&sync->buckets.at[i], sync->step, gw_sync_callers_memory(sync));
+}
+
 gw_status gw_sync_deliver(gw_sync *sync, uint64_t due)
 {
     const fenv_t callers = gw_float_mode_enter();
@@ -236,6 +245,7 @@ gw_status gw_sync_deliver(gw_sync *sync, uint64_t due)
            gw_sync_step_at(sync, end)->bound <= gw_sync_small_bound(sync) &&
            bound_up_to(sync, end) + gw_sync_small_bound(sync) <= 1)
         end++;
+    follow_open_marks(sync);
     write_tensors(sync, end);
     if (has_overflowed(sync, end))
         flag_nonfinite(sync, sync->delivered, end);

@@ -103,6 +103,12 @@ void gw_sync_follow_marks(const gw_bucket *bucket, uint64_t step, gw_memory in)
     }
 }
 
+void gw_sync_forget_marks(const gw_bucket *bucket, uint64_t step)
+{
+    for (size_t i = 0; i < bucket->indices.count; i++)
+        mark_of(bucket->sync, bucket->indices.at[i], step)->step_plus_one = 0;
+}
+
 /* Deliveries */
 
 void gw_sync_follow_delivery(const gw_sync *sync, gw_memory in)

@@ -15,14 +15,13 @@ static void end_one(gw_sync *sync, uint64_t step)
 }
 
 /*
- * A stream that waits for marks holds up all that is behind it: the bucket's own earlier step, and
- * any stream with which it shares one of the GPU's few hardware queues. So only one does at a time.
+ * A stream that waits for marks holds up all that is behind it. That is any stream with which it
+ * shares one of the GPU's few hardware queues, so only one waits at a time. With steps in flight it
+ * would be the bucket's earlier ones too, so then the host waits instead.
  */
-static bool may_wait_for_marks(const gw_sync *sync, const gw_plan *plan, uint64_t step)
+static bool host_awaits_marks(const gw_sync *sync)
 {
-    return plan->device == NULL ||
-           (!sync->gpu.is_entering &&
-            (sync->finished == step || plan->slots[(step - 1) % plan->depth].ended));
+    return sync->residence.device != NULL && sync->depth > 1;
 }
 
 static gw_launch_action decide(gw_launch *launch)
@@ -34,10 +33,11 @@ static gw_launch_action decide(gw_launch *launch)
     const gw_sync_step *step = gw_sync_step_at(sync, number);
 
     /* Undoing a step changes what the next one starts from, so that one waits. */
-    if (!step->weighed || (sync->undoable && sync->finished != number) ||
-        !may_wait_for_marks(sync, bucket->plan, number))
+    if (!step->weighed || (sync->undoable && sync->finished != number) || its->is_fenced ||
+        sync->gpu.is_entering)
         return GW_LAUNCH_WAIT;
-    gw_sync_follow_marks(bucket, number, gw_plan_memory(bucket->plan));
+    if (!host_awaits_marks(sync))
+        gw_sync_follow_marks(bucket, number, gw_plan_memory(bucket->plan));
     /* A caller stops at a step without weight, so that step must carry no residual away. */
     if (step->weight == 0) {
         gw_plan_skip_step(bucket->plan);
@@ -45,7 +45,7 @@ static gw_launch_action decide(gw_launch *launch)
         return GW_LAUNCH_DONE;
     }
     launch->omitted = gw_bucket_needs_weighing(bucket, step) ? (gw_kernel){0} : bucket->weigh;
-    sync->gpu.is_entering = bucket->plan->device != NULL;
+    sync->gpu.is_entering = bucket->plan->on_entry != NULL;
     return GW_LAUNCH_LAST;
 }
 
@@ -104,16 +104,35 @@ void gw_sync_begin(gw_sync *sync, double weight)
         gw_agreement_start(&step->gathering);
 }
 
+static void marks_passed(void *context)
+{
+    gw_bucket_launch *launch = context;
+    gw_sync *sync = launch->sync;
+
+    pthread_mutex_lock(&sync->queue.lock);
+    launch->is_fenced = false;
+    gw_queue_run(&sync->queue);
+    pthread_mutex_unlock(&sync->queue.lock);
+}
+
 void gw_sync_fill(gw_sync *sync, gw_bucket *bucket, uint64_t step)
 {
     gw_bucket_launch *launch = gw_sync_launch_at(sync, bucket->number, step);
+    const bool is_fenced = host_awaits_marks(sync);
 
     pthread_mutex_lock(&sync->queue.lock);
-    *launch = (gw_bucket_launch){{decide, bucket->plan}, sync, bucket, step};
+    *launch = (gw_bucket_launch){{decide, bucket->plan},
+                                 sync,
+                                 bucket,
+                                 step,
+                                 is_fenced,
+                                 {sync->comm, marks_passed, launch, sync->options.timeout}};
     gw_queue_push(&sync->queue, GW_FIFO_MAIN, &launch->base);
     gw_sync_step_at(sync, step)->unfilled--;
     gw_queue_run(&sync->queue);
     pthread_mutex_unlock(&sync->queue.lock);
+    if (is_fenced)
+        gw_fence_raise(&launch->fence, sync->residence.device, gw_callers_stream());
 }
 
 /* The codecs go on as if there had been no such step. None may be running. */

@@ -55,6 +55,7 @@ static void read_bucket(gw_sync *sync, const gw_bucket *bucket, const gw_tensor 
     const gw_memory in = gw_memory_batched(gw_sync_callers_memory(sync), &batch);
 
     gw_sync_follow_marks(bucket, sync->step, in);
+    gw_sync_forget_marks(bucket, sync->step);
     for (size_t i = 0; i < bucket->indices.count; i++)
         read_tensor(sync, in, &sync->tensors.at[bucket->indices.at[i]]);
     gw_memory_flush(in);

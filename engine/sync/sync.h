@@ -68,6 +68,8 @@ typedef struct gw_bucket_launch {
     gw_sync *sync;
     gw_bucket *bucket;
     uint64_t step;
+    bool is_fenced; /* the GPU has yet to copy its tensors in */
+    gw_fence fence;
 } gw_bucket_launch;
 
 /* See device.c. */
@@ -328,6 +330,9 @@ void gw_sync_note_mark(gw_sync *sync, const gw_tensor *tensor, uint64_t step);
 /* Makes what `in` gets from now on wait for the marks of a full bucket. */
 void gw_sync_follow_marks(const gw_bucket *bucket, uint64_t step, gw_memory in);
 
+/* After that, for a mark that takes the place of all. */
+void gw_sync_forget_marks(const gw_bucket *bucket, uint64_t step);
+
 /* A delivery may be still queued when its call returns. Whoever needs it done follows it. */
 void gw_sync_note_delivery(gw_sync *sync, gw_memory in);
 void gw_sync_follow_delivery(const gw_sync *sync, gw_memory in);
@@ -351,7 +356,7 @@ gw_status gw_bucket_graph(gw_bucket *bucket, gw_graph **graph);
 /* Begins the current step with this rank's weight, unless it has begun. From any thread. */
 void gw_sync_begin(gw_sync *sync, double weight);
 
-/* Says that a bucket has all its values for a step. From any thread. */
+/* Says that a bucket has all its values for a step. From the thread that has copied them in. */
 void gw_sync_fill(gw_sync *sync, gw_bucket *bucket, uint64_t step);
 
 /*

@@ -7,7 +7,7 @@
 #include <string.h>
 
 /* Enough for each temporary of a bucket to have a cell of its own. */
-static const size_t SPREAD_BYTES = (size_t)256 << 20;
+static const size_t SPREAD_BYTES = (size_t)96 << 20;
 
 /* Temporaries */
 

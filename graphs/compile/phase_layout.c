@@ -116,7 +116,15 @@ static bool skip_members(gw_program *p, size_t count, size_t *place)
     return true;
 }
 
-/* The job of a phase uses all its members' cells that outlive it. */
+static int64_t priority_of(const gw_program *p, const gw_job *member)
+{
+    if (member->kind == GW_JOB_COMPUTE)
+        return p->kernels.at[member->id - 1].priority;
+    return p->cells.at[p->uses.at[member->first].cell].storage == GW_PINNED ? GW_PRIORITY_FORWARD
+                                                                            : GW_PRIORITY_NORMAL;
+}
+
+/* The job of a phase uses all its members' cells that outlive it, and is as urgent as any. */
 static bool add_job(layout *l, size_t first_member)
 {
     gw_program *p = l->program;
@@ -126,6 +134,7 @@ static bool add_job(layout *l, size_t first_member)
 
     for (const gw_job *job = &p->members.at[first_member]; job < p->members.at + p->members.count;
          job++) {
+        phase.argument = GW_MAX(phase.argument, priority_of(p, job));
         for (size_t i = job->first; i < job->first + job->count; i++) {
             const gw_use use = p->uses.at[i];
             place_if_local(l, use.cell);

@@ -13,7 +13,7 @@
 #include <stdlib.h>
 
 /* Of a phase's copies. The phases of a larger tensor take turns on the bus and the network. */
-static const size_t MOST_BYTES = (size_t)128 << 20;
+static const size_t MOST_BYTES = (size_t)64 << 20;
 
 /* Phases run in the order of their deadlines, and then of their numbers. */
 typedef struct phase {
@@ -158,8 +158,12 @@ static void enter(placer *p, const gw_job *job, moment now)
 
     for (size_t use = job->first; use < job->first + job->count; use++) {
         history *past = history_of(p, use);
-        in->cells += !gw_job_is_transfer(job) && past->counted_in != now.phase + 1;
-        past->counted_in = gw_job_is_transfer(job) ? past->counted_in : now.phase + 1;
+        /* Not by its alias: a later binding may part the two. */
+        uint32_t *counted_in = &p->histories[program->uses.at[use].cell].counted_in;
+        if (!gw_job_is_transfer(job) && *counted_in != now.phase + 1) {
+            *counted_in = now.phase + 1;
+            in->cells++;
+        }
         past->used = later(p, past->used, now);
         if (program->uses.at[use].access & GW_WRITE)
             past->written = now;

@@ -64,10 +64,10 @@ typedef struct gw_job {
             uint32_t first_member, members; /* of a phase */
         };
     };
-    uint32_t count; /* of uses */
-    size_t first;   /* use */
-    int64_t argument;
-    double divisor; /* of a divide node that was folded into this one; else 0 */
+    uint32_t count;   /* of uses */
+    size_t first;     /* use */
+    int64_t argument; /* of its node; of a phase, its gw_priority */
+    double divisor;   /* of a divide node that was folded into this one; else 0 */
 } gw_job;
 
 static inline bool gw_job_is_transfer(const gw_job *job)

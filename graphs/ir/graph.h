@@ -23,7 +23,7 @@ typedef struct gw_buffer_info {
     int tiles;
     size_t tiles_before; /* that the graph had when it was declared */
     size_t *starts;      /* tiles + 1 offsets, in values */
-    void *address;       /* that the kept rank will bind first, if that is known */
+    void *address;       /* that the kept rank may bind; it shows which buffers can coincide */
 } gw_buffer_info;
 
 typedef struct gw_temporary {

@@ -196,8 +196,8 @@ static void the_gpu_memory_of_a_huge_tensor_is_bounded(void **state)
     for (size_t i = 0; i < LENGTH(is_direct); i++) {
         gw_program fused;
         assert_ok(gw_program_fuse(&program, (gw_aliases){0}, is_direct[i], &fused));
-        assert_in_range(fused.scratch_bytes + fused.shared_bytes, 1, (size_t)512 << 20);
-        assert_in_range(count_jobs(&fused, GW_JOB_PHASE), 512, 2 * 512);
+        assert_in_range(fused.scratch_bytes + fused.shared_bytes, 1, (size_t)192 << 20);
+        assert_in_range(count_jobs(&fused, GW_JOB_PHASE), 512, 3 * 512);
         gw_fused_free(&fused);
     }
     gw_program_free(&program);

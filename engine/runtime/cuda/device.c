@@ -17,7 +17,7 @@ static GW_ARRAY(gw_device *) devices;
 
 static bool is_healthy(const gw_device *device)
 {
-    return gw_cuda.finish(device->ordinal, device->to_host) == GW_OK;
+    return gw_cuda.finish(device->ordinal, device->idle) == GW_OK;
 }
 
 static void *serve(void *context)
@@ -57,8 +57,7 @@ static void free_device(gw_device *device)
     gw_allocator_return(&device->allocator, device->pages.device);
     gw_allocator_close(&device->allocator);
     gw_cuda.close_stream(device->ordinal, device->utility);
-    gw_cuda.close_stream(device->ordinal, device->to_host);
-    gw_cuda.close_stream(device->ordinal, device->from_host);
+    gw_cuda.close_stream(device->ordinal, device->idle);
     free(device);
 }
 
@@ -80,8 +79,7 @@ static gw_status open_pages(gw_device *device)
 
 static gw_status start(gw_device *device)
 {
-    GW_TRY(gw_cuda.open_stream(device->ordinal, &device->to_host));
-    GW_TRY(gw_cuda.open_stream(device->ordinal, &device->from_host));
+    GW_TRY(gw_cuda.open_stream(device->ordinal, &device->idle));
     GW_TRY(gw_cuda.open_stream(device->ordinal, &device->utility));
 
     gw_allocator_open(&device->allocator, device->ordinal, device->utility);

@@ -29,7 +29,7 @@ typedef struct gw_device {
     int ordinal;
     gw_address_space space;
     /* These are never made to wait, so that no plan holds up another's copies. */
-    gw_stream to_host, from_host;
+    gw_stream idle;    /* has no work, so waiting for it only reports a fault */
     gw_stream utility; /* for allocations, and copies that the host waits for */
     gw_allocator allocator;
     gw_cuda_pages pages;

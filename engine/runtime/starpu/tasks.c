@@ -56,7 +56,7 @@ static bool make_room(struct starpu_task *st, uint32_t count)
 static void submit_kernel(gw_task *task)
 {
     const gw_program *program = &task->slot->plan->program;
-    static const gw_kernel_info phase = {"phase", GW_ROLE_USER};
+    const gw_kernel_info phase = {"phase", GW_ROLE_USER, (gw_priority)task->job->argument};
     const gw_kernel_info *kernel =
         task->job->kind == GW_JOB_PHASE ? &phase : &program->kernels.at[task->job->id - 1];
     const gw_device *device = task->slot->plan->device;

@@ -103,6 +103,63 @@ static void each_thread_has_its_own_stream(void **state)
     }
 }
 
+/* The backward pass has a slow stream of its own, and the wait has `stream`. */
+static void step_across_streams(gw_sync *sync, twin t, double gradient)
+{
+    tensor_fill(t.host, gradient);
+    gw_cuda_set_stream(cudaStreamPerThread);
+    hold(cudaStreamPerThread, A_WHILE);
+    twin_push_on(t, cudaStreamPerThread);
+    assert_ok(gw_sync_ready(sync, 0));
+    gw_cuda_set_stream(stream);
+    assert_ok(gw_sync_wait(sync));
+    assert_cuda(cudaStreamSynchronize(stream));
+    assert_cuda(cudaStreamSynchronize(cudaStreamPerThread));
+    twin_pull(t);
+}
+
+static void a_delivery_follows_the_marks_of_other_streams(void **state)
+{
+    const twin t = twin_make(GW_F32, COUNT, true);
+
+    for (int stale = 0; stale < 2; stale++) {
+        gw_sync *sync = NULL;
+        assert_ok(gw_sync_create(*state, stale ? "staleness=1" : NULL, &sync));
+        assert_ok(gw_sync_add(sync, "t", t.data, COUNT, GW_F32, "op=sum", NULL));
+        assert_ok(gw_sync_commit(sync));
+        assert_ok(gw_sync_set_weight(sync, stale));
+        step_across_streams(sync, t, 7);
+        assert_all_equal(t.host, 0);
+        assert_ok(gw_sync_drain(sync));
+        twin_pull(t);
+        assert_all_equal(t.host, stale * 7 * world_size);
+        assert_ok(gw_sync_destroy(sync));
+    }
+    twin_free(t);
+}
+
+/* With so many tiles, a phase has all the cells that it may. */
+static void one_plan_serves_in_place_and_out_of_place(void **state)
+{
+    const twin in = twin_make(GW_F32, (size_t)6000 * 16, true);
+    const twin out = twin_make(GW_F32, (size_t)6000 * 16, true);
+    uint64_t bytes = 0;
+
+    for (int call = 0; call < 3; call++) {
+        const twin result = call == 1 ? in : out;
+        tensor_fill(in.host, call + 1);
+        twin_push(in);
+        assert_ok(twin_reduce(*state, "t", in, result, "chunk=64"));
+        twin_pull(result);
+        twin_pull(in);
+        assert_all_equal(result.host, (call + 1) * world_size);
+        bytes = call == 0 ? counter_of(*state, GW_ENGINE_PLAN_BYTES) : bytes;
+        assert_int_equal(counter_of(*state, GW_ENGINE_PLAN_BYTES), bytes);
+    }
+    twin_free(in);
+    twin_free(out);
+}
+
 static void a_graph_can_be_captured_beside_exchanges(void **state)
 {
     const twin t = twin_make(GW_F32, COUNT, true);
@@ -142,6 +199,8 @@ int test_streams(void)
         engine_test(an_exchange_waits_for_a_slow_kernel),
         engine_test(managed_memory_is_the_gpus),
         engine_test(each_thread_has_its_own_stream),
+        engine_test(a_delivery_follows_the_marks_of_other_streams),
+        engine_test(one_plan_serves_in_place_and_out_of_place),
         engine_test(a_graph_can_be_captured_beside_exchanges),
     };
     return cmocka_run_group_tests(streams, NULL, NULL);
