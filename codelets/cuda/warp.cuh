@@ -136,8 +136,8 @@ constexpr int POURED = 8;
  * Delivers x[k] as value first + (k / run * WARP + lane) * run + k % run, if that is below `n`.
  * Runs of several values need a sink that is aligned for them, and ignore `n`.
  */
-template <int run, class real>
-GW_DEVICE void pour(const gw_sink &sink, int first, int n, real (&x)[POURED])
+template <int run, class real, int length>
+GW_DEVICE void pour(const gw_sink &sink, int first, int n, real (&x)[length])
 {
     using runs = pack<real, run>;
     const real divisor = real(sink.divisor);
@@ -146,24 +146,24 @@ GW_DEVICE void pour(const gw_sink &sink, int first, int n, real (&x)[POURED])
     n -= first;
     if (sink.base != nullptr) {
         const runs *from = reinterpret_cast<const runs *>(global<real>(sink.base) + first);
-        runs base[POURED / run];
+        runs base[length / run];
 
         UNROLLED
-        for (int k = 0; k < POURED / run; k++)
+        for (int k = 0; k < length / run; k++)
             base[k] = run > 1 || WARP * k < n ? from[WARP * k] : runs{};
         UNROLLED
-        for (int k = 0; k < POURED; k++)
+        for (int k = 0; k < length; k++)
             x[k] = base[k / run].at[k % run] + x[k];
         if (divisor != 1) {
             UNROLLED
-            for (int k = 0; k < POURED; k++)
+            for (int k = 0; k < length; k++)
                 x[k] /= divisor;
         }
     }
 
     runs *to = reinterpret_cast<runs *>(global<real>(sink.out) + first);
     UNROLLED
-    for (int k = 0; k < POURED / run; k++) {
+    for (int k = 0; k < length / run; k++) {
         runs values;
         UNROLLED
         for (int i = 0; i < run; i++)

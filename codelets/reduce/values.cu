@@ -105,10 +105,8 @@ int copy(const gw_cuda_queue *on, void *to, const void *from, size_t bytes)
     const int size = bytes % 4 == 0 ? 4 : bytes % 2 == 0 ? 2 : 1;
     const size_t count = bytes / size;
 
-    if (bytes == 0 || to == from)
+    if (to == from)
         return cudaSuccess;
-    if (on->batch == nullptr)
-        return cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, on->stream);
     return record(on, plain::call_of(copying{to, from, size}), {nullptr, count},
                   {values(to, count, size, WRITTEN), values(from, count, size, READ)});
 }

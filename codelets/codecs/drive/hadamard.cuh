@@ -37,22 +37,20 @@ template <class real> GW_DEVICE void clear_beyond(real (&x)[ROWS], int width)
         x[r] = WARP * r < width ? x[r] : 0;
 }
 
-constexpr int SLICE = 8;
-
-/* Calls mix(rows) for a slice of the rows at a time. The loop stays rolled, with the rows
+/* Calls mix(rows, first) for a slice of the rows at a time. The loop stays rolled, with the rows
  * moving round, since 16 warps of f64 have no registers for work on a whole column. */
-template <class real, class Mix> GW_DEVICE void by_slices(real (&x)[ROWS], Mix mix)
+template <int slice, class real, class Mix> GW_DEVICE void by_slices(real (&x)[ROWS], Mix mix)
 {
 #pragma unroll 1
-    for (int turn = 0; turn < ROWS / SLICE; turn++) {
-        real rows[SLICE];
+    for (int first = 0; first < ROWS; first += slice) {
+        real rows[slice];
         UNROLLED
-        for (int r = 0; r < SLICE; r++)
+        for (int r = 0; r < slice; r++)
             rows[r] = x[r];
-        mix(rows);
+        mix(rows, slice < ROWS ? first : 0);
         UNROLLED
         for (int r = 0; r < ROWS; r++)
-            x[r] = r < ROWS - SLICE ? x[r + SLICE] : rows[r % SLICE];
+            x[r] = r < ROWS - slice ? x[r + slice] : rows[r % slice];
     }
 }
 
@@ -60,6 +58,7 @@ template <class real, class Mix> GW_DEVICE void by_slices(real (&x)[ROWS], Mix m
 template <class real> struct warp_team {
     static constexpr int MOST_WARPS = WARPS;
     static constexpr int RESIDENT = 16 / sizeof(real);
+    static constexpr int SLICE = sizeof(real) == 4 ? ROWS : 8; /* rows that it works on at once */
 
     GW_ANYWHERE int warps(size_t)
     {
@@ -134,6 +133,7 @@ template <class real> struct warp_team {
 template <class real> struct cta_team {
     static constexpr int MOST_WARPS = GW_DRIVE_MAX_BLOCK / TILE;
     static constexpr int RESIDENT = 1;
+    static constexpr int SLICE = 32 / sizeof(real);
 
     GW_ANYWHERE int warps(size_t block)
     {
@@ -214,9 +214,9 @@ template <class real> struct cta_team {
 
     static GW_DEVICE void transform(real (&x)[ROWS], int width)
     {
-        by_slices(x, [](real(&rows)[SLICE]) { mix_lanes(rows); });
+        by_slices<SLICE>(x, [](real(&rows)[SLICE], int) { mix_lanes(rows); });
         butterflies(x);
-        by_slices(x, [=](real(&rows)[SLICE]) { mix_warps(rows, width); });
+        by_slices<SLICE>(x, [=](real(&rows)[SLICE], int) { mix_warps(rows, width); });
     }
 };
 

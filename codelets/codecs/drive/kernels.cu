@@ -55,6 +55,12 @@ template <class Team, class real> struct part {
         return p;
     }
 
+    /* Whether the lane has a value in that row of the tile. */
+    GW_DEVICE bool has(int row) const
+    {
+        return WARP * row < length - lane();
+    }
+
     /* The lane's word of a plane, from the start of the block. */
     GW_DEVICE int word(int plane) const
     {
@@ -67,25 +73,32 @@ template <class Team, class real> struct part {
     }
 };
 
-/* Calls visit(x[r], r). */
-template <class real, class Visit> GW_DEVICE void each_row(real (&x)[ROWS], Visit visit)
+/* Sets x[r] to use(x[r], fetch(r), r). A slice's fetches come first, so that their loads overlap.
+ */
+template <class Team, class real, class Fetch, class Use>
+GW_DEVICE void each_row(real (&x)[ROWS], Fetch fetch, Use use)
 {
-    int r = 0;
-    by_slices(x, [&](real(&rows)[SLICE]) {
+    by_slices<Team::SLICE>(x, [&](real(&rows)[Team::SLICE], int first) {
+        decltype(fetch(0)) fetched[Team::SLICE];
         UNROLLED
-        for (real &value : rows)
-            visit(value, r++);
+        for (int k = 0; k < Team::SLICE; k++)
+            fetched[k] = fetch(first + k);
+        UNROLLED
+        for (int k = 0; k < Team::SLICE; k++)
+            rows[k] = use(rows[k], fetched[k], first + k);
     });
 }
 
-/* Calls visit(x[r], i) for each of the lane's values whose index i is below `length`. */
-template <class real, class Visit>
-GW_DEVICE void each_value(real (&x)[ROWS], int length, Visit visit)
+/* Sets each of the lane's values to convert(value, its unit), if the tile has units. */
+template <class Team, class real, class Convert>
+GW_DEVICE void with_units(real (&x)[ROWS], const part<Team, real> &p, Convert convert)
 {
-    each_row(x, [&](real &value, int r) {
-        if (WARP * r + lane() < length)
-            visit(value, WARP * r + lane());
-    });
+    if (!p.units.exist())
+        return;
+    auto at = p.units.first();
+    each_row<Team>(
+        x, [&](int) { return p.units.next(at); },
+        [&](real value, real unit, int) { return convert(value, unit); });
 }
 
 /* A lane's column of each plane: bit r belongs to its value in row r. */
@@ -131,16 +144,22 @@ struct planes {
                 of[plane] = transpose_bits(p.has_word() ? words[p.word(plane)] : 0);
     }
 
-    /* Calls use(x[r], r, its level). Lane i holds level i, for the others to fetch. */
-    template <class real, class Use>
+    /* Sets x[r] to use(x[r], its level, r). Lane i holds level i, for the others to fetch. */
+    template <class Team, class real, class Use>
     GW_DEVICE void with_levels(int bits, real (&x)[ROWS], Use use) const
     {
+        if (Team::SLICE == ROWS && bits == 1) {
+            UNROLLED
+            for (int r = 0; r < ROWS; r++)
+                x[r] = use(x[r], float(gw_drive_level(1, 0)), r);
+            return;
+        }
         const float level = float(gw_drive_level(bits, lane() & ((1 << (bits - 1)) - 1)));
-
-        each_row(x, [&](real &value, int r) {
+        const auto level_in = [&](int r) {
             const int index = (of[1] >> r & 1) | (of[2] >> r & 1) << 1 | (of[3] >> r & 1) << 2;
-            use(value, r, __shfl_sync(ALL, level, index));
-        });
+            return __shfl_sync(ALL, level, index);
+        };
+        each_row<Team>(x, level_in, use);
     }
 };
 
@@ -168,41 +187,37 @@ template <class real> GW_DEVICE real flipped(real x, uint32_t word)
     return bit_cast<real>(bit_cast<bits>(x) ^ bits(word & 1U << 31) << (8 * sizeof x - 32));
 }
 
-/* Gives D H q. The levels are integers so small that f32 adds them exactly too. */
-template <class Team, class real, class Part>
-GW_DEVICE void unrotate_levels(real (&x)[ROWS], int bits, const Part &p, const uint32_t &signs,
-                               const uint8_t *code)
+/* Gives s D H q. The levels are integers so small that f32 adds them exactly too. */
+template <class Team, class real>
+GW_DEVICE void unrotate_block(real (&x)[ROWS], int bits, int width, const planes &q,
+                              const uint32_t &signs, real scale)
 {
-    planes q;
+    using S = scalar<real>;
 
-    q.load(bits, p, code + p.code_offset);
-    q.with_levels(bits, x, [&](real &value, int r, float level) {
-        value = flipped(level, q.of[0] << (31 - r));
-    });
-    clear_beyond(x, p.width);
-    Team::transform(x, p.width);
+    q.with_levels<Team>(
+        bits, x, [&](real, float level, int r) { return flipped(level, q.of[0] << (31 - r)); });
+    clear_beyond(x, width);
+    Team::transform(x, width);
     UNROLLED
     for (int r = 0; r < ROWS; r++)
         x[r] = flipped(x[r], signs << r);
+    if (S::drive_is_plain(scale, false)) {
+        UNROLLED
+        for (real &level : x)
+            level = fma(level, scale, real(0)); /* The product, but never -0. */
+    } else {
+        by_slices<1>(x, [&](real(&level)[1], int) { *level = S::drive_value(scale, int(*level)); });
+    }
 }
 
-template <class real> GW_DEVICE real scaled(real level, real scale)
-{
-    /* The product, but never -0. */
-    return scalar<real>::drive_is_plain(scale, false)
-               ? fma(level, scale, real(0))
-               : scalar<real>::drive_value(scale, int(level));
-}
-
-/* Stores the planes of the block, which it overwrites, and returns its scale. */
+/* Finds the planes of the block, which it overwrites, and returns its scale. */
 template <class Team, class real>
 GW_DEVICE real rotate_block(real (&x)[ROWS], int bits, const part<Team, real> &p,
-                            const uint32_t &signs, uint8_t *code)
+                            const uint32_t &signs, planes &q)
 {
     using S = scalar<real>;
     real squares = Team::sum(x, TERM_SQUARE, p.width);
     real factor = 1;
-    planes q;
 
     if (!S::drive_is_ordinary(squares)) {
         factor = squares < 1 ? S::up : S::down;
@@ -212,10 +227,8 @@ GW_DEVICE real rotate_block(real (&x)[ROWS], int bits, const part<Team, real> &p
         squares = Team::sum(x, TERM_SQUARE, p.width);
     }
     /* Scaled down, only NaN or infinity makes the squares so. */
-    if (squares == 0 || !isfinite(squares)) {
-        q.store(bits, p, code + p.code_offset);
+    if (squares == 0 || !isfinite(squares))
         return isfinite(squares) ? 0 : NAN;
-    }
 
     UNROLLED
     for (int r = 0; r < ROWS; r++)
@@ -223,8 +236,7 @@ GW_DEVICE real rotate_block(real (&x)[ROWS], int bits, const part<Team, real> &p
     Team::transform(x, p.width);
     clear_beyond(x, p.width);
     q.quantize(bits, x, sqrt(squares));
-    q.store(bits, p, code + p.code_offset);
-    q.with_levels(bits, x, [](real &value, int, float level) { value = fabs(value) * level; });
+    q.with_levels<Team>(bits, x, [](real value, float level, int) { return fabs(value) * level; });
     return S::drive_scale(squares, Team::sum(x, TERM_VALUE, p.width), factor);
 }
 
@@ -233,32 +245,37 @@ GW_DEVICE void rotate(const item &my, const drive_options &d, const gw_key &key,
                       int8_t *errors, uint8_t *code)
 {
     using S = scalar<real>;
+    constexpr bool KEEPS = Team::SLICE == ROWS; /* what it codes; else the cache gives it again */
     const auto &p = part<Team, real>::of(my, d, code);
     const auto header = [&] { return reinterpret_cast<real *>(code + p.code_offset); };
-    const uint32_t &signs = draw_signs<Team>(my, d.seed, [&] { return key; });
+    const auto error_in = [&](int r) -> int8_t {
+        return p.has(r) ? (errors + p.first + lane())[WARP * r] : 0;
+    };
+    real x[ROWS], kept[ROWS];
+    planes q;
 
+    load_columns(x, in + p.first, p.length);
+    const uint32_t &signs = draw_signs<Team>(my, d.seed, [&] { return key; });
     if (my.first == 0 && my.number == 0)
         put_key(code, key);
     if (p.n < GW_DRIVE_MIN_BLOCK) {
-        if (lane() < p.length)
-            header()[lane()] = in[p.first + lane()];
+        if (p.has(0))
+            header()[lane()] = x[0];
         return;
     }
 
-    real x[ROWS];
-    load_columns(x, in + p.first, p.length);
-    if (p.units.exist())
-        each_value(x, p.length,
-                   [&](real &value, int i) { value = S::drive_in_units(value, p.units.at(i)); });
-
+    with_units(x, p, [](real value, real unit) { return S::drive_in_units(value, unit); });
     const real step =
         errors != nullptr ? S::drive_error_step(Team::sum(x, TERM_SQUARE, p.width), p.n) : 0;
     if (step != 0)
-        each_value(x, p.length, [&](real &value, int i) {
-            value = S::drive_with_error(value, errors[p.first + i], step);
+        each_row<Team>(x, error_in, [&](real z, int8_t error, int) {
+            return S::drive_with_error(z, error, step);
         });
+    if constexpr (KEEPS)
+        memcpy(kept, x, sizeof x);
 
-    const real scale = rotate_block(x, d.bits, p, signs, code);
+    const real scale = rotate_block(x, d.bits, p, signs, q);
+    q.store(d.bits, p, header());
     if (p.skipped == 0 && lane() == 0) {
         *header() = scale;
         if (p.word(d.bits) % (sizeof(real) / 4) != 0)
@@ -267,13 +284,22 @@ GW_DEVICE void rotate(const item &my, const drive_options &d, const gw_key &key,
     if (step == 0)
         return;
 
-    /* The values come from the cache again, since there are no registers to keep them in. */
-    unrotate_levels<Team>(x, d.bits, p, signs, code);
-    each_value(x, p.length, [&](real level, int i) {
-        const real z =
-            p.units.exist() ? S::drive_in_units(in[p.first + i], p.units.at(i)) : in[p.first + i];
-        errors[p.first + i] = S::drive_error(S::drive_with_error(z, errors[p.first + i], step),
-                                             scaled(level, scale), 1 / step);
+    unrotate_block<Team>(x, d.bits, p.width, q, signs, scale);
+    auto at = !KEEPS && p.units.exist() ? p.units.first() : p.units.start;
+    const auto coded_in = [&](int r) {
+        if constexpr (KEEPS) {
+            return kept[r];
+        } else {
+            const real value = p.has(r) ? (in + p.first + lane())[WARP * r] : 0;
+            const real z = p.units.exist() ? S::drive_in_units(value, p.units.next(at)) : value;
+            return S::drive_with_error(z, error_in(r), step);
+        }
+    };
+    each_row<Team>(x, coded_in, [&, per_step = 1 / step](real decoded, real coded, int r) {
+        const int8_t error = S::drive_error(coded, decoded, per_step);
+        if (p.has(r))
+            (errors + p.first + lane())[WARP * r] = error;
+        return decoded;
     });
 }
 
@@ -284,30 +310,25 @@ GW_DEVICE void unrotate(const item &my, const drive_options &d, const uint8_t *c
     using S = scalar<real>;
     const auto &p = part<Team, real>::of(my, d, code);
     const real *header = reinterpret_cast<const real *>(code + p.code_offset);
+    const bool is_coded = p.n >= GW_DRIVE_MIN_BLOCK;
+    const real scale = is_coded ? *header : 0;
+    real x[ROWS] = {};
+    planes q;
+
+    if (is_coded)
+        q.load(d.bits, p, header);
     const uint32_t &signs = draw_signs<Team>(my, d.seed, [&] { return get_key(code); });
+    if (is_coded) {
+        unrotate_block<Team>(x, d.bits, p.width, q, signs, scale);
+        with_units(x, p, [](real z, real unit) { return S::drive_from_units(z, unit); });
+    } else if (p.has(0)) {
+        x[0] = header[lane()];
+    }
+
     const gw_sink sink = S::sink_from(&of_message, p.first);
-
-    if (p.n < GW_DRIVE_MIN_BLOCK) {
-        if (lane() < p.length)
-            S::deliver(&sink, lane(), header[lane()]);
-        return;
-    }
-
-    real levels[ROWS] = {};
-    unrotate_levels<Team>(levels, d.bits, p, signs, code);
-
-    const real scale = *header;
-    UNROLLED
-    for (int first = 0; first < ROWS; first += POURED) {
-        real x[POURED];
-        UNROLLED
-        for (int k = 0, i = WARP * first + lane(); k < POURED; k++, i += WARP) {
-            x[k] = scaled(levels[first + k], scale);
-            if (p.units.exist() && i < p.length)
-                x[k] = S::drive_from_units(x[k], p.units.at(i));
-        }
-        pour<1>(sink, WARP * first, p.length, x);
-    }
+    by_slices<Team::SLICE>(x, [&](real(&rows)[Team::SLICE], int first) {
+        pour<1>(sink, WARP * first, p.length, rows);
+    });
 }
 
 template <class Team, class real> struct ops {

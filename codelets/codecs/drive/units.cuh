@@ -136,34 +136,66 @@ template <class real> struct measuring_columns {
     }
 };
 
-/* Gives the units of a tile's values. */
+/* The units of a tile's values. A lane walks down its column of the tile without a division. */
 template <class real> struct tile_units {
-    gw_drive d;
-    gw_drive_parts parts;
-    position start;
-    const uint8_t *code;
+    /* Longer rows count as this long. No GPU holds enough of them for their columns to have units.
+     */
+    static constexpr size_t WIDEST = size_t{1} << 30;
+
+    struct place {
+        unsigned row, column; /* rows count from the top of the first value's 128 */
+    };
+
+    const uint8_t *of_rows, *of_columns; /* null if there are none */
+    unsigned width, last_row, last_panel;
+    place start, step;
 
     /* The tile starts at value `first` of the piece. */
     static GW_DEVICE tile_units of(gw_drive d, const piece &p, size_t first, const uint8_t *message)
     {
-        return {d, gw_drive_parts_of(&d, p.count), position::of(p.rows, first),
-                message + p.code_offset};
+        if (p.rows.columns == 0)
+            return {};
+        const gw_drive_parts parts = gw_drive_parts_of(&d, p.count);
+        const position at = position::of(p.rows, GW_MIN(first, p.count - 1));
+        const size_t panel = at.row / GW_DRIVE_PANEL;
+        const size_t top = parts.row_units + panel * GW_DRIVE_PANEL;
+        const uint8_t *code = message + p.code_offset;
+        const auto capped = [](size_t n) { return unsigned(GW_MIN(n, WIDEST)); };
+        const unsigned width = capped(at.columns);
+
+        return {code + top,
+                parts.panels > 0 ? code + gw_drive_columns_at(&d, parts, at.row) : nullptr,
+                width,
+                capped(parts.column_units - 1 - top),
+                panel < parts.panels ? capped(parts.panels - 1 - panel) : 0,
+                {unsigned(at.row % GW_DRIVE_PANEL), width - capped(at.columns - at.column)},
+                {WARP / width, WARP % width}};
     }
 
     GW_DEVICE bool exist() const
     {
-        return d.rows.columns > 0;
+        return of_rows != nullptr;
     }
 
-    GW_DEVICE real at(int i) const
+    /* Of the lane's first value. */
+    GW_DEVICE place first() const
+    {
+        const unsigned column = start.column + lane();
+        return {start.row + column / width, column % width};
+    }
+
+    /* The unit at a place, or some other beyond the last value. Moves on to the lane's next. */
+    GW_DEVICE real next(place &at) const
     {
         using S = scalar<real>;
-        const position its = start.after(i);
-        const real row = S::drive_unit(code[parts.row_units + its.row]);
+        const unsigned column = GW_MIN(at.row / GW_DRIVE_PANEL, last_panel) * width + at.column;
+        const uint8_t of_row = global<uint8_t>(of_rows)[GW_MIN(at.row, last_row)];
+        const uint8_t of_column = of_columns != nullptr ? global<uint8_t>(of_columns)[column] : 0;
+        const bool wraps = at.column + step.column >= width;
 
-        if (parts.panels == 0)
-            return row;
-        return S::drive_unit_at(row, code[gw_drive_columns_at(&d, parts, its.row) + its.column]);
+        at = {at.row + step.row + wraps, at.column + step.column - (wraps ? width : 0)};
+        return of_columns != nullptr ? S::drive_unit_at(S::drive_unit(of_row), of_column)
+                                     : S::drive_unit(of_row);
     }
 };
 

@@ -73,7 +73,7 @@ GW_DEVICE void narrow_group(const item &my, const real *in, real *residual, uint
     if (g.IS_SCALED && lane() == 0)
         halves[0] = uint16_t(exponent);
     halves += g.IS_SCALED + lane();
-    residual = unless_null(residual, g.first + lane());
+    residual = global<real>(unless_null(residual, g.first + lane()));
     UNROLLED
     for (int r = 0; r < ROWS; r++) {
         const float scaled = float(x[r] * up);

@@ -19,8 +19,8 @@ template <block_rule rule, class real> GW_DEVICE gw_quantizer known(gw_quantizer
 
 template <block_rule rule, class real> struct quantizing {
     gw_quantizer options;
-    const void *in;
-    void *residual;
+    const real *in;
+    real *residual;
     uint8_t *code;
 
     GW_DEVICE void operator()(const item &my) const
@@ -33,7 +33,7 @@ template <block_rule rule, class real> struct quantizing {
 
         if (n > 0)
             block_encoder<rule, real>{{}, q, its}.encode(
-                global<real>(in) + first, unless_null(global<real>(residual), first), n);
+                global<real>(in) + first, global<real>(unless_null(residual, first)), n);
     }
 };
 
@@ -41,13 +41,13 @@ template <block_rule rule, class real> struct quantizing {
 template <class real>
 GW_DEVICE void unpack_bits(const gw_sink &sink, uint32_t word, real zero, real one)
 {
-    constexpr int RUN = 16 / sizeof(real);
+    constexpr int RUN = 16 / sizeof(real), HELD = 4 * RUN;
 
     UNROLLED
-    for (int first = 0; first < TILE; first += WARP * POURED) {
-        real x[POURED];
+    for (int first = 0; first < TILE; first += WARP * HELD) {
+        real x[HELD];
         UNROLLED
-        for (int k = 0; k < POURED; k += RUN) {
+        for (int k = 0; k < HELD; k += RUN) {
             const int i = first + WARP * k + RUN * lane();
             const uint32_t bits = __shfl_sync(ALL, word, i / 32) >> i % 32;
             UNROLLED

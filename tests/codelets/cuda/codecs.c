@@ -231,6 +231,28 @@ static void cuda_drive_is_the_cpus(void **state)
     }
 }
 
+/* Tiles that cross from one panel to the next, and a row too long for 32 bits to count. */
+static void cuda_drive_at_each_width_has_the_cpus_units(void **state)
+{
+    static const struct {
+        gw_row_layout rows;
+        size_t count;
+    } shapes[] = {{{0}, 3000},
+                  {{3, 1}, 3000},
+                  {{45, 44}, 45 * (size_t)400},
+                  {{1030, 7}, 1030 * (size_t)77},
+                  {{(size_t)5 << 30, ((size_t)5 << 30) - 1500}, 3000}};
+    rng r = rng_seeded(10);
+
+    (void)state;
+    for (size_t n = 0; n < GW_DRIVE_MAX_BITS * LENGTH(shapes); n++) {
+        gw_codec codec = codec_of(GW_CODEC_DRIVE, n % 3 == 2 ? GW_F64 : GW_F32, 1024, 1);
+        codec.bits = 1 + (int)(n % GW_DRIVE_MAX_BITS);
+        codec.rows = shapes[n / GW_DRIVE_MAX_BITS].rows;
+        check_message(&r, codec, shapes[n / GW_DRIVE_MAX_BITS].count, n % 2 ? NORMAL : ANY_SCALE);
+    }
+}
+
 static void cuda_halves_and_warm_up_are_the_cpus(void **state)
 {
     rng r = rng_seeded(4);
@@ -367,6 +389,7 @@ int test_codecs(void)
         cmocka_unit_test(cuda_quantizer_is_the_cpus),
         cmocka_unit_test(cuda_quantizer_is_cntks),
         cmocka_unit_test(cuda_drive_is_the_cpus),
+        cmocka_unit_test(cuda_drive_at_each_width_has_the_cpus_units),
         cmocka_unit_test(cuda_halves_and_warm_up_are_the_cpus),
         cmocka_unit_test(cuda_topk_is_the_cpus),
         cmocka_unit_test(cuda_topk_refuses_what_the_cpu_does),
