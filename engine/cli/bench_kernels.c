@@ -31,6 +31,7 @@ typedef struct rig {
     void *copied; /* on the GPU: where the rival copy goes */
     void *window; /* pinned */
     gw_cuda_queue queue;
+    gw_cuda_pages pages;
     gw_event timers[MOMENTS];
     double *copy_times, *kernel_times;
 } rig;
@@ -58,7 +59,8 @@ static gw_status visit_cases(rig *r, visitor *visit)
         options.codec = (gw_codec_id)sweep->codecs.at[i];
         const gw_codec codec = gw_codec_make(&options, plain.type);
         const cli_case coded = {CLI_ENCODE, plain.type, plain.count, &codec,
-                                gw_codec_keeps_residuals(&options)};
+                                gw_codec_keeps_residuals(&options) ||
+                                    gw_codec_keeps_errors(&options)};
         GW_TRY(visit_kernels(r, visit, coded, CLI_TABLE_SPLIT));
     }
     return visit_kernels(r, visit, table, CLI_KERNELS);
@@ -104,6 +106,15 @@ static gw_status open_array(rig *r, cli_array array)
     return push(r, array, bytes);
 }
 
+static gw_status open_pages(const cli_gpu *gpu, gw_cuda_pages *pages)
+{
+    const size_t bytes = GW_CUDA_PAGES_BYTES;
+
+    GW_TRY(cli_gpu_allocate(gpu, bytes, &pages->device));
+    GW_TRY(cli_gpu_allocate_pinned(gpu, bytes, &pages->pinned));
+    return cli_gpu_copy(gpu, pages->device, memset(pages->pinned, 0, bytes), bytes);
+}
+
 static gw_status open_rig(rig *r)
 {
     void *report = NULL;
@@ -120,6 +131,7 @@ static gw_status open_rig(rig *r)
     for (cli_array array = 0; array < CLI_ARRAYS; array++)
         GW_TRY(open_array(r, array));
     GW_TRY(cli_gpu_allocate(r->gpu, r->workspace_bytes, &r->queue.workspace));
+    GW_TRY(open_pages(r->gpu, &r->pages));
     GW_TRY(cli_gpu_allocate_pinned(r->gpu, WINDOW, &r->window));
     GW_TRY(cli_gpu_allocate_pinned(r->gpu, sizeof *r->queue.report, &report));
     r->queue.report = report;
@@ -138,15 +150,24 @@ static void close_rig(rig *r)
     }
     cli_gpu_free(r->gpu, r->copied);
     cli_gpu_free(r->gpu, r->queue.workspace);
+    cli_gpu_free(r->gpu, r->pages.device);
+    cli_gpu_free_pinned(r->gpu, r->pages.pinned);
     cli_gpu_free_pinned(r->gpu, r->window);
     cli_gpu_free_pinned(r->gpu, r->queue.report);
     free(r->copy_times);
     free(r->kernel_times);
 }
 
+/* As a batch, like the phase of a step. */
 static gw_status launch(const rig *r, const cli_case *c)
 {
-    return gw_cuda.check(r->gpu->ordinal, cli_case_launch(c, &r->queue, r->device), "a launch");
+    gw_cuda_batch batch = {r->pages};
+    gw_cuda_queue on = r->queue;
+
+    on.batch = &batch;
+    const int error = cli_case_launch(c, &on, r->device);
+    const int flushed = gw_cuda.launchers->flush(&on);
+    return gw_cuda.check(r->gpu->ordinal, error != 0 ? error : flushed, "a launch");
 }
 
 /* Lets the case be launched again. */

@@ -8,8 +8,9 @@ typedef enum cli_array {
     CLI_IN,
     CLI_STATE, /* a residual, a velocity or a second operand */
     CLI_OUT,
+    CLI_ERRORS,     /* of a codec that keeps them in place of a residual */
     CLI_CODE,       /* of the codec; without one, the values as bf16 */
-    CLI_OTHER_CODE, /* for a merge */
+    CLI_OTHER_CODE, /* for a merge, or of a total */
     CLI_SUMS,       /* a gw_squares */
 
     /* A table's. Its rows are in CLI_IN by place, and in CLI_STATE and CLI_OUT by key. */
@@ -46,6 +47,7 @@ typedef enum cli_kernel {
     CLI_ENCODE,
     CLI_DECODE,
     CLI_ACCUMULATE,
+    CLI_RECODE, /* a stripe's owner sums its peers' codes, and codes and decodes the total */
     CLI_MERGE,
     CLI_INSPECT_CODE,
 

@@ -46,6 +46,7 @@ static const struct {
     [CLI_ENCODE] = {"encode", IN, CODE},
     [CLI_DECODE] = {"decode", CODE, OUT},
     [CLI_ACCUMULATE] = {"accumulate", CODE | STATE, OUT},
+    [CLI_RECODE] = {"recode", CODE | STATE, OUT | OTHER_CODE},
     [CLI_MERGE] = {"merge", CODE | OTHER_CODE, CODE},
     [CLI_INSPECT_CODE] = {"inspect_code", 0, 0},
     [CLI_TABLE_SPLIT] = {"table_split", BATCH, KEYS | PLACES},
@@ -64,6 +65,7 @@ static const struct {
 /* So near 1 that no value becomes subnormal, and slow, while a kernel is repeated in place. */
 static const double factor = 1 - 0x1p-20;
 static const double decay = 0.875;
+static const int peers = 7;
 static const gw_key key = {1, 2};
 
 const char *cli_kernel_name(cli_kernel kernel)
@@ -82,6 +84,8 @@ bool cli_case_exists(const cli_case *c)
     case CLI_NARROW:
     case CLI_WIDEN:
         return c->type == GW_F32;
+    case CLI_RECODE:
+        return c->codec->kind->scheme == GW_RECODED;
     case CLI_MERGE:
         return c->codec->kind->scheme == GW_MERGED;
     case CLI_INSPECT_CODE:
@@ -91,13 +95,29 @@ bool cli_case_exists(const cli_case *c)
     }
 }
 
+/* What an encoding feeds back; CLI_ARRAYS for nothing. */
+static cli_array feedback_of(const cli_case *c)
+{
+    if (c->kernel != CLI_ENCODE || !c->feedback)
+        return CLI_ARRAYS;
+    return c->codec->kind->keeps_errors ? CLI_ERRORS : CLI_STATE;
+}
+
+static bool is_among(const cli_case *c, cli_array array, unsigned arrays)
+{
+    return array == feedback_of(c) || (arrays >> array & 1) != 0;
+}
+
 size_t cli_case_bytes(const cli_case *c, cli_array array)
 {
     if (is_tables(c))
         return cli_table_bytes(c, array);
-    if (array == CLI_CODE || (array == CLI_OTHER_CODE && c->kernel == CLI_MERGE))
+    if (array == CLI_CODE ||
+        (array == CLI_OTHER_CODE && (c->kernel == CLI_MERGE || c->kernel == CLI_RECODE)))
         return c->codec != NULL ? gw_codec_bytes(c->codec, c->count)
                                 : c->count * gw_dtype_size(GW_BF16);
+    if (array == CLI_ERRORS)
+        return array == feedback_of(c) ? c->count : 0;
     if (array == CLI_SUMS)
         return sizeof(gw_squares);
     return array <= CLI_OUT ? c->count * gw_dtype_size(c->type) : 0;
@@ -111,12 +131,6 @@ size_t cli_case_workspace(const cli_case *c, const gw_cuda_queue *on)
     return c->kernel == CLI_TABLE_SPLIT
                ? cli_table_workspace(c, on)
                : gw_cuda.launchers->workspace(c->codec != NULL ? c->codec : &raw, c->count);
-}
-
-static bool is_among(const cli_case *c, cli_array array, unsigned arrays)
-{
-    const bool is_residual = c->kernel == CLI_ENCODE && c->feedback && array == CLI_STATE;
-    return is_residual || (arrays >> array & 1) != 0;
 }
 
 bool cli_case_writes(const cli_case *c, cli_array array)
@@ -196,6 +210,40 @@ static gw_sink sink_of(const cli_case *c, char *const at[])
     return (gw_sink){at[CLI_OUT], c->kernel == CLI_ACCUMULATE ? at[CLI_STATE] : NULL, 1};
 }
 
+static gw_sink sum_for(int peer, char *const at[])
+{
+    return (gw_sink){at[CLI_OUT], at[peer == 0 ? CLI_STATE : CLI_OUT], 1};
+}
+
+static int launch_recode(const cli_case *c, const gw_cuda_queue *on, char *const at[])
+{
+    const gw_launchers *gpu = gw_cuda.launchers;
+    const gw_sink total = {at[CLI_OUT]};
+    int error = 0;
+
+    for (int peer = 0; peer < peers && error == 0; peer++) {
+        const gw_sink sum = sum_for(peer, at);
+        error = gpu->decode(on, c->codec, c->count, at[CLI_CODE], &sum);
+    }
+    if (error == 0)
+        error = gpu->encode(on, c->codec, key, c->count, total.out, NULL, at[CLI_OTHER_CODE]);
+    return error == 0 ? gpu->decode(on, c->codec, c->count, at[CLI_OTHER_CODE], &total) : error;
+}
+
+static int run_recode(const cli_case *c, char *const at[])
+{
+    const gw_sink total = {at[CLI_OUT]};
+    int error = 0;
+
+    for (int peer = 0; peer < peers && error == 0; peer++) {
+        const gw_sink sum = sum_for(peer, at);
+        error = gw_codec_decode(c->codec, c->count, at[CLI_CODE], &sum);
+    }
+    if (error == 0)
+        error = gw_codec_encode(c->codec, key, c->count, total.out, NULL, at[CLI_OTHER_CODE]);
+    return error == 0 ? gw_codec_decode(c->codec, c->count, at[CLI_OTHER_CODE], &total) : error;
+}
+
 int cli_case_launch(const cli_case *c, const gw_cuda_queue *on, char *const at[CLI_ARRAYS])
 {
     const gw_launchers *gpu = gw_cuda.launchers;
@@ -230,10 +278,12 @@ int cli_case_launch(const cli_case *c, const gw_cuda_queue *on, char *const at[C
         return gpu->copy(on, at[CLI_OUT], at[CLI_IN], cli_case_bytes(c, CLI_IN));
     case CLI_ENCODE:
         return gpu->encode(on, c->codec, key, c->count, at[CLI_IN],
-                           c->feedback ? at[CLI_STATE] : NULL, at[CLI_CODE]);
+                           c->feedback ? at[feedback_of(c)] : NULL, at[CLI_CODE]);
     case CLI_DECODE:
     case CLI_ACCUMULATE:
         return gpu->decode(on, c->codec, c->count, at[CLI_CODE], &sink);
+    case CLI_RECODE:
+        return launch_recode(c, on, at);
     case CLI_MERGE:
         return gpu->merge(on, c->codec, cli_case_bytes(c, CLI_CODE), at[CLI_CODE],
                           at[CLI_OTHER_CODE], 1, at[CLI_CODE]);
@@ -288,10 +338,12 @@ int cli_case_run(const cli_case *c, char *const at[CLI_ARRAYS])
         return 0;
     case CLI_ENCODE:
         return gw_codec_encode(c->codec, key, c->count, at[CLI_IN],
-                               c->feedback ? at[CLI_STATE] : NULL, at[CLI_CODE]);
+                               c->feedback ? at[feedback_of(c)] : NULL, at[CLI_CODE]);
     case CLI_DECODE:
     case CLI_ACCUMULATE:
         return gw_codec_decode(c->codec, c->count, at[CLI_CODE], &sink);
+    case CLI_RECODE:
+        return run_recode(c, at);
     case CLI_MERGE:
         gw_codec_merge(c->codec, cli_case_bytes(c, CLI_CODE), at[CLI_CODE], at[CLI_OTHER_CODE], 1,
                        at[CLI_CODE]);

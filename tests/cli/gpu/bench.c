@@ -54,6 +54,10 @@ static void kernels_and_exchanges_are_beside_their_rivals(void **state)
     assert_int_equal(number_at(kernel_row(report, "8bit", "decode"), "bytes"), tensor + code);
     /* The residual is read and written. */
     assert_int_equal(number_at(encode, "bytes"), 3 * tensor + code);
+    assert_int_equal(number_at(kernel_row(report, "8bit", "recode"), "bytes"), 2 * (tensor + code));
+    /* So are drive's errors, of a byte each. */
+    assert_int_equal(number_at(kernel_row(report, "drive", "encode"), "bytes"),
+                     number_at(kernel_row(report, "drive", "decode"), "bytes") + 2 * 2048);
     assert_ratio(number_at(encode, "share_of_copy"),
                  (3 * tensor + code) / number_at(encode, "seconds") /
                      (2 * tensor / number_at(encode, "copy_seconds")));
