@@ -182,13 +182,15 @@ static bool will_be_discarded(const gw_sync *sync, uint64_t end)
 
 static bool tensors_pass(const gw_sync *sync, double bound)
 {
+    gw_cuda_batch batch;
+    const gw_memory in = gw_memory_batched(gw_sync_callers_memory(sync), &batch);
+
     for (size_t i = 0; i < sync->tensors.count; i++) {
         const gw_tensor *t = &sync->tensors.at[i];
-        gw_memory_inspect_within(gw_sync_callers_memory(sync), t->type, t->count, t->data,
-                                 bound * gw_values_largest(t->type),
+        gw_memory_inspect_within(in, t->type, t->count, t->data, bound * gw_values_largest(t->type),
                                  &sync->flags[sync->depth].large);
     }
-    return gw_sync_take_large_flag(sync);
+    return gw_sync_take_large_flag(sync, in);
 }
 
 /* After write_tensors(). */
@@ -313,16 +315,18 @@ gw_status gw_sync_deliver_all(gw_sync *sync)
 /* Whether any of the undelivered steps before `end` passes that share of the range. */
 static bool results_pass(const gw_sync *sync, uint64_t end, double bound)
 {
+    gw_cuda_batch batch;
+    const gw_memory in = gw_memory_batched(gw_sync_callers_memory(sync), &batch);
+
     for (uint64_t step = sync->delivered; step < end; step++) {
         for (size_t i = 0; gw_sync_step_at(sync, step)->bound > 0 && i < sync->tensors.count; i++) {
             const gw_tensor *t = &sync->tensors.at[i];
             for (gw_segment s = gw_tensor_result(sync, t, step); gw_segment_next(&s);)
-                gw_memory_inspect_within(gw_sync_callers_memory(sync), s.type, s.count, s.data,
-                                         gw_limit_of(t->type, bound),
+                gw_memory_inspect_within(in, s.type, s.count, s.data, gw_limit_of(t->type, bound),
                                          &sync->flags[sync->depth].large);
         }
     }
-    return gw_sync_take_large_flag(sync);
+    return gw_sync_take_large_flag(sync, in);
 }
 
 /* Comes before the undelivered results are multiplied by `factor`, and fails if they may not be. */

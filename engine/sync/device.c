@@ -123,9 +123,9 @@ void gw_sync_note_delivery(gw_sync *sync, gw_memory in)
         accept_order(in, gw_cuda.record(in.device->ordinal, in.stream, &sync->gpu.delivery));
 }
 
-bool gw_sync_take_large_flag(const gw_sync *sync)
+bool gw_sync_take_large_flag(const gw_sync *sync, gw_memory in)
 {
-    gw_memory_finish(gw_sync_callers_memory(sync));
+    gw_memory_finish(in);
     return atomic_exchange(&sync->flags[sync->depth].large, 0) != 0;
 }
 

@@ -24,10 +24,10 @@ static char *at(char *values, size_t offset)
 
 typedef void (*outer_pass)(const gw_outer *o);
 
-/* Goes tile by tile, in the caller's stream. */
-static void run_on(gw_sync *sync, const gw_tensor *t, outer_pass pass, gw_outer_rule rule)
+/* Goes tile by tile. */
+static void run_on(gw_sync *sync, gw_memory in, const gw_tensor *t, outer_pass pass,
+                   gw_outer_rule rule)
 {
-    const gw_memory in = gw_sync_callers_memory(sync);
     const fenv_t callers = gw_float_mode_enter();
 
     for (gw_segment s = gw_tensor_result(sync, t, 0); gw_segment_next(&s);) {
@@ -46,10 +46,14 @@ static void run_on(gw_sync *sync, const gw_tensor *t, outer_pass pass, gw_outer_
 
 static gw_status run_on_all(gw_sync *sync, outer_pass pass, gw_outer_rule rule)
 {
-    gw_sync_follow_delivery(sync, gw_sync_callers_memory(sync));
+    gw_cuda_batch batch;
+    const gw_memory in = gw_memory_batched(gw_sync_callers_memory(sync), &batch);
+
+    gw_sync_follow_delivery(sync, in);
     for (size_t i = 0; i < sync->tensors.count; i++)
-        run_on(sync, &sync->tensors.at[i], pass, rule);
-    gw_sync_note_delivery(sync, gw_sync_callers_memory(sync));
+        run_on(sync, in, &sync->tensors.at[i], pass, rule);
+    gw_memory_flush(in);
+    gw_sync_note_delivery(sync, in);
     return sync->residence.device != NULL ? gw_memory_outcome(sync->comm) : GW_OK;
 }
 
@@ -104,21 +108,26 @@ static void end_period(gw_sync *sync)
 
     if (is_in_flight(sync) || end - sync->local.sent < sync->options.period)
         return;
+
+    gw_cuda_batch batch;
+    const gw_memory in = gw_memory_batched(gw_sync_callers_memory(sync), &batch);
+
     sync->local.begun = end;
     gw_sync_begin(sync, mean_weight(sync, end));
-    gw_sync_follow_delivery(sync, gw_sync_callers_memory(sync));
+    gw_sync_follow_delivery(sync, in);
     for (size_t i = 0; i < sync->tensors.count; i++) {
         const gw_tensor *tensor = &sync->tensors.at[i];
         gw_bucket *bucket = &sync->buckets.at[tensor->bucket];
 
-        run_on(sync, tensor, gw_outer_take_progress, (gw_outer_rule){0});
+        run_on(sync, in, tensor, gw_outer_take_progress, (gw_outer_rule){0});
         if (tensor->number + 1 == bucket->ends.count) {
+            gw_memory_flush(in);
             gw_sync_note_mark(sync, tensor, sync->step);
             gw_sync_fill(sync, bucket, sync->step);
             gw_progress_nudge(sync->comm);
         }
     }
-    gw_sync_note_delivery(sync, gw_sync_callers_memory(sync));
+    gw_sync_note_delivery(sync, in);
     sync->step++;
     mark_sent(&sync->local, end);
 }

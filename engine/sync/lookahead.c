@@ -51,8 +51,7 @@ static bool fits_tensors(const gw_sync *sync, gw_memory in, uint64_t step)
             gw_memory_inspect_within(in, s.type, s.count, s.data, gw_values_largest(t->type),
                                      &sync->flags[sync->depth].large);
     }
-    gw_memory_flush(in);
-    return !gw_sync_take_large_flag(sync);
+    return !gw_sync_take_large_flag(sync, in);
 }
 
 gw_status gw_sync_in_flight(gw_sync *sync, uint64_t step)

@@ -338,7 +338,7 @@ void gw_sync_note_delivery(gw_sync *sync, gw_memory in);
 void gw_sync_follow_delivery(const gw_sync *sync, gw_memory in);
 
 /* Waits for the caller's stream, and takes what the inspections there have put in the last flag. */
-bool gw_sync_take_large_flag(const gw_sync *sync);
+bool gw_sync_take_large_flag(const gw_sync *sync, gw_memory in);
 
 /* Between steps: waits for the last delivery, and for what the plans' streams hold. */
 gw_status gw_sync_finish_on_gpu(gw_sync *sync);

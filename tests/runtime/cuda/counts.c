@@ -161,6 +161,20 @@ static void a_buckets_operations_grow_with_neither_ranks_nor_tensors(void **stat
     }
 }
 
+/* Phases of an overlapped step may fall on either side of the count. */
+static void nor_do_those_of_local_steps_and_look_ahead(void **state)
+{
+    static const char *const methods[] = {"exchange=weights, period=1, outer_momentum=0.5",
+                                          "staleness=1, lookahead=on, momentum=0.5"};
+    model m = {0};
+
+    (void)state;
+    while (m.tensors < 40)
+        add(&m, 8, 256);
+    for (size_t i = 0; i < LENGTH(methods); i++)
+        assert_in_range(count(3, &m, methods[i]).launches, 2, 8);
+}
+
 static void resnet_50_takes_few_operations(void **state)
 {
     const model m = resnet_50();
@@ -177,6 +191,7 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest counts[] = {
         cmocka_unit_test(a_buckets_operations_grow_with_neither_ranks_nor_tensors),
+        cmocka_unit_test(nor_do_those_of_local_steps_and_look_ahead),
         cmocka_unit_test(resnet_50_takes_few_operations),
     };
 
