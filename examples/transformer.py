@@ -59,6 +59,7 @@ class Transformer(nn.Module):
     def forward(self, text: torch.Tensor, starts: torch.Tensor) -> torch.Tensor:
         """The loss on the windows of `text` at `starts`."""
         windows = text[starts[:, None] + torch.arange(CONTEXT + 1)].long() % SYMBOLS
+        windows = windows.to(self.positions.device, non_blocking=True)
         logits = self.body(self.tokens(windows[:, :-1]) + self.positions)
         return functional.cross_entropy(logits.flatten(0, 1), windows[:, 1:].flatten())
 
@@ -116,16 +117,20 @@ def main() -> None:
     parser.add_argument("method", nargs="*", default=["codec=drive", "bits=2"])
     parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("--steps", type=int, default=STEPS)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--backend", default="gloo", help="nccl needs a GPU for each rank")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--report", type=int, default=150, help="steps between evaluations")
     flags = parser.parse_args()
     method = " ".join(flags.method)
 
-    gradweave.torch.init_process_group()
+    gradweave.torch.init_process_group(flags.backend)
     torch.set_num_threads(1)
+    if flags.device == "cuda":
+        torch.cuda.set_device(gradweave.world().local_rank % torch.cuda.device_count())
     torch.manual_seed(flags.seed)
     text, held_out = load(flags.data)
-    model = DistributedDataParallel(Transformer())
+    model = DistributedDataParallel(Transformer().to(flags.device))
     after_step = use_peer(model, method)
     hook = None if method in PEERS else gradweave.torch.attach(model, method)
 
