@@ -92,12 +92,10 @@ static void a_stalled_nccl_kernel_is_aborted(void **state)
     gw_status status = GW_OK;
 
     setenv("FAULT", "nccl-stall", 1);
-    r->tested->nccl->worker->member.timeout = 0.3;
+    r->tested->nccl->worker->member.timeout = 1;
     meet(MPI_COMM_WORLD);
     rig_pass_around(r, &status);
-    /* The middle rank's messages may all have gone before those of the last. */
-    if (world_rank != 1)
-        assert_fails(status, GW_ERR_TIMEOUT, "NCCL's sends and receives");
+    assert_fails(status, GW_ERR_TIMEOUT, "NCCL's sends and receives");
     /* Freeing would never end while a kernel waits. */
     void *memory = NULL;
     assert_ok(gw_cuda.allocate(own_gpu(), 1, &memory));
