@@ -128,40 +128,40 @@ static operations count(int ranks, const model *m, const char *options)
     return found;
 }
 
-static void assert_few(operations found, uint64_t launches)
+static void expect(operations found, operations expected)
 {
-    assert_in_range(found.launches, found.buckets, launches * found.buckets);
-    assert_in_range(found.copies, found.buckets, 4 * found.buckets);
-    assert_in_range(found.host_waits, found.buckets, 3 * found.buckets);
+    assert_int_equal(found.launches, expected.launches);
+    assert_int_equal(found.copies, expected.copies);
+    assert_int_equal(found.host_waits, expected.host_waits);
+    assert_int_equal(found.buckets, expected.buckets);
 }
 
 static void a_buckets_operations_grow_with_neither_ranks_nor_tensors(void **state)
 {
     static const struct {
         const char *options;
-        uint64_t launches;
-    } codecs[] = {{"op=mean", 3}, {"op=mean, codec=1bit", 3}, {"op=mean, codec=drive", 5}};
+        operations expected;
+    } methods[] = {
+        {"op=mean", {3, 4, 3, 1}},
+        {"op=mean, codec=1bit", {3, 4, 3, 1}},
+        {"op=mean, codec=drive", {3, 4, 3, 1}},
+        /* Both the wait and the drain deliver. */
+        {"op=mean, codec=drive, staleness=1", {4 + 2, 4, 4, 1}},
+    };
     static const struct {
         int ranks, tensors;
     } jobs[] = {{3, 2}, {RANKS, 2}, {RANKS, 512}};
 
     (void)state;
-    for (size_t c = 0; c < LENGTH(codecs); c++) {
-        operations first = {0};
-        for (size_t j = 0; j < LENGTH(jobs); j++) {
-            model m = {0};
-            while (m.tensors < jobs[j].tensors)
-                add(&m, 4096 / (size_t)jobs[j].tensors, 256);
-            const operations found = count(jobs[j].ranks, &m, codecs[c].options);
-            first = j == 0 ? found : first;
-            assert_int_equal(found.buckets, 1);
-            assert_few(found, codecs[c].launches);
-            assert_memory_equal(&found, &first, sizeof found);
-        }
+    for (size_t j = 0; j < LENGTH(jobs); j++) {
+        model m = {0};
+        while (m.tensors < jobs[j].tensors)
+            add(&m, 4096 / (size_t)jobs[j].tensors, 256);
+        for (size_t i = 0; i < LENGTH(methods); i++)
+            expect(count(jobs[j].ranks, &m, methods[i].options), methods[i].expected);
     }
 }
 
-/* Phases of an overlapped step may fall on either side of the count. */
 static void nor_do_those_of_local_steps_and_look_ahead(void **state)
 {
     static const char *const methods[] = {"exchange=weights, period=1, outer_momentum=0.5",
@@ -182,9 +182,7 @@ static void resnet_50_takes_few_operations(void **state)
     (void)state;
     assert_int_equal(m.tensors, 161);
     assert_int_equal(values_of(&m), 25557032);
-    const operations found = count(RANKS, &m, "op=mean, codec=drive");
-    assert_few(found, 5);
-    assert_in_range(found.launches + found.copies + found.host_waits, 1, 299);
+    expect(count(RANKS, &m, "op=mean, codec=drive"), (operations){15, 20, 15, 5});
 }
 
 int main(int argc, char **argv)
