@@ -61,11 +61,12 @@ bool add_parts(recording &r, const cover &c)
 
 bool have_same_items(const recording &r, const chain &a, const chain &b)
 {
+    const part *parts = r.parts.at;
+
     if (a.count != b.count || a.is_plain || b.is_plain)
         return a.count == b.count;
     return a.span == b.span && a.parts == b.parts &&
-           memcmp(&r.parts.at[a.first_part], &r.parts.at[b.first_part], a.parts * sizeof(part)) ==
-               0;
+           memcmp(&parts[a.first_part], &parts[b.first_part], a.parts * sizeof(part)) == 0;
 }
 
 bool conflict(const access &a, const access &b)

@@ -267,6 +267,31 @@ static void cuda_a_long_sum_is_one_launch(void **state)
     compare_and_close(&w);
 }
 
+/* Calls on as many values at one address, which they cut into items in different ways. */
+static void cuda_a_chain_needs_the_same_items(void **state)
+{
+    const range all = {0, TENSORS};
+    world w;
+
+    (void)state;
+    open_world(&w, 6, "codec=1bit", GW_F32);
+    const size_t odd = (w.count - 1) | 1;
+    const mirror a = w.arrays[1];
+
+    encode(&w, all, w.arrays[2], (mirror){0}, w.codes[0]);
+    decode(&w, all, w.codes[0], a, a);
+    w.ends[0] += 100;
+    encode(&w, all, a, (mirror){0}, w.codes[1]);
+    for (size_t i = 3; i < ARRAYS; i++) {
+        memcpy(w.arrays[i].host, a.host, 2 * odd);
+        gw_values_scale(GW_F32, odd, a.host, 3);
+        assert_cuda(gpu->copy(&w.on, w.arrays[i].gpu, a.gpu, 2 * odd));
+        assert_cuda(gpu->scale(&w.on, GW_F32, odd, a.gpu, 3));
+    }
+    assert_cuda(gpu->flush(&w.on));
+    compare_and_close(&w);
+}
+
 /* Short copies of any alignment, each of which the next but one overwrites in part. */
 static void copy_bytes(world *w, size_t copies)
 {
@@ -348,6 +373,7 @@ int test_batches(void)
         cmocka_unit_test(cuda_a_batch_is_one_launch_with_the_cpus_bits),
         cmocka_unit_test(cuda_a_batch_keeps_order_across_launches),
         cmocka_unit_test(cuda_a_long_sum_is_one_launch),
+        cmocka_unit_test(cuda_a_chain_needs_the_same_items),
         cmocka_unit_test(cuda_thousands_of_calls_are_one_launch),
         cmocka_unit_test(cuda_pages_run_out_and_come_back),
         cmocka_unit_test(cuda_a_failed_launch_keeps_no_pages),
