@@ -57,7 +57,6 @@ typedef enum {
 
 enum {
     MOST_RANKS = 8,
-    MOST_TRANSFERS = 1024, /* of a group */
     PIECE = 256 << 10
 };
 
@@ -90,8 +89,8 @@ typedef struct transfer {
 typedef struct group {
     ncclComm_t comm;
     cudaStream_t stream;
-    int count;
-    transfer transfers[MOST_TRANSFERS];
+    size_t count;
+    transfer transfers[];
 } group;
 
 struct ncclComm {
@@ -102,7 +101,7 @@ struct ncclComm {
     atomic_bool is_aborted;
     pthread_t caller; /* of the call in progress */
     int questions;    /* about it */
-    group pending;
+    group *last;
     ncclResult_t state;
 };
 
@@ -114,6 +113,11 @@ static void require(bool holds, const char *fault)
         return;
     fprintf(stderr, "NCCL stand-in: %s\n", fault);
     abort();
+}
+
+static size_t bytes_of(size_t transfers)
+{
+    return sizeof(group) + transfers * sizeof(transfer);
 }
 
 static bool suffers(const struct ncclComm *comm, const char *name)
@@ -243,8 +247,8 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError)
         require(pthread_equal(comm->caller, pthread_self()), "a call in progress changed threads");
         if (!comm->has_started)
             comm->state = go_on_starting(comm);
-        else if (standin_launch_waiting(comm->pending.stream, run_group, &comm->pending,
-                                        sizeof comm->pending) == cudaSuccess)
+        else if (standin_launch_waiting(comm->last->stream, run_group, comm->last,
+                                        bytes_of(comm->last->count)) == cudaSuccess)
             comm->state = ncclSuccess;
         else
             comm->state = ncclUnhandledCudaError;
@@ -285,8 +289,9 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId c
 ncclResult_t ncclCommAbort(ncclComm_t comm)
 {
     comm->is_aborted = true;
-    if (comm->pending.comm != NULL)
-        cudaStreamSynchronize(comm->pending.stream);
+    if (comm->last != NULL)
+        cudaStreamSynchronize(comm->last->stream);
+    free(comm->last);
     if (comm->shared != NULL)
         munmap(comm->shared, sizeof(shared));
     if (comm->id.pid == getpid())
@@ -311,12 +316,14 @@ ncclResult_t ncclGroupStart(void)
 
 static ncclResult_t add(transfer t, ncclDataType_t type, ncclComm_t comm, cudaStream_t stream)
 {
-    group *g = open_group;
-
     require(comm->state == ncclSuccess, "a communicator was used that is not ready");
     require(t.peer >= 0 && t.peer < comm->size && t.peer != comm->rank, "there is no such peer");
-    require(g != NULL && g->count < MOST_TRANSFERS && type == ncclUint8 && t.bytes > 0,
+    require(open_group != NULL && type == ncclUint8 && t.bytes > 0,
             "a transfer that is not emulated");
+
+    group *g = realloc(open_group, bytes_of(open_group->count + 1));
+    require(g != NULL, "no room for a group");
+    open_group = g;
     g->comm = comm;
     g->stream = stream;
     g->transfers[g->count++] = t;
@@ -340,8 +347,8 @@ ncclResult_t ncclGroupEnd(void)
     require(open_group != NULL && open_group->count > 0, "a group has ended that has nothing");
     ncclComm_t comm = open_group->comm;
 
-    comm->pending = *open_group;
-    free(open_group);
+    free(comm->last);
+    comm->last = open_group;
     open_group = NULL;
     return begin_call(comm);
 }
