@@ -65,6 +65,8 @@ function(cuda_job name ranks program)
 endfunction()
 
 cuda_job(cuda_gpu_2_plain 2 test_cuda_gpu plain)
+set_property(TEST cuda_gpu_2_plain APPEND PROPERTY ENVIRONMENT
+             GRADWEAVE_OPTIONS=gpu_transport=staging)
 cuda_job(cuda_gpu_3_multiple 3 test_cuda_gpu multiple)
 foreach(run 2:plain:staging 3:multiple:ipc 3:multiple:nccl 2:plain:mpi)
   string(REPLACE ":" ";" parts ${run})
