@@ -28,7 +28,10 @@ gw_status gw_plan_create(gw_engine *engine, const gw_graph *graph, const char *o
 
     gw_text name = {0};
     gw_text_add(&name, "plan %ju", (uintmax_t)engine->plans_made);
-    status = gw_plan_open(engine->comm, status, graph, name.chars, &parsed, NULL, NULL, plan);
-    engine->plans_made += status == GW_OK;
-    return status;
+    GW_TRY(gw_plan_open(engine->comm, status, graph, name.chars, &parsed, NULL, NULL, plan));
+    engine->plans_made++;
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it opens only if `plan` is there. */
+    (*plan)->is_linked =
+        true; /* Any rank may yet bind it to a GPU, without a word to the others. */
+    return GW_OK;
 }

@@ -57,7 +57,8 @@ static gw_status take_kept(gw_allocator *a, bool pinned, size_t bytes, void **me
         return gw_fail_memory("the list of a GPU's memory");
 
     const gw_status status =
-        (pinned ? gw_cuda.allocate_pinned : gw_cuda.allocate)(a->gpu, bytes, memory);
+        pinned ? gw_cuda.allocate_pinned(a->gpu, bytes, memory)
+               : gw_cuda.allocate(a->gpu, GW_MAX(bytes + GW_SEAL_BYTES, bytes), memory);
     if (status == GW_OK)
         a->kept.at[a->kept.count++] = (gw_kept){*memory, bytes, pinned, .in_use = true};
     return status;

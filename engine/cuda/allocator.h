@@ -20,6 +20,10 @@ typedef enum gw_memory_kind {
     GW_MEMORY_PINNED
 } gw_memory_kind;
 
+enum {
+    GW_SEAL_BYTES = 8 /* after each kept block on the GPU, for whoever lends it */
+};
+
 typedef struct gw_kept {
     void *memory;
     size_t bytes;

@@ -4,11 +4,20 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <string.h>
 
 gw_nccl_calls gw_nccl;
 
+static const char LIBRARY[] = "libnccl.so.2";
+
 static gw_error failure;
+static atomic_bool is_ours;
+
+bool gw_nccl_is_shared(void)
+{
+    return !is_ours && dlopen(LIBRARY, RTLD_NOW | RTLD_NOLOAD) != NULL;
+}
 
 /* The library is never unloaded: its threads may outlive a communicator. */
 static void load(void)
@@ -30,7 +39,8 @@ static void load(void)
         {"ncclRecv", &gw_nccl.receive},
         {"ncclAllReduce", &gw_nccl.allreduce},
     };
-    void *library = dlopen("libnccl.so.2", RTLD_NOW | RTLD_LOCAL);
+    is_ours = !gw_nccl_is_shared();
+    void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
 
     for (size_t i = 0; i < GW_LENGTH(symbols) && failure.status == GW_OK; i++) {
         void *address = library != NULL ? dlsym(library, symbols[i].name) : NULL;

@@ -57,6 +57,9 @@ extern gw_nccl_calls gw_nccl;
  */
 gw_status gw_nccl_load(void);
 
+/* Whether other code of the process has loaded it first, and so may have communicators. */
+bool gw_nccl_is_shared(void);
+
 /* The status for a call's result. A call that is in progress has not failed. */
 gw_status gw_nccl_check(int gpu, int result, const char *what);
 

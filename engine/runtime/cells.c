@@ -179,6 +179,7 @@ static gw_status settle(gw_plan *plan, gw_device *device)
                     .program = plan->compiled,
                     .aliases = plan->aliases,
                     .device = device,
+                    .is_linked = plan->is_linked,
                     .state = plan->state,
                     .depth = plan->depth};
 

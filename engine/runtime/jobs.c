@@ -116,7 +116,8 @@ void gw_task_start_transfer(void *argument)
 
     task->transfer = (gw_transfer){
         {is_send, task->job->peer, slot->first_tag + (int)task->job->sequence,
-         gw_cell_address(slot, use->cell), is_send && gw_slot_is_void(slot) ? 0 : bytes},
+         gw_cell_address(slot, use->cell), is_send && gw_slot_is_void(slot) ? 0 : bytes,
+         .may_go_direct = plan->is_linked},
         plan->comm,
         transfer_done,
         task,

@@ -1,5 +1,6 @@
 /* Creating and destroying a plan. */
 #include "runtime/plan.h"
+#include "runtime/cuda/links.h"
 
 #include "runtime/starpu/session.h"
 
@@ -95,6 +96,7 @@ gw_status gw_plan_open(gw_comm *comm, gw_status status, const gw_graph *graph, c
     if (made != NULL) {
         *made = (gw_plan){.comm = gw_comm_retain(comm),
                           .timeout = options->timeout,
+                          .is_linked = gw_links_are_agreed(comm),
                           .state = state != NULL ? state : &made->own_state,
                           .depth = options->depth,
                           .void_from = UINT64_MAX,

@@ -92,6 +92,7 @@ struct gw_plan {
 
     gw_device *device;     /* where all its memory is */
     gw_gpu_plan *gpu_plan; /* if that is a GPU */
+    bool is_linked;        /* its messages may go direct between GPUs; the same on all ranks */
     bool follows;          /* the next step has been ordered after the caller's stream */
     const gw_negotiation *negotiation; /* for the next step's slot */
     gw_arena scratch;                  /* of all slots */

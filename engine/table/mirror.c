@@ -116,7 +116,8 @@ gw_status gw_mirror_open(gw_plan *plan, const gw_table_rank *local, const gw_top
 
     *m = (gpu_mirror){{locate}, plan, local, routes};
     for (int peer = 0; peer < plan->comm->size; peer++)
-        m->direct[peer] = peer != local->rank && gw_link_is_direct(plan->comm, device, peer);
+        m->direct[peer] =
+            plan->is_linked && peer != local->rank && gw_link_is_direct(plan->comm, device, peer);
     gw_status status = take(device, GW_MEMORY_SENDABLE, bytes, &m->memory);
     if (status == GW_OK)
         status = take(device, GW_MEMORY_PINNED, bytes, &m->pinned);

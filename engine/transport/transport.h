@@ -30,6 +30,7 @@ typedef struct gw_message {
     void *data;
     size_t bytes;                  /* of a receive: its room, and afterwards what has arrived */
     const gw_address_space *space; /* NULL for the host's memory */
+    bool may_go_direct; /* between GPUs, which takes a handshake; the same at both ends */
 
     /* The transport's own. */
     struct gw_message *next;

@@ -12,10 +12,11 @@ static gw_hop hop_of(const gw_tree *tree, int number, int child, bool relays)
     const int to = tree->down ? child : edge.parent;
     const int via = relays ? gw_topology_relay(tree->topology, from, to) : -1;
     const bool is_leaf = gw_tree_child(tree, child, 0) < 0;
-    /* Leaves wait for nobody, whatever their order. */
-    const int wave = tree->down ? -1 - edge.order : is_leaf ? 1 : 2 + edge.order;
+    /* Where a tree starts, nobody waits for a message, whatever the order. */
+    const int wave = (tree->down ? from == tree->root : is_leaf) ? 1 : 2 + edge.order;
 
-    return (gw_hop){{from, to, via, wave}, edge.order, number, edge.exact, is_leaf};
+    return (gw_hop){
+        {from, to, via, tree->down ? -wave : wave}, edge.order, number, edge.exact, is_leaf};
 }
 
 gw_status gw_hops_add(gw_hops *hops, const gw_tree *tree, int number, int rank, bool relays)

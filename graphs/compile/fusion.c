@@ -9,6 +9,9 @@
 /* Enough for each temporary of a bucket to have a cell of its own. */
 static const size_t SPREAD_BYTES = (size_t)96 << 20;
 
+/* Enough for all that a round sends. */
+static const size_t OUTBOX_BYTES = (size_t)64 << 20;
+
 /* Temporaries */
 
 /* The cells that take turns in place of one that temporaries shared. They form a ring. */
@@ -110,24 +113,74 @@ static bool stage(gw_program *p, gw_job job, twin *its)
            gw_array_push(&p->jobs, job);
 }
 
-static bool stage_transfers(gw_program *p, gw_aliases aliases, const bool *is_direct)
+/* Transfers that the peer reads */
+
+/* Scratch cells that take turns to hold what the caller's buffers send. */
+typedef struct outbox {
+    GW_ARRAY(twin) copies;
+    size_t next, room;
+} outbox;
+
+static twin *take_copy(gw_program *p, outbox *box, size_t bytes)
+{
+    if (box->copies.count > 0 && bytes > box->room)
+        return &box->copies.at[box->next++ % box->copies.count];
+    box->room -= GW_MIN(bytes, box->room);
+    return gw_array_push(&p->cells, ((gw_cell){GW_SCRATCH, GW_TEMPORARIES})) &&
+                   gw_array_push(&box->copies, (twin){(uint32_t)p->cells.count})
+               ? &box->copies.at[box->copies.count - 1]
+               : NULL;
+}
+
+/* Adds a send of a copy, which all peers share. `*place` is the cell's in the box plus 1, or 0. */
+static bool send_copy(gw_program *p, gw_job job, outbox *box, uint32_t *place)
+{
+    const gw_use source = p->uses.at[job.first];
+    const size_t bytes = p->cells.at[source.cell].bytes;
+
+    if (*place == 0 || box->copies.at[*place - 1].holds_plus_one != source.cell + 1) {
+        twin *its = take_copy(p, box, bytes);
+        gw_job copy = {GW_JOB_COPY, job.node};
+        if (its == NULL ||
+            !gw_program_add_copy(p, &copy, source, its->cell_plus_one - 1, source.cell) ||
+            !gw_array_push(&p->jobs, copy))
+            return false;
+        gw_cell *cell = &p->cells.at[its->cell_plus_one - 1];
+        cell->bytes = GW_MAX(cell->bytes, bytes);
+        its->holds_plus_one = source.cell + 1;
+        *place = (uint32_t)(its - box->copies.at) + 1;
+    }
+    p->uses.at[job.first].cell = box->copies.at[*place - 1].cell_plus_one - 1;
+    return gw_array_push(&p->jobs, job);
+}
+
+static bool route_transfers(gw_program *p, gw_aliases aliases, const gw_reach *reaches)
 {
     GW_AUTOFREE twin *twins = gw_zeroed(p->cells.count, sizeof *twins);
+    GW_AUTOFREE uint32_t *places = gw_zeroed(p->cells.count, sizeof *places);
     GW_AUTOFREE gw_job *jobs = p->jobs.at;
     const size_t count = p->jobs.count;
-    bool ok = twins != NULL;
+    outbox box = {.room = OUTBOX_BYTES};
+    bool ok = twins != NULL && places != NULL;
 
     memset(&p->jobs, 0, sizeof p->jobs);
     for (const gw_job *job = jobs; ok && job < jobs + count; job++) {
-        if (gw_job_is_transfer(job) && !is_direct[job->peer]) {
-            ok = stage(p, *job, &twins[gw_alias_of(aliases, p->uses.at[job->first].cell)]);
-            continue;
-        }
-        for (size_t i = job->first; i < job->first + job->count; i++)
+        const gw_reach reach = gw_job_is_transfer(job) ? reaches[job->peer] : GW_REACHES_ALL;
+        uint32_t alias = 0;
+        for (size_t i = job->first; i < job->first + job->count; i++) {
+            alias = gw_alias_of(aliases, p->uses.at[i].cell);
             if (p->uses.at[i].access & GW_WRITE)
-                twins[gw_alias_of(aliases, p->uses.at[i].cell)].holds_plus_one = 0;
-        ok = gw_array_push(&p->jobs, *job);
+                twins[alias].holds_plus_one = places[alias] = 0;
+        }
+        if (reach == GW_REACHES_NONE)
+            ok = stage(p, *job, &twins[alias]);
+        else if (reach == GW_REACHES_PLANS && job->kind == GW_JOB_SEND &&
+                 p->cells.at[alias].storage == GW_CALLER)
+            ok = send_copy(p, *job, &box, &places[alias]);
+        else
+            ok = gw_array_push(&p->jobs, *job);
     }
+    free(box.copies.at);
     return ok;
 }
 
@@ -150,13 +203,13 @@ static bool unshare(void *items_pointer, size_t *capacity, size_t count, size_t 
     return own != NULL;
 }
 
-gw_status gw_program_fuse(const gw_program *program, gw_aliases aliases, const bool *is_direct,
+gw_status gw_program_fuse(const gw_program *program, gw_aliases aliases, const gw_reach *reaches,
                           gw_program *fused)
 {
     *fused = *program;
     const int owned = UNSHARE(&fused->cells) + UNSHARE(&fused->jobs) + UNSHARE(&fused->uses);
 
-    if (owned == 3 && spread_temporaries(fused) && stage_transfers(fused, aliases, is_direct)) {
+    if (owned == 3 && spread_temporaries(fused) && route_transfers(fused, aliases, reaches)) {
         GW_AUTOFREE gw_placed_job *placed = gw_zeroed(fused->jobs.count, sizeof *placed);
         if (placed != NULL && gw_place_in_phases(fused, aliases, placed) &&
             gw_lay_out_phases(fused, placed))

@@ -10,12 +10,18 @@
 
 #include "graphs/compile/binding.h"
 
+/* Which of the GPU's memory the transfers with a peer can use. */
+typedef enum gw_reach {
+    GW_REACHES_NONE,
+    GW_REACHES_PLANS, /* A receive takes any, but the peer reads only the plan's own. */
+    GW_REACHES_ALL
+} gw_reach;
+
 /*
- * `is_direct` says, by peer, whether transfers can use the GPU's memory. `fused` borrows the
- * program's buffers, kernels and ports, and keeps the places of its buffers' cells. Free it
- * whatever this returns.
+ * `reaches` is by peer. `fused` borrows the program's buffers, kernels and ports, and keeps the
+ * places of its buffers' cells. Free it whatever this returns.
  */
-gw_status gw_program_fuse(const gw_program *program, gw_aliases aliases, const bool *is_direct,
+gw_status gw_program_fuse(const gw_program *program, gw_aliases aliases, const gw_reach *reaches,
                           gw_program *fused);
 void gw_fused_free(gw_program *fused);
 

@@ -120,8 +120,10 @@ static int64_t priority_of(const gw_program *p, const gw_job *member)
 {
     if (member->kind == GW_JOB_COMPUTE)
         return p->kernels.at[member->id - 1].priority;
-    return p->cells.at[p->uses.at[member->first].cell].storage == GW_PINNED ? GW_PRIORITY_FORWARD
-                                                                            : GW_PRIORITY_NORMAL;
+    const gw_use *uses = &p->uses.at[member->first];
+    const bool is_for_a_send = p->cells.at[uses[0].cell].storage == GW_PINNED ||
+                               p->cells.at[uses[1].cell].storage == GW_CALLER;
+    return is_for_a_send ? GW_PRIORITY_FORWARD : GW_PRIORITY_NORMAL;
 }
 
 /* The job of a phase uses all its members' cells that outlive it, and is as urgent as any. */

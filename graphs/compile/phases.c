@@ -56,13 +56,12 @@ typedef struct placer {
 
 static gw_stage_in_phase stage_of(const gw_program *program, const gw_job *job)
 {
-    if (job->kind == GW_JOB_COPY)
-        return program->cells.at[program->uses.at[job->first].cell].storage == GW_PINNED
-                   ? GW_DOWNLOADING
-                   : GW_UPLOADING;
-    if (job->kind == GW_JOB_COMPUTE)
-        return GW_COMPUTING;
-    return job->kind == GW_JOB_RECEIVE ? GW_RECEIVING : GW_SENDING;
+    if (gw_job_is_transfer(job))
+        return job->kind == GW_JOB_RECEIVE ? GW_RECEIVING : GW_SENDING;
+    for (size_t i = 0; job->kind == GW_JOB_COPY && i < 2; i++)
+        if (program->cells.at[program->uses.at[job->first + i].cell].storage == GW_PINNED)
+            return i == 0 ? GW_DOWNLOADING : GW_UPLOADING;
+    return job->kind == GW_JOB_PORT ? GW_SENDING : GW_COMPUTING;
 }
 
 static bool precedes(const placer *p, moment a, moment b)

@@ -1,7 +1,6 @@
 #include "graphs/verify/interpreter.h"
 
 #include "base/dtype.h"
-#include "graphs/compile/fusion.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -127,7 +126,7 @@ gw_status gw_interpreter_bind(gw_interpreter *interpreter, int rank, gw_buffer b
     return gw_binding_set(&p->program, &p->binding, buffer, data);
 }
 
-gw_status gw_interpreter_fuse(gw_interpreter *interpreter, int rank, const bool *is_direct)
+gw_status gw_interpreter_fuse(gw_interpreter *interpreter, int rank, const gw_reach *reaches)
 {
     process *p = &interpreter->processes[rank];
     GW_CLEANUP(vacate) process before = *p;
@@ -138,7 +137,7 @@ gw_status gw_interpreter_fuse(gw_interpreter *interpreter, int rank, const bool 
     if (status == GW_OK)
         status = gw_aliases_add(&aliases, &p->compiled, before.binding.merged, &(bool){false});
     if (status == GW_OK)
-        status = gw_program_fuse(&p->compiled, aliases, is_direct, &p->program);
+        status = gw_program_fuse(&p->compiled, aliases, reaches, &p->program);
     free(aliases.first);
     GW_TRY(status == GW_OK ? furnish(p) : status);
 

@@ -7,6 +7,7 @@
 #ifndef GW_GRAPHS_VERIFY_INTERPRETER_H
 #define GW_GRAPHS_VERIFY_INTERPRETER_H
 
+#include "graphs/compile/fusion.h"
 #include "graphs/compile/program.h"
 
 typedef struct gw_interpreter gw_interpreter;
@@ -20,7 +21,7 @@ void gw_interpreter_destroy(gw_interpreter *interpreter);
 gw_status gw_interpreter_bind(gw_interpreter *interpreter, int rank, gw_buffer buffer, void *data);
 
 /* Makes a rank run its program as a GPU would. Once, after its binding and before any step. */
-gw_status gw_interpreter_fuse(gw_interpreter *interpreter, int rank, const bool *is_direct);
+gw_status gw_interpreter_fuse(gw_interpreter *interpreter, int rank, const gw_reach *reaches);
 
 /* `visit` may be NULL. */
 gw_status gw_interpreter_step(gw_interpreter *interpreter, gw_port_visitor visit, void *context);

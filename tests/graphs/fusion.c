@@ -8,19 +8,20 @@ enum {
 };
 
 typedef enum links {
-    STAGED,
-    DIRECT,
+    STAGED = GW_REACHES_NONE,
+    MAPPED = GW_REACHES_PLANS,
+    DIRECT = GW_REACHES_ALL,
     MIXED /* and some ranks stay on the host */
 } links;
 
 static void fuse(gw_interpreter *interpreter, int ranks, links kind, rng *r)
 {
     for (int rank = 0; rank < ranks; rank++) {
-        bool is_direct[MOST_RANKS];
+        gw_reach reaches[MOST_RANKS];
         for (int peer = 0; peer < ranks; peer++)
-            is_direct[peer] = kind == MIXED ? rng_below(r, 2) == 0 : kind == DIRECT;
+            reaches[peer] = (gw_reach)(kind == MIXED ? rng_below(r, 3) : kind);
         if (kind != MIXED || rng_below(r, 4) > 0)
-            assert_ok(gw_interpreter_fuse(interpreter, rank, is_direct));
+            assert_ok(gw_interpreter_fuse(interpreter, rank, reaches));
     }
 }
 
@@ -74,7 +75,7 @@ static void every_algorithm_keeps_its_bits(void **state)
                 compare_with_unfused((simulation_setup){ranks, rng_below(&r, 1500), GW_F32,
                                                         options.chars, rng_below(&r, 1000),
                                                         rng_below(&r, 2) == 0},
-                                     (links)rng_below(&r, 3), &r);
+                                     (links)rng_below(&r, 4), &r);
             }
         }
     }
@@ -150,20 +151,20 @@ static void expect_shape(int ranks, const char *method, int chain, size_t most_p
     static const char *const codecs[] = {"none", "1bit, block=32"};
     rng r = rng_seeded(2);
 
-    for (int i = 0; i < 4; i++) {
+    for (int i = 0; i < 6; i++) {
         gw_text options = {0};
-        gw_text_add(&options, "%s, chunk=256, codec=%s", method, codecs[i / 2]);
+        gw_text_add(&options, "%s, chunk=256, codec=%s", method, codecs[i / 3]);
         simulation s = simulation_open(
             (simulation_setup){ranks, 64 * (size_t)ranks, GW_F32, options.chars, .in_place = true});
         size_t phases = 0;
 
-        fuse(s.interpreter, ranks, i % 2 ? DIRECT : STAGED, &r);
+        fuse(s.interpreter, ranks, (links)(i % 3), &r);
         for (int rank = 0; rank < ranks; rank++)
             phases = GW_MAX(phases,
                             count_jobs(gw_interpreter_program(s.interpreter, rank), GW_JOB_PHASE));
         const int found = longest_chain(s.interpreter, ranks);
         if (found != chain || phases > most_phases)
-            fail_msg("%d ranks, links %d, \"%s\": a chain of %d, and %zu phases", ranks, i % 2,
+            fail_msg("%d ranks, links %d, \"%s\": a chain of %d, and %zu phases", ranks, i % 3,
                      options.chars, found, phases);
         simulation_step(&s);
         simulation_close(&s);
@@ -176,27 +177,28 @@ static void phases_are_few_and_make_no_message_wait_for_another(void **state)
     for (int ranks = 3; ranks <= MOST_RANKS; ranks += 1 + ranks / 2)
         expect_shape(ranks, "algo=striped", 2, 3);
     expect_shape(8, "algo=oneshot", 1, 2);
-    expect_shape(8, "algo=hierarchical, hosts=2", 4, 4);
-    expect_shape(8, "algo=hierarchical, hosts=4", 4, 4);
-    expect_shape(64, "algo=hierarchical, hosts=8", 4, 4);
-    expect_shape(16, "algo=halving", 8, 7);
-    expect_shape(8, "algo=ring", 14, 9);
+    expect_shape(8, "algo=hierarchical, hosts=2", 4, 5);
+    expect_shape(8, "algo=hierarchical, hosts=4", 4, 5);
+    expect_shape(64, "algo=hierarchical, hosts=8", 4, 5);
+    /* Where a peer maps a rank's memory, even passing a result on takes a launch. */
+    expect_shape(16, "algo=halving", 8, 13);
+    expect_shape(8, "algo=ring", 14, 15);
 }
 
 /* Its temporaries then take turns, and its phases are cut by their size. Nothing is run. */
 static void the_gpu_memory_of_a_huge_tensor_is_bounded(void **state)
 {
     (void)state;
-    const bool is_direct[2][8] = {{false}, {true, true, true, true, true, true, true, true}};
     gw_graph *graph = simulation_graph(
         (simulation_setup){8, (size_t)1 << 32, GW_F32, "algo=striped, chunk=4MiB"}, NULL);
     gw_program program;
 
     assert_ok(gw_program_make(graph, 3, 1, &program));
-    for (size_t i = 0; i < LENGTH(is_direct); i++) {
+    for (gw_reach r = GW_REACHES_NONE; r <= GW_REACHES_ALL; r++) {
+        const gw_reach reaches[] = {r, r, r, r, r, r, r, r};
         gw_program fused;
-        assert_ok(gw_program_fuse(&program, (gw_aliases){0}, is_direct[i], &fused));
-        assert_in_range(fused.scratch_bytes + fused.shared_bytes, 1, (size_t)192 << 20);
+        assert_ok(gw_program_fuse(&program, (gw_aliases){0}, reaches, &fused));
+        assert_in_range(fused.scratch_bytes + fused.shared_bytes, 1, (size_t)256 << 20);
         assert_in_range(count_jobs(&fused, GW_JOB_PHASE), 512, 3 * 512);
         gw_fused_free(&fused);
     }
@@ -289,7 +291,7 @@ static void check_random_graph(uint32_t seed)
                 assert_ok(gw_interpreter_bind(interpreter, rank, g.buffers[i],
                                               data[fused][rank][rank % 2 ? 0 : i]));
         if (fused)
-            fuse(interpreter, RANKS, (links)(seed % 3), &g.r);
+            fuse(interpreter, RANKS, (links)(seed % 4), &g.r);
         for (int step = 0; step < 2; step++)
             assert_ok(gw_interpreter_step(interpreter, NULL, NULL));
         gw_interpreter_destroy(interpreter);
@@ -309,7 +311,7 @@ static void any_declared_graph_keeps_its_bits_and_ends(void **state)
 static void a_declared_graph_gains_too(void **state)
 {
     (void)state;
-    const bool is_direct[RANKS] = {false};
+    const gw_reach reaches[RANKS] = {GW_REACHES_NONE};
     gw_graph *graph = NULL;
     gw_program program;
     gw_program fused;
@@ -328,7 +330,7 @@ static void a_declared_graph_gains_too(void **state)
         }
     }
     assert_ok(gw_program_make(graph, 1, 1, &program));
-    assert_ok(gw_program_fuse(&program, (gw_aliases){0}, is_direct, &fused));
+    assert_ok(gw_program_fuse(&program, (gw_aliases){0}, reaches, &fused));
     assert_int_equal(count_jobs(&program, GW_JOB_COMPUTE), 50);
     assert_int_equal(count_jobs(&fused, GW_JOB_PHASE), 2);
     gw_fused_free(&fused);

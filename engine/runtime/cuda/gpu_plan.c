@@ -7,17 +7,18 @@
 
 #include <stdlib.h>
 
-gw_status gw_program_for_gpu(const gw_comm *comm, const gw_device *device,
+gw_status gw_program_for_gpu(const gw_comm *comm, const gw_device *linked,
                              const gw_program *compiled, gw_aliases aliases, gw_program *fused)
 {
-    GW_AUTOFREE bool *is_direct = gw_zeroed((size_t)comm->size, sizeof *is_direct);
+    GW_AUTOFREE gw_reach *reaches = gw_zeroed((size_t)comm->size, sizeof *reaches);
 
     *fused = (gw_program){0};
-    if (is_direct == NULL)
+    if (reaches == NULL)
         return gw_fail_memory("a plan's links");
     for (int peer = 0; peer < comm->size; peer++)
-        is_direct[peer] = peer != comm->rank && gw_link_is_direct(comm, device, peer);
-    return gw_program_fuse(compiled, aliases, is_direct, fused);
+        if (peer != comm->rank && gw_link_is_direct(comm, linked, peer))
+            reaches[peer] = gw_link_is_mapped(comm, peer) ? GW_REACHES_PLANS : GW_REACHES_ALL;
+    return gw_program_fuse(compiled, aliases, reaches, fused);
 }
 
 static void survey_transfers(const gw_program *program, gw_gpu_plan *gpu_plan)
@@ -76,8 +77,8 @@ gw_status gw_gpu_plan_open(gw_plan *plan)
         return gw_fail_memory("a plan");
     *plan->gpu_plan =
         (gw_gpu_plan){.launching = PTHREAD_MUTEX_INITIALIZER, .fencing = PTHREAD_MUTEX_INITIALIZER};
-    GW_TRY(gw_program_for_gpu(plan->comm, plan->device, &plan->compiled, plan->aliases,
-                              &plan->program));
+    GW_TRY(gw_program_for_gpu(plan->comm, plan->is_linked ? plan->device : NULL, &plan->compiled,
+                              plan->aliases, &plan->program));
     survey_transfers(&plan->program, plan->gpu_plan);
     return allocate(plan, plan->gpu_plan);
 }

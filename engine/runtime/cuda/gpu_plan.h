@@ -51,8 +51,11 @@ struct gw_gpu_plan {
 
 /* gpu_plan.c */
 
-/* The program that a plan runs on `device`. Free it with gw_fused_free() in any case. */
-gw_status gw_program_for_gpu(const gw_comm *comm, const gw_device *device,
+/*
+ * The program that a plan runs on a GPU. `linked` is that GPU, or NULL to stage all messages. Free
+ * it with gw_fused_free() in any case.
+ */
+gw_status gw_program_for_gpu(const gw_comm *comm, const gw_device *linked,
                              const gw_program *compiled, gw_aliases aliases, gw_program *fused);
 
 /* Sets the plan's `program` and `gpu_plan`. Close it in any case. */

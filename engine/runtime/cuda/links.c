@@ -2,6 +2,7 @@
 
 #include "comm/nccl_group.h"
 #include "comm/negotiation.h"
+#include "cuda/nccl.h"
 #include "topology/topology.h"
 #include "transport/device/device_transport.h"
 
@@ -16,12 +17,13 @@ typedef struct card {
     uint64_t gpu;         /* its identity, or 0 */
     gw_ipc_address probe; /* memory of it for neighbours to try IPC on */
     uint16_t sees_gpus, is_concurrent, mpi_is_aware, is_on_default_stream;
+    uint64_t shares_nccl;
 } card;
 
 struct gw_links {
     gw_device_transport *transport;
-    card own, *cards; /* in the order of a gathering */
-    int gpu;          /* the ordinal of `own.gpu` */
+    card own, *cards;        /* in the order of a gathering */
+    gw_allocator *allocator; /* of `own.gpu` */
     bool has_agreed, has_tried_nccl;
     gw_error nccl_failure;
     gw_ipc probes;
@@ -54,8 +56,8 @@ static const char *against_ipc(const gw_comm *comm, int peer)
         return NULL;
     if (links->own.gpu == 0 || theirs->gpu == 0)
         return "a rank has no GPU";
-    return gw_ipc_map(&links->probes, links->gpu, &theirs->probe) == NULL
-               ? "no peer access, or CUDA refuses to map the peer's memory"
+    return gw_ipc_map(&links->probes, links->allocator, &theirs->probe) == NULL
+               ? "no peer access, or the peer's memory does not read right"
                : NULL;
 }
 
@@ -68,6 +70,9 @@ static const char *against_nccl_member(const gw_comm *comm, int rank)
     /* Or a kernel might block the application's GPU until the peer's next call of the library. */
     if (!its->is_concurrent && comm->gpu_transport != GW_GPU_TRANSPORT_NCCL)
         return "no MPI_THREAD_MULTIPLE";
+    /* Kernels of two communicators can deadlock unless all ranks launch them in one order. */
+    if (its->shares_nccl && comm->gpu_transport != GW_GPU_TRANSPORT_NCCL)
+        return "the application has loaded NCCL too";
     for (int other = 0; other < rank; other++)
         if (card_of(comm, other)->gpu == its->gpu)
             return "NCCL takes one rank for each GPU";
@@ -157,6 +162,11 @@ bool gw_link_is_direct(const gw_comm *comm, const gw_device *device, int peer)
     return comm->links->is_promised[peer];
 }
 
+bool gw_link_is_mapped(const gw_comm *comm, int peer)
+{
+    return best_way(comm, peer) == GW_GPU_TRANSPORT_IPC;
+}
+
 bool gw_has_direct_paths(const gw_comm *comm, const gw_device *device)
 {
     const gw_local_ranks host =
@@ -209,7 +219,9 @@ static gw_status start_nccl(gw_comm *comm, double timeout)
     for (int rank = 0, members = 0; rank_of != NULL && rank < comm->size; rank++)
         rank_of[rank] = against_nccl_member(comm, rank) == NULL ? members++ : -1;
     gw_error_keep(&links->nccl_failure,
-                  gw_comm_join_nccl(comm, status, rank_of, links->gpu, timeout, &nccl));
+                  gw_comm_join_nccl(comm, status, rank_of,
+                                    links->allocator != NULL ? links->allocator->gpu : 0, timeout,
+                                    &nccl));
     links->transport->nccl = nccl;
     links->has_tried_nccl = true;
     return gw_comm_status(comm);
@@ -235,8 +247,9 @@ static gw_status adopt_gpu(const gw_comm *comm, const gw_address_space *space)
 
     if (is_allowed(comm, GW_GPU_TRANSPORT_IPC))
         GW_TRY(lend_probe(links, space));
-    links->gpu = space->gpu;
+    links->allocator = space->allocator;
     links->own.gpu = gw_cuda.identity(space->gpu);
+    links->own.shares_nccl = gw_nccl_is_shared();
     links->own.is_on_default_stream = (uintptr_t)gw_callers_stream() <= 1; /* cudaStreamLegacy */
     return GW_OK;
 }
@@ -276,6 +289,11 @@ gw_status gw_agree_on_links(gw_comm *comm, gw_status status, const gw_device *de
     }
     *linked = worst == DIRECT;
     return status;
+}
+
+bool gw_links_are_agreed(const gw_comm *comm)
+{
+    return comm->links != NULL && comm->links->has_agreed;
 }
 
 /* Opening and closing */

@@ -10,7 +10,10 @@
 
 static bool is_ready(const gw_exchange *x)
 {
-    return x->awaited == 0 && gw_copy_is_done(x->copy) && !gw_nccl_is_due(&x->nccl);
+    const gw_nccl_rounds *nccl = x->transport->nccl;
+
+    return x->awaited == 0 && gw_copy_is_done(x->copy) && !gw_nccl_is_due(&x->nccl) &&
+           !(x->needs_calm && nccl != NULL && nccl->is_running);
 }
 
 /* Takes the steps that need no wait. Returns whether the message has ended. */
@@ -23,6 +26,7 @@ static bool advance(gw_exchange *x)
         if (step == NULL)
             return true;
         x->next = NULL;
+        x->needs_calm = false;
         d->steps++;
         gw_error_keep(&d->fault, step(x));
     }
@@ -71,9 +75,9 @@ static gw_status start(gw_transport *t, gw_message *m)
     memset(x, 0, sizeof *x); /* its padding travels too */
     x->transport = d;
     x->message = m;
-    x->is_linked = m->tag >= d->first_tag && d->ways[m->peer] != 0;
+    x->has_two_tags = m->tag >= d->first_tag && d->ways[m->peer] != 0;
     x->next = gw_exchange_begin;
-    if (m->tag >= d->first_tag)
+    if (m->may_go_direct || m->space != NULL)
         wait_for_turn(x);
     t->started.at[t->started.count++] = m;
     advance(x);

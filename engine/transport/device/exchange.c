@@ -8,6 +8,13 @@ static gw_status then(gw_exchange *x, gw_exchange_step next)
     return GW_OK;
 }
 
+/* For a step that allocates or maps, and so may wait for the whole GPU. */
+static gw_status then_calmly(gw_exchange *x, gw_exchange_step next)
+{
+    x->needs_calm = true;
+    return then(x, next);
+}
+
 static gw_status start_leg(gw_exchange *x, gw_leg *leg, void *data, size_t bytes,
                            const gw_address_space *space)
 {
@@ -15,8 +22,8 @@ static gw_status start_leg(gw_exchange *x, gw_leg *leg, void *data, size_t bytes
     const bool is_back = leg == &x->back;
     gw_transport *inner = x->transport->inner;
 
-    *leg = (gw_leg){{m->is_send != is_back, m->peer, x->is_linked ? 2 * m->tag + is_back : m->tag,
-                     data, bytes, space},
+    *leg = (gw_leg){{m->is_send != is_back, m->peer,
+                     x->has_two_tags ? 2 * m->tag + is_back : m->tag, data, bytes, space},
                     x};
     GW_TRY(inner->ops->start(inner, &leg->message));
     x->awaited++;
@@ -46,10 +53,16 @@ static gw_status pass_bounce(gw_exchange *x)
     return start_leg(x, &x->payload, x->bounce, x->message->bytes, NULL);
 }
 
+/* A kernel that is aborted ends the peer's receive too, with junk. So the sender vouches for it. */
+static gw_status confirm_round(gw_exchange *x)
+{
+    return start_leg(x, &x->forth, &x->round, sizeof x->round, NULL);
+}
+
 static gw_status settle_round(gw_exchange *x)
 {
     gw_nccl_settle(&x->nccl, x->round);
-    return GW_OK;
+    return then(x, confirm_round);
 }
 
 static gw_status pass_round(gw_exchange *x)
@@ -120,7 +133,7 @@ static gw_status follow_answer(gw_exchange *x)
     case GW_GPU_TRANSPORT_MPI:
         return pass_payload(x);
     default:
-        return send_staged(x);
+        return then_calmly(x, send_staged);
     }
 }
 
@@ -137,6 +150,17 @@ static bool lend(gw_exchange *x, const void *data)
     return gw_ipc_lend(&x->transport->ipc, x->message->space->allocator, data, &x->offer.address);
 }
 
+static gw_status lend_and_offer(gw_exchange *x)
+{
+    if (lend(x, x->message->data))
+        return make_offer(x);
+    /* A copy within a GPU costs far less than any other way. */
+    if (take_bounce(x, GW_MEMORY_SENDABLE) == GW_OK && lend(x, x->bounce))
+        return copy(x, x->bounce, make_offer);
+    x->offer.ways &= ~GW_WAY(GW_GPU_TRANSPORT_IPC);
+    return make_offer(x);
+}
+
 static gw_status begin_send(gw_exchange *x)
 {
     const gw_message *m = x->message;
@@ -147,13 +171,10 @@ static gw_status begin_send(gw_exchange *x)
         GW_TRY(pass_offer(x));
         return m->bytes > 0 ? pass_payload(x) : GW_OK;
     }
-    if (!(x->offer.ways & GW_WAY(GW_GPU_TRANSPORT_IPC)) || lend(x, m->data))
+    if (!(x->offer.ways & GW_WAY(GW_GPU_TRANSPORT_IPC)))
         return make_offer(x);
-    /* A copy within a GPU costs far less than any other way. */
-    if (take_bounce(x, GW_MEMORY_SENDABLE) == GW_OK && lend(x, x->bounce))
-        return copy(x, x->bounce, make_offer);
-    x->offer.ways &= ~GW_WAY(GW_GPU_TRANSPORT_IPC);
-    return make_offer(x);
+    return gw_ipc_has_lent(&x->transport->ipc, m->data) ? lend_and_offer(x)
+                                                        : then_calmly(x, lend_and_offer);
 }
 
 /* Receives */
@@ -187,7 +208,7 @@ static gw_status take_offer(gw_exchange *x)
 
     const gw_ways ways = x->offer.ways & open_ways(x);
     void *theirs = ways & GW_WAY(GW_GPU_TRANSPORT_IPC)
-                       ? gw_ipc_map(&d->ipc, m->space->gpu, &x->offer.address)
+                       ? gw_ipc_map(&d->ipc, m->space->allocator, &x->offer.address)
                        : NULL;
     x->answer.way = gw_best_way(theirs != NULL ? ways : ways & ~GW_WAY(GW_GPU_TRANSPORT_IPC));
     d->received[x->answer.way] += is_on_gpu(m);
@@ -207,16 +228,29 @@ static gw_status take_offer(gw_exchange *x)
     return x->offer.ways != 0 ? pass_answer(x) : GW_OK;
 }
 
+static gw_status read_offer(gw_exchange *x)
+{
+    const gw_message *m = x->message;
+    const gw_gpu_transport way = gw_best_way(x->offer.ways & open_ways(x));
+    const bool may_wait =
+        way == GW_GPU_TRANSPORT_IPC
+            ? !gw_ipc_has_mapped(&x->transport->ipc, m->space->gpu, &x->offer.address)
+            : way == GW_GPU_TRANSPORT_STAGING && is_on_gpu(m);
+
+    return may_wait ? then_calmly(x, take_offer) : take_offer(x);
+}
+
 gw_status gw_exchange_begin(gw_exchange *x)
 {
     const gw_message *m = x->message;
 
-    if (!x->is_linked && m->is_send)
-        return is_on_gpu(m) ? send_staged(x) : start_leg(x, &x->payload, m->data, m->bytes, NULL);
-    if (!x->is_linked)
-        return receive_staged(x);
-    if (m->is_send)
+    if (x->has_two_tags && m->may_go_direct && m->is_send)
         return begin_send(x);
-    GW_TRY(pass_offer(x));
-    return then(x, take_offer);
+    if (x->has_two_tags && m->may_go_direct) {
+        GW_TRY(pass_offer(x));
+        return then(x, read_offer);
+    }
+    if (is_on_gpu(m))
+        return then_calmly(x, m->is_send ? send_staged : receive_staged);
+    return m->is_send ? start_leg(x, &x->payload, m->data, m->bytes, NULL) : receive_staged(x);
 }

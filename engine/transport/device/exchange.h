@@ -6,7 +6,7 @@
  *
  *   the sender    offers the ways that are open to it; from the host's memory, the payload follows
  *   the receiver  answers with the way, which for IPC says that it has its copy
- *   the sender    sends the payload, or for NCCL the round in which it will
+ *   the sender    sends the payload, or for NCCL the round in which it will, and then that it has
  */
 #ifndef GW_TRANSPORT_DEVICE_EXCHANGE_H
 #define GW_TRANSPORT_DEVICE_EXCHANGE_H
@@ -25,14 +25,15 @@ typedef struct gw_leg {
 struct gw_exchange {
     gw_device_transport *transport;
     gw_message *message;
-    bool is_linked;
+    bool has_two_tags;
     gw_exchange *successor; /* whose turn is next */
 
-    /* The next step, or the end if it is NULL, waits for these three. */
+    /* The next step, or the end if it is NULL, waits for these. */
     gw_exchange_step next;
     int awaited; /* legs, and the exchange whose turn it is */
     gw_copy copy;
     gw_nccl_transfer nccl;
+    bool needs_calm; /* no NCCL kernel: its peer may wait for a step that this one would hold up */
 
     gw_leg forth, back, payload;
     struct {

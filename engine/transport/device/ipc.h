@@ -3,6 +3,9 @@
  *
  * Mapping is slow, so mappings stay, and CUDA forbids freeing memory that a peer has mapped. So
  * only the blocks that an allocator keeps are lent, never the application's.
+ *
+ * Behind an IOMMU or with PCIe's ACS on, CUDA may grant peer access and then copy junk. So the
+ * lender writes a seal after each block, and a mapping counts only if the seal comes through it.
  */
 #ifndef GW_TRANSPORT_DEVICE_IPC_H
 #define GW_TRANSPORT_DEVICE_IPC_H
@@ -11,7 +14,7 @@
 
 typedef struct gw_ipc_address {
     gw_ipc_handle block;
-    size_t offset;
+    size_t offset, seal; /* in the block */
 } gw_ipc_address;
 
 typedef struct gw_loan {
@@ -24,7 +27,7 @@ typedef struct gw_loan {
 typedef struct gw_mapping {
     gw_ipc_handle handle;
     int gpu;
-    char *start; /* NULL if CUDA has refused */
+    char *start; /* NULL if it is of no use */
 } gw_mapping;
 
 /* Zeroed, it is empty. */
@@ -36,8 +39,12 @@ typedef struct gw_ipc {
 /* False if `data` cannot be lent. */
 bool gw_ipc_lend(gw_ipc *ipc, gw_allocator *allocator, const void *data, gw_ipc_address *address);
 
-/* Where the GPU reaches a peer's memory; NULL if it cannot. */
-void *gw_ipc_map(gw_ipc *ipc, int gpu, const gw_ipc_address *address);
+/* Where the allocator's GPU reaches a peer's memory; NULL if it cannot. */
+void *gw_ipc_map(gw_ipc *ipc, gw_allocator *allocator, const gw_ipc_address *address);
+
+/* Whether those two would succeed without a call of CUDA, which may wait for the whole GPU. */
+bool gw_ipc_has_lent(const gw_ipc *ipc, const void *data);
+bool gw_ipc_has_mapped(const gw_ipc *ipc, int gpu, const gw_ipc_address *address);
 
 /* With no copy under way. It may wait for the whole GPU. */
 void gw_ipc_unmap_all(gw_ipc *ipc);

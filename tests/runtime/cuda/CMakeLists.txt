@@ -33,7 +33,8 @@ add_library(gw_nccl_standin SHARED standin/nccl.c)
 set_target_properties(gw_nccl_standin PROPERTIES OUTPUT_NAME nccl SOVERSION 2
   C_VISIBILITY_PRESET default LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/standin)
 target_link_libraries(gw_nccl_standin PRIVATE gw_cuda_standin MPI::MPI_C)
-target_link_options(gw_nccl_standin INTERFACE LINKER:--no-as-needed)
+target_link_options(gw_nccl_standin INTERFACE LINKER:--no-as-needed
+                                              LINKER:--wrap=gw_nccl_is_shared)
 
 add_subdirectory(python)
 

@@ -148,6 +148,29 @@ static void a_value_for_many_peers_is_copied_out_once(void **state)
     twin_free(t);
 }
 
+static void one_plan_serves_in_place_and_out_of_place(void **state)
+{
+    /* With so many tiles to stage, a phase has all the cells that it may. */
+    const size_t count = (links_are_direct ? 30 : 6000) * (size_t)16;
+    const twin in = twin_make(GW_F32, count, true);
+    const twin out = twin_make(GW_F32, count, true);
+    uint64_t bytes = 0;
+
+    for (int call = 0; call < 3; call++) {
+        const twin result = call == 1 ? in : out;
+        tensor_fill(in.host, call + 1);
+        twin_push(in);
+        assert_ok(twin_reduce(*state, "t", in, result, "chunk=64"));
+        twin_pull(result);
+        twin_pull(in);
+        assert_all_equal(result.host, (call + 1) * world_size);
+        bytes = call == 0 ? counter_of(*state, GW_ENGINE_PLAN_BYTES) : bytes;
+        assert_int_equal(counter_of(*state, GW_ENGINE_PLAN_BYTES), bytes);
+    }
+    twin_free(in);
+    twin_free(out);
+}
+
 static void a_model_of_many_tensors_takes_few_messages(void **state)
 {
     enum {
@@ -362,6 +385,7 @@ int test_discipline(void)
         engine_test(a_planted_missing_wait_is_caught),
         engine_test(only_coded_bytes_leave_the_gpu),
         cmocka_unit_test(a_value_for_many_peers_is_copied_out_once),
+        engine_test(one_plan_serves_in_place_and_out_of_place),
         engine_test(a_model_of_many_tensors_takes_few_messages),
         engine_test(tensors_marked_together_share_their_copies),
         cmocka_unit_test(the_applications_starpu_launches_from_any_worker),

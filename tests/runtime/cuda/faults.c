@@ -81,20 +81,29 @@ static void every_launch_and_copy_may_fail(void **state)
     const twin t = twin_make(GW_F32, COUNT / 8, true);
     int call = 1;
 
-    for (int failed = 1; failed; call++) {
+    for (int has_more = 1; has_more; call++) {
         gw_engine *engine = world_engine("timeout=20s");
         standin_settings failing = standin_defaults();
         failing.failing_call = call;
         tensor_fill(t.host, 1);
         twin_push(t);
         set_on_last_rank(failing);
+        const standin_counts before = standin_count();
         const gw_status status = twin_reduce(engine, "t", t, t, CODED);
+        const standin_counts after = standin_count();
         standin_mend();
 
-        failed = status != GW_OK;
-        MPI_Bcast(&failed, 1, MPI_INT, world_size - 1, MPI_COMM_WORLD);
-        if (failed)
+        /* A copy that fails while IPC is tried out only closes that way. */
+        int found[] = {status != GW_OK,
+                       (int)(after.launches + after.copies - before.launches - before.copies)};
+        MPI_Bcast(found, 2, MPI_INT, world_size - 1, MPI_COMM_WORLD);
+        has_more = found[0] || found[1] >= call;
+        if (found[0]) {
             assert_all_hear(engine, status, t, "failed on GPU 1");
+        } else {
+            twin_pull(t);
+            assert_all_equal(t.host, world_size);
+        }
         gw_engine_destroy(engine);
         assert_cuda(cudaStreamSynchronize(stream));
     }

@@ -1,5 +1,6 @@
 /* Memory comes and goes without a wait for the whole GPU, and none is lost. */
 #include "codelets/cuda/launchers.h"
+#include "cuda/allocator.h"
 #include "tests/runtime/cuda/gpu.h"
 #include "tests/runtime/cuda/standin/standin.h"
 
@@ -120,7 +121,8 @@ static void a_forgotten_plan_gives_its_memory_back(void **state)
     if (links_are_direct && strcmp(direct_transport, "nccl") != 0 && !mpi_is_aware)
         skip();
     const twin t = twin_make(GW_F32, COUNT, true);
-    const size_t before = standin_count().device_bytes + GW_CUDA_PAGES_BYTES; /* the engine's */
+    const size_t engines = GW_CUDA_PAGES_BYTES + GW_SEAL_BYTES;
+    const size_t before = standin_count().device_bytes + engines;
 
     twin_push(t);
     assert_ok(twin_reduce(*state, "t", t, t, CODED));

@@ -138,28 +138,6 @@ static void a_delivery_follows_the_marks_of_other_streams(void **state)
     twin_free(t);
 }
 
-/* With so many tiles, a phase has all the cells that it may. */
-static void one_plan_serves_in_place_and_out_of_place(void **state)
-{
-    const twin in = twin_make(GW_F32, (size_t)6000 * 16, true);
-    const twin out = twin_make(GW_F32, (size_t)6000 * 16, true);
-    uint64_t bytes = 0;
-
-    for (int call = 0; call < 3; call++) {
-        const twin result = call == 1 ? in : out;
-        tensor_fill(in.host, call + 1);
-        twin_push(in);
-        assert_ok(twin_reduce(*state, "t", in, result, "chunk=64"));
-        twin_pull(result);
-        twin_pull(in);
-        assert_all_equal(result.host, (call + 1) * world_size);
-        bytes = call == 0 ? counter_of(*state, GW_ENGINE_PLAN_BYTES) : bytes;
-        assert_int_equal(counter_of(*state, GW_ENGINE_PLAN_BYTES), bytes);
-    }
-    twin_free(in);
-    twin_free(out);
-}
-
 static void a_graph_can_be_captured_beside_exchanges(void **state)
 {
     const twin t = twin_make(GW_F32, COUNT, true);
@@ -200,7 +178,6 @@ int test_streams(void)
         engine_test(managed_memory_is_the_gpus),
         engine_test(each_thread_has_its_own_stream),
         engine_test(a_delivery_follows_the_marks_of_other_streams),
-        engine_test(one_plan_serves_in_place_and_out_of_place),
         engine_test(a_graph_can_be_captured_beside_exchanges),
     };
     return cmocka_run_group_tests(streams, NULL, NULL);

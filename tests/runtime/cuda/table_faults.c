@@ -110,6 +110,10 @@ static void a_failed_launch_ends_a_tables_engine(void **state)
         const twin rows = twin_make(GW_F32, LENGTH(keys), true);
         standin_settings settings = standin_defaults();
 
+        /* A copy that fails while IPC is tried out only closes that way. */
+        assert_ok(gw_table_pull(table, keys, LENGTH(keys), rows.data));
+        assert_ok(gw_table_push(table, keys, LENGTH(keys), rows.data));
+        meet(MPI_COMM_WORLD);
         settings.failing_call = world_rank == 1 ? call : 0;
         standin_set(settings);
         if (world_rank == 1 && call == 0)

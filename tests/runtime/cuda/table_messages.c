@@ -1,6 +1,7 @@
 /* Where a table's keys and rows travel, and what a round asks of the GPU. */
 #include "base/text.h"
 #include "codelets/table/key.h"
+#include "cuda/allocator.h"
 #include "tests/runtime/cuda/gpu.h"
 #include "tests/runtime/cuda/standin/standin.h"
 #include "tests/support/source.h"
@@ -95,8 +96,9 @@ static bool crosses_the_host(job *j)
     push(j, ROUNDS);
     const bool gradients_cross = has_row_on_host(gradient);
     pull(j, ROUNDS);
-    /* So pinned memory is the only way there. */
-    assert_int_equal(standin_count().bytes_to_host, before.bytes_to_host);
+    /* So pinned memory is the only way there, but for the seals of IPC. */
+    assert_in_range(standin_count().bytes_to_host - before.bytes_to_host, 0,
+                    GW_SEAL_BYTES * (standin_count().pageable_copies - before.pageable_copies));
     assert_int_equal(has_row_on_host(row), gradients_cross);
 
     twin_pull(j->rows);

@@ -6,6 +6,7 @@
 const bool HAS_ALL_WAYS = true;
 
 extern bool mpi_is_aware;
+bool __real_gw_nccl_is_shared(void); /* NOLINT: the linker's name. */
 
 int own_gpu(void)
 {
@@ -55,9 +56,16 @@ static void each_obstacle_leads_to_the_next_way(void **state)
 
     assert_choice(NULL, GW_GPU_TRANSPORT_IPC, "one host");
     assert_choice("hosts=3", GW_GPU_TRANSPORT_NCCL, "ipc: another host");
+    settings.peers_read_zeros = true;
+    standin_set(settings);
+    assert_choice(NULL, GW_GPU_TRANSPORT_NCCL, "does not read right");
     settings.has_no_peer_access = true;
     standin_set(settings);
     assert_choice(NULL, GW_GPU_TRANSPORT_NCCL, "ipc: no peer access");
+    assert_true(__real_gw_nccl_is_shared());
+    setenv("FAULT", "nccl-shared", 1);
+    assert_choice(NULL, GW_GPU_TRANSPORT_MPI, "nccl: the application has loaded NCCL too");
+    assert_choice("gpu_transport=nccl", GW_GPU_TRANSPORT_NCCL, "gpu_transport=nccl");
     setenv("FAULT", "nccl-start", 1);
     assert_choice(NULL, GW_GPU_TRANSPORT_MPI, "invalid usage");
     mpi_is_aware = false;
@@ -100,6 +108,33 @@ static void a_stalled_nccl_kernel_is_aborted(void **state)
     void *memory = NULL;
     assert_ok(gw_cuda.allocate(own_gpu(), 1, &memory));
     gw_cuda.release(own_gpu(), memory);
+    close_rig(r, false);
+}
+
+static void ignore(gw_message *message, gw_status status, void *context)
+{
+    (void)message, (void)status, (void)context;
+}
+
+static void an_aborted_nccl_send_delivers_nothing(void **state)
+{
+    (void)state;
+    rig *r = rig_open("hosts=3", SENDABLE);
+    gw_transport *t = &r->base;
+    const bool sends = world_rank == world_size - 1;
+    gw_message m = {sends, sends ? 0 : world_size - 1, PAYLOAD_TAG, &(int){7}, sizeof(int)};
+    gw_status status = GW_OK;
+
+    setenv("FAULT", "nccl-stall", 1);
+    r->tested->nccl->worker->member.timeout = sends ? 0.3 : 60;
+    if (world_rank == 0 || sends) {
+        assert_ok(t->ops->start(t, &m));
+        while (status == GW_OK && (r->tested->nccl->closed == 0 || r->tested->nccl->transfers))
+            status = t->ops->test(t, ignore, NULL);
+        assert_int_equal(status, sends ? GW_ERR_TIMEOUT : GW_OK);
+        assert_int_equal(t->started.count, 1);
+        t->ops->cancel(t, ignore, NULL);
+    }
     close_rig(r, false);
 }
 
@@ -172,6 +207,7 @@ int main(int argc, char **argv)
         cmocka_unit_test_teardown(ranks_on_one_gpu_have_ipc_but_no_nccl, restore),
         cmocka_unit_test_teardown(an_nccl_that_never_starts_is_left_out, restore),
         cmocka_unit_test_teardown(a_stalled_nccl_kernel_is_aborted, restore),
+        cmocka_unit_test_teardown(an_aborted_nccl_send_delivers_nothing, restore),
         cmocka_unit_test_teardown(a_message_falls_back_by_itself, restore),
         cmocka_unit_test_teardown(an_aware_mpi_keeps_shared_memory_and_off_the_default_stream,
                                   restore),

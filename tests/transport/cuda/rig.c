@@ -64,6 +64,7 @@ static gw_status start(gw_transport *t, gw_message *m)
 
     assert_non_null(c);
     *c = (copy_on_gpu){*m, m, m->bytes, r->memory};
+    c->message.may_go_direct = m->tag >= PAYLOAD_TAG;
     assert_true(gw_array_push(&r->messages, c));
     if (r->memory == ANY_MEMORY)
         c->memory = (memory_kind)rng_below(&r->random, ANY_MEMORY);

@@ -5,6 +5,7 @@
  * - A group is one kernel, which blocks its stream. It serves its peers one distance at a time, and
  *   a send ends only when it has been received. So ranks that differ in order or grouping hang.
  * - Transfers match in their order, and abort the process if their sizes differ.
+ * - An aborted send ends the receive that waits for it, with junk.
  * - A non-blocking call does its work only once its thread has asked about it twice.
  *
  * FAULT in the environment makes the last rank refuse to start (nccl-start), never start
@@ -137,6 +138,14 @@ const char *ncclGetErrorString(ncclResult_t result)
     return result == ncclInvalidUsage ? "invalid usage" : "unhandled error";
 }
 
+/* Linking the stand-in does not make a test an application that uses NCCL. */
+bool __wrap_gw_nccl_is_shared(void); /* NOLINT: the linker's name. */
+bool __wrap_gw_nccl_is_shared(void)  /* NOLINT */
+{
+    const char *fault = getenv("FAULT");
+    return fault != NULL && strcmp(fault, "nccl-shared") == 0;
+}
+
 /* Kernels */
 
 /* Moves a piece if it can. Returns whether the transfer has ended. */
@@ -180,6 +189,13 @@ static bool run_group(void *arguments)
     group *g = arguments;
     const struct ncclComm *comm = g->comm;
 
+    for (const transfer *t = g->transfers; comm->is_aborted && t < g->transfers + g->count; t++) {
+        if (t->is_send && t->peer >= 0) {
+            wire *w = &comm->shared->wires[comm->rank][t->peer];
+            w->total = t->bytes;
+            w->is_full = true;
+        }
+    }
     if (comm->is_aborted || suffers(comm, "nccl-stall"))
         return comm->is_aborted;
     for (int distance = 1; distance < comm->size; distance++) {

@@ -64,6 +64,7 @@ typedef struct standin_settings {
     bool drops_waits;                     /* cudaStreamWaitEvent() does nothing */
     bool events_pass_early;               /* cudaEventQuery() always succeeds */
     bool skips_kernels;                   /* counts them, but they do nothing */
+    bool peers_read_zeros;                /* through IPC, as behind an IOMMU */
     bool has_no_pools, has_no_peer_access;
 } standin_settings;
 

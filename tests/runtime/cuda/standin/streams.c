@@ -230,7 +230,8 @@ static void move_bytes(void *arguments)
 
     if (place_of(job->to, job->bytes) == STRAY || place_of(job->from, job->bytes) == STRAY)
         die("memory was freed before a copy that used it");
-    if (job->from != NULL)
+    if (job->from != NULL &&
+        !(settings.peers_read_zeros && find_mapped(job->from, 1, &(int){0}) != NULL))
         memcpy(reachable(job->to), reachable(job->from), job->bytes);
     else
         memset(reachable(job->to), job->value, job->bytes);
