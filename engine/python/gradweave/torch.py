@@ -59,7 +59,7 @@ def init_process_group(
     engine = working_world()
     meeting: Any = np.zeros((), [("port", np.int32), ("host", "S256")])
     if engine.rank == 0:
-        # Not "localhost": a bare container cannot resolve it, and the store would try until timeout.
+        # Not "localhost": a bare container cannot resolve it, and the store would keep trying.
         own_name = "127.0.0.1" if engine._hosts == 1 else socket.gethostname()
         host = os.environ.get("MASTER_ADDR", own_name)
         port = int(os.environ.get("MASTER_PORT", "0"))

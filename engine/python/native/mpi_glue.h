@@ -10,7 +10,7 @@ typedef struct gw_py_mpi {
     bool started, running;
     /* These are set only while it is running. */
     bool thread_serialized, thread_multiple; /* MPI has granted at least this level */
-    int rank, size; /* in the world */
+    int rank, size;                          /* in the world */
 } gw_py_mpi;
 
 gw_py_mpi gw_py_mpi_state(void);
