@@ -27,7 +27,7 @@ gw_status gw_arena_allocate(const gw_plan *plan, size_t bytes, gw_arena *arena)
 {
     const gw_gpu_plan *gpu_plan = plan->gpu_plan;
 
-    if (gpu_plan == NULL)
+    if (plan->device == NULL)
         return allocate_on_host(bytes, (void **)&arena->data);
 
     *arena = (gw_arena){NULL, plan->device, gpu_plan->has_direct_links};

@@ -113,15 +113,13 @@ static gw_status move_state(const gw_plan *plan)
 }
 
 /* Gives a plan that has only its program and its device all the rest. */
-static gw_status furnish(gw_plan *plan, void *const *addresses)
+static gw_status furnish(gw_plan *plan)
 {
     const gw_program *program = &plan->program;
 
     if (plan->device != NULL)
         GW_TRY(gw_gpu_plan_open(plan));
     GW_TRY(gw_binding_make(program, &plan->binding));
-    if (addresses != NULL)
-        memcpy(plan->binding.addresses, addresses, program->buffers.count * sizeof *addresses);
     GW_TRY(make_slots(plan));
     GW_TRY(gw_arena_allocate_scratch(plan, GW_MAX(plan->depth * program->scratch_bytes, 1),
                                      &plan->scratch));
@@ -154,6 +152,8 @@ void gw_cells_replace_scratch(gw_plan *plan, gw_arena scratch)
 
 static void move_in(gw_plan *plan, const gw_plan *home)
 {
+    for (size_t i = 0; plan->slots != NULL && i < plan->compiled.buffers.count; i++)
+        home->binding.addresses[i] = plan->binding.addresses[i];
     gw_cells_free(plan);
     plan->device = home->device;
     plan->gpu_plan = home->gpu_plan;
@@ -185,7 +185,7 @@ static gw_status settle(gw_plan *plan, gw_device *device)
 
     if (plan->gpu_plan != NULL)
         GW_TRY(gw_device_await(plan->device, plan->comm, plan->gpu_plan->stream, plan->timeout));
-    const gw_status status = furnish(&home, plan->binding.addresses);
+    const gw_status status = furnish(&home);
     const size_t bytes = home.depth * home.program.scratch_bytes + home.program.shared_bytes +
                          home.program.state_bytes;
     if (status == GW_OK)

@@ -75,7 +75,7 @@ static void take(gw_sync *sync, marks *m)
     gw_sync_note_mark(sync, m->last, step);
     if (!on_gpu)
         read_tensor(sync, (gw_memory){sync->comm}, m->last);
-    if ((bucket->unmarked -= m->count) == 0) {
+    if (atomic_fetch_sub(&bucket->unmarked, m->count) == m->count) {
         if (on_gpu && gw_bucket_is_staged(bucket))
             read_bucket(sync, bucket, m->last);
         gw_sync_fill(sync, bucket, step);

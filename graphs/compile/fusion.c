@@ -138,7 +138,8 @@ static bool send_copy(gw_program *p, gw_job job, outbox *box, uint32_t *place)
     const gw_use source = p->uses.at[job.first];
     const size_t bytes = p->cells.at[source.cell].bytes;
 
-    if (*place == 0 || box->copies.at[*place - 1].holds_plus_one != source.cell + 1) {
+    if (box->copies.count == 0 || *place == 0 ||
+        box->copies.at[*place - 1].holds_plus_one != source.cell + 1) {
         twin *its = take_copy(p, box, bytes);
         gw_job copy = {GW_JOB_COPY, job.node};
         if (its == NULL ||
