@@ -24,7 +24,7 @@ static gw_status join(const cli_gpu *gpu, cli_nccl *nccl)
     status = cli_agree(gw_nccl_check(gpu->ordinal, result, "ncclCommInitRank"));
     if (status == GW_OK)
         nccl->comm = comm;
-    else if (result == 0)
+    else if (comm != NULL)
         gw_nccl.abort(comm);
     return status;
 }
