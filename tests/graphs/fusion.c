@@ -146,7 +146,9 @@ static int longest_chain(const gw_interpreter *interpreter, int ranks)
     return last;
 }
 
-static void expect_shape(int ranks, const char *method, int chain, size_t most_phases)
+/* Where a peer maps a rank's memory, even passing a result on takes a phase. */
+static void expect_shape(int ranks, const char *method, int chain, size_t most_phases,
+                         size_t most_if_mapped)
 {
     static const char *const codecs[] = {"none", "1bit, block=32"};
     rng r = rng_seeded(2);
@@ -163,7 +165,7 @@ static void expect_shape(int ranks, const char *method, int chain, size_t most_p
             phases = GW_MAX(phases,
                             count_jobs(gw_interpreter_program(s.interpreter, rank), GW_JOB_PHASE));
         const int found = longest_chain(s.interpreter, ranks);
-        if (found != chain || phases > most_phases)
+        if (found != chain || phases > (i % 3 == MAPPED ? most_if_mapped : most_phases))
             fail_msg("%d ranks, links %d, \"%s\": a chain of %d, and %zu phases", ranks, i % 3,
                      options.chars, found, phases);
         simulation_step(&s);
@@ -175,14 +177,13 @@ static void phases_are_few_and_make_no_message_wait_for_another(void **state)
 {
     (void)state;
     for (int ranks = 3; ranks <= MOST_RANKS; ranks += 1 + ranks / 2)
-        expect_shape(ranks, "algo=striped", 2, 3);
-    expect_shape(8, "algo=oneshot", 1, 2);
-    expect_shape(8, "algo=hierarchical, hosts=2", 4, 5);
-    expect_shape(8, "algo=hierarchical, hosts=4", 4, 5);
-    expect_shape(64, "algo=hierarchical, hosts=8", 4, 5);
-    /* Where a peer maps a rank's memory, even passing a result on takes a launch. */
-    expect_shape(16, "algo=halving", 8, 13);
-    expect_shape(8, "algo=ring", 14, 15);
+        expect_shape(ranks, "algo=striped", 2, 3, 3);
+    expect_shape(8, "algo=oneshot", 1, 2, 2);
+    expect_shape(8, "algo=hierarchical, hosts=2", 4, 4, 5);
+    expect_shape(8, "algo=hierarchical, hosts=4", 4, 4, 5);
+    expect_shape(64, "algo=hierarchical, hosts=8", 4, 4, 5);
+    expect_shape(16, "algo=halving", 8, 7, 13);
+    expect_shape(8, "algo=ring", 14, 9, 15);
 }
 
 /* Its temporaries then take turns, and its phases are cut by their size. Nothing is run. */
