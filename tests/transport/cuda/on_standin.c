@@ -93,22 +93,28 @@ static void an_nccl_that_never_starts_is_left_out(void **state)
                   "timed out after 1 s in NCCL's start");
 }
 
-static void a_stalled_nccl_kernel_is_aborted(void **state)
+/* Through the engine, since a rank whose kernel a peer's abort has ended must be told of that. */
+static void a_stalled_nccl_kernel_is_aborted_whoever_gives_up_first(void **state)
 {
     (void)state;
-    rig *r = rig_open("hosts=3", SENDABLE);
-    gw_status status = GW_OK;
+    for (int first = 0; first < world_size; first++) {
+        rig *r = rig_open("hosts=3, timeout=60s", SENDABLE);
+        const size_t count = 1 << 16;
+        void *data = NULL;
 
-    setenv("FAULT", "nccl-stall", 1);
-    r->tested->nccl->worker->member.timeout = 1;
-    meet(MPI_COMM_WORLD);
-    rig_pass_around(r, &status);
-    assert_fails(status, GW_ERR_TIMEOUT, "NCCL's sends and receives");
-    /* Freeing would never end while a kernel waits. */
-    void *memory = NULL;
-    assert_ok(gw_cuda.allocate(own_gpu(), 1, &memory));
-    gw_cuda.release(own_gpu(), memory);
-    close_rig(r, false);
+        assert_ok(gw_cuda.allocate(own_gpu(), count * sizeof(float), &data));
+        assert_ok(gw_allreduce(r->engine, "t", data, data, count, GW_F32, NULL));
+        meet(MPI_COMM_WORLD);
+        setenv("FAULT", "nccl-stall", 1);
+        if (world_rank == first)
+            r->tested->nccl->worker->member.timeout = 0.3;
+        assert_fails(gw_allreduce(r->engine, "t", data, data, count, GW_F32, NULL), GW_ERR_TIMEOUT,
+                     "NCCL's sends and receives");
+        /* Freeing would never end while a kernel waits. */
+        gw_cuda.release(own_gpu(), data);
+        close_rig(r, false);
+        unsetenv("FAULT");
+    }
 }
 
 static void ignore(gw_message *message, gw_status status, void *context)
@@ -206,7 +212,7 @@ int main(int argc, char **argv)
         cmocka_unit_test_teardown(each_obstacle_leads_to_the_next_way, restore),
         cmocka_unit_test_teardown(ranks_on_one_gpu_have_ipc_but_no_nccl, restore),
         cmocka_unit_test_teardown(an_nccl_that_never_starts_is_left_out, restore),
-        cmocka_unit_test_teardown(a_stalled_nccl_kernel_is_aborted, restore),
+        cmocka_unit_test_teardown(a_stalled_nccl_kernel_is_aborted_whoever_gives_up_first, restore),
         cmocka_unit_test_teardown(an_aborted_nccl_send_delivers_nothing, restore),
         cmocka_unit_test_teardown(a_message_falls_back_by_itself, restore),
         cmocka_unit_test_teardown(an_aware_mpi_keeps_shared_memory_and_off_the_default_stream,
