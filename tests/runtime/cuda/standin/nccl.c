@@ -5,7 +5,7 @@
  * - A group is one kernel, which blocks its stream. It serves its peers one distance at a time, and
  *   a send ends only when it has been received. So ranks that differ in order or grouping hang.
  * - Transfers match in their order, and abort the process if their sizes differ.
- * - An aborted send ends the receive that waits for it, with junk.
+ * - An aborted send ends its peer's further receives, with junk.
  * - A non-blocking call does its work only once its thread has asked about it twice.
  *
  * FAULT in the environment makes the last rank refuse to start (nccl-start), never start
@@ -63,6 +63,7 @@ enum {
 
 typedef struct wire {
     atomic_bool is_full;
+    atomic_bool is_cut; /* by an aborted send */
     size_t total;
     char piece[PIECE];
 } wire;
@@ -155,6 +156,10 @@ static bool move(const struct ncclComm *comm, transfer *t)
                          : &comm->shared->wires[t->peer][comm->rank];
     const size_t bytes = t->bytes - t->moved < PIECE ? t->bytes - t->moved : PIECE;
 
+    if (!t->is_send && w->is_cut && !w->is_full) {
+        memset(t->data + t->moved, 0xee, t->bytes - t->moved);
+        return true;
+    }
     if (w->is_full == t->is_send)
         return false;
     if (bytes == 0)
@@ -189,13 +194,9 @@ static bool run_group(void *arguments)
     group *g = arguments;
     const struct ncclComm *comm = g->comm;
 
-    for (const transfer *t = g->transfers; comm->is_aborted && t < g->transfers + g->count; t++) {
-        if (t->is_send && t->peer >= 0) {
-            wire *w = &comm->shared->wires[comm->rank][t->peer];
-            w->total = t->bytes;
-            w->is_full = true;
-        }
-    }
+    for (const transfer *t = g->transfers; comm->is_aborted && t < g->transfers + g->count; t++)
+        if (t->is_send && t->peer >= 0)
+            comm->shared->wires[comm->rank][t->peer].is_cut = true;
     if (comm->is_aborted || suffers(comm, "nccl-stall"))
         return comm->is_aborted;
     for (int distance = 1; distance < comm->size; distance++) {
