@@ -89,8 +89,8 @@ static void an_nccl_that_never_starts_is_left_out(void **state)
 {
     (void)state;
     setenv("FAULT", "nccl-hang", 1);
-    assert_choice("hosts=3, timeout=2s", GW_GPU_TRANSPORT_MPI,
-                  "timed out after 1 s in NCCL's start");
+    assert_choice("hosts=3, timeout=6s", GW_GPU_TRANSPORT_MPI,
+                  "timed out after 3 s in NCCL's start");
 }
 
 /* Through the engine, since a rank whose kernel a peer's abort has ended must be told of that. */
