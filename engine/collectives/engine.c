@@ -2,7 +2,6 @@
 
 #include "runtime/cuda/links.h"
 #include "runtime/trace/trace.h"
-#include "transport/mpi/mpi_transport.h"
 
 #include <stdlib.h>
 
@@ -33,19 +32,6 @@ gw_status gw_engine_open(gw_transport *transport, gw_status status, const char *
     *made = (gw_engine){comm, gw_options_inherit(&parsed), .queue.lock = PTHREAD_MUTEX_INITIALIZER};
     *engine = made;
     return GW_OK;
-}
-
-gw_status gw_engine_create(MPI_Comm mpi, const char *options, gw_engine **engine)
-{
-    gw_transport *transport = NULL;
-    gw_status status = gw_fork_check();
-
-    if (engine != NULL)
-        *engine = NULL;
-    if (status == GW_OK)
-        status = gw_mpi_open(mpi, gw_progress_stop, &transport);
-    return status == GW_OK ? gw_engine_open(transport, gw_mpi_check_world(mpi), options, engine)
-                           : status;
 }
 
 /* Waits for the requests, whose results stay in them. Returns how many there were. */

@@ -51,7 +51,8 @@ static gw_status check_pointer(const char *name, const void *pointer, size_t cou
 {
     if (count > 0 && pointer == NULL)
         return gw_fail(GW_ERR_ARGUMENT, "%s is NULL", name);
-    if (count > 0 && pointer == MPI_IN_PLACE)
+    /* Open MPI's value, and MPICH's. */
+    if (count > 0 && ((intptr_t)pointer == 1 || (intptr_t)pointer == -1))
         return gw_fail(GW_ERR_ARGUMENT, "%s is MPI_IN_PLACE; pass the address itself", name);
     if (count > 0 && (uintptr_t)pointer % gw_dtype_size(type) != 0)
         return gw_fail(GW_ERR_ARGUMENT, "%s is not aligned for %s", name, gw_dtype_name(type));

@@ -17,6 +17,9 @@ file(RELATIVE_PATH pc_includedir
 # Not every MPI has a pkg-config file to require, so its flags are written out.
 list(TRANSFORM MPI_C_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE includes)
 list(TRANSFORM MPI_C_COMPILE_DEFINITIONS PREPEND -D OUTPUT_VARIABLE definitions)
+if(NOT GW_HAVE_MPI)
+  set(definitions -DGW_NO_MPI)
+endif()
 string(JOIN " " pc_mpi_cflags ${includes} ${definitions} ${MPI_C_COMPILE_OPTIONS})
 set(flags ${MPI_C_LINK_FLAGS})
 foreach(name IN LISTS MPI_C_LIB_NAMES)

@@ -59,3 +59,46 @@ def test_a_python_that_was_built_for_an_old_c_library_will_do():
         print(gradweave.world().size, gradweave._launcher._has_claimed(os.getpid()))
     """
     assert python("-c", program) == (0, "1 True\n")
+
+
+def test_mpi_is_loaded_at_its_first_use():
+    program = """if True:
+        import gradweave
+        print("libmpi" in open("/proc/self/maps").read(), end=" ")
+        gradweave.world()
+        print("libmpi" in open("/proc/self/maps").read())
+    """
+    assert python("-c", program) == (0, "False True\n")
+
+
+@pytest.mark.parametrize(
+    ("case", "says"),
+    [
+        ("no plugin", "it was built without MPI"),
+        ("no library", "libmpi.so.99: cannot open shared object file"),
+        ("another MPI", "it was built for Open MPI, but this process has MPICH Version: 4.0"),
+    ],
+)
+def test_an_mpi_that_cannot_be_used_is_named(case, says, tmp_path):
+    shutil.copytree(Path(gradweave.__file__).parent, tmp_path / "gradweave")
+    plugin, variables = tmp_path / "gradweave" / "_mpi_plugin.so", {}
+    if case == "no plugin":
+        plugin.unlink()
+    elif case == "no library":
+        make_library(plugin, make_library(tmp_path / "libmpi.so.99"))
+    else:
+        source = tmp_path / "other.c"
+        source.write_text("""
+            #include <string.h>
+            int MPI_Get_library_version(char *text, int *length)
+            {
+                strncpy(text, "MPICH Version: 4.0\\nand more", *length = 8192);
+                return 0;
+            }
+        """)
+        variables["LD_PRELOAD"] = str(make_library(tmp_path / "libother.so", "-fPIC", source))
+
+    program = "import gradweave; gradweave.world()"
+    status, output = python("-c", program, PYTHONPATH=str(tmp_path), **variables)
+    assert status == 1
+    assert f"StateError: this call needs MPI, which gradweave cannot load: {says}" in output

@@ -11,7 +11,7 @@ import multiprocessing
 import os
 from pathlib import Path
 
-from ._native import lib
+from . import _mpi
 
 # Holds the pid of the process that first imported the package, and what _identity() was there.
 _OWNER = "GRADWEAVE_RANK_PROCESS"
@@ -58,7 +58,7 @@ _forked_from_mpi = False
 
 def _note_fork() -> None:
     global _forked_from_mpi
-    _forked_from_mpi |= lib.gw_py_mpi_state().running
+    _forked_from_mpi |= _mpi.runs()
 
 
 os.register_at_fork(after_in_child=_note_fork)

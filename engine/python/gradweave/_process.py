@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from . import _launcher
+from . import _launcher, _mpi
 from ._errors import StateError
 from ._native import ffi, lib
 
@@ -49,6 +49,7 @@ def start_mpi() -> None:
     if "TORCHELASTIC_RUN_ID" in os.environ and processes != launched:
         raise no_mpi_world(processes, launched)
 
+    _mpi.load()
     if not lib.gw_py_mpi_state().started:
         owns_mpi = lib.gw_py_mpi_start()
     _launcher.claim()
@@ -63,6 +64,7 @@ def fortran_handle(comm: Any) -> int:
         raise TypeError(f"comm is a {type(comm).__name__}, not an mpi4py communicator")
     if _launcher.is_child():
         raise no_rank()
+    _mpi.load()
     ours = ffi.string(lib.gw_py_mpi_version()).decode(errors="replace").strip()
     theirs = mpi.Get_library_version().strip("\0 \t\n")
     if ours != theirs or not lib.gw_py_mpi_state().running:

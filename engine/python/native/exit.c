@@ -49,14 +49,6 @@ static void close_all(void)
     }
 }
 
-/* MPI_Finalize() begins by deleting the attributes of MPI_COMM_SELF, the newest first. */
-static int before_mpi_ends(MPI_Comm self, int key, void *value, void *context)
-{
-    (void)self, (void)key, (void)value, (void)context;
-    close_all();
-    return MPI_SUCCESS;
-}
-
 /* The launcher then ends the other ranks, which may be waiting for this one outside the library. */
 static void stop_waiting(int number)
 {
@@ -75,17 +67,13 @@ static void at_exit(int status, void *context)
     }
     close_all();
     if (rank.ends_mpi && gw_py_mpi_state().running)
-        MPI_Finalize();
+        gw_py_mpi_end();
 }
 
 bool gw_py_close_at_exit(gw_py_exit open)
 {
-    int key = MPI_KEYVAL_INVALID;
-
     rank = open;
-    if (*rank.engines != NULL && gw_py_mpi_state().running) {
-        MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, before_mpi_ends, &key, NULL);
-        MPI_Comm_set_attr(MPI_COMM_SELF, key, NULL);
-    }
+    if (*rank.engines != NULL && gw_py_mpi_state().running)
+        gw_py_mpi_before_end(close_all);
     return on_exit(at_exit, NULL) == 0;
 }

@@ -7,8 +7,8 @@ from pathlib import Path
 from cffi import FFI
 
 ENGINE = Path(__file__).resolve().parents[2]
-PUBLIC = ["core", "sync", "residuals", "audit", "counters", "collectives", "table"]
-HEADERS = [*(f"include/gradweave/{name}.h" for name in PUBLIC), "include/gradweave.h"]
+PUBLIC = ["core", "engine", "sync", "residuals", "audit", "counters", "collectives", "table"]
+HEADERS = [f"include/gradweave/{name}.h" for name in PUBLIC]
 HEADERS += ["python/native/mpi_glue.h", "python/native/exit.h"]
 
 # From headers of which the package needs little. The compiler checks these against the originals.
@@ -23,10 +23,9 @@ extern "Python" int gw_py_optimize(const gw_table_update *, void *);
 
 
 def declarations(header: str) -> str:
-    """Without the preprocessor's lines, and without the call that takes an MPI_Comm."""
+    """Without the preprocessor's lines."""
     text = (ENGINE / header).read_text(encoding="utf-8")
-    unread = r"^#.*|^GW_API[^;]*\(MPI_Comm[^;]*;|\bGW_API\b"
-    return re.sub(unread, "", text, flags=re.MULTILINE)
+    return re.sub(r"^#.*|\bGW_API\b", "", text, flags=re.MULTILINE)
 
 
 def main(target: str) -> None:
@@ -35,7 +34,8 @@ def main(target: str) -> None:
     for header in HEADERS:
         ffi.cdef(declarations(header))
     ffi.cdef(EXCERPTS)
-    ffi.set_source("gradweave._native", "".join(f'#include "{ENGINE / h}"\n' for h in HEADERS))
+    included = ["include/gradweave.h", *HEADERS]
+    ffi.set_source("gradweave._native", "".join(f'#include "{ENGINE / h}"\n' for h in included))
     ffi.emit_c_code(target)
 
 

@@ -20,7 +20,8 @@ def uses_threads() -> bool:
 
 def check_thread_level(parameters: list[torch.nn.Parameter]) -> None:
     on_gpu = any(parameter.is_cuda for parameter in parameters)
-    if on_gpu and not lib.gw_py_mpi_state().thread_serialized:
+    mpi = lib.gw_py_mpi_state()
+    if on_gpu and mpi.running and not mpi.thread_serialized:
         raise StateError(
             "on a GPU, autograd calls the hook from a thread that may not use this MPI; start MPI "
             "at MPI_THREAD_MULTIPLE, or first call torch.autograd.set_multithreading_enabled(False)"

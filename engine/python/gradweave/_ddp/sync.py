@@ -218,7 +218,8 @@ class BucketSync(Sync):
 
     def export_state(self) -> torch.Tensor:
         has_stale_steps = self._engine.size > 1 and self.staleness > 0 and self.undelivered()
-        if has_stale_steps and not lib.gw_py_mpi_state().thread_multiple:
+        mpi = lib.gw_py_mpi_state()
+        if has_stale_steps and mpi.running and not mpi.thread_multiple:
             raise StateError(
                 "state_dict() would wait for stale steps, which a peer outside gradweave advances "
                 "only at MPI_THREAD_MULTIPLE; start MPI at that level, or on all ranks call "
