@@ -18,8 +18,11 @@ from ._ddp.hook import Hook
 from ._ddp.model import unwrap
 from ._ddp.scaler import Scaler
 from ._engine import Engine, world
+from ._native import lib
 
 __all__ = ["Hook", "attach", "init_process_group"]
+
+_own_port = ""  # the MASTER_PORT that an earlier call chose, whose store may still listen
 
 
 def attach(
@@ -49,25 +52,43 @@ def attach(
     return Hook(ddp, options, optimizer, scaler, overrides or {}, engine)
 
 
+def _place_of(engine: Engine) -> dict[str, str]:
+    topology = lib.gw_engine_topology(engine._handle)
+    hosts = [lib.gw_topology_host(topology, rank) for rank in range(engine.size)]
+    return {
+        "RANK": str(engine.rank),
+        "WORLD_SIZE": str(engine.size),
+        "LOCAL_RANK": str(engine.local_rank),
+        "LOCAL_WORLD_SIZE": str(hosts.count(hosts[engine.rank])),
+        "GROUP_RANK": str(list(dict.fromkeys(hosts)).index(hosts[engine.rank])),
+        "GROUP_WORLD_SIZE": str(engine._hosts),
+    }
+
+
 def init_process_group(
     backend: str = "gloo", *, timeout: timedelta = timedelta(minutes=30)
 ) -> None:
     """Sets up torch.distributed with the ranks of MPI's world. Collective.
 
-    Rank 0 listens on MASTER_PORT or any free port, and is reached by MASTER_ADDR or its name.
+    Rank 0 listens on MASTER_PORT or any free port, and is reached by MASTER_ADDR or its name. The
+    environment gets torchrun's variables, from which frameworks learn their place in the job.
     """
+    global _own_port
     engine = working_world()
+    is_free = os.environ.get("MASTER_PORT", _own_port) == _own_port
     meeting: Any = np.zeros((), [("port", np.int32), ("host", "S256")])
     if engine.rank == 0:
         # Not "localhost": a bare container cannot resolve it, and the store would keep trying.
         own_name = "127.0.0.1" if engine._hosts == 1 else socket.gethostname()
         host = os.environ.get("MASTER_ADDR", own_name)
-        port = int(os.environ.get("MASTER_PORT", "0"))
+        port = 0 if is_free else int(os.environ["MASTER_PORT"])
         store = dist.TCPStore(host, port, engine.size, True, timeout, wait_for_workers=False)
         meeting[()] = store.port, host.encode()
     broadcast(meeting)
+    port, name = meeting.item()
+    _own_port = str(port) if is_free else ""
+    os.environ.update(_place_of(engine), MASTER_ADDR=name.decode(), MASTER_PORT=str(port))
     if engine.rank != 0:
-        port, name = meeting.item()
         store = dist.TCPStore(name.decode(), port, engine.size, False, timeout)
     dist.init_process_group(
         backend, store=store, rank=engine.rank, world_size=engine.size, timeout=timeout

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import os
 import time
 import weakref
 from datetime import timedelta
@@ -301,6 +302,15 @@ def test_the_first_releases_checkpoint_of_a_compiled_and_scaled_run():
     exact, coded = (gradients(m, batch(0, 4, 6), scale=1024) for m in (plain, model))
     now = residuals(hook, model)
     assert_near({n: coded[n] + now[n] for n in owed}, {n: exact[n] + owed[n] for n in owed})
+
+
+def test_the_environment_is_as_under_torchrun():
+    place = {"RANK": RANK, "LOCAL_RANK": RANK, "GROUP_RANK": 0, "GROUP_WORLD_SIZE": 1}
+    place |= {"WORLD_SIZE": RANKS, "LOCAL_WORLD_SIZE": RANKS}
+    assert {name: int(os.environ[name]) for name in place} == place
+    store = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+    store.set(f"rank {RANK}", "")
+    store.wait([f"rank {rank}" for rank in range(RANKS)])
 
 
 # Timeouts
