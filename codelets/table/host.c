@@ -272,4 +272,10 @@ static void commit(gw_shard *shard)
         gw_store_remove(&shard->candidates, c->stored.keys, c->stored.count);
 }
 
-const gw_shard_kernels gw_host_shard_kernels = {look_up, receive, prepare, commit};
+static void evict(gw_shard *shard, gw_store *store, const uint64_t *keys, size_t count)
+{
+    (void)shard;
+    gw_store_remove(store, keys, count);
+}
+
+const gw_shard_kernels gw_host_shard_kernels = {look_up, receive, prepare, commit, evict};

@@ -10,6 +10,7 @@
 
 typedef struct gw_store {
     size_t dim, state_dim;
+    bool churns; /* keys keep replacing each other */
     size_t count;
 
     uint32_t per_page;

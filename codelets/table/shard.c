@@ -16,6 +16,7 @@ void gw_shard_init(gw_shard *shard, const gw_shard_kernels *kernels, gw_heap *he
                    const gw_options *options, gw_optimizer optimizer)
 {
     const size_t limit = options->memory != 0 ? options->memory : SIZE_MAX;
+    const bool evicts = options->capacity > 0;
     size_t page = GW_HUGE_PAGE;
 
     while (page > SMALLEST_PAGE && page > limit / PAGES_IN_A_LIMIT)
@@ -25,49 +26,64 @@ void gw_shard_init(gw_shard *shard, const gw_shard_kernels *kernels, gw_heap *he
                         .options = options,
                         .optimizer = optimizer,
                         .limit = limit,
+                        .capacity = options->capacity,
                         .lock = PTHREAD_MUTEX_INITIALIZER,
-                        .rows = gw_store_make(dim, optimizer.state_dim, page, heap),
-                        .candidates = gw_store_make(0, 1, page, heap),
+                        .rows = gw_store_make(dim, optimizer.state_dim, evicts, page, heap),
+                        .candidates = gw_store_make(0, 1, evicts, page, heap),
+                        .recency = {gw_recency_make(page), gw_recency_make(page)},
                         .change = {.merged = {.region = {heap}}, .region = {heap}}};
 }
 
-static void free_change(gw_change *c)
+static void free_change(gw_shard *shard)
 {
+    gw_change *c = &shard->change;
+
     gw_region_free(&c->region);
     gw_region_free(&c->split.region);
     gw_workspace_free(&c->work);
     gw_region_free(&c->merged.region);
+    for (int i = 0; i < GW_STORES; i++)
+        gw_region_free(&shard->recency[i].region);
 }
 
 void gw_shard_free(gw_shard *shard)
 {
     gw_store_clear(&shard->rows);
     gw_store_clear(&shard->candidates);
-    free_change(&shard->change);
+    for (int i = 0; i < GW_STORES; i++)
+        gw_store_clear(&shard->recency[i].store);
+    free_change(shard);
 }
 
 void gw_shard_set_optimizer(gw_shard *shard, gw_optimizer optimizer)
 {
     gw_store_clear(&shard->rows);
-    shard->rows = gw_store_make(shard->rows.dim, optimizer.state_dim, shard->rows.index.page_bytes,
-                                shard->heap);
+    shard->rows = gw_store_make(shard->rows.dim, optimizer.state_dim, shard->rows.churns,
+                                shard->rows.index.page_bytes, shard->heap);
     shard->optimizer = optimizer;
 }
 
 size_t gw_shard_bytes(const gw_shard *shard)
 {
-    return gw_store_bytes(&shard->rows) + gw_store_bytes(&shard->candidates);
+    return gw_store_bytes(&shard->rows) + gw_store_bytes(&shard->candidates) +
+           gw_store_bytes(&shard->recency[GW_ROWS].store) +
+           gw_store_bytes(&shard->recency[GW_CANDIDATES].store);
 }
 
 /* Takes or frees memory, so that the stores can hold this many more keys within the limit. */
 static gw_status fit(gw_shard *shard, size_t more_rows, size_t more_candidates)
 {
-    const size_t rows = shard->rows.count + more_rows;
-    const size_t candidates = shard->candidates.count + more_candidates;
-    const size_t least = gw_store_least_bytes(&shard->rows, rows) +
-                         gw_store_least_bytes(&shard->candidates, candidates);
+    gw_store *const stores[] = {&shard->rows, &shard->candidates, &shard->recency[GW_ROWS].store,
+                                &shard->recency[GW_CANDIDATES].store};
+    const size_t used = shard->capacity > 0 ? GW_LENGTH(stores) : GW_STORES;
+    const size_t keys[GW_STORES] = {shard->rows.count + more_rows,
+                                    shard->candidates.count + more_candidates};
+    size_t least = 0;
+    bool ok = true;
 
-    if (GW_MAX(rows, candidates) > GW_MOST_SLOTS)
+    for (size_t i = 0; i < used; i++)
+        least += gw_store_least_bytes(stores[i], keys[i % GW_STORES]);
+    if (GW_MAX(keys[GW_ROWS], keys[GW_CANDIDATES]) > GW_MOST_SLOTS)
         return gw_fail(GW_ERR_MEMORY, "a shard holds at most %u keys", GW_MOST_SLOTS);
     if (least > shard->limit)
         return gw_fail(GW_ERR_MEMORY,
@@ -75,12 +91,12 @@ static gw_status fit(gw_shard *shard, size_t more_rows, size_t more_candidates)
                        "leaves it %zu",
                        more_rows + more_candidates, least, shard->limit);
 
-    const size_t spare = (shard->limit - least) / 2;
+    const size_t spare = (shard->limit - least) / used;
     pthread_mutex_lock(&shard->lock);
-    gw_store_trim(&shard->rows, rows, spare);
-    gw_store_trim(&shard->candidates, candidates, spare);
-    const bool ok = gw_store_reserve(&shard->rows, rows, spare) &&
-                    gw_store_reserve(&shard->candidates, candidates, spare);
+    for (size_t i = 0; i < used; i++)
+        gw_store_trim(stores[i], keys[i % GW_STORES], spare);
+    for (size_t i = 0; ok && i < used; i++)
+        ok = gw_store_reserve(stores[i], keys[i % GW_STORES], spare);
     shard->peak_bytes = GW_MAX(shard->peak_bytes, gw_shard_bytes(shard));
     pthread_mutex_unlock(&shard->lock);
     return ok ? GW_OK : gw_fail(GW_ERR_MEMORY, "out of memory for a shard of %zu bytes", least);
@@ -124,11 +140,57 @@ gw_status gw_shard_begin(gw_shard *shard, gw_change_kind kind, size_t width, siz
     return GW_OK;
 }
 
+/* Tells each store's recency what the kernels will do to that store. */
+static gw_status prepare_recency(gw_shard *shard)
+{
+    const gw_change *c = &shard->change;
+    const gw_keys none = {0}, sent = {shard->heap, c->keys, c->count};
+    const gw_keys stored = {shard->heap, c->stored.keys, c->stored.count};
+    const gw_keys counted = {shard->heap, c->counted.keys, c->counted.count};
+    gw_recency *rows = &shard->recency[GW_ROWS], *candidates = &shard->recency[GW_CANDIDATES];
+
+    if (c->kind == GW_CHANGE_ERASE) {
+        GW_TRY(gw_recency_prepare(rows, none, sent));
+        return gw_recency_prepare(candidates, none, sent);
+    }
+    if (c->kind == GW_CHANGE_INSERT_COUNTS) {
+        GW_TRY(gw_recency_prepare(rows, none, none));
+        return gw_recency_prepare(candidates, stored, none);
+    }
+    GW_TRY(gw_recency_prepare(rows, stored, none));
+    return gw_recency_prepare(candidates, counted, c->stored.missing > 0 ? stored : none);
+}
+
+static gw_status set_times(gw_shard *shard)
+{
+    const gw_change *c = &shard->change;
+    const size_t bytes = c->count * sizeof(uint64_t);
+    GW_AUTOFREE uint64_t *keys = gw_zeroed(2, bytes);
+
+    if (keys == NULL)
+        return gw_fail_memory("the times of keys");
+    if (c->count == 0)
+        return GW_OK;
+    uint64_t *times = keys + c->count;
+    gw_heap_copy(shard->heap, keys, c->keys, bytes);
+    gw_heap_copy(shard->heap, times, c->values, bytes);
+    for (size_t k = 0; k < c->count; k++)
+        if (times[k] > shard->clock)
+            return gw_fail(GW_ERR_ARGUMENT, "the time of key %" PRIu64 " is past the clock",
+                           keys[k]);
+    for (int i = 0; i < GW_STORES; i++)
+        gw_recency_set_times(&shard->recency[i], keys, c->count, times);
+    return GW_OK;
+}
+
 gw_status gw_shard_prepare(gw_shard *shard, gw_senders senders, double lr)
 {
     const gw_change *c = &shard->change;
 
-    GW_TRY(shard->kernels->prepare(shard, senders, lr));
+    GW_TRY(c->kind == GW_CHANGE_INSERT_TIMES ? set_times(shard)
+                                             : shard->kernels->prepare(shard, senders, lr));
+    if (shard->capacity > 0)
+        GW_TRY(prepare_recency(shard));
     return c->kind == GW_CHANGE_INSERT_COUNTS ? fit(shard, 0, c->stored.missing)
                                               : fit(shard, c->stored.missing, c->counted.missing);
 }
@@ -162,19 +224,47 @@ gw_status gw_shard_optimize(const gw_shard *shard, const gw_table_update *update
     return result == 0 ? GW_OK : gw_fail(GW_ERR_KERNEL, "the optimizer returned %d", result);
 }
 
+/* Returns how many keys the store has lost. */
+static size_t evict(gw_shard *shard, gw_store *store, gw_recency *recency)
+{
+    uint64_t keys[GW_EVICTED_BLOCK];
+
+    for (size_t left = recency->victims, block; left > 0; left -= block) {
+        block = GW_MIN(left, GW_LENGTH(keys));
+        gw_recency_pop(recency, keys, block);
+        shard->kernels->evict(shard, store, keys, block);
+    }
+    return recency->victims;
+}
+
 void gw_shard_end(gw_shard *shard, bool commit)
 {
     gw_change *c = &shard->change;
+    const bool push = c->kind == GW_CHANGE_PUSH;
+    size_t rows = 0, candidates = 0; /* that are evicted */
 
+    if (commit && shard->capacity > 0) {
+        shard->clock += push || c->kind == GW_CHANGE_INSERT;
+        for (int i = 0; i < GW_STORES; i++)
+            gw_recency_commit(&shard->recency[i], shard->clock);
+    }
     if (commit) {
         pthread_mutex_lock(&shard->lock);
-        shard->kernels->commit(shard);
-        shard->pushes += c->kind == GW_CHANGE_PUSH;
+        if (c->kind != GW_CHANGE_INSERT_TIMES)
+            shard->kernels->commit(shard);
+        shard->pushes += push;
+        shard->evicted += rows = evict(shard, &shard->rows, &shard->recency[GW_ROWS]);
+        candidates = evict(shard, &shard->candidates, &shard->recency[GW_CANDIDATES]);
         pthread_mutex_unlock(&shard->lock);
     }
-    /* Fitting no more keys only frees memory, so it cannot fail. */
-    fit(shard, 0, 0);
-    if (c->kind != GW_CHANGE_PUSH &&
-        c->region.bytes + c->split.region.bytes + c->merged.region.bytes > KEPT_BYTES)
-        free_change(c);
+    for (int i = 0; i < GW_STORES; i++)
+        gw_recency_end(&shard->recency[i]);
+
+    /*
+     * The next push is likely to need the room of this one's victims. Fitting no more keys than
+     * there were only frees memory, so it cannot fail.
+     */
+    fit(shard, push ? rows : 0, push ? candidates : 0);
+    if (!push && c->region.bytes + c->split.region.bytes + c->merged.region.bytes > KEPT_BYTES)
+        free_change(shard);
 }

@@ -4,18 +4,20 @@
  * A change has two phases. Preparing it does all that can fail, on copies: it sums, runs the
  * optimizer, checks the results and reserves the memory. Committing only stores them, once every
  * rank is known to be prepared. One change is under way at a time, and lookups may run beside it.
+ * With a capacity, the ranks choose its victims between the two phases, and committing evicts them.
  */
 #ifndef GW_CODELETS_TABLE_SHARD_H
 #define GW_CODELETS_TABLE_SHARD_H
 
 #include "codelets/table/batch.h"
 #include "codelets/table/optimizers.h"
-#include "codelets/table/store.h"
+#include "codelets/table/recency.h"
 
 typedef enum gw_change_kind {
     GW_CHANGE_PUSH,
     GW_CHANGE_INSERT,        /* a value is a row, with or without its state */
     GW_CHANGE_INSERT_COUNTS, /* of candidates */
+    GW_CHANGE_INSERT_TIMES,  /* in a shard that is being loaded, so at once */
     GW_CHANGE_ERASE
 } gw_change_kind;
 
@@ -67,16 +69,25 @@ typedef struct gw_lookup {
  * until the shard's heap has finished.
  */
 typedef struct gw_shard_kernels {
-    /* `look_up` and `commit` run under the shard's lock. */
+    /* `look_up`, `commit` and `evict` run under the shard's lock. */
     void (*look_up)(gw_shard *shard, const gw_lookup *lookups, size_t ranks);
     /* Puts a message of keys and their coded floats into the change, from place `first` on. */
     void (*receive)(gw_shard *shard, size_t first, size_t count, gw_codec_id codec,
                     const uint64_t *message);
     gw_status (*prepare)(gw_shard *shard, gw_senders senders, double lr);
     void (*commit)(gw_shard *shard);
+    /* Removes up to GW_EVICTED_BLOCK distinct keys, which are on the host. */
+    void (*evict)(gw_shard *shard, gw_store *store, const uint64_t *keys, size_t count);
 } gw_shard_kernels;
 
 extern const gw_shard_kernels gw_host_shard_kernels;
+
+/* A shard's stores, as the index of what it has for each. */
+enum {
+    GW_ROWS,
+    GW_CANDIDATES,
+    GW_STORES
+};
 
 struct gw_shard {
     const gw_shard_kernels *kernels;
@@ -84,12 +95,17 @@ struct gw_shard {
     const gw_options *options;
     gw_optimizer optimizer;
     size_t limit;
+    size_t capacity; /* of the whole table; 0 for none */
 
     pthread_mutex_t lock; /* held to change these, or to read them beside a change */
     gw_store rows;
     gw_store candidates; /* a key's one float of state counts the pushes that named it */
-    uint64_t pushes;
+    uint64_t pushes, evicted;
     size_t peak_bytes;
+
+    /* Only with a capacity. */
+    gw_recency recency[GW_STORES];
+    uint64_t clock; /* the time of the latest push or insert, which is the same on all shards */
 
     uint64_t push; /* the number of the one in progress, as gw_table_update has it */
     gw_change change;
@@ -120,7 +136,8 @@ void gw_shard_end(gw_shard *shard, bool commit);
 
 enum {
     /* So few that the next block of rows arrives from memory while this one is worked on. */
-    GW_BLOCK_FLOATS = 512
+    GW_BLOCK_FLOATS = 512,
+    GW_EVICTED_BLOCK = 2048
 };
 
 /* Where a NaN or an infinity was found. */

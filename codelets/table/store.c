@@ -14,11 +14,17 @@ typedef struct load_policy {
 
 static const load_policy TIGHT = {10.5, 1.2}, AMPLE = {8, 2};
 
+/*
+ * A key stays where it was entered, even if room opens nearer its home. So as keys come and go, a
+ * search for an absent one settles at 60 buckets under the tight load, and at 1.7 under this.
+ */
+static const load_policy CHURNED = {8, 1.2};
+
 _Static_assert(sizeof(bucket) == GW_CACHE_LINE, "a bucket is a cache line");
 
 /* The index */
 
-static void prefetch_home(const gw_store *store, uint64_t key)
+void gw_store_prefetch(const gw_store *store, uint64_t key)
 {
     gw_prefetch(bucket_at(store, home_of(store, gw_key_hash(key))));
 }
@@ -48,7 +54,7 @@ static void refill(const gw_store *store)
         const gw_records run = gw_store_at(store, slot);
         for (size_t i = 0; i < run.count; i++) {
             if (i + GW_AHEAD < run.count)
-                prefetch_home(store, run.keys[i + GW_AHEAD]);
+                gw_store_prefetch(store, run.keys[i + GW_AHEAD]);
             enter(store, run.keys[i], slot++);
         }
     }
@@ -75,10 +81,11 @@ static size_t record_bytes(const gw_store *store)
     return sizeof(uint64_t) + (store->dim + store->state_dim) * sizeof(float);
 }
 
-gw_store gw_store_make(size_t dim, size_t state_dim, size_t page_bytes, gw_heap *heap)
+gw_store gw_store_make(size_t dim, size_t state_dim, bool churns, size_t page_bytes, gw_heap *heap)
 {
     gw_store store = {.dim = dim,
                       .state_dim = state_dim,
+                      .churns = churns,
                       .records = {page_bytes, heap},
                       .index = {page_bytes, heap},
                       .page_shift = __builtin_ctzll(page_bytes / sizeof(bucket))};
@@ -98,7 +105,9 @@ void gw_store_clear(gw_store *store)
 
 static load_policy policy_of(const gw_store *store)
 {
-    return record_bytes(store) >= LARGE_RECORD_BYTES ? AMPLE : TIGHT;
+    if (record_bytes(store) >= LARGE_RECORD_BYTES)
+        return AMPLE;
+    return store->churns ? CHURNED : TIGHT;
 }
 
 static size_t index_pages(const gw_store *store, double keys)
@@ -198,7 +207,7 @@ void gw_store_find(const gw_store *store, const uint64_t *keys, size_t count, ui
         const size_t second = i - GW_AHEAD;
         const size_t third = second - GW_AHEAD;
         if (i < count)
-            prefetch_home(store, keys[i]);
+            gw_store_prefetch(store, keys[i]);
         if (second < count)
             slots[second] = guess(store, keys[second]);
         if (third < count)
@@ -210,7 +219,7 @@ void gw_store_add(gw_store *store, const uint64_t *keys, size_t count, uint32_t 
 {
     for (size_t i = 0; i < count; i++) {
         if (i + GW_AHEAD < count && slots[i + GW_AHEAD] == GW_NO_SLOT)
-            prefetch_home(store, keys[i + GW_AHEAD]);
+            gw_store_prefetch(store, keys[i + GW_AHEAD]);
         if (slots[i] != GW_NO_SLOT)
             continue;
         slots[i] = (uint32_t)store->count++;
@@ -243,7 +252,7 @@ void gw_store_remove(gw_store *store, const uint64_t *keys, size_t count)
 {
     for (size_t i = 0; i < count && store->count > 0; i++) {
         if (i + GW_AHEAD < count)
-            prefetch_home(store, keys[i + GW_AHEAD]);
+            gw_store_prefetch(store, keys[i + GW_AHEAD]);
         const entry found = search(store, keys[i]);
         if (found.in != NULL)
             remove_entry(store, keys[i], found);

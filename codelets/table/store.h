@@ -11,7 +11,7 @@
 #include "codelets/table/records.h"
 
 /* `page_bytes` is a power of two. An empty store holds no memory. */
-gw_store gw_store_make(size_t dim, size_t state_dim, size_t page_bytes, gw_heap *heap);
+gw_store gw_store_make(size_t dim, size_t state_dim, bool churns, size_t page_bytes, gw_heap *heap);
 void gw_store_clear(gw_store *store);
 
 size_t gw_store_bytes(const gw_store *store);
@@ -25,6 +25,9 @@ void gw_store_trim(gw_store *store, size_t count, size_t spare);
 bool gw_store_reserve(gw_store *store, size_t count, size_t spare);
 
 /* The remaining functions are for a store on the host. */
+
+/* Starts to fetch the part of the index where a search for `key` begins. There must be one. */
+void gw_store_prefetch(const gw_store *store, uint64_t key);
 
 /* The slot of each key, or GW_NO_SLOT. */
 void gw_store_find(const gw_store *store, const uint64_t *keys, size_t count, uint32_t *slots);

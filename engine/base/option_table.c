@@ -85,6 +85,8 @@ const gw_option gw_option_table[] = {
     {CHOICE(init, "uniform", "zero"), .scopes = GW_SCOPE_TABLE},
     {FIELD(admit), .scopes = GW_SCOPE_TABLE, .kind = GW_OPTION_WHOLE, .least = 1, .most = 1e6,
      .expected = "a whole number from 1 to 1000000"},
+    {FIELD(capacity), .scopes = GW_SCOPE_TABLE, .kind = GW_OPTION_WHOLE, .least = 1, .most = 1e15,
+     .expected = "none, or a whole number of rows from 1 to 1e15", .optional = true},
     {FIELD(memory), .scopes = GW_SCOPE_TABLE, .kind = GW_OPTION_WHOLE, .dimension = GW_BYTES,
      .least = 0x1p14, .most = 0x1p50, .expected = "a size of at least 16KiB", .automatic = true,
      .limit = true},

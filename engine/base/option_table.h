@@ -134,7 +134,7 @@ typedef struct gw_tensor_shape {
         hint; /* it gives way where ranks or calls differ in it, and so is no part of a signature */
 } gw_tensor_shape;
 
-/* A number that takes "auto" is 0 then. */
+/* A number that takes "auto" or "none" is 0 then. */
 typedef struct gw_options {
     gw_reduction op;
     gw_algorithm algo;
@@ -165,6 +165,7 @@ typedef struct gw_options {
     double lr, g0, bound;
     gw_init init;
     size_t admit;
+    size_t capacity;
     size_t memory;
     gw_shard_device device;
     gw_schedule_id schedule;
@@ -204,6 +205,7 @@ typedef struct gw_option {
     double least, most;
     const char *expected; /* the valid numbers, in words */
     bool automatic;       /* also takes "auto", stored as 0 */
+    bool optional;        /* also takes "none" or "inf", stored as 0 */
     bool limit;           /* also takes "inf", stored as `most` so that no arithmetic overflows */
     bool local;           /* may differ between ranks and between calls */
 } gw_option;

@@ -214,6 +214,8 @@ static gw_status set_number(const gw_option *option, const char *value, void *fi
 
     if (option->limit && gw_spelling_means(value, "inf")) {
         number = option->most;
+    } else if (option->optional && gw_spelling_means(value, "inf")) {
+        number = 0;
     } else if (!option->automatic || !gw_spelling_means(value, "auto")) {
         const bool parsed = gw_quantity_parse(value, option->dimension, &number);
         if (!parsed || number < option->least || number > option->most ||
@@ -369,6 +371,8 @@ static void add_value(const gw_options *options, const gw_option *option, gw_tex
 
     if (option->automatic && (is_real ? *(const double *)field == 0 : *(const size_t *)field == 0))
         gw_text_add(text, "auto");
+    else if (option->optional && *(const size_t *)field == 0)
+        gw_text_add(text, "none");
     else if (option->kind == GW_OPTION_CHOICE)
         gw_text_add(text, "%s", choice_of(option, *(const int *)field));
     else if (option->kind == GW_OPTION_SWITCH)

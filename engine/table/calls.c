@@ -262,16 +262,15 @@ gw_status gw_table_counter(gw_table *table, gw_table_stat counter, uint64_t *val
 {
     if (table == NULL || value == NULL)
         return gw_fail(GW_ERR_ARGUMENT, "%s is NULL", table == NULL ? "table" : "value");
-    if ((unsigned)counter > GW_TABLE_PUSHES)
+    if ((unsigned)counter > GW_TABLE_EVICTED)
         return gw_fail(GW_ERR_ARGUMENT, "counter %d is not a gw_table_stat", (int)counter);
 
     gw_shard *shard = table->shard;
     pthread_mutex_lock(&shard->lock);
-    const uint64_t values[] = {[GW_TABLE_ROWS] = shard->rows.count,
-                               [GW_TABLE_CANDIDATES] = shard->candidates.count,
-                               [GW_TABLE_BYTES] = gw_shard_bytes(shard),
-                               [GW_TABLE_PEAK_BYTES] = shard->peak_bytes,
-                               [GW_TABLE_PUSHES] = shard->pushes};
+    const uint64_t values[] = {
+        [GW_TABLE_ROWS] = shard->rows.count,      [GW_TABLE_CANDIDATES] = shard->candidates.count,
+        [GW_TABLE_BYTES] = gw_shard_bytes(shard), [GW_TABLE_PEAK_BYTES] = shard->peak_bytes,
+        [GW_TABLE_PUSHES] = shard->pushes,        [GW_TABLE_EVICTED] = shard->evicted};
     pthread_mutex_unlock(&shard->lock);
     *value = values[counter];
     return GW_OK;

@@ -18,6 +18,7 @@ typedef enum column {
     KEYS,
     ROWS,
     STATE,
+    TIMES,
     COLUMNS
 } column;
 
@@ -26,18 +27,26 @@ typedef struct section {
     const char *kinds[COLUMNS];
     gw_table_op op;
     const gw_store *store;
+    const gw_recency *recency;
+    size_t bytes[COLUMNS]; /* of one key; 0 for a column that the shard does not have */
     uint64_t count;
     const gw_entry *entries[COLUMNS]; /* NULL for an array that is left out */
 } section;
 
-static section rows_of(const gw_shard *shard)
+static section section_of(const gw_shard *shard, int store)
 {
-    return (section){{"keys", "rows", "state"}, GW_TABLE_OP_LOAD_ROWS, &shard->rows};
-}
+    static const section named[GW_STORES] = {
+        {{"keys", "rows", "state", "times"}, GW_TABLE_OP_LOAD_ROWS},
+        {{"candidates", NULL, "counts", "candidate_times"}, GW_TABLE_OP_LOAD_COUNTS}};
+    section s = named[store];
 
-static section candidates_of(const gw_shard *shard)
-{
-    return (section){{"candidates", NULL, "counts"}, GW_TABLE_OP_LOAD_COUNTS, &shard->candidates};
+    s.store = store == GW_ROWS ? &shard->rows : &shard->candidates;
+    s.recency = &shard->recency[store];
+    s.bytes[KEYS] = sizeof(uint64_t);
+    s.bytes[ROWS] = s.store->dim * sizeof(float);
+    s.bytes[STATE] = s.store->state_dim * sizeof(float);
+    s.bytes[TIMES] = shard->capacity > 0 ? sizeof(uint64_t) : 0;
+    return s;
 }
 
 static gw_checkpoint checkpoint_for(const gw_table *table, gw_table_op op, const char *path)
@@ -49,18 +58,11 @@ static gw_checkpoint checkpoint_for(const gw_table *table, gw_table_op op, const
                            {"gradweave.table", VERSION}};
 }
 
-/* The bytes that one key has in a column. */
-static size_t bytes_of(const section *s, column c)
-{
-    if (c == KEYS)
-        return sizeof(uint64_t);
-    return (c == ROWS ? s->store->dim : s->store->state_dim) * sizeof(float);
-}
-
 static gw_shape shape_of(const section *s, column c)
 {
-    return c == KEYS ? gw_vector(GW_ELEMENT_U64, s->count)
-                     : gw_matrix(GW_ELEMENT_F32, s->count, bytes_of(s, c) / sizeof(float));
+    return c == KEYS || c == TIMES
+               ? gw_vector(GW_ELEMENT_U64, s->count)
+               : gw_matrix(GW_ELEMENT_F32, s->count, s->bytes[c] / sizeof(float));
 }
 
 /* Saving */
@@ -69,7 +71,7 @@ static void list(gw_catalog *catalog, const char *name, section *s, uint64_t cou
 {
     s->count = count;
     for (column c = KEYS; c < COLUMNS; c++)
-        if (bytes_of(s, c) > 0)
+        if (s->bytes[c] > 0)
             gw_catalog_add(catalog, name, s->kinds[c], shape_of(s, c));
 }
 
@@ -77,22 +79,32 @@ static void list(gw_catalog *catalog, const char *name, section *s, uint64_t cou
 static void locate(gw_catalog *catalog, const char *name, section *s)
 {
     for (column c = KEYS; c < COLUMNS; c++)
-        if (bytes_of(s, c) > 0)
+        if (s->bytes[c] > 0)
             s->entries[c] = gw_catalog_find(catalog, name, s->kinds[c]);
 }
 
-/* A store that is not on the host passes through `page`. */
+/* Times pass through `page`, and so does a store that is not on the host. */
+static const void *column_of(const section *s, column c, gw_records run, void *page)
+{
+    gw_heap *heap = s->store->records.heap;
+    const void *const data[COLUMNS] = {run.keys, run.rows, run.state, run.keys};
+
+    if (heap == NULL && c != TIMES)
+        return data[c];
+    gw_heap_copy(heap, page, data[c], run.count * s->bytes[c]);
+    if (c == TIMES)
+        gw_recency_get_times(s->recency, page, run.count);
+    return page;
+}
+
 static void put(gw_checkpoint *file, const section *s, uint64_t first, void *page)
 {
     for (column c = KEYS; c < COLUMNS; c++) {
-        const size_t bytes = bytes_of(s, c);
+        const size_t bytes = s->bytes[c];
         for (uint32_t slot = 0; bytes > 0 && slot < s->store->count;) {
             const gw_records run = gw_store_at(s->store, slot);
-            const void *const data[COLUMNS] = {run.keys, run.rows, run.state};
-            if (page != NULL)
-                gw_heap_copy(s->store->records.heap, page, data[c], run.count * bytes);
             gw_checkpoint_put(file, s->entries[c], (first + slot) * bytes,
-                              page != NULL ? page : data[c], run.count * bytes);
+                              column_of(s, c, run, page), run.count * bytes);
             slot += (uint32_t)run.count;
         }
     }
@@ -105,7 +117,7 @@ gw_status gw_table_save(gw_table *table, const char *path)
     const gw_shard *shard = table->shard;
     gw_checkpoint file = checkpoint_for(table, GW_TABLE_OP_SAVE, path);
     gw_table_call counting = {.args = {GW_TABLE_OP_SAVE}};
-    section rows = rows_of(shard), candidates = candidates_of(shard);
+    section rows = section_of(shard, GW_ROWS), candidates = section_of(shard, GW_CANDIDATES);
 
     gw_status status = gw_table_run(table, &counting, GW_OK);
     if (status != GW_OK)
@@ -117,15 +129,18 @@ gw_status gw_table_save(gw_table *table, const char *path)
     gw_catalog_set(&file.catalog, "init",
                    json_string(gw_options_choice("init", (int)table->options.init)));
     gw_catalog_set(&file.catalog, "seed", json_integer((json_int_t)table->options.seed));
+    if (shard->capacity > 0)
+        gw_catalog_set(&file.catalog, "clock", json_integer((json_int_t)shard->clock));
     list(&file.catalog, table->name, &rows, counting.total.rows);
     list(&file.catalog, table->name, &candidates, counting.total.candidates);
     locate(&file.catalog, table->name, &rows);
     locate(&file.catalog, table->name, &candidates);
 
     const size_t page_bytes = GW_MAX(shard->rows.records.page_bytes, (size_t)GW_HUGE_PAGE);
-    void *page = shard->heap != NULL ? calloc(1, page_bytes) : NULL;
+    const bool needs_page = shard->heap != NULL || shard->capacity > 0;
+    void *page = needs_page ? calloc(1, page_bytes) : NULL;
     status = gw_checkpoint_create(
-        &file, shard->heap != NULL && page == NULL ? gw_fail_memory("a page of rows") : GW_OK);
+        &file, needs_page && page == NULL ? gw_fail_memory("a page of rows") : GW_OK);
     if (status == GW_OK) {
         put(&file, &rows, counting.before.rows, page);
         put(&file, &candidates, counting.before.candidates, page);
@@ -137,10 +152,11 @@ gw_status gw_table_save(gw_table *table, const char *path)
 
 /* Loading */
 
-static gw_status find(gw_catalog *catalog, const char *name, section *s, bool stateless)
+static gw_status find(gw_catalog *catalog, const char *name, section *s, bool stateless, bool timed)
 {
     for (column c = KEYS; c < COLUMNS; c++) {
-        if (bytes_of(s, c) == 0 || (c == STATE && stateless))
+        /* A table without a capacity checks the times, and then leaves them. */
+        if (c == TIMES ? !timed : s->bytes[c] == 0 || (c == STATE && stateless))
             continue;
         const gw_entry *entry = s->entries[c] = gw_catalog_find(catalog, name, s->kinds[c]);
         if (entry != NULL && c == KEYS)
@@ -173,9 +189,10 @@ static gw_status check_optimizer(const gw_catalog *catalog, const gw_optimizer *
 }
 
 static gw_status read_catalog(gw_catalog *catalog, const gw_table *table, gw_shard *shard,
-                              section *rows, section *candidates)
+                              section *rows, section *candidates, uint64_t *clock)
 {
     const gw_entry *state = gw_catalog_find(catalog, table->name, rows->kinds[STATE]);
+    const bool timed = gw_catalog_find(catalog, table->name, rows->kinds[TIMES]) != NULL;
     uint64_t dim = 0;
 
     GW_TRY(gw_catalog_number(catalog, "dim", 1, GW_TABLE_MOST_DIM, &dim));
@@ -186,8 +203,15 @@ static gw_status read_catalog(gw_catalog *catalog, const gw_table *table, gw_sha
                        table->dim);
     GW_TRY(gw_catalog_number(catalog, "pushes", 0, INT64_MAX, &shard->pushes));
     GW_TRY(check_optimizer(catalog, &shard->optimizer, state));
-    GW_TRY(find(catalog, table->name, rows, state == NULL));
-    GW_TRY(find(catalog, table->name, candidates, false));
+    GW_TRY(find(catalog, table->name, rows, state == NULL, timed));
+    GW_TRY(find(catalog, table->name, candidates, false, timed));
+    if (timed)
+        GW_TRY(gw_catalog_number(catalog, "clock", 0, GW_LATEST_TIME / 2, clock));
+    else if (table->options.capacity > 0 && rows->count > table->options.capacity)
+        return gw_fail(GW_ERR_MISMATCH,
+                       "the file has %" PRIu64 " rows, but the table's capacity is %zu; it was "
+                       "saved without a capacity, so it does not say which rows are the oldest",
+                       rows->count, table->options.capacity);
     return gw_catalog_check_found(catalog);
 }
 
@@ -229,27 +253,33 @@ static gw_status load_slice(gw_checkpoint *file, gw_table *table, gw_shard *shar
     const size_t count = GW_MIN(most, s->count - GW_MIN(first, s->count));
     char *columns[COLUMNS];
 
-    for (column c = KEYS; c < COLUMNS; memory += most * bytes_of(s, c++)) {
+    for (column c = KEYS; c < COLUMNS; memory += most * s->bytes[c++]) {
         columns[c] = memory;
-        if (s->entries[c] != NULL && count > 0)
-            gw_checkpoint_get(file, s->entries[c], first * bytes_of(s, c), memory,
-                              count * bytes_of(s, c));
+        if (s->entries[c] != NULL && count * s->bytes[c] > 0)
+            gw_checkpoint_get(file, s->entries[c], first * s->bytes[c], memory,
+                              count * s->bytes[c]);
     }
     GW_TRY(gw_checkpoint_flush(file, GW_OK));
 
     gw_table_call insert = {
         .args = {s->op, shard, (const uint64_t *)columns[KEYS], count, (const float *)memory}};
     for (size_t k = 0; k < count; k++)
-        for (column c = ROWS; c < COLUMNS; memory += bytes_of(s, c++))
-            memcpy(memory, columns[c] + k * bytes_of(s, c), bytes_of(s, c));
+        for (column c = ROWS; c < COLUMNS; memory += s->bytes[c++])
+            memcpy(memory, columns[c] + k * s->bytes[c], s->bytes[c]);
     gw_status status = gw_table_run(table, &insert, GW_OK);
     return status == GW_ERR_ARGUMENT ? gw_fail_damaged("%s", gw_last_error()) : status;
 }
 
-static gw_status load_section(gw_checkpoint *file, gw_table *table, gw_shard *shard,
-                              const section *s)
+/* Sends the keys to their shards: with their `times`, or else with all other columns. */
+static gw_status load_section(gw_checkpoint *file, gw_table *table, gw_shard *shard, section s,
+                              bool times)
 {
-    const size_t bytes = bytes_of(s, KEYS) + bytes_of(s, ROWS) + bytes_of(s, STATE);
+    size_t bytes = s.bytes[KEYS];
+
+    s.op = times ? GW_TABLE_OP_LOAD_TIMES : s.op;
+    for (column c = ROWS; c < COLUMNS; bytes += s.bytes[c++])
+        s.bytes[c] = (c == TIMES) == times ? s.bytes[c] : 0;
+
     const size_t most = gw_divide_up(SLICE_BYTES, bytes);
     const size_t rank = (size_t)table->comm->rank, ranks = (size_t)table->comm->size;
     GW_AUTOFREE char *memory = gw_zeroed(2 * most, bytes);
@@ -257,27 +287,45 @@ static gw_status load_section(gw_checkpoint *file, gw_table *table, gw_shard *sh
     if (memory == NULL)
         return gw_checkpoint_negotiate(file, gw_fail_memory("a slice of the checkpoint"), NULL);
     GW_TRY(gw_checkpoint_negotiate(file, GW_OK, NULL));
-    for (uint64_t done = 0; done < s->count; done += most * ranks)
-        GW_TRY(load_slice(file, table, shard, s, done + most * rank, most, memory));
+    for (uint64_t done = 0; done < s.count; done += most * ranks)
+        GW_TRY(load_slice(file, table, shard, &s, done + most * rank, most, memory));
     return GW_OK;
+}
+
+/* Orders the loaded keys by their times, or as equally old, and then evicts what does not fit. */
+static gw_status load_recency(gw_checkpoint *file, gw_table *table, gw_shard *shard,
+                              const section *rows, const section *candidates)
+{
+    GW_TRY(load_section(file, table, shard, *rows, true));
+    GW_TRY(load_section(file, table, shard, *candidates, true));
+
+    gw_status status = gw_recency_sort(&shard->recency[GW_ROWS]);
+    if (status == GW_OK)
+        status = gw_recency_sort(&shard->recency[GW_CANDIDATES]);
+    shard->capacity = table->options.capacity;
+    return gw_table_run(table, &(gw_table_call){.args = {GW_TABLE_OP_LOAD_TIMES, shard}}, status);
 }
 
 static gw_status load_into(gw_checkpoint *file, gw_table *table, gw_shard *shard,
                            gw_options *chosen)
 {
     gw_table_call counting = {.args = {GW_TABLE_OP_LOAD, shard}};
-    section rows = rows_of(shard), candidates = candidates_of(shard);
+    section rows = section_of(shard, GW_ROWS), candidates = section_of(shard, GW_CANDIDATES);
+    uint64_t clock = 0;
 
     GW_TRY(gw_checkpoint_open(file, GW_OK));
     GW_TRY(gw_checkpoint_negotiate(
-        file, read_catalog(&file->catalog, table, shard, &rows, &candidates), NULL));
+        file, read_catalog(&file->catalog, table, shard, &rows, &candidates, &clock), NULL));
     GW_TRY(choose_initial_rows(file, &table->options, chosen));
-    GW_TRY(load_section(file, table, shard, &rows));
-    GW_TRY(load_section(file, table, shard, &candidates));
+    /* No key is evicted until all have their times. */
+    shard->capacity = shard->capacity > 0 ? SIZE_MAX : 0;
+    GW_TRY(load_section(file, table, shard, rows, false));
+    GW_TRY(load_section(file, table, shard, candidates, false));
     GW_TRY(gw_table_run(table, &counting, GW_OK));
     if (counting.total.rows != rows.count || counting.total.candidates != candidates.count)
         return gw_fail_damaged("it has a key twice");
-    return GW_OK;
+    shard->clock = clock;
+    return shard->capacity > 0 ? load_recency(file, table, shard, &rows, &candidates) : GW_OK;
 }
 
 gw_status gw_table_load(gw_table *table, const char *path)
@@ -296,6 +344,7 @@ gw_status gw_table_load(gw_table *table, const char *path)
         gw_shard_init(shard, live->kernels, live->heap, table->dim, &table->options,
                       live->optimizer);
         shard->limit -= held;
+        shard->evicted = live->evicted;
         status = load_into(&file, table, shard, &chosen);
         shard->limit += held;
         shard->peak_bytes = live->peak_bytes = GW_MAX(live->peak_bytes, held + shard->peak_bytes);

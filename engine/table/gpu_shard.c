@@ -20,6 +20,8 @@ struct gw_gpu_shard {
     uint32_t *pulled_slots;
     float *pulled_rows;
     gw_gpu_counters *counts;
+    uint64_t *evicted_keys;
+    uint32_t *evicted_lists[3];
 
     gw_region region;
     uint32_t *lists[3]; /* each with an item for every merged key */
@@ -244,17 +246,18 @@ static gw_status prepare(gw_shard *shard, gw_senders from, double lr)
 
 /* Committing */
 
-static void remove_keys(gw_gpu_shard *gpu, gw_store *store, const uint64_t *keys, size_t count)
+/* Each of the three `lists` has room for an item a key. */
+static void remove_keys(gw_gpu_shard *gpu, gw_store *store, const uint64_t *keys, size_t count,
+                        uint32_t *const *lists)
 {
     if (store->count == 0)
         return;
     gw_gpu_counters *counters = zero_counters(gpu);
 
-    GW_GPU_LAUNCH(&gpu->heap, find, store, keys, count, gpu->lists[0], &counters->missing);
+    GW_GPU_LAUNCH(&gpu->heap, find, store, keys, count, lists[0], &counters->missing);
     const size_t found = GW_MIN(count - read_counters(gpu).missing, store->count);
-    zero(gpu, gpu->lists[1], count * sizeof(uint32_t));
-    GW_GPU_LAUNCH(&gpu->heap, remove, store, gpu->lists[0], count, found, gpu->lists[1],
-                  gpu->lists[2], counters);
+    zero(gpu, lists[1], count * sizeof(uint32_t));
+    GW_GPU_LAUNCH(&gpu->heap, remove, store, lists[0], count, found, lists[1], lists[2], counters);
     store->count -= found;
 }
 
@@ -285,7 +288,7 @@ static void store_keys(gw_shard *shard)
                   push ? c->state : NULL);
     store->count += c->stored.missing;
     if (c->kind != GW_CHANGE_INSERT_COUNTS && c->stored.missing > 0)
-        remove_keys(gpu, &shard->candidates, c->stored.keys, c->stored.count);
+        remove_keys(gpu, &shard->candidates, c->stored.keys, c->stored.count, gpu->lists);
 }
 
 static void commit(gw_shard *shard)
@@ -296,11 +299,20 @@ static void commit(gw_shard *shard)
     if (merged->count == 0)
         return;
     if (shard->change.kind == GW_CHANGE_ERASE) {
-        remove_keys(gpu, &shard->rows, merged->keys, merged->count);
-        remove_keys(gpu, &shard->candidates, merged->keys, merged->count);
+        remove_keys(gpu, &shard->rows, merged->keys, merged->count, gpu->lists);
+        remove_keys(gpu, &shard->candidates, merged->keys, merged->count, gpu->lists);
     } else {
         store_keys(shard);
     }
+    gw_heap_finish(shard->heap);
+}
+
+static void evict(gw_shard *shard, gw_store *store, const uint64_t *keys, size_t count)
+{
+    gw_gpu_shard *gpu = gpu_of(shard);
+
+    gw_heap_copy(shard->heap, gpu->evicted_keys, keys, count * sizeof *keys);
+    remove_keys(gpu, store, gpu->evicted_keys, count, gpu->evicted_lists);
     gw_heap_finish(shard->heap);
 }
 
@@ -308,7 +320,7 @@ static void commit(gw_shard *shard)
 
 gw_status gw_gpu_shard_open(gw_gpu_shard **gpu, gw_memory in, gw_shard *shard, size_t capacity)
 {
-    static const gw_shard_kernels kernels = {look_up, receive, prepare, commit};
+    static const gw_shard_kernels kernels = {look_up, receive, prepare, commit, evict};
     gw_gpu_shard *made = *gpu = calloc(1, sizeof *made);
     if (made == NULL)
         return gw_fail_memory("a shard");
@@ -320,10 +332,14 @@ gw_status gw_gpu_shard_open(gw_gpu_shard **gpu, gw_memory in, gw_shard *shard, s
 
     const size_t row_bytes = (size_t)in.comm->size * capacity;
     const size_t keys = row_bytes / (shard->rows.dim * sizeof(float));
+    const size_t evicted = shard->capacity > 0 ? GW_EVICTED_BLOCK : 0;
     if (!gw_region_divide(&made->fixed, {&made->pulled_keys, keys * sizeof(uint64_t)},
                           {&made->pulled_slots, keys * sizeof(uint32_t)},
-                          {&made->pulled_rows, row_bytes},
-                          {&made->counts, sizeof(gw_gpu_counters)}))
+                          {&made->pulled_rows, row_bytes}, {&made->counts, sizeof(gw_gpu_counters)},
+                          {&made->evicted_keys, evicted * sizeof(uint64_t)},
+                          {&made->evicted_lists[0], evicted * sizeof(uint32_t)},
+                          {&made->evicted_lists[1], evicted * sizeof(uint32_t)},
+                          {&made->evicted_lists[2], evicted * sizeof(uint32_t)}))
         return gw_fail_memory("a shard on the GPU");
     return GW_OK;
 }

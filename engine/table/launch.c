@@ -23,7 +23,7 @@ static gw_launch_action decide(gw_launch *launch)
         call->begun = true;
     }
 
-    /* Retire first: only the end of the first round makes the number of rounds final. */
+    /* Retire first: until a round has ended, it may raise the number of rounds. */
     const bool idle = plan->started == 0 || gw_plan_retire(plan, plan->started - 1);
     if (!table->comm->failed && launch->steps < fifo->local.rounds) {
         if (plan->started - plan->retired == plan->depth)

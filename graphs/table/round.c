@@ -14,7 +14,7 @@ enum {
 
 /*
  * Every message starts with this. A request goes on with its keys and then their values, and a
- * reply with rows. If `status` is an error, its text stands there instead.
+ * reply with rows or an offer. If `status` is an error, its text stands there instead.
  */
 typedef struct header {
     int64_t status;
@@ -49,6 +49,7 @@ const char *gw_table_op_name(gw_table_op op)
                                         [GW_TABLE_OP_ERASE] = "gw_table_erase",
                                         [GW_TABLE_OP_LOAD_ROWS] = "gw_table_load",
                                         [GW_TABLE_OP_LOAD_COUNTS] = "gw_table_load",
+                                        [GW_TABLE_OP_LOAD_TIMES] = "gw_table_load",
                                         [GW_TABLE_OP_SIZE] = "gw_table_size",
                                         [GW_TABLE_OP_OPTIMIZER] = "gw_table_set_optimizer",
                                         [GW_TABLE_OP_SAVE] = "gw_table_save",
@@ -72,8 +73,11 @@ gw_status gw_table_rank_make(gw_table_rank *local, int rank, int ranks, size_t d
                              .splits = {PTHREAD_MUTEX_INITIALIZER, GW_KEPT_SPLITS},
                              .batch = gw_host_batch_make(&local->splits),
                              .senders = gw_zeroed((size_t)ranks + 1, sizeof *local->senders),
-                             .lookups = gw_zeroed((size_t)ranks, sizeof *local->lookups)};
-    return local->senders != NULL && local->lookups != NULL ? GW_OK : gw_fail_memory("a table");
+                             .lookups = gw_zeroed((size_t)ranks, sizeof *local->lookups),
+                             .offers = gw_zeroed((size_t)ranks, sizeof *local->offers)};
+    if (local->senders == NULL || local->lookups == NULL || local->offers == NULL)
+        return gw_fail_memory("a table");
+    return GW_OK;
 }
 
 void gw_table_rank_free(gw_table_rank *local)
@@ -82,6 +86,7 @@ void gw_table_rank_free(gw_table_rank *local)
     gw_splits_free(&local->splits);
     free(local->senders);
     free(local->lookups);
+    free(local->offers);
 }
 
 void gw_table_rank_share_splits(gw_table_rank *local, gw_table_rank *owner)
@@ -114,7 +119,12 @@ static size_t round_of(const gw_call *call, const gw_table_rank *p)
 
 static bool is_change(gw_table_op op)
 {
-    return op >= GW_TABLE_OP_PUSH && op <= GW_TABLE_OP_LOAD_COUNTS;
+    return op >= GW_TABLE_OP_PUSH && op <= GW_TABLE_OP_LOAD_TIMES;
+}
+
+static bool may_evict(const gw_table_rank *p)
+{
+    return is_change(p->args.op) && p->args.shard->capacity > 0;
 }
 
 static format format_of(const gw_table_rank *p)
@@ -129,6 +139,8 @@ static format format_of(const gw_table_rank *p)
         c.width = rows->dim + rows->state_dim;
     else if (op == GW_TABLE_OP_LOAD_COUNTS)
         c.width = 1;
+    else if (op == GW_TABLE_OP_LOAD_TIMES)
+        c.width = sizeof(uint64_t) / sizeof(float);
 
     const size_t bytes = op == GW_TABLE_OP_PULL
                              ? rows->dim * sizeof(float)
@@ -260,6 +272,17 @@ static void read_outcome(const gw_call *call, gw_table_rank *p)
     }
 }
 
+/* Returns false if that takes another round. */
+static bool choose_victims(const gw_call *call, gw_table_rank *p)
+{
+    for (size_t s = 0; s < p->ranks; s++)
+        p->offers[s].offer = (const gw_offer *)((const header *)gw_call_data(call, 1 + (int)s) + 1);
+    gw_error_keep(&p->result,
+                  gw_eviction_choose(&p->eviction, p->rounds == p->key_rounds, p->args.shard,
+                                     (size_t)p->rank, p->offers, p->ranks));
+    return p->result.status != GW_OK || gw_eviction_is_settled(&p->eviction);
+}
+
 /* Only the requests can fail a pull, and all shards see the same. So no reply's header is read. */
 static void unpack_rows(const gw_call *call, gw_table_rank *p)
 {
@@ -293,7 +316,9 @@ int gw_table_unpack(gw_call *call, void *locals)
         unpack_rows(call, p);
     } else if (round_of(call, p) + 1 == p->rounds) {
         read_outcome(call, p);
-        if (is_change(p->args.op))
+        if (p->result.status == GW_OK && may_evict(p) && !choose_victims(call, p))
+            p->rounds++;
+        else if (is_change(p->args.op))
             gw_shard_end(p->args.shard, p->result.status == GW_OK);
     }
     return 0;
@@ -364,7 +389,8 @@ static void open_call(const gw_call *call, gw_table_rank *p, const format *c)
                                              [GW_TABLE_OP_INSERT] = GW_CHANGE_INSERT,
                                              [GW_TABLE_OP_ERASE] = GW_CHANGE_ERASE,
                                              [GW_TABLE_OP_LOAD_ROWS] = GW_CHANGE_INSERT,
-                                             [GW_TABLE_OP_LOAD_COUNTS] = GW_CHANGE_INSERT_COUNTS};
+                                             [GW_TABLE_OP_LOAD_COUNTS] = GW_CHANGE_INSERT_COUNTS,
+                                             [GW_TABLE_OP_LOAD_TIMES] = GW_CHANGE_INSERT_TIMES};
     const gw_table_args *args = &p->args;
     size_t rounds = 1;
 
@@ -376,7 +402,7 @@ static void open_call(const gw_call *call, gw_table_rank *p, const format *c)
         rounds = GW_MAX(rounds, request_of(call, r)->rounds);
         p->senders[r + 1] = p->senders[r] + request_of(call, r)->keys;
     }
-    p->rounds = rounds;
+    p->rounds = p->key_rounds = rounds;
     gw_error_keep(&p->shard_error, check_requests(call, p));
     if (p->shard_error.status != GW_OK)
         return;
@@ -404,8 +430,20 @@ static void serve_requests(const gw_call *call, gw_table_rank *p, const format *
     }
     if (args->op == GW_TABLE_OP_PULL)
         gw_shard_look_up(shard, p->lookups, p->ranks);
-    else if (is_change(args->op) && round + 1 == p->rounds)
+    else if (is_change(args->op) && round + 1 == p->key_rounds)
         fail_in_shard(p, gw_shard_prepare(shard, (gw_senders){p->senders, p->ranks}, args->term));
+}
+
+/* Puts the shard's offer into all replies, and returns its size. */
+static size_t offer_victims(const gw_call *call, const gw_table_rank *p)
+{
+    header *first = message_of(call, p, GW_REPLIES_SENT, 0).tile;
+    const size_t bytes = gw_eviction_offer(&p->eviction, p->rounds == p->key_rounds, p->args.shard,
+                                           (gw_offer *)(first + 1), p->capacity - sizeof *first);
+
+    for (size_t r = 1; r < p->ranks; r++)
+        memcpy(message_of(call, p, GW_REPLIES_SENT, r).tile + 1, first + 1, bytes);
+    return bytes;
 }
 
 int gw_table_serve(gw_call *call, void *locals)
@@ -415,6 +453,7 @@ int gw_table_serve(gw_call *call, void *locals)
     const bool pulls = p->args.op == GW_TABLE_OP_PULL;
     const format c = format_of(p);
     header h = {0};
+    size_t offered = 0;
 
     if (round_of(call, p) == 0)
         open_call(call, p, &c);
@@ -423,9 +462,11 @@ int gw_table_serve(gw_call *call, void *locals)
         h.held = (gw_table_counts){shard->rows.count, shard->candidates.count};
     if (p->shard_error.status == GW_OK)
         serve_requests(call, p, &c);
+    if (p->shard_error.status == GW_OK && may_evict(p) && round_of(call, p) + 1 == p->rounds)
+        offered = offer_victims(call, p);
     for (size_t r = 0; r < p->ranks; r++)
         finish_message(call, message_of(call, p, GW_REPLIES_SENT, r), h, &p->shard_error,
-                       pulls ? p->lookups[r].count * shard->rows.dim * sizeof(float) : 0);
+                       pulls ? p->lookups[r].count * shard->rows.dim * sizeof(float) : offered);
     gw_heap_finish(shard->heap);
     return 0;
 }

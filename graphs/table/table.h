@@ -9,13 +9,14 @@
  * needs itself. So the graph and its memory are fixed, and any batch costs one round trip.
  *
  * A pull's replies are rows. A change's requests are kept until the last round, whose replies say
- * whether each shard is prepared; all ranks read the same ones, and so all commit or none.
+ * whether each shard is prepared; all ranks read the same ones, and so all commit or none. With a
+ * capacity those replies also choose the rows to evict, which may take further rounds without keys.
  */
 #ifndef GW_GRAPHS_TABLE_TABLE_H
 #define GW_GRAPHS_TABLE_TABLE_H
 
-#include "codelets/table/shard.h"
 #include "graphs/ir/graph.h"
+#include "graphs/table/eviction.h"
 
 #include <gradweave/topology.h>
 
@@ -34,6 +35,7 @@ typedef enum gw_table_op {
     GW_TABLE_OP_ERASE,
     GW_TABLE_OP_LOAD_ROWS,
     GW_TABLE_OP_LOAD_COUNTS,
+    GW_TABLE_OP_LOAD_TIMES,
     /* These move no keys. */
     GW_TABLE_OP_SIZE,
     GW_TABLE_OP_OPTIMIZER, /* fails unless the table is empty */
@@ -95,16 +97,19 @@ typedef struct gw_table_rank {
 
     gw_table_args args;
     uint64_t first_step;
-    /* Never more than the call takes, and exactly that once its first round has ended. */
+    /* Never more than the call takes, and exactly that once so many have ended. */
     atomic_size_t rounds;
 
     gw_splits splits;
     gw_host_batch batch;
     atomic_size_t unpacked; /* rounds */
     size_t own_rounds;
+    size_t key_rounds;    /* the most that any rank needs for its keys */
     size_t *senders;      /* ranks + 1 places among the keys of the change */
     gw_lookup *lookups;   /* by rank, of the round that is being served */
     gw_error shard_error; /* why this rank's shard refuses the call */
+    gw_eviction eviction;
+    gw_offer_cursor *offers; /* by rank */
 
     /* Once the last round has ended. */
     gw_error result;

@@ -5,8 +5,8 @@ gw_test(table_kernels SOURCES kernels.c LIBRARIES gw_table_model)
 gw_test(table_graph SOURCES graph.c LIBRARIES gw_table_model)
 
 # The model is internal, so this links the layers and not the shared library.
-gw_test_program(test_table_calls SOURCES calls.c refusals.c requests.c files.c ${GW_HARNESS}
-                LIBRARIES gw_api gw_table_model)
+gw_test_program(test_table_calls SOURCES calls.c refusals.c requests.c files.c capacity.c
+                ${GW_HARNESS} LIBRARIES gw_api gw_table_model)
 foreach(job 5:plain:1 2:multiple:3)
   string(REPLACE ":" ";" parts ${job})
   list(POP_FRONT parts ranks level threads)

@@ -51,12 +51,15 @@ void play(gw_table *table, model *m, int ranks, int calls)
         if (m->op == GW_TABLE_OP_PULL) {
             memset(given.values, 0xff, b->count * m->dim * sizeof(float));
             assert_ok(gw_table_pull(table, given.keys, b->count, given.values));
-        } else if (m->op == GW_TABLE_OP_PUSH) {
-            assert_ok(gw_table_push(table, given.keys, b->count, given.values));
-        } else if (m->op == GW_TABLE_OP_INSERT) {
-            assert_ok(gw_table_insert(table, given.keys, b->count, given.values));
-        } else {
+        } else if (m->op == GW_TABLE_OP_ERASE) {
             assert_ok(gw_table_erase(table, given.keys, b->count));
+        } else {
+            const gw_status status = (m->op == GW_TABLE_OP_PUSH ? gw_table_push : gw_table_insert)(
+                table, given.keys, b->count, given.values);
+            if (m->refused)
+                assert_fails(status, GW_ERR_ARGUMENT, "the table's capacity is");
+            else
+                assert_ok(status);
         }
         /* A pull has filled its rows and no more, and no call has changed anything else. */
         assert_memory_equal(&given, b, sizeof given);
@@ -303,5 +306,6 @@ int main(int argc, char **argv)
     failures += test_refusals();
     failures += test_requests();
     failures += test_files();
+    failures += test_capacity();
     return harness_finish(failures);
 }

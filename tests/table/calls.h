@@ -29,5 +29,6 @@ void assert_table_is(gw_table *table, const model *m);
 int test_refusals(void);
 int test_requests(void);
 int test_files(void);
+int test_capacity(void);
 
 #endif

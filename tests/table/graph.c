@@ -55,7 +55,7 @@ static void close_world(world *w)
 static void follow(world *w)
 {
     const model *m = w->model;
-    uint64_t rows = 0, candidates = 0;
+    uint64_t rows = 0, candidates = 0, evicted = 0;
 
     for (int r = 0; r < w->ranks; r++) {
         const model_batch *b = &m->batches[r];
@@ -67,16 +67,18 @@ static void follow(world *w)
         assert_ok(gw_interpreter_step(w->interpreter, NULL, NULL));
 
     for (int r = 0; r < w->ranks; r++) {
-        assert_ok(gw_error_raise(&w->locals[r].result));
+        assert_int_equal(w->locals[r].result.status, m->refused ? GW_ERR_ARGUMENT : GW_OK);
         assert_int_equal(w->locals[r].rounds, w->locals[0].rounds);
         if (m->op == GW_TABLE_OP_PULL)
             assert_memory_equal(w->pulled[r], m->batches[r].values,
                                 m->batches[r].count * m->dim * sizeof(float));
         rows += w->shards[r].rows.count;
         candidates += w->shards[r].candidates.count;
+        evicted += w->shards[r].evicted;
     }
     assert_int_equal(rows, model_rows(m));
     assert_int_equal(candidates, model_candidates(m));
+    assert_int_equal(evicted, m->evicted);
 }
 
 static void play(world *w, int calls)
@@ -96,6 +98,7 @@ static void matches_a_serial_dictionary(void **state)
         for (size_t r = 0; r < LENGTH(ranks); r++) {
             world *w = open_world(ranks[r], model_cases[c], NULL);
             play(w, 120);
+            assert_int_equal(w->model->evicted > 0, w->model->options.capacity > 0);
             close_world(w);
         }
     }

@@ -1,4 +1,5 @@
 /* A table's kernels, each on its own. */
+#include "codelets/table/index.h"
 #include "codelets/table/row.h"
 #include "codelets/table/wire.h"
 #include "tests/table/model.h"
@@ -70,7 +71,7 @@ static void a_full_index_survives_churn(void **state)
     static uint64_t keys[KEYS];
     static uint32_t slots[KEYS];
     static bool present[KEYS];
-    gw_store store = gw_store_make(1, 0, 512, NULL);
+    gw_store store = gw_store_make(1, 0, false, 512, NULL);
     rng random = rng_seeded(1);
 
     (void)state;
@@ -118,7 +119,7 @@ static void a_store_stays_near_its_payload_and_seldom_refills(void **state)
     (void)state;
     for (size_t d = 0; d < LENGTH(dims); d++) {
         const size_t most = GW_MIN((size_t)10 * LEAST, 8000000 / dims[d]);
-        gw_store store = gw_store_make(dims[d], 0, 4096, NULL);
+        gw_store store = gw_store_make(dims[d], 0, false, 4096, NULL);
         size_t refills = 0;
 
         /* Up and down again, with a step back after each step. */
@@ -132,6 +133,33 @@ static void a_store_stays_near_its_payload_and_seldom_refills(void **state)
         assert_in_range(refills, 1, 45);
         gw_store_clear(&store);
     }
+}
+
+/* The share of buckets past which a search goes on, once the fullest index has new keys. */
+static double passed_after_churn(bool churns)
+{
+    gw_store store = gw_store_make(1, 0, churns, 1 << 16, NULL);
+    size_t count = 0, passed = 0;
+
+    while (gw_store_reserve(&store, count + 1, 0) && store.index.list.count == 1)
+        count++;
+    gw_store_trim(&store, count, 0);
+    for (uint64_t key = 0; key < 4 * count; key++) {
+        gw_store_remove(&store, &(uint64_t){key - count}, 1);
+        add_key(&store, key);
+    }
+    assert_int_equal(store.buckets, 1024);
+    for (size_t number = 0; number < store.buckets; number++)
+        passed += bucket_at(&store, number)->passed != 0;
+    gw_store_clear(&store);
+    return (double)passed / 1024;
+}
+
+static void searches_stay_short_in_a_store_that_evicts(void **state)
+{
+    (void)state;
+    assert_true(passed_after_churn(true) < 0.4);
+    assert_true(passed_after_churn(false) > 0.8);
 }
 
 /* Returns whether the batch that starts with `key` had its split kept. */
@@ -230,6 +258,7 @@ int main(void)
         cmocka_unit_test(initial_rows_are_fixed_and_uniform),
         cmocka_unit_test(a_full_index_survives_churn),
         cmocka_unit_test(a_store_stays_near_its_payload_and_seldom_refills),
+        cmocka_unit_test(searches_stay_short_in_a_store_that_evicts),
         cmocka_unit_test(a_push_finds_the_split_of_a_pull_one_batch_ahead),
         cmocka_unit_test(adagrad_follows_paddle),
         cmocka_unit_test(coded_rows_keep_their_precision),

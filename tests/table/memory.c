@@ -151,15 +151,13 @@ static void try_every_place(gw_engine *engine, const trial *t)
 
 /* Under a limit the pages are small and many. Without one they are mapped. */
 #define PAGED "optimizer=adagrad, admit=2, chunk=4KiB, memory=256KiB"
+#define BOUNDED "admit=2, chunk=4KiB, memory=1MiB, capacity="
 #define MAPPED "chunk=4KiB, staleness=1"
 
 static void a_batch_fails_whole_and_can_be_repeated(void **state)
 {
-    const trial trials[] = {{pull, MAPPED, 1},
-                            {push, PAGED, 6},
-                            {push_later, MAPPED, 4},
-                            {insert, PAGED, 6},
-                            {erase, PAGED, 2}};
+    const trial trials[] = {{pull, MAPPED, 1},         {push, PAGED, 6},   {push_later, MAPPED, 4},
+                            {push, BOUNDED "1000", 6}, {insert, PAGED, 6}, {erase, PAGED, 2}};
 
     for (size_t i = 0; i < LENGTH(trials); i++)
         try_every_place(*state, &trials[i]);
@@ -177,6 +175,11 @@ static void so_does_a_load(void **state)
     assert_ok(gw_table_save(table, source));
     assert_ok(gw_table_destroy(table));
     try_every_place(*state, &(trial){load, PAGED, 10});
+
+    table = open_used(*state, BOUNDED "1000", KEYS);
+    assert_ok(gw_table_save(table, source));
+    assert_ok(gw_table_destroy(table));
+    try_every_place(*state, &(trial){load, BOUNDED "100", 10});
 }
 
 static int set_up(void **state)

@@ -13,6 +13,9 @@ const model_case model_cases[] = {
     {7, "codec=fp16"},
     {6, "op=mean, optimizer=adagrad, admit=2, chunk=1KiB"},
     {4, "codec=bf16, chunk=1KiB"},
+    {2, "capacity=400, optimizer=adagrad, chunk=256B, memory=128KiB"},
+    {9, "capacity=70, admit=2, staleness=1"},
+    {1, "capacity=3, memory=64KiB"},
 };
 const size_t model_case_count = LENGTH(model_cases);
 
@@ -70,6 +73,7 @@ static void optimize(model *m, size_t id, const float *grad)
     const float rate = (float)(adagrad ? o->lr * sqrt(o->g0 / (o->g0 + e->squares)) : o->lr);
     double squares = 0;
 
+    e->time = m->clock;
     if (!e->has_row && ++e->named < o->admit)
         return;
     model_read(m, id, e->row);
@@ -118,9 +122,58 @@ static void push(model *m, int ranks)
     }
 }
 
-static void draw(model *m, model_batch *b)
+static bool is_older(const model *m, size_t id, size_t other)
 {
-    const size_t sizes[] = {0, 4, 60, MODEL_BATCH};
+    const uint64_t times[] = {m->entries[id].time, m->entries[other].time};
+    const uint64_t hashes[] = {gw_key_hash(model_key(id)), gw_key_hash(model_key(other))};
+
+    if (times[0] != times[1])
+        return times[0] < times[1];
+    return hashes[0] % 16 != hashes[1] % 16 ? hashes[0] % 16 < hashes[1] % 16
+                                            : hashes[0] < hashes[1];
+}
+
+static void evict_oldest(model *m, bool row)
+{
+    size_t oldest = MODEL_KEYS;
+
+    for (size_t id = 0; id < MODEL_KEYS; id++) {
+        const model_entry *e = &m->entries[id];
+        if (e->has_row == row && (row || e->named > 0) &&
+            (oldest == MODEL_KEYS || is_older(m, id, oldest)))
+            oldest = id;
+    }
+    m->entries[oldest] = (model_entry){0};
+    m->evicted += row;
+}
+
+void model_evict(model *m)
+{
+    const size_t capacity = m->options.capacity > 0 ? m->options.capacity : MODEL_KEYS;
+
+    for (uint64_t count = model_rows(m); count > capacity; count--)
+        evict_oldest(m, true);
+    for (uint64_t count = model_candidates(m); count > capacity; count--)
+        evict_oldest(m, false);
+}
+
+static size_t distinct_keys(const model *m, int ranks)
+{
+    bool named[MODEL_KEYS] = {false};
+    size_t count = 0;
+
+    for (const model_batch *b = m->batches; b < m->batches + ranks; b++)
+        for (size_t i = 0; i < b->count; named[b->ids[i++]] = true)
+            count += !named[b->ids[i]];
+    return count;
+}
+
+static void draw(model *m, model_batch *b, int ranks)
+{
+    /* Most calls fit the capacity. */
+    const size_t share =
+        m->options.capacity > 0 ? 2 * m->options.capacity / (size_t)ranks + 1 : MODEL_BATCH;
+    const size_t sizes[] = {0, GW_MIN(4, share), GW_MIN(60, share), GW_MIN(MODEL_BATCH, share)};
     const size_t spread = rng_below(&m->random, 3) == 0 ? 12 : MODEL_KEYS;
     /* A rank often keeps its keys from the call before, or all but the last. */
     const size_t kept = rng_below(&m->random, 3) == 0 ? b->count : 0;
@@ -142,18 +195,26 @@ void model_step(model *m, int ranks)
                                         GW_TABLE_OP_ERASE};
 
     m->op = verbs[rng_below(&m->random, LENGTH(verbs))];
+    for (model_batch *b = m->batches; b < m->batches + ranks; b++)
+        draw(m, b, ranks);
+
+    const bool writes = m->op == GW_TABLE_OP_PUSH || m->op == GW_TABLE_OP_INSERT;
+    m->refused = writes && m->options.capacity > 0 && distinct_keys(m, ranks) > m->options.capacity;
+    if (m->refused)
+        return;
+    m->clock += writes;
     for (model_batch *b = m->batches; b < m->batches + ranks; b++) {
-        draw(m, b);
         for (size_t i = 0; m->op != GW_TABLE_OP_PUSH && i < b->count; i++) {
             model_entry *e = &m->entries[b->ids[i]];
             if (m->op == GW_TABLE_OP_PULL)
                 model_read(m, b->ids[i], b->values + i * m->dim);
             else
-                *e = (model_entry){.has_row = m->op == GW_TABLE_OP_INSERT};
+                *e = (model_entry){.has_row = m->op == GW_TABLE_OP_INSERT, .time = m->clock};
             if (m->op == GW_TABLE_OP_INSERT)
                 memcpy(e->row, b->values + i * m->dim, m->dim * sizeof(float));
         }
     }
     if (m->op == GW_TABLE_OP_PUSH)
         push(m, ranks);
+    model_evict(m);
 }

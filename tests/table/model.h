@@ -17,6 +17,7 @@ typedef struct model_entry {
     size_t named; /* by pushes, while it had none */
     float row[MODEL_DIM];
     float squares;
+    uint64_t time; /* of the latest push or insert that named it */
 } model_entry;
 
 typedef struct model_batch {
@@ -32,8 +33,11 @@ typedef struct model {
     rng random;
     model_entry entries[MODEL_KEYS];
 
+    uint64_t clock, evicted;
+
     /* The latest call. */
     gw_table_op op;
+    bool refused; /* since it names more keys than the capacity */
     model_batch batches[MODEL_RANKS];
 } model;
 
@@ -51,6 +55,9 @@ model *model_make(model_case c, uint32_t seed);
 
 /* Draws a pull, push, insert or erase of `ranks` ranks, and carries it out. */
 void model_step(model *m, int ranks);
+
+/* Forgets the oldest rows and candidates beyond the capacity, as each step does. */
+void model_evict(model *m);
 
 uint64_t model_key(size_t id);
 uint64_t model_rows(const model *m);

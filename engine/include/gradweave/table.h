@@ -49,9 +49,11 @@ GW_API gw_status gw_table_pull(gw_table *table, const uint64_t *keys, size_t cou
  * Sum each key's gradients over all ranks, and give its row one step of the optimizer. Collective.
  *
  * With `op=mean` the sum is divided by the number of ranks, however many of them name the key.
+ * New rows beyond `capacity` evict those that were least recently pushed or inserted.
  *
  * @retval GW_ERR_NONFINITE  A gradient, its sum, its coding or the new row is not finite.
  * @retval GW_ERR_MEMORY     The new rows would take a shard past `memory`.
+ * @retval GW_ERR_ARGUMENT   The ranks together name more distinct keys than `capacity`.
  */
 GW_API gw_status gw_table_push(gw_table *table, const uint64_t *keys, size_t count,
                                const float *grads);
@@ -135,7 +137,8 @@ typedef enum gw_table_stat {
     GW_TABLE_CANDIDATES = 1, /**< Keys that have been pushed, but fewer than `admit` times. */
     GW_TABLE_BYTES = 2,      /**< All that the shard holds, which is what `memory` limits. */
     GW_TABLE_PEAK_BYTES = 3,
-    GW_TABLE_PUSHES = 4 /**< That have taken effect; a load sets it. */
+    GW_TABLE_PUSHES = 4, /**< That have taken effect; a load sets it. */
+    GW_TABLE_EVICTED = 5 /**< Rows that `capacity` has removed since the table was created. */
 } gw_table_stat;
 
 /** Read a counter of this rank's shard. Local. */
@@ -144,7 +147,8 @@ GW_API gw_status gw_table_counter(gw_table *table, gw_table_stat counter, uint64
 /* Checkpoints */
 
 /**
- * Write the rows, their optimizer state and the counts of candidates to one safetensors file.
+ * Write the rows, their optimizer state, the counts of candidates and the order of eviction to one
+ * safetensors file.
  *
  * Collective; waits for the requests in flight, and treats the file as gw_sync_save() does.
  */
@@ -156,6 +160,7 @@ GW_API gw_status gw_table_save(gw_table *table, const char *path);
  * Collective. A failure changes nothing, so the old contents count against `memory` until the end.
  * The table takes the file's `init` and `seed`, except for one that its own options gave. It must
  * have the file's name and dim, and the same optimizer if the file has optimizer state.
+ * The oldest rows beyond `capacity` are evicted; a file that was saved without one must fit.
  */
 GW_API gw_status gw_table_load(gw_table *table, const char *path);
 

@@ -1,7 +1,8 @@
 /*
  * bench_table race LABEL [OPTIONS]: a pull and a push beside HeterComm's scheme, on all ranks.
  * bench_table growth DIM OPTIMIZER: a shard's memory and speed at ten million keys, on one rank.
- * Both print rows of a Markdown table.
+ * bench_table eviction ROWS: a full table with that capacity beside one without, on all ranks.
+ * All print rows of a Markdown table.
  */
 #include "tests/bench/table/peer.h"
 
@@ -261,6 +262,45 @@ static void growth(gw_engine *engine, size_t dim, const char *optimizer)
     free(grads);
 }
 
+/* Eviction */
+
+/* A quarter of the keys that are drawn have no row. The rows are first replaced about once. */
+static void eviction(gw_engine *engine, size_t capacity)
+{
+    const size_t ids = capacity * 4 / 3;
+    float *rows = random_rows(PEER_DIM);
+    float *grads = random_rows(PEER_DIM);
+    double times[2][TURNS], bytes[2];
+    char options[64];
+
+    snprintf(options, sizeof options, "capacity=%zu", capacity);
+    for (int evicts = 0; evicts < 2; evicts++) {
+        gw_table *table = NULL;
+        uint64_t peak = 0, held = 0;
+        check(gw_table_create(engine, "items", PEER_DIM, evicts ? options : NULL, &table));
+        for (size_t first = 0; first < ids; first += (size_t)ranks * BATCH)
+            check(gw_table_push(table, keys, list_keys(first + (size_t)rank * BATCH, ids), grads));
+        for (size_t done = 0; evicts && done < 3 * capacity; done += (size_t)ranks * BATCH) {
+            draw_uniform(ids);
+            check(gw_table_push(table, keys, BATCH, grads));
+        }
+        for (int turn = 0; turn < TURNS; turn++) {
+            draw_uniform(ids);
+            times[evicts][turn] = time_table(table, rows, keys, grads);
+        }
+        check(gw_table_counter(table, GW_TABLE_PEAK_BYTES, &peak));
+        check(gw_table_counter(table, GW_TABLE_ROWS, &held));
+        bytes[evicts] = (double)peak / (double)held;
+        check(gw_table_destroy(table));
+    }
+    if (rank == 0)
+        printf("| %zu | %.0f ns | %.0f ns | %.2fx | %.0f | %.0f |\n", capacity,
+               1e9 * median(times[0]) / BATCH, 1e9 * median(times[1]) / BATCH,
+               median(times[1]) / median(times[0]), bytes[0], bytes[1]);
+    free(rows);
+    free(grads);
+}
+
 int main(int argc, char **argv)
 {
     gw_engine *engine = NULL;
@@ -274,8 +314,11 @@ int main(int argc, char **argv)
         race(engine, argv[2], argc == 4 ? argv[3] : "");
     else if (argc == 4 && strcmp(argv[1], "growth") == 0 && ranks == 1)
         growth(engine, strtoul(argv[2], NULL, 10), argv[3]);
+    else if (argc == 3 && strcmp(argv[1], "eviction") == 0)
+        eviction(engine, strtoul(argv[2], NULL, 10));
     else
-        require(false, "give \"race LABEL [OPTIONS]\", or on one rank \"growth DIM OPTIMIZER\"");
+        require(false, "give \"race LABEL [OPTIONS]\", \"eviction ROWS\", or on one rank \"growth "
+                       "DIM OPTIMIZER\"");
     check(gw_engine_destroy(engine));
     MPI_Finalize();
     return 0;

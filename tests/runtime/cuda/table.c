@@ -11,7 +11,7 @@ enum {
 
 /* The same calls go to both tables. */
 typedef struct pair {
-    size_t dim;
+    size_t dim, batch;
     gw_table *tested, *host;
     twin keys, rows;
     float *expected;
@@ -31,6 +31,7 @@ static gw_table *make_table(gw_engine *engine, size_t dim, const char *options, 
 static pair open_pair(gw_engine *engine, size_t dim, const char *options, bool shard, bool batch)
 {
     pair p = {.dim = dim,
+              .batch = BATCH,
               .keys = twin_make(GW_F64, KEYS, batch && world_rank != 1),
               .rows = twin_make(GW_F32, KEYS * dim, batch),
               .expected = calloc(KEYS * dim, sizeof(float)),
@@ -88,7 +89,7 @@ static void play(pair *p, int calls)
 {
     for (int i = 0; i < calls; i++) {
         const size_t verb = rng_below(&p->shared, 7);
-        const size_t count = rng_below(&p->own, 4) > 0 ? rng_below(&p->own, BATCH) : 0;
+        const size_t count = rng_below(&p->own, 4) > 0 ? rng_below(&p->own, p->batch) : 0;
 
         draw(p, rng_below(&p->own, 4) > 0 ? KEYS : 10);
         if (verb == 0) {
@@ -161,34 +162,53 @@ static void gpu_tables_refuse_whole_pushes(void **state)
 }
 
 /* Each resumes from the other's file, and their steps go on alike. */
-static void gpu_tables_share_checkpoints_with_the_host(void **state)
+static void resume_in_turn(gw_engine *engine, pair *p, const char *options)
 {
     char path[] = "/tmp/gradweave-table-XXXXXX";
+
+    if (world_rank == 0)
+        close(mkstemp(path));
+    MPI_Bcast(path, sizeof path, MPI_CHAR, 0, MPI_COMM_WORLD);
+    for (int from_gpu = 0; from_gpu < 2; from_gpu++) {
+        gw_table **fresh = from_gpu ? &p->host : &p->tested;
+        play(p, 6);
+        assert_ok(gw_table_save(from_gpu ? p->tested : p->host, path));
+        assert_ok(gw_table_destroy(*fresh));
+        *fresh = make_table(engine, p->dim, options, !from_gpu);
+        assert_ok(gw_table_load(*fresh, path));
+    }
+    play(p, 6);
+    if (world_rank == 0)
+        unlink(path);
+}
+
+static void gpu_tables_share_checkpoints_with_the_host(void **state)
+{
     const char *options = "optimizer=adagrad, admit=2, memory=128KiB, chunk=4KiB";
     pair p = open_pair(*state, 6, options, true, true);
     uint64_t keys[KEYS];
     float rows[KEYS * 6];
     size_t count = 0;
 
-    if (world_rank == 0)
-        close(mkstemp(path));
-    MPI_Bcast(path, sizeof path, MPI_CHAR, 0, MPI_COMM_WORLD);
-    for (int from_gpu = 0; from_gpu < 2; from_gpu++) {
-        gw_table **fresh = from_gpu ? &p.host : &p.tested;
-        play(&p, 6);
-        assert_ok(gw_table_save(from_gpu ? p.tested : p.host, path));
-        assert_ok(gw_table_destroy(*fresh));
-        *fresh = make_table(*state, p.dim, options, !from_gpu);
-        assert_ok(gw_table_load(*fresh, path));
-    }
-    play(&p, 6);
-
+    resume_in_turn(*state, &p, options);
     assert_ok(gw_table_export(p.tested, 0, KEYS, keys, rows, &count));
     assert_ok(gw_table_pull(p.host, keys, count, p.expected));
     assert_true(count > 0);
     assert_memory_equal(rows, p.expected, count * p.dim * sizeof(float));
-    if (world_rank == 0)
-        unlink(path);
+    close_pair(&p);
+}
+
+static void gpu_tables_evict_the_hosts_rows(void **state)
+{
+    const char *options = "capacity=200, optimizer=adagrad, admit=2, memory=128KiB, chunk=4KiB";
+    pair p = open_pair(*state, 2, options, true, true);
+    uint64_t evicted = 0;
+
+    p.batch = 200 / (size_t)world_size;
+    play(&p, 40);
+    assert_ok(gw_table_counter(p.tested, GW_TABLE_EVICTED, &evicted));
+    assert_true(evicted > 0);
+    resume_in_turn(*state, &p, options);
     close_pair(&p);
 }
 
@@ -249,6 +269,7 @@ int test_tables(void)
         cmocka_unit_test(gpu_tables_give_the_hosts_bits),
         cmocka_unit_test(gpu_tables_refuse_whole_pushes),
         cmocka_unit_test(gpu_tables_share_checkpoints_with_the_host),
+        cmocka_unit_test(gpu_tables_evict_the_hosts_rows),
         cmocka_unit_test(gpu_tables_follow_the_callers_stream),
         cmocka_unit_test(one_gpu_shard_gives_all_ranks_longer_rounds),
     };
