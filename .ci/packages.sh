@@ -2,7 +2,7 @@
 # shellcheck shell=bash disable=SC2034
 
 library_packages=(gcc libc6-dev make cmake pkg-config libstarpu-dev libopenmpi-dev openmpi-bin
-  libhwloc-dev libxxhash-dev libjansson-dev librandom123-dev)
+  libhwloc-dev libxxhash-dev libjansson-dev librandom123-dev libucx-dev)
 trainer_packages=(libopenblas-dev zlib1g-dev)
 test_packages=(gfortran libcmocka-dev g++ hwloc-nox graphviz jq locales libutf8proc-dev)
 lint_packages=(gfortran libcmocka-dev g++ clang-format clang-tidy shellcheck libabsl-dev libutf8proc-dev)

@@ -104,7 +104,7 @@ const gw_option gw_option_table[] = {
      .least = 1e-3, .most = 1e9, .expected = "a time of at least 1ms, such as 30s, or inf",
      .limit = true, .local = true},
     {FIELD(topology), .scopes = PLACED, .kind = GW_OPTION_TEXT, .local = true},
-    {CHOICE(transport, "auto", "mpi"), .scopes = GW_SCOPE_ENGINE},
+    {CHOICE(transport, "auto", "mpi", "ucx"), .scopes = GW_SCOPE_ENGINE},
     {CHOICE(gpu_transport, "auto", "ipc", "nccl", "mpi", "staging"), .scopes = GW_SCOPE_ENGINE},
     {FIELD(hosts), .scopes = PLACED, .kind = GW_OPTION_WHOLE, .least = 1, .most = 0x1p20,
      .expected = "a whole number from 1 to 1048576", .automatic = true},

@@ -47,7 +47,8 @@ typedef enum gw_schedule_id {
 
 typedef enum gw_transport_id {
     GW_TRANSPORT_AUTO,
-    GW_TRANSPORT_MPI
+    GW_TRANSPORT_MPI,
+    GW_TRANSPORT_UCX
 } gw_transport_id;
 
 /* The ways of a GPU's messages to a peer, best first. */

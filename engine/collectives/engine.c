@@ -2,23 +2,31 @@
 
 #include "runtime/cuda/links.h"
 #include "runtime/trace/trace.h"
+#include "transport/ucx/ucx_transport.h"
 
 #include <stdlib.h>
+
+static gw_options read_options(const char *options, gw_error *error)
+{
+    gw_options parsed = gw_options_default();
+    const gw_status status =
+        gw_options_parse(&parsed, getenv("GRADWEAVE_OPTIONS"), GW_SCOPE_ENGINE);
+
+    if (status != GW_OK)
+        gw_error_keep(error, gw_fail(status, "in GRADWEAVE_OPTIONS: %s", gw_last_error()));
+    /* Read even after a failure: its timeout bounds the wait in which that is shared. */
+    gw_error_keep(error, gw_options_parse(&parsed, options, GW_SCOPE_ENGINE));
+    return parsed;
+}
 
 gw_status gw_engine_open(gw_transport *transport, gw_status status, const char *options,
                          gw_engine **engine)
 {
-    gw_options parsed = gw_options_default();
     gw_error error = {0};
     gw_comm *comm = NULL;
 
     gw_error_keep(&error, status);
-    status = gw_options_parse(&parsed, getenv("GRADWEAVE_OPTIONS"), GW_SCOPE_ENGINE);
-    if (status != GW_OK)
-        gw_error_keep(&error, gw_fail(status, "in GRADWEAVE_OPTIONS: %s", gw_last_error()));
-    /* Read even after a failure: its timeout bounds the wait in which that is shared. */
-    gw_error_keep(&error, gw_options_parse(&parsed, options, GW_SCOPE_ENGINE));
-
+    const gw_options parsed = read_options(options, &error);
     gw_engine *made = engine != NULL ? malloc(sizeof *made) : NULL;
     if (made == NULL)
         gw_error_keep(&error, engine == NULL ? gw_fail(GW_ERR_ARGUMENT,
@@ -32,6 +40,17 @@ gw_status gw_engine_open(gw_transport *transport, gw_status status, const char *
     *made = (gw_engine){comm, gw_options_inherit(&parsed), .queue.lock = PTHREAD_MUTEX_INITIALIZER};
     *engine = made;
     return GW_OK;
+}
+
+gw_status gw_engine_join(const gw_rendezvous *rendezvous, const char *options, gw_engine **engine)
+{
+    gw_transport *transport = NULL;
+
+    if (engine != NULL)
+        *engine = NULL;
+    GW_TRY(gw_fork_check());
+    GW_TRY(gw_ucx_open(rendezvous, read_options(options, &(gw_error){0}).timeout, &transport));
+    return gw_engine_open(transport, GW_OK, options, engine);
 }
 
 /* Waits for the requests, whose results stay in them. Returns how many there were. */

@@ -135,9 +135,15 @@ void gw_comm_receive_abort(gw_comm *comm)
     gw_error cause;
     gw_message m = {false, GW_ANY_PEER, GW_TAG_ABORT, &cause, sizeof cause};
 
-    if (!comm->failed && comm->transport->ops->try_receive(comm->transport, &m))
+    if (comm->failed)
+        return;
+    if (comm->transport->ops->try_receive(comm->transport, &m))
         gw_comm_fail(comm, gw_fail(cause.status, "rank %d gave up: %s",
                                    gw_comm_known_as(comm, m.peer), cause.text));
+    else if ((m.peer = gw_lost_peer(comm->transport)) >= 0)
+        gw_comm_abort(comm,
+                      gw_fail(GW_ERR_NETWORK, "rank %d has died, or its connection has broken",
+                              gw_comm_known_as(comm, m.peer)));
 }
 
 void gw_comm_name_silent(const gw_comm *comm, double seconds, gw_text *text)

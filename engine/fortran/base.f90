@@ -12,7 +12,7 @@ module gradweave_base
     GW_OK = 0, GW_ERR_ARGUMENT = 1, GW_ERR_OPTION = 2, GW_ERR_MISMATCH = 3, GW_ERR_STATE = 4, &
     GW_ERR_MEMORY = 5, GW_ERR_TIMEOUT = 6, GW_ERR_MPI = 7, GW_ERR_SYSTEM = 8, GW_ERR_GRAPH = 9, &
     GW_ERR_KERNEL = 10, GW_ERR_UNSUPPORTED = 11, GW_ERR_IO = 12, GW_ERR_FORMAT = 13, &
-    GW_ERR_DEVICE = 14, GW_ERR_NONFINITE = 15
+    GW_ERR_DEVICE = 14, GW_ERR_NONFINITE = 15, GW_ERR_NETWORK = 16
 
   ! Where an array's values are.
   type, bind(c) :: view

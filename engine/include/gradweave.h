@@ -13,6 +13,7 @@
 #include <gradweave/graph.h>
 #include <gradweave/pipeline.h>
 #include <gradweave/plan.h>
+#include <gradweave/rendezvous.h>
 #include <gradweave/residuals.h>
 #include <gradweave/sync.h>
 #include <gradweave/table.h>

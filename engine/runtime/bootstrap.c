@@ -119,10 +119,18 @@ static gw_status choose_transports(gw_comm *comm, const gw_options *options, con
 
     const gw_topology *t = comm->topology;
     const int host = t->host_of[comm->rank];
-    if (options->transport != GW_TRANSPORT_MPI && t->hosts < t->ranks &&
+    if (options->transport == GW_TRANSPORT_AUTO && t->hosts < t->ranks &&
         !comm->transport->in_process)
         GW_TRY(gw_comm_share_memory(comm, &t->ring[t->host_start[host]], gw_host_size(t, host)));
     return has_links ? gw_links_open(comm) : GW_OK;
+}
+
+static gw_status check_choice(const gw_transport *transport, gw_transport_id chosen)
+{
+    if (chosen == GW_TRANSPORT_AUTO || chosen == transport->id || transport->in_process)
+        return GW_OK;
+    return gw_fail(GW_ERR_OPTION, "`transport` names another, but this engine runs on %s",
+                   transport->id == GW_TRANSPORT_UCX ? "UCX" : "MPI");
 }
 
 gw_status gw_bootstrap(gw_transport *transport, gw_status status, const gw_options *options,
@@ -132,6 +140,7 @@ gw_status gw_bootstrap(gw_transport *transport, gw_status status, const gw_optio
     gw_comm *made = NULL;
 
     gw_error_keep(&mine, status);
+    gw_error_keep(&mine, check_choice(transport, options->transport));
     GW_TRY(gw_comm_connect(transport, options->timeout, &made));
 
     gw_job_info job = {made->size, (int)options->hosts,

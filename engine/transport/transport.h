@@ -9,6 +9,7 @@
 
 #include "base/array.h"
 #include "base/error.h"
+#include "base/option_table.h"
 
 enum {
     GW_ANY_PEER = -1,
@@ -67,6 +68,8 @@ typedef struct gw_transport_ops {
     bool (*try_receive)(gw_transport *t, gw_message *message);
     /* Whether a message is here that no receive has been started for. */
     bool (*has_unreceived)(gw_transport *t);
+    /* Optional. A peer that has died, as far as the last of those two calls could tell, or -1. */
+    int (*lost_peer)(gw_transport *t);
 
     /* Both optional, and for any thread. Zeroed memory whose messages cost less, or else NULL. */
     void *(*allocate)(gw_transport *t, size_t bytes);
@@ -90,6 +93,12 @@ struct gw_transport {
         small_bytes; /* the most that try_receive() takes, and that is sent without a handshake */
     size_t progress; /* test() may change it, to say that messages have moved without ending */
     GW_ARRAY(gw_message *) started;
+    gw_transport_id id; /* of the innermost */
 };
+
+static inline int gw_lost_peer(gw_transport *t)
+{
+    return t->ops->lost_peer != NULL ? t->ops->lost_peer(t) : -1;
+}
 
 #endif

@@ -7,6 +7,11 @@ gw_test_program(test_transport_shm SOURCES shm.c conformance.c
                 LIBRARIES gw_transport gw_transport_mpi)
 gw_mpi_test(transport_shm 3 $<TARGET_FILE:test_transport_shm>)
 
+if(UCX_FOUND)
+  gw_test(transport_ucx SOURCES ucx.c conformance.c ../support/store.c LIBRARIES gw_core)
+  target_compile_definitions(test_transport_ucx PRIVATE GW_NO_MPI)
+endif()
+
 if(NOT GW_HAVE_CUDA)
   return()
 endif()

@@ -39,7 +39,8 @@ typedef enum gw_status {
     GW_ERR_IO = 12,          /**< A file cannot be read or written. */
     GW_ERR_FORMAT = 13,      /**< A file is damaged, foreign, or from a later release. */
     GW_ERR_DEVICE = 14,      /**< CUDA reported an error. */
-    GW_ERR_NONFINITE = 15    /**< A table refused a NaN or an infinity. No row has changed. */
+    GW_ERR_NONFINITE = 15,   /**< A table refused a NaN or an infinity. No row has changed. */
+    GW_ERR_NETWORK = 16      /**< A rank has died, or cannot be reached. The engine has failed. */
 } gw_status;
 
 /** The type of a buffer's values. */

@@ -172,6 +172,11 @@ static bool has_unreceived(gw_transport *t)
     return inner_of(t)->ops->has_unreceived(inner_of(t));
 }
 
+static int lost_peer(gw_transport *t)
+{
+    return gw_lost_peer(inner_of(t));
+}
+
 static void *allocate(gw_transport *t, size_t bytes)
 {
     return inner_of(t)->ops->allocate(inner_of(t), bytes);
@@ -217,7 +222,7 @@ gw_device_transport *gw_device_transport_open(gw_transport *inner, int first_tag
     }
     *d = (gw_device_transport){*inner,
                                {inner->ops->check, connect_ranks, inner->ops->takes_gpu_memory,
-                                start, test, cancel, notify, try_receive, has_unreceived,
+                                start, test, cancel, notify, try_receive, has_unreceived, lost_peer,
                                 inner->ops->allocate != NULL ? allocate : NULL, release, split,
                                 close_both},
                                inner,

@@ -409,7 +409,8 @@ static gw_status open_endpoint(MPI_Comm like, gw_transport **made)
     MPI_Query_thread(&level);
     *e = (endpoint){{&ops, .last_tag = found ? *last_tag : 32767,
                      .concurrent = level == MPI_THREAD_MULTIPLE,
-                     .funneled = level <= MPI_THREAD_FUNNELED, .small_bytes = GW_MOST_SMALL_BYTES},
+                     .funneled = level <= MPI_THREAD_FUNNELED, .small_bytes = GW_MOST_SMALL_BYTES,
+                     .id = GW_TRANSPORT_MPI},
                     like,
                     MPI_REQUEST_NULL};
     MPI_Comm_rank(like, &e->base.rank);

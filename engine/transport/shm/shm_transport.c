@@ -133,6 +133,11 @@ static bool has_unreceived(gw_transport *t)
     return found || s->inner->ops->has_unreceived(s->inner);
 }
 
+static int lost_peer(gw_transport *t)
+{
+    return gw_lost_peer(((gw_shm *)t)->inner);
+}
+
 static void *allocate(gw_transport *t, size_t bytes)
 {
     return bytes > GW_CHANNEL_SMALL_BYTES ? gw_region_allocate(&((gw_shm *)t)->own, bytes) : NULL;
@@ -232,6 +237,7 @@ gw_transport *gw_shm_open(gw_shm *shm)
         .notify = notify,
         .try_receive = try_receive,
         .has_unreceived = has_unreceived,
+        .lost_peer = lost_peer,
         .allocate = allocate,
         .release = release,
         .split = split,
