@@ -24,7 +24,8 @@ endfunction()
 include(support/leaks.cmake)
 
 # For programs that link the layers. Those that link the shared library take gw_mpi_harness.
-set(GW_HARNESS ${CMAKE_CURRENT_SOURCE_DIR}/support/harness.c)
+set(GW_HARNESS ${CMAKE_CURRENT_SOURCE_DIR}/support/harness.c
+               ${CMAKE_CURRENT_SOURCE_DIR}/support/store.c)
 
 # gw_mpi_test(NAME RANKS command...): a job on this host. A failed assertion ends all its ranks.
 function(gw_mpi_test name ranks)
@@ -35,6 +36,9 @@ function(gw_mpi_test name ranks)
     OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
     OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_oob_tcp_if_include=lo)
   set_tests_properties(${name} PROPERTIES TIMEOUT 180 LABELS mpi ENVIRONMENT "${environment}")
+  if(name MATCHES "_ucx$" AND NOT UCX_FOUND)
+    set_tests_properties(${name} PROPERTIES DISABLED ON)
+  endif()
 endfunction()
 
 # gw_mpi_suite(NAME RUNS ranks:level:threads... [LIBRARIES target...]):

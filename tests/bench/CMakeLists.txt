@@ -9,4 +9,5 @@ function(gw_benchmark name)
 endfunction()
 
 gw_benchmark(kernels SOURCES kernels.c LIBRARIES gw_codelets)
+gw_benchmark(transports SOURCES transports.c sync/training.c ../support/store.c LIBRARIES gw_api)
 gw_add_subdirectories()

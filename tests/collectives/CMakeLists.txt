@@ -18,7 +18,7 @@ foreach(job oracle:2:multiple:threads=3 oracle:3:plain:threads=1
             oracle:4:multiple:threads=1 oracle:5:plain:threads=1
             blocking:1:plain:threads=1 blocking:2:multiple:threads=3 blocking:5:plain:hosts=2
             requests:2:plain:threads=1 requests:2:multiple:threads=1
-            requests:2:funneled:transport=mpi
+            requests:2:funneled:transport=mpi requests:3:ucx:threads=1
             requests:3:multiple:threads=3 requests:4:plain:hosts=2)
   string(REPLACE ":" ";" parts ${job})
   list(POP_FRONT parts name ranks level options)

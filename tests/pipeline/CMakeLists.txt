@@ -8,7 +8,7 @@ gw_test_program(test_pipeline_trouble SOURCES trouble.c toy.c LIBRARIES gw_mpi_h
 
 # Each job is PROGRAM:RANKS:THREAD_LEVEL:ENGINE_OPTIONS. A made-up host spares each pipeline a probe.
 foreach(job steps:1:plain:threads=1 steps:2:multiple:threads=3 steps:3:funneled:threads=1
-            steps:4:plain:threads=1 trouble:4:multiple:threads=1)
+            steps:4:plain:threads=1 trouble:4:multiple:threads=1 steps:4:ucx:threads=1)
   string(REPLACE ":" ";" parts ${job})
   list(POP_FRONT parts name ranks level options)
   set(test pipeline_${name}_${ranks}_${level})

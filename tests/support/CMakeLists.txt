@@ -8,7 +8,7 @@ target_include_directories(gw_test_vectors
 add_library(gw_test_simulation STATIC simulation.c)
 target_link_libraries(gw_test_simulation PUBLIC gw_graphs PkgConfig::CMOCKA)
 
-add_library(gw_mpi_harness STATIC harness.c)
+add_library(gw_mpi_harness STATIC ${GW_HARNESS})
 target_include_directories(gw_mpi_harness PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(gw_mpi_harness PUBLIC gradweave PkgConfig::CMOCKA m)
 

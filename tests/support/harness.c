@@ -1,9 +1,13 @@
 #include "tests/support/harness.h"
 
+#include "tests/support/store.h"
+
 #include <stdio.h>
 #include <time.h>
 
 int world_rank, world_size;
+
+static bool is_on_ucx;
 
 static void start_mpi(const char *level)
 {
@@ -12,7 +16,10 @@ static void start_mpi(const char *level)
         int value;
     } levels[] = {{"funneled", MPI_THREAD_FUNNELED},
                   {"serialized", MPI_THREAD_SERIALIZED},
-                  {"multiple", MPI_THREAD_MULTIPLE}};
+                  {"multiple", MPI_THREAD_MULTIPLE},
+                  {"ucx", MPI_THREAD_MULTIPLE}};
+
+    is_on_ucx = strcmp(level, "ucx") == 0;
 
     for (size_t i = 0; i < LENGTH(levels); i++) {
         if (strcmp(level, levels[i].name) == 0) {
@@ -95,9 +102,28 @@ void sleep_seconds(double seconds)
         ;
 }
 
+gw_engine *joined_engine(const char *options)
+{
+    store shared = world_rank == 0 ? store_make() : (store){0};
+    const gw_rendezvous at = rendezvous_at(&shared, world_rank, world_size);
+    gw_engine *engine = NULL;
+
+    MPI_Bcast(&shared, sizeof shared, MPI_BYTE, 0, MPI_COMM_WORLD);
+    assert_ok(gw_engine_join(&at, options, &engine));
+    if (world_rank == 0)
+        store_remove(&shared);
+    return engine;
+}
+
 gw_engine *world_engine(const char *options)
 {
     gw_engine *engine = NULL;
+
+    if (is_on_ucx) {
+        char all[1024];
+        snprintf(all, sizeof all, "transport=ucx %s", options != NULL ? options : "");
+        return joined_engine(all);
+    }
     assert_ok(gw_engine_create(MPI_COMM_WORLD, options, &engine));
     return engine;
 }

@@ -12,8 +12,9 @@
 extern int world_rank, world_size;
 
 /*
- * Starts MPI as the command line says: PROGRAM [plain|funneled|serialized|multiple [PATTERN]].
- * "plain", the default, is MPI_Init(). PATTERN picks tests by name.
+ * Starts MPI as the command line says: PROGRAM [plain|funneled|serialized|multiple|ucx [PATTERN]].
+ * "plain", the default, is MPI_Init(). "ucx" is "multiple", with world_engine() wholly on UCX.
+ * PATTERN picks tests by name.
  * Only rank 0 reports progress; a failed assertion on any rank is printed and ends the job.
  */
 void harness_start(int argc, char **argv);
@@ -40,6 +41,9 @@ void sleep_seconds(double seconds);
 
 /* An engine on MPI_COMM_WORLD. */
 gw_engine *world_engine(const char *options);
+
+/* One of the same ranks that does not use MPI. */
+gw_engine *joined_engine(const char *options);
 
 /* A test whose `*state` is such an engine, which must then end without an error. */
 #define engine_test(test) cmocka_unit_test_setup_teardown(test, open_engine, close_engine)

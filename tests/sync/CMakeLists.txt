@@ -8,7 +8,7 @@ endif()
 
 # Each job is RANKS:THREAD_LEVEL:ENGINE_OPTIONS:TESTS. Above 8 ranks an agreement takes two rounds.
 foreach(job 1:plain:threads=1:* 2:multiple:threads=3:* 3:funneled:threads=1:*
-            4:multiple:hosts=2:random_* 10:plain:threads=1:*weight*)
+            3:ucx:threads=1:random_* 4:multiple:hosts=2:random_* 10:plain:threads=1:*weight*)
   string(REPLACE ":" ";" parts ${job})
   list(POP_FRONT parts ranks level options pattern)
   set(test sync_${ranks}_${level})

@@ -8,6 +8,7 @@ gw_test_program(test_transport_shm SOURCES shm.c conformance.c
 gw_mpi_test(transport_shm 3 $<TARGET_FILE:test_transport_shm>)
 
 if(UCX_FOUND)
+  gw_mpi_suite(same_bits RUNS 3:multiple:1)
   gw_test(transport_ucx SOURCES ucx.c conformance.c ../support/store.c LIBRARIES gw_core)
   target_compile_definitions(test_transport_ucx PRIVATE GW_NO_MPI)
 endif()
