@@ -62,11 +62,13 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from . import lightning as lightning
     from . import torch as torch
+    from . import transformers as transformers
 else:
 
     def __getattr__(name: str) -> object:
-        # PyTorch is optional, and takes seconds to import.
-        if name == "torch":
-            return importlib.import_module(".torch", __name__)
+        # PyTorch and the frameworks are optional, and take seconds to import.
+        if name in ("lightning", "torch", "transformers"):
+            return importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -18,6 +18,8 @@ from ._ddp.hook import Hook
 from ._ddp.model import unwrap
 from ._ddp.scaler import Scaler
 from ._engine import Engine, world
+from ._frameworks import accelerate
+from ._frameworks.alone import IdleHook, is_alone
 from ._native import lib
 
 __all__ = ["Hook", "attach", "init_process_group"]
@@ -44,12 +46,21 @@ def attach(
     without it. `scaler` is for a loss scale of your own; a GradScaler is found without it. `engine`
     must have the ranks of the model's process group. The state of models that all ranks have
     dropped is freed here.
+
+    If Accelerate has prepared the model, its save_state(), load_state() and log() include the hook.
     """
+    if is_prepared := accelerate.is_prepared(model):
+        if is_alone(model):
+            return IdleHook(options)
+        optimizer = accelerate.plain_optimizers(optimizer)
     ddp = unwrap(model)
     if not isinstance(ddp, DistributedDataParallel):
         with (engine or world())._checking():
             raise TypeError(f"model is a {type(ddp).__name__}, not a DistributedDataParallel")
-    return Hook(ddp, options, optimizer, scaler, overrides or {}, engine)
+    hook = Hook(ddp, options, optimizer, scaler, overrides or {}, engine)
+    if is_prepared:
+        accelerate.follow(hook, model, options, (overrides or {}).values())
+    return hook
 
 
 def _place_of(engine: Engine) -> dict[str, str]:

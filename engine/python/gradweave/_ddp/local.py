@@ -96,6 +96,16 @@ class LocalSteps:
             with self.lending():
                 self._sync.set_anchor()
 
+    @contextlib.contextmanager
+    def keeping_weights(self) -> Iterator[None]:
+        """Around a load of a synchronized state. If that has other weights, these are set anew."""
+        kept = [(p.data, p.data.to("cpu", copy=True)) for p in self._model.parameters]
+        yield
+        if not all(torch.equal(weights.cpu(), copy) for weights, copy in kept):
+            for weights, copy in kept:
+                weights.copy_(copy)
+            self._has_resumed, self._anchored = False, -1
+
     def _on_any_rank(self, holds: bool) -> bool:
         name, engine = f"hook {self._sync._number}: weights were set", self._sync._engine
         most = allreduce(

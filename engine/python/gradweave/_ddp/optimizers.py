@@ -36,7 +36,7 @@ def parameters_of(optimizer: Optimizer) -> list[torch.Tensor]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
-def _is_optimizer(value: object) -> bool:
+def is_optimizer(value: object) -> bool:
     """A wrapper that leaves out Optimizer.__init__() is none, since its step() runs no hooks."""
     made = {"_zero_grad_profile_name", "param_groups"}
     return issubclass(type(value), Optimizer) and made <= vars(value).keys()
@@ -44,12 +44,12 @@ def _is_optimizer(value: object) -> bool:
 
 def _unwrapped(value: Any) -> list[Optimizer]:
     inner = getattr(value, "__dict__", {}).values()
-    return [value] if _is_optimizer(value) else list(filter(_is_optimizer, inner))
+    return [value] if is_optimizer(value) else list(filter(is_optimizer, inner))
 
 
 def _all_optimizers() -> list[Optimizer]:
     """Those with the most state come last."""
-    found = filter(_is_optimizer, gc.get_objects())
+    found = filter(is_optimizer, gc.get_objects())
     return sorted(found, key=lambda optimizer: len(vars(optimizer).get("state", ())))
 
 
@@ -145,7 +145,7 @@ class Optimizers:
         if given is not None:
             self.given = list(given) if isinstance(given, Iterable) else [given]
         for optimizer in self.given:
-            if not _is_optimizer(optimizer):
+            if not is_optimizer(optimizer):
                 raise TypeError(
                     "optimizer= takes a torch.optim.Optimizer or several, and no wrapper of one, "
                     f"but has a {type(optimizer).__name__}"

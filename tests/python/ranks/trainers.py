@@ -1,0 +1,217 @@
+"""One model, one order of batches and one optimizer, through bare DDP and through each framework.
+
+A run has two epochs of three steps, each of two accumulated batches, and saves after each epoch.
+Options of None leave Gradweave out.
+"""
+
+import contextlib
+import os
+from pathlib import Path
+
+import lightning
+import torch
+import torch.distributed as dist
+import transformers
+from accelerate import Accelerator
+from accelerate.state import AcceleratorState
+from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.plugins import MixedPrecision
+from torch.utils.data import DataLoader, SequentialSampler
+
+import gradweave as gw
+
+FOLDER = Path(os.environ["FOLDER"])
+STEPS, ACCUMULATED, MOST_NORM = 3, 2, 0.5
+BATCHES = [
+    dict.fromkeys(
+        ["input_ids", "labels"], (start + torch.arange(4)[:, None] * torch.arange(9)) % 32
+    )
+    for start in range(2 * STEPS * ACCUMULATED)
+]
+
+
+def llama(seed=0):
+    torch.manual_seed(seed)
+    sizes = {"vocab_size": 32, "hidden_size": 32, "intermediate_size": 64}
+    config = transformers.LlamaConfig(
+        **sizes, num_hidden_layers=1, num_attention_heads=2, use_cache=False
+    )
+    return transformers.LlamaForCausalLM(config)
+
+
+def adam(parameters):
+    return torch.optim.AdamW(parameters, 0.01)
+
+
+def only(batches):
+    return batches[0]
+
+
+def loader():
+    """This rank's batches."""
+    own = BATCHES[dist.get_rank() :: dist.get_world_size()] if dist.is_initialized() else BATCHES
+    return DataLoader(own, collate_fn=only)
+
+
+def scaler():
+    """It overflows at first and now and then, and its scale moves both ways."""
+    return torch.amp.GradScaler("cpu", 2.0**20, backoff_factor=1 / 8, growth_interval=1)
+
+
+def weights(model):
+    whole = [p.full_tensor() if hasattr(p, "full_tensor") else p for p in model.parameters()]
+    return torch.cat([p.detach().flatten() for p in whole])
+
+
+def by_ddp(options):
+    model = torch.nn.parallel.DistributedDataParallel(llama())
+    optimizer = adam(model.parameters())
+    hook = gw.torch.attach(model, options, optimizer=optimizer)
+    for _ in range(2):
+        for number, batch in enumerate(loader(), 1):
+            with model.no_sync() if number % ACCUMULATED else contextlib.nullcontext():
+                (model(**batch).loss / ACCUMULATED).backward()
+            if number % ACCUMULATED == 0:
+                torch.nn.utils.clip_grad_norm_(model.parameters(), MOST_NORM)
+                optimizer.step()
+                optimizer.zero_grad()
+        hook.synchronize()
+    return model
+
+
+def scale_on_cpu(accelerator, precision):
+    """Accelerate makes its scaler only for a GPU."""
+    if precision == "fp16":
+        accelerator.scaler, accelerator.native_amp = scaler(), True
+
+
+# Transformers
+
+
+class InOrder(transformers.Trainer):
+    def _get_train_sampler(self, dataset):
+        return SequentialSampler(dataset)
+
+
+def transformers_trainer(folder, options, precision="no", seed=0, given=None, **settings):
+    defaults = {
+        "num_train_epochs": 2,
+        "per_device_train_batch_size": 1,
+        "per_device_eval_batch_size": 1,
+        "gradient_accumulation_steps": ACCUMULATED,
+        "max_grad_norm": MOST_NORM,
+        "lr_scheduler_type": "constant",
+        "save_strategy": "epoch",
+        "logging_steps": STEPS,
+        "disable_tqdm": True,
+        "bf16": precision == "bf16",
+        "fp16": precision == "fp16",
+    }
+    arguments = transformers.TrainingArguments(folder, use_cpu=True, **defaults | settings)
+    if given is None:
+        model = llama(seed)
+        given = {"model": model, "optimizers": (adam(model.parameters()), None)}
+    data = {"data_collator": only, "train_dataset": BATCHES, "eval_dataset": BATCHES[:2]}
+    trainer = InOrder(args=arguments, **data, **given)
+    scale_on_cpu(trainer.accelerator, precision)
+    if options is not None:
+        gw.transformers.attach(trainer, options)
+    return trainer
+
+
+def by_transformers(folder, options, precision="no", resumed=None):
+    trainer = transformers_trainer(folder, options, precision, seed=bool(resumed))
+    trainer.train(resumed and str(resumed / f"checkpoint-{STEPS}"))
+    return trainer.model
+
+
+# Accelerate
+
+
+def prepared(precision="no", seed=0, **settings):
+    AcceleratorState._reset_state(reset_partial_state=True)
+    accelerator = Accelerator(
+        cpu=True, mixed_precision=precision, gradient_accumulation_steps=ACCUMULATED, **settings
+    )
+    scale_on_cpu(accelerator, precision)
+    model = llama(seed)
+    batches = DataLoader(BATCHES, collate_fn=only)
+    return accelerator, *accelerator.prepare(model, adam(model.parameters()), batches)
+
+
+def accelerate_epoch(accelerator, model, optimizer, batches):
+    for batch in batches:
+        with accelerator.accumulate(model):
+            accelerator.backward(model(**batch).loss)
+            if accelerator.sync_gradients:
+                accelerator.clip_grad_norm_(model.parameters(), MOST_NORM)
+            optimizer.step()
+            optimizer.zero_grad()
+
+
+def by_accelerate(folder, options, precision="no", resumed=None):
+    accelerator, model, optimizer, batches = prepared(precision, seed=bool(resumed))
+    hook = None if options is None else gw.torch.attach(model, options, optimizer=optimizer)
+    if resumed:
+        accelerator.load_state(resumed / "0")
+    for epoch in range(bool(resumed), 2):
+        accelerate_epoch(accelerator, model, optimizer, batches)
+        if hook is not None and "staleness" in options and "period" not in options:
+            hook.synchronize()  # as the trainers do, and as save_state() need not
+        accelerator.save_state(folder / str(epoch))
+    accelerator.wait_for_everyone()
+    return model
+
+
+# Lightning
+
+
+class Llama:
+    """For the LightningModule of either package."""
+
+    def __init__(self, seed=0):
+        super().__init__()
+        self.model = llama(seed)
+
+    def training_step(self, batch, index):
+        return self.model(**batch).loss
+
+    def configure_optimizers(self):
+        return adam(self.parameters())
+
+
+class Module(Llama, lightning.LightningModule):
+    pass
+
+
+def lightning_trainer(folder, options, precision="no", callbacks=(), package=lightning, **settings):
+    defaults = {
+        "max_epochs": 2,
+        "accumulate_grad_batches": ACCUMULATED,
+        "gradient_clip_val": MOST_NORM,
+        "devices": dist.get_world_size() if dist.is_initialized() else 1,
+        "use_distributed_sampler": False,  # which would shuffle
+        "logger": False,
+        "enable_progress_bar": False,
+        "enable_model_summary": False,
+        "num_sanity_val_steps": 0,
+    }
+    if precision != "no":
+        its_scaler = scaler() if precision == "fp16" else None
+        defaults["plugins"] = MixedPrecision(f"{precision.strip('fp')}-mixed", "cpu", its_scaler)
+    if options is not None:
+        callbacks = [*callbacks, gw.lightning.GradweaveCallback(options)]
+    return package.Trainer(
+        accelerator="cpu", default_root_dir=folder, callbacks=list(callbacks), **defaults | settings
+    )
+
+
+def by_lightning(folder, options, precision="no", resumed=None):
+    saver = ModelCheckpoint(folder, "{epoch}", save_top_k=-1)
+    module = Module(seed=bool(resumed))
+    trainer = lightning_trainer(folder, options, precision, [saver])
+    trainer.fit(module, loader(), ckpt_path=resumed and resumed / "epoch=0.ckpt")
+    return module
+
+
+DRIVERS = [by_transformers, by_accelerate, by_lightning]
