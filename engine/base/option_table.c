@@ -67,6 +67,7 @@ const gw_option gw_option_table[] = {
      .least = 0, .most = 255, .expected = "a whole number from 0 to 255"},
     {CHOICE(lag, "fixed", "bounded"), .scopes = GW_SCOPE_SYNC},
     {FIELD(lookahead), .scopes = GW_SCOPE_SYNC, .kind = GW_OPTION_SWITCH},
+    {FIELD(scatter), .scopes = GW_SCOPE_SYNC, .kind = GW_OPTION_SWITCH},
     {CHOICE(nonfinite, "propagate", "skip"), .scopes = GW_SCOPE_SYNC},
     {CHOICE(exchange, "gradients", "weights"), .scopes = GW_SCOPE_SYNC},
     {FIELD(period), .scopes = GW_SCOPE_SYNC, .kind = GW_OPTION_WHOLE, .least = 1, .most = 1e6,

@@ -158,6 +158,7 @@ typedef struct gw_options {
     size_t staleness;
     gw_lag lag;
     bool lookahead;
+    bool scatter;
     gw_nonfinite nonfinite;
     gw_exchanged exchange;
     size_t period;

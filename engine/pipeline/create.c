@@ -28,6 +28,9 @@ static gw_status read_arguments(arguments *r, const gw_model *model, const char 
     if (status == GW_OK && r->sync_options.exchange == GW_EXCHANGE_WEIGHTS)
         return gw_fail(GW_ERR_OPTION,
                        "a pipeline exchanges gradients, so it cannot take exchange=weights");
+    if (status == GW_OK && r->sync_options.scatter)
+        return gw_fail(GW_ERR_OPTION,
+                       "a stage needs whole gradients, so it cannot take scatter=on");
     if (status == GW_OK)
         status = gw_sync_complete_options(&r->sync_options);
     if (status != GW_OK)

@@ -189,7 +189,7 @@ void gw_sync_close_plans(gw_sync *sync)
     gw_comm_dispose(sync->comm, sync->weights);
     gw_sync_close_device(sync);
     gw_arena_free(sync->comm, sync->copies);
-    free(sync->steps);
+    gw_comm_dispose(sync->comm, sync->steps);
     free(sync->infos);
     free(sync->launches);
     sync->first_tag = 0;

@@ -113,7 +113,7 @@ static int store(gw_call *call, void *bucket)
     return 0;
 }
 
-/* All ranks get the same results, so each can tell by itself whether they are finite. */
+/* Each rank can tell by itself whether results are finite, unless it gets only a part of them. */
 static int inspect(gw_call *call, void *context)
 {
     const gw_bucket *bucket = context;
@@ -184,13 +184,14 @@ gw_status gw_bucket_graph(gw_bucket *bucket, gw_graph **graph)
         .weighted_sum = sum,
     };
     /* Buckets start their stripes at different ranks, or rank 0 would own every small one. */
-    const gw_collective allreduce = {.kind = GW_ALLREDUCE,
+    const gw_collective reduction = {.kind =
+                                         bucket->options.scatter ? GW_REDUCE_SCATTER : GW_ALLREDUCE,
                                      .type = bucket->type,
                                      .count = bucket->count,
                                      .root = (int)(bucket->number % (size_t)comm->size),
                                      .bucket = &bucketing,
                                      .range = gw_range_kernels_declare(*graph, bucket->sync->comm)};
-    GW_TRY(gw_build_collective(*graph, comm->topology, &allreduce, &bucket->options,
+    GW_TRY(gw_build_collective(*graph, comm->topology, &reduction, &bucket->options,
                                &bucket->buffers));
 
     bucket->results = bucket->buffers.out;

@@ -155,13 +155,27 @@ void gw_sync_flag_nonfinite(gw_sync *sync)
         undo_step(sync, sync->step);
 }
 
-void gw_sync_bucket_ended(void *context, uint64_t step)
+gw_status gw_sync_undo(gw_sync *sync)
 {
-    gw_sync *sync = context;
+    GW_TRY(gw_sync_check(sync));
 
-    pthread_mutex_lock(&sync->queue.lock);
-    if (sync->flags[step % sync->depth].nonfinite)
-        gw_sync_step_at(sync, step)->nonfinite = true;
+    const gw_signature signature = gw_sync_signature(sync, __func__, NULL);
+    gw_status status = GW_OK;
+    if (sync->options.nonfinite != GW_NONFINITE_SKIP || sync->options.staleness > 0 ||
+        gw_sync_is_local(sync))
+        status = gw_fail(GW_ERR_STATE, "gw_sync_undo needs a sync of gradients with "
+                                       "nonfinite=skip and no staleness");
+    else if (!sync->may_undo)
+        status = gw_fail(GW_ERR_STATE, "gw_sync_undo must directly follow gw_sync_wait");
+    GW_TRY(gw_sync_settle(sync, status, &signature));
+    if (sync->undoable && gw_sync_step_counts(sync, sync->step - 1))
+        undo_step(sync, sync->step - 1);
+    return gw_memory_outcome(sync->comm);
+}
+
+/* Ends a bucket's part of a step. Takes the queue's lock held, and releases it. */
+static void end_bucket(gw_sync *sync, uint64_t step)
+{
     /* The last to end has the state to itself, and must not keep the marking threads waiting. */
     if (sync->undoable && gw_sync_step_at(sync, step)->running == 1 &&
         !gw_sync_step_counts(sync, step)) {
@@ -172,6 +186,38 @@ void gw_sync_bucket_ended(void *context, uint64_t step)
     end_one(sync, step);
     gw_queue_run(&sync->queue);
     pthread_mutex_unlock(&sync->queue.lock);
+}
+
+static void parts_compared(void *context)
+{
+    gw_sync_step *step = context;
+    gw_sync *sync = step->sync;
+
+    pthread_mutex_lock(&sync->queue.lock);
+    step->cut_short = sync->comm->failed;
+    step->nonfinite = step->spoiled[0] != 0;
+    end_bucket(sync, step->number);
+    gw_wakeup_signal(&gw_callers_wakeup);
+}
+
+void gw_sync_bucket_ended(void *context, uint64_t step)
+{
+    gw_sync *sync = context;
+    gw_sync_step *its = gw_sync_step_at(sync, step);
+
+    pthread_mutex_lock(&sync->queue.lock);
+    if (sync->flags[step % sync->depth].nonfinite)
+        its->nonfinite = true;
+    if (!sync->options.scatter || its->running > 1) {
+        end_bucket(sync, step);
+        return;
+    }
+    /* Each rank has seen only its parts, so the last bucket ends once all have told of theirs. */
+    pthread_mutex_unlock(&sync->queue.lock);
+    its->spoiled[0] = its->nonfinite;
+    gw_agreement_set(&its->comparison, sync->comm, sync->first_tag, &gw_bitwise_or, its->spoiled,
+                     sizeof *its->spoiled, parts_compared, its);
+    gw_agreement_start(&its->comparison);
 }
 
 bool gw_sync_is_filled(gw_sync *sync)

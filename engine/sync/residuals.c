@@ -104,9 +104,7 @@ static gw_status prepare_to_set(tensor_call *c, const void *values, size_t count
     if (gw_values_zero(type, count, values))
         return GW_OK;
 
-    /* In a reduce-scatter, the total that would hold them is never coded. */
-    if (c->sync == NULL &&
-        (!feedback || (tensor->state->scattered && gw_tensor_keeps(tensor, GW_TOTAL_RESIDUAL))))
+    if (c->sync == NULL && !feedback)
         return gw_fail(GW_ERR_STATE, "the plan has no place for the values");
     if (op == GW_REDUCE_MAX || op == GW_REDUCE_MIN)
         return gw_fail(GW_ERR_STATE, "op=%s has no residual", gw_options_choice("op", (int)op));

@@ -46,8 +46,10 @@ typedef GW_ARRAY(gw_bucket) gw_buckets;
 typedef struct gw_sync_step {
     gw_sync *sync;
     uint64_t number;
-    gw_agreement gathering; /* of the weights */
-    bool cut_short;         /* the comm failed before the weights had arrived */
+    gw_agreement gathering;            /* of the weights */
+    gw_agreement comparison;           /* with scatter=on, of whether the ranks' parts are finite */
+    uint64_t spoiled[GW_ROUND_VALUES]; /* its values */
+    bool cut_short;                    /* the comm failed before one of those had ended */
     double own_weight, weight;
     atomic_bool nonfinite;
     double bound;    /* on its result, as a share of the range; 1 if it is not finite */
@@ -129,6 +131,7 @@ struct gw_sync {
     bool scale_known;
     bool of_a_stage; /* and so its pipeline's to destroy */
     bool undoable;   /* some bucket has state that a skipped step must put back */
+    bool may_undo;   /* no collective call has come since the last step */
     gw_error error;  /* a codec's, which ends the sync but not its comm */
 
     size_t depth;
@@ -262,7 +265,7 @@ static inline gw_segment gw_tensor_result(const gw_sync *sync, const gw_tensor *
 gw_status gw_sync_complete_options(gw_options *options);
 
 /* Fails for a tensor's option that does not suit its sync's. */
-gw_status gw_sync_check_tensor_options(const gw_options *options);
+gw_status gw_sync_check_tensor_options(const gw_options *options, gw_dtype type);
 
 /* tensors.c */
 

@@ -92,7 +92,7 @@ static gw_status check_tensor(const gw_sync *sync, const char *name, const gw_te
         return gw_fail(GW_ERR_ARGUMENT, "data is NULL");
     if ((uintptr_t)tensor->data % gw_dtype_size(tensor->type) != 0)
         return gw_fail(GW_ERR_ARGUMENT, "data is not aligned for %s", gw_dtype_name(tensor->type));
-    return gw_sync_check_tensor_options(options);
+    return gw_sync_check_tensor_options(options, tensor->type);
 }
 
 static gw_status add(gw_sync *sync, const char *name, gw_tensor tensor, const char *options)

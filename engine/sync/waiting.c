@@ -146,6 +146,7 @@ static gw_status end_step(gw_sync *sync)
     GW_TRY(wait_for(g));
     GW_TRY(gw_sync_deliver(sync, g.steps));
     sync->step++;
+    sync->may_undo = true;
     return GW_OK;
 }
 
@@ -242,6 +243,7 @@ static gw_status agree_and_collect(gw_sync *sync, gw_status status, const gw_sig
     const double start = gw_now();
     status = gw_negotiate(sync->comm, status, signature, sync->options.timeout, NULL);
     gw_sync_count_wait(sync, start);
+    sync->may_undo &= status != GW_OK;
     /* A peer that missed the negotiation may have stalled in a step, which is then named. */
     return status == GW_OK || sync->comm->failed ? gw_sync_await_ended(sync) : status;
 }

@@ -8,25 +8,39 @@
 
 #include <stdlib.h>
 
+/* Where the ranks' parts end: those of one tensor, or of each of a bucket's in turn. */
+static void list_parts(const gw_collective *c, int ranks, size_t *ends)
+{
+    const gw_bucketing *bucket = c->bucket;
+
+    for (int rank = 0; bucket == NULL && rank < ranks; rank++)
+        ends[rank] = (rank > 0 ? ends[rank - 1] : 0) + gw_collective_slice(c, ranks, rank);
+    for (size_t i = 0, first = 0; bucket != NULL && i < bucket->tensors; first = bucket->ends[i++])
+        for (int rank = 0; rank < ranks; rank++)
+            *ends++ = first + gw_part_end(bucket->ends[i] - first, ranks, rank);
+}
+
 static gw_status cut(gw_exchange *x)
 {
     const gw_collective *c = x->c;
     const size_t block = gw_codec_grain(x->options);
     const size_t chunk = x->method.chunk / gw_dtype_size(c->type);
-    const int owners = gw_method_stripes(x->method, c, x->topology, x->options);
+    const size_t tensors = c->bucket != NULL ? c->bucket->tensors : 1;
 
-    if (c->bucket != NULL)
-        return gw_stripes_make(c->bucket->ends, c->bucket->tensors, owners, block, chunk,
-                               &x->stripes);
     if (!gw_collective_has_slices(c))
-        return gw_stripes_make(&c->count, 1, owners, block, chunk, &x->stripes);
+        return gw_stripes_make(c->bucket != NULL ? c->bucket->ends : &c->count, tensors,
+                               gw_method_stripes(x->method, c, x->topology, x->options), block,
+                               chunk, &x->stripes);
 
-    size_t *ends = gw_zeroed((size_t)x->ranks, sizeof *ends);
+    const size_t parts = tensors * (size_t)x->ranks;
+    if (parts > GW_MAX_TILES)
+        return gw_fail(GW_ERR_GRAPH, "%zu parts pass the limit of %d tiles; lower `bucket`", parts,
+                       GW_MAX_TILES);
+    size_t *ends = gw_zeroed(parts, sizeof *ends);
     if (ends == NULL)
         return gw_fail_memory("a tensor's stripes");
-    for (int rank = 0; rank < x->ranks; rank++)
-        ends[rank] = (rank > 0 ? ends[rank - 1] : 0) + gw_collective_slice(c, x->ranks, rank);
-    const gw_status status = gw_stripes_make(ends, (size_t)x->ranks, 0, block, chunk, &x->stripes);
+    list_parts(c, x->ranks, ends);
+    const gw_status status = gw_stripes_make(ends, parts, 0, block, chunk, &x->stripes);
     free(ends);
     return status;
 }
@@ -58,11 +72,13 @@ static void declare_tensors(gw_exchange *x)
     gw_collective_buffers *buffers = &x->buffers;
     const gw_bucketing *bucket = x->c->bucket;
 
-    if (bucket != NULL)
+    if (bucket != NULL) {
         buffers->in = buffers->out = declare_whole(x, "bucket", bucket->storage, x->c->type);
-    if (bucket == NULL && gw_collective_reduces(x->c))
+        return;
+    }
+    if (gw_collective_reduces(x->c))
         buffers->in = declare_whole(x, "in", GW_CALLER, x->c->type);
-    if (bucket == NULL && x->c->kind != GW_REDUCE_SCATTER)
+    if (x->c->kind != GW_REDUCE_SCATTER)
         buffers->out = declare_whole(x, "out", GW_CALLER, x->c->type);
     for (int rank = 0; gw_collective_has_slices(x->c) && rank < x->ranks; rank++) {
         const gw_buffer part = gw_graph_buffer_tiled(
@@ -84,7 +100,7 @@ static void declare_states(gw_exchange *x)
     const bool momentum = x->options->momentum > 0;
     const bool needed[GW_STATE_KINDS] = {
         [GW_VALUE_RESIDUAL] = residuals,
-        [GW_TOTAL_RESIDUAL] = residuals && x->scheme == GW_RECODED,
+        [GW_TOTAL_RESIDUAL] = residuals && x->scheme == GW_RECODED && x->c->kind == GW_ALLREDUCE,
         [GW_MOMENTUM] = momentum,
         [GW_CARRY] = x->narrows && (residuals || momentum),
         [GW_CODING_ERROR] = x->buffers.coded && gw_codec_keeps_errors(x->options),
@@ -123,6 +139,16 @@ static void declare_squares(gw_exchange *x)
     free(lengths);
 }
 
+/* How many ranks code their values of a tile. The root of a reduce-scatter need not. */
+static int count_contributors(const gw_exchange *x)
+{
+    const int coders = gw_method_coders(x->method, x->topology);
+
+    if (x->scheme == GW_RECODED && x->c->kind == GW_REDUCE_SCATTER)
+        return x->options->self ? coders : coders - 1;
+    return x->scheme == GW_GATHERED ? coders : x->ranks;
+}
+
 static void declare_coding(gw_exchange *x)
 {
     const gw_codec codec = gw_codec_make(x->options, x->c->type);
@@ -131,11 +157,11 @@ static void declare_coding(gw_exchange *x)
     gw_graph *graph = x->graph;
 
     x->buffers.coded = true;
-    x->buffers.contributors =
-        x->scheme == GW_GATHERED ? gw_method_coders(x->method, x->topology) : x->ranks;
+    x->buffers.contributors = count_contributors(x);
     /* A code shows neither an overflow in narrowing to 16 bits, nor how large a stale result is. */
     x->inspects_code = codec.kind->is_finite != NULL && x->scheme != GW_GATHERED &&
-                       codec.warmup == 0 && codec.type == x->c->type && x->options->staleness == 0;
+                       x->c->kind == GW_ALLREDUCE && codec.warmup == 0 &&
+                       codec.type == x->c->type && x->options->staleness == 0;
     x->coding = gw_graph_add_coding(graph, x->options, x->c->type);
     x->coding_by_tile = bucket->tensors > 1 || bucket->columns[0] > 0;
     for (size_t tile = 0, position = 0; tile < (size_t)x->stripes.tiles && gw_graph_ok(graph);

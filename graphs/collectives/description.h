@@ -2,6 +2,7 @@
 #ifndef GW_GRAPHS_COLLECTIVES_DESCRIPTION_H
 #define GW_GRAPHS_COLLECTIVES_DESCRIPTION_H
 
+#include "base/array.h"
 #include "base/dtype.h"
 #include "base/options.h"
 
@@ -15,7 +16,10 @@ typedef enum gw_collective_kind {
     GW_BROADCAST
 } gw_collective_kind;
 
-/* What sets a bucket's allreduce apart. It works in place, on one buffer. */
+/*
+ * What sets a bucket's reduction apart. It works in place, on one buffer. A reduce-scatter cuts
+ * each of its tensors into a part for each rank; see gw_part_end().
+ */
 typedef struct gw_bucketing {
     const size_t *ends;    /* of its tensors; they must outlive the plan */
     const size_t *columns; /* likewise; see gw_options_columns() */
@@ -70,6 +74,13 @@ static inline size_t gw_collective_slice(const gw_collective *c, int ranks, int 
     return c->counts != NULL ? c->counts[rank] : c->count / (size_t)ranks;
 }
 
+/* Where a rank's part ends in a bucket's tensor of `count` values. The last may be short or empty.
+ */
+static inline size_t gw_part_end(size_t count, int ranks, int rank)
+{
+    return GW_MIN(gw_divide_up(count, (size_t)ranks) * ((size_t)rank + 1), count);
+}
+
 /* The kinds of a tensor's codec state. */
 typedef enum gw_state_kind {
     GW_VALUE_RESIDUAL, /* of partial sums, in the input's units, on the ranks that code them */
@@ -101,7 +112,7 @@ typedef struct gw_collective_buffers {
 
     /* The audit of the codings of partial sums and of totals. See gw_squares_place(). */
     gw_buffer squares[2];
-    size_t raw_bytes_sent; /* by the kept rank in an allreduce, were there no codec */
+    size_t raw_bytes_sent; /* by the kept rank in a reduction, were there no codec */
 } gw_collective_buffers;
 
 static inline gw_buffer gw_slice_buffer(const gw_collective_buffers *buffers, int rank)

@@ -38,7 +38,7 @@ int gw_method_root(gw_method method, const gw_collective *c, const gw_topology *
     if (c->kind == GW_BROADCAST || c->kind == GW_GATHER)
         return c->root;
     if (gw_collective_has_slices(c))
-        return stripe;
+        return stripe % topology->ranks;
     const int place =
         (int)(((int64_t)stripe * topology->ranks / stripes + c->root) % topology->ranks);
     return method.algo == GW_ALGO_STRIPED ? place : topology->ring[place];

@@ -65,8 +65,8 @@ static void begin_chunk(const gw_exchange *x, gw_chunk *chunk)
     const gw_collective_kind kind = x->c->kind;
 
     chunk->count = x->stripes.lengths[chunk->tile];
-    chunk->out = kind == GW_REDUCE_SCATTER ? part_tile(x, chunk)
-                                           : gw_tile(x->buffers.out, x->rank, chunk->tile);
+    chunk->out = x->buffers.out.id == 0 ? part_tile(x, chunk)
+                                        : gw_tile(x->buffers.out, x->rank, chunk->tile);
     chunk->values = chunk->result = chunk->out;
     /* A total that will be coded is better kept in a temporary, which stays in the cache. */
     chunk->sums_in_out = x->rank == chunk->root && (!x->buffers.coded || kind == GW_REDUCE_SCATTER);
@@ -229,18 +229,19 @@ static void declare_part(void *builder, int rank)
     }
 }
 
-/* What `rank` would send of a stripe without a codec: to all, or else up and to each child. */
+/* What `rank` would send of a stripe without a codec: to all, or else up and to any children. */
 static size_t raw_bytes_sent(const gw_exchange *x, const gw_chunk *first, int rank)
 {
     const gw_tree down = tree_of(x, first->root, true);
+    const bool to_all = x->c->kind == GW_ALLREDUCE;
     size_t values = 0;
     int children = 0;
 
-    while (gw_tree_child(&down, rank, children) >= 0)
+    while (to_all && gw_tree_child(&down, rank, children) >= 0)
         children++;
     for (int tile = first->tile; tile < x->stripes.first_tile[first->stripe + 1]; tile++)
         values += x->stripes.lengths[tile];
-    if (x->method.algo == GW_ALGO_ONESHOT)
+    if (to_all && x->method.algo == GW_ALGO_ONESHOT)
         return (size_t)(x->ranks - 1) * values * gw_dtype_size(x->c->type);
     return (size_t)(children + (rank != first->root)) * values * gw_dtype_size(x->c->type);
 }
@@ -265,7 +266,7 @@ void gw_build_rounds(gw_exchange *x)
         const gw_chunk first = {stripe, root, x->stripes.first_tile[stripe]};
         if (gw_stripes_chunks(&x->stripes, stripe) > 0)
             ok = gw_array_push(&x->first_round, first);
-        if (graph->kept != GW_ALL_RANKS && x->c->kind == GW_ALLREDUCE)
+        if (graph->kept != GW_ALL_RANKS && gw_collective_reduces(x->c))
             x->buffers.raw_bytes_sent += raw_bytes_sent(x, &first, graph->kept);
     }
     if (ok && gw_array_reserve(&x->chunks, x->first_round.count))

@@ -1,6 +1,7 @@
 gw_test_program(test_sync SOURCES main.c fixture.c steps.c staleness.c residuals.c refusals.c
                                   stalls.c codecs.c properties.c memory.c one_tensor.c ranges.c
                                   deliveries.c carries.c settings.c lookahead.c replica.c local.c
+                                  scatter.c
                 LIBRARIES gw_mpi_harness Threads::Threads)
 if(GRADWEAVE_SANITIZE MATCHES "address|thread")
   target_compile_definitions(test_sync PRIVATE SANITIZER_OWNS_MALLOC)

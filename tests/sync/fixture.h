@@ -80,5 +80,6 @@ int test_memory(void);
 int test_settings(void);
 int test_lookahead(void);
 int test_local_steps(void);
+int test_scatter(void);
 
 #endif

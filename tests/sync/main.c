@@ -6,7 +6,7 @@ int main(int argc, char **argv)
     int (*const groups[])(void) = {
         test_steps,    test_staleness,  test_residuals,   test_refusals,   test_codecs,
         test_ranges,   test_deliveries, test_carries,     test_properties, test_memory,
-        test_settings, test_lookahead,  test_local_steps, test_stalls};
+        test_settings, test_lookahead,  test_local_steps, test_scatter,    test_stalls};
     int failures = 0;
 
     harness_start(argc, argv);

@@ -9,6 +9,11 @@
  * A collective call inside a step, or at different steps, fails on all ranks and changes nothing.
  * Destroying the sync at different steps fails the engine.
  *
+ * With `scatter=on` the exchange is a reduce-scatter. Each tensor is cut into a part for each of
+ * the P ranks, of ceil(count / P) values as far as they last. Rank r gets the result in place in
+ * part r, and the rest of the tensor is undefined. Residuals and checkpoints still cover whole
+ * tensors.
+ *
  * With `exchange=weights` the tensors are the model's weights, and ranks take local steps. Mark
  * them and wait after every step of the optimizer. Most such steps are only counted. The wait of
  * every `period`-th starts an exchange of the ranks' progress since the anchor, which is the
@@ -157,6 +162,15 @@ GW_API gw_status gw_sync_test(gw_sync *sync, int *done);
  * @retval GW_ERR_TIMEOUT   MPI may still hold the tensors: keep them allocated.
  */
 GW_API gw_status gw_sync_wait(gw_sync *sync);
+
+/**
+ * Put the residuals and the momentum back as they were before the last step, as `nonfinite=skip`
+ * does. For a result that is discarded after all, since another sync's was not finite.
+ *
+ * Collective. It needs `nonfinite=skip` and no `staleness`, and must be the sync's first collective
+ * call after the wait. A residual that was delivered without error feedback does not come back.
+ */
+GW_API gw_status gw_sync_undo(gw_sync *sync);
 
 /**
  * Deliver all outstanding steps as gw_sync_wait() does. Collective, between steps.

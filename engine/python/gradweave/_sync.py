@@ -231,6 +231,10 @@ class Sync(Member):
             self._copy_weights_in()
             return self._deliver(lib.gw_sync_wait)
 
+    def undo(self) -> None:
+        """Puts the codec's state back as "nonfinite=skip" does. Collective, right after wait()."""
+        self._call_in_turn(lib.gw_sync_undo)
+
     def drain(self) -> list[Step]:
         """Delivers all outstanding steps, as wait() does. Collective, between steps."""
         with self._engine._lock, self._lock:

@@ -65,6 +65,8 @@ class BucketSync(Sync):
         with engine._checking():
             overrides = {model.tensor_name(name): own for name, own in overrides.items()}
             each = ["op=mean " + options + " " + own for own in ["", *overrides.values()]]
+            if option(options, "scatter") == "on":
+                raise ValueError("DDP needs whole gradients, so it cannot take scatter=on")
             self.averages = all(option(own, "op") in ("", "mean") for own in each)
             self.device = _device_of(model)
             for name, parameter in zip(model.names, model.parameters, strict=True):
