@@ -70,7 +70,7 @@ class Odd(nn.Module):
 def _either_memory(request, monkeypatch):
     """The second is the path of GPU tensors in a build without CUDA."""
     if request.param == "staged":
-        monkeypatch.setattr("gradweave._ddp.sync._stage", lambda values, _: values.clone())
+        monkeypatch.setattr("gradweave._ddp.sync.staged", lambda values, _: values.clone())
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """The inside of gradweave.torch: a sync as the communication hook of DistributedDataParallel.
 
-hook        the object that users hold
+hook        the object that users hold, for a DDP
 
 Gradients:
 step        the way of one backward pass's buckets through the sync
@@ -23,6 +23,7 @@ joining     the same for a rank that is out of data
 
 Beneath all three:
 sync        a sync whose tensors lie in DDP's buckets
+movable     what that shares with the syncs of a sharded model
 files       loading a checkpoint by the names that it has
 keys        the key of a state_dict(), as torch.distributed.checkpoint needs it
 optimizers  finding a model's optimizers, and their steps

@@ -1,4 +1,4 @@
-"""The object that attach() returns."""
+"""The hook of a DistributedDataParallel."""
 
 import contextlib
 from collections.abc import Iterable, Mapping
@@ -12,6 +12,7 @@ from .._arguments import FilePath
 from .._collectives import Audit
 from .._engine import Engine
 from .._errors import Error, StateError
+from .._hook import Hook
 from . import files, groups, many
 from .deferred import Deferred
 from .keys import key_for
@@ -26,12 +27,7 @@ from .step import Steps
 from .sync import BucketSync, exchanges_weights, looks_ahead
 
 
-class Hook:
-    """What attach() returns; do not construct it.
-
-    Its methods come between steps. All but state_dict() and counters() are collective.
-    """
-
+class DdpHook(Hook):
     def __init__(
         self,
         ddp: Any,
@@ -74,7 +70,7 @@ class Hook:
                 self._become_lossy()
             groups.register(self, self._resources.close, engine, group, self._sync.timeout)
             on_gradient = None if is_local else self._steps.take_gradient
-            self._model.register(ddp, self, Hook._take_bucket, on_gradient)
+            self._model.register(ddp, self, DdpHook._take_bucket, on_gradient)
 
             self._updates: LocalSteps | LookAhead | None = None
             if is_local:
@@ -95,22 +91,15 @@ class Hook:
         return self._steps.take_bucket(bucket.buffer(), bucket.parameters(), joined=joined)
 
     def residual(self, name: str) -> torch.Tensor:
-        """What a parameter's gradients lack, on the CPU, at the last step's or drain's scale."""
         with self._sync._checking():
             index = self._sync._index(self._model.tensor_name(name))
         return shaped(self._deferred.with_residual(index), self._model.parameters[index])
 
     def audit(self, name: str) -> Audit:
-        """What the codec did to a parameter's last gradient. It needs "audit=on"."""
         return self._sync.audit(self._model.tensor_name(name))
 
     @torch.inference_mode(False)
     def synchronize(self) -> None:
-        """Leaves the same weights and buffers on all ranks, and nothing in flight.
-
-        Outstanding stale gradients take one more step of the optimizer, unscaled and clipped as the
-        last were. Local steps end their period with an exact exchange.
-        """
         model, updates = self._model, self._updates
         if isinstance(updates, LookAhead):
             with self._sync._checking():
@@ -124,10 +113,6 @@ class Hook:
 
     @torch.inference_mode(False)
     def drain(self) -> bool:
-        """Makes the outstanding stale results the gradients. False if there are none.
-
-        With local steps there are none, and this exchanges the weights.
-        """
         if isinstance(self._updates, LocalSteps):
             self._updates.drain()
         elif self._updates is not None:
@@ -152,7 +137,6 @@ class Hook:
         return True
 
     def save(self, path: FilePath) -> None:
-        """Writes all ranks' state, by the parameters' names. Only rank 0 touches the file."""
         self._deferred.join_residuals()
         if isinstance(self._updates, LocalSteps):
             self._updates.settle()
@@ -160,7 +144,6 @@ class Hook:
             self._sync.save(path)
 
     def load(self, path: FilePath) -> None:
-        """Replaces the state with that of save(), from any number of ranks."""
         with self._lending():
             files.load(self._sync, self._model, path)
         self._after_load({})
@@ -175,11 +158,6 @@ class Hook:
         return self._lending()
 
     def state_dict(self) -> dict[str, Any]:
-        """This rank's state, as tensors on the CPU, for the program's own checkpoint.
-
-        One rank may call it alone. With staleness, it waits until the peers' backward passes have
-        caught up with this rank's, and those steps have been exchanged.
-        """
         key = key_for(self._sync._engine.rank if self._sync.differs_by_rank else None)
         with self._saving():
             exported = self._sync.export_state()
@@ -188,10 +166,6 @@ class Hook:
 
     @torch.inference_mode(False)
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Replaces the state with that of state_dict(). A failure changes nothing.
-
-        Another rank's will do if the options owe nothing for each rank, such as a residual.
-        """
         with self._sync._checking():
             match list(state.values()) if isinstance(state, Mapping) else None:
                 case [(torch.Tensor() as exported, Mapping() as deferred)]:
@@ -214,9 +188,7 @@ class Hook:
             self._become_lossy()
 
     def counters(self) -> dict[str, int]:
-        """As Sync.counters()."""
         return self._sync.counters()
 
     def close(self) -> None:
-        """Frees the state, wherever the step stands. DDP cannot go on without its hook."""
         self._resources.close()

@@ -28,7 +28,7 @@ def unwrap(model: Any) -> Any:
     )
 
 
-def _group_timeout(group: Any, device: torch.device) -> float:
+def group_timeout(group: Any, device: torch.device) -> float:
     backend = group._get_backend(device) if hasattr(group, "_get_backend") else group
     options = getattr(getattr(backend, "wrapped_pg", backend), "options", None)
     # The MPI backend has no options.
@@ -186,7 +186,7 @@ class Model:
         return self.updates + sum(parameter._version for parameter in self.parameters)
 
     def timeout(self) -> float:
-        return _group_timeout(self.group, self.device)
+        return group_timeout(self.group, self.device)
 
     def check_group(self) -> None:
         if self._ddp.process_group is not self.group:

@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._arguments import HAS_CUDA, Array, follow_stream, option, pointer, text
+from .._arguments import follow_stream, option, pointer, text
 from .._engine import Engine
 from .._errors import Error, StateError
 from .._layout import order_of, shape_option
 from .._native import ffi, lib
 from .._parts import allgather
-from .._sync import Step, Sync
+from .._sync import Step
 from .model import Model, flat_like, shaped
+from .movable import MovableSync, staged, working_device
 
 
 @dataclass(slots=True)
@@ -25,20 +26,6 @@ class Bucket:
 
     values: torch.Tensor
     indices: list[int]
-
-
-def _device_of(model: Model) -> torch.device:
-    """Where the sync works: the host, or a GPU that the library can reach."""
-    device = model.parameters[0].device if model.parameters else torch.device("cpu")
-    return device if device.type == "cuda" and HAS_CUDA else torch.device("cpu")
-
-
-def _stage(values: torch.Tensor, device: torch.device) -> torch.Tensor:
-    """`values`, or their copy where the sync works."""
-    if values.device == device:
-        return values
-    pinned = values.is_cuda and device.type == "cpu"
-    return torch.empty_like(values, device=device, pin_memory=pinned).copy_(values)
 
 
 def exchanges_weights(options: str) -> bool:
@@ -56,7 +43,7 @@ def _is_exact(options: str) -> bool:
     return all(option(options, key) in ("", value) for key, value in plain.items())
 
 
-class BucketSync(Sync):
+class BucketSync(MovableSync):
     """It holds a bucket only from hand_over() until the step ends, and never the model."""
 
     def __init__(
@@ -68,7 +55,8 @@ class BucketSync(Sync):
             if option(options, "scatter") == "on":
                 raise ValueError("DDP needs whole gradients, so it cannot take scatter=on")
             self.averages = all(option(own, "op") in ("", "mean") for own in each)
-            self.device = _device_of(model)
+            first = model.parameters[0].device if model.parameters else torch.device("cpu")
+            self.device = working_device(first)
             for name, parameter in zip(model.names, model.parameters, strict=True):
                 parts = 1 + parameter.is_complex()
                 shape = shape_option(parameter.shape, order_of(parameter), parts)
@@ -88,8 +76,7 @@ class BucketSync(Sync):
         self._handed: list[tuple[Bucket, torch.Tensor]] = []
         self.closers: list[Callable[[], None]] = []
         """Of what ends with the sync, also when its engine closes it."""
-        timeout = option(f"{engine._options} {options}", "timeout")
-        self._follows_group, self._seconds = not timeout, float(timeout or model.timeout())
+        self._choose_timeout(engine, options, model)
 
         if has_weights := exchanges_weights(options):
             defaults = "exchange=weights"
@@ -106,29 +93,6 @@ class BucketSync(Sync):
         self._arrays["buckets"] = self._handed
         has_own_steps = self.bounded or self.looks_ahead or has_weights
         self.differs_by_rank = has_own_steps or self.counters()["state_bytes"] > 0
-
-    def _add_all(self, tensors: Mapping[str, Array], overrides: Mapping[str, str]) -> None:
-        super()._add_all(tensors, overrides)
-        # No program has the stand-ins, and the search for their users reads the whole heap.
-        self._watches.clear()
-
-    @property
-    def timeout(self) -> str:
-        """As an option, for the hook's other exchanges."""
-        return f"timeout={self._seconds}"
-
-    def follow_timeout(self, model: Model) -> None:
-        """A process group's timeout can be changed at any time."""
-        if self._follows_group and self._seconds != (seconds := model.timeout()):
-            self._call(lib.gw_sync_set_timeout, seconds)
-            self._seconds = seconds
-
-    @property
-    def scale(self) -> float:
-        """The loss scale of the state."""
-        scale = ffi.new("double *")
-        lib.gw_sync_loss_scale(self._handle, scale)
-        return float(scale[0])
 
     def _counter(self, counter: int) -> int:
         value = ffi.new("uint64_t *")
@@ -170,7 +134,7 @@ class BucketSync(Sync):
                 f"the bucket of {list(self._indices)[indices[0]]!r} has changed its size or type; "
                 "convert the model before DistributedDataParallel wraps it"
             )
-        stage = _stage(values, self.device)
+        stage = staged(values, self.device)
         self._handed.append((bucket, stage))
         self._call(lib.gw_sync_move, indices, len(indices), pointer(stage))
 
@@ -227,14 +191,7 @@ class BucketSync(Sync):
                 "only at MPI_THREAD_MULTIPLE; start MPI at that level, or on all ranks call "
                 "drain() first or save() instead"
             )
-        size = ffi.new("size_t *")
-        self._call(lib.gw_sync_export, ffi.NULL, 0, size)
-        state = np.empty(size[0], np.uint8)
-        self._call(lib.gw_sync_export, ffi.from_buffer(state), state.size, size)
-        return torch.from_numpy(state)
-
-    def import_state(self, state: Any) -> None:
-        self._call_in_turn(lib.gw_sync_import, ffi.from_buffer(state), state.size)
+        return super().export_state()
 
     def _complete_steps(self) -> None:
         """Collective. Fills the steps that any rank has begun with zeros, and ends them."""

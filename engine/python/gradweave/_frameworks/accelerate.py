@@ -20,9 +20,9 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from .._arguments import option
-from .._ddp.hook import Hook
 from .._ddp.model import unwrap
 from .._errors import StateError
+from .._hook import Hook
 from .training import Training, from_each_rank, from_rank, without_accelerate
 
 _attached: "weakref.WeakKeyDictionary[Hook, _Prepared]" = weakref.WeakKeyDictionary()

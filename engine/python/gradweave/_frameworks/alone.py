@@ -9,9 +9,9 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from .._arguments import FilePath, text
-from .._ddp.hook import Hook
 from .._ddp.model import unwrap
 from .._errors import StateError, check
+from .._hook import Hook
 from .._native import ffi, lib
 
 

@@ -14,10 +14,10 @@ from torch.optim import Optimizer
 from torch.utils._pytree import tree_map
 
 from .._arguments import option
-from .._ddp.hook import Hook
 from .._ddp.local import LocalSteps
 from .._ddp.optimizers import is_optimizer, parameters_of
 from .._ddp.sync import exchanges_weights
+from .._hook import Hook
 
 dist: Any = torch.distributed  # of which PyTorch 1 lacks some
 
