@@ -96,7 +96,8 @@ class GradweaveCallback(TrainerCallback):
     def _save(self, model: object, trial: object = None, **_: object) -> None:
         """Before the trainer's own files, so that no crash leaves them complete without this."""
         trainer, training = self._trainer, self._training
-        if training is None:
+        # A save that was not scheduled, as after a SIGTERM, finds each rank at a point of its own.
+        if training is None or not trainer.control.should_save:
             return
         self._synchronize()
         run, is_writer = Path(trainer._get_output_dir(trial=trial)), dist.get_rank() == 0

@@ -17,7 +17,7 @@ import transformers
 from accelerate.state import AcceleratorState
 from accelerate.tracking import GeneralTracker
 from accelerate.utils import ProjectConfiguration
-from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
+from lightning.pytorch.callbacks import LambdaCallback, LearningRateFinder, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from trainers import (
     DRIVERS,
@@ -38,6 +38,7 @@ from trainers import (
     transformers_trainer,
     weights,
 )
+from transformers.trainer_jit_checkpoint import CheckpointManager
 
 import gradweave as gw
 
@@ -251,6 +252,24 @@ def test_a_crash_in_a_save_leaves_no_checkpoint_without_the_state(folder, monkey
         trainer.train()
     dist.barrier()
     assert (folder / f"checkpoint-{STEPS}" / FILE).exists()
+
+
+def test_a_save_after_sigterm_may_find_the_ranks_at_different_steps(folder):
+    class Preempted(transformers.TrainerCallback):
+        def on_pre_optimizer_step(self, args, state, control, **_):
+            if RANK == 0 and state.global_step == 1:
+                CheckpointManager(trainer).execute_jit_checkpoint()
+
+        def on_step_end(self, args, state, control, **_):
+            if RANK == 1 and state.global_step == 2:
+                CheckpointManager(trainer).execute_jit_checkpoint()
+
+    trainer = transformers_trainer(folder, "period=4", num_train_epochs=1)
+    trainer.add_callback(Preempted())
+    trainer.train()
+    resumed = transformers_trainer(folder / "next", LOCAL, num_train_epochs=1)
+    resumed.train(str(folder / "checkpoint-1"))
+    assert is_same_on_all_ranks(weights(resumed.model))
 
 
 @pytest.mark.parametrize(
@@ -478,6 +497,16 @@ def test_the_log_of_lightning_has_the_bytes(folder):
     names, *_, last = (row.split(",") for row in (folder / "metrics.csv").read_text().split())
     saved = float(last[names.index("gradweave_bytes_saved")])
     assert 0.85 < saved / (2 * STEPS * MODEL_BYTES) < 1
+
+
+def test_lightning_may_tune_and_compile_first(folder):
+    finder = LearningRateFinder(num_training_steps=3, update_attr=False, attr_name="lr")
+    module = Module()
+    module.lr = 0.01
+    trainer = lightning_trainer(folder, STALE, callbacks=[finder])
+    trainer.fit(torch.compile(module, backend="eager"), loader())
+    assert trainer.callback_metrics["gradweave_bytes_sent"] > 0
+    assert is_same_on_all_ranks(weights(module))
 
 
 def test_lightning_under_its_other_name(folder):
