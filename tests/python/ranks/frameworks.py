@@ -58,10 +58,10 @@ def folder(request):
 
 
 @functools.cache
-def whole_run(train, options, precision="no"):
+def whole_run(train, options, mode="no"):
     """Its folder and its last weights."""
-    folder = FOLDER / f"{train.__name__} {options} {precision}"
-    return folder, weights(train(folder, options, precision))
+    folder = FOLDER / f"{train.__name__} {options} {mode}"
+    return folder, weights(train(folder, options, mode))
 
 
 def is_same_on_all_ranks(values):
@@ -93,9 +93,9 @@ def saved_weights(checkpoint):
 
 
 @each_framework
-@pytest.mark.parametrize("precision", ["no", "bf16", "fp16"])
-def test_without_a_codec_the_weights_are_the_frameworks_own(train, precision):
-    ours, theirs = (whole_run(train, options, precision)[1] for options in ("", None))
+@pytest.mark.parametrize("mode", ["no", "bf16", "fp16", "fsdp"])
+def test_without_a_codec_the_weights_are_the_frameworks_own(train, mode):
+    ours, theirs = (whole_run(train, options, mode)[1] for options in ("", None))
     assert torch.equal(ours, theirs)
     assert not torch.equal(ours, weights(llama()))
 
@@ -109,12 +109,12 @@ def test_the_weights_are_those_of_bare_ddp_with_the_hook(options):
 
 @each_framework
 @pytest.mark.parametrize(
-    ("options", "precision"),
-    [(DRIVE, "no"), (STALE, "no"), (LOCAL, "fp16"), ("codec=1bit", "fp16")],
+    ("options", "mode"),
+    [(DRIVE, "no"), (DRIVE, "fsdp"), (STALE, "no"), (LOCAL, "fp16"), ("codec=1bit", "fp16")],
 )
-def test_a_resumed_run_ends_with_the_same_bits(train, options, precision, folder):
-    first, whole = whole_run(train, options, precision)
-    assert torch.equal(weights(train(folder, options, precision, resumed=first)), whole)
+def test_a_resumed_run_ends_with_the_same_bits(train, options, mode, folder):
+    first, whole = whole_run(train, options, mode)
+    assert torch.equal(weights(train(folder, options, mode, resumed=first)), whole)
     assert is_same_on_all_ranks(whole)
 
 

@@ -1,21 +1,24 @@
 """One model, one order of batches and one optimizer, through bare DDP and through each framework.
 
 A run has two epochs of three steps, each of two accumulated batches, and saves after each epoch.
-Options of None leave Gradweave out.
+Options of None leave Gradweave out. A mode is "no", "bf16", "fp16" or "fsdp".
 """
 
 import contextlib
 import os
 from pathlib import Path
+from unittest import mock
 
 import lightning
 import torch
 import torch.distributed as dist
 import transformers
-from accelerate import Accelerator
-from accelerate.state import AcceleratorState
+from accelerate import Accelerator, DistributedType, FullyShardedDataParallelPlugin
+from accelerate.state import AcceleratorState, PartialState
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins import MixedPrecision
+from lightning.pytorch.strategies import ModelParallelStrategy
+from torch.distributed.fsdp import fully_shard
 from torch.utils.data import DataLoader, SequentialSampler
 
 import gradweave as gw
@@ -79,10 +82,23 @@ def by_ddp(options):
     return model
 
 
-def scale_on_cpu(accelerator, precision):
+def scale_on_cpu(accelerator, mode):
     """Accelerate makes its scaler only for a GPU."""
-    if precision == "fp16":
+    if mode == "fp16":
         accelerator.scaler, accelerator.native_amp = scaler(), True
+
+
+def sharding_on_cpu(mode):
+    """While an Accelerator is made, which otherwise turns FSDP on only for GPUs."""
+    plain = AcceleratorState.__init__
+
+    def init(state, *args, fsdp_plugin=None, **kwargs):
+        plain(state, *args, **kwargs)
+        if fsdp_plugin is not None:
+            state.fsdp_plugin = fsdp_plugin
+            state.distributed_type = PartialState().distributed_type = DistributedType.FSDP
+
+    return mock.patch.object(AcceleratorState, "__init__", init if mode == "fsdp" else plain)
 
 
 # Transformers
@@ -93,7 +109,7 @@ class InOrder(transformers.Trainer):
         return SequentialSampler(dataset)
 
 
-def transformers_trainer(folder, options, precision="no", seed=0, given=None, **settings):
+def transformers_trainer(folder, options, mode="no", seed=0, given=None, **settings):
     defaults = {
         "num_train_epochs": 2,
         "per_device_train_batch_size": 1,
@@ -104,23 +120,27 @@ def transformers_trainer(folder, options, precision="no", seed=0, given=None, **
         "save_strategy": "epoch",
         "logging_steps": STEPS,
         "disable_tqdm": True,
-        "bf16": precision == "bf16",
-        "fp16": precision == "fp16",
+        "bf16": mode == "bf16",
+        "fp16": mode == "fp16",
+        "fsdp": mode == "fsdp" or None,
     }
     arguments = transformers.TrainingArguments(folder, use_cpu=True, **defaults | settings)
-    if given is None:
+    if mode == "fsdp":  # which takes no optimizer
+        given, arguments.learning_rate = {"model": llama(seed)}, 0.01
+    elif given is None:
         model = llama(seed)
         given = {"model": model, "optimizers": (adam(model.parameters()), None)}
     data = {"data_collator": only, "train_dataset": BATCHES, "eval_dataset": BATCHES[:2]}
-    trainer = InOrder(args=arguments, **data, **given)
-    scale_on_cpu(trainer.accelerator, precision)
+    with sharding_on_cpu(mode):
+        trainer = InOrder(args=arguments, **data, **given)
+    scale_on_cpu(trainer.accelerator, mode)
     if options is not None:
         gw.transformers.attach(trainer, options)
     return trainer
 
 
-def by_transformers(folder, options, precision="no", resumed=None):
-    trainer = transformers_trainer(folder, options, precision, seed=bool(resumed))
+def by_transformers(folder, options, mode="no", resumed=None):
+    trainer = transformers_trainer(folder, options, mode, seed=bool(resumed))
     trainer.train(resumed and str(resumed / f"checkpoint-{STEPS}"))
     return trainer.model
 
@@ -128,12 +148,16 @@ def by_transformers(folder, options, precision="no", resumed=None):
 # Accelerate
 
 
-def prepared(precision="no", seed=0, **settings):
+def prepared(mode="no", seed=0, **settings):
     AcceleratorState._reset_state(reset_partial_state=True)
-    accelerator = Accelerator(
-        cpu=True, mixed_precision=precision, gradient_accumulation_steps=ACCUMULATED, **settings
-    )
-    scale_on_cpu(accelerator, precision)
+    if mode == "fsdp":
+        policy = {"auto_wrap_policy": "transformer_based_wrap"}
+        settings["fsdp_plugin"] = FullyShardedDataParallelPlugin(fsdp_version=2, **policy)
+    else:
+        settings["mixed_precision"] = mode
+    with sharding_on_cpu(mode):
+        accelerator = Accelerator(cpu=True, gradient_accumulation_steps=ACCUMULATED, **settings)
+    scale_on_cpu(accelerator, mode)
     model = llama(seed)
     batches = DataLoader(BATCHES, collate_fn=only)
     return accelerator, *accelerator.prepare(model, adam(model.parameters()), batches)
@@ -149,8 +173,8 @@ def accelerate_epoch(accelerator, model, optimizer, batches):
             optimizer.zero_grad()
 
 
-def by_accelerate(folder, options, precision="no", resumed=None):
-    accelerator, model, optimizer, batches = prepared(precision, seed=bool(resumed))
+def by_accelerate(folder, options, mode="no", resumed=None):
+    accelerator, model, optimizer, batches = prepared(mode, seed=bool(resumed))
     hook = None if options is None else gw.torch.attach(model, options, optimizer=optimizer)
     if resumed:
         accelerator.load_state(resumed / "0")
@@ -184,7 +208,13 @@ class Module(Llama, lightning.LightningModule):
     pass
 
 
-def lightning_trainer(folder, options, precision="no", callbacks=(), package=lightning, **settings):
+class Sharded(Module):
+    def configure_model(self):
+        for module in *self.model.model.layers, self.model:
+            fully_shard(module, mesh=self.device_mesh["data_parallel"])
+
+
+def lightning_trainer(folder, options, mode="no", callbacks=(), package=lightning, **settings):
     defaults = {
         "max_epochs": 2,
         "accumulate_grad_batches": ACCUMULATED,
@@ -196,9 +226,11 @@ def lightning_trainer(folder, options, precision="no", callbacks=(), package=lig
         "enable_model_summary": False,
         "num_sanity_val_steps": 0,
     }
-    if precision != "no":
-        its_scaler = scaler() if precision == "fp16" else None
-        defaults["plugins"] = MixedPrecision(f"{precision.strip('fp')}-mixed", "cpu", its_scaler)
+    if mode == "fsdp":
+        defaults["strategy"] = ModelParallelStrategy(2, 1)
+    elif mode != "no":
+        its_scaler = scaler() if mode == "fp16" else None
+        defaults["plugins"] = MixedPrecision(f"{mode.strip('fp')}-mixed", "cpu", its_scaler)
     if options is not None:
         callbacks = [*callbacks, gw.lightning.GradweaveCallback(options)]
     return package.Trainer(
@@ -206,10 +238,10 @@ def lightning_trainer(folder, options, precision="no", callbacks=(), package=lig
     )
 
 
-def by_lightning(folder, options, precision="no", resumed=None):
+def by_lightning(folder, options, mode="no", resumed=None):
     saver = ModelCheckpoint(folder, "{epoch}", save_top_k=-1)
-    module = Module(seed=bool(resumed))
-    trainer = lightning_trainer(folder, options, precision, [saver])
+    module = (Sharded if mode == "fsdp" else Module)(seed=bool(resumed))
+    trainer = lightning_trainer(folder, options, mode, [saver])
     trainer.fit(module, loader(), ckpt_path=resumed and resumed / "epoch=0.ckpt")
     return module
 
