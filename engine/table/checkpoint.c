@@ -1,6 +1,7 @@
 /*
  * A table's checkpoint: the shards one after another, in arrays that say nothing of ranks. A load
  * reads them in slices and inserts each like any batch, into a new shard beside the live one.
+ * An exported state is one shard in the same arrays, and an import loads several as one checkpoint.
  */
 #include "checkpoint/checkpoint.h"
 #include "table/table.h"
@@ -58,6 +59,12 @@ static gw_checkpoint checkpoint_for(const gw_table *table, gw_table_op op, const
                            {"gradweave.table", VERSION}};
 }
 
+static gw_checkpoint image_for(const gw_table *table, const char *call)
+{
+    return (gw_checkpoint){
+        table->comm, table->options.timeout, call, "state", {"gradweave.shard", VERSION}};
+}
+
 static gw_shape shape_of(const section *s, column c)
 {
     return c == KEYS || c == TIMES
@@ -110,47 +117,116 @@ static void put(gw_checkpoint *file, const section *s, uint64_t first, void *pag
     }
 }
 
+static void describe(gw_catalog *catalog, const gw_table *table, section *sections,
+                     gw_table_counts counts)
+{
+    const gw_shard *shard = table->shard;
+
+    gw_catalog_set(catalog, "dim", json_integer((json_int_t)table->dim));
+    gw_catalog_set(catalog, "optimizer", json_string(gw_optimizer_name(&shard->optimizer)));
+    gw_catalog_set(catalog, "pushes", json_integer((json_int_t)shard->pushes));
+    gw_catalog_set(catalog, "init",
+                   json_string(gw_options_choice("init", (int)table->options.init)));
+    gw_catalog_set(catalog, "seed", json_integer((json_int_t)table->options.seed));
+    if (shard->capacity > 0)
+        gw_catalog_set(catalog, "clock", json_integer((json_int_t)shard->clock));
+    for (int i = 0; i < GW_STORES; i++) {
+        sections[i] = section_of(shard, i);
+        list(catalog, table->name, &sections[i], i == GW_ROWS ? counts.rows : counts.candidates);
+    }
+    for (int i = 0; i < GW_STORES; i++)
+        locate(catalog, table->name, &sections[i]);
+}
+
+static gw_status make_page(const gw_shard *shard, char **page)
+{
+    if (shard->heap == NULL && shard->capacity == 0)
+        return GW_OK;
+    *page = calloc(1, GW_MAX(shard->rows.records.page_bytes, (size_t)GW_HUGE_PAGE));
+    return *page != NULL ? GW_OK : gw_fail_memory("a page of rows");
+}
+
 gw_status gw_table_save(gw_table *table, const char *path)
 {
     GW_TRY(gw_table_check(table));
 
-    const gw_shard *shard = table->shard;
     gw_checkpoint file = checkpoint_for(table, GW_TABLE_OP_SAVE, path);
     gw_table_call counting = {.args = {GW_TABLE_OP_SAVE}};
-    section rows = section_of(shard, GW_ROWS), candidates = section_of(shard, GW_CANDIDATES);
+    section sections[GW_STORES];
+    char *page = NULL;
 
     gw_status status = gw_table_run(table, &counting, GW_OK);
     if (status != GW_OK)
         return gw_checkpoint_close(&file, status);
 
-    gw_catalog_set(&file.catalog, "dim", json_integer((json_int_t)table->dim));
-    gw_catalog_set(&file.catalog, "optimizer", json_string(gw_optimizer_name(&shard->optimizer)));
-    gw_catalog_set(&file.catalog, "pushes", json_integer((json_int_t)shard->pushes));
-    gw_catalog_set(&file.catalog, "init",
-                   json_string(gw_options_choice("init", (int)table->options.init)));
-    gw_catalog_set(&file.catalog, "seed", json_integer((json_int_t)table->options.seed));
-    if (shard->capacity > 0)
-        gw_catalog_set(&file.catalog, "clock", json_integer((json_int_t)shard->clock));
-    list(&file.catalog, table->name, &rows, counting.total.rows);
-    list(&file.catalog, table->name, &candidates, counting.total.candidates);
-    locate(&file.catalog, table->name, &rows);
-    locate(&file.catalog, table->name, &candidates);
-
-    const size_t page_bytes = GW_MAX(shard->rows.records.page_bytes, (size_t)GW_HUGE_PAGE);
-    const bool needs_page = shard->heap != NULL || shard->capacity > 0;
-    void *page = needs_page ? calloc(1, page_bytes) : NULL;
-    status = gw_checkpoint_create(
-        &file, needs_page && page == NULL ? gw_fail_memory("a page of rows") : GW_OK);
+    describe(&file.catalog, table, sections, counting.total);
+    status = gw_checkpoint_create(&file, make_page(table->shard, &page));
     if (status == GW_OK) {
-        put(&file, &rows, counting.before.rows, page);
-        put(&file, &candidates, counting.before.candidates, page);
+        put(&file, &sections[GW_ROWS], counting.before.rows, page);
+        put(&file, &sections[GW_CANDIDATES], counting.before.candidates, page);
         status = gw_checkpoint_commit(&file, GW_OK);
     }
     free(page);
     return gw_checkpoint_close(&file, status);
 }
 
+static gw_status export(gw_checkpoint *image, const gw_table *table, void *state, size_t capacity,
+                        size_t *bytes)
+{
+    const gw_shard *shard = table->shard;
+    section sections[GW_STORES];
+    char *page = NULL;
+
+    gw_catalog_set(&image->catalog, "shard", json_integer(table->comm->rank));
+    gw_catalog_set(&image->catalog, "shards", json_integer(table->comm->size));
+    describe(&image->catalog, table, sections,
+             (gw_table_counts){shard->rows.count, shard->candidates.count});
+    GW_TRY(gw_checkpoint_create_image(image, state, capacity, bytes));
+    if (state == NULL)
+        return GW_OK;
+
+    GW_TRY(make_page(shard, &page));
+    for (int i = 0; i < GW_STORES; i++)
+        put(image, &sections[i], 0, page);
+    free(page);
+    /* A GPU's fault ends the engine too. */
+    gw_comm_flush_abort(table->comm);
+    GW_TRY(gw_comm_check(table->comm));
+    return gw_checkpoint_commit_image(image);
+}
+
+gw_status gw_table_export_state(gw_table *table, void *state, size_t capacity, size_t *bytes)
+{
+    if (bytes == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "bytes is NULL");
+    GW_TRY(gw_table_check(table));
+    GW_TRY(gw_device_refuse("state", state));
+    gw_table_drain(table);
+
+    gw_checkpoint image = image_for(table, __func__);
+    return gw_checkpoint_close(&image, export(&image, table, state, capacity, bytes));
+}
+
 /* Loading */
+
+/* The file, of which each rank reads a share; or one of the images that this rank alone reads. */
+typedef struct source {
+    gw_checkpoint file;
+    section sections[GW_STORES];
+    bool timed;
+    uint64_t pushes, clock;
+    uint64_t shard, shards; /* of an image */
+} source;
+
+/* The first source also serves the negotiations, and says what holds for the whole table. */
+typedef struct loader {
+    gw_table *table;
+    gw_shard *shard; /* the new one */
+    source *sources;
+    size_t count;
+    const void *const *states; /* with `bytes`, the images; NULL for a file */
+    const size_t *bytes;
+} loader;
 
 static gw_status find(gw_catalog *catalog, const char *name, section *s, bool stateless, bool timed)
 {
@@ -188,12 +264,16 @@ static gw_status check_optimizer(const gw_catalog *catalog, const gw_optimizer *
     return status;
 }
 
-static gw_status read_catalog(gw_catalog *catalog, const gw_table *table, gw_shard *shard,
-                              section *rows, section *candidates, uint64_t *clock)
+static gw_status read_catalog(source *from, const gw_table *table, const gw_shard *shard)
 {
-    const gw_entry *state = gw_catalog_find(catalog, table->name, rows->kinds[STATE]);
-    const bool timed = gw_catalog_find(catalog, table->name, rows->kinds[TIMES]) != NULL;
+    gw_catalog *catalog = &from->file.catalog;
+    section *rows = &from->sections[GW_ROWS], *candidates = &from->sections[GW_CANDIDATES];
     uint64_t dim = 0;
+
+    *rows = section_of(shard, GW_ROWS);
+    *candidates = section_of(shard, GW_CANDIDATES);
+    const gw_entry *state = gw_catalog_find(catalog, table->name, rows->kinds[STATE]);
+    from->timed = gw_catalog_find(catalog, table->name, rows->kinds[TIMES]) != NULL;
 
     GW_TRY(gw_catalog_number(catalog, "dim", 1, GW_TABLE_MOST_DIM, &dim));
     if (gw_catalog_find(catalog, table->name, rows->kinds[KEYS]) == NULL)
@@ -201,18 +281,89 @@ static gw_status read_catalog(gw_catalog *catalog, const gw_table *table, gw_sha
     if (dim != table->dim)
         return gw_fail(GW_ERR_MISMATCH, "the file has dim %" PRIu64 ", but the table has %zu", dim,
                        table->dim);
-    GW_TRY(gw_catalog_number(catalog, "pushes", 0, INT64_MAX, &shard->pushes));
+    GW_TRY(gw_catalog_number(catalog, "pushes", 0, INT64_MAX, &from->pushes));
     GW_TRY(check_optimizer(catalog, &shard->optimizer, state));
-    GW_TRY(find(catalog, table->name, rows, state == NULL, timed));
-    GW_TRY(find(catalog, table->name, candidates, false, timed));
-    if (timed)
-        GW_TRY(gw_catalog_number(catalog, "clock", 0, GW_LATEST_TIME / 2, clock));
-    else if (table->options.capacity > 0 && rows->count > table->options.capacity)
-        return gw_fail(GW_ERR_MISMATCH,
-                       "the file has %" PRIu64 " rows, but the table's capacity is %zu; it was "
-                       "saved without a capacity, so it does not say which rows are the oldest",
-                       rows->count, table->options.capacity);
+    GW_TRY(find(catalog, table->name, rows, state == NULL, from->timed));
+    GW_TRY(find(catalog, table->name, candidates, false, from->timed));
+    if (from->timed)
+        GW_TRY(gw_catalog_number(catalog, "clock", 0, GW_LATEST_TIME / 2, &from->clock));
     return gw_catalog_check_found(catalog);
+}
+
+static gw_status open_file(const loader *l)
+{
+    gw_checkpoint *file = &l->sources->file;
+
+    GW_TRY(gw_checkpoint_open(file, GW_OK));
+    return gw_checkpoint_negotiate(file, read_catalog(l->sources, l->table, l->shard), NULL);
+}
+
+static gw_status read_images(const loader *l)
+{
+    for (size_t i = 0; i < l->count; i++) {
+        source *from = &l->sources[i];
+        const gw_catalog *catalog = &from->file.catalog;
+        if (l->states[i] == NULL)
+            return gw_fail(GW_ERR_ARGUMENT, "a state is NULL");
+        GW_TRY(gw_device_refuse("state", l->states[i]));
+        GW_TRY(gw_checkpoint_open_image(&from->file, l->states[i], l->bytes[i]));
+        GW_TRY(read_catalog(from, l->table, l->shard));
+        GW_TRY(gw_catalog_number(catalog, "shards", 1, GW_TABLE_MOST_RANKS, &from->shards));
+        GW_TRY(gw_catalog_number(catalog, "shard", 0, from->shards - 1, &from->shard));
+    }
+    return GW_OK;
+}
+
+/* Collective. Shards of different moments would lose some updates, or have some twice. */
+static gw_status check_same_moment(const loader *l)
+{
+    gw_checkpoint *file = &l->sources->file;
+    const source *first = l->sources;
+    uint64_t latest[] = {first->shards, first->pushes, first->clock, first->timed};
+    gw_status status = GW_OK;
+
+    for (size_t i = 0; i < sizeof latest / sizeof *latest; i++)
+        GW_TRY(gw_checkpoint_negotiate(file, GW_OK, &latest[i]));
+    for (const source *s = l->sources; s < l->sources + l->count; s++)
+        if (s->shards != latest[0] || s->pushes != latest[1] || s->clock != latest[2] ||
+            s->timed != latest[3])
+            status = gw_fail(GW_ERR_MISMATCH,
+                             "the states were not exported together: one is of %" PRIu64
+                             " shards after %" PRIu64 " pushes, and another of %" PRIu64
+                             " after %" PRIu64,
+                             s->shards, s->pushes, latest[0], latest[1]);
+    return gw_checkpoint_negotiate(file, status, NULL);
+}
+
+/* Collective. Empties all images of a shard but one. */
+static gw_status choose_image(const loader *l, uint64_t shard)
+{
+    const uint64_t ranks = (uint64_t)l->table->comm->size;
+    const source *own = NULL;
+
+    for (const source *s = l->sources; s < l->sources + l->count; s++)
+        own = s->shard == shard ? s : own;
+    /* The claims rotate, so that ranks which all have all images share the work. */
+    const uint64_t claim = own != NULL ? 1 + ((uint64_t)l->table->comm->rank + shard) % ranks : 0;
+    uint64_t best = claim;
+    GW_TRY(gw_checkpoint_negotiate(&l->sources->file, GW_OK, &best));
+    if (best == 0)
+        return gw_fail(GW_ERR_MISMATCH,
+                       "no rank has shard %" PRIu64 " of %" PRIu64 ", so its rows would be lost",
+                       shard, l->sources->shards);
+    for (source *s = l->sources; s < l->sources + l->count; s++)
+        if (s->shard == shard && (s != own || claim != best))
+            s->sections[GW_ROWS].count = s->sections[GW_CANDIDATES].count = 0;
+    return GW_OK;
+}
+
+static gw_status open_images(const loader *l)
+{
+    GW_TRY(gw_checkpoint_negotiate(&l->sources->file, read_images(l), NULL));
+    GW_TRY(check_same_moment(l));
+    for (uint64_t shard = 0; shard < l->sources->shards; shard++)
+        GW_TRY(choose_image(l, shard));
+    return GW_OK;
 }
 
 static gw_status read_initial_rows(const gw_catalog *catalog, gw_options *saved)
@@ -270,74 +421,92 @@ static gw_status load_slice(gw_checkpoint *file, gw_table *table, gw_shard *shar
     return status == GW_ERR_ARGUMENT ? gw_fail_damaged("%s", gw_last_error()) : status;
 }
 
-/* Sends the keys to their shards: with their `times`, or else with all other columns. */
-static gw_status load_section(gw_checkpoint *file, gw_table *table, gw_shard *shard, section s,
-                              bool times)
+/* Only the keys and their `times`, or else all other columns. */
+static section narrowed(section s, bool times)
 {
-    size_t bytes = s.bytes[KEYS];
-
     s.op = times ? GW_TABLE_OP_LOAD_TIMES : s.op;
-    for (column c = ROWS; c < COLUMNS; bytes += s.bytes[c++])
+    for (column c = ROWS; c < COLUMNS; c++)
         s.bytes[c] = (c == TIMES) == times ? s.bytes[c] : 0;
+    return s;
+}
 
+/* Collective. Sends the keys of one store to their shards. */
+static gw_status load_section(const loader *l, int store, bool times)
+{
+    const gw_comm *comm = l->table->comm;
+    gw_checkpoint *file = &l->sources->file;
+    section s = narrowed(l->sources->sections[store], times);
+    const size_t bytes = s.bytes[KEYS] + s.bytes[ROWS] + s.bytes[STATE] + s.bytes[TIMES];
     const size_t most = gw_divide_up(SLICE_BYTES, bytes);
-    const size_t rank = (size_t)table->comm->rank, ranks = (size_t)table->comm->size;
+    const size_t stride = l->states == NULL ? most * (size_t)comm->size : most;
+    uint64_t first = l->states == NULL ? most * (size_t)comm->rank : 0;
     GW_AUTOFREE char *memory = gw_zeroed(2 * most, bytes);
 
     if (memory == NULL)
         return gw_checkpoint_negotiate(file, gw_fail_memory("a slice of the checkpoint"), NULL);
-    GW_TRY(gw_checkpoint_negotiate(file, GW_OK, NULL));
-    for (uint64_t done = 0; done < s.count; done += most * ranks)
-        GW_TRY(load_slice(file, table, shard, &s, done + most * rank, most, memory));
-    return GW_OK;
+    for (source *from = l->sources;; first += stride) {
+        for (; first >= s.count && from + 1 < l->sources + l->count; first = 0)
+            s = narrowed((++from)->sections[store], times);
+        uint64_t any_left = first < s.count;
+        GW_TRY(gw_checkpoint_negotiate(file, GW_OK, &any_left));
+        if (!any_left)
+            return GW_OK;
+        GW_TRY(load_slice(&from->file, l->table, l->shard, &s, first, most, memory));
+    }
 }
 
 /* Orders the loaded keys by their times, or as equally old, and then evicts what does not fit. */
-static gw_status load_recency(gw_checkpoint *file, gw_table *table, gw_shard *shard,
-                              const section *rows, const section *candidates)
+static gw_status load_recency(const loader *l, uint64_t rows)
 {
-    GW_TRY(load_section(file, table, shard, *rows, true));
-    GW_TRY(load_section(file, table, shard, *candidates, true));
+    gw_shard *shard = l->shard;
+
+    if (!l->sources->timed && rows > l->table->options.capacity)
+        return gw_fail(GW_ERR_MISMATCH,
+                       "the file has %" PRIu64 " rows, but the table's capacity is %zu; it was "
+                       "saved without a capacity, so it does not say which rows are the oldest",
+                       rows, l->table->options.capacity);
+    GW_TRY(load_section(l, GW_ROWS, true));
+    GW_TRY(load_section(l, GW_CANDIDATES, true));
 
     gw_status status = gw_recency_sort(&shard->recency[GW_ROWS]);
     if (status == GW_OK)
         status = gw_recency_sort(&shard->recency[GW_CANDIDATES]);
-    shard->capacity = table->options.capacity;
-    return gw_table_run(table, &(gw_table_call){.args = {GW_TABLE_OP_LOAD_TIMES, shard}}, status);
+    shard->capacity = l->table->options.capacity;
+    return gw_table_run(l->table, &(gw_table_call){.args = {GW_TABLE_OP_LOAD_TIMES, shard}},
+                        status);
 }
 
-static gw_status load_into(gw_checkpoint *file, gw_table *table, gw_shard *shard,
-                           gw_options *chosen)
+static gw_status fill_shard(const loader *l, gw_options *chosen)
 {
+    gw_shard *shard = l->shard;
+    source *from = l->sources;
     gw_table_call counting = {.args = {GW_TABLE_OP_LOAD, shard}};
-    section rows = section_of(shard, GW_ROWS), candidates = section_of(shard, GW_CANDIDATES);
-    uint64_t clock = 0;
 
-    GW_TRY(gw_checkpoint_open(file, GW_OK));
-    GW_TRY(gw_checkpoint_negotiate(
-        file, read_catalog(&file->catalog, table, shard, &rows, &candidates, &clock), NULL));
-    GW_TRY(choose_initial_rows(file, &table->options, chosen));
+    GW_TRY(l->states == NULL ? open_file(l) : open_images(l));
+    GW_TRY(choose_initial_rows(&from->file, &l->table->options, chosen));
     /* No key is evicted until all have their times. */
     shard->capacity = shard->capacity > 0 ? SIZE_MAX : 0;
-    GW_TRY(load_section(file, table, shard, rows, false));
-    GW_TRY(load_section(file, table, shard, candidates, false));
-    GW_TRY(gw_table_run(table, &counting, GW_OK));
-    if (counting.total.rows != rows.count || counting.total.candidates != candidates.count)
+    GW_TRY(load_section(l, GW_ROWS, false));
+    GW_TRY(load_section(l, GW_CANDIDATES, false));
+    GW_TRY(gw_table_run(l->table, &counting, GW_OK));
+    if (l->states == NULL && (counting.total.rows != from->sections[GW_ROWS].count ||
+                              counting.total.candidates != from->sections[GW_CANDIDATES].count))
         return gw_fail_damaged("it has a key twice");
-    shard->clock = clock;
-    return shard->capacity > 0 ? load_recency(file, table, shard, &rows, &candidates) : GW_OK;
+    shard->pushes = from->pushes;
+    shard->clock = from->clock;
+    return shard->capacity > 0 ? load_recency(l, counting.total.rows) : GW_OK;
 }
 
-gw_status gw_table_load(gw_table *table, const char *path)
+/* Collective. `own` is this rank's status so far. */
+static gw_status load(loader l, gw_status own)
 {
-    GW_TRY(gw_table_check(table));
-
-    gw_checkpoint file = checkpoint_for(table, GW_TABLE_OP_LOAD, path);
+    gw_table *table = l.table;
     gw_shard *live = table->shard;
-    gw_shard *shard = malloc(sizeof *shard);
+    gw_shard *shard = l.shard = own == GW_OK ? malloc(sizeof *shard) : NULL;
 
-    gw_status status = gw_table_run(table, &(gw_table_call){.args = {GW_TABLE_OP_LOAD}},
-                                    shard != NULL ? GW_OK : gw_fail_memory("a shard"));
+    if (own == GW_OK && shard == NULL)
+        own = gw_fail_memory("a shard");
+    gw_status status = gw_table_run(table, &(gw_table_call){.args = {GW_TABLE_OP_LOAD}}, own);
     if (status == GW_OK && shard != NULL) {
         const size_t held = gw_shard_bytes(live);
         gw_options chosen = table->options;
@@ -345,7 +514,7 @@ gw_status gw_table_load(gw_table *table, const char *path)
                       live->optimizer);
         shard->limit -= held;
         shard->evicted = live->evicted;
-        status = load_into(&file, table, shard, &chosen);
+        status = fill_shard(&l, &chosen);
         shard->limit += held;
         shard->peak_bytes = live->peak_bytes = GW_MAX(live->peak_bytes, held + shard->peak_bytes);
         if (status == GW_OK) {
@@ -357,5 +526,35 @@ gw_status gw_table_load(gw_table *table, const char *path)
         gw_shard_free(shard);
     }
     free(shard);
-    return gw_checkpoint_close(&file, status);
+    return status;
+}
+
+gw_status gw_table_load(gw_table *table, const char *path)
+{
+    GW_TRY(gw_table_check(table));
+
+    source from = {checkpoint_for(table, GW_TABLE_OP_LOAD, path)};
+    return gw_checkpoint_close(&from.file, load((loader){table, .sources = &from, 1}, GW_OK));
+}
+
+gw_status gw_table_import_state(gw_table *table, const void *const *states, const size_t *bytes,
+                                size_t count)
+{
+    GW_TRY(gw_table_check(table));
+
+    const bool has_states = count > 0 && states != NULL && bytes != NULL;
+    GW_AUTOFREE source *sources = has_states ? gw_zeroed(count, sizeof *sources) : NULL;
+    if (sources == NULL)
+        return gw_table_blame(
+            table, __func__,
+            load((loader){table}, has_states
+                                      ? gw_fail_memory("the states' headers")
+                                      : gw_fail(GW_ERR_ARGUMENT, "states is NULL or empty")));
+
+    for (size_t i = 0; i < count; i++)
+        sources[i].file = image_for(table, __func__);
+    const gw_status status = load((loader){table, NULL, sources, count, states, bytes}, GW_OK);
+    for (size_t i = 1; i < count; i++)
+        gw_checkpoint_close(&sources[i].file, GW_OK);
+    return gw_checkpoint_close(&sources->file, status);
 }

@@ -56,6 +56,86 @@ static void training_resumes_on_any_number_of_ranks(void **state)
     free(m);
 }
 
+/* Gives every rank of the job the states of the first `ranks`. Others have no table. */
+static void share_states(gw_table *table, int ranks, void **states, size_t *bytes)
+{
+    for (int r = 0; r < ranks; r++) {
+        if (r == world_rank)
+            assert_ok(gw_table_export_state(table, NULL, 0, &bytes[r]));
+        MPI_Bcast(&bytes[r], sizeof *bytes, MPI_BYTE, r, MPI_COMM_WORLD);
+        free(states[r]);
+        assert_non_null(states[r] = malloc(bytes[r]));
+        if (r == world_rank)
+            assert_ok(gw_table_export_state(table, states[r], bytes[r], &bytes[r]));
+        MPI_Bcast(states[r], (int)bytes[r], MPI_BYTE, r, MPI_COMM_WORLD);
+    }
+}
+
+static void exported_states_resume_on_any_number_of_ranks(void **state)
+{
+    const int crews[] = {4, 3, 1, 5, 2};
+    model *m = model_make(rich, 4);
+    void *states[5] = {0};
+    size_t bytes[5] = {0};
+    int saved = 0;
+
+    (void)state;
+    for (size_t i = 0; i < LENGTH(crews); i++) {
+        crew c = open_crew(GW_MIN(crews[i], world_size));
+        gw_table *table = c.engine != NULL ? open_table(c.engine, rich.dim, rich.options) : NULL;
+        if (table != NULL && saved > 0) {
+            /* Each rank brings those from its own number on, so most come several times. */
+            const int first = GW_MIN(world_rank, saved - 1);
+            assert_ok(gw_table_import_state(table, (const void *const *)&states[first],
+                                            &bytes[first], (size_t)(saved - first)));
+            assert_table_is(table, m);
+        }
+        if (table != NULL)
+            play(table, m, c.ranks, 20);
+        for (int call = 0; table == NULL && call < 20; call++)
+            model_step(m, c.ranks);
+        share_states(table, saved = c.ranks, states, bytes);
+        assert_ok(gw_table_destroy(table));
+        close_crew(&c);
+    }
+    for (size_t r = 0; r < LENGTH(states); r++)
+        free(states[r]);
+    free(m);
+}
+
+static void an_import_that_would_lose_rows_changes_nothing(void **state)
+{
+    gw_table *table = open_table(*state, rich.dim, rich.options);
+    model *m = model_make(rich, 4);
+    void *early[5] = {0}, *late[5] = {0};
+    size_t early_bytes[5] = {0}, late_bytes[5] = {0}, bytes = 0;
+    const bool is_last = world_rank == world_size - 1;
+
+    share_states(table, world_size, early, early_bytes);
+    play(table, m, world_size, 20);
+    share_states(table, world_size, late, late_bytes);
+    const void *first = late[0], *own = late[world_rank];
+    const void *mixed = is_last ? early[world_rank] : own;
+
+    assert_fails(gw_table_export_state(table, &bytes, 1, &bytes), GW_ERR_ARGUMENT, "room for 1");
+    assert_fails(gw_table_import_state(table, &first, late_bytes, 1), GW_ERR_MISMATCH,
+                 "no rank has shard 1");
+    assert_fails(
+        gw_table_import_state(table, &mixed, &(is_last ? early_bytes : late_bytes)[world_rank], 1),
+        GW_ERR_MISMATCH, "not exported together");
+    assert_fails(gw_table_import_state(table, &own, &bytes, !is_last), GW_ERR_ARGUMENT, "empty");
+    ((char *)late[world_size - 1])[late_bytes[world_size - 1] - 1] ^= 1;
+    assert_fails(gw_table_import_state(table, &own, &bytes, 1), GW_ERR_FORMAT, "checksum");
+    assert_table_is(table, m);
+
+    assert_ok(gw_table_destroy(table));
+    for (int r = 0; r < world_size; r++) {
+        free(early[r]);
+        free(late[r]);
+    }
+    free(m);
+}
+
 static void a_load_replaces_everything(void **state)
 {
     enum {
@@ -280,6 +360,8 @@ int test_files(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(training_resumes_on_any_number_of_ranks),
+        cmocka_unit_test(exported_states_resume_on_any_number_of_ranks),
+        cmocka_unit_test(an_import_that_would_lose_rows_changes_nothing),
         cmocka_unit_test(a_load_replaces_everything),
         cmocka_unit_test(a_failed_load_changes_nothing),
         cmocka_unit_test(a_load_brings_the_initial_rows_unless_options_give_them),

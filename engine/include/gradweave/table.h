@@ -164,4 +164,26 @@ GW_API gw_status gw_table_save(gw_table *table, const char *path);
  */
 GW_API gw_status gw_table_load(gw_table *table, const char *path);
 
+/**
+ * Copy this rank's part of a checkpoint to memory, for a checkpoint of the caller's own.
+ *
+ * Local; waits for the requests in flight.
+ *
+ * @param state       Host memory of @p capacity bytes, or NULL to ask only for the size.
+ * @param[out] bytes  The size of the state.
+ */
+GW_API gw_status gw_table_export_state(gw_table *table, void *state, size_t capacity,
+                                       size_t *bytes);
+
+/**
+ * As gw_table_load(), from what gw_table_export_state() gave on any number of ranks.
+ *
+ * Collective. Each rank brings @p count states, at least one, of bytes[i] bytes. It does not matter
+ * which rank has which, or how many have it.
+ *
+ * @retval GW_ERR_MISMATCH  No rank has some shard's state, or pushes lie between the exports.
+ */
+GW_API gw_status gw_table_import_state(gw_table *table, const void *const *states,
+                                       const size_t *bytes, size_t count);
+
 #endif

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -196,3 +196,20 @@ class Table(Member):
         The file's seed and init apply too, unless the table's options give them.
         """
         self._call_on_file(lib.gw_table_load, path)
+
+    def export_state(self) -> NDArray[np.uint8]:
+        """This rank's part of a checkpoint, for one of the program's own. Local."""
+        size = ffi.new("size_t *")
+        with self._lock:
+            self._call(lib.gw_table_export_state, ffi.NULL, 0, size)
+            state = np.empty(size[0], np.uint8)
+            self._call(lib.gw_table_export_state, ffi.from_buffer(state), state.size, size)
+        return state
+
+    def import_state(self, states: Sequence[NDArray[np.uint8]]) -> None:
+        """As load(), from export_state(). Each rank brings one or more, and together all."""
+        with self._engine._lock:
+            with self._refusing(lib.gw_table_import_state, ffi.NULL, ffi.NULL, 0):
+                buffers = [ffi.from_buffer(state) for state in states]
+            sizes = [len(buffer) for buffer in buffers]
+            self._call(lib.gw_table_import_state, buffers, sizes, len(buffers))
