@@ -10,7 +10,8 @@ set_source_files_properties(_native.c PROPERTIES COMPILE_OPTIONS -w)
 
 # The tests link these a second time, with an emulated GPU.
 add_library(gw_python_objects OBJECT _native.c native/exit.c native/mpi_glue.c ../mpi/exports.c)
-target_compile_definitions(gw_python_objects PRIVATE GW_NO_MPI GW_PY_CUDA=$<BOOL:${GW_HAVE_CUDA}>)
+target_compile_definitions(gw_python_objects PRIVATE GW_NO_MPI GW_PY_CUDA=$<BOOL:${GW_HAVE_CUDA}>
+                                                     GW_PY_UCX=$<BOOL:${UCX_FOUND}>)
 target_link_libraries(gw_python_objects PUBLIC gw_core PRIVATE Python::Module ${CMAKE_DL_LIBS})
 
 add_library(gw_python MODULE)

@@ -61,14 +61,15 @@ def test_a_python_that_was_built_for_an_old_c_library_will_do():
     assert python("-c", program) == (0, "1 True\n")
 
 
-def test_mpi_is_loaded_at_its_first_use():
+@pytest.mark.parametrize("ranks", [None, 1])
+def test_mpi_is_loaded_at_its_first_use_and_only_under_its_launcher(ranks):
     program = """if True:
         import gradweave
         print("libmpi" in open("/proc/self/maps").read(), end=" ")
         gradweave.world()
         print("libmpi" in open("/proc/self/maps").read())
     """
-    assert python("-c", program) == (0, "False True\n")
+    assert python("-c", program, ranks=ranks) == (0, f"False {ranks == 1}\n")
 
 
 @pytest.mark.parametrize(
@@ -99,6 +100,6 @@ def test_an_mpi_that_cannot_be_used_is_named(case, says, tmp_path):
         variables["LD_PRELOAD"] = str(make_library(tmp_path / "libother.so", "-fPIC", source))
 
     program = "import gradweave; gradweave.world()"
-    status, output = python("-c", program, PYTHONPATH=str(tmp_path), **variables)
+    status, output = python("-c", program, PYTHONPATH=str(tmp_path), WORLD_SIZE="2", **variables)
     assert status == 1
-    assert f"StateError: this call needs MPI, which gradweave cannot load: {says}" in output
+    assert f"this job has 2 processes, but gradweave cannot load MPI: {says}" in output

@@ -1,4 +1,4 @@
-"""Starts MPI jobs of the installed package. What the ranks run is in ranks/."""
+"""Starts jobs of the installed package. What the ranks run is in ranks/."""
 
 import os
 import subprocess
@@ -18,11 +18,20 @@ ENVIRONMENT = os.environ | {
 }
 
 
-def python(*arguments, ranks=None, seconds=40, **variables):
+def launch(launcher, ranks):
+    if ranks is None:
+        return [sys.executable]
+    if launcher == "mpirun":
+        return ["mpirun", "-np", str(ranks), sys.executable]
+    # As --standalone, but with no name to resolve.
+    meeting = ["--rdzv_backend=c10d", "--rdzv_endpoint=127.0.0.1:0", "--local_addr=127.0.0.1"]
+    return [sys.executable, "-m", "torch.distributed.run", f"--nproc_per_node={ranks}", *meeting]
+
+
+def python(*arguments, ranks=None, launcher="mpirun", seconds=40, **variables):
     """Returns the exit status and the output. Fails the test if the job does not end by itself."""
-    launcher = [] if ranks is None else ["mpirun", "-np", str(ranks)]
     with subprocess.Popen(
-        [*launcher, sys.executable, *map(str, arguments)],
+        [*launch(launcher, ranks), *map(str, arguments)],
         env=ENVIRONMENT | variables,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
@@ -32,7 +41,7 @@ def python(*arguments, ranks=None, seconds=40, **variables):
         try:
             output, _ = job.communicate(timeout=seconds)
         except subprocess.TimeoutExpired:
-            job.terminate()  # unlike a kill, this lets mpirun end its ranks
+            job.terminate()  # unlike a kill, this lets the launcher end its ranks
             pytest.fail(f"the job hung:\n{job.communicate()[0]}")
     return job.returncode, output
 
@@ -44,24 +53,26 @@ def files_of(suite):
 
 
 @pytest.mark.parametrize(
-    ("suite", "ranks"),
+    ("suite", "ranks", "launcher"),
     [
-        ("arrays", 3),
-        ("layouts", 3),
-        ("tensors", 2),
-        ("checkpoints", 2),
-        ("embedding", 3),
-        ("hook", 2),
-        ("hook", 3),
-        ("ddp_* train_*", 2),
-        ("ddp_*", 3),
-        ("programs", 2),
-        ("programs", 3),
+        ("arrays", 3, "mpirun"),
+        ("layouts", 3, "mpirun"),
+        ("tensors", 2, "mpirun"),
+        ("checkpoints", 2, "mpirun"),
+        ("embedding", 3, "mpirun"),
+        ("hook", 2, "mpirun"),
+        ("hook", 3, "mpirun"),
+        ("ddp_* train_*", 2, "mpirun"),
+        ("ddp_*", 3, "mpirun"),
+        ("programs", 2, "mpirun"),
+        ("programs", 3, "torchrun"),
     ],
 )
-def test_suite(suite, ranks, tmp_path):
+def test_suite(suite, ranks, launcher, tmp_path):
     flags = ["-qx", "--tb=short", "--color=no", "-p", "no:cacheprovider", *files_of(suite)]
-    status, output = python("-m", "pytest", *flags, ranks=ranks, seconds=600, FOLDER=str(tmp_path))
+    status, output = python(
+        "-m", "pytest", *flags, ranks=ranks, launcher=launcher, seconds=600, FOLDER=str(tmp_path)
+    )
     assert status == 0, output
     assert output.count(" passed") == ranks, output
 
@@ -120,7 +131,6 @@ def test_mpi4pys_runner_ends_a_failed_job():
         ("mpi4py_starts_mpi", "fork", None),
         ("data_loader", "spawn", 2),
         ("command", "exec", 2),
-        ("command", "exec", None),
         ("own_job", "exec", 1),
         ("own_job", "exec", None),
         ("workers_are_jobs", "spawn", None),
@@ -132,14 +142,11 @@ def test_a_ranks_child_is_no_rank(scenario, method, ranks):
     assert f"the job has {ranks or 1}.0 ranks" in output
 
 
-@pytest.mark.parametrize(
-    "variables", [{"WORLD_SIZE": "2", "TORCHELASTIC_RUN_ID": "1"}, {"WORLD_SIZE": "2"}]
-)
-def test_launcher_without_mpi_world_is_named(variables):
-    status, output = python("-c", "import gradweave; gradweave.world()", **variables)
+def test_a_job_with_neither_mpi_nor_a_store_is_refused():
+    status, output = python("-c", "import gradweave; gradweave.world()", WORLD_SIZE="2")
     assert status == 1
     assert "this job has 2 processes, but MPI's world has 1" in output
-    assert "mpirun -np 2" in output
+    assert "set MASTER_ADDR and MASTER_PORT" in output
 
 
 @pytest.mark.parametrize(("socket", "is_child"), [("inherited", True), ("new", False)])

@@ -19,6 +19,9 @@ typedef struct gw_rendezvous {
     /** Else on the one that leads to this host of the job, such as the store's. NULL is this one.
      */
     const char *host;
+
+    /** Seconds for the other ranks to come, or 0 for the engine's `timeout`. */
+    double timeout;
 } gw_rendezvous;
 
 /**

@@ -1,4 +1,4 @@
-"""Exact or compressed gradient exchange over MPI, on NumPy arrays and torch tensors.
+"""Exact or compressed gradient exchange, on NumPy arrays and torch tensors.
 
 Options are the library's strings, such as "codec=4bit, op=mean". `gradweave.torch` has the hook
 for DistributedDataParallel.
@@ -16,6 +16,7 @@ from ._errors import (
     FileError,
     FormatError,
     MismatchError,
+    NetworkError,
     NonFiniteError,
     OptionError,
     OutOfMemoryError,
@@ -39,6 +40,7 @@ __all__ = [
     "FileError",
     "FormatError",
     "MismatchError",
+    "NetworkError",
     "NonFiniteError",
     "OptionError",
     "OutOfMemoryError",

@@ -10,13 +10,14 @@ import ctypes
 import functools
 import itertools
 import os
+import sys
 import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from . import _launcher, _process
+from . import _launcher, _process, _store
 from ._arguments import FilePath, file_path, text
 from ._errors import Error, StateError, check
 from ._layout import Layout
@@ -172,8 +173,8 @@ class Member(Resource):
 class Engine(Resource):
     """This rank's membership of a group that exchanges data. Making one is collective.
 
-    `comm` is an mpi4py intra-communicator, or None for the world; MPI is then started if nobody
-    has. `options` are an engine's, such as "timeout=30s".
+    `comm` is an mpi4py intra-communicator, or None for all ranks of the job, whichever launcher has
+    started it. `options` are an engine's, such as "timeout=30s".
     """
 
     rank: int
@@ -183,24 +184,30 @@ class Engine(Resource):
 
     def __init__(self, comm: "MPI.Comm | None" = None, options: str = "") -> None:
         _check_outside_kernel()
-        _watch_process()
-        if comm is None:
-            _process.start_mpi()
-        fortran = ffi.NULL if comm is None else [_process.fortran_handle(comm)]
-        made = ffi.new("gw_engine **")
-        with _Refusal(functools.partial(lib.gw_py_engine_create, fortran, ffi.NULL, ffi.NULL)):
-            encoded = text(options)
-        check(lib.gw_py_engine_create(fortran, encoded, made))
-        self._open(made[0], lib.gw_py_mpi_state().rank if comm is None else comm.rank, options)
+        if comm is not None:
+            fortran = [_process.fortran_handle(comm)]
+            self._make(functools.partial(lib.gw_py_engine_create, fortran), comm.rank, options)
+        elif _process.uses_mpi():
+            rank = lib.gw_py_mpi_state().rank
+            self._make(functools.partial(lib.gw_py_engine_create, ffi.NULL), rank, options)
+        else:
+            at = _store.of_job()
+            self._make(at.join, at.rank, options)
 
     @classmethod
-    def _among(cls, ranks: list[int]) -> "Engine":
-        """Of some ranks of MPI's world. Collective over them alone."""
-        _watch_process()
-        engine, made = cls.__new__(cls), ffi.new("gw_engine **")
-        check(lib.gw_py_engine_create_among(ranks, len(ranks), made))
-        engine._open(made[0], ranks.index(lib.gw_py_mpi_state().rank), "")
+    def _of(cls, create: Callable[[Any, Any], int], rank: int) -> "Engine":
+        """Of some ranks of the job. Collective over them alone."""
+        engine = cls.__new__(cls)
+        engine._make(create, rank, "")
         return engine
+
+    def _make(self, create: Callable[[Any, Any], int], rank: int, options: str) -> None:
+        _watch_process()
+        made = ffi.new("gw_engine **")
+        with _Refusal(functools.partial(create, ffi.NULL, ffi.NULL)):
+            encoded = text(options)
+        check(create(encoded, made))
+        self._open(made[0], rank, options)
 
     def _open(self, handle: Any, rank: int, options: str) -> None:
         super().__init__(handle)
@@ -294,11 +301,20 @@ _world_lock = threading.Lock()
 
 def world() -> Engine:
     """The engine of the calls that name none. The first use makes it, and is collective."""
+    return world_by(Engine)
+
+
+def world_by(make: Callable[[], Engine]) -> Engine:
     global _world
     with _world_lock:
-        if _world is None or _world._open_handle is None:
-            _world = _ChildsWorld() if _launcher.is_child() else Engine()
+        if _world is None or _world._open_handle is None or _was_too_early(_world):
+            _world = _ChildsWorld() if _launcher.is_child() else make()
         return _world
+
+
+def _was_too_early(engine: Engine) -> bool:
+    """A process may have been alone until it started others, as Lightning's first does."""
+    return engine.size == 1 and (_launcher.group_size() or 1) > 1
 
 
 @functools.cache
@@ -346,6 +362,8 @@ def _leave(pid: int) -> None:
         return
     if _process.is_crashing():
         _process.abort_job()
+        for engine in _engines:
+            engine._fail(f"it has ended with {type(sys.last_value).__name__}")
     try:
         for engine in _engines[::-1]:
             _finish_python_work(engine)

@@ -48,6 +48,12 @@ class PeerTimeoutError(Error, TimeoutError):
     status = "GW_ERR_TIMEOUT"
 
 
+class NetworkError(Error, ConnectionError):
+    """A rank has died, or cannot be reached. The engine has failed."""
+
+    status = "GW_ERR_NETWORK"
+
+
 class FileError(Error, OSError):
     """A file cannot be read or written."""
 

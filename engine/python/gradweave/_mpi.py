@@ -26,7 +26,7 @@ def load() -> None:
     else:
         return
     raise StateError(
-        f"this call needs MPI, which gradweave cannot load: {reason}. Have that MPI's library in "
+        f"gradweave cannot load MPI: {reason}. Have that MPI's library in "
         "LD_LIBRARY_PATH, or install gradweave from source where your MPI's mpicc is in PATH"
     )
 

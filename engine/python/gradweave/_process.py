@@ -1,4 +1,4 @@
-"""What the whole process shares: MPI's start and end, and Ctrl-C."""
+"""What the whole process shares: the choice of MPI, its start and end, and Ctrl-C."""
 
 import contextlib
 import os
@@ -25,36 +25,58 @@ def no_rank() -> Exception:
     )
 
 
-def no_mpi_world(processes: int, ranks: int) -> Exception:
-    return StateError(
-        f"this job has {processes} processes, but MPI's world has {ranks}. Start it with "
-        f"`mpirun -np {processes} python ...` or `srun --mpi=pmix python ...`, from the MPI that "
-        "gradweave was built with, and not with torchrun or multiprocessing; "
-        "gradweave.torch.init_process_group() then sets up torch.distributed"
-    )
-
-
 def _announced_size(*names: str) -> int:
     return next((int(os.environ[n]) for n in names if os.environ.get(n, "").isdecimal()), 1)
 
 
-def start_mpi() -> None:
-    """Starts MPI unless it runs, and makes sure that its world is the whole job."""
+def _start_mpi() -> int:
+    """Unless it runs. Returns the size of its world."""
     global owns_mpi
-    if _launcher.is_child():
-        raise no_rank()
-    launched = _announced_size(*_LAUNCHER_SIZES)
-    processes = _announced_size("WORLD_SIZE", *_LAUNCHER_SIZES)
-    # Before MPI starts, since it aborts if several processes claim the same rank.
-    if "TORCHELASTIC_RUN_ID" in os.environ and processes != launched:
-        raise no_mpi_world(processes, launched)
-
     _mpi.load()
     if not lib.gw_py_mpi_state().started:
         owns_mpi = lib.gw_py_mpi_start()
+    return int(lib.gw_py_mpi_state().size)
+
+
+def _has_store(processes: int) -> bool:
+    if _launcher.group_size() is not None:
+        return True
+    place = _launcher.place()
+    has_address = {"MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys()
+    return place is not None and place[1] == processes and (processes == 1 or has_address)
+
+
+def _should_try_mpi(processes: int) -> bool:
+    """For a job that could do without. MPI may end the process if the launcher is not its own."""
+    if _mpi.runs() or not lib.GW_PY_UCX:
+        return "TORCHELASTIC_RUN_ID" not in os.environ or processes == 1
+    suits = _launcher.is_of_mpi() and ("PMIX_RANK" in os.environ or "MPI_LOCALRANKID" in os.environ)
+    has_all = (_launcher.place() or (0, processes))[1] >= processes
+    return suits and has_all and not _launcher.has_inherited_its_rank()
+
+
+def uses_mpi() -> bool:
+    """Whether engines are to be of MPI, which then runs. Otherwise ranks meet in a store."""
+    if _launcher.is_child():
+        raise no_rank()
+    processes = _launcher.group_size() or _announced_size("WORLD_SIZE", *_LAUNCHER_SIZES)
+    has_store = _has_store(processes)
+    ranks, fault = 0, "MPI's world has 1"
+    if not has_store or _should_try_mpi(processes):
+        try:
+            ranks = _start_mpi()
+        except StateError as error:
+            fault = str(error)
     _launcher.claim()
-    if processes > 1 and lib.gw_py_mpi_state().size == 1:
-        raise no_mpi_world(processes, 1)
+    if has_store:
+        return ranks >= processes
+    if ranks < min(processes, 2):
+        raise StateError(
+            f"this job has {processes} processes, but {fault}. To do without MPI, start it with "
+            "torchrun, set MASTER_ADDR and MASTER_PORT, or first call "
+            "torch.distributed.init_process_group()"
+        )
+    return True
 
 
 def fortran_handle(comm: Any) -> int:

@@ -12,6 +12,7 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
+from . import _process
 from ._collectives import broadcast
 from ._ddp.groups import working_world
 from ._ddp.hook import DdpHook
@@ -89,13 +90,19 @@ def _place_of(engine: Engine) -> dict[str, str]:
 def init_process_group(
     backend: str = "gloo", *, timeout: timedelta = timedelta(minutes=30)
 ) -> None:
-    """Sets up torch.distributed with the ranks of MPI's world. Collective.
+    """Sets up torch.distributed with the job's ranks, under any launcher. Collective.
 
     Rank 0 listens on MASTER_PORT or any free port, and is reached by MASTER_ADDR or its name. The
     environment gets torchrun's variables, from which frameworks learn their place in the job.
     """
     global _own_port
     engine = working_world()
+    if engine.size > 1 and not _process.uses_mpi():
+        for name, value in _place_of(engine).items():
+            os.environ.setdefault(name, value)
+        dist.init_process_group(backend, timeout=timeout)
+        return
+
     is_free = os.environ.get("MASTER_PORT", _own_port) == _own_port
     meeting: Any = np.zeros((), [("port", np.int32), ("host", "S256")])
     if engine.rank == 0:

@@ -43,7 +43,7 @@ static void close_all(void)
         rank.any_failed |= gw_engine_status(*rank.engines) != GW_OK;
         check_destroyed(gw_engine_destroy(*rank.engines++));
     }
-    if (rank.any_failed && exit_status == 0) {
+    if (rank.any_failed && exit_status == 0 && gw_py_mpi_state().running) {
         signal(SIGALRM, SIG_DFL);
         alarm(FAILED_ENGINE_SECONDS);
     }
@@ -60,7 +60,7 @@ static void at_exit(int status, void *context)
 {
     (void)context;
     exit_status = status & 0xff;
-    if (exit_status != 0 && gw_py_mpi_state().size > 1) {
+    if (exit_status != 0 && (*rank.engines != NULL || gw_py_mpi_state().size > 1)) {
         fflush(NULL);
         signal(SIGALRM, stop_waiting);
         alarm(FAILING_RANK_SECONDS);

@@ -7,7 +7,17 @@ from pathlib import Path
 from cffi import FFI
 
 ENGINE = Path(__file__).resolve().parents[2]
-PUBLIC = ["core", "engine", "sync", "residuals", "audit", "counters", "collectives", "table"]
+PUBLIC = [
+    "core",
+    "engine",
+    "rendezvous",
+    "sync",
+    "residuals",
+    "audit",
+    "counters",
+    "collectives",
+    "table",
+]
 HEADERS = [f"include/gradweave/{name}.h" for name in PUBLIC]
 HEADERS += ["python/native/mpi_glue.h", "python/native/exit.h"]
 
@@ -18,7 +28,10 @@ int gw_topology_ranks(const gw_topology *);
 int gw_topology_host(const gw_topology *, int);
 void gw_cuda_set_stream(struct CUstream_st *);
 extern "Python" int gw_py_optimize(const gw_table_update *, void *);
+extern "Python" int gw_py_store_set(void *, const char *, const void *, size_t);
+extern "Python" int gw_py_store_get(void *, const char *, void *, size_t);
 #define GW_PY_CUDA ...
+#define GW_PY_UCX ...
 """
 
 

@@ -259,9 +259,9 @@ static gw_status check_rendezvous(const gw_rendezvous *at)
 
 gw_status gw_meet(const gw_rendezvous *at, double timeout, gw_mesh **mesh)
 {
-    meeting m = {at, .timeout = timeout};
-
     GW_TRY(check_rendezvous(at));
+    meeting m = {at, .timeout = at->timeout > 0 ? at->timeout : timeout};
+
     if (getrandom(&m.own.nonce, sizeof m.own.nonce, 0) != sizeof m.own.nonce)
         return gw_fail(GW_ERR_SYSTEM, "the system gives no random numbers");
     if (at->host != NULL)

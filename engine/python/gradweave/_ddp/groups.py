@@ -1,6 +1,8 @@
 """The engine of a process group, and the freeing of what dropped models leave behind."""
 
 import contextlib
+import functools
+import os
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -9,12 +11,14 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from .. import _process
+from .. import _process, _store
+from .._arguments import option
 from .._collectives import allreduce, forget
-from .._engine import Engine, world
+from .._engine import Engine, world_by
 from .._errors import Error, MismatchError
 from .._native import lib
 from .._parts import allgather
+from .model import group_timeout
 
 # By the ranks that share them: each hook, and what frees its state.
 _attached: dict[frozenset[int], list[tuple[weakref.ref[Any], Callable[[], None]]]] = {}
@@ -27,30 +31,49 @@ def _members(group: Any) -> frozenset[int]:
     return frozenset(dist.get_global_rank(group, rank) for rank in range(size))
 
 
-def working_world() -> Engine:
+def working_world(make: Callable[[], Engine] = Engine) -> Engine:
     """world(), made anew if it has failed: a job may catch a timeout, and start over."""
-    if world()._has_failed():
+    if world_by(make)._has_failed():
         with contextlib.suppress(Error):
-            world().close()
-    return world()
+            world_by(make).close()
+    return world_by(make)
 
 
-def engine_for(group: Any, device: torch.device) -> tuple[Engine, bool]:
+def engine_for(group: Any, device: torch.device, options: str = "") -> tuple[Engine, bool]:
     """An engine of the group's ranks, and whether it is new and the caller's to close.
 
     A program keeps its order of collectives only within a group, so groups share no engine.
     """
-    _process.start_mpi()
-    processes, ranks = dist.get_world_size(), lib.gw_py_mpi_state().size
-    if ranks < processes:
-        raise _process.no_mpi_world(processes, ranks)
-    if group is dist.group.WORLD and ranks == processes:
+    if not _process.uses_mpi():
+        return _engine_in_store(group, _seconds(options) or group_timeout(group, device))
+    mpi = lib.gw_py_mpi_state()
+    if group is dist.group.WORLD and mpi.size == dist.get_world_size():
         return working_world(), False
 
-    own = torch.tensor([lib.gw_py_mpi_state().rank], device=device)
+    own = torch.tensor([mpi.rank], device=device)
     members = [torch.empty_like(own) for _ in range(dist.get_world_size(group))]
     dist.all_gather(members, own, group=group)
-    return Engine._among([int(rank) for rank in members]), True
+    ranks = [int(rank) for rank in members]
+
+    def create(_: object, made: Any) -> int:
+        return lib.gw_py_engine_create_among(ranks, len(ranks), made)
+
+    return Engine._of(create, ranks.index(mpi.rank)), True
+
+
+def _seconds(options: str) -> float:
+    """Bad options are refused later, when all ranks can hear of it."""
+    with contextlib.suppress(Exception):
+        return float(option(f"{os.environ.get('GRADWEAVE_OPTIONS', '')} {options}", "timeout"))
+    return 0
+
+
+def _engine_in_store(group: Any, seconds: float) -> tuple[Engine, bool]:
+    at = _store.of_group(group, seconds)
+    make = functools.partial(Engine._of, at.join, at.rank)
+    if group is dist.group.WORLD and working_world(make).size == at.size:
+        return working_world(make), False
+    return make(), True
 
 
 def check_size(engine: Engine, group: Any) -> None:

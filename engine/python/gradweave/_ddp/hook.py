@@ -44,7 +44,7 @@ class DdpHook(Hook):
             on_failure.callback(self._resources.close)
             group = ddp.process_group
             if engine is None:
-                engine, is_own = groups.engine_for(group, ddp.device)
+                engine, is_own = groups.engine_for(group, ddp.device, options)
                 if is_own:
                     self._resources.push(contextlib.suppress(Error))
                     self._resources.callback(engine.close)
