@@ -1,18 +1,18 @@
-"""Adam, clipping and mixed precision at one bit a value: mpirun -np 2 python examples/adam.py"""
+"""Adam, clipping and mixed precision at one bit a value: torchrun --nproc-per-node 2 adam.py"""
 
 import torch
 from torch import nn
 
 import gradweave.torch
 
-gradweave.torch.init_process_group()
+torch.distributed.init_process_group("gloo")
 network = nn.Sequential(nn.Linear(32, 128), nn.ReLU(), nn.Linear(128, 1))
 model = nn.parallel.DistributedDataParallel(network)
 gradweave.torch.attach(model, "codec=drive")
 
 optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
 scaler = torch.amp.GradScaler("cpu")
-torch.manual_seed(gradweave.world().rank)  # each rank draws its own data
+torch.manual_seed(torch.distributed.get_rank())  # each rank draws its own data
 losses = []
 for _ in range(100):
     x = torch.randn(64, 32)

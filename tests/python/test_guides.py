@@ -24,6 +24,7 @@ TORCH = tuple(map(int, version("torch").split(".")[:2]))
 )
 def test_guide(program, says, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # for the trace
-    status, output = python(EXAMPLES / program, ranks=2, seconds=120)
+    launcher = "torchrun" if program == "adam.py" else "mpirun"
+    status, output = python(EXAMPLES / program, ranks=2, launcher=launcher, seconds=120)
     assert status == 0, output
     assert says in output
