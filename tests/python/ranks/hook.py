@@ -419,6 +419,8 @@ def test_attach_reports_mistakes():
         gw.torch.attach(model, None if RANK else "")
     with pytest.raises(gw.OptionError, match="codec=3bit"):
         gw.torch.attach(model, "codec=3bit")
+    with pytest.raises(ValueError, match="whole gradients"):
+        gw.torch.attach(model, "scatter=on")
     with pytest.raises(ValueError, match="wieght"):
         gw.torch.attach(model, overrides={"wieght": "codec=none"})
 

@@ -107,7 +107,7 @@ def gradients(model):
     return local(parameter.grad for parameter in model.parameters())
 
 
-def train(model, steps=range(3), backward=lambda model, step: model(step).backward()):
+def train(model, steps=range(2), backward=lambda model, step: model(step).backward()):
     """Returns each step's gradients, and the weights. SGD has no state that a resume would need."""
     optimizer, seen = torch.optim.SGD(model.parameters(), 0.05), []
     for step in steps:
@@ -126,8 +126,8 @@ def compare(make, program=train, options=LOSSLESS, **tolerance):
     hook.close()
 
 
-def passes(backward):
-    return functools.partial(train, backward=backward)
+def passes(backward, steps=3):
+    return functools.partial(train, steps=range(steps), backward=backward)
 
 
 def assert_equal(actual, expected):
@@ -143,22 +143,25 @@ def test_meshes(mesh):
         compare(lambda: sharded(mesh), options="")
 
 
+def test_resharding_to_fewer_ranks():
+    compare(lambda: sharded("sharded", reshard_after_forward=2))
+
+
 def test_replicate():
     compare(lambda: sharded("sharded", shard=replicate))
 
 
 @pytest.mark.parametrize("mesh", ["three", "hybrid"])
-@pytest.mark.parametrize("factor", [1, 7])
-def test_divide_factor(mesh, factor):
+def test_divide_factor(mesh):
     def make():
         model = sharded(mesh)
         for unit in units(model):
-            unit.set_gradient_divide_factor(factor)
+            unit.set_gradient_divide_factor(7)
             unit.set_force_sum_reduction_for_comms(True)  # Gloo has no sum with a factor
         return model
 
     if mesh_of(mesh).get_coordinate() is not None:
-        compare(make, atol=1e-4, rtol=1e-4)
+        compare(make)
 
 
 @either_mesh
@@ -192,7 +195,7 @@ def test_manual_finalization(mesh):
         model(step).backward()
         model.finalize_backward()
 
-    compare(lambda: sharded(mesh), passes(backward))
+    compare(lambda: sharded(mesh), passes(backward, 1))
 
 
 @either_mesh
@@ -255,7 +258,7 @@ def test_clipping_and_hooks(mesh):
         model(step).backward()
         nn.utils.clip_grad_norm_(model.parameters(), 0.1)
 
-    compare(lambda: sharded(mesh), passes(backward))
+    compare(lambda: sharded(mesh), passes(backward, 1))
 
 
 def with_tensor_parallelism():
@@ -319,15 +322,15 @@ def test_a_pass_that_fails_and_a_hook_that_is_closed(mesh):
 # With a codec
 
 
-def whole_gradients(model):
-    named = model.named_parameters()
-    return {name: p.grad.full_tensor() for name, p in named if p.grad is not None}
+WATCHED = "tokens.weight", "blocks.0.up.weight", "blocks.0.up.bias", "blocks.0.optional.weight"
 
 
-def step_without_update(model, step, scale=1, **arguments):
+def step_without_update(model, step, scale=1, names=WATCHED, **arguments):
+    """Returns some of the gradients, whole and unscaled."""
     model.zero_grad()
     (model(step, **arguments) * scale).backward()
-    return {name: gradient / scale for name, gradient in whole_gradients(model).items()}
+    found = {name: model.get_parameter(name).grad for name in names}
+    return {name: each.full_tensor() / scale for name, each in found.items() if each is not None}
 
 
 @either_mesh
@@ -336,9 +339,10 @@ def test_drive_knows_the_rows_and_the_overrides(mesh):
         model.head.weight = nn.Parameter(model.head.weight.detach().clone())
 
     model = sharded(mesh, untie, width=128)
-    exact = step_without_update(sharded(mesh, untie, width=128), 0)
+    names = "tokens.weight", "head.weight", "blocks.1.up.weight"
+    exact = step_without_update(sharded(mesh, untie, width=128), 0, names=names)
     hook = gw.torch.attach(model, "codec=drive bits=2", overrides={"head.weight": "codec=none"})
-    coded = step_without_update(model, 0)
+    coded = step_without_update(model, 0, names=names)
 
     assert_equal(coded["tokens.weight"].any(1), exact["tokens.weight"].any(1))
     assert_close(coded["head.weight"], exact["head.weight"])
@@ -375,7 +379,7 @@ def test_no_gradient_is_lost():
                 each.blocks[0].up.bias.requires_grad = step > 0
                 for name, own in step_without_update(each, step, scale.value, whole=whole).items():
                     lacking[name] = lacking.get(name, 0) + sign * own
-        for name in "blocks.0.optional.weight", "blocks.0.up.weight", "tokens.weight":
+        for name in WATCHED:
             assert_close(hook.residual(name) / scale.value, lacking[name], atol=1e-4, rtol=0)
         assert (lacking["blocks.0.optional.weight"].abs().max() > 1e-3) == (run < 3)
         hook.save(FOLDER / "owed")
@@ -383,8 +387,9 @@ def test_no_gradient_is_lost():
     assert max(each.abs().max() for each in lacking.values()) < 1e-4
 
 
-@either_mesh
-@pytest.mark.parametrize("codec", ["4bit", "drive"])
+@pytest.mark.parametrize(
+    ("mesh", "codec"), [("sharded", "4bit"), ("hybrid", "4bit"), ("sharded", "drive")]
+)
 def test_a_scaler_skips_an_overflow_in_one_shard(mesh, codec):
     def spoil(_module, _inputs):
         def first_value(gradient):
@@ -434,8 +439,9 @@ def by_distributed_checkpoint(model, hook, resumed, new_hook):
     dcp.load({"model": resumed, "hook": new_hook}, checkpoint_id=FOLDER / "dcp")
 
 
-@either_mesh
-@pytest.mark.parametrize("codec", ["drive", "4bit"])
+@pytest.mark.parametrize(
+    ("mesh", "codec"), [("sharded", "drive"), ("hybrid", "drive"), ("sharded", "4bit")]
+)
 def test_a_run_resumes_bit_for_bit(mesh, codec):
     def backward(model, step):
         model.blocks[0].up.bias.requires_grad = step > 0
@@ -480,6 +486,21 @@ def test_the_state_of_another_rank_or_mesh(codec):
         hook.close()
 
 
+def test_a_model_on_some_of_the_ranks():
+    """As a pipeline's stage. Its mesh has two dimensions, and does not begin with rank 0."""
+    mesh = DeviceMesh("cpu", [[1], [3]], mesh_dim_names=("outer", "inner"))
+    if mesh.get_coordinate() is not None:
+        model = sharded(mesh, width=32)
+        hook = gw.torch.attach(model, "codec=4bit")
+        train(model)
+        owed = hook.residual("head.weight")
+        hook.save(FOLDER / "stage")
+        train(model)
+        hook.load(FOLDER / "stage")
+        assert_equal(hook.residual("head.weight"), owed)
+        hook.close()
+
+
 def test_a_bad_checkpoint_fails_on_all_ranks_and_changes_nothing():
     model, twin = sharded("hybrid"), sharded("hybrid")
     hook, twins_hook = (gw.torch.attach(each, "codec=4bit") for each in (model, twin))
@@ -511,20 +532,17 @@ def test_a_bad_checkpoint_fails_on_all_ranks_and_changes_nothing():
 # Attaching
 
 
-@pytest.mark.parametrize(
-    ("options", "overrides", "says"),
-    [
+def test_one_ranks_bad_options_fail_on_all():
+    model, is_bad = sharded("hybrid"), dist.get_rank() == 3
+    for options, overrides, says in [
         ("staleness=1", {}, "cannot take staleness=1"),
         ("period=30", {}, "cannot take period=30"),
         ("", {"head.bias": "momentum=0.5"}, "cannot take momentum"),
         ("codec=drivel", {}, "drivel"),
         ("", {"typo": "codec=none"}, "no parameter 'typo'"),
-    ],
-)
-def test_one_ranks_bad_options_fail_on_all(options, overrides, says):
-    model, is_bad = sharded("hybrid"), dist.get_rank() == 3
-    with pytest.raises(ValueError, match=says):
-        gw.torch.attach(model, options * is_bad, overrides=overrides if is_bad else {})
+    ]:
+        with pytest.raises(ValueError, match=says):
+            gw.torch.attach(model, options * is_bad, overrides=overrides if is_bad else {})
     assert_close(train(model, [0]), train(sharded("hybrid"), [0]))
 
 

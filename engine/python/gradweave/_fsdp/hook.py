@@ -9,11 +9,11 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from .._arguments import FilePath, option
+from .._arguments import FilePath
 from .._collectives import Audit
 from .._ddp import groups
 from .._ddp.keys import key_for
-from .._ddp.model import group_timeout, plain_name
+from .._ddp.model import plain_name
 from .._ddp.passes import check_thread_level, uses_threads
 from .._ddp.scaler import Scaler
 from .._engine import Engine
@@ -23,29 +23,10 @@ from . import files
 from .model import Group, Shard, groups_of
 from .passes import Passes
 from .ranks import Ranks
+from .resources import Resources
 from .state import State, check_names, digest, export, layout_of
 from .sync import UnitSync, check_options
 from .unit import Unit
-
-
-class _Resources:
-    """The engines and syncs. They outlive a model that is dropped, so they must not hold it."""
-
-    def __init__(self) -> None:
-        self.engines: dict[Any, Engine] = {}  # by process group
-        self.syncs: list[UnitSync] = []
-        self._own: list[Engine] = []
-
-    def engine_for(self, process_group: Any, device: torch.device) -> Engine:
-        if process_group not in self.engines:
-            self.engines[process_group], is_own = groups.engine_for(process_group, device)
-            self._own += [self.engines[process_group]] * is_own
-        return self.engines[process_group]
-
-    def close(self) -> None:
-        for each in (*self.syncs, *self._own):
-            with contextlib.suppress(Error):
-                each.close()
 
 
 class ShardedHook(Hook):
@@ -59,7 +40,7 @@ class ShardedHook(Hook):
     ) -> None:
         self._groups = groups_of(model)
         self._ranks = ranks = Ranks(self._groups)
-        self._options, self._resources = options, _Resources()
+        self._options, self._resources = options, Resources()
         self._shards = {
             name: (group, shard)
             for group in self._groups
@@ -78,23 +59,26 @@ class ShardedHook(Hook):
                 if engine is not None:
                     groups.check_size(engine, group.process_group)
         ranks.check_same("the hash of the parameters' names", digest(sorted(self._shards)))
-        timeout = f"timeout={option(options, 'timeout') or group_timeout(ranks.group, device)}"
 
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self._resources.close)
             with ranks.together():
-                for process_group in dict.fromkeys(group.process_group for group in self._groups):
-                    if engine is not None:
-                        groups.check_members(engine, process_group, timeout)
-                        self._resources.engines[process_group] = engine
-                    self._resources.engine_for(process_group, device)
-            of_all = self._resources.engine_for(ranks.group, device)
-            self._passes = Passes(of_all, timeout, scaler, self)
+                self._open_engines(engine)
+            self._passes = Passes(ranks, scaler, self)
             self._replace_units(self._open_afresh)
-            groups.register(self, self._resources.close, of_all, ranks.group, timeout)
+            self._resources.register(self, ranks)
             for group in self._groups:
-                group.install(self._passes)
+                group.install(self._passes, self._resources.engines)
             on_failure.pop_all()
+
+    def _open_engines(self, given: Engine | None) -> None:
+        resources = self._resources
+        for group in self._groups:
+            if given is not None and group.process_group not in resources.engines:
+                groups.check_members(given, group.process_group, f"timeout={group.timeout()}")
+                resources.engines[group.process_group] = given
+            for process_group in filter(None, (group.process_group, group.replica_on_cpus)):
+                resources.open_engine(process_group, group.device)
 
     def _find(self, name: str) -> tuple[Group, Shard]:
         if not isinstance(name, str) or plain_name(name) not in self._shards:
@@ -204,7 +188,7 @@ class ShardedHook(Hook):
             with ranks.together():
                 state.restore(number, unit)
 
-        self._replace_units(restore if all(ranks.gather(fits)) else self._open_afresh)
+        self._replace_units(restore if ranks.all(fits) else self._open_afresh)
         self._passes.steps = state.facts["steps"]
 
     def counters(self) -> dict[str, int]:

@@ -17,10 +17,16 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from .._ddp.model import eager, group_timeout, plain_name
+from .._engine import Engine
+from . import replica
 
 _PACKAGE = "torch.distributed.fsdp"
 _TAKE = "_take_unsharded_grads_to_reduce"
 _REPLACED = "pre_backward", "post_backward", "finalize_backward", "_reset_iter_state", _TAKE
+_COLLECTIVES = {
+    "_all_gather_comm": replica.AllGather,
+    "_reduce_scatter_comm": replica.ReduceScatter,
+}
 
 
 def _collectives() -> Any:
@@ -146,6 +152,16 @@ class Group:
         """Whether the hook's exchange is the reduce-scatter, and not the replicas' allreduce."""
         self.process_group: Any = self._sharding if self.scatters else self._replication
 
+    @property
+    def replica_on_cpus(self) -> Any:
+        """The process group inside a replica, if the hook also takes over its collectives."""
+        is_sharded = self._sharding is not None and self._sharding.size() > 1
+        return (
+            self._sharding
+            if is_sharded and not self.scatters and self.device.type == "cpu"
+            else None
+        )
+
     def check_free(self) -> None:
         group = self._group
         if "pre_backward" in vars(group):
@@ -227,7 +243,8 @@ class Group:
             values = {self._shards[parameter]: flat.narrow(0, *at) for parameter, at in places}
             listener.take(self, Gradients(values, flat.dtype, flat))
 
-    def install(self, listener: Listener) -> None:
+    def install(self, listener: Listener, engines: Mapping[Any, Engine]) -> None:
+        """`engines` are by process group."""
         group = self._group
 
         def precede(name: str, first: Callable[[], None]) -> None:
@@ -244,10 +261,16 @@ class Group:
             setattr(group, _TAKE, lambda: self._reduce_wholes(listener))
         else:
             group.post_backward = eager(lambda *_: self._reduce_shards(listener))
+        for name, kind in _COLLECTIVES.items() if self.replica_on_cpus is not None else ():
+            if type(own := getattr(group, name)).__name__ == f"Default{kind.__name__}":
+                setattr(group, name, kind(own, self._sharding, engines[self._sharding]))
 
     def uninstall(self) -> None:
         for name in _REPLACED:
             vars(self._group).pop(name, None)
+        for name in _COLLECTIVES:
+            if isinstance(collective := getattr(self._group, name), replica.Collective):
+                setattr(self._group, name, collective.own)
 
 
 def groups_of(model: nn.Module) -> list[Group]:

@@ -2,24 +2,20 @@
 
 from collections import deque
 
-import numpy as np
 import torch
 
-from .._collectives import allreduce
 from .._ddp.scaler import ScaleFinder, Scaler
-from .._engine import Engine
 from .model import Gradients, Group
+from .ranks import Ranks
 from .unit import Unit
-
-_FINITE = "the pass of a sharded model is finite"
 
 
 class Passes:
     """A pass here ends when FSDP promises the gradients, which may be after several of autograd."""
 
-    def __init__(self, engine: Engine, timeout: str, scaler: Scaler | None, hook: object) -> None:
-        """`engine` has all ranks of the model. The model holds this, and through it the `hook`."""
-        self._engine, self._timeout, self._hook = engine, timeout, hook
+    def __init__(self, ranks: Ranks, scaler: Scaler | None, hook: object) -> None:
+        self._ranks = ranks
+        self._hook = hook  # the model holds this, and so the hook lives as long
         self._scales = ScaleFinder(scaler)
         self.units: dict[Group, Unit] = {}
         self.steps = self.nonfinite_steps = 0
@@ -67,9 +63,7 @@ class Passes:
         self.finish_steps()
         if self._owing:
             # The optimizer skips the whole step, also for the units and shards that are finite.
-            is_finite = np.array(self._is_finite, np.float32)
-            allreduce(_FINITE, is_finite, f"op=min {self._timeout}", engine=self._engine)
-            self._is_finite = bool(is_finite)
+            self._is_finite = self._ranks.all(self._is_finite)
         self.steps += 1
         self.nonfinite_steps += not self._is_finite
         self._end(undoes=not self._is_finite)

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+import torch
 import torch.distributed as dist
 
 from .._errors import MismatchError
@@ -23,27 +24,48 @@ def _portable(error: Exception) -> tuple[type[Exception], str]:
 
 
 class Ranks:
-    """A rank's syncs reach only some of the others, so they agree on the rest through PyTorch."""
+    """A rank's syncs reach only some of the others, so they agree on the rest through PyTorch.
+
+    It makes no process group, since PyTorch numbers those alike only if all ranks make each.
+    """
 
     def __init__(self, groups: list[Group]) -> None:
-        meshes = {shard.tensor.device_mesh for group in groups for shard in group.shards}
-        self._members = sorted({rank for mesh in meshes for rank in mesh.mesh.flatten().tolist()})
-        self.rank, self.size = self._members.index(dist.get_rank()), len(self._members)
-        self.group: Any = dist.group.WORLD
-        if self.size < dist.get_world_size():
-            self.group = _dist.new_group(self._members, use_local_synchronization=True)
+        meshes = (shard.tensor.device_mesh for group in groups for shard in group.shards)
+        mesh = max(meshes, key=lambda mesh: mesh.size())
+        self.members = tuple(range(dist.get_world_size()))
+        # A value reaches all ranks through these groups in turn. Each comes with its first rank.
+        self._hops: list[tuple[Any, int]] = [(dist.group.WORLD, 0)]
+        if mesh.size() < len(self.members):
+            grid, own = mesh.mesh, mesh.get_coordinate()
+            self.members = tuple(grid.flatten().tolist())
+            self._hops = [
+                (mesh.get_group(dim), int(grid[(*own[:dim], 0, *own[dim + 1 :])]))
+                for dim in range(mesh.ndim)
+            ]
+        self.rank, self.size = self.members.index(dist.get_rank()), len(self.members)
+        self._device = groups[0].device
 
     def gather(self, value: object) -> list[Any]:
-        values: list[Any] = [None] * self.size
-        dist.all_gather_object(values, value, group=self.group)
-        return values
+        known = {self.rank: value}
+        for group, _ in self._hops:
+            parts: list[Any] = [None] * group.size()
+            dist.all_gather_object(parts, known, group=group)
+            known = {rank: each for part in parts for rank, each in part.items()}
+        return [known[rank] for rank in range(self.size)]
+
+    def all(self, holds: bool) -> bool:
+        """Cheap enough for each step."""
+        least = torch.tensor(int(holds), device=self._device)
+        for group, _ in self._hops:
+            dist.all_reduce(least, dist.ReduceOp.MIN, group)
+        return bool(least)
 
     def check_same(self, what: str, value: object) -> None:
         values = self.gather(value)
-        for rank, other in zip(self._members, values, strict=True):
+        for rank, other in zip(self.members, values, strict=True):
             if other != values[0]:
                 raise MismatchError(
-                    f"ranks disagree on {what}: rank {self._members[0]} has {values[0]!r}, and "
+                    f"ranks disagree on {what}: rank {self.members[0]} has {values[0]!r}, and "
                     f"rank {rank} has {other!r}"
                 )
 
@@ -55,7 +77,7 @@ class Ranks:
         except Exception as error:
             self.gather(_portable(error))
             raise
-        for rank, failure in zip(self._members, self.gather(None), strict=True):
+        for rank, failure in zip(self.members, self.gather(None), strict=True):
             if failure is not None:
                 kind, text = failure
                 raise kind(f"on rank {rank}: {text}")
@@ -63,7 +85,8 @@ class Ranks:
     def broadcast(self, value: object) -> Any:
         """From the first rank."""
         values = [value]
-        dist.broadcast_object_list(values, self._members[0], self.group)
+        for group, first in self._hops:
+            dist.broadcast_object_list(values, first, group)
         return values[0]
 
     def move(self, data: bytes, source: int, target: int) -> bytes:
@@ -73,11 +96,11 @@ class Ranks:
         if self.rank == source:
             for start in [*range(0, len(data), _PIECE), len(data)]:  # the last is empty
                 piece = data[start : start + _PIECE]
-                _dist.send_object_list([piece], self._members[target], self.group)
+                _dist.send_object_list([piece], self.members[target])
             return b""
         pieces: list[bytes] = []
         while not pieces or pieces[-1]:
             received = [b""]
-            _dist.recv_object_list(received, self._members[source], self.group)
+            _dist.recv_object_list(received, self.members[source])
             pieces += received
         return b"".join(pieces)
