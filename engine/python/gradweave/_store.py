@@ -126,7 +126,7 @@ def of_job() -> Rendezvous:
     if _launcher.group_size() is not None:
         return of_group()
     rank, size, _ = _launcher.place() or (0, 1, 0)
-    if size == 1:
+    if size == 1 and "TORCHELASTIC_RUN_ID" not in os.environ:
         return Rendezvous(_OwnStore(), [0], 0)
     serves = rank == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True"
     store = _connect(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]), serves)

@@ -1,20 +1,11 @@
 """Gradweave as the gradient exchange of DistributedDataParallel and of fully_shard."""
 
-import os
-import socket
 from collections.abc import Iterable, Mapping
-from datetime import timedelta
-from typing import Any
 
-import numpy as np
-import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
-from . import _process
-from ._collectives import broadcast
-from ._ddp.groups import working_world
 from ._ddp.hook import DdpHook
 from ._ddp.model import unwrap
 from ._ddp.scaler import Scaler
@@ -23,12 +14,10 @@ from ._frameworks import accelerate
 from ._frameworks.alone import IdleHook, is_alone
 from ._fsdp.hook import ShardedHook
 from ._fsdp.model import is_sharded
+from ._group import init_process_group
 from ._hook import Hook
-from ._native import lib
 
 __all__ = ["Hook", "attach", "init_process_group"]
-
-_own_port = ""  # the MASTER_PORT that an earlier call chose, whose store may still listen
 
 
 def attach(
@@ -72,52 +61,3 @@ def attach(
     if is_prepared:
         accelerate.follow(hook, model, options, (overrides or {}).values())
     return hook
-
-
-def _place_of(engine: Engine) -> dict[str, str]:
-    topology = lib.gw_engine_topology(engine._handle)
-    hosts = [lib.gw_topology_host(topology, rank) for rank in range(engine.size)]
-    return {
-        "RANK": str(engine.rank),
-        "WORLD_SIZE": str(engine.size),
-        "LOCAL_RANK": str(engine.local_rank),
-        "LOCAL_WORLD_SIZE": str(hosts.count(hosts[engine.rank])),
-        "GROUP_RANK": str(list(dict.fromkeys(hosts)).index(hosts[engine.rank])),
-        "GROUP_WORLD_SIZE": str(engine._hosts),
-    }
-
-
-def init_process_group(
-    backend: str = "gloo", *, timeout: timedelta = timedelta(minutes=30)
-) -> None:
-    """Sets up torch.distributed with the job's ranks, under any launcher. Collective.
-
-    Rank 0 listens on MASTER_PORT or any free port, and is reached by MASTER_ADDR or its name. The
-    environment gets torchrun's variables, from which frameworks learn their place in the job.
-    """
-    global _own_port
-    engine = working_world()
-    if engine.size > 1 and not _process.uses_mpi():
-        for name, value in _place_of(engine).items():
-            os.environ.setdefault(name, value)
-        dist.init_process_group(backend, timeout=timeout)
-        return
-
-    is_free = os.environ.get("MASTER_PORT", _own_port) == _own_port
-    meeting: Any = np.zeros((), [("port", np.int32), ("host", "S256")])
-    if engine.rank == 0:
-        # Not "localhost": a bare container cannot resolve it, and the store would keep trying.
-        own_name = "127.0.0.1" if engine._hosts == 1 else socket.gethostname()
-        host = os.environ.get("MASTER_ADDR", own_name)
-        port = 0 if is_free else int(os.environ["MASTER_PORT"])
-        store = dist.TCPStore(host, port, engine.size, True, timeout, wait_for_workers=False)
-        meeting[()] = store.port, host.encode()
-    broadcast(meeting)
-    port, name = meeting.item()
-    _own_port = str(port) if is_free else ""
-    os.environ.update(_place_of(engine), MASTER_ADDR=name.decode(), MASTER_PORT=str(port))
-    if engine.rank != 0:
-        store = dist.TCPStore(name.decode(), port, engine.size, False, timeout)
-    dist.init_process_group(
-        backend, store=store, rank=engine.rank, world_size=engine.size, timeout=timeout
-    )

@@ -121,11 +121,8 @@ def one_rank_never_attaches():
 def restarts():
     """Trains twice. Rank 1 is killed in the second run, which must still end as the first."""
     attempt = os.environ["TORCHELASTIC_RESTART_COUNT"]
-    # PyTorch's own keys of an earlier attempt would mislead Gloo. Gradweave needs no such help.
-    store, rank, size = next(dist.rendezvous("env://"))
-    dist.init_process_group(
-        "gloo", store=dist.PrefixStore(attempt, store), rank=rank, world_size=size
-    )
+    gw.torch.init_process_group()
+    rank = dist.get_rank()
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # to hear the error before torchrun steps in
 
     results = []
