@@ -6,18 +6,28 @@ import pytest
 from test_jobs import RANKS, python
 
 pytestmark = pytest.mark.skipif(not find_spec("transformers"), reason="they need PyTorch 2")
-PYTEST = "-m", "pytest", "-qx", "--tb=short", "--color=no", "-p", "no:cacheprovider"
 
 
-def test_two_ranks(tmp_path):
-    suite = RANKS / "frameworks.py"
-    status, output = python(*PYTEST, suite, ranks=2, seconds=600, FOLDER=str(tmp_path))
+def run(suite, folder, *flags, **job):
+    flags = "-qx", "--tb=short", "--color=no", "-p", "no:cacheprovider", *flags
+    status, output = python(
+        "-m", "pytest", *flags, RANKS / suite, seconds=600, FOLDER=str(folder), **job
+    )
     assert status == 0, output
-    assert output.count(" passed") == 2, output
+    assert output.count(" passed") == job.get("ranks", 1), output
 
 
-def test_only_their_own_modules_import_them():
-    program = "import gradweave.torch, sys; print('imported', *sys.modules)"
-    status, output = python("-c", program)
+def test_under_torchrun_and_then_alone(tmp_path):
+    run("frameworks.py", tmp_path, ranks=2, launcher="torchrun")
+    run("frameworks_alone.py", tmp_path)
+
+
+def test_under_mpirun(tmp_path):
+    run("frameworks.py", tmp_path, "-k", "bare_ddp and bits", ranks=2, launcher="mpirun")
+
+
+def test_the_guide_to_lightning_starts_its_own_ranks(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    status, output = python(RANKS.parents[2] / "examples/with_lightning.py", seconds=300)
     assert status == 0, output
-    assert not {"accelerate", "lightning", "pytorch_lightning", "transformers"} & {*output.split()}
+    assert "bytes saved" in output

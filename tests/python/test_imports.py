@@ -103,3 +103,9 @@ def test_an_mpi_that_cannot_be_used_is_named(case, says, tmp_path):
     status, output = python("-c", program, PYTHONPATH=str(tmp_path), WORLD_SIZE="2", **variables)
     assert status == 1
     assert f"this job has 2 processes, but gradweave cannot load MPI: {says}" in output
+
+
+def test_no_framework_is_imported_unasked():
+    status, output = python("-c", "import gradweave.torch, sys; print(*sys.modules)")
+    assert status == 0, output
+    assert not {"accelerate", "lightning", "pytorch_lightning", "transformers"} & {*output.split()}

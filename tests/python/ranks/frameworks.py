@@ -14,7 +14,7 @@ import safetensors.torch
 import torch
 import torch.distributed as dist
 import transformers
-from accelerate.state import AcceleratorState
+from accelerate.state import AcceleratorState, PartialState
 from accelerate.tracking import GeneralTracker
 from accelerate.utils import ProjectConfiguration
 from lightning.pytorch.callbacks import LambdaCallback, LearningRateFinder, ModelCheckpoint
@@ -31,6 +31,7 @@ from trainers import (
     by_ddp,
     by_lightning,
     by_transformers,
+    folder_of,
     lightning_trainer,
     llama,
     loader,
@@ -42,7 +43,9 @@ from transformers.trainer_jit_checkpoint import CheckpointManager
 
 import gradweave as gw
 
-gw.torch.init_process_group()
+if "RANK" not in os.environ:  # under mpirun
+    gw.torch.init_process_group()
+PartialState(cpu=True)  # under torchrun, this makes the process group
 RANK = dist.get_rank()
 FILE = "gradweave.safetensors"
 DRIVE, STALE, LOCAL = "codec=drive, bits=2", "codec=drive, staleness=1", "period=2, codec=4bit"
@@ -60,7 +63,7 @@ def folder(request):
 @functools.cache
 def whole_run(train, options, mode="no"):
     """Its folder and its last weights."""
-    folder = FOLDER / f"{train.__name__} {options} {mode}"
+    folder = folder_of(train, options, mode)
     return folder, weights(train(folder, options, mode))
 
 
@@ -219,9 +222,7 @@ def test_the_last_updates_arrive_without_a_save(options, folder):
     assert trainer.callback_handler.callbacks[0].hook.counters()["lag"] == 0
 
     module = Module()
-    lightning_trainer(folder, options, max_epochs=1, enable_checkpointing=False).fit(
-        module, loader()
-    )
+    lightning_trainer(folder, options, max_epochs=1, enable_checkpointing=False).fit(module)
     assert torch.equal(weights(module), weights(trainer.model))
 
 
@@ -411,7 +412,7 @@ def test_lightning_validates_and_saves_within_an_accumulation(options, weights_o
     trainer = lightning_trainer(
         folder, options, callbacks=[saver], val_check_interval=5, limit_val_batches=1
     )
-    trainer.fit(module := Validated(), loader(), loader())
+    trainer.fit(module := Validated(), val_dataloaders=loader())
     assert len(module.seen) == 2
     assert all(map(is_same_on_all_ranks, [*module.seen, weights(module)]))
     assert torch.equal(saved_weights(folder / "step=5.ckpt"), module.seen[1])
@@ -420,13 +421,13 @@ def test_lightning_validates_and_saves_within_an_accumulation(options, weights_o
 @late
 def test_a_checkpoint_after_fit_resumes_and_fit_can_be_called_again(options, folder):
     trainer = lightning_trainer(folder, options, max_epochs=1)
-    trainer.fit(module := Module(), loader())
+    trainer.fit(module := Module())
     trainer.save_checkpoint(folder / "epoch=0.ckpt")
     resumed = by_lightning(folder / "resumed", options, resumed=folder)
     assert torch.equal(weights(resumed), whole_run(by_lightning, options)[1])
 
     before, trainer.fit_loop.max_epochs = weights(module), 2
-    trainer.fit(module, loader())
+    trainer.fit(module)
     assert is_same_on_all_ranks(weights(module))
     assert not torch.equal(weights(module), before)
 
@@ -457,7 +458,7 @@ def test_manual_optimization_with_two_optimizers(folder):
         trainer = lightning_trainer(
             folder, options, **manual, strategy=strategy, enable_checkpointing=False
         )
-        trainer.fit(module := Manual(), loader())
+        trainer.fit(module := Manual())
         assert is_same_on_all_ranks(weights(module))
         return weights(module), module.losses[0] - module.losses[-1]
 
@@ -482,17 +483,17 @@ def test_a_save_that_may_be_one_ranks_alone_waits_for_no_peer(folder):
         on_train_batch_end=interrupt, on_exception=lambda t, *_: save_alone(t, "failed.ckpt")
     )
     with pytest.raises(ZeroDivisionError):
-        lightning_trainer(folder, LOCAL, callbacks=[events]).fit(Module(), loader())
+        lightning_trainer(folder, LOCAL, callbacks=[events]).fit(Module())
     dist.barrier()
     for name in "hpc_ckpt_1.ckpt", "failed.ckpt":
         trainer = lightning_trainer(folder / "next", LOCAL, max_epochs=1)
-        trainer.fit(module := Module(), loader(), ckpt_path=folder / name)
+        trainer.fit(module := Module(), ckpt_path=folder / name)
         assert is_same_on_all_ranks(weights(module))
 
 
 def test_the_log_of_lightning_has_the_bytes(folder):
     logger = CSVLogger(folder, "", "")
-    lightning_trainer(folder, DRIVE, logger=logger, log_every_n_steps=STEPS).fit(Module(), loader())
+    lightning_trainer(folder, DRIVE, logger=logger, log_every_n_steps=STEPS).fit(Module())
     dist.barrier()
     names, *_, last = (row.split(",") for row in (folder / "metrics.csv").read_text().split())
     saved = float(last[names.index("gradweave_bytes_saved")])
@@ -504,14 +505,14 @@ def test_lightning_may_tune_and_compile_first(folder):
     module = Module()
     module.lr = 0.01
     trainer = lightning_trainer(folder, STALE, callbacks=[finder])
-    trainer.fit(torch.compile(module, backend="eager"), loader())
+    trainer.fit(torch.compile(module, backend="eager"))
     assert trainer.callback_metrics["gradweave_bytes_sent"] > 0
     assert is_same_on_all_ranks(weights(module))
 
 
 def test_lightning_under_its_other_name(folder):
     module = type("Module", (Llama, pytorch_lightning.LightningModule), {})()
-    lightning_trainer(folder, DRIVE, package=pytorch_lightning).fit(module, loader())
+    lightning_trainer(folder, DRIVE, package=pytorch_lightning).fit(module)
     assert torch.equal(weights(module), whole_run(by_lightning, DRIVE)[1])
 
 
@@ -521,4 +522,4 @@ def test_another_strategy_is_refused(folder):
             pass
 
     with pytest.raises(TypeError, match="Module, not a DistributedDataParallel"):
-        lightning_trainer(folder, "", strategy=Unwrapped()).fit(Module(), loader())
+        lightning_trainer(folder, "", strategy=Unwrapped()).fit(Module())

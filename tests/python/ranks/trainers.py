@@ -203,6 +203,9 @@ class Llama:
     def configure_optimizers(self):
         return adam(self.parameters())
 
+    def train_dataloader(self):
+        return loader()
+
 
 class Module(Llama, lightning.LightningModule):
     pass
@@ -221,6 +224,7 @@ def lightning_trainer(folder, options, mode="no", callbacks=(), package=lightnin
         "gradient_clip_val": MOST_NORM,
         "devices": dist.get_world_size() if dist.is_initialized() else 1,
         "use_distributed_sampler": False,  # which would shuffle
+        "strategy": "ddp" if dist.is_initialized() else "auto",
         "logger": False,
         "enable_progress_bar": False,
         "enable_model_summary": False,
@@ -242,8 +246,12 @@ def by_lightning(folder, options, mode="no", resumed=None):
     saver = ModelCheckpoint(folder, "{epoch}", save_top_k=-1)
     module = (Sharded if mode == "fsdp" else Module)(seed=bool(resumed))
     trainer = lightning_trainer(folder, options, mode, [saver])
-    trainer.fit(module, loader(), ckpt_path=resumed and resumed / "epoch=0.ckpt")
+    trainer.fit(module, ckpt_path=resumed and resumed / "epoch=0.ckpt")
     return module
 
 
 DRIVERS = [by_transformers, by_accelerate, by_lightning]
+
+
+def folder_of(train, options, mode="no"):
+    return FOLDER / f"{train.__name__} {options} {mode}"
