@@ -207,8 +207,10 @@ void gw_recency_pop(gw_recency *recency, uint64_t *keys, size_t count)
         keys[k] = key_at(r, slot);
     for (size_t k = 0; k < count; k++) {
         const uint32_t gap = r->oldest, last = (uint32_t)r->store.count - 1;
-        if (k + GW_AHEAD < count)
+        if (k + GW_AHEAD < count) {
             gw_store_prefetch(&r->store, keys[k + GW_AHEAD]);
+            gw_store_prefetch(&r->store, key_at(r, last - GW_AHEAD));
+        }
         take_out(r, gap);
         gw_store_remove(&r->store, &keys[k], 1);
         if (gap != last)

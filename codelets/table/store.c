@@ -172,7 +172,7 @@ bool gw_store_reserve(gw_store *store, size_t count, size_t spare)
 /* Batches. Each loop has the cache misses of many keys in flight. */
 
 /* The first slot in the key's home whose tag fits, which is nearly always the right one. */
-static uint32_t guess(const gw_store *store, uint64_t key)
+static inline uint32_t guess(const gw_store *store, uint64_t key)
 {
     const uint64_t hash = gw_key_hash(key);
     const size_t home = home_of(store, hash);
@@ -248,11 +248,26 @@ static void remove_entry(gw_store *store, uint64_t key, entry gone)
         bucket_at(store, number)->passed--;
 }
 
+/* Fetches what a later removal needs: the key's record, and the entry of one that will move. */
+static void prefetch_removal(const gw_store *store, uint64_t key)
+{
+    const uint32_t slot = guess(store, key);
+
+    if (slot == GW_NO_SLOT || store->count <= GW_AHEAD)
+        return;
+    gw_prefetch_row(gw_store_at(store, slot).rows, store->dim);
+    gw_prefetch_row(gw_store_at(store, slot).state, store->state_dim);
+    gw_store_prefetch(store, *gw_store_at(store, (uint32_t)store->count - 1 - GW_AHEAD).keys);
+}
+
 void gw_store_remove(gw_store *store, const uint64_t *keys, size_t count)
 {
     for (size_t i = 0; i < count && store->count > 0; i++) {
-        if (i + GW_AHEAD < count)
-            gw_store_prefetch(store, keys[i + GW_AHEAD]);
+        const size_t next = i + GW_AHEAD, later = next + GW_AHEAD;
+        if (later < count)
+            gw_store_prefetch(store, keys[later]);
+        if (next < count)
+            prefetch_removal(store, keys[next]);
         const entry found = search(store, keys[i]);
         if (found.in != NULL)
             remove_entry(store, keys[i], found);

@@ -271,13 +271,13 @@ static void eviction(gw_engine *engine, size_t capacity)
     float *rows = random_rows(PEER_DIM);
     float *grads = random_rows(PEER_DIM);
     double times[2][TURNS], bytes[2];
-    char options[64];
+    char options[2][64] = {"init=zero"}; /* or only one would spend time on initial rows */
 
-    snprintf(options, sizeof options, "capacity=%zu", capacity);
+    snprintf(options[1], sizeof options[1], "init=zero, capacity=%zu", capacity);
     for (int evicts = 0; evicts < 2; evicts++) {
         gw_table *table = NULL;
         uint64_t peak = 0, held = 0;
-        check(gw_table_create(engine, "items", PEER_DIM, evicts ? options : NULL, &table));
+        check(gw_table_create(engine, "items", PEER_DIM, options[evicts], &table));
         for (size_t first = 0; first < ids; first += (size_t)ranks * BATCH)
             check(gw_table_push(table, keys, list_keys(first + (size_t)rank * BATCH, ids), grads));
         for (size_t done = 0; evicts && done < 3 * capacity; done += (size_t)ranks * BATCH) {
