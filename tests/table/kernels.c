@@ -162,6 +162,26 @@ static void searches_stay_short_in_a_store_that_evicts(void **state)
     assert_true(passed_after_churn(false) > 0.8);
 }
 
+/* The next push's rows would stand behind that row, yet be older. */
+static void a_loaded_time_may_not_be_past_the_clock(void **state)
+{
+    const uint64_t message[] = {42, 8}; /* a key and its time */
+    gw_options options = gw_options_default();
+    gw_shard shard;
+
+    (void)state;
+    options.capacity = 1;
+    gw_shard_init(&shard, &gw_host_shard_kernels, NULL, 1, &options, gw_optimizer_make(&options));
+    for (shard.clock = 7; shard.clock <= 8; shard.clock++) {
+        assert_ok(gw_shard_begin(&shard, GW_CHANGE_INSERT_TIMES, 2, 1));
+        shard.kernels->receive(&shard, 0, 1, GW_CODEC_NONE, message);
+        assert_int_equal(gw_shard_prepare(&shard, (gw_senders){0}, 0),
+                         shard.clock == 8 ? GW_OK : GW_ERR_ARGUMENT);
+        gw_shard_end(&shard, false);
+    }
+    gw_shard_free(&shard);
+}
+
 /* Returns whether the batch that starts with `key` had its split kept. */
 static bool is_reused(gw_host_batch *host, uint64_t key)
 {
@@ -259,6 +279,7 @@ int main(void)
         cmocka_unit_test(a_full_index_survives_churn),
         cmocka_unit_test(a_store_stays_near_its_payload_and_seldom_refills),
         cmocka_unit_test(searches_stay_short_in_a_store_that_evicts),
+        cmocka_unit_test(a_loaded_time_may_not_be_past_the_clock),
         cmocka_unit_test(a_push_finds_the_split_of_a_pull_one_batch_ahead),
         cmocka_unit_test(adagrad_follows_paddle),
         cmocka_unit_test(coded_rows_keep_their_precision),
