@@ -35,8 +35,8 @@ static int set(void *context, const char *key, const void *value, size_t bytes)
     FILE *file = fopen(draft, "w");
     if (file == NULL)
         return -1;
-    fwrite(value, 1, bytes, file);
-    return fclose(file) == 0 ? rename(draft, path) : -1;
+    const size_t written = fwrite(value, 1, bytes, file);
+    return fclose(file) == 0 && written == bytes ? rename(draft, path) : -1;
 }
 
 static int get(void *context, const char *key, void *value, size_t bytes)

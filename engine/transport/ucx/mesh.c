@@ -148,6 +148,45 @@ static ucs_status_t hear_greeting(void *context, const void *header, size_t head
     return UCS_OK;
 }
 
+/* Ending */
+
+static void disconnect(gw_mesh *mesh, bool in_order)
+{
+    const ucp_request_param_t at_once = {UCP_OP_ATTR_FIELD_FLAGS, UCP_EP_CLOSE_FLAG_FORCE};
+
+    for (int peer = 0; in_order && peer < mesh->size; peer++)
+        greet(mesh, peer, GW_GOODBYE, (gw_ends){0});
+    await(mesh, in_order ? GW_GOODBYE : GW_SILENT, in_order ? GOODBYE_SECONDS : LAST_WORDS_SECONDS);
+
+    for (const gw_peer *p = mesh->peers; p < mesh->peers + mesh->size; p++) {
+        void *request = p->endpoint != NULL ? gw_ucx.ucp_ep_close_nbx(p->endpoint, &at_once) : NULL;
+        if (UCS_PTR_IS_PTR(request))
+            gw_ucx.ucp_request_free(request);
+    }
+    while (gw_mesh_progress(mesh))
+        ;
+    if (mesh->address != NULL)
+        gw_ucx.ucp_worker_release_address(mesh->worker, mesh->address);
+    gw_ucx.ucp_worker_destroy(mesh->worker);
+}
+
+static void destroy(gw_mesh *mesh, bool in_order)
+{
+    if (mesh->worker != NULL)
+        disconnect(mesh, in_order);
+    if (mesh->context != NULL)
+        gw_ucx.ucp_cleanup(mesh->context);
+    free(mesh->door.callers.at);
+    free(mesh->peers);
+    free(mesh);
+}
+
+void gw_mesh_release(gw_mesh *mesh, bool in_order)
+{
+    if (--mesh->references == 0)
+        destroy(mesh, in_order);
+}
+
 /* Starting */
 
 typedef struct start {
@@ -231,7 +270,7 @@ gw_status gw_mesh_create(const char *interface, gw_job_key key, int rank, int si
     if (status == GW_OK)
         *mesh = made;
     else
-        gw_mesh_release(made, false);
+        destroy(made, false);
     return status;
 }
 
@@ -272,39 +311,4 @@ gw_status gw_mesh_complete(gw_mesh *mesh, int *silent)
     GW_TRY(status);
     GW_TRY(hear_all(mesh, GW_VOUCHED, silent));
     return gw_door_close(&mesh->door);
-}
-
-/* Ending */
-
-static void disconnect(gw_mesh *mesh, bool in_order)
-{
-    const ucp_request_param_t at_once = {UCP_OP_ATTR_FIELD_FLAGS, UCP_EP_CLOSE_FLAG_FORCE};
-
-    for (int peer = 0; in_order && peer < mesh->size; peer++)
-        greet(mesh, peer, GW_GOODBYE, (gw_ends){0});
-    await(mesh, in_order ? GW_GOODBYE : GW_SILENT, in_order ? GOODBYE_SECONDS : LAST_WORDS_SECONDS);
-
-    for (const gw_peer *p = mesh->peers; p < mesh->peers + mesh->size; p++) {
-        void *request = p->endpoint != NULL ? gw_ucx.ucp_ep_close_nbx(p->endpoint, &at_once) : NULL;
-        if (UCS_PTR_IS_PTR(request))
-            gw_ucx.ucp_request_free(request);
-    }
-    while (gw_mesh_progress(mesh))
-        ;
-    if (mesh->address != NULL)
-        gw_ucx.ucp_worker_release_address(mesh->worker, mesh->address);
-    gw_ucx.ucp_worker_destroy(mesh->worker);
-}
-
-void gw_mesh_release(gw_mesh *mesh, bool in_order)
-{
-    if (--mesh->references > 0)
-        return;
-    if (mesh->worker != NULL)
-        disconnect(mesh, in_order);
-    if (mesh->context != NULL)
-        gw_ucx.ucp_cleanup(mesh->context);
-    free(mesh->door.callers.at);
-    free(mesh->peers);
-    free(mesh);
 }
