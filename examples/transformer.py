@@ -1,6 +1,6 @@
 """Trains a small byte-level transformer on the GCIDE dictionary, which Debian's dict-gcide has.
 
-mpirun -np 2 python examples/transformer.py codec=drive bits=2
+torchrun --nproc_per_node=2 examples/transformer.py codec=drive bits=2
 
 The method is Gradweave's options, or one of PyTorch's own: ddp, fp16, powersgd or postlocal.
 Each line of the output is a step, the seconds spent training, and the held-out loss.

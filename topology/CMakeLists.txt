@@ -1,2 +1,5 @@
 gw_add_layer(gw_topology)
 target_link_libraries(gw_topology PUBLIC gw_base PRIVATE PkgConfig::HWLOC m)
+if(GRADWEAVE_BUNDLED)
+  set_property(SOURCE probe.c PROPERTY COMPILE_DEFINITIONS GW_BUNDLED)
+endif()

@@ -134,6 +134,21 @@ static void silence_hwloc(void)
     }
 }
 
+static void set_up_hwloc(void)
+{
+    silence_hwloc();
+#ifdef GW_BUNDLED
+    /* The host's plugins belong to the host's hwloc. None is sought while a topology exists. */
+    static char *const settings[] = {"HWLOC_PLUGINS_PATH="};
+    static hwloc_topology_t kept;
+
+    if (gw_environment_cover(settings, 1, NULL)) {
+        hwloc_topology_init(&kept);
+        gw_environment_uncover();
+    }
+#endif
+}
+
 gw_interval gw_probe_span(hwloc_topology_t loaded, hwloc_const_cpuset_t cpus)
 {
     const int depth = gw_probe_core_depth(loaded);
@@ -159,7 +174,7 @@ gw_status gw_probe_load(const char *description, gw_machine *machine, hwloc_topo
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-    pthread_once(&once, silence_hwloc);
+    pthread_once(&once, set_up_hwloc);
     if (hwloc_topology_init(loaded) != 0)
         return gw_fail(GW_ERR_SYSTEM, "hwloc cannot start");
     const gw_status status = load(*loaded, description);

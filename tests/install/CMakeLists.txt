@@ -4,8 +4,9 @@ if(GRADWEAVE_SANITIZE OR IS_ABSOLUTE "${CMAKE_INSTALL_LIBDIR}")
   return()
 endif()
 
-# Never built: it gives the linter the flags for the consumer's files.
-add_library(consumer_flags OBJECT EXCLUDE_FROM_ALL consumer/sum.c)
+# Never built: it gives the linter the flags for the consumer's files, and for Python's plugin.
+add_library(consumer_flags OBJECT EXCLUDE_FROM_ALL
+            consumer/sum.c ${PROJECT_SOURCE_DIR}/engine/python/native/mpi_plugin.c)
 target_link_libraries(consumer_flags PRIVATE gradweave::gradweave)
 
 set(step ${CMAKE_CURRENT_SOURCE_DIR}/step)

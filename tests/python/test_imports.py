@@ -25,7 +25,8 @@ def make_library(path, *flags):
 def test_the_environments_cuda_comes_before_the_systems(linked, folder, tmp_path):
     """The extension is an empty one, so the import fails once that is loaded."""
     site, system = tmp_path / "site", tmp_path / "system"
-    shutil.copytree(Path(gradweave.__file__).parent, site / "gradweave")
+    wheels_own = shutil.ignore_patterns("cuda")
+    shutil.copytree(Path(gradweave.__file__).parent, site / "gradweave", ignore=wheels_own)
     installed = [
         make_library(tmp_path / folder.format(wheel) / f"lib{name}")
         for wheel, names in WHEELS.items()
@@ -81,7 +82,8 @@ def test_mpi_is_loaded_at_its_first_use_and_only_under_its_launcher(ranks):
     ],
 )
 def test_an_mpi_that_cannot_be_used_is_named(case, says, tmp_path):
-    shutil.copytree(Path(gradweave.__file__).parent, tmp_path / "gradweave")
+    for folder in Path(gradweave.__file__).parents[1].glob("gradweave*"):
+        shutil.copytree(folder, tmp_path / folder.name)
     plugin, variables = tmp_path / "gradweave" / "_mpi_plugin.so", {}
     if case == "no plugin":
         plugin.unlink()

@@ -26,15 +26,25 @@ def _linked_runtime() -> str | None:
     return None
 
 
+def _preload(*choices: Path | str) -> None:
+    for library in choices:
+        with contextlib.suppress(OSError):
+            ctypes.CDLL(str(library))
+            return
+
+
 def _load() -> None:
-    if (runtime := _linked_runtime()) is None:
+    # The wheel has a runtime for machines without one, and its StarPU needs no cuBLAS.
+    own = next(Path(__file__).parent.glob("cuda/libcudart.so.*"), None)
+    if own is not None:
+        _preload(*_find(own.name), own.name, own)
+    elif (runtime := _linked_runtime()) is not None:
+        # cuBLAS has the runtime's major number, and needs cuBLASLt.
+        for name in ("cudart", "cublasLt", "cublas"):
+            _preload(*_find(runtime.replace("cudart", name)))
+    else:
         return
-    # cuBLAS has the runtime's major number, and needs cuBLASLt.
-    names = [runtime.replace("cudart", name) for name in ("cudart", "cublasLt", "cublas")]
-    for name in [*names, "libnccl.so.2"]:
-        for library in _find(name)[:1]:
-            with contextlib.suppress(OSError):  # the system's may still serve
-                ctypes.CDLL(str(library))
+    _preload(*_find("libnccl.so.2"))
 
 
 _load()

@@ -9,10 +9,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#ifndef GW_UCX_LIBRARY
-#define GW_UCX_LIBRARY "libucp.so.0"
-#endif
-
 struct gw_ucx_calls gw_ucx;
 
 static char *const DEFAULTS[] = {
@@ -21,6 +17,10 @@ static char *const DEFAULTS[] = {
     "UCX_VFS_ENABLE=n",
     /* Transports of our own serve a host's ranks and GPUs. */
     "UCX_TLS=^self,sm,cuda,rocm",
+#ifdef GW_BUNDLED
+    /* The host's modules belong to the host's UCX. */
+    "UCX_MODULE_DIR=/dev/null",
+#endif
     /* A blocking connect() would ignore the timeout. */
     "UCX_TCP_CONN_NB=y",
     /* Small messages need no handshake, and are one segment. */
@@ -36,10 +36,20 @@ static bool is_of_ucx(const char *entry)
     return starts_with(entry, "UCX_");
 }
 
-/* It is never unloaded: it keeps a thread, and handlers for forks. */
-static gw_status load(void)
+#ifdef GW_BUNDLED
+/* The wheel's UCX has other names for its files and its symbols, which only the loader knows. */
+static bool find_calls(void)
 {
-    static bool is_loaded;
+    void *library = dlopen("$ORIGIN/_ucx_plugin.so", RTLD_NOW | RTLD_LOCAL);
+    const struct gw_ucx_calls *calls = library != NULL ? dlsym(library, "gw_ucx_linked") : NULL;
+
+    if (calls != NULL)
+        gw_ucx = *calls;
+    return calls != NULL;
+}
+#else
+static bool find_calls(void)
+{
     const struct {
         const char *name;
         void *function;
@@ -47,18 +57,26 @@ static gw_status load(void)
 #define SYMBOL(name) {#name, &gw_ucx.name},
         GW_UCX_CALLS(SYMBOL)};
 
-    if (is_loaded)
-        return GW_OK;
-    void *library = dlopen(GW_UCX_LIBRARY, RTLD_NOW | RTLD_LOCAL);
+    void *library = dlopen("libucp.so.0", RTLD_NOW | RTLD_LOCAL);
     for (size_t i = 0; i < GW_LENGTH(symbols); i++) {
         void *address = library != NULL ? dlsym(library, symbols[i].name) : NULL;
         if (address == NULL)
-            return gw_fail(GW_ERR_UNSUPPORTED, "an engine without MPI needs UCX 1.12 or later: %s",
-                           dlerror());
+            return false;
         memcpy(symbols[i].function, &address, sizeof address);
     }
-    is_loaded = true;
-    return GW_OK;
+    return true;
+}
+#endif
+
+/* It is never unloaded: it keeps a thread, and handlers for forks. */
+static gw_status load(void)
+{
+    static bool is_loaded;
+
+    is_loaded = is_loaded || find_calls();
+    return is_loaded ? GW_OK
+                     : gw_fail(GW_ERR_UNSUPPORTED,
+                               "an engine without MPI needs UCX 1.12 or later: %s", dlerror());
 }
 
 gw_status gw_ucx_enter(gw_status (*start)(void *context), void *context)
