@@ -90,11 +90,13 @@ _owner = _find_owner()
 _inherited = _identity()  # a function of mp.spawn that sets RANK itself is a rank
 _has_engine = False
 _forked_from_rank = False
+forked_from_mpi = False  # which the child cannot use
 
 
 def _note_fork() -> None:
-    global _forked_from_rank
-    _forked_from_rank |= _has_engine or _mpi.runs() or group_size() is not None
+    global _forked_from_rank, forked_from_mpi
+    _forked_from_rank |= _has_engine or group_size() is not None
+    forked_from_mpi |= _mpi.runs()
 
 
 os.register_at_fork(after_in_child=_note_fork)
@@ -135,6 +137,8 @@ def is_child() -> bool:
     """Whether this process descends from a rank, and is none itself."""
     if _forked_from_rank or _has_engine or group_size() is not None:
         return _forked_from_rank
+    if forked_from_mpi:  # until it makes a process group, as Lightning's ddp_fork does
+        return True
     if _identity():
         return has_inherited_its_rank()
     # Without a launcher, each worker of a process that has no engine may be a job of one.

@@ -48,6 +48,8 @@ def _has_store(processes: int) -> bool:
 
 def _should_try_mpi(processes: int) -> bool:
     """For a job that could do without. MPI may end the process if the launcher is not its own."""
+    if _launcher.forked_from_mpi:
+        return False
     if _mpi.runs() or not lib.GW_PY_UCX:
         return "TORCHELASTIC_RUN_ID" not in os.environ or processes == 1
     suits = _launcher.is_of_mpi() and ("PMIX_RANK" in os.environ or "MPI_LOCALRANKID" in os.environ)

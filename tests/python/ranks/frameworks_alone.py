@@ -8,6 +8,7 @@ from trainers import (
     DRIVERS,
     STEPS,
     Module,
+    by_accelerate,
     by_lightning,
     by_transformers,
     folder_of,
@@ -23,8 +24,10 @@ DRIVE = "codec=drive, bits=2"
 each_framework = pytest.mark.parametrize("train", DRIVERS)
 
 
-def test_ddp_spawn_gives_the_bits_of_torchrun(tmp_path):
-    lightning_trainer(tmp_path, DRIVE, strategy="ddp_spawn", devices=2).fit(module := Module())
+# First, since a process that has had an engine cannot fork ranks.
+@pytest.mark.parametrize("strategy", ["ddp_fork", "ddp_spawn"])
+def test_lightnings_own_processes_give_the_bits_of_torchrun(strategy, tmp_path):
+    lightning_trainer(tmp_path, DRIVE, strategy=strategy, devices=2).fit(module := Module())
     saved = torch.load(folder_of(by_lightning, DRIVE) / "epoch=1.ckpt")["state_dict"]
     torch.testing.assert_close(module.state_dict(), saved, atol=0, rtol=0)
 
@@ -79,3 +82,11 @@ def test_one_rank_takes_over_what_two_have_owed(train, tmp_path, monkeypatch):
     monkeypatch.setattr(Training, "_load", load_and_look)
     train(tmp_path, "codec=1bit", "fp16", resumed=first)
     torch.testing.assert_close(loaded, [owed], atol=1e-6 * owed.abs().max(), rtol=0)
+
+
+@pytest.mark.usefixtures("_one_rank")
+def test_accelerates_files_of_each_rank_suit_other_ranks_and_codecs():
+    accelerator, model, *_ = prepared()
+    hook = gw.torch.attach(model, "codec=8bit")
+    accelerator.load_state(folder_of(by_accelerate, DRIVE) / "0")
+    assert hook.counters()["steps"] == STEPS
