@@ -9,6 +9,7 @@ from torch.optim import Optimizer
 from ._ddp.hook import DdpHook
 from ._ddp.model import unwrap
 from ._ddp.scaler import Scaler
+from ._embedding.modules import Embedding, EmbeddingBag
 from ._engine import Engine, world
 from ._frameworks import accelerate
 from ._frameworks.alone import IdleHook, is_alone
@@ -17,7 +18,7 @@ from ._fsdp.model import is_sharded
 from ._group import init_process_group
 from ._hook import Hook
 
-__all__ = ["Hook", "attach", "init_process_group"]
+__all__ = ["Embedding", "EmbeddingBag", "Hook", "attach", "init_process_group"]
 
 
 def attach(

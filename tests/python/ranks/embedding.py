@@ -65,3 +65,14 @@ def test_ranks_with_empty_batches_count(options, divisor):
     with gw.Table("words", 1, f"init=zero lr=1 {options}") as table:
         table.push(keys, torch.full((len(keys), 1), 3.0))
         assert table.pull(torch.tensor([7])).item() == -6 / divisor
+
+
+def test_a_module_answers_one_ranks_lookups_under_mpi_too():
+    embedding = gw.torch.Embedding("words", 1, "init=zero")
+    optimizer = torch.optim.SGD(embedding.parameters(), gw.world().size)
+    if RANK == 0:
+        embedding(torch.arange(WORDS)).sum().backward()
+    dist.barrier()
+    optimizer.step()
+    assert_close(embedding(torch.arange(WORDS)), -torch.ones(WORDS, 1))
+    embedding.close()

@@ -24,7 +24,7 @@ from .model import group_timeout
 _attached: dict[frozenset[int], list[tuple[weakref.ref[Any], Callable[[], None]]]] = {}
 
 
-def _members(group: Any) -> frozenset[int]:
+def members(group: Any) -> frozenset[int]:
     size = dist.get_world_size(group)
     if group is dist.group.WORLD:
         return frozenset(range(size))
@@ -86,7 +86,7 @@ def check_size(engine: Engine, group: Any) -> None:
 
 def check_members(engine: Engine, group: Any, timeout: str) -> None:
     """Collective. An engine of other ranks would average the wrong gradients in silence."""
-    own = np.array([[dist.get_rank(), hash(_members(group))]])
+    own = np.array([[dist.get_rank(), hash(members(group))]])
     ranks, groups = allgather(own, timeout, engine=engine).T.tolist()
     if set(groups) != {hash(frozenset(ranks))}:
         raise MismatchError(
@@ -103,7 +103,7 @@ def register(
     Freeing is collective and the garbage collector is not, so a job that trains one model after
     another frees them here.
     """
-    hooks = _attached.setdefault(_members(group), [])
+    hooks = _attached.setdefault(members(group), [])
     if hooks:
         held = np.array([earlier() is not None for earlier, _ in hooks], np.float32)
         allreduce("hooks in use", held, f"op=max {timeout}", engine=engine)

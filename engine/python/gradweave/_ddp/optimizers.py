@@ -18,10 +18,16 @@ from .scaler import grad_scaler_class
 _HAS_STEP_HOOKS = hasattr(Optimizer, "register_step_pre_hook")  # PyTorch 1 has none
 
 # In the order of attaching, which all ranks share: a listener may wait for its peers.
-_watches: "weakref.WeakValueDictionary[int, Optimizers]" = weakref.WeakValueDictionary()
+_watches: "weakref.WeakValueDictionary[int, Watch]" = weakref.WeakValueDictionary()
 _numbers = itertools.count()
 _hooked: "weakref.WeakSet[Optimizer]" = weakref.WeakSet()
 _steps_taken = 0  # by all optimizers
+
+
+class Watch(Protocol):
+    def before(self, optimizer: Optimizer) -> None: ...
+
+    def after(self, optimizer: Optimizer) -> None: ...
 
 
 class Listener(Protocol):
@@ -136,6 +142,12 @@ def _watch_skipped_steps() -> None:
     scaler.step = step
 
 
+def watch_steps(watch: Watch) -> None:
+    """Tells it of the steps of all optimizers, for as long as it lives."""
+    _watch_all_steps()
+    _watches[next(_numbers)] = watch
+
+
 class Optimizers:
     """One model's. A step ends when each of them has stepped, after a pass through the DDP."""
 
@@ -161,9 +173,8 @@ class Optimizers:
 
     def report_to(self, listener: Listener) -> None:
         self._listener = weakref.proxy(listener)
-        _watch_all_steps()
+        watch_steps(self)
         _watch_skipped_steps()
-        _watches[next(_numbers)] = self
         for optimizer in self.given:
             self._adopt(optimizer)
 
