@@ -20,6 +20,7 @@ SITE = Path(gradweave.__file__).parents[1]
 LIBRARIES = SITE / "gradweave.libs"
 
 pytestmark = pytest.mark.skipif(not LIBRARIES.exists(), reason="the package is not that wheel")
+needs_pypi = pytest.mark.skipif(not (SITE / "torch").exists(), reason="PyTorch is the system's")
 needs_root = pytest.mark.skipif(
     os.geteuid() != 0 or subprocess.run(["unshare", "--mount", "--net", "true"]).returncode != 0,
     reason="only root can make a bare machine",
@@ -57,6 +58,7 @@ def bare_python(folder):
     return ROOT / "tests/python/bare", sys.prefix, folder
 
 
+@needs_pypi
 @needs_root
 def test_two_bare_hosts_train_the_transformer(tmp_path):
     shutil.copy(ROOT / "examples/transformer.py", tmp_path)
@@ -75,6 +77,7 @@ def test_two_bare_hosts_train_the_transformer(tmp_path):
     assert_only_the_wheels_are_loaded(output)
 
 
+@needs_pypi
 @needs_root
 def test_it_starts_in_silence_without_nvidias_packages(tmp_path):
     for name in ("gradweave*", "numpy*", "_cffi_backend*"):
@@ -87,6 +90,7 @@ def test_it_starts_in_silence_without_nvidias_packages(tmp_path):
     assert all(line.startswith("loaded ") for line in output.splitlines()), output
 
 
+@needs_pypi
 def test_the_hosts_libraries_and_their_plugins_stay_out_of_it(tmp_path):
     """Open MPI loads its hwloc and UCX for all to see. Here they would abort."""
     names = "hwloc_topology_load", "starpu_init", "ucp_worker_create", "uct_md_open", "ucs_calloc"

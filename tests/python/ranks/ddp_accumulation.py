@@ -9,6 +9,7 @@ from torch.nn.parallel import DistributedDataParallel as DDP
 from twins import (
     LOSSLESS,
     RANK,
+    RANKS,
     Branches,
     Ledger,
     _process_group,  # noqa: F401
@@ -31,7 +32,7 @@ CODECS += ["topk", "randk ratio=0.1"]
 
 
 @pytest.mark.parametrize("codec", CODECS)
-@pytest.mark.parametrize("passes", [4, 32])
+@pytest.mark.parametrize("passes", [4, 32] if RANKS == 2 else [4])
 def test_accumulation_has_the_error_of_one_exchange(codec, passes):
     def accumulate(model, quietly):
         for number in range(passes):

@@ -66,6 +66,7 @@ def compiled_autograd():
     return torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager"))
 
 
+@slow
 @recent
 def test_grad_scaler_under_compiled_autograd():
     torch._dynamo.reset()

@@ -19,6 +19,7 @@ from twins import (
     DEVICE,
     FOLDER,
     IS_RECENT,
+    ON_GPU,
     RANK,
     RANKS,
     Branches,
@@ -322,6 +323,7 @@ def late_step(model, seconds):
     loss.backward()
 
 
+@pytest.mark.skipif(RANKS > 2 or ON_GPU, reason="it waits for ten seconds; once suffices")
 @either_path
 def test_the_groups_timeout_ends_the_wait_and_the_job_can_go_on(options):
     dist.destroy_process_group()
