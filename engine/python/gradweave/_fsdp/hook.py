@@ -139,7 +139,7 @@ class ShardedHook(Hook):
 
     def residual(self, name: str) -> torch.Tensor:
         unit, shard = self._unit_of(name)
-        return shard.gather(unit.owed(shard) * unit.scale)
+        return shard.gather(unit.owed(shard).mul(unit.scale))
 
     def audit(self, name: str) -> Audit:
         unit, shard = self._unit_of(name)

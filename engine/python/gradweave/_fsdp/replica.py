@@ -35,7 +35,8 @@ class AllGather(Collective):
 
 class ReduceScatter(Collective):
     def __call__(self, output_tensor: Tensor, input_tensor: Tensor, group: Any, op: Any) -> Any:
-        name = "sum" if op == dist.ReduceOp.SUM else "mean" if op == dist.ReduceOp.AVG else None
+        ops: Any = dist.ReduceOp  # PyTorch 1's types lack AVG
+        name = "sum" if op == ops.SUM else "mean" if op == ops.AVG else None
         if group is not self._process_group or name is None:
             return self.own(output_tensor, input_tensor, group, op)
         reduce_scatter(

@@ -140,7 +140,7 @@ class UnitSync(MovableSync):
         self._held.clear()
         used = [index not in self._missing for index in range(len(self._sizes))]
         if self._missing and not step.nonfinite:
-            used = (self._own_part(flags) > 0).tolist()
+            used = self._own_part(flags).gt(0).tolist()
         if step.nonfinite and self._skips:
             flat.fill_(float("nan"))  # in place of zeros, so that a scaler skips the step too
         return list(map(self._own_part, flat.split(self._sizes))), used, not step.nonfinite

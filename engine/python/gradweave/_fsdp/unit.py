@@ -56,7 +56,7 @@ class Unit:
         """Collective. All that a parameter's gradients lack, as in `deferred`, on the CPU."""
         sync, total = self.sync, torch.zeros(shard.padded.numel())
         if sync is not None and shard in self.shards:
-            total = sync.own_residual(shard.name) * (self.group.factor(sync.dtype) / sync.scale)
+            total = sync.own_residual(shard.name).mul(self.group.factor(sync.dtype) / sync.scale)
         return total + self.deferred[shard].cpu() if shard in self.deferred else total
 
     def defer_residuals(self, sync: UnitSync) -> None:
@@ -70,7 +70,7 @@ class Unit:
         sync = self.sync
         for shard in self.shards:
             if sync is not None and sync.owes and shard in self.deferred:
-                owed = self.deferred.pop(shard) / self.group.factor(sync.dtype)
+                owed = self.deferred.pop(shard).div(self.group.factor(sync.dtype))
                 sync.set_own_residual(shard.name, owed)
 
     def _fitting_sync(self, gradients: Gradients) -> UnitSync:
@@ -109,7 +109,7 @@ class Unit:
             if is_used:
                 results[shard] = self._with_deferred(shard, mean)
             elif self.sync.owes and is_finite:
-                self.deferred[shard] = self._with_deferred(shard, _widened(mean)) / self.scale
+                self.deferred[shard] = self._with_deferred(shard, _widened(mean)).div(self.scale)
         if delivers:
             self.group.deliver(results)
         return is_finite
