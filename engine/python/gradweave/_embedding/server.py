@@ -34,9 +34,9 @@ from .._errors import Error, MismatchError, PeerTimeoutError, StateError
 from .._native import ffi, lib
 from .shard import Shard
 
-# The thread naps for an eighth of the time since the last lookup, within these bounds. The least
-# is short only while ranks differ in their numbers of lookups, so it stays out of ordinary steps.
-_LEAST_NAP, _LEAST_NAP_IF_UNEVEN, _MOST_NAP = 0.02, 0.0005, 0.1
+# The thread's nap is long, so that it stays out of ordinary steps. While ranks differ in their
+# numbers of lookups, and for a second after, it is an eighth of the time since the last one.
+_LEAST_NAP, _MOST_NAP, _EAGER_SECONDS = 0.0005, 0.1, 1.0
 # A rank cannot tell at exit whether it has failed, so it does not wait long for idle peers.
 _LINGER_SECONDS = 10.0
 
@@ -96,7 +96,7 @@ class Server:
         self._turn = threading.RLock()  # to take part in rounds
         self._alarm = threading.Event()  # the thread's nap may have become shorter
         self._lookups = 0  # this rank's, since the last meeting
-        self._is_uneven = False
+        self._is_uneven, self._eager_until = False, 0.0
         self.join_phase = 0  # odd while this rank is out of data, and waits at the end of a join()
         self._last_round = self._last_lookup = time.monotonic()
         self._ending = ""  # why there are no more rounds
@@ -200,6 +200,8 @@ class Server:
                         f"all ranks must come to {self._spell(own)}, but rank {rank} is at "
                         f"{self._spell(votes[rank])}"
                     )
+            if self._is_uneven:
+                self._eager_until = time.monotonic() + _EAGER_SECONDS
             self._lookups, self._is_uneven = 0, False
             try:
                 yield [vote.value for vote in asked]
@@ -208,9 +210,10 @@ class Server:
 
     def _nap(self) -> float:
         """What is left of it."""
-        now, is_eager = time.monotonic(), self._is_uneven or self.join_phase % 2
-        least = _LEAST_NAP_IF_UNEVEN if is_eager else _LEAST_NAP
-        return self._last_round + min(max((now - self._last_lookup) / 8, least), _MOST_NAP) - now
+        now, nap = time.monotonic(), _MOST_NAP
+        if self._is_uneven or now < self._eager_until or self.join_phase % 2:
+            nap = min(max((now - self._last_lookup) / 8, _LEAST_NAP), _MOST_NAP)
+        return self._last_round + nap - now
 
     def _stand_in(self) -> None:
         while not self._ending:
