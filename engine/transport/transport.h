@@ -54,7 +54,7 @@ typedef struct gw_transport_ops {
     bool (*takes_gpu_memory)(bool guess);
 
     gw_status (*start)(gw_transport *t, gw_message *message);
-    /* Advances the started messages, and reports those that have ended. */
+    /* Advances the started messages, and reports their ends. With none left, no peer needs it. */
     gw_status (*test)(gw_transport *t, gw_message_fn ended, void *context);
     /* Ends all started messages. False if some of their data may be touched even so, for ever. */
     bool (*cancel)(gw_transport *t, gw_message_fn ended, void *context);

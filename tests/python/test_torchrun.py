@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from test_jobs import RANKS, python
 
+from gradweave import _store
+
 PROGRAM = RANKS / "launched.py"
 CLUSTER = Path(__file__).resolve().parents[1] / "bench" / "cluster"
 
@@ -29,6 +31,16 @@ def test_attach(scenario, launcher, ranks, says, tmp_path):
     )
     assert status == 0, output
     assert [part[:3] for part in output.split("trained on ")[1:]] == says, output
+
+
+@pytest.mark.parametrize(
+    ("names", "interface"),
+    [("lo", "lo"), ("=nowhere,lo", "lo"), ("l", None), ("^docker0,lo", None)],
+)
+def test_only_a_whole_name_for_nccl_chooses_the_interface(names, interface, monkeypatch):
+    monkeypatch.delenv("GLOO_SOCKET_IFNAME", raising=False)
+    monkeypatch.setenv("NCCL_SOCKET_IFNAME", names)
+    assert _store._named_interface() == interface
 
 
 def tasks(*arguments, **variables):

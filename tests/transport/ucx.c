@@ -69,6 +69,26 @@ static void run_conformance_job(void **state)
     run_job(conform, *state, 0);
 }
 
+/* UCX ends a send when the socket has taken only part of it. */
+JOB(a_rank_whose_sends_have_ended_need_not_poll, 0)
+{
+    static char data[GW_MOST_SMALL_BYTES];
+    gw_transport *t = NULL;
+
+    setenv("GRADWEAVE_UCX_TCP_SNDBUF", "4k", 1);
+    assert_ok(gw_ucx_open(at, SECONDS, &t));
+    for (char key[] = "a"; key[0] < 'i' && at->rank < 2; key[0]++) {
+        gw_message m = {at->rank == 0, !at->rank, PAYLOAD_TAG, data, sizeof data};
+        assert_ok(t->ops->start(t, &m));
+        assert_int_equal(finish_messages(t).count, 1);
+        if (!m.is_send)
+            at->set(at->context, key, "", 1);
+        while (at->get(at->context, key, &(char){0}, 1) == 0)
+            usleep(1000);
+    }
+    t->ops->close(t, true);
+}
+
 static gw_engine *join(const gw_rendezvous *at, const char *options)
 {
     gw_engine *engine = NULL;
@@ -301,6 +321,7 @@ JOB(callers_without_the_key_are_dropped, 0)
 int main(void)
 {
     const struct CMUnitTest engines[] = {
+        cmocka_unit_test(a_rank_whose_sends_have_ended_need_not_poll),
         cmocka_unit_test(engines_follow_each_other_on_one_store),
         cmocka_unit_test(an_absent_rank_is_named),
         cmocka_unit_test(an_absent_first_rank_is_named),

@@ -191,7 +191,7 @@ class Engine(Resource):
             rank = lib.gw_py_mpi_state().rank
             self._make(functools.partial(lib.gw_py_engine_create, ffi.NULL), rank, options)
         else:
-            at = _store.of_job()
+            at = _store.of_job(_store.timeout_in(options))
             self._make(at.join, at.rank, options)
 
     @classmethod
@@ -282,7 +282,7 @@ class _ChildsWorld(Engine):
     """The world as a rank's child sees it: it knows the rank's place, and refuses every call."""
 
     def __init__(self) -> None:
-        place = _launcher.place()
+        place = _launcher.place_of_ancestor()
         if place is None:
             raise _process.no_rank()
         Resource.__init__(self, None)
@@ -309,6 +309,7 @@ def world_by(make: Callable[[], Engine]) -> Engine:
     with _world_lock:
         if _world is None or _world._open_handle is None or _was_too_early(_world):
             _world = _ChildsWorld() if _launcher.is_child() else make()
+            _launcher.announce(_world.rank, _world.size, _world.local_rank)
         return _world
 
 

@@ -1,5 +1,6 @@
 """Starts torch.distributed under any launcher."""
 
+import functools
 import os
 import secrets
 import socket
@@ -9,10 +10,11 @@ from typing import Any
 import numpy as np
 import torch.distributed as dist
 
-from . import _process, _store
+from . import _launcher, _process, _store
 from ._collectives import broadcast
 from ._ddp.groups import working_world
 from ._engine import Engine
+from ._errors import StateError
 from ._native import lib
 
 _own_port = ""  # the MASTER_PORT that an earlier call chose, whose store may still listen
@@ -31,11 +33,10 @@ def _place_of(engine: Engine) -> dict[str, str]:
     }
 
 
-def _share_the_jobs_store(engine: Engine) -> Any:
+def _share(store: Any, engine: Engine) -> Any:
     """Under a new prefix: keys of an earlier group or attempt would make Gloo call dead ranks."""
     for name, value in _place_of(engine).items():
         os.environ.setdefault(name, value)
-    store: Any = _store.of_job().store
     return dist.PrefixStore(str(broadcast(np.array(secrets.randbits(63)))), store)
 
 
@@ -67,11 +68,22 @@ def init_process_group(
     Under MPI, rank 0 listens on MASTER_PORT or any free port, and is reached by MASTER_ADDR or its
     name. The environment gets torchrun's variables, from which frameworks learn their place.
     """
-    engine = working_world()
-    if _process.uses_mpi() or (engine.size == 1 and "TORCHELASTIC_RUN_ID" not in os.environ):
+    if (
+        _launcher.in_multiprocessing()
+        and "WORLD_SIZE" not in os.environ
+        and not _launcher.is_child()
+    ):
+        raise StateError(
+            "a process of mp.spawn does not know its job; set RANK, WORLD_SIZE, MASTER_ADDR and "
+            "MASTER_PORT, or call torch.distributed.init_process_group() with its rank"
+        )
+    if _process.uses_mpi() or _store.is_alone():
+        engine = working_world()
         store = _start_a_store(engine, timeout)
     else:
-        store = _share_the_jobs_store(engine)
+        at = _store.of_job(_store.timeout_in("") or timeout.total_seconds())
+        engine = working_world(functools.partial(Engine._of, at.join, at.rank))
+        store = _share(at.store, engine)
         store.set_timeout(timeout)
     dist.init_process_group(
         backend, store=store, rank=engine.rank, world_size=engine.size, timeout=timeout

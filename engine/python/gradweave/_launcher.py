@@ -24,6 +24,7 @@ PLACES = (
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"),
 )
 _TORCH_PLACE = ("RANK", "WORLD_SIZE", "LOCAL_RANK")
+_PLACE = "GRADWEAVE_RANK_PLACE"  # in the owner's world()
 _CLAIM = "gradweave-rank"
 _MFD_CLOEXEC = 1
 
@@ -83,6 +84,7 @@ def _find_owner() -> int:
         pid, identity, socket = os.environ[_OWNER].split(";")
         if identity == _identity() and _pmi_socket() in (socket, ""):
             return int(pid)
+    os.environ.pop(_PLACE, None)
     return _become_owner()
 
 
@@ -102,7 +104,7 @@ def _note_fork() -> None:
 os.register_at_fork(after_in_child=_note_fork)
 
 
-def _in_multiprocessing() -> bool:
+def in_multiprocessing() -> bool:
     # A child imports the main module again before it learns of its parent.
     importing = getattr(multiprocessing.current_process(), "_inheriting", False)
     return importing or multiprocessing.parent_process() is not None
@@ -126,11 +128,28 @@ def claim() -> None:
     _has_engine = True
 
 
+def announce(*own: int) -> None:
+    """Tells later children the place, which no launcher may have, as under mp.spawn."""
+    os.environ[_PLACE] = ",".join(map(str, own))
+
+
+def place_of_ancestor() -> tuple[int, ...] | None:
+    return tuple(map(int, os.environ[_PLACE].split(","))) if _PLACE in os.environ else place()
+
+
+def _was_started_as_rank() -> bool:
+    """torchrun's --run-path makes workers by multiprocessing, and names their ranks only then."""
+    initial = Path("/proc/self/environ").read_bytes().split(b"\0")
+    rank = os.environb.get(b"RANK")
+    return is_of_mpi() or rank is None or b"RANK=" + rank in initial
+
+
 def has_inherited_its_rank() -> bool:
     """Whether the launcher's variables were meant for an ancestor."""
     if _descends_from_singleton():
         return True
-    return _identity() == _inherited != "" and (_owner != os.getpid() or _in_multiprocessing())
+    is_worker = _owner != os.getpid() or (in_multiprocessing() and _was_started_as_rank())
+    return is_worker and _identity() == _inherited != ""
 
 
 def is_child() -> bool:
@@ -143,5 +162,5 @@ def is_child() -> bool:
         return has_inherited_its_rank()
     # Without a launcher, each worker of a process that has no engine may be a job of one.
     with contextlib.suppress(OSError):
-        return _owner != os.getpid() and _in_multiprocessing() and _has_claimed(_owner)
+        return _owner != os.getpid() and in_multiprocessing() and _has_claimed(_owner)
     return False

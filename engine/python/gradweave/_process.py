@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import _launcher, _mpi
+from ._arguments import option
 from ._errors import StateError
 from ._native import ffi, lib
 
@@ -21,7 +22,8 @@ def no_rank() -> Exception:
     return StateError(
         "this process is a child of a rank, such as a DataLoader's worker, and is no rank itself. "
         "Make the call in the process that the launcher started, and there under "
-        '`if __name__ == "__main__":`, since a spawned child imports the main module again'
+        '`if __name__ == "__main__":`, since a spawned child imports the main module again. '
+        "A notebook that forks its ranks must not have used gradweave before; restart it"
     )
 
 
@@ -46,29 +48,41 @@ def _has_store(processes: int) -> bool:
     return place is not None and place[1] == processes and (processes == 1 or has_address)
 
 
-def _should_try_mpi(processes: int) -> bool:
-    """For a job that could do without. MPI may end the process if the launcher is not its own."""
-    if _launcher.forked_from_mpi:
+def _suits_the_launcher() -> bool:
+    """Open MPI speaks only PMIx, and ends the process under Slurm's PMI-2."""
+    _mpi.load()
+    return "PMIX_RANK" in os.environ or b"Open MPI" not in ffi.string(lib.gw_py_mpi_version())
+
+
+def _should_try_mpi(processes: int, all_call: bool) -> bool:
+    """For a job that could do without."""
+    if (
+        _launcher.forked_from_mpi
+        or option(os.environ.get("GRADWEAVE_OPTIONS", ""), "transport") == "ucx"
+    ):
         return False
     if _mpi.runs() or not lib.GW_PY_UCX:
         return "TORCHELASTIC_RUN_ID" not in os.environ or processes == 1
-    suits = _launcher.is_of_mpi() and ("PMIX_RANK" in os.environ or "MPI_LOCALRANKID" in os.environ)
-    has_all = (_launcher.place() or (0, processes))[1] >= processes
-    return suits and has_all and not _launcher.has_inherited_its_rank()
+    has_all = all_call and (_launcher.place() or (0, processes))[1] >= processes
+    is_own = _launcher.is_of_mpi() and not _launcher.has_inherited_its_rank()
+    return has_all and is_own and _suits_the_launcher()
 
 
-def uses_mpi() -> bool:
-    """Whether engines are to be of MPI, which then runs. Otherwise ranks meet in a store."""
+def uses_mpi(*, all_call: bool = True) -> bool:
+    """Whether engines are to be of MPI, which then runs. Otherwise ranks meet in a store.
+
+    MPI's start waits for all ranks, so it needs `all_call`.
+    """
     if _launcher.is_child():
         raise no_rank()
     processes = _launcher.group_size() or _announced_size("WORLD_SIZE", *_LAUNCHER_SIZES)
     has_store = _has_store(processes)
     ranks, fault = 0, "MPI's world has 1"
-    if not has_store or _should_try_mpi(processes):
-        try:
+    try:
+        if not has_store or _should_try_mpi(processes, all_call):
             ranks = _start_mpi()
-        except StateError as error:
-            fault = str(error)
+    except StateError as error:
+        fault = str(error)
     _launcher.claim()
     if has_store:
         return ranks >= processes

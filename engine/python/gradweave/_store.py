@@ -1,6 +1,6 @@
 """Engines without MPI, whose ranks meet in PyTorch's store."""
 
-import functools
+import contextlib
 import hashlib
 import os
 import socket
@@ -9,10 +9,15 @@ from types import TracebackType
 from typing import Any, Protocol
 
 from . import _launcher
+from ._arguments import option
 from ._errors import NetworkError
 from ._native import ffi, lib
 
 _ABSENT = "-"
+_DEFAULT_SECONDS = 300  # to reach a store
+_LONGEST_SECONDS = 1e6
+# Kept, since one may be the server, which torch.distributed can then share.
+_connected: dict[tuple[str, int], "_Store"] = {}
 
 
 class _Store(Protocol):
@@ -73,6 +78,8 @@ def _named_interface() -> str | None:
     if names := os.environ.get("GLOO_SOCKET_IFNAME"):
         return names.split(",")[0]
     patterns = os.environ.get("NCCL_SOCKET_IFNAME", "")
+    if patterns.startswith("^"):  # all of them are excluded
+        return None
     present = {name for _, name in socket.if_nameindex()}
     return next((name for name in patterns.removeprefix("=").split(",") if name in present), None)
 
@@ -101,7 +108,14 @@ ffi.def_extern("gw_py_store_set", error=-1, onerror=_on_error)(_set)
 ffi.def_extern("gw_py_store_get", error=-1, onerror=_on_error)(_get)
 
 
-def of_group(group: Any = None, seconds: float | None = None) -> Rendezvous:
+def timeout_in(options: str) -> float:
+    """Or 0. Bad options are refused later, when all ranks can hear of it."""
+    with contextlib.suppress(Exception):
+        return float(option(f"{os.environ.get('GRADWEAVE_OPTIONS', '')} {options}", "timeout"))
+    return 0
+
+
+def of_group(group: Any = None, seconds: float = 0) -> Rendezvous:
     """Of a process group's ranks, by default with the timeout of init_process_group()."""
     import torch.distributed as dist
 
@@ -112,22 +126,32 @@ def of_group(group: Any = None, seconds: float | None = None) -> Rendezvous:
     return Rendezvous(store, ranks, dist.get_rank(), seconds or store.timeout.total_seconds())
 
 
-@functools.cache
-def _connect(host: str, port: int, serves: bool) -> _Store:
-    """Kept, since it may be the server, which torch.distributed can then share."""
+def _connect(host: str, port: int, serves: bool, seconds: float) -> _Store:
     import torch.distributed as dist
 
-    timeout = timedelta(minutes=5)
-    return dist.TCPStore(host, port, None, serves, timeout, False, multi_tenant=True)
+    if (host, port) not in _connected:
+        timeout = timedelta(seconds=min(seconds, _LONGEST_SECONDS))
+        try:
+            store = dist.TCPStore(host, port, None, serves, timeout, False, multi_tenant=True)
+        except (RuntimeError, TimeoutError) as error:
+            raise NetworkError(f"rank 0 has no store at {host}:{port}: {error}") from error
+        _connected[host, port] = store
+    return _connected[host, port]
 
 
-def of_job() -> Rendezvous:
+def is_alone() -> bool:
+    """Whether this is a job of one process, which nobody has given a store."""
+    return (_launcher.place() or (0, 1))[1] == 1 and "TORCHELASTIC_RUN_ID" not in os.environ
+
+
+def of_job(seconds: float = 0) -> Rendezvous:
     """Of all ranks, as torch.distributed has them or would find them."""
     if _launcher.group_size() is not None:
-        return of_group()
-    rank, size, _ = _launcher.place() or (0, 1, 0)
-    if size == 1 and "TORCHELASTIC_RUN_ID" not in os.environ:
+        return of_group(None, seconds)
+    if is_alone():
         return Rendezvous(_OwnStore(), [0], 0)
+    rank, size, _ = _launcher.place() or (0, 1, 0)
     serves = rank == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True"
-    store = _connect(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]), serves)
-    return Rendezvous(store, list(range(size)), rank)
+    address = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+    store = _connect(*address, serves, seconds or _DEFAULT_SECONDS)
+    return Rendezvous(store, list(range(size)), rank, seconds)

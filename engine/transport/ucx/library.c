@@ -23,6 +23,8 @@ static char *const DEFAULTS[] = {
 #endif
     /* A blocking connect() would ignore the timeout. */
     "UCX_TCP_CONN_NB=y",
+    /* A flush then waits only for the sockets, and not for the peers to poll. */
+    "UCX_FLUSH_WORKER_EPS=n",
     /* Small messages need no handshake, and are one segment. */
     "UCX_RNDV_THRESH=64k", "UCX_TCP_TX_SEG_SIZE=64k", "UCX_TCP_RX_SEG_SIZE=64k"};
 

@@ -12,8 +12,9 @@
     X(ucp_config_release) X(ucp_ep_close_nbx) X(ucp_ep_create) X(ucp_init_version)                 \
     X(ucp_request_cancel) X(ucp_request_check_status) X(ucp_request_free) X(ucp_tag_msg_recv_nbx)  \
     X(ucp_tag_probe_nb) X(ucp_tag_recv_nbx) X(ucp_tag_recv_request_test) X(ucp_tag_send_nbx)       \
-    X(ucp_worker_create) X(ucp_worker_destroy) X(ucp_worker_progress) X(ucp_worker_query)          \
-    X(ucp_worker_release_address) X(ucp_worker_set_am_recv_handler) X(ucs_status_string)
+    X(ucp_worker_create) X(ucp_worker_destroy) X(ucp_worker_flush_nbx) X(ucp_worker_progress)      \
+    X(ucp_worker_query) X(ucp_worker_release_address) X(ucp_worker_set_am_recv_handler)            \
+    X(ucs_status_string)
 /* clang-format on */
 
 /* Set by the first gw_ucx_enter(). */

@@ -54,6 +54,18 @@ bool gw_mesh_progress(gw_mesh *mesh)
     return turns > 0;
 }
 
+bool gw_mesh_is_flushed(gw_mesh *mesh)
+{
+    if (mesh->flush != NULL && gw_ucx.ucp_request_check_status(mesh->flush) == UCS_INPROGRESS)
+        return false;
+    /* One that has ended says nothing of later sends. */
+    if (mesh->flush != NULL)
+        gw_ucx.ucp_request_free(mesh->flush);
+    void *request = gw_ucx.ucp_worker_flush_nbx(mesh->worker, &(ucp_request_param_t){0});
+    mesh->flush = UCS_PTR_IS_PTR(request) ? request : NULL;
+    return mesh->flush == NULL;
+}
+
 /* A peer that is lost before it has said `kind`, or else the first that has not yet, or -1. */
 static int find_silent(const gw_mesh *mesh, gw_greeting kind)
 {
@@ -74,7 +86,8 @@ static bool await(gw_mesh *mesh, gw_greeting kind, double seconds)
     for (const double end = gw_now() + seconds; gw_now() < end;) {
         const bool moved = gw_mesh_progress(mesh);
         const int silent = find_silent(mesh, kind);
-        if (silent < 0 ? mesh->unsent == 0 : gw_peer_is_lost(&mesh->peers[silent]))
+        if (silent < 0 ? mesh->unsent == 0 && gw_mesh_is_flushed(mesh)
+                       : gw_peer_is_lost(&mesh->peers[silent]))
             return true;
         if (!moved)
             usleep(NAP_MICROSECONDS);
@@ -165,6 +178,8 @@ static void disconnect(gw_mesh *mesh, bool in_order)
     }
     while (gw_mesh_progress(mesh))
         ;
+    if (mesh->flush != NULL)
+        gw_ucx.ucp_request_free(mesh->flush);
     if (mesh->address != NULL)
         gw_ucx.ucp_worker_release_address(mesh->worker, mesh->address);
     gw_ucx.ucp_worker_destroy(mesh->worker);

@@ -44,7 +44,9 @@ typedef struct gw_mesh {
     gw_job_key key;
     int rank, size;
     gw_peer *peers;
-    int unsent; /* copies that UCX still holds */
+    int unsent;     /* copies that UCX still holds */
+    size_t started; /* messages, of all groups */
+    void *flush;
     double timeout;
 } gw_mesh;
 
@@ -60,6 +62,9 @@ gw_status gw_mesh_complete(gw_mesh *mesh, int *silent);
 
 /* Returns whether anything has happened. */
 bool gw_mesh_progress(gw_mesh *mesh);
+
+/* Whether the sockets have taken all that was sent. UCX may end a send before that. */
+bool gw_mesh_is_flushed(gw_mesh *mesh);
 
 /* Sends a copy of a small message, as best it can. */
 void gw_mesh_post(gw_mesh *mesh, int peer, ucp_tag_t tag, const void *data, size_t bytes);

@@ -18,13 +18,18 @@ static const ucp_tag_t SENDER = ((UINT64_C(1) << RANK_BITS) - 1) << TAG_BITS;
 
 static const double FROZEN_SECONDS = 30;
 
+typedef struct request {
+    void *handle; /* NULL once UCX has ended it */
+    ucs_status_t status;
+} request;
+
 /* Some ranks of a mesh. The parts of a split share that of their whole. */
 typedef struct group {
     gw_transport base;
     gw_mesh *mesh;
     uint64_t key, splits;
-    GW_ARRAY(void *) requests; /* by started message; NULL if it will never end */
-    int members[];             /* their ranks in the mesh */
+    GW_ARRAY(request) requests; /* by started message */
+    int members[];              /* their ranks in the mesh */
 } group;
 
 static gw_status open_group(gw_mesh *mesh, uint64_t key, const int *ranks, int count,
@@ -44,70 +49,81 @@ static ucp_tag_t tag_of(const group *g, int sender, int tag)
 
 static const ucp_request_param_t ALWAYS_A_REQUEST = {UCP_OP_ATTR_FLAG_NO_IMM_CMPL};
 
+static request request_of(void *result)
+{
+    return UCS_PTR_IS_PTR(result) ? (request){result, UCS_INPROGRESS}
+                                  : (request){NULL, UCS_PTR_STATUS(result)};
+}
+
 static gw_status start(gw_transport *t, gw_message *m)
 {
     group *g = (group *)t;
-    gw_peer *peer = peer_of(g, m->peer);
-    void *request = NULL;
+    const gw_peer *peer = peer_of(g, m->peer);
+    request r = {NULL, UCS_ERR_NOT_CONNECTED};
 
     if (!gw_array_reserve(&t->started, 1) || !gw_array_reserve(&g->requests, t->started.count + 1))
         return gw_fail_memory("the list of transfers");
     pthread_mutex_lock(&g->mesh->lock);
     if (!m->is_send)
-        request = gw_ucx.ucp_tag_recv_nbx(g->mesh->worker, m->data, m->bytes,
-                                          tag_of(g, m->peer, m->tag), WHOLE, &ALWAYS_A_REQUEST);
+        r = request_of(gw_ucx.ucp_tag_recv_nbx(g->mesh->worker, m->data, m->bytes,
+                                               tag_of(g, m->peer, m->tag), WHOLE,
+                                               &ALWAYS_A_REQUEST));
     else if (peer->broken_at == 0)
-        request = gw_ucx.ucp_tag_send_nbx(peer->endpoint, m->data, m->bytes,
-                                          tag_of(g, t->rank, m->tag), &ALWAYS_A_REQUEST);
-    if (UCS_PTR_IS_ERR(request))
-        gw_peer_break(peer);
+        r = request_of(gw_ucx.ucp_tag_send_nbx(peer->endpoint, m->data, m->bytes,
+                                               tag_of(g, t->rank, m->tag), &ALWAYS_A_REQUEST));
+    g->mesh->started++;
     pthread_mutex_unlock(&g->mesh->lock);
 
-    g->requests.at[t->started.count] = UCS_PTR_IS_PTR(request) ? request : NULL;
+    g->requests.at[t->started.count] = r;
     t->started.at[t->started.count++] = m;
     return GW_OK;
 }
 
-/* Frees a request that has ended, and sets it to NULL. */
-static ucs_status_t test_one(void **request, gw_message *m)
+static ucs_status_t test_one(request *r, gw_message *m)
 {
     ucp_tag_recv_info_t from;
 
-    if (*request == NULL)
-        return UCS_INPROGRESS;
-    const ucs_status_t status = m->is_send ? gw_ucx.ucp_request_check_status(*request)
-                                           : gw_ucx.ucp_tag_recv_request_test(*request, &from);
-    if (status == UCS_OK && !m->is_send)
+    if (r->handle == NULL)
+        return r->status;
+    r->status = m->is_send ? gw_ucx.ucp_request_check_status(r->handle)
+                           : gw_ucx.ucp_tag_recv_request_test(r->handle, &from);
+    if (r->status == UCS_OK && !m->is_send)
         m->bytes = from.length;
-    if (status != UCS_INPROGRESS) {
-        gw_ucx.ucp_request_free(*request);
-        *request = NULL;
+    if (r->status != UCS_INPROGRESS) {
+        gw_ucx.ucp_request_free(r->handle);
+        r->handle = NULL;
     }
-    return status;
+    return r->status;
 }
 
-/* A message of a broken connection never ends, so that the peer's own account of it comes first. */
+/*
+ * Nobody polls a mesh without messages, so its last one lasts until UCX holds no more bytes. One of
+ * a broken connection never ends, so that the peer's own account of it comes first.
+ */
 static gw_status test(gw_transport *t, gw_message_fn ended, void *context)
 {
     group *g = (group *)t;
+    gw_mesh *mesh = g->mesh;
     size_t left = 0;
 
-    pthread_mutex_lock(&g->mesh->lock);
-    gw_mesh_progress(g->mesh);
+    pthread_mutex_lock(&mesh->lock);
+    gw_mesh_progress(mesh);
     for (size_t i = 0; i < t->started.count; i++) {
         gw_message *m = t->started.at[i];
         const ucs_status_t status = test_one(&g->requests.at[i], m);
-        if (status == UCS_OK || status == UCS_ERR_MESSAGE_TRUNCATED) {
+        const bool has_arrived = status == UCS_OK || status == UCS_ERR_MESSAGE_TRUNCATED;
+        if (has_arrived && (mesh->started > 1 || gw_mesh_is_flushed(mesh))) {
+            mesh->started--;
             ended(m, gw_ucx_check(status, "receive"), context);
             continue;
         }
-        if (status != UCS_INPROGRESS)
+        if (!has_arrived && status != UCS_INPROGRESS)
             gw_peer_break(peer_of(g, m->peer));
         t->started.at[left] = m;
         g->requests.at[left++] = g->requests.at[i];
     }
     t->started.count = left;
-    pthread_mutex_unlock(&g->mesh->lock);
+    pthread_mutex_unlock(&mesh->lock);
     return GW_OK;
 }
 
@@ -118,16 +134,17 @@ static bool cancel(gw_transport *t, gw_message_fn ended, void *context)
 
     pthread_mutex_lock(&g->mesh->lock);
     for (size_t i = 0; i < t->started.count; i++) {
-        void **request = &g->requests.at[i];
+        request *r = &g->requests.at[i];
         /* It has no effect on a send, nor on a receive that has begun. */
-        if (*request != NULL)
-            gw_ucx.ucp_request_cancel(g->mesh->worker, *request);
-        test_one(request, t->started.at[i]);
-        if (*request != NULL)
-            gw_ucx.ucp_request_free(*request);
-        released &= *request == NULL;
+        if (r->handle != NULL)
+            gw_ucx.ucp_request_cancel(g->mesh->worker, r->handle);
+        if (test_one(r, t->started.at[i]) == UCS_INPROGRESS) {
+            gw_ucx.ucp_request_free(r->handle);
+            released = false;
+        }
         ended(t->started.at[i], GW_OK, context);
     }
+    g->mesh->started -= t->started.count;
     t->started.count = 0;
     pthread_mutex_unlock(&g->mesh->lock);
     return released;
@@ -149,18 +166,17 @@ static bool finish_receive(gw_mesh *mesh, ucp_tag_message_h match, gw_message *m
 {
     const double end = gw_now() + FROZEN_SECONDS;
     void *room = gw_zeroed(m->bytes, 1);
-    void *request = room != NULL ? gw_ucx.ucp_tag_msg_recv_nbx(mesh->worker, room, m->bytes, match,
-                                                               &ALWAYS_A_REQUEST)
-                                 : NULL;
-    ucs_status_t status = UCS_ERR_NO_MESSAGE;
+    if (room == NULL)
+        return false;
+    request r = request_of(
+        gw_ucx.ucp_tag_msg_recv_nbx(mesh->worker, room, m->bytes, match, &ALWAYS_A_REQUEST));
 
-    while (UCS_PTR_IS_PTR(request) && (status = test_one(&request, m)) == UCS_INPROGRESS &&
-           gw_now() < end)
+    while (test_one(&r, m) == UCS_INPROGRESS && gw_now() < end)
         gw_mesh_progress(mesh);
-    if (status == UCS_OK)
+    if (r.status == UCS_OK)
         memcpy(m->data, room, m->bytes);
-    (status == UCS_INPROGRESS ? gw_abandon : free)(room);
-    return status == UCS_OK;
+    (r.status == UCS_INPROGRESS ? gw_abandon : free)(room);
+    return r.status == UCS_OK;
 }
 
 static bool try_receive(gw_transport *t, gw_message *m)

@@ -66,6 +66,12 @@ def in_worker(_):
     return gw.world().rank, gw.world().size
 
 
+def place_in_worker(method):
+    return next(
+        iter(DataLoader([0], num_workers=1, collate_fn=in_worker, multiprocessing_context=method))
+    )
+
+
 def groups():
     """On three ranks. NumPy's calls come before torch.distributed has started."""
     caught = caught_signals()
@@ -78,26 +84,32 @@ def groups():
         group = dist.new_group(members)
         if rank in members:
             assert_averages_as_ddp(group)
-    method = ["fork", "spawn", None][rank]
-    if method:
-        workers = DataLoader(
-            [0], num_workers=1, collate_fn=in_worker, multiprocessing_context=method
-        )
-        assert list(workers) == [(rank, 3)]
+    if rank == 0:
+        assert place_in_worker("fork") == (0, 3)
     report()
 
 
 def by_file(rank=None):
     rank = int(os.environ["OMPI_COMM_WORLD_RANK"]) if rank is None else rank
     dist.init_process_group("gloo", f"file://{FOLDER}/store", rank=rank, world_size=2)
+    part = dist.new_group([1])
+    if rank == 1:  # while the other waits outside MPI
+        assert_averages_as_ddp(part)
     assert_averages_as_ddp()
     assert gw.allreduce("ranks", np.ones(1))[0] == 2
+    if rank == 1:
+        assert place_in_worker("spawn") == (1, 2)
     report()
 
 
+def as_spawned(rank):
+    with pytest.raises(gw.StateError, match="does not know its job"):
+        gw.torch.init_process_group()
+    by_file(rank)
+
+
 def spawned():
-    gw.barrier()  # a job of one, which its children are not part of
-    torch.multiprocessing.spawn(by_file, nprocs=2)
+    torch.multiprocessing.spawn(as_spawned, nprocs=2)
 
 
 def by_gradweave():
@@ -113,6 +125,8 @@ def one_rank_never_attaches():
     if dist.get_rank() == 0:
         with pytest.raises(gw.PeerTimeoutError, match="waiting for rank 1"):
             gw.torch.attach(model, "timeout=1s")
+        with pytest.raises(gw.PeerTimeoutError, match=r"after 0\.2 s .* rank 1"):
+            gw.Engine(options="timeout=200ms")
     dist.barrier()
     assert_averages_as_ddp()
     report()

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +11,6 @@ import torch
 import torch.distributed as dist
 
 from .. import _process, _store
-from .._arguments import option
 from .._collectives import allreduce, forget
 from .._engine import Engine, world_by
 from .._errors import Error, MismatchError
@@ -44,8 +42,8 @@ def engine_for(group: Any, device: torch.device, options: str = "") -> tuple[Eng
 
     A program keeps its order of collectives only within a group, so groups share no engine.
     """
-    if not _process.uses_mpi():
-        return _engine_in_store(group, _seconds(options) or group_timeout(group, device))
+    if not _process.uses_mpi(all_call=group is dist.group.WORLD):
+        return _engine_in_store(group, _store.timeout_in(options) or group_timeout(group, device))
     mpi = lib.gw_py_mpi_state()
     if group is dist.group.WORLD and mpi.size == dist.get_world_size():
         return working_world(), False
@@ -59,13 +57,6 @@ def engine_for(group: Any, device: torch.device, options: str = "") -> tuple[Eng
         return lib.gw_py_engine_create_among(ranks, len(ranks), made)
 
     return Engine._of(create, ranks.index(mpi.rank)), True
-
-
-def _seconds(options: str) -> float:
-    """Bad options are refused later, when all ranks can hear of it."""
-    with contextlib.suppress(Exception):
-        return float(option(f"{os.environ.get('GRADWEAVE_OPTIONS', '')} {options}", "timeout"))
-    return 0
 
 
 def _engine_in_store(group: Any, seconds: float) -> tuple[Engine, bool]:
