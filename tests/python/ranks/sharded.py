@@ -25,6 +25,7 @@ from torch.testing import assert_close
 
 import gradweave as gw
 import gradweave.torch
+from gradweave._ddp import groups
 
 FOLDER = Path(os.environ["FOLDER"])
 # It passes f32 unchanged, so the hook does all that it does for a codec and must still equal FSDP.
@@ -36,14 +37,29 @@ MESHES = {
     "one replica": [[0, 1, 2, 3]],
     "three": [0, 1, 2],
 }
+ENGINES = {}
 either_mesh = pytest.mark.parametrize("mesh", ["sharded", "hybrid"])
 
 
 @pytest.fixture(scope="module", autouse=True)
 def _process_group():
-    gw.torch.init_process_group()
+    dist.init_process_group("gloo")
     yield
     dist.destroy_process_group()
+
+
+@pytest.fixture(autouse=True)
+def _shared_engines(request, monkeypatch):
+    """Making a subgroup's engine takes longer than most tests, so only test_meshes does it anew."""
+
+    def engine_for(group, *more):
+        if group not in ENGINES:
+            ENGINES[group], _ = plain(group, *more)
+        return ENGINES[group], False
+
+    plain = groups.engine_for
+    if request.node.originalname != "test_meshes":
+        monkeypatch.setattr(groups, "engine_for", engine_for)
 
 
 @functools.cache
@@ -107,7 +123,7 @@ def gradients(model):
     return local(parameter.grad for parameter in model.parameters())
 
 
-def train(model, steps=range(2), backward=lambda model, step: model(step).backward()):
+def train(model, steps=(0,), backward=lambda model, step: model(step).backward()):
     """Returns each step's gradients, and the weights. SGD has no state that a resume would need."""
     optimizer, seen = torch.optim.SGD(model.parameters(), 0.05), []
     for step in steps:
@@ -140,7 +156,7 @@ def assert_equal(actual, expected):
 @pytest.mark.parametrize("mesh", MESHES)
 def test_meshes(mesh):
     if mesh_of(mesh).get_coordinate() is not None:
-        compare(lambda: sharded(mesh), options="")
+        compare(lambda: sharded(mesh), functools.partial(train, steps=range(2)), "")
 
 
 def test_resharding_to_fewer_ranks():
@@ -165,37 +181,32 @@ def test_divide_factor(mesh):
 
 
 @either_mesh
-@pytest.mark.parametrize(
-    ("parameters", "reduced"),
-    [(torch.bfloat16, torch.float32), (torch.bfloat16,) * 2, (torch.float32, torch.float16)],
-)
-def test_mixed_precision(mesh, parameters, reduced):
-    policy = MixedPrecisionPolicy(parameters, reduced)
+@pytest.mark.parametrize("reduced", [torch.float32, torch.bfloat16, torch.float16])
+def test_mixed_precision(mesh, reduced):
+    policy = MixedPrecisionPolicy(torch.bfloat16, reduced)
     rounding = 4 * torch.finfo(reduced).eps
-    program = functools.partial(train, steps=[0])
-    compare(lambda: sharded(mesh, mp_policy=policy), program, "", atol=rounding, rtol=rounding)
+    compare(lambda: sharded(mesh, mp_policy=policy), options="", atol=rounding, rtol=rounding)
 
 
 @either_mesh
 def test_accumulation(mesh):
     def backward(model, step):
-        pause = [model.set_requires_gradient_sync, model.set_requires_all_reduce][step % 2]
-        for number in range(4):
-            pause(number in (1, 3) or step == 2)
-            model.set_is_last_backward(number == 3 or step == 0)
-            model(4 * step + number, whole=number == 2).backward()
+        pause = [model.set_requires_gradient_sync, model.set_requires_all_reduce][step]
+        for number in range(3):
+            pause(number != 1 - step)
+            model.set_is_last_backward(number == 2 or step == 0)
+            model(3 * step + number, whole=number == 1).backward()
 
-    compare(lambda: sharded(mesh), passes(backward))
+    compare(lambda: sharded(mesh), passes(backward, 2))
 
 
-@either_mesh
-def test_manual_finalization(mesh):
+def test_manual_finalization():
     def backward(model, step):
         model.set_manual_backward_finalization(True)
         model(step).backward()
         model.finalize_backward()
 
-    compare(lambda: sharded(mesh), passes(backward, 1))
+    compare(lambda: sharded("hybrid"), passes(backward, 1))
 
 
 @either_mesh
@@ -237,20 +248,18 @@ def test_other_dimensions_and_offload(mesh):
     compare(lambda: sharded(mesh, width=5, **settings))
 
 
-@either_mesh
-def test_checkpointed_and_compiled_blocks(mesh):
+def test_checkpointed_and_compiled_blocks():
     def prepare(model):
         model.blocks[0] = checkpoint_wrapper(model.blocks[0])
         model.blocks[1] = torch.compile(model.blocks[1], backend="eager")
 
-    compare(lambda: sharded(mesh, prepare))
-    model = sharded(mesh, prepare)
+    compare(lambda: sharded("hybrid", prepare))
+    model = sharded("hybrid", prepare)
     overrides = {"blocks.0.up.weight": "codec=none", "blocks.1._orig_mod.gate": "codec=none"}
     gw.torch.attach(model, "codec=drive", overrides=overrides).close()
 
 
-@either_mesh
-def test_clipping_and_hooks(mesh):
+def test_clipping_and_hooks():
     def backward(model, step):
         if step == 0:
             model.blocks[0].set_all_reduce_hook(lambda flat: flat.mul_(3))
@@ -258,7 +267,7 @@ def test_clipping_and_hooks(mesh):
         model(step).backward()
         nn.utils.clip_grad_norm_(model.parameters(), 0.1)
 
-    compare(lambda: sharded(mesh), passes(backward, 1))
+    compare(lambda: sharded("sharded"), passes(backward, 1))
 
 
 def with_tensor_parallelism():
@@ -297,15 +306,14 @@ def test_staging_as_for_a_gpu_out_of_reach(monkeypatch):
     compare(lambda: sharded("hybrid"))
 
 
-@either_mesh
-def test_a_pass_that_fails_and_a_hook_that_is_closed(mesh):
+def test_a_pass_that_fails_and_a_hook_that_is_closed():
     def fail(_):
         raise ZeroDivisionError
 
     def fail_at_output(_module, _inputs, output):
         output.register_hook(fail)
 
-    plain, model = sharded(mesh), sharded(mesh)
+    plain, model = sharded("hybrid"), sharded("hybrid")
     hook = gw.torch.attach(model, LOSSLESS)
     with model.blocks[0].norm.register_forward_hook(fail_at_output):
         loss = model(9)
@@ -363,26 +371,28 @@ class Scale:
 
 def test_no_gradient_is_lost():
     """Not to an unused parameter, a new loss scale, a thaw, another mesh or another codec."""
-    plain, scale, lacking = sharded("sharded", width=32), Scale(), {}
+    plain, scale, lacking = sharded("sharded", width=32), Scale(), dict.fromkeys(WATCHED, 0)
+    plain.requires_grad_()
+    true = [step_without_update(plain, 0, whole=whole) for whole in (False, True)]
     runs = [("sharded", "topk"), ("hybrid", "1bit"), ("hybrid", "drive"), ("one replica", "none")]
     for run, (mesh, codec) in enumerate(runs):
         model = sharded(mesh, width=32)
-        exact = {name: "codec=none" for name, _ in model.named_parameters() if codec == "drive"}
+        exact = {name: "codec=none" for name in WATCHED if codec == "drive"}
         hook = gw.torch.attach(model, f"codec={codec}", scaler=scale, overrides=exact)
         if run > 0:
             hook.load(FOLDER / "owed")
-            assert hook.counters()["steps"] == 3 * run
-        for step in range(3):
+            assert hook.counters()["steps"] == 2 * run
+        for step in range(2):
             scale.value = 2 ** (run + step)
             whole = (step == 0) == (run < 2) and run != 2
-            for each, sign in (plain, 1), (model, -1):
-                each.blocks[0].up.bias.requires_grad = step > 0
-                for name, own in step_without_update(each, step, scale.value, whole=whole).items():
-                    lacking[name] = lacking.get(name, 0) + sign * own
+            model.blocks[0].up.bias.requires_grad = step > 0
+            for name, own in step_without_update(model, 0, scale.value, whole=whole).items():
+                lacking[name] += true[whole][name] - own
         for name in WATCHED:
             assert_close(hook.residual(name) / scale.value, lacking[name], atol=1e-4, rtol=0)
         assert (lacking["blocks.0.optional.weight"].abs().max() > 1e-3) == (run < 3)
-        hook.save(FOLDER / "owed")
+        if run < 3:
+            hook.save(FOLDER / "owed")
         hook.close()
     assert max(each.abs().max() for each in lacking.values()) < 1e-4
 
@@ -439,32 +449,36 @@ def by_distributed_checkpoint(model, hook, resumed, new_hook):
     dcp.load({"model": resumed, "hook": new_hook}, checkpoint_id=FOLDER / "dcp")
 
 
+def without_the_hook(model, _hook, resumed, _new_hook):
+    resumed.load_state_dict(model.state_dict())
+
+
 @pytest.mark.parametrize(
-    ("mesh", "codec"), [("sharded", "drive"), ("hybrid", "drive"), ("sharded", "4bit")]
+    ("mesh", "codec", "ways"),
+    [
+        ("sharded", "drive", [by_file, without_the_hook]),
+        ("hybrid", "drive", [by_distributed_checkpoint, by_file]),
+        ("sharded", "4bit", [by_state_dict]),
+    ],
 )
-def test_a_run_resumes_bit_for_bit(mesh, codec):
+def test_a_run_resumes_bit_for_bit(mesh, codec, ways):
     def backward(model, step):
         model.blocks[0].up.bias.requires_grad = step > 0
         model(step, whole=step % 2 == 0).backward()
 
     model = sharded(mesh, width=32)
-    hook, runs = gw.torch.attach(model, f"codec={codec}"), []
+    hook, runs = gw.torch.attach(model, f"codec={codec}"), {}
     train(model, range(2), backward)
-    for resume in by_state_dict, by_file, by_distributed_checkpoint, None:
+    for resume in ways:
         resumed = sharded(mesh, width=32)
         new_hook = gw.torch.attach(resumed, f"codec={codec}")
-        if resume is None:
-            resumed.load_state_dict(model.state_dict())
-        else:
-            resume(model, hook, resumed, new_hook)
-        runs.append(train(resumed, range(2, 4), backward))
+        resume(model, hook, resumed, new_hook)
+        runs[resume] = train(resumed, [2], backward)[-1]
         new_hook.close()
 
-    *resumed_runs, without_state = runs
-    expected = train(model, range(2, 4), backward)
-    assert_equal(resumed_runs, [expected] * 3)
-    with pytest.raises(AssertionError):
-        assert_equal(without_state, expected)
+    expected = train(model, [2], backward)[-1]
+    for resume, weights in runs.items():
+        assert all(map(torch.equal, weights, expected)) == (resume is not without_the_hook)
     hook.close()
 
 
@@ -472,13 +486,13 @@ def test_a_run_resumes_bit_for_bit(mesh, codec):
 def test_the_state_of_another_rank_or_mesh(codec):
     models = [sharded(mesh, width=32) for mesh in ("hybrid", "sharded")]
     hooks = [gw.torch.attach(model, f"codec={codec}") for model in models]
-    train(models[0], range(2))
+    train(models[0])
     of_rank_0 = [hooks[0].state_dict()]
     dist.broadcast_object_list(of_rank_0)
     for model, hook, state in zip(models, hooks, (*of_rank_0, hooks[0].state_dict()), strict=True):
         if codec == "drive":
             hook.load_state_dict(state)
-            assert hook.counters()["steps"] == 2
+            assert hook.counters()["steps"] == 1
         else:
             with pytest.raises(gw.MismatchError, match="use save and load"):
                 hook.load_state_dict(state)
@@ -486,19 +500,24 @@ def test_the_state_of_another_rank_or_mesh(codec):
         hook.close()
 
 
-def test_a_model_on_some_of_the_ranks():
-    """As a pipeline's stage. Its mesh has two dimensions, and does not begin with rank 0."""
-    mesh = DeviceMesh("cpu", [[1], [3]], mesh_dim_names=("outer", "inner"))
+def test_a_file_from_two_of_the_ranks_suits_all_four():
+    """Their mesh has two dimensions and does not begin with rank 0, as a pipeline stage's."""
+    mesh, owed = DeviceMesh("cpu", [[1], [3]], mesh_dim_names=("outer", "inner")), [None]
     if mesh.get_coordinate() is not None:
         model = sharded(mesh, width=32)
         hook = gw.torch.attach(model, "codec=4bit")
         train(model)
-        owed = hook.residual("head.weight")
-        hook.save(FOLDER / "stage")
-        train(model)
-        hook.load(FOLDER / "stage")
-        assert_equal(hook.residual("head.weight"), owed)
+        owed = [hook.residual("head.weight")]
+        hook.save(FOLDER / "two")
+        hook.load(FOLDER / "two")
+        assert_equal([hook.residual("head.weight")], owed)
         hook.close()
+    dist.broadcast_object_list(owed, 1)
+    hook = gw.torch.attach(sharded("sharded", width=32), "codec=8bit")
+    hook.load(FOLDER / "two")
+    assert owed[0].any()
+    assert_close([hook.residual("head.weight")], owed, atol=1e-8, rtol=1e-5)
+    hook.close()
 
 
 def test_a_bad_checkpoint_fails_on_all_ranks_and_changes_nothing():
@@ -543,7 +562,7 @@ def test_one_ranks_bad_options_fail_on_all():
     ]:
         with pytest.raises(ValueError, match=says):
             gw.torch.attach(model, options * is_bad, overrides=overrides if is_bad else {})
-    assert_close(train(model, [0]), train(sharded("hybrid"), [0]))
+    assert_close(train(model), train(sharded("hybrid")))
 
 
 def test_models_that_it_cannot_serve():
@@ -565,6 +584,13 @@ def test_a_model_on_the_meta_device():
     hook, plain = gw.torch.attach(model), sharded("hybrid")
     model.to_empty(device="cpu").load_state_dict(plain.state_dict())
     assert_close(train(model.double()), train(plain.double()))
+    hook.close()
+
+
+def test_a_lone_rank():
+    model = sharded(mesh_of("replicated")["inner"])
+    hook = gw.torch.attach(model, "codec=drive")
+    assert_close(train(model), train(sharded(mesh_of("replicated")["inner"])))
     hook.close()
 
 

@@ -135,6 +135,39 @@ static void a_sync_on_gpus_gives_the_hosts_bits(void **state)
     }
 }
 
+/* Outside a rank's parts, what the tensors hold is undefined. */
+static void parts_on_gpus_are_the_hosts(void **state)
+{
+    static const char *const methods[] = {"scatter=on, nonfinite=skip, op=mean",
+                                          "scatter=on, nonfinite=skip, codec=drive, block=64"};
+
+    for (size_t n = 0; n < LENGTH(methods); n++) {
+        const model m = model_open(*state, methods[n], true);
+        const model reference = model_open(*state, methods[n], false);
+        for (int step = 0; step < 6; step++) {
+            take_step(&m, step);
+            take_step(&reference, step);
+            for (size_t i = 0; i < TENSORS; i++) {
+                const tensor t = m.tensors[i].host;
+                const size_t size = TYPES[i] == GW_F16 ? 2 : 4;
+                const size_t part = (t.count + (size_t)world_size - 1) / (size_t)world_size * size;
+                const size_t first = part * (size_t)world_rank;
+                twin_pull(m.tensors[i]);
+                if (first < t.bytes)
+                    assert_memory_equal((char *)t.data + first,
+                                        (char *)reference.tensors[i].data + first,
+                                        first + part < t.bytes ? part : t.bytes - first);
+            }
+            if (step == 1) {
+                assert_ok(gw_sync_undo(m.sync));
+                assert_ok(gw_sync_undo(reference.sync));
+            }
+        }
+        model_close(&m);
+        model_close(&reference);
+    }
+}
+
 static void checkpoints_pass_between_gpus_and_hosts(void **state)
 {
     static const char *const options = "nonfinite=skip, codec=2bit, staleness=1";
@@ -369,6 +402,7 @@ int test_syncs(void)
 {
     const struct CMUnitTest syncs[] = {
         engine_test(a_sync_on_gpus_gives_the_hosts_bits),
+        engine_test(parts_on_gpus_are_the_hosts),
         engine_test(checkpoints_pass_between_gpus_and_hosts),
         engine_test(estimates_on_gpus_are_the_hosts),
         engine_test(local_steps_on_gpus_give_the_hosts_bits),

@@ -78,7 +78,7 @@ class ShardedHook(Hook):
                 groups.check_members(given, group.process_group, f"timeout={group.timeout()}")
                 resources.engines[group.process_group] = given
             for process_group in filter(None, (group.process_group, group.replica_on_cpus)):
-                resources.open_engine(process_group, group.device)
+                resources.open_engine(process_group, group.device, self._options)
 
     def _find(self, name: str) -> tuple[Group, Shard]:
         if not isinstance(name, str) or plain_name(name) not in self._shards:

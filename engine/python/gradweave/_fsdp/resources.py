@@ -23,10 +23,12 @@ class Resources:
         self.syncs: list[UnitSync] = []
         self._own: list[Engine] = []
 
-    def open_engine(self, process_group: Any, device: torch.device) -> None:
+    def open_engine(self, process_group: Any, device: torch.device, options: str) -> None:
         if process_group not in self.engines:
-            self.engines[process_group], is_own = groups.engine_for(process_group, device)
-            self._own += [self.engines[process_group]] * is_own
+            engine, is_own = groups.engine_for(process_group, device, options)
+            self.engines[process_group] = engine
+            if is_own:
+                self._own.append(engine)
 
     def register(self, hook: object, ranks: Ranks) -> None:
         """Collective, which the garbage collector is not. Frees what all ranks have dropped."""
