@@ -10,7 +10,8 @@ table_sharded() {
     Hosts Sharding PyTorch "\`codec=none\`" "\`codec=drive bits=2\`" "Its speed over PyTorch"
   for place in ${BENCH_PLACES:-2x1@1 2x2@1}; do
     can_run_on "$place" || continue
-    run_torch_on "$place" sharded_steps.py "${BENCH_ROUNDS:-5}" "${place%%x*}" "$(label_of "$place")"
+    run_torch_on "$place" sharded_steps.py "${BENCH_ROUNDS:-5}" "${place%%x*}" \
+      "$(label_of "$place")"
   done
 }
 
@@ -26,8 +27,9 @@ table_sharded_loss() {
     for layout in ${BENCH_LAYOUTS:-ddp full hybrid}; do
       losses=
       for seed in ${BENCH_SEEDS:-1 2 3}; do
-        losses+=${losses:+, }$(OMP_NUM_THREADS=1 GLOO_SOCKET_IFNAME=lo mpirun -np "${BENCH_RANKS:-4}" \
-          "$python" "$here/sharded_loss.py" "$layout" "$seed" "${BENCH_STEPS:-1500}" "$run" </dev/null)
+        losses+=${losses:+, }$(OMP_NUM_THREADS=1 GLOO_SOCKET_IFNAME=lo \
+          mpirun -np "${BENCH_RANKS:-4}" "$python" "$here/sharded_loss.py" \
+          "$layout" "$seed" "${BENCH_STEPS:-1500}" "$run" </dev/null)
       done
       mean=$(jq -n "[$losses] | add / length")
       first=${first:-$mean}
