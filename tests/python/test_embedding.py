@@ -2,8 +2,8 @@
 
 import pytest
 import test_jobs
-from test_guides import EXAMPLES, TORCH
-from test_jobs import RANKS, python
+from test_guides import EXAMPLES
+from test_jobs import RANKS, TORCH, python
 
 IS_OLD = TORCH[0] < 2
 under_torchrun = pytest.mark.skipif(IS_OLD, reason="PyTorch 1's torchrun has other options")

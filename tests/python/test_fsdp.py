@@ -1,8 +1,8 @@
 """Jobs with fully_shard models. What the ranks run is in ranks/sharded.py."""
 
 import pytest
-from test_guides import EXAMPLES, TORCH
-from test_jobs import RANKS, python
+from test_guides import EXAMPLES
+from test_jobs import RANKS, TORCH, python
 
 pytestmark = pytest.mark.skipif(TORCH < (2, 16), reason="an older fully_shard, or none")
 

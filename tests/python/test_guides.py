@@ -1,13 +1,11 @@
 """Runs the Python programs that the guides open with. tests/doc compares them with the pages."""
 
-from importlib.metadata import version
 from pathlib import Path
 
 import pytest
-from test_jobs import python
+from test_jobs import TORCH, python
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
-TORCH = tuple(map(int, version("torch").split(".")[:2]))
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,13 @@
 import os
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 
 RANKS = Path(__file__).parent / "ranks"
+TORCH = tuple(map(int, version("torch").split(".")[:2]))
 ENVIRONMENT = os.environ | {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
@@ -24,7 +26,8 @@ def launch(launcher, ranks):
     if launcher == "mpirun":
         return ["mpirun", "-np", str(ranks), sys.executable]
     # As --standalone, but with no name to resolve.
-    meeting = ["--rdzv_backend=c10d", "--rdzv_endpoint=127.0.0.1:0", "--local_addr=127.0.0.1"]
+    meeting = ["--rdzv_backend=c10d", "--rdzv_endpoint=127.0.0.1:0"]
+    meeting += ["--local_addr=127.0.0.1"] * (TORCH[0] >= 2)
     return [sys.executable, "-m", "torch.distributed.run", f"--nproc_per_node={ranks}", *meeting]
 
 

@@ -475,6 +475,14 @@ def contents(model):
     return rows_of(model.first), rows_of(model.second), model.head.weight
 
 
+def test_a_weight_beyond_the_capacity_is_refused():
+    module = fresh(options="capacity=1000").first
+    module.load_state_dict({"weight": torch.ones(20, DIM)})
+    with pytest.raises(ValueError, match="2000 rows, more than the capacity"):
+        module.load_state_dict({"weight": torch.zeros(2000, DIM)})
+    assert module(torch.tensor([[19]])).eq(1).all()
+
+
 @pytest.mark.parametrize("way", ["state_dict", "file"])
 def test_a_run_resumes_bit_for_bit(way):
     saved, resumed = DDP(fresh()), DDP(fresh())

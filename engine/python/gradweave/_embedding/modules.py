@@ -1,6 +1,7 @@
 """The modules that users hold."""
 
 import contextlib
+import math
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -9,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from .._arguments import FilePath
+from .._arguments import FilePath, option
 from .._table import Table
 from . import hooks, states
 from .batch import Batch, integers
@@ -82,7 +83,9 @@ class _TableModule(nn.Module):
     def set_extra_state(self, state: Any) -> None:
         """Collective. Between them, the ranks must have all shards of one moment."""
         with self._gradient.meeting(Wish.LOAD_STATE):
-            states.restore(self._gradient.shard.table, state)
+            capacity = option(self.options, "capacity")
+            most = int(capacity) if capacity.isdecimal() else math.inf
+            states.restore(self._gradient.shard.table, state, most)
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         state, prefix, *_ = args

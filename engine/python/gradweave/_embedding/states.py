@@ -35,13 +35,15 @@ def _is_state(value: object) -> bool:
     return all(_SHARD.fullmatch(str(k)) and torch.is_tensor(v) for k, v in value.items())
 
 
-def restore(table: Table, state: Any) -> None:
+def restore(table: Table, state: Any, capacity: float) -> None:
     """Collective. Takes what export() gave, or the weight of an nn.Embedding."""
     is_weight = isinstance(state, torch.Tensor)
     with table._engine._lock:
         with table._checking():
             if is_weight and (state.shape[1:] != (table.dim,) or not state.isfinite().all()):
                 raise ValueError(f"a weight must have finite rows of {table.dim} values")
+            if is_weight and len(state) > capacity:
+                raise ValueError(f"the weight has {len(state)} rows, more than the capacity")
             if not (is_weight or _is_state(state)):
                 raise ValueError("the state is not one that a table's state_dict() has returned")
         table._engine._expect_same({"the rows of the weight": len(state) if is_weight else None})
