@@ -240,6 +240,51 @@ def test_a_rank_that_has_joined_takes_the_others_steps():
     compare(program)
 
 
+@modern
+def test_zero_may_step_for_a_rank_that_has_joined():
+    from torch.distributed.algorithms.join import Join
+    from torch.distributed.optim import ZeroRedundancyOptimizer
+
+    embedding = Embedding("words", 1, "init=zero lr=3")
+    model = DDP(nn.Sequential(embedding, nn.Linear(1, 1, bias=False)))
+    nn.init.ones_(model.module[1].weight)
+    groups = [{"params": [embedding.handle]}, {"params": [model.module[1].weight], "lr": 0}]
+    optimizer = ZeroRedundancyOptimizer(groups, torch.optim.SGD, lr=1)
+    with Join([model, optimizer]):
+        for _ in range(1 + RANK):
+            optimizer.zero_grad()
+            model(ALL).sum().backward()
+            optimizer.step()
+    assert rows_of(embedding).eq(-6).all()
+
+
+def test_an_optimizer_may_maximize():
+    compare(lambda model: train(model, sgd(model, maximize=True)))
+
+
+@modern
+def test_an_optimizer_may_step_in_the_backward_pass():
+    embedding = Embedding("words", 1, "init=zero lr=1")
+    optimizer = sgd(embedding)
+    embedding.handle.register_post_accumulate_grad_hook(lambda _: optimizer.step())
+    embedding(ALL).sum().backward()
+    assert rows_of(embedding).eq(-1).all()
+
+
+def test_nothing_that_is_added_to_a_handles_gradient_counts_as_a_factor():
+    embedding = Embedding("words", 1, "init=zero lr=1")
+    optimizer = sgd(embedding)
+    for _ in range(2):
+        (embedding(ALL).sum() + embedding.handle.sum()).backward()
+    optimizer.step()
+    assert rows_of(embedding).eq(-2).all()
+
+    embedding(ALL).sum().backward()
+    embedding.handle.grad += 1e-3
+    with pytest.raises(gw.StateError, match="can only be scaled"):
+        optimizer.step()
+
+
 def test_a_process_group_has_its_own_table():
     if RANK < 2:
         compare(train, lambda model: DDP(model, process_group=PAIR), group=PAIR)

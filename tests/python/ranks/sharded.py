@@ -52,13 +52,13 @@ def _process_group():
 def _shared_engines(request, monkeypatch):
     """Making a subgroup's engine takes longer than most tests, so only test_meshes does it anew."""
 
-    def engine_for(group, *more):
+    def engine_for(group, *more, **settings):
         if group not in ENGINES:
-            ENGINES[group], _ = plain(group, *more)
+            ENGINES[group], _ = plain(group, *more, **settings)
         return ENGINES[group], False
 
     plain = groups.engine_for
-    if request.node.originalname != "test_meshes":
+    if not request.node.originalname.startswith("test_meshes"):
         monkeypatch.setattr(groups, "engine_for", engine_for)
 
 
@@ -599,3 +599,18 @@ def test_the_next_attach_frees_a_dropped_model():
     gc.collect()
     gw.torch.attach(sharded("hybrid")).close()
     assert sync._open_handle is None
+
+
+def test_meshes_keep_their_order_whatever_that_of_the_world(monkeypatch):
+    backwards = dist.new_group([3, 2, 1, 0], sort_ranks=False)
+    with groups.engine_for(backwards, torch.device("cpu"))[0] as engine:
+        model = fully_shard(
+            nn.Linear(1, 4, bias=False), mesh=DeviceMesh.from_group(dist.group.WORLD, "cpu")
+        )
+        with pytest.raises(ValueError, match="numbers its ranks otherwise"):
+            gw.torch.attach(model, engine=engine)
+        monkeypatch.setattr(gw._engine, "_world", engine)
+        hook = gw.torch.attach(model)
+        model(torch.ones(1)).mul(torch.arange(4)).sum().backward()
+        assert model.weight.grad.to_local().item() == dist.get_rank()
+        hook.close()

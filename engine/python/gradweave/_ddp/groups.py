@@ -37,17 +37,32 @@ def working_world(make: Callable[[], Engine] = Engine) -> Engine:
     return world_by(make)
 
 
-def engine_for(group: Any, device: torch.device, options: str = "") -> tuple[Engine, bool]:
+def engine_for(
+    group: Any, device: torch.device, options: str = "", *, in_order: bool = False
+) -> tuple[Engine, bool]:
     """An engine of the group's ranks, and whether it is new and the caller's to close.
 
-    A program keeps its order of collectives only within a group, so groups share no engine.
+    A program keeps its order of collectives only within a group, so groups share no engine. The
+    world may number its ranks otherwise than PyTorch, unless the engine is to be `in_order`.
     """
-    if not _process.uses_mpi(all_call=group is dist.group.WORLD):
-        return _engine_in_store(group, _store.timeout_in(options) or group_timeout(group, device))
-    mpi = lib.gw_py_mpi_state()
-    if group is dist.group.WORLD and mpi.size == dist.get_world_size():
-        return working_world(), False
+    is_world = group is dist.group.WORLD
+    seconds = _store.timeout_in(options) or group_timeout(group, device)
 
+    def suits(world: Engine) -> bool:
+        if world.size != dist.get_world_size():
+            return False
+        return not in_order or _is_in_order(world, f"timeout={seconds}")
+
+    if not _process.uses_mpi(all_call=is_world):
+        at = _store.of_group(group, seconds)
+        make = functools.partial(Engine._of, at.join, at.rank)
+        if is_world and suits(working_world(make)):
+            return working_world(make), False
+        return make(), True
+
+    mpi = lib.gw_py_mpi_state()
+    if is_world and mpi.size == dist.get_world_size() and suits(working_world()):
+        return working_world(), False
     own = torch.tensor([mpi.rank], device=device)
     members = [torch.empty_like(own) for _ in range(dist.get_world_size(group))]
     dist.all_gather(members, own, group=group)
@@ -59,12 +74,9 @@ def engine_for(group: Any, device: torch.device, options: str = "") -> tuple[Eng
     return Engine._of(create, ranks.index(mpi.rank)), True
 
 
-def _engine_in_store(group: Any, seconds: float) -> tuple[Engine, bool]:
-    at = _store.of_group(group, seconds)
-    make = functools.partial(Engine._of, at.join, at.rank)
-    if group is dist.group.WORLD and working_world(make).size == at.size:
-        return working_world(make), False
-    return make(), True
+def _is_in_order(world: Engine, timeout: str) -> bool:
+    ranks = allgather(np.array([dist.get_rank()]), timeout, engine=world)
+    return bool((ranks == np.arange(world.size)).all())
 
 
 def check_size(engine: Engine, group: Any) -> None:

@@ -26,6 +26,7 @@ from .server import Server, Wish, server_for
 from .shard import Rows, Shard
 
 _DEFAULT_RATE = 0.05  # a table's
+_LARGEST_FACTOR = 2.0**30
 
 
 class _Pull(torch.autograd.Function):
@@ -41,9 +42,11 @@ class _Pull(torch.autograd.Function):
         return torch.zeros_like(ctx.table.handle), None, None
 
 
-def _call_if_alive(method: "weakref.WeakMethod[Callable[[], None]]", *_: object) -> None:
+def _before_accumulating(method: "weakref.WeakMethod[Callable[[], None]]", grads: Any) -> Any:
+    """Keeps out a gradient of the handle itself, as from a penalty on all parameters."""
     if (bound := method()) is not None:
         bound()
+    return tuple(None if grad is None else torch.zeros_like(grad) for grad in grads)
 
 
 class Gradient:
@@ -119,8 +122,8 @@ class Gradient:
                 )
             if (node := accumulator(handle)) is not self._accumulator:
                 self._accumulator = node
-                node.register_hook(
-                    functools.partial(_call_if_alive, weakref.WeakMethod(self._accumulate))
+                node.register_prehook(
+                    functools.partial(_before_accumulating, weakref.WeakMethod(self._accumulate))
                 )
         rows: torch.Tensor = _Pull.apply(handle, self, keys.cpu())
         return rows
@@ -148,6 +151,11 @@ class Gradient:
         factor: float = (
             grad.item() / self._unit / divisor if self._parts and grad is not None else 0
         )
+        if _LARGEST_FACTOR < abs(factor) < math.inf:
+            raise StateError(
+                f'something was added to the .grad of the handle of the table "{self.name}", which '
+                "can only be scaled; leave that parameter out"
+            )
         if factor == 0:
             self._parts.clear()
         elif factor != 1:
@@ -187,17 +195,16 @@ class Gradient:
             gradient = self.shard.clamp(bounds, gradient)
         self._parts[:] = [gradient] if self._parts else []
 
-    def step(self, optimizer: Optimizer, rate: float, first_rate: float) -> None:
+    def step(self, optimizer: Optimizer, rate: float, first_rate: float, sign: int) -> None:
         """The rates are those of the handle's group: now, and when the optimizer was made."""
         # torch.distributed.checkpoint steps at rate 0 to make state, perhaps on one rank.
-        if rate != 0:
-            is_sgd = isinstance(
-                getattr(optimizer, "optim", optimizer), torch.optim.SGD
-            )  # or ZeRO's
+        # ZeRO steps at the end of a join(), where the server's thread takes this rank's steps.
+        if rate != 0 and self.server.join_phase % 2 == 0:
+            is_sgd = isinstance(getattr(optimizer, "optim", optimizer), torch.optim.SGD)
             if self._rate or not is_sgd:
                 rate = float(self._rate or _DEFAULT_RATE) * (rate / first_rate if first_rate else 1)
             scale = getattr(optimizer, "grad_scale", None)  # a fused one unscales for itself
-            gradient = self._whole(1.0 if scale is None else float(scale))
+            gradient = self._whole(sign * (1.0 if scale is None else float(scale)))
             with self.meeting(Wish.STEP, rate if self._parts else math.nan) as rates:
                 self.shard.step(rates, gradient)
         self._parts.clear()

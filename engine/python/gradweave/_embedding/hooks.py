@@ -71,7 +71,8 @@ class _Steps:
             return
         for group in optimizer.param_groups:
             for table in _trained_among(group["params"]):
-                table.step(optimizer, _rate_of(group), _held[optimizer].get(table, 0))
+                sign = -1 if group.get("maximize") else 1
+                table.step(optimizer, _rate_of(group), _held[optimizer].get(table, 0), sign)
         self._outermost = weakref.ref(optimizer)
 
     def after(self, optimizer: Optimizer) -> None:

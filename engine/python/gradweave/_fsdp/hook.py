@@ -58,6 +58,8 @@ class ShardedHook(Hook):
                 group.check_free()
                 if engine is not None:
                     groups.check_size(engine, group.process_group)
+                    if engine.rank != group.process_group.rank():
+                        raise ValueError("the engine numbers its ranks otherwise than the mesh")
         ranks.check_same("the hash of the parameters' names", digest(sorted(self._shards)))
 
         with contextlib.ExitStack() as on_failure:

@@ -216,7 +216,9 @@ class Group:
         """
         if self.scatters:
             return contextlib.nullcontext()
-        return self._group.device_handle.stream(self._group.comm_ctx.reduce_scatter_stream)
+        device, stream = self._group.device_handle, self._group.comm_ctx.reduce_scatter_stream
+        stream.wait_stream(device.current_stream())  # which may since have freed an earlier step's
+        return device.stream(stream)
 
     def _reduce_wholes(self, listener: Listener) -> tuple[Any, Any]:
         """Leaves FSDP nothing to reduce."""

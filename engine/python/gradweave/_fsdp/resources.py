@@ -25,7 +25,7 @@ class Resources:
 
     def open_engine(self, process_group: Any, device: torch.device, options: str) -> None:
         if process_group not in self.engines:
-            engine, is_own = groups.engine_for(process_group, device, options)
+            engine, is_own = groups.engine_for(process_group, device, options, in_order=True)
             self.engines[process_group] = engine
             if is_own:
                 self._own.append(engine)
