@@ -4,6 +4,7 @@ The model sums a bag of rows from each table, and gives the sums to a linear lay
 kinds start from the same weights, take SGD's steps on the same batches, and must end at the same
 loss. Key k of a table's million is drawn in proportion to k^-1.05, and the keys are then shuffled.
 
+Gradweave runs with and without its hook, which takes the linear layer's gradients from Gloo.
 TorchRec shards the tables row-wise, looks all up in one call, and has SGD fused into its backward
 pass. Its batches are made beforehand. It is left out if it cannot be imported.
 
@@ -52,6 +53,12 @@ def under_ddp(bags, weight, batches):
 def with_gradweave(tables, weight, batches):
     bags = [gradweave.torch.EmbeddingBag(f"t{i}", DIM, mode="sum") for i in range(tables)]
     return under_ddp(bags, weight, batches)
+
+
+def with_the_hook_too(tables, weight, batches):
+    model, batches = with_gradweave(tables, weight, batches)
+    gradweave.torch.attach(model)
+    return model, batches
 
 
 def with_sparse_gradients(tables, weight, batches):
@@ -124,7 +131,7 @@ def race(contenders, shape, rounds):
 def main(rounds, label):
     torch.set_num_threads(1)
     gradweave.torch.init_process_group()
-    contenders = [with_gradweave, with_sparse_gradients]
+    contenders = [with_the_hook_too, with_gradweave, with_sparse_gradients]
     if importlib.util.find_spec("torchrec"):
         contenders.append(with_torchrec)
     for shape in SHAPES:
@@ -132,7 +139,7 @@ def main(rounds, label):
         cells = [f"{1e3 * seconds:.1f} ms ({seconds / own:.2f}x)" for seconds in peers]
         cells = [label, " x ".join(map(str, shape)), f"{1e3 * own:.1f} ms", *cells, "not run"]
         if dist.get_rank() == 0:
-            print("|", " | ".join(cells[:5]), "|", flush=True)
+            print("|", " | ".join(cells[:6]), "|", flush=True)
     dist.destroy_process_group()
 
 

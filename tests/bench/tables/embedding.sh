@@ -7,7 +7,7 @@ all_tables+=(embedding)
 table_embedding() {
   have_torch embedding || return 0
   heading "A step on Zipf keys, with the time over Gradweave's (links are emulated)" \
-    Hosts "Tables x bags x keys" Gradweave "Sparse nn.EmbeddingBag" "TorchRec, row-wise"
+    Hosts "Tables x bags x keys" Gradweave "Without its hook" "Sparse nn.EmbeddingBag" "TorchRec, row-wise"
   for place in shared 2x1@10; do
     can_run_on $place || continue
     run_torch_on $place torch_embedding.py "${BENCH_ROUNDS:-9}" "$(label_of $place)"
