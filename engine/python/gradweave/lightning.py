@@ -3,8 +3,9 @@
 import functools
 import importlib
 import importlib.util
+import signal
+import sys
 from collections.abc import Callable, Mapping
-from pathlib import PurePath
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ import torch
 from . import torch as gradweave_torch
 from ._ddp.model import unwrap
 from ._frameworks.alone import check_options, is_alone
+from ._frameworks.signals import HeldSignals
 from ._frameworks.training import Training, optimizers_of
 
 __all__ = ["GradweaveCallback"]
@@ -28,6 +30,17 @@ def _callback_class() -> Any:
 _Callback: Any = _callback_class()
 
 
+def _signals_that_save(trainer: Any) -> list[int]:
+    environment = trainer.strategy.cluster_environment
+    if getattr(environment, "auto_requeue", False):  # Slurm's
+        return [environment.requeue_signal, signal.SIGTERM]
+    for callback in trainer.callbacks:
+        kinds = [kind.__name__ for kind in type(callback).__mro__]
+        if "OnExceptionCheckpoint" in kinds or getattr(callback, "save_on_exception", False):
+            return [signal.SIGTERM]
+    return []
+
+
 class GradweaveCallback(_Callback):
     """Has Gradweave exchange the gradients of each fit().
 
@@ -39,6 +52,7 @@ class GradweaveCallback(_Callback):
         check_options(options)
         self._options, self._overrides = options, overrides
         self._training: Training | None = None
+        self._signals: HeldSignals | None = None
         self._image: torch.Tensor | None = None  # of the hook's file, for the present weights
 
     @property
@@ -63,6 +77,13 @@ class GradweaveCallback(_Callback):
         self._training = training = Training(hook, model, self._options)
         if image is not None:
             training.load_image(image)
+        if numbers := _signals_that_save(trainer):
+            self._signals = HeldSignals(numbers, trainer.strategy.root_device)
+            # Where Lightning acts on a SIGTERM. No event comes there, and elsewhere a checkpoint
+            # may repeat a batch.
+            fit, epoch = trainer.fit_loop, trainer.fit_loop.epoch_loop
+            epoch.on_advance_end = functools.partial(self._end_batch, trainer, epoch.on_advance_end)
+            fit.on_advance_end = functools.partial(self._end_epoch, trainer, fit.on_advance_end)
         # A callback hears of a save only after the weights are taken, and never with weights_only.
         save = trainer.save_checkpoint
         trainer.save_checkpoint = functools.partial(self._save_checkpoint, training, trainer, save)
@@ -81,6 +102,28 @@ class GradweaveCallback(_Callback):
         if self._training is not None:
             self._training.hook.synchronize()
 
+    def on_validation_batch_end(self, trainer: Any, *_: object, **__: object) -> None:
+        self._deliver_signals(trainer)  # a validation may outlast Slurm's notice
+
+    def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        self._deliver_signals(trainer, is_last=True)
+
+    def _end_batch(self, trainer: Any, end: Callable[..., None], *args: Any) -> None:
+        end(*args)
+        loop = trainer.fit_loop.epoch_loop
+        if not (loop._should_accumulate() or loop._is_training_done):
+            self._deliver_signals(trainer)
+
+    def _end_epoch(self, trainer: Any, end: Callable[[], None]) -> None:
+        end()
+        self._deliver_signals(trainer)
+
+    def _deliver_signals(self, trainer: Any, *, is_last: bool = False) -> None:
+        if self._signals is not None and self._signals.deliver(is_last=is_last):
+            assert self._training is not None
+            self._prepare_save(self._training, trainer)  # for on_exception(), while all are here
+            raise sys.modules[type(trainer.fit_loop).__module__].SIGTERMException
+
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
         if (training := self._training) is not None:
             training.hook.synchronize()
@@ -95,7 +138,18 @@ class GradweaveCallback(_Callback):
     def _detach(self, trainer: Any) -> None:
         if self._training is not None:
             vars(trainer).pop("save_checkpoint", None)
-        self._training = None
+        if self._signals is not None:
+            del trainer.fit_loop.on_advance_end, trainer.fit_loop.epoch_loop.on_advance_end
+            # Lightning would wait for the peers in a second SIGTERM's handler, amid the last save.
+            if not trainer.received_sigterm:
+                self._signals.close()
+        self._training = self._signals = None
+
+    def _prepare_save(self, training: Training, trainer: Any) -> None:
+        training.hook.synchronize()
+        schedulers = [config.scheduler for config in trainer.lr_scheduler_configs]
+        training.follow_rank_0([*trainer.optimizers, *schedulers, trainer.precision_plugin])
+        self._image = training.image()
 
     def _save_checkpoint(
         self,
@@ -108,14 +162,10 @@ class GradweaveCallback(_Callback):
         **kwargs: Any,
     ) -> None:
         try:
-            # Before a Slurm requeue, a signal handler saves wherever each rank is in its step.
-            if not PurePath(filepath).name.startswith("hpc_ckpt_"):
+            if weights_only:
                 training.hook.synchronize()
-                if not weights_only:
-                    schedulers = [config.scheduler for config in trainer.lr_scheduler_configs]
-                    plugin = trainer.precision_plugin
-                    training.follow_rank_0([*trainer.optimizers, *schedulers, plugin])
-                    self._image = training.image()
+            else:
+                self._prepare_save(training, trainer)
             save(filepath, weights_only, *args, **kwargs)
         finally:
             self._image = None

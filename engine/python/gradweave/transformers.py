@@ -11,6 +11,7 @@ from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 
 from . import torch as gradweave_torch
 from ._frameworks.alone import check_options, is_alone
+from ._frameworks.signals import on_any_rank
 from ._frameworks.training import FILE_NAME, Training, optimizers_of
 
 __all__ = ["GradweaveCallback", "attach"]
@@ -53,6 +54,16 @@ class GradweaveCallback(TrainerCallback):
         self._before("_load_optimizer_and_scheduler", self._note_resume)
         self._before("log", self._add_traffic)
 
+        # With enable_jit_checkpoint, each rank would save wherever its own SIGTERM finds it.
+        self._is_preempted = self._has_stopped = False
+        self._jit: Any = None
+        for callback in trainer.callback_handler.callbacks:
+            self._jit = getattr(callback, "jit_manager", self._jit)
+        if self._jit is not None:
+            self._jit._enable_checkpoint = self._note_preemption
+            if not trainer.args.should_save:
+                self._jit.execute_jit_checkpoint = self._join_jit_checkpoint
+
     @property
     def hook(self) -> gradweave_torch.Hook | None:
         """None until training begins, and in a job of one process."""
@@ -82,9 +93,29 @@ class GradweaveCallback(TrainerCallback):
             self._training.load(Path(folder, FILE_NAME))
         self._is_training = True
 
+    def _note_preemption(self) -> None:
+        self._is_preempted = True
+
+    def on_step_end(self, *_: object, **__: object) -> None:
+        """If any rank is preempted, all have the trainer's callback save in this same event."""
+        if self._jit is None:
+            return
+        flags = [self._is_preempted and not self._has_stopped]
+        if self._training is not None:
+            flags = on_any_rank(flags, self._trainer.args.device)
+        if flags[0]:
+            self._jit.is_checkpoint_requested = self._has_stopped = True
+
+    on_epoch_end = on_step_end
+
+    def _join_jit_checkpoint(self) -> None:
+        """Leaves the checkpoint's mark of being incomplete to its writer."""
+        self._jit.is_checkpoint_requested = False
+        self._trainer._save_checkpoint(self._trainer.model, trial=None)
+
     def on_train_end(self, *_: object, **__: object) -> None:
         self._synchronize()
-        self._is_training = False
+        self._is_training = self._is_preempted = self._has_stopped = False
 
     def _synchronize(self, *_: object, **__: object) -> None:
         if self._training is not None and self._is_training:
@@ -96,8 +127,7 @@ class GradweaveCallback(TrainerCallback):
     def _save(self, model: object, trial: object = None, **_: object) -> None:
         """Before the trainer's own files, so that no crash leaves them complete without this."""
         trainer, training = self._trainer, self._training
-        # A save that was not scheduled, as after a SIGTERM, finds each rank at a point of its own.
-        if training is None or not trainer.control.should_save:
+        if training is None:
             return
         self._synchronize()
         run, is_writer = Path(trainer._get_output_dir(trial=trial)), dist.get_rank() == 0

@@ -5,7 +5,9 @@ import json
 import os
 import runpy
 import shutil
+import signal
 from pathlib import Path
+from unittest import mock
 
 import lightning
 import pytest
@@ -13,12 +15,20 @@ import pytorch_lightning
 import safetensors.torch
 import torch
 import torch.distributed as dist
+import trainers
 import transformers
 from accelerate.state import AcceleratorState, PartialState
 from accelerate.tracking import GeneralTracker
 from accelerate.utils import ProjectConfiguration
-from lightning.pytorch.callbacks import LambdaCallback, LearningRateFinder, ModelCheckpoint
+from lightning.pytorch.callbacks import (
+    LambdaCallback,
+    LearningRateFinder,
+    ModelCheckpoint,
+    OnExceptionCheckpoint,
+)
 from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.plugins.environments import SLURMEnvironment
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 from trainers import (
     DRIVERS,
     FOLDER,
@@ -39,7 +49,6 @@ from trainers import (
     transformers_trainer,
     weights,
 )
-from transformers.trainer_jit_checkpoint import CheckpointManager
 
 import gradweave as gw
 
@@ -135,6 +144,21 @@ def test_checkpoints_go_between_runs_with_and_without_gradweave(train, folder):
     assert is_same_on_all_ranks(weights(train(folder / "local", LOCAL, resumed=plain)))
     ours, whole = whole_run(train, "")
     assert torch.equal(weights(train(folder / "without", None, resumed=ours)), whole)
+
+
+@each_framework
+@pytest.mark.parametrize("options", [None, DRIVE])
+def test_a_checkpoint_has_all_rows_of_a_table(train, options, folder, monkeypatch):
+    monkeypatch.setattr(trainers, "llama", trainers.llama_with_table)
+    whole = train(folder, options)
+    dist.barrier()
+    resumed = train(folder / "next", options, resumed=folder)
+    assert trainers.rows(whole).any(1).sum() > 16
+    assert torch.equal(trainers.rows(resumed), trainers.rows(whole))
+    assert torch.equal(weights(resumed), weights(whole))
+    if (train, options) == (by_lightning, None):  # for frameworks_alone.py
+        on_rank_0(shutil.copy, folder / "epoch=1.ckpt", FOLDER / "table.ckpt")
+        on_rank_0(torch.save, trainers.rows(whole), FOLDER / "rows.pt")
 
 
 @pytest.mark.parametrize("name", ["transformers", "accelerate"])
@@ -255,22 +279,22 @@ def test_a_crash_in_a_save_leaves_no_checkpoint_without_the_state(folder, monkey
     assert (folder / f"checkpoint-{STEPS}" / FILE).exists()
 
 
-def test_a_save_after_sigterm_may_find_the_ranks_at_different_steps(folder):
+@pytest.mark.parametrize("options", [STALE, LOCAL])
+def test_a_sigterm_on_one_rank_has_transformers_save_all_state(options, folder):
     class Preempted(transformers.TrainerCallback):
-        def on_pre_optimizer_step(self, args, state, control, **_):
-            if RANK == 0 and state.global_step == 1:
-                CheckpointManager(trainer).execute_jit_checkpoint()
+        def on_step_begin(self, args, state, control, **_):
+            if RANK == 1 and state.global_step == STEPS - 1:
+                with mock.patch("threading.Timer") as timer:
+                    signal.raise_signal(signal.SIGTERM)
+                timer.call_args.args[1]()  # its wait is over
 
-        def on_step_end(self, args, state, control, **_):
-            if RANK == 1 and state.global_step == 2:
-                CheckpointManager(trainer).execute_jit_checkpoint()
-
-    trainer = transformers_trainer(folder, "period=4", num_train_epochs=1)
+    trainer = transformers_trainer(folder, options, enable_jit_checkpoint=True, save_strategy="no")
     trainer.add_callback(Preempted())
-    trainer.train()
-    resumed = transformers_trainer(folder / "next", LOCAL, num_train_epochs=1)
-    resumed.train(str(folder / "checkpoint-1"))
-    assert is_same_on_all_ranks(weights(resumed.model))
+    assert trainer.train().global_step == STEPS
+    dist.barrier()
+    assert not list(folder.rglob("*incomplete*"))
+    resumed = by_transformers(folder / "next", options, resumed=folder)
+    assert torch.equal(weights(resumed), whole_run(by_transformers, options)[1])
 
 
 @pytest.mark.parametrize(
@@ -468,27 +492,86 @@ def test_manual_optimization_with_two_optimizers(folder):
         assert fit(options)[1] > 0.6 * progress > 0, options
 
 
-def test_a_save_that_may_be_one_ranks_alone_waits_for_no_peer(folder):
-    def save_alone(trainer, name):
+class Slurm(SLURMEnvironment):
+    """With the ranks and the address of the launcher that the test has."""
+
+    main_port = property(lambda _: int(os.environ["MASTER_PORT"]))
+    world_size = staticmethod(dist.get_world_size)
+    global_rank = local_rank = staticmethod(dist.get_rank)
+    node_rank = staticmethod(lambda: 0)
+
+
+class SameBatch(Validated):
+    """Since Lightning begins its loader anew when it resumes within an epoch."""
+
+    def training_step(self, batch, index):
+        return super().training_step(trainers.BATCHES[RANK], index)
+
+
+def signal_at(event, batch, number):
+    def send(trainer, module, _batch, index, *_):
+        if (RANK, index) == (1, batch) and not trainer.current_epoch:
+            signal.raise_signal(number)
+
+    return LambdaCallback(**{event: send})
+
+
+@pytest.mark.parametrize(
+    ("options", "event", "batch", "validated", "step"),
+    [
+        (STALE, "on_train_batch_start", 2, None, 2),
+        ("period=4, codec=4bit", "on_train_batch_start", 2, None, 2),
+        (LOCAL, "on_train_batch_start", 5, None, STEPS),
+        ("codec=1bit", "on_validation_batch_start", 2, (1, 3), STEPS),
+        (STALE, "on_validation_batch_start", 0, (3, 1), STEPS),
+        (LOCAL, "on_validation_batch_start", 1, (2, 2), STEPS),
+    ],
+)
+def test_a_requeued_job_ends_as_one_that_went_on(
+    options, event, batch, validated, step, folder, monkeypatch
+):
+    def fit(callbacks, **given):
+        settings = {"enable_checkpointing": False, "plugins": Slurm()}
+        trainer = lightning_trainer(folder, options, callbacks=callbacks, **settings)
+        batches = validated and torch.utils.data.DataLoader(range(validated[RANK]))
+        trainer.fit(module := SameBatch(), val_dataloaders=batches, **given)
+        assert trainer.global_step == 2 * STEPS
+        return weights(module)
+
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    with mock.patch("lightning.pytorch.trainer.connectors.signal_connector.call") as scontrol:
+        whole = fit([signal_at(event, batch, signal.SIGUSR1)])
+    assert scontrol.call_count == (RANK == 0)
+    saved = torch.load(path := folder / "hpc_ckpt_1.ckpt")
+    assert saved["global_step"] == step
+    assert torch.equal(fit([], ckpt_path=path), whole)
+
+
+def test_a_sigterm_on_one_rank_has_lightning_save_all_state(folder):
+    savers = [OnExceptionCheckpoint(folder), signal_at("on_train_batch_start", 4, signal.SIGTERM)]
+    with pytest.raises(SIGTERMException):
+        lightning_trainer(folder, LOCAL, callbacks=savers).fit(Module())
+    resumed = lightning_trainer(folder / "next", LOCAL)
+    resumed.fit(module := Module(), ckpt_path=folder / "on_exception.ckpt")
+    assert torch.equal(weights(module), whole_run(by_lightning, LOCAL)[1])
+
+
+def test_a_save_after_an_exception_waits_for_no_peer(folder):
+    def save_alone(trainer, *_):
         trainer.strategy.barrier = lambda *_: None  # Lightning's own, after the file is written
         if RANK == 0:
-            trainer.save_checkpoint(folder / name)
-
-    def interrupt(trainer, *_):
-        if trainer.global_step == 1:
-            save_alone(trainer, "hpc_ckpt_1.ckpt")
-            raise ZeroDivisionError
+            trainer.save_checkpoint(folder / "failed.ckpt")
 
     events = LambdaCallback(
-        on_train_batch_end=interrupt, on_exception=lambda t, *_: save_alone(t, "failed.ckpt")
+        on_train_batch_end=lambda trainer, *_: 1 / (1 - trainer.global_step),
+        on_exception=save_alone,
     )
     with pytest.raises(ZeroDivisionError):
         lightning_trainer(folder, LOCAL, callbacks=[events]).fit(Module())
     dist.barrier()
-    for name in "hpc_ckpt_1.ckpt", "failed.ckpt":
-        trainer = lightning_trainer(folder / "next", LOCAL, max_epochs=1)
-        trainer.fit(module := Module(), ckpt_path=folder / name)
-        assert is_same_on_all_ranks(weights(module))
+    trainer = lightning_trainer(folder / "next", LOCAL, max_epochs=1)
+    trainer.fit(module := Module(), ckpt_path=folder / "failed.ckpt")
+    assert is_same_on_all_ranks(weights(module))
 
 
 def test_the_log_of_lightning_has_the_bytes(folder):

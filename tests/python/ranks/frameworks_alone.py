@@ -4,6 +4,7 @@ import pytest
 import safetensors.torch
 import torch
 import torch.distributed as dist
+import trainers
 from trainers import (
     DRIVERS,
     STEPS,
@@ -39,6 +40,18 @@ def test_one_process_trains_as_without_gradweave(train, tmp_path):
         for n, options in enumerate(["codec=drive, staleness=1", None])
     )
     assert torch.equal(ours, theirs)
+
+
+def test_one_process_loads_the_table_of_two(monkeypatch):
+    monkeypatch.setattr(trainers, "llama", trainers.llama_with_table)
+    module = Module.load_from_checkpoint(path := trainers.FOLDER / "table.ckpt")
+    assert torch.equal(trainers.rows(module), torch.load(trainers.FOLDER / "rows.pt"))
+
+    state, key = torch.load(path)["state_dict"], "model.model.embed_tokens._extra_state"
+    state[key] = state[key][:-1]
+    with pytest.raises(ValueError, match="cut short"):
+        module.load_state_dict(state)
+    module.model.model.embed_tokens.close()
 
 
 def test_the_hook_of_one_process_takes_the_usual_calls(tmp_path):

@@ -42,6 +42,21 @@ def llama(seed=0):
     return transformers.LlamaForCausalLM(config)
 
 
+def llama_with_table(seed=0, plain=llama):
+    model = plain(seed)
+    model.set_input_embeddings(gw.torch.Embedding("tokens", 32, "init=zero optimizer=adagrad"))
+    model.model.embed_tokens.register_forward_hook(
+        lambda _, keys, rows: rows + keys[0][..., None].eq(torch.arange(32))
+    )
+    return model
+
+
+@torch.no_grad()
+def rows(model):
+    (table,) = (each for each in model.modules() if isinstance(each, gw.torch.Embedding))
+    return table.forward(torch.arange(32))
+
+
 def adam(parameters):
     return torch.optim.AdamW(parameters, 0.01)
 

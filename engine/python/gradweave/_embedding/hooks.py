@@ -23,6 +23,7 @@ from .._ddp.optimizers import parameters_of, watch_steps
 from .._ddp.scaler import grad_scaler_class
 from .gradient import Gradient
 from .server import Wish, turn_join_phase
+from .trainers import wrap_saves
 
 _tables: "weakref.WeakSet[Gradient]" = weakref.WeakSet()
 # Each optimizer's tables, with the rates at which it took them.
@@ -56,6 +57,7 @@ def _add_param_group(plain: Callable[..., None], optimizer: Optimizer, param_gro
             )
         _held.setdefault(optimizer, {})[table] = _rate_of(group)
         table.optimizers.add(optimizer)
+        wrap_saves()
 
 
 class _Steps:
@@ -137,6 +139,7 @@ def _wrap_model(
     own = {path: tables[handle] for path, handle in named.items() if handle in tables}
     if not own:
         return plain(ddp, module, *args, **kwargs)
+    wrap_saves()
     for table in own.values():
         with table.meeting(Wish.WRAP):
             pass  # a rank that waits in a load of its own hears of it now, not at the timeout
@@ -189,4 +192,5 @@ def _install() -> None:
 
 def register(table: Gradient) -> None:
     _install()
+    wrap_saves()
     _tables.add(table)

@@ -42,6 +42,7 @@ class _TableModule(nn.Module):
         self.padding_idx = padding_idx
         self.handle = nn.Parameter(torch.zeros(1))
         self._gradient = Gradient(name, dim, options, process_group, self._parameters)
+        self._all_shards: torch.Tensor | None = None
         hooks.register(self._gradient)
         if dist.is_initialized():
             self._gradient.open()
@@ -76,8 +77,21 @@ class _TableModule(nn.Module):
         """Frees the table. Collective; closing again does nothing."""
         self._gradient.close()
 
-    def get_extra_state(self) -> dict[str, torch.Tensor]:
-        """This rank's shard. Local."""
+    @contextlib.contextmanager
+    def _showing_all_shards(self) -> Iterator[None]:
+        """Collective, unless it is nested. Within it, any rank's state_dict() has all rows."""
+        if (outer := self._all_shards) is None:
+            with self.table() as table:
+                self._all_shards = states.export_all(table)
+        try:
+            yield
+        finally:
+            self._all_shards = outer
+
+    def get_extra_state(self) -> torch.Tensor | dict[str, torch.Tensor]:
+        """This rank's shard, or all while a framework saves. Local."""
+        if self._all_shards is not None:
+            return self._all_shards
         return states.export(self._gradient.shard.table)
 
     def set_extra_state(self, state: Any) -> None:

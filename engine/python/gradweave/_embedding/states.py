@@ -16,6 +16,7 @@ import torch
 
 from .._collectives import barrier
 from .._errors import MismatchError
+from .._parts import allgather
 from .._table import Table
 
 _SHARD = re.compile(r"shard (\d+) of (\d+)")
@@ -29,6 +30,27 @@ def export(table: Table) -> dict[str, torch.Tensor]:
     return {f"shard {engine.rank} of {engine.size}": torch.from_numpy(table.export_state())}
 
 
+def export_all(table: Table) -> torch.Tensor:
+    """Collective. All shards, each after its size, in one tensor, as safetensors needs."""
+    engine, shard = table._engine, table.export_state()
+    own = np.concatenate([np.array([shard.size], "<u8").view(np.uint8), shard])
+    counts = allgather(np.array([own.size]), engine=engine).tolist()
+    return torch.from_numpy(allgather(own, counts=counts, engine=engine))
+
+
+def _share_of(everything: torch.Tensor, rank: int, ranks: int) -> dict[str, torch.Tensor]:
+    """This rank's share of what export_all() gave."""
+    shards, rest = [], everything
+    while len(rest):
+        end = 8 + int.from_bytes(bytes(rest[:8].tolist()), "little")
+        if end > len(rest):
+            raise ValueError("the table's state is cut short")
+        shards.append(rest[8:end])
+        rest = rest[end:]
+    named = [(f"shard {n} of {len(shards)}", shard) for n, shard in enumerate(shards)]
+    return dict(named[rank::ranks] or named[-1:])
+
+
 def _is_state(value: object) -> bool:
     if not (isinstance(value, Mapping) and value):
         return False
@@ -36,10 +58,12 @@ def _is_state(value: object) -> bool:
 
 
 def restore(table: Table, state: Any, capacity: float) -> None:
-    """Collective. Takes what export() gave, or the weight of an nn.Embedding."""
-    is_weight = isinstance(state, torch.Tensor)
+    """Collective. Takes what export() or export_all() gave, or the weight of an nn.Embedding."""
     with table._engine._lock:
         with table._checking():
+            if torch.is_tensor(state) and (state.dtype, state.dim()) == (torch.uint8, 1):
+                state = _share_of(state, table._engine.rank, table._engine.size)
+            is_weight = isinstance(state, torch.Tensor)
             if is_weight and (state.shape[1:] != (table.dim,) or not state.isfinite().all()):
                 raise ValueError(f"a weight must have finite rows of {table.dim} values")
             if is_weight and len(state) > capacity:
