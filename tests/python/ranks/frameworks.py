@@ -56,7 +56,7 @@ if "RANK" not in os.environ:  # under mpirun
     gw.torch.init_process_group()
 PartialState(cpu=True)  # under torchrun, this makes the process group
 RANK = dist.get_rank()
-FILE = "gradweave.safetensors"
+FILE = "gradweave.state"
 DRIVE, STALE, LOCAL = "codec=drive, bits=2", "codec=drive, staleness=1", "period=2, codec=4bit"
 MODEL_BYTES = 4 * len(weights(llama()))
 

@@ -83,7 +83,7 @@ def test_one_rank_takes_over_what_two_have_owed(train, tmp_path, monkeypatch):
         saved, name = safetensors.torch.load(bytes(state["safetensors"].numpy())), f"model.{name}"
     else:
         folder = first / (f"checkpoint-{STEPS}" if train is by_transformers else "0")
-        saved = safetensors.torch.load_file(folder / "gradweave.safetensors")
+        saved = safetensors.torch.load_file(folder / "gradweave.state")
     owed = saved[f"{name}/value_residual"].mean(0) + saved[f"{name}/total_residual"]
     assert owed.any()
 

@@ -21,7 +21,7 @@ from .._hook import Hook
 
 dist: Any = torch.distributed  # of which PyTorch 1 lacks some
 
-FILE_NAME = "gradweave.safetensors"
+FILE_NAME = "gradweave.state"
 
 
 def without_accelerate(optimizer: Any) -> Any:
