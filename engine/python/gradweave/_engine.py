@@ -186,7 +186,8 @@ class Engine(Resource):
         _check_outside_kernel()
         if comm is not None:
             fortran = [_process.fortran_handle(comm)]
-            self._make(functools.partial(lib.gw_py_engine_create, fortran), comm.rank, options)
+            rank = comm.rank if comm else -1  # the library refuses COMM_NULL
+            self._make(functools.partial(lib.gw_py_engine_create, fortran), rank, options)
         elif _process.uses_mpi():
             rank = lib.gw_py_mpi_state().rank
             self._make(functools.partial(lib.gw_py_engine_create, ffi.NULL), rank, options)

@@ -171,10 +171,10 @@ class GradweaveCallback(_Callback):
             self._image = None
 
     def state_dict(self) -> dict[str, Any]:
-        return {} if self._image is None else {"safetensors": self._image}
+        return {} if self._image is None else {"state": self._image}
 
     def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: object) -> None:
         self._image = None  # load_state_dict() follows only if the checkpoint has a state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._image = state_dict["safetensors"]
+        self._image = state_dict["state"]

@@ -34,9 +34,10 @@ def test_rows_without_a_gradient_do_not_move(codec):
 
 @pytest.mark.skipif(ON_GPU, reason="a GPU's large chunks add scratch")
 @pytest.mark.parametrize(
-    ("dtype", "copies"), [(torch.float32, 0.72), pytest.param(torch.bfloat16, 1.6, marks=recent)]
+    ("dtype", "copies"), [(torch.float32, 0.8), pytest.param(torch.bfloat16, 1.6, marks=recent)]
 )
 def test_state_is_small_with_the_spare_for_a_skipped_step(dtype, copies):
+    """Of f32 on three ranks: 0.65 copies, or 0.76 with the larger handles of a StarPU for GPUs."""
     model = DDP(nn.Embedding(16384, 768, dtype=dtype))
     before = gw.world().counters()["plan_bytes"]
     hook = gw.torch.attach(model, "codec=drive")

@@ -80,7 +80,7 @@ def test_one_rank_takes_over_what_two_have_owed(train, tmp_path, monkeypatch):
     first, name = folder_of(train, "codec=1bit", "fp16"), "lm_head.weight"
     if train is by_lightning:
         state = torch.load(first / "epoch=0.ckpt")["callbacks"]["GradweaveCallback"]
-        saved, name = safetensors.torch.load(bytes(state["safetensors"].numpy())), f"model.{name}"
+        saved, name = safetensors.torch.load(bytes(state["state"].numpy())), f"model.{name}"
     else:
         folder = first / (f"checkpoint-{STEPS}" if train is by_transformers else "0")
         saved = safetensors.torch.load_file(folder / "gradweave.state")

@@ -64,7 +64,7 @@ class _Prepared(Training):
         return False
 
     def save_in(self, folder: Path, name: str) -> None:
-        whole = folder / f"{name}.safetensors"
+        whole = folder / f"{name}.state"
         if self.needs_all_ranks:
             self.save(whole)
             return
@@ -73,7 +73,7 @@ class _Prepared(Training):
         torch.save(state, folder / f"{name}.rank{dist.get_rank()}.pt")
 
     def load_from(self, folder: Path, name: str) -> None:
-        if self.load(folder / f"{name}.safetensors"):
+        if self.load(folder / f"{name}.state"):
             return
         files = [folder / f"{name}.rank{dist.get_rank()}.pt", *sorted(folder.glob(f"{name}.rank*"))]
         file = next(filter(Path.is_file, files), None)
