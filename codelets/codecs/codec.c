@@ -58,6 +58,9 @@ gw_status gw_codec_check(const gw_options *options, gw_dtype type)
 {
     const gw_codec codec = gw_codec_make(options, type);
 
+    if (options->codec != GW_CODEC_NONE && gw_dtype_is_integer(type))
+        return gw_fail(GW_ERR_OPTION, "type %s cannot use codec=%s: integers travel exactly",
+                       gw_dtype_name(type), gw_options_choice("codec", (int)options->codec));
     if (options->feedback == GW_FEEDBACK_ON && codec.kind->keeps_errors)
         return gw_fail(GW_ERR_OPTION, "codec=%s keeps no residual, so it cannot take feedback=on",
                        gw_options_choice("codec", (int)options->codec));

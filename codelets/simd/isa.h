@@ -59,6 +59,9 @@ typedef struct gw_isa {
     const char *name;
     const gw_kernels *f32;
     const gw_kernels *f64;
+    /* out = a op b, where sums wrap. `out` may equal either. */
+    void (*reduce_integers)(gw_dtype type, gw_op op, size_t count, const void *a, const void *b,
+                            void *out);
 } gw_isa;
 
 extern const gw_isa gw_isa_portable, gw_isa_avx2, gw_isa_avx512, gw_isa_neon;

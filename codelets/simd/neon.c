@@ -102,4 +102,6 @@ static inline void repeat_16_bytes(void *vector, const void *bytes)
 #define KERNELS "codelets/simd/vector.inc"
 #include "codelets/simd/for_each_type.inc"
 
-const gw_isa gw_isa_neon = {"neon", &kernels_f32, &kernels_f64};
+#include "codelets/reduce/integers.inc"
+
+const gw_isa gw_isa_neon = {"neon", &kernels_f32, &kernels_f64, reduce_integers};

@@ -7,8 +7,9 @@ static const struct {
     const char *name;
     size_t size;
 } types[] = {
-    [GW_F32] = {"f32", 4},   [GW_F64] = {"f64", 8},   [GW_F16] = {"f16", 2},
-    [GW_BF16] = {"bf16", 2}, [GW_BYTE] = {"byte", 1},
+    [GW_F32] = {"f32", 4},   [GW_F64] = {"f64", 8}, [GW_F16] = {"f16", 2}, [GW_BF16] = {"bf16", 2},
+    [GW_BYTE] = {"byte", 1}, [GW_I8] = {"i8", 1},   [GW_U8] = {"u8", 1},   [GW_I32] = {"i32", 4},
+    [GW_U32] = {"u32", 4},   [GW_I64] = {"i64", 8}, [GW_U64] = {"u64", 8},
 };
 
 size_t gw_dtype_size(gw_dtype type)

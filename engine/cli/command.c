@@ -144,8 +144,7 @@ gw_status cli_type(const cli_arguments *arguments, gw_dtype *type)
     const char *text = cli_value(arguments, "type");
 
     for (gw_dtype known = GW_F32; gw_dtype_size(known) != 0; known++) {
-        if (gw_spelling_means(text, gw_dtype_name(known)) &&
-            gw_dtype_check_arithmetic(known) == GW_OK) {
+        if (gw_spelling_means(text, gw_dtype_name(known)) && gw_dtype_is_float(known)) {
             *type = known;
             return GW_OK;
         }

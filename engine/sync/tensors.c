@@ -81,6 +81,9 @@ static gw_status check_tensor(const gw_sync *sync, const char *name, const gw_te
     const gw_options *options = &tensor->options;
     const gw_collective allreduce = {GW_ALLREDUCE, tensor->type, tensor->count};
 
+    if (gw_dtype_is_integer(tensor->type))
+        return gw_fail(GW_ERR_ARGUMENT, "a sync holds floats, not %s; allreduce integers instead",
+                       gw_dtype_name(tensor->type));
     GW_TRY(gw_collective_check(&allreduce, sync->comm->size, options));
     if (sync->committed)
         return gw_fail(GW_ERR_STATE, "the sync has been committed");

@@ -47,11 +47,25 @@ static gw_status check_codec(const gw_collective *c, int ranks, const gw_options
     return gw_codec_check(options, c->type);
 }
 
+static gw_status check_exact(gw_dtype type, const gw_options *options)
+{
+    if (options->op == GW_REDUCE_MEAN)
+        return gw_fail(GW_ERR_OPTION,
+                       "type %s cannot use op=mean, which would be rounded; divide the sum",
+                       gw_dtype_name(type));
+    if (options->momentum > 0)
+        return gw_fail(GW_ERR_OPTION, "type %s cannot use momentum, which would be rounded",
+                       gw_dtype_name(type));
+    return GW_OK;
+}
+
 gw_status gw_collective_check(const gw_collective *c, int ranks, const gw_options *options)
 {
     GW_TRY(gw_dtype_check(c->type, c->count));
     if (gw_collective_reduces(c))
         GW_TRY(gw_dtype_check_arithmetic(c->type));
+    if (gw_dtype_is_integer(c->type))
+        GW_TRY(check_exact(c->type, options));
     if (c->root < 0 || c->root >= ranks)
         return gw_fail(GW_ERR_ARGUMENT, "root %d is not one of the %d ranks", c->root, ranks);
     if (options->algo == GW_ALGO_ONESHOT && ranks > MOST_GATHERING_RANKS)

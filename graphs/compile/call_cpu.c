@@ -15,8 +15,11 @@ static void reduce(const gw_kernel_info *kernel, const gw_view *v)
 {
     const gw_kernels *kernels = kernels_of(v);
 
-    if (v[0].type != GW_F64 &&
-        (v[0].type != GW_F32 || v[1].type != GW_F32 || v[2].type != GW_F32)) {
+    if (gw_dtype_is_integer(v->type)) {
+        gw_isa_fastest()->reduce_integers(v->type, kernel->op, v->count, v[1].data, v[2].data,
+                                          v[0].data);
+    } else if (v[0].type != GW_F64 &&
+               (v[0].type != GW_F32 || v[1].type != GW_F32 || v[2].type != GW_F32)) {
         gw_half_reduce(kernel->op, v[0].count, gw_floats_of(&v[1]), gw_floats_of(&v[2]),
                        kernel->divisor, gw_floats_of(v));
     } else if (kernel->stream && kernel->op == GW_OP_SUM) {

@@ -140,6 +140,9 @@ gw_status gw_program_check_gpu(const gw_program *program, const gw_launchers *la
             return gw_fail(GW_ERR_UNSUPPORTED,
                            "kernel \"%s\" has no CUDA function, but rank %d's buffers are on a GPU",
                            kernel->name, program->rank);
+        if (kernel->role == GW_ROLE_REDUCE &&
+            gw_dtype_is_integer(program->uses.at[job->first].type))
+            return gw_fail(GW_ERR_UNSUPPORTED, "integers are reduced only on the host");
 
         const bool encodes = kernel->role == GW_ROLE_ENCODE;
         if (!encodes && kernel->role != GW_ROLE_DECODE && kernel->role != GW_ROLE_ACCUMULATE)

@@ -202,10 +202,12 @@ void gw_graph_divide(gw_graph *graph, gw_ref tile, double divisor)
 
     if (!gw_graph_expect_alike(graph, GW_ROLE_DIVIDE, &operand, 1))
         return;
+    const gw_dtype type = gw_graph_tile_info(graph, tile).type;
     if (!isfinite(divisor) || divisor == 0)
         gw_graph_reject(graph, "divide", "the divisor is zero or not finite");
-    else if (gw_graph_tile_info(graph, tile).type != GW_F64 &&
-             (fabs(divisor) < FLT_MIN || fabs(divisor) > FLT_MAX))
+    else if (gw_dtype_is_integer(type) && divisor != 1)
+        gw_graph_reject(graph, "divide", "a quotient of %s would be rounded", gw_dtype_name(type));
+    else if (type != GW_F64 && (fabs(divisor) < FLT_MIN || fabs(divisor) > FLT_MAX))
         gw_graph_reject(graph, "divide", "the divisor is out of the range of a float");
     if (!gw_graph_ok(graph) || divisor == 1)
         return;

@@ -43,10 +43,10 @@ static int rank_of(const builder *b, int stage)
     return gw_layout_rank(b->layout, b->replica, stage);
 }
 
-/* Bytes, and values that a codec would not make smaller, travel as they are. */
+/* Bytes, integers, and values that a codec would not make smaller, travel as they are. */
 static gw_coding coding_for(gw_graph *graph, const gw_options *options, const gw_layer *boundary)
 {
-    if (options->codec == GW_CODEC_NONE || boundary->type == GW_BYTE)
+    if (options->codec == GW_CODEC_NONE || !gw_dtype_is_float(boundary->type))
         return (gw_coding){0};
 
     const gw_coding coding = gw_graph_add_coding(graph, options, boundary->type);

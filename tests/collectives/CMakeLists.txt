@@ -1,5 +1,6 @@
 gw_mpi_suite(allreduce RUNS 1:plain:auto 2:multiple:3 3:plain:1 4:funneled:3 5:multiple:1)
 gw_mpi_suite(numbers RUNS 3:plain:1)
+gw_mpi_suite(integers RUNS 3:plain:1)
 gw_mpi_suite(options RUNS 2:multiple:1)
 gw_mpi_suite(refusals RUNS 2:multiple:1 5:plain:1)
 gw_mpi_suite(vectors RUNS 5:plain:1 LIBRARIES gw_test_vectors)

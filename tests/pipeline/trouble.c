@@ -79,7 +79,7 @@ static void bad_models_fail_on_every_rank(void **state)
         {{.count = 0, .type = GW_F32}, GW_ERR_ARGUMENT, "layer 3 ends stage 1"},
         {{.count = (size_t)1 << 29, .type = GW_F32}, GW_ERR_ARGUMENT, "layer 3 ends stage 1"},
         {{.count = SIZE_MAX, .type = GW_F32}, GW_ERR_ARGUMENT, "layer 3: "},
-        {{.count = 24, .type = (gw_dtype)9}, GW_ERR_ARGUMENT, "layer 3: "},
+        {{.count = 24, .type = (gw_dtype)99}, GW_ERR_ARGUMENT, "layer 3: "},
         {{.count = 24, .type = GW_F32, .cost = -1}, GW_ERR_ARGUMENT, "the cost of layer 3"},
         {{.count = 24, .type = GW_F32, .cost = NAN}, GW_ERR_ARGUMENT, "the cost of layer 3"},
     };

@@ -43,13 +43,24 @@ typedef enum gw_status {
     GW_ERR_NETWORK = 16      /**< A rank has died, or cannot be reached. The engine has failed. */
 } gw_status;
 
-/** The type of a buffer's values. */
+/**
+ * The type of a buffer's values.
+ *
+ * Integers are reduced exactly, and a sum that overflows wraps around. They take no codec, no
+ * momentum and no `op=mean`.
+ */
 typedef enum gw_dtype {
     GW_F32 = 0,
     GW_F64 = 1,
     GW_F16 = 2,
     GW_BF16 = 3,
-    GW_BYTE = 4 /**< Moved, never reduced. */
+    GW_BYTE = 4, /**< Moved, never reduced. */
+    GW_I8 = 5,
+    GW_U8 = 6,
+    GW_I32 = 7,
+    GW_U32 = 8,
+    GW_I64 = 9,
+    GW_U64 = 10
 } gw_dtype;
 
 /** One rank's membership of a group that exchanges data. */
