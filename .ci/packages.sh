@@ -1,13 +1,17 @@
 # The Debian and Ubuntu packages that each job needs, and how to install them.
 # shellcheck shell=bash disable=SC2034
 
-library_packages=(gcc libc6-dev make cmake pkg-config libstarpu-dev libopenmpi-dev openmpi-bin
-  libhwloc-dev libxxhash-dev libjansson-dev librandom123-dev libucx-dev)
+library_packages=(gcc libc6-dev make cmake pkg-config libstarpu-dev mpi-default-dev
+  mpi-default-bin libhwloc-dev libxxhash-dev libjansson-dev librandom123-dev libucx-dev)
+# Where both are installed, in either order, Debian makes Open MPI the mpicc and the mpirun.
+openmpi_packages=(libopenmpi-dev openmpi-bin)
+mpich_packages=(libmpich-dev mpich)
 trainer_packages=(libopenblas-dev zlib1g-dev)
 test_packages=(gfortran libcmocka-dev g++ hwloc-nox graphviz jq locales libutf8proc-dev)
 lint_packages=(gfortran libcmocka-dev g++ clang-format clang-tidy shellcheck libabsl-dev libutf8proc-dev)
 python_packages=(git python3-dev python3-venv g++ libcmocka-dev iproute2 util-linux hostname)
-debian_torch_packages=(python3-torch python3-mpi4py)
+# They link Open MPI, and bring its mpirun, which must not come without its mpicc.
+debian_torch_packages=(python3-torch python3-mpi4py "${openmpi_packages[@]}")
 bench_packages=(gnuplot-nox libcmocka-dev iproute2 util-linux hostname jq g++ libabsl-dev dict-gcide
   python3-dev python3-venv)
 if [[ $(uname -m) == x86_64 ]]; then
@@ -21,6 +25,11 @@ has_command() {
 
 has_module() {
   pkg-config --exists "$1" 2>/dev/null
+}
+
+# mpi_header_defines WRAPPER MACRO
+mpi_header_defines() {
+  [[ $("$1" -E -dM -x c - <<<'#include <mpi.h>' 2>/dev/null) == *"#define $2 "* ]]
 }
 
 # Prints the folder of the CUDA toolkit, if there is one.
@@ -37,8 +46,12 @@ has_contents_of() {
     g++) has_command "${CXX:-c++}" ;;
     libc6-dev) [[ -e /usr/include/stdio.h ]] ;;
     libstarpu-dev) has_module starpu-1.4 || has_module starpu-1.3 ;;
-    libopenmpi-dev) has_command mpicc && mpicc -E -x c - <<<'#include <mpi.h>' &>/dev/null ;;
-    openmpi-bin) has_command mpirun ;;
+    mpi-default-dev) mpi_header_defines mpicc MPI_VERSION ;;
+    mpi-default-bin) has_command mpirun ;;
+    libopenmpi-dev) mpi_header_defines mpicc OPEN_MPI ;;
+    openmpi-bin) has_command ompi_info ;;
+    libmpich-dev) mpi_header_defines mpicc.mpich MPICH_VERSION ;;
+    mpich) has_command mpiexec.mpich ;;
     libxxhash-dev) has_module libxxhash ;;
     librandom123-dev) [[ -e /usr/include/Random123/philox.h ]] ;;
     libsimde-dev) [[ -e /usr/include/simde/x86/avx512.h ]] ;;

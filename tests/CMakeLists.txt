@@ -32,6 +32,8 @@ function(gw_mpi_test name ranks)
   add_test(NAME ${name} COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} ${ARGN})
   set(environment
     CMOCKA_TEST_ABORT=1 ${leak_environment}
+    # MPICH and then Open MPI stay off the network, and take root and more ranks than cores.
+    HYDRA_IFACE=lo UCX_TLS=self,sm
     OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
     OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
     OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_oob_tcp_if_include=lo)
