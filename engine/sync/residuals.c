@@ -65,6 +65,9 @@ static gw_status agree(const tensor_call *c)
 
 static gw_status check_values(const gw_tensor *tensor, const void *values, size_t count)
 {
+    if (gw_dtype_is_integer(tensor->type))
+        return gw_fail(GW_ERR_STATE, "type %s travels exactly, and has no residual",
+                       gw_dtype_name(tensor->type));
     if (count != tensor->count)
         return gw_fail(GW_ERR_ARGUMENT, "the tensor has %zu values, not %zu", tensor->count, count);
     if (count == 0)

@@ -112,6 +112,17 @@ static void what_would_round_is_refused_on_all_ranks(void **state)
     assert_int_equal(value, 7);
 }
 
+static void a_plan_of_integers_has_no_residual(void **state)
+{
+    int8_t values[2] = {1, 2};
+
+    assert_ok(gw_allreduce(*state, "x", values, values, 1, GW_I8, "audit=on"));
+    assert_fails(gw_residual_get(*state, "x", values, 1), GW_ERR_STATE, "i8");
+    assert_fails(gw_residual_set(*state, "x", values, 1), GW_ERR_STATE, "i8");
+    assert_ok(gw_residual_reset(*state, "x"));
+    assert_memory_equal(values, ((int8_t[]){(int8_t)world_size, 2}), sizeof values);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -120,6 +131,7 @@ int main(int argc, char **argv)
         engine_test(every_algorithm_wraps_alike_in_place),
         engine_test(requests_and_reduce_scatters_take_integers),
         engine_test(what_would_round_is_refused_on_all_ranks),
+        engine_test(a_plan_of_integers_has_no_residual),
     };
     return harness_main(argc, argv, tests);
 }
