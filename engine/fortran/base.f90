@@ -6,7 +6,7 @@ module gradweave_base
   public :: view, look_at, c_text, take_options, add_shape, checked, refused, gw_last_error, &
             plain_call, text_call, number_call
 
-  integer(c_int), parameter, public :: GW_F32 = 0, GW_F64 = 1
+  integer(c_int), parameter, public :: GW_F32 = 0, GW_F64 = 1, GW_I8 = 5, GW_I32 = 7, GW_I64 = 9
 
   integer, parameter, public :: &
     GW_OK = 0, GW_ERR_ARGUMENT = 1, GW_ERR_OPTION = 2, GW_ERR_MISMATCH = 3, GW_ERR_STATE = 4, &

@@ -17,7 +17,8 @@ module gradweave_engine
   end interface
 
   interface gw_allreduce
-    module procedure allreduce32, allreduce64, in_place32, in_place64
+    module procedure allreduce_f32, allreduce_f64, allreduce_i8, allreduce_i32, allreduce_i64
+    module procedure in_place_f32, in_place_f64, in_place_i8, in_place_i32, in_place_i64
   end interface
 
   procedure(plain_call), bind(c, name="gw_engine_destroy") :: c_engine_destroy
@@ -104,42 +105,99 @@ contains
     end if
   end function
 
-  integer function allreduce32(engine, name, in, out, options)
+  integer function allreduce_f32(engine, name, in, out, options)
     type(gw_engine), intent(in) :: engine
     character(*), intent(in) :: name
     real(c_float), target, intent(in) :: in(..)
     real(c_float), target, intent(inout) :: out(..)
     character(*), intent(in), optional :: options
 
-    allreduce32 = allreduce(engine, name, in, out, GW_F32, options)
+    allreduce_f32 = allreduce(engine, name, in, out, GW_F32, options)
   end function
 
-  integer function allreduce64(engine, name, in, out, options)
+  integer function allreduce_f64(engine, name, in, out, options)
     type(gw_engine), intent(in) :: engine
     character(*), intent(in) :: name
     real(c_double), target, intent(in) :: in(..)
     real(c_double), target, intent(inout) :: out(..)
     character(*), intent(in), optional :: options
 
-    allreduce64 = allreduce(engine, name, in, out, GW_F64, options)
+    allreduce_f64 = allreduce(engine, name, in, out, GW_F64, options)
   end function
 
-  integer function in_place32(engine, name, values, options)
+  integer function allreduce_i8(engine, name, in, out, options)
+    type(gw_engine), intent(in) :: engine
+    character(*), intent(in) :: name
+    integer(c_int8_t), target, intent(in) :: in(..)
+    integer(c_int8_t), target, intent(inout) :: out(..)
+    character(*), intent(in), optional :: options
+
+    allreduce_i8 = allreduce(engine, name, in, out, GW_I8, options)
+  end function
+
+  integer function allreduce_i32(engine, name, in, out, options)
+    type(gw_engine), intent(in) :: engine
+    character(*), intent(in) :: name
+    integer(c_int32_t), target, intent(in) :: in(..)
+    integer(c_int32_t), target, intent(inout) :: out(..)
+    character(*), intent(in), optional :: options
+
+    allreduce_i32 = allreduce(engine, name, in, out, GW_I32, options)
+  end function
+
+  integer function allreduce_i64(engine, name, in, out, options)
+    type(gw_engine), intent(in) :: engine
+    character(*), intent(in) :: name
+    integer(c_int64_t), target, intent(in) :: in(..)
+    integer(c_int64_t), target, intent(inout) :: out(..)
+    character(*), intent(in), optional :: options
+
+    allreduce_i64 = allreduce(engine, name, in, out, GW_I64, options)
+  end function
+
+  integer function in_place_f32(engine, name, values, options)
     type(gw_engine), intent(in) :: engine
     character(*), intent(in) :: name
     real(c_float), target, intent(inout) :: values(..)
     character(*), intent(in), optional :: options
 
-    in_place32 = allreduce(engine, name, values, values, GW_F32, options)
+    in_place_f32 = allreduce(engine, name, values, values, GW_F32, options)
   end function
 
-  integer function in_place64(engine, name, values, options)
+  integer function in_place_f64(engine, name, values, options)
     type(gw_engine), intent(in) :: engine
     character(*), intent(in) :: name
     real(c_double), target, intent(inout) :: values(..)
     character(*), intent(in), optional :: options
 
-    in_place64 = allreduce(engine, name, values, values, GW_F64, options)
+    in_place_f64 = allreduce(engine, name, values, values, GW_F64, options)
+  end function
+
+  integer function in_place_i8(engine, name, values, options)
+    type(gw_engine), intent(in) :: engine
+    character(*), intent(in) :: name
+    integer(c_int8_t), target, intent(inout) :: values(..)
+    character(*), intent(in), optional :: options
+
+    in_place_i8 = allreduce(engine, name, values, values, GW_I8, options)
+  end function
+
+  integer function in_place_i32(engine, name, values, options)
+    type(gw_engine), intent(in) :: engine
+    character(*), intent(in) :: name
+    integer(c_int32_t), target, intent(inout) :: values(..)
+    character(*), intent(in), optional :: options
+
+    in_place_i32 = allreduce(engine, name, values, values, GW_I32, options)
+  end function
+
+  integer function in_place_i64(engine, name, values, options)
+    type(gw_engine), intent(in) :: engine
+    character(*), intent(in) :: name
+    integer(c_int64_t), target, intent(inout) :: values(..)
+    character(*), intent(in), optional :: options
+
+    in_place_i64 = allreduce(engine, name, values, values, GW_I64, options)
   end function
 
   integer function gw_forget(engine, name)

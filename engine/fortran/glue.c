@@ -30,6 +30,7 @@ typedef struct view {
 void gw_fortran_view(const CFI_cdesc_t *array, view *seen)
 {
     const bool is_plain = array->type == CFI_type_float || array->type == CFI_type_double ||
+                          array->type == CFI_type_int8_t || array->type == CFI_type_int32_t ||
                           array->type == CFI_type_int64_t;
 
     *seen = (view){array->base_addr, 1, is_plain};

@@ -158,10 +158,10 @@ static gw_status get_level(trainer *t)
 {
     uint64_t lag = 0;
     gw_status status = gw_sync_counter(t->sync, GW_SYNC_LAG, &lag);
-    double extremes[2] = {(double)lag, -(double)lag};
+    int64_t extremes[2] = {(int64_t)lag, -(int64_t)lag};
 
     if (status == GW_OK)
-        status = gw_allreduce(t->engine, "lag", extremes, extremes, 2, GW_F64, "op=max");
+        status = gw_allreduce(t->engine, "lag", extremes, extremes, 2, GW_I64, "op=max");
     return status == GW_OK && extremes[0] != -extremes[1] ? catch_up(t) : status;
 }
 

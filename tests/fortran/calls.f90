@@ -1,6 +1,6 @@
 ! The Fortran module, under mpirun.
 program calls
-  use, intrinsic :: iso_fortran_env, only: int64, real64, error_unit
+  use, intrinsic :: iso_fortran_env, only: int8, int64, real64, error_unit
   use gradweave
   use mpi_f08
   implicit none
@@ -20,6 +20,7 @@ program calls
   call communicators()
   call ok(gw_engine_create(MPI_COMM_WORLD, engine, "timeout=60s   "))
   call reductions()
+  call integers()
   call refused_reductions()
   call steps()
   call stale_steps()
@@ -98,6 +99,31 @@ contains
     call fails(gw_allreduce(engine, padded, sums(1:5)), GW_ERR_MISMATCH, '"cube"')
     call ok(gw_forget(engine, padded))
     call ok(gw_allreduce(engine, "cube", sums(1:5)))
+  end subroutine
+
+  ! The ranks' values differ in sign, so an unsigned type would give other extremes.
+  subroutine integers()
+    integer(int8) :: bytes(2, 3), least(6)
+    integer :: counts(5), most(5), expected(5), i
+    integer(int64) :: large, sum
+
+    bytes = int(me - 1, int8)
+    call ok(gw_allreduce(engine, "least", bytes, least, "op=min"))
+    call ok(gw_allreduce(engine, "bytes", bytes(:, 2), "op=max"))
+    call expect(all(least == -1) .and. all(bytes(:, 2) == ranks - 2), "int8")
+    call expect(all(bytes(:, 1:3:2) == me - 1), "the neighbours of int8")
+
+    counts = [((me - 1) * (huge(i) - i), i=1, 5)]
+    call MPI_Allreduce(counts, expected, 5, MPI_INTEGER, MPI_MAX, MPI_COMM_WORLD)
+    call ok(gw_allreduce(engine, "counts", counts, most, "op=max"))
+    call ok(gw_allreduce(engine, "counts", counts, "op=max"))
+    call expect(all(most == expected) .and. all(counts == expected), "default integers")
+    call fails(gw_allreduce(engine, "coded", counts, "codec=8bit"), GW_ERR_OPTION, "i32")
+
+    large = merge(2_int64**53 + me, 0_int64, me < 2)
+    call ok(gw_allreduce(engine, "large", large, sum))
+    call ok(gw_allreduce(engine, "large", large))
+    call expect(sum == 2_int64**54 + 1 .and. large == sum, "int64")
   end subroutine
 
   subroutine refused_reductions()

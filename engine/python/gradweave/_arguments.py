@@ -24,6 +24,15 @@ FLOATS: dict[str, int] = {
     "float16": lib.GW_F16,
     "bfloat16": lib.GW_BF16,
 }
+REDUCIBLE: dict[str, int] = FLOATS | {
+    "int8": lib.GW_I8,
+    "uint8": lib.GW_U8,
+    "int32": lib.GW_I32,
+    "uint32": lib.GW_U32,
+    "int64": lib.GW_I64,
+    "uint64": lib.GW_U64,
+    "bool": lib.GW_U8,
+}
 HAS_CUDA: bool = bool(lib.GW_PY_CUDA)
 
 
@@ -56,7 +65,7 @@ def file_path(path: FilePath) -> bytes:
 
 
 def plain(
-    array: Array, what: str, *, writes: bool, dtypes: tuple[str, ...] | None = tuple(FLOATS)
+    array: Array, what: str, *, writes: bool, dtypes: tuple[str, ...] | None = tuple(REDUCIBLE)
 ) -> Any:
     """Checks an array of any strides, and gives a view of it. `dtypes=None` takes any values."""
     torch = sys.modules.get("torch")

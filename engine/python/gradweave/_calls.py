@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from ._arguments import follow_stream, plain, text, type_name
+from ._arguments import REDUCIBLE, follow_stream, option, plain, text, type_name
 from ._engine import Engine
 from ._errors import MismatchError
 from ._layout import Layout, Operand, Order, Shape, empty, shape_option, spell_shape
@@ -83,9 +83,14 @@ def _shape_option(known: Layout | None, shape: Shape, order: Order) -> str:
     return shape_option(shape, order)
 
 
-def with_shape(engine: Engine, name: str, options: str, shape: Shape, order: Order) -> bytes:
-    """The options of a reduction, as the library takes them."""
-    return _shape_option(engine._layouts.get(name), shape, order).encode() + text(options)
+def type_and_options(
+    engine: Engine, name: str, dtype: str, options: str, shape: Shape, order: Order
+) -> tuple[int, bytes]:
+    """The last arguments of a reduction, as the library takes them."""
+    if dtype == "bool" and option(options, "op") in ("", "sum"):
+        options += "; op=max"  # True + True is True, in NumPy as in PyTorch
+    shaped = _shape_option(engine._layouts.get(name), shape, order).encode() + text(options)
+    return REDUCIBLE[dtype], shaped
 
 
 def reduce(
@@ -102,10 +107,13 @@ def reduce(
 
         def make_first(call: Call) -> tuple[Call, _ResultT]:
             made = make(call)
-            option = _shape_option(known, call.shape, call.order)
-            engine._layouts[name] = Layout(call.shape, call.order, option)
+            first = _shape_option(known, call.shape, call.order)
+            engine._layouts[name] = Layout(call.shape, call.order, first)
             return call, made
 
         shape = f"{spell_shape(known.shape)} to " if known else ""
-        expected = {"a change of shape" if known else "shape": shape + spell_shape(call.shape)}
+        expected = {
+            "a change of shape" if known else "shape": shape + spell_shape(call.shape),
+            "type": call.operands[0].dtype,  # to the library, bools are uint8
+        }
         return _in_one_order(engine, prepare, call._replace(expected=expected), make_first)

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, overload
 
-from ._arguments import FLOATS, Array, ArrayT, follow_stream, note_write, number, plain, text
-from ._calls import Call, move, reduce, result, run, with_shape
+from ._arguments import Array, ArrayT, follow_stream, note_write, number, plain, text
+from ._calls import Call, move, reduce, result, run, type_and_options
 from ._engine import Engine, Member, world
 from ._errors import Error
 from ._layout import Operand, Order, order_of, spell_shape, squeezed
@@ -99,10 +99,10 @@ def _allreduce_call(
     order = order_of(values) if order is None else order
     source = Operand(array, values, "the array", order, writes=out is None).copy_in()
     operands = (source,) if out is None else (source, result(out, values, values.shape, order))
-    where = source.pointer, operands[-1].pointer, source.size, FLOATS[source.dtype]
+    where = source.pointer, operands[-1].pointer, source.size
     shape = squeezed(values.shape)
-    arguments = text(name), *where, with_shape(engine, name, options, shape, order)
-    return Call(arguments, operands, order, shape)
+    rest = type_and_options(engine, name, source.dtype, options, shape, order)
+    return Call((text(name), *where, *rest), operands, order, shape)
 
 
 @overload

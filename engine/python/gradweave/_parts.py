@@ -5,8 +5,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ._arguments import FLOATS, ArrayT, number, plain, text
-from ._calls import Call, move, reduce, result, run, with_shape
+from ._arguments import ArrayT, number, plain, text
+from ._calls import Call, move, reduce, result, run, type_and_options
 from ._engine import Engine, world
 from ._layout import Operand, Order, order_of, spell_shape, squeezed
 from ._native import ffi, lib
@@ -118,9 +118,8 @@ def reduce_scatter(
         sizes = _sizes(lengths, math.prod(row))
         where = whole.pointer, part.pointer, part.size, sizes
         shape = length, *squeezed(row)
-        typed = text(name), *where, FLOATS[whole.dtype]
-        arguments = *typed, with_shape(engine, name, options, shape, order)
-        return Call(arguments, (whole, part), order, shape)
+        rest = type_and_options(engine, name, whole.dtype, options, shape, order)
+        return Call((text(name), *where, *rest), (whole, part), order, shape)
 
     make = functools.partial(run, engine, lib.gw_reduce_scatter)
     own: ArrayT = reduce(engine, name, prepare, make)[1]

@@ -99,7 +99,7 @@ class Sync(Member):
         given = [tensors]
         for index, (name, array) in enumerate(tensors.items()):
             what = f"tensor {name!r}"
-            values = plain(array, what, writes=True)
+            values = plain(array, what, writes=True, dtypes=tuple(FLOATS))
             order = order_of(values)
             operand = Operand(array, values, what, order, writes=True)
             operand.lend()

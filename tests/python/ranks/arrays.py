@@ -37,6 +37,40 @@ def test_allreduce_works_in_place(dtype, shape):
     gw.forget("any")
 
 
+def test_large_integers_keep_their_last_bit():
+    assert gw.allreduce("large", np.array([2**53, 2**53 + 1, 0][RANK])).item() == 2**54 + 1
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "uint32", "int64", "uint64", "bool"])
+@pytest.mark.parametrize(
+    ("op", "ufunc"), [("", np.add), ("op=sum", np.add), ("op=max", np.fmax), ("op=min", np.fmin)]
+)
+def test_integers_and_bools_reduce_as_in_numpy(dtype, op, ufunc):
+    low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    terms = np.random.default_rng(0).integers(low, high, (SIZE, 3, 50), dtype, endpoint=True)
+    terms[:, :, :2] = low, high
+    total = ufunc.reduce(terms, dtype=dtype)
+
+    part = gw.reduce_scatter("part", terms[RANK], op)
+    assert part.tobytes() == total[RANK].tobytes()
+    for _ in range(2):  # the second call is a repeat
+        assert gw.allreduce("whole", terms[RANK].copy(), op).tobytes() == total.tobytes()
+    assert_array_equal(gw.iallreduce("whole", np.asfortranarray(terms[RANK]), op).wait(), total)
+    gw.forget("part")
+    gw.forget("whole")
+
+
+@pytest.mark.parametrize("dtype", [np.int64, bool])
+def test_nothing_rounds_integers_or_bools(dtype):
+    for options in "op=mean", "codec=8bit":
+        with pytest.raises(gw.OptionError, match=f"cannot use {options}"):
+            gw.allreduce("rounded", own(4, dtype=dtype), options)
+    with pytest.raises(TypeError, match="it must be float32"):
+        gw.Sync({"a": own(4, dtype=dtype)})
+    with pytest.raises(gw.MismatchError, match="uint8"):
+        gw.allreduce("mixed", own(4, dtype=np.uint8 if RANK else dtype), "op=max")
+
+
 def test_forget_completes_a_dropped_request():
     array = own(5)
     gw.iallreduce("dropped", array)
@@ -59,7 +93,7 @@ def test_allreduce_reads_a_read_only_array_into_out():
     [
         (np.lib.stride_tricks.as_strided(own(3), (2, 2), (4, 4)), ValueError, "share memory"),
         (read_only(own(4)), ValueError, "read-only"),
-        (own(4, dtype=np.int32), TypeError, "has type int32"),
+        (own(4, dtype=np.int16), TypeError, "has type int16"),
         (own(4, dtype=np.dtype("f4").newbyteorder()), TypeError, "byte order"),
         ([1.0] * 4, TypeError, "is a list"),
     ],

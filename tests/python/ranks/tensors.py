@@ -39,6 +39,17 @@ def test_allreduce_works_in_place(dtype):
     assert tensor.tolist() == [RANK + 1] * 2 + [3] * 7
 
 
+@pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.int32, torch.int64, torch.bool])
+@pytest.mark.parametrize(
+    ("op", "combine"), [("sum", torch.add), ("max", torch.maximum), ("min", torch.minimum)]
+)
+def test_integers_and_bools_reduce_as_in_torch(dtype, op, combine, name):
+    limits = torch.iinfo(torch.int8 if dtype == torch.bool else dtype)
+    values = torch.tensor([limits.min, limits.max, 0, 1]).to(dtype)
+    terms = values.repeat(4), values.repeat_interleave(4)
+    assert torch.equal(gw.allreduce(name, terms[RANK].clone(), f"op={op}"), combine(*terms))
+
+
 def test_gathers_and_scatters_make_tensors():
     whole = gw.allgather(torch.full((1, 2), RANK, dtype=torch.bfloat16))
     assert (whole.dtype, whole.tolist()) == (torch.bfloat16, [[0, 0], [1, 1]])
@@ -49,7 +60,7 @@ def test_gathers_and_scatters_make_tensors():
     ("bad", "says"),
     [
         (torch.ones(1).expand(2), "share memory"),
-        (torch.ones(2, dtype=torch.int64), "has type int64"),
+        (torch.ones(2, dtype=torch.int16), "has type int16"),
         (torch.ones(2).to_sparse(), "sparse"),
         (torch.ones(2, device="meta"), "has no memory"),
     ],
@@ -234,8 +245,8 @@ def test_a_repeated_call_checks_only_what_has_changed(reducer, as_array, name, m
 
     # One rank repeats its call while the other does not.
     assert_equal(reduce(draw(3, 3).T.contiguous().T if RANK else draw(3, 3)), total(3, 3))
-    with pytest.raises((TypeError, gw.ArgumentError), match=r"has type int32|refused there"):
-        reduce(draw(3, 3).int() if RANK else draw(3, 3))
+    with pytest.raises((TypeError, gw.ArgumentError), match=r"has type int16|refused there"):
+        reduce(draw(3, 3).short() if RANK else draw(3, 3))
     with pytest.raises(gw.MismatchError):
         gw.allreduce(name, draw(3, 3), "op=mean")
     gw.forget(name)

@@ -108,7 +108,7 @@ def register(
     """
     hooks = _attached.setdefault(members(group), [])
     if hooks:
-        held = np.array([earlier() is not None for earlier, _ in hooks], np.float32)
+        held = np.array([earlier() is not None for earlier, _ in hooks])
         allreduce("hooks in use", held, f"op=max {timeout}", engine=engine)
         forget("hooks in use", engine=engine)
         for (_, free_earlier), is_held in zip(hooks, held, strict=True):

@@ -108,9 +108,7 @@ class LocalSteps:
 
     def _on_any_rank(self, holds: bool) -> bool:
         name, engine = f"hook {self._sync._number}: weights were set", self._sync._engine
-        most = allreduce(
-            name, np.array(float(holds)), f"op=max {self._sync.timeout}", engine=engine
-        )
+        most = allreduce(name, np.array(holds), f"op=max {self._sync.timeout}", engine=engine)
         forget(name, engine=engine)
         return bool(most)
 

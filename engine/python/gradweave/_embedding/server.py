@@ -254,10 +254,10 @@ class Server:
     def create(self, owner: object, name: str, dim: int, options: str) -> tuple[int, Shard]:
         """Collective. Also frees the tables whose owners all ranks have dropped."""
         with self.meeting(Wish.CREATE):
-            held = np.array([ref() is not None for ref in self._owners.values()], np.float32)
+            held = np.array([ref() is not None for ref in self._owners.values()], bool)
             allreduce("tables in use", held, "op=max", engine=self.engine)
             forget("tables in use", engine=self.engine)
-            for number in list(itertools.compress(self._owners, held == 0)):
+            for number in list(itertools.compress(self._owners, ~held)):
                 self._free(number)
             options = f"op=mean timeout={self._default_seconds} {options}"
             shard, number = Shard(name, dim, options, self.engine), next(self._numbers)
