@@ -3,7 +3,6 @@
 #include "base/clock.h"
 
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -116,51 +115,59 @@ static void watch_for_end(void (*stop_threads)(void))
     MPI_Comm_free_keyval(&key);
 }
 
+/* Requests */
+
 /*
- * MPICH gives a request's error to the handler of MPI_COMM_WORLD or MPI_COMM_SELF, not to that of
- * its own communicator. So a fatal one there is replaced by one that is fatal for all other calls.
+ * MPICH gives the errors of MPI_Testsome() to the handler of MPI_COMM_WORLD or MPI_COMM_SELF, which
+ * is the application's, and aborts by default. MPI_Test() gives them to the request's communicator,
+ * but in MPICH 4.0 over UCX only a persistent request has one. Sends end without errors there.
  */
-static _Thread_local bool is_testing;
-
 #ifdef MPICH_VERSION
-static void abort_unless_testing(MPI_Comm *mpi, int *error, ...)
-{
-    (void)mpi;
-    char text[MPI_MAX_ERROR_STRING] = "";
-
-    if (is_testing)
-        return;
-    /* MPICH holds its lock here, so neither its own handler nor MPI_Abort() can be called. */
-    MPI_Error_string(*error, text, &(int){0});
-    fprintf(stderr, "Fatal error in MPI: %s\n", text);
-    abort();
-}
-
-static void spare_tests(MPI_Comm mpi)
-{
-    MPI_Errhandler handler;
-
-    MPI_Comm_get_errhandler(mpi, &handler);
-    if (handler == MPI_ERRORS_ARE_FATAL) {
-        MPI_Errhandler_free(&handler);
-        MPI_Comm_create_errhandler(abort_unless_testing, &handler);
-        MPI_Comm_set_errhandler(mpi, handler);
-    }
-    MPI_Errhandler_free(&handler);
-}
+static const bool IS_MPICH = true;
 #else
-static void spare_tests(MPI_Comm mpi)
-{
-    (void)mpi;
-}
+static const bool IS_MPICH = false;
 #endif
 
-static int test_one(MPI_Request *request, int *done, MPI_Status *status)
+static gw_status post(const gw_message *m, MPI_Comm mpi, MPI_Request *request)
 {
-    is_testing = true;
-    const int result = MPI_Test(request, done, status);
-    is_testing = false;
-    return result;
+    const int bytes = (int)m->bytes;
+
+    if (m->is_send)
+        return status_of(MPI_Isend(m->data, bytes, MPI_BYTE, m->peer, m->tag, mpi, request),
+                         "MPI_Isend");
+    if (!IS_MPICH)
+        return status_of(MPI_Irecv(m->data, bytes, MPI_BYTE, m->peer, m->tag, mpi, request),
+                         "MPI_Irecv");
+    GW_TRY(status_of(MPI_Recv_init(m->data, bytes, MPI_BYTE, m->peer, m->tag, mpi, request),
+                     "MPI_Recv_init"));
+    return status_of(MPI_Start(request), "MPI_Start");
+}
+
+static void release(MPI_Request *request)
+{
+    if (*request != MPI_REQUEST_NULL)
+        MPI_Request_free(request);
+}
+
+/* As MPI_Testsome(), on the started messages. */
+static int test_some(endpoint *e, int *count)
+{
+    const int started = (int)e->base.started.count;
+
+    if (!IS_MPICH)
+        return MPI_Testsome(started, e->requests.at, count, e->indices.at, e->statuses.at);
+    *count = 0;
+    for (int i = 0, done = 0; i < started; i++, done = 0) {
+        MPI_Status *status = &e->statuses.at[*count];
+        status->MPI_ERROR = MPI_Test(&e->requests.at[i], &done, status);
+        if (done) {
+            release(&e->requests.at[i]);
+            e->indices.at[(*count)++] = i;
+        } else if (status->MPI_ERROR != MPI_SUCCESS && *count == 0) {
+            return status->MPI_ERROR;
+        }
+    }
+    return MPI_ERR_IN_STATUS;
 }
 
 /* Messages */
@@ -177,15 +184,10 @@ static gw_status start(gw_transport *t, gw_message *m)
         !gw_array_reserve(&e->indices, count + 1) || !gw_array_reserve(&e->statuses, count + 1))
         return gw_fail_memory("the list of transfers");
 
-    MPI_Request *request = &e->requests.at[count];
-    const int bytes = (int)m->bytes;
     /* A CUDA-aware MPI works in the thread's context, and a progress thread starts with none. */
     gw_status status = m->space != NULL ? m->space->enter(m->space->gpu, &previous) : GW_OK;
     if (status == GW_OK)
-        status = status_of(
-            m->is_send ? MPI_Isend(m->data, bytes, MPI_BYTE, m->peer, m->tag, e->mpi, request)
-                       : MPI_Irecv(m->data, bytes, MPI_BYTE, m->peer, m->tag, e->mpi, request),
-            m->is_send ? "MPI_Isend" : "MPI_Irecv");
+        status = post(m, e->mpi, &e->requests.at[count]);
     if (m->space != NULL)
         m->space->leave(previous);
     if (status == GW_OK)
@@ -215,14 +217,11 @@ static gw_status test(gw_transport *t, gw_message_fn ended, void *context)
     if (has_ended())
         return GW_OK;
     const gw_address_space *space = enter_any_space(t, &previous);
-    is_testing = true;
-    const int result =
-        MPI_Testsome((int)t->started.count, e->requests.at, &count, e->indices.at, e->statuses.at);
-    is_testing = false;
+    const int result = test_some(e, &count);
     if (space != NULL)
         space->leave(previous);
     if (result != MPI_ERR_IN_STATUS && (result != MPI_SUCCESS || count <= 0))
-        return status_of(result, "MPI_Testsome");
+        return status_of(result, "a test of the transfers");
 
     for (int i = 0; i < count; i++) {
         gw_message *m = t->started.at[e->indices.at[i]];
@@ -256,9 +255,9 @@ static bool cancel(gw_transport *t, gw_message_fn ended, void *context)
         if (!done && !t->started.at[i]->is_send)
             MPI_Cancel(request);
         if (!done)
-            test_one(request, &done, MPI_STATUS_IGNORE);
-        if (!done)
-            MPI_Request_free(request);
+            MPI_Test(request, &done, MPI_STATUS_IGNORE);
+        if (!has_ended())
+            release(request);
         released &= done;
         ended(t->started.at[i], GW_OK, context);
     }
@@ -298,7 +297,7 @@ static bool finish_receive(MPI_Message *match, void *room, size_t bytes, MPI_Sta
     int done = 0;
 
     while (result == MPI_SUCCESS && !done && gw_now() < end)
-        result = test_one(&request, &done, from);
+        result = MPI_Test(&request, &done, from);
     return result == MPI_SUCCESS && done;
 }
 
@@ -351,7 +350,7 @@ static gw_status connect_ranks(gw_transport *t, bool *connected)
 {
     endpoint *e = (endpoint *)t;
     int done = 0;
-    const int result = test_one(&e->connecting, &done, MPI_STATUS_IGNORE);
+    const int result = MPI_Test(&e->connecting, &done, MPI_STATUS_IGNORE);
 
     *connected = result == MPI_SUCCESS && done;
     if (*connected)
@@ -433,8 +432,6 @@ gw_status gw_mpi_open(MPI_Comm mpi, void (*stop_threads)(void), gw_transport **t
 
     endpoint *e = (endpoint *)*transport;
     watch_for_end(stop_threads);
-    spare_tests(MPI_COMM_WORLD);
-    spare_tests(MPI_COMM_SELF);
     /* The blocking duplication would have no timeout. */
     const gw_status status =
         status_of(MPI_Comm_idup(mpi, &e->mpi, &e->connecting), "MPI_Comm_idup");

@@ -86,6 +86,26 @@ int MPI_Irecv(void *buf, int count, MPI_Datatype datatype, int source, int tag, 
     return result;
 }
 
+int MPI_Recv_init(void *buf, int count, MPI_Datatype datatype, int source, int tag, MPI_Comm comm,
+                  MPI_Request *request)
+{
+    check_post(buf);
+    const int result = PMPI_Recv_init(reach(buf), count, datatype, source, tag, comm, request);
+    if (standin_back_door(buf) != NULL)
+        remember(*request);
+    return result;
+}
+
+int MPI_Test(MPI_Request *request, int *flag, MPI_Status *status)
+{
+    const bool on_gpu = check_out(*request);
+    const int result = PMPI_Test(request, flag, status);
+
+    if (on_gpu && !*flag)
+        remember(*request);
+    return result;
+}
+
 int MPI_Testsome(int incount, MPI_Request array_of_requests[], int *outcount,
                  int array_of_indices[], MPI_Status array_of_statuses[])
 {
