@@ -5,6 +5,8 @@ gw_mpi_suite(memory RUNS 3:plain:1)
 string(COMPARE NOTEQUAL "${GRADWEAVE_SANITIZE}" "" sanitized)
 target_compile_definitions(test_runtime_memory PRIVATE SANITIZED=${sanitized})
 gw_mpi_suite(guest RUNS 1:plain:1 2:multiple:3)
+# Debian's MPICH has loaded UCX by then, with settings of its own.
+gw_mpi_test(runtime_guest_2_ucx 2 $<TARGET_FILE:test_runtime_guest> ucx an_engine_prints_nothing)
 gw_mpi_suite(cores RUNS 2:plain:1 2:multiple:3)
 gw_mpi_suite(host_starpu RUNS 2:plain:1 2:multiple:1 LIBRARIES PkgConfig::STARPU)
 

@@ -78,15 +78,14 @@ static void assert_prints_nothing(void)
 {
     FILE *capture = tmpfile();
     char printed[512] = "";
-    gw_engine *engine = NULL;
     float value = 1;
 
     if (capture == NULL)
         abort();
     int files[] = {dup(fileno(capture)), dup(fileno(capture))};
     swap_output(files);
+    gw_engine *engine = world_engine(NULL);
     const gw_status results[] = {
-        gw_engine_create(MPI_COMM_WORLD, NULL, &engine),
         gw_allreduce(engine, "x", &value, &value, 1, GW_F32, "codec=1bit"),
         gw_allreduce(engine, "x", &value, &value, 1, GW_F32, "codec=3bit"),
         gw_engine_destroy(engine),
@@ -98,8 +97,7 @@ static void assert_prints_nothing(void)
     assert_true(pread(fileno(capture), printed, sizeof printed - 1, 0) >= 0);
     fclose(capture);
     assert_string_equal(printed, "");
-    assert_memory_equal(results, ((gw_status[]){GW_OK, GW_OK, GW_ERR_OPTION, GW_OK}),
-                        sizeof results);
+    assert_memory_equal(results, ((gw_status[]){GW_OK, GW_ERR_OPTION, GW_OK}), sizeof results);
 }
 
 static void assert_good_guest(void)
@@ -119,6 +117,12 @@ static void assert_good_guest(void)
     for (int i = 0; i < 1000 && count_threads() > threads; i++)
         sleep_seconds(1e-3);
     assert_int_equal(count_threads(), threads);
+    assert_prints_nothing();
+}
+
+static void an_engine_prints_nothing(void **state)
+{
+    (void)state;
     assert_prints_nothing();
 }
 
@@ -234,6 +238,7 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(nothing_changes_and_nothing_is_printed),
+        cmocka_unit_test(an_engine_prints_nothing),
         cmocka_unit_test(the_c_librarys_random_sequences_are_left_alone),
         cmocka_unit_test(an_engine_starts_and_ends_with_traps_on),
         cmocka_unit_test(signals_do_not_land_on_the_librarys_threads),

@@ -81,6 +81,18 @@ static gw_status load(void)
                                "an engine without MPI needs UCX 1.12 or later: %s", dlerror());
 }
 
+/* A UCX that MPI has loaded keeps the log level of that time, and would warn of our settings. */
+static gw_status start_at_own_log_level(gw_status (*start)(void *context), void *context)
+{
+    char theirs[32] = "";
+
+    gw_ucx.ucs_global_opts_get_value("LOG_LEVEL", theirs, sizeof theirs);
+    gw_ucx.ucs_global_opts_set_value("LOG_LEVEL", getenv("UCX_LOG_LEVEL"));
+    const gw_status status = start(context);
+    gw_ucx.ucs_global_opts_set_value("LOG_LEVEL", theirs);
+    return status;
+}
+
 gw_status gw_ucx_enter(gw_status (*start)(void *context), void *context)
 {
     GW_ARRAY(char *) settings = {0};
@@ -101,7 +113,7 @@ gw_status gw_ucx_enter(gw_status (*start)(void *context), void *context)
     gw_block_signals(&callers);
     gw_status status = load();
     if (status == GW_OK)
-        status = start(context);
+        status = start_at_own_log_level(start, context);
     pthread_sigmask(SIG_SETMASK, &callers, NULL);
     gw_environment_uncover();
     free(settings.at);

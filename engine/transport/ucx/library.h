@@ -5,6 +5,7 @@
 #include "base/error.h"
 
 #include <ucp/api/ucp.h>
+#include <ucs/config/global_opts.h>
 
 /* clang-format off */
 #define GW_UCX_CALLS(X)                                                                            \
@@ -14,7 +15,7 @@
     X(ucp_tag_probe_nb) X(ucp_tag_recv_nbx) X(ucp_tag_recv_request_test) X(ucp_tag_send_nbx)       \
     X(ucp_worker_create) X(ucp_worker_destroy) X(ucp_worker_flush_nbx) X(ucp_worker_progress)      \
     X(ucp_worker_query) X(ucp_worker_release_address) X(ucp_worker_set_am_recv_handler)            \
-    X(ucs_status_string)
+    X(ucs_global_opts_get_value) X(ucs_global_opts_set_value) X(ucs_status_string)
 /* clang-format on */
 
 /* Set by the first gw_ucx_enter(). */
