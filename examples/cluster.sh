@@ -5,7 +5,11 @@ hosts=$1
 shift
 
 export GRADWEAVE_OPTIONS="timeout=5min, link=10Gbit"
-launch() { mpirun --host "$hosts" --bind-to none -x PATH -x GRADWEAVE_OPTIONS "$@"; }
+ranks=$(echo "$hosts" | awk -v RS=, -F: '{ n += $2 ? $2 : 1 } END { print n }')
+launch() {
+  "${MPIRUN:-mpirun}" -n "$ranks" --host "$hosts" --bind-to none \
+    env PATH="$PATH" GRADWEAVE_OPTIONS="$GRADWEAVE_OPTIONS" "$@"
+}
 
 launch gradweave topo
 launch gradweave bench --sizes 4MiB --codecs none,drive --repeats 3
