@@ -138,8 +138,10 @@ int inspect_code(const gw_cuda_queue *on, const gw_codec *codec, size_t count, c
 const gw_cuda_module *gw_cuda_modules;
 
 const gw_launchers gw_cuda_launchers = {
-    gw::flush, gw::discard,        gw::takes, gw::workspace, gw::encode,       gw::decode,
-    gw::merge, gw::inspect_code,   gw::copy,  gw::convert,   gw::reduce,       gw::divide,
-    gw::fill,  gw::scale,          gw::add,   gw::momentum,  gw::squares,      gw::inspect,
-    gw::spoil, gw::inspect_within, gw::clamp, gw::unclamp,   gw::weighted_sum, gw::locate,
-    gw::probe, gw::narrow_carrying};
+    gw::flush,          gw::discard, gw::takes,          gw::workspace,
+    gw::encode,         gw::decode,  gw::merge,          gw::inspect_code,
+    gw::copy,           gw::convert, gw::reduce,         gw::reduce_integers,
+    gw::divide,         gw::fill,    gw::scale,          gw::add,
+    gw::momentum,       gw::squares, gw::inspect,        gw::spoil,
+    gw::inspect_within, gw::clamp,   gw::unclamp,        gw::weighted_sum,
+    gw::locate,         gw::probe,   gw::narrow_carrying};

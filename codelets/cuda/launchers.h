@@ -71,6 +71,8 @@ typedef struct gw_launchers {
     /* As gw_half_reduce(), or with all three of f64. */
     int (*reduce)(const gw_cuda_queue *on, gw_op op, size_t count, gw_floats a, gw_floats b,
                   double divisor, gw_floats out);
+    int (*reduce_integers)(const gw_cuda_queue *on, gw_dtype type, gw_op op, size_t count,
+                           const void *a, const void *b, void *out);
     int (*divide)(const gw_cuda_queue *on, gw_dtype type, size_t count, void *values,
                   double divisor);
 

@@ -14,6 +14,8 @@ int copy(const gw_cuda_queue *on, void *to, const void *from, size_t bytes);
 int convert(const gw_cuda_queue *on, size_t count, gw_floats out, gw_floats in);
 int reduce(const gw_cuda_queue *on, gw_op op, size_t count, gw_floats a, gw_floats b,
            double divisor, gw_floats out);
+int reduce_integers(const gw_cuda_queue *on, gw_dtype type, gw_op op, size_t count, const void *a,
+                    const void *b, void *out);
 int divide(const gw_cuda_queue *on, gw_dtype type, size_t count, void *values, double divisor);
 int fill(const gw_cuda_queue *on, gw_dtype type, size_t count, void *values, double value);
 int scale(const gw_cuda_queue *on, gw_dtype type, size_t count, void *values, double factor);

@@ -55,6 +55,9 @@ static int launch(gw_launch_target *target, const gw_call *call, const gw_work *
     case GW_ROLE_CONVERT:
         return on->convert(queue, v->count, gw_floats_of(&v[0]), gw_floats_of(&v[1]));
     case GW_ROLE_REDUCE:
+        if (gw_dtype_is_integer(v->type))
+            return on->reduce_integers(queue, v->type, kernel->op, v->count, v[1].data, v[2].data,
+                                       v[0].data);
         return on->reduce(queue, kernel->op, v->count, gw_floats_of(&v[1]), gw_floats_of(&v[2]),
                           kernel->divisor, gw_floats_of(v));
     case GW_ROLE_DIVIDE:
@@ -140,9 +143,6 @@ gw_status gw_program_check_gpu(const gw_program *program, const gw_launchers *la
             return gw_fail(GW_ERR_UNSUPPORTED,
                            "kernel \"%s\" has no CUDA function, but rank %d's buffers are on a GPU",
                            kernel->name, program->rank);
-        if (kernel->role == GW_ROLE_REDUCE &&
-            gw_dtype_is_integer(program->uses.at[job->first].type))
-            return gw_fail(GW_ERR_UNSUPPORTED, "integers are reduced only on the host");
 
         const bool encodes = kernel->role == GW_ROLE_ENCODE;
         if (!encodes && kernel->role != GW_ROLE_DECODE && kernel->role != GW_ROLE_ACCUMULATE)

@@ -1,4 +1,4 @@
-/* Arrays of any arithmetic type, seen as doubles, so that one test serves them all. */
+/* Arrays of any type of floats, seen as doubles, so that one test serves them all. */
 #ifndef GW_TESTS_VALUES_H
 #define GW_TESTS_VALUES_H
 
@@ -11,9 +11,11 @@
 
 static inline size_t value_size(gw_dtype type)
 {
+    if (type == GW_BYTE || type == GW_I8 || type == GW_U8)
+        return 1;
     if (type == GW_F16 || type == GW_BF16)
-        return sizeof(uint16_t);
-    return type == GW_F32 ? sizeof(float) : sizeof(double);
+        return 2;
+    return type == GW_F32 || type == GW_I32 || type == GW_U32 ? 4 : 8;
 }
 
 /* calloc() that never returns NULL. */

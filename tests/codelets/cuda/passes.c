@@ -2,6 +2,7 @@
 #include "tests/codelets/cuda/mirror.h"
 
 #include "base/dtype.h"
+#include "tests/support/integers.h"
 
 #include <stdio.h>
 
@@ -250,6 +251,54 @@ PASS_TEST(weighted_sum)
 PASS_TEST(probe_and_narrow)
 PASS_TEST(squares)
 
+static mirror mirror_integers(integer_type t, size_t count, bool skewed, uint32_t seed)
+{
+    const mirror m = mirror_new(count * t.size, skewed ? t.size : 0);
+    void *values = integers_draw(t, count, seed);
+
+    memcpy(m.host, values, m.bytes);
+    free(values);
+    mirror_push(m);
+    return m;
+}
+
+/* Two reductions and a copy in one batch, each of which needs the one before. */
+static void cuda_reduce_integers(void **state)
+{
+    static const size_t counts[] = {0, 1, 33, 1024, 17 * 1024 + 5};
+    rng r = rng_seeded(3);
+    gw_cuda_batch batch = {0};
+    const gw_cuda_queue batched = {queue.stream, .batch = &batch};
+
+    (void)state;
+    for (size_t n = 0; n < LENGTH(INTEGER_TYPES) * LENGTH(OP_NAMES) * LENGTH(counts); n++) {
+        const integer_type t = INTEGER_TYPES[n % LENGTH(INTEGER_TYPES)];
+        const gw_op op = n / LENGTH(INTEGER_TYPES) % LENGTH(OP_NAMES);
+        const size_t count = counts[n % LENGTH(counts)];
+        mirror m[3];
+
+        snprintf(case_name, sizeof case_name, "%s of %zu of %s", OP_NAMES[op], count,
+                 gw_dtype_name(t.type));
+        for (size_t i = 0; i < LENGTH(m); i++)
+            m[i] = mirror_integers(t, count, rng_below(&r, 5) == 0, (uint32_t)(3 * n + i));
+        memcpy(m[2].host, m[0].host, m[0].bytes);
+        integers_fold(t, op, count, m[2].host, m[1].host);
+        integers_fold(t, GW_OP_SUM, count, m[0].host, m[2].host);
+        memcpy(m[1].host, m[0].host, m[0].bytes);
+
+        assert_cuda(
+            gpu->reduce_integers(&batched, t.type, op, count, m[0].gpu, m[1].gpu, m[2].gpu));
+        assert_cuda(
+            gpu->reduce_integers(&batched, t.type, GW_OP_SUM, count, m[2].gpu, m[0].gpu, m[0].gpu));
+        assert_cuda(gpu->copy(&batched, m[1].gpu, m[0].gpu, m[0].bytes));
+        assert_cuda(gpu->flush(&batched));
+        for (size_t i = 0; i < LENGTH(m); i++) {
+            assert_same_bytes(m[i], "integers");
+            mirror_free(m[i]);
+        }
+    }
+}
+
 /* Of every alignment, and of lengths around a CTA's share. */
 static void cuda_many_copies(void **state)
 {
@@ -289,7 +338,7 @@ int test_passes(void)
         cmocka_unit_test(cuda_inspect_spoil),  cmocka_unit_test(cuda_within_clamp_unclamp),
         cmocka_unit_test(cuda_weighted_sum),   cmocka_unit_test(cuda_probe_and_narrow),
         cmocka_unit_test(cuda_squares),        cmocka_unit_test(cuda_long_squares),
-        cmocka_unit_test(cuda_many_copies),
+        cmocka_unit_test(cuda_many_copies),    cmocka_unit_test(cuda_reduce_integers),
     };
     return cmocka_run_group_tests_name("passes", tests, NULL, NULL);
 }

@@ -1,5 +1,6 @@
 /* The collectives on device pointers. The host's results are the reference. */
 #include "tests/runtime/cuda/gpu.h"
+#include "tests/support/integers.h"
 #include "tests/support/values.h"
 
 #include <gradweave/audit.h>
@@ -72,6 +73,33 @@ static void gpu_and_cpu_ranks_mix(void **state)
     for (size_t i = 0; i < LENGTH(METHODS); i++)
         compare(*state, METHODS[i].type, METHODS[i].options, (world_rank + i / 2) % 2 ? 7 : 0,
                 i % 2 == 0);
+}
+
+/* With sums, one rank is on the host. */
+static void integers_are_exact(void **state)
+{
+    static const char *const algorithms[] = {"striped", "ring", "tree", "oneshot"};
+
+    for (size_t k = 0; k < LENGTH(INTEGER_TYPES) * LENGTH(OP_NAMES); k++) {
+        const integer_type t = INTEGER_TYPES[k / LENGTH(OP_NAMES)];
+        const gw_op op = k % LENGTH(OP_NAMES);
+        const twin in = twin_make(t.type, COUNT, op != GW_OP_SUM || world_rank != 0);
+        void *own = integers_draw(t, COUNT, world_rank);
+        void *total = integers_total(t, op, COUNT, world_size);
+        char options[80];
+
+        snprintf(options, sizeof options, "op=%s, algo=%s, chunk=4KiB", OP_NAMES[op],
+                 algorithms[k % LENGTH(algorithms)]);
+        memcpy(in.host.data, own, in.host.bytes);
+        twin_push(in);
+        assert_ok(twin_reduce(*state, "integers", in, in, options));
+        twin_pull(in);
+        assert_memory_equal(in.host.data, total, COUNT * t.size);
+        assert_ok(gw_forget(*state, "integers"));
+        free(own);
+        free(total);
+        twin_free(in);
+    }
 }
 
 static void residuals_follow_their_buffers(void **state)
@@ -217,6 +245,7 @@ int test_collectives(void)
     const struct CMUnitTest collectives[] = {
         engine_test(gpus_give_the_hosts_bits),
         engine_test(gpu_and_cpu_ranks_mix),
+        engine_test(integers_are_exact),
         engine_test(residuals_follow_their_buffers),
         engine_test(mixed_ranks_choose_one_graph),
         engine_test(the_other_collectives_take_device_pointers),

@@ -1,5 +1,7 @@
 #include "tests/runtime/cuda/gpu.h"
 
+#include "tests/support/values.h"
+
 cudaStream_t stream;
 
 void gpu_start(void)
@@ -14,10 +16,8 @@ void gpu_start(void)
 
 twin twin_make(gw_dtype type, size_t count, bool on_gpu)
 {
-    twin t = {tensor_make(type, count)};
+    twin t = {{type, count, count * value_size(type), values_new(type, count)}};
 
-    if (type == GW_F16 || type == GW_BF16)
-        t.host.bytes = 2 * count;
     if (on_gpu) {
         assert_cuda(cudaMalloc(&t.data, t.host.bytes + 1));
         assert_cuda(cudaHostAlloc(&t.pinned, t.host.bytes + 1, cudaHostAllocDefault));

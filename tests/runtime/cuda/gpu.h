@@ -30,7 +30,7 @@ typedef struct twin {
 twin twin_make(gw_dtype type, size_t count, bool on_gpu);
 void twin_free(twin t);
 
-/* Fills `host` with values of about 1, in any type. */
+/* Fills `host` with values of about 1, in any type of floats. */
 void twin_draw(twin t, rng *r);
 
 /* Queues the copy to `data`, and does not wait. Pull before the next push. */
