@@ -1,4 +1,5 @@
 /* A catalog as the bytes that begin a file. */
+#include "base/dtype.h"
 #include "base/hash.h"
 #include "checkpoint/safetensors.h"
 
@@ -15,9 +16,10 @@ static const char NO_CHECKSUM[DIGITS + 1] = "0000000000000000";
 static const char HEADER_CHECKSUM[] = "\"header_xxh3\":\"";
 static const char DATA_CHECKSUM[] = "\"data_xxh3\":\"";
 
+/* Of the types that checkpoints hold. */
 static const char *const element_names[] = {
-    [GW_ELEMENT_F32] = "F32",   [GW_ELEMENT_F64] = "F64", [GW_ELEMENT_F16] = "F16",
-    [GW_ELEMENT_BF16] = "BF16", [GW_ELEMENT_U8] = "U8",   [GW_ELEMENT_U64] = "U64",
+    [GW_F32] = "F32",   [GW_F64] = "F64", [GW_F16] = "F16",
+    [GW_BF16] = "BF16", [GW_BYTE] = "U8", [GW_U64] = "U64",
 };
 
 /* Checksums */
@@ -79,7 +81,7 @@ static void place_entries(gw_catalog *catalog)
         json_object_foreach(catalog->places, key, place)
         {
             gw_entry *entry = &catalog->entries.at[json_integer_value(place)];
-            if (gw_element_size(entry->shape.element) == size) {
+            if (gw_dtype_size(entry->shape.element) == size) {
                 entry->sealed_start = start;
                 start += entry->bytes;
                 *next++ = entry;
@@ -207,10 +209,11 @@ static gw_status parse_entry(gw_catalog *catalog, const char *key, json_t *value
                 &end);
     const int dimensions = json_array_size(shape) == 1 ? 1 : 2;
     const int failed = json_unpack(shape, dimensions == 1 ? "[I!]" : "[II!]", &rows, &columns);
-    while (known < GW_LENGTH(element_names) && strcmp(element_names[known], element) != 0)
+    while (known < GW_LENGTH(element_names) &&
+           (element_names[known] == NULL || strcmp(element_names[known], element) != 0))
         known++;
 
-    gw_entry entry = {{(gw_element)known, dimensions, rows, columns}, start, .sealed_start = start};
+    gw_entry entry = {{(gw_dtype)known, dimensions, rows, columns}, start, .sealed_start = start};
     if (failed || known == GW_LENGTH(element_names) || rows < 0 || columns < 0 || start < 0 ||
         end < start || !gw_entry_measure(&entry) || entry.bytes != (uint64_t)(end - start))
         return gw_fail_damaged("the entry \"%.200s\" is malformed", key);

@@ -6,16 +6,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-size_t gw_element_size(gw_element element)
-{
-    return element == GW_ELEMENT_U64 ? sizeof(uint64_t) : gw_dtype_size((gw_dtype)element);
-}
-
 bool gw_entry_measure(gw_entry *entry)
 {
     uint64_t count;
     return !__builtin_mul_overflow(entry->shape.rows, entry->shape.columns, &count) &&
-           !__builtin_mul_overflow(count, gw_element_size(entry->shape.element), &entry->bytes);
+           !__builtin_mul_overflow(count, gw_dtype_size(entry->shape.element), &entry->bytes);
 }
 
 void gw_catalog_free(gw_catalog *catalog)

@@ -12,30 +12,18 @@ enum {
     GW_MAX_HEADER = 100000000
 };
 
-/* A gw_dtype can be cast to this. */
-typedef enum gw_element {
-    GW_ELEMENT_F32 = GW_F32,
-    GW_ELEMENT_F64 = GW_F64,
-    GW_ELEMENT_F16 = GW_F16,
-    GW_ELEMENT_BF16 = GW_BF16,
-    GW_ELEMENT_U8 = GW_BYTE,
-    GW_ELEMENT_U64
-} gw_element;
-
-size_t gw_element_size(gw_element element);
-
 typedef struct gw_shape {
-    gw_element element;
+    gw_dtype element;
     int dimensions;
     uint64_t rows, columns; /* a vector has one column */
 } gw_shape;
 
-static inline gw_shape gw_vector(gw_element element, uint64_t length)
+static inline gw_shape gw_vector(gw_dtype element, uint64_t length)
 {
     return (gw_shape){element, 1, length, 1};
 }
 
-static inline gw_shape gw_matrix(gw_element element, uint64_t rows, uint64_t columns)
+static inline gw_shape gw_matrix(gw_dtype element, uint64_t rows, uint64_t columns)
 {
     return (gw_shape){element, 2, rows, columns};
 }

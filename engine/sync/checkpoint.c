@@ -35,7 +35,7 @@ uint64_t gw_entry_row(const gw_manifest *manifest, int kind, uint64_t rank, uint
 
 gw_shape gw_entry_shape(const gw_manifest *manifest, const gw_tensor *tensor, int kind)
 {
-    const gw_element element = (gw_element)gw_entry_type(tensor, kind);
+    const gw_dtype element = gw_entry_type(tensor, kind);
     const uint64_t ranks = has_rows_of_all_ranks(manifest, kind) ? manifest->ranks : 1;
 
     if (gw_entry_kinds[kind].rows == GW_ROW_SHARED || gw_entry_kinds[kind].rows == GW_ROW_SPLIT)

@@ -67,9 +67,8 @@ static gw_checkpoint image_for(const gw_table *table, const char *call)
 
 static gw_shape shape_of(const section *s, column c)
 {
-    return c == KEYS || c == TIMES
-               ? gw_vector(GW_ELEMENT_U64, s->count)
-               : gw_matrix(GW_ELEMENT_F32, s->count, s->bytes[c] / sizeof(float));
+    return c == KEYS || c == TIMES ? gw_vector(GW_U64, s->count)
+                                   : gw_matrix(GW_F32, s->count, s->bytes[c] / sizeof(float));
 }
 
 /* Saving */
