@@ -175,6 +175,9 @@ gw_status cli_read_sweep(const cli_arguments *arguments, cli_sweep *sweep)
     if (arguments->json && cli_given(arguments, "gnuplot"))
         return gw_fail(GW_ERR_ARGUMENT, "give --gnuplot or --json, not both");
     GW_TRY(cli_type(arguments, &sweep->type));
+    if (gw_dtype_is_integer(sweep->type))
+        return gw_fail(GW_ERR_ARGUMENT, "--type: codecs do not apply to %s; use f32 or f64",
+                       gw_dtype_name(sweep->type));
     if (gw_dtype_working(sweep->type) != sweep->type)
         return gw_fail(GW_ERR_ARGUMENT,
                        "--type: MPI_Allreduce has no %s to compare with; use f32 or f64",

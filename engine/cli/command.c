@@ -144,12 +144,14 @@ gw_status cli_type(const cli_arguments *arguments, gw_dtype *type)
     const char *text = cli_value(arguments, "type");
 
     for (gw_dtype known = GW_F32; gw_dtype_size(known) != 0; known++) {
-        if (gw_spelling_means(text, gw_dtype_name(known)) && gw_dtype_is_float(known)) {
+        if (gw_spelling_means(text, gw_dtype_name(known)) &&
+            gw_dtype_check_arithmetic(known) == GW_OK) {
             *type = known;
             return GW_OK;
         }
     }
-    return gw_fail(GW_ERR_ARGUMENT, "--type: \"%s\" is not f32, f64, f16 or bf16", text);
+    return gw_fail(GW_ERR_ARGUMENT,
+                   "--type: \"%s\" is not f32, f64, f16, bf16, i8, u8, i32, u32, i64 or u64", text);
 }
 
 gw_status cli_forward(const cli_arguments *arguments, const char *flag, gw_text *options)

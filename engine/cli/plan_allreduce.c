@@ -285,7 +285,7 @@ const cli_command cli_plan_allreduce = {
         {
             {"ranks", "P", "ranks in the job; required"},
             {"count", "N", "values in the tensor; required"},
-            {"type", "TYPE", "f32, f64, f16 or bf16", "f32"},
+            {"type", "TYPE", "f32, f64, f16, bf16, i8, u8, i32, u32, i64 or u64", "f32"},
             {"options", "TEXT", "options of the allreduce, such as \"codec=1bit\""},
             {"hosts", "N", "hosts that the ranks are spread over"},
             {"link", "RATE", "rate of a host's link, such as 10Gbit"},

@@ -63,6 +63,8 @@ static void bad_flags_name_the_cause(void **state)
         {PLAN "--count 1.5", "--count: \"1.5\""},
         {PLAN "--count 1e30", "--count: \"1e30\""},
         {PLAN "--type byte", "--type: \"byte\""},
+        {PLAN "--type int64 --options op=mean", "type i64 cannot use op=mean"},
+        {"bench --type u8", "--type: codecs do not apply to u8"},
         {PLAN "--options codec=3bit", "codec=3bit"},
         {PLAN "--options 'codec=1bit op=max'", "op=max cannot use codec=1bit"},
         {PLAN "--options ratio=1%", "\"ratio\" has no effect on codec=none"},
