@@ -220,6 +220,24 @@ static void run_reductions(trial *t)
         area_free(t, areas[i]);
 }
 
+/* The bits of floats serve as integers, of the same width or of a byte. */
+static void run_integers(trial *t, const gw_isa *isa)
+{
+    const gw_dtype types[] = {GW_I8, GW_U8, t->type == GW_F32 ? GW_I32 : GW_I64,
+                              t->type == GW_F32 ? GW_U32 : GW_U64};
+    const gw_dtype type = PICK(t, types);
+    const gw_op op = (gw_op)below(t, 3);
+    area areas[3];
+
+    for (size_t i = 0; i < GW_LENGTH(areas); i++)
+        areas[i] = draw_values(t, true);
+    void *out = PICK(t, areas).data;
+    isa->reduce_integers(type, op, t->count, areas[0].data, areas[1].data, out);
+    t->outcome.digests[PART_INTEGERS] = kernel_digest(1, out, t->bytes);
+    for (size_t i = 0; i < GW_LENGTH(areas); i++)
+        area_free(t, areas[i]);
+}
+
 static void draw_codec(trial *t)
 {
     static const kernel_codec others[] = {CASE_DRIVE, CASE_DRIVE, CASE_TOPK, CASE_RANDK};
@@ -264,5 +282,7 @@ kernel_outcome kernel_case_run(const gw_isa *isa, int number)
     run_codec(&t);
     if (t.outcome.codec == CASE_QUANTIZER)
         run_reductions(&t);
+    if (t.outcome.codec == CASE_RANDK)
+        run_integers(&t, isa);
     return t.outcome;
 }

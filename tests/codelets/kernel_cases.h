@@ -21,6 +21,7 @@ typedef enum kernel_part {
     PART_DIVIDED,
     PART_PAIRED,
     PART_POURED,
+    PART_INTEGERS,
     KERNEL_PARTS
 } kernel_part;
 

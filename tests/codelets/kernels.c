@@ -7,9 +7,10 @@
 
 static void every_set_gives_the_portable_bits(void **state)
 {
-    static const char *const parts[KERNEL_PARTS] = {
-        "code", "residual", "decoding", "accumulation", "reduction", "division", "pair", "pouring"};
-    static const char *const codecs[] = {"quantizer", "drive", "topk", "randk"};
+    static const char *const parts[KERNEL_PARTS] = {"code",         "residual",  "decoding",
+                                                    "accumulation", "reduction", "division",
+                                                    "pair",         "pouring",   "integers"};
+    static const char *const codecs[] = {"quantizer", "drive", "topk", "randk", "integers"};
     (void)state;
     for (int number = 0; number < KERNEL_CASES; number++) {
         const kernel_outcome expected = kernel_case_run(&gw_isa_portable, number);

@@ -1,5 +1,6 @@
 /* The results of every algorithm, operation and codec, in the interpreter. */
 #include "tests/support/cases.h"
+#include "tests/support/integers.h"
 #include "tests/support/simulation.h"
 
 #include <gradweave/check.h>
@@ -181,11 +182,45 @@ static void coding_at_every_hop_holds_little_back(void **state)
             check_drained(method_at(i), &r);
 }
 
+static void every_algorithm_reduces_integers_exactly(void **state)
+{
+    rng r = rng_seeded(4);
+
+    (void)state;
+    for (gw_algorithm algo = GW_ALGO_STRIPED; algo <= GW_ALGO_ONESHOT; algo++) {
+        for (size_t k = 0; k < LENGTH(INTEGER_TYPES) * LENGTH(OP_NAMES); k++) {
+            const integer_type t = INTEGER_TYPES[k / LENGTH(OP_NAMES)];
+            const gw_op op = k % LENGTH(OP_NAMES);
+            const int ranks = 1 + (int)rng_below(&r, 9);
+            const size_t count = rng_below(&r, 3000);
+            gw_text text = {0};
+
+            gw_text_add(&text, "algo=%s op=%s chunk=%zu hosts=%d",
+                        gw_options_choice("algo", (int)algo), OP_NAMES[op], 1 + rng_below(&r, 9000),
+                        (ranks + 1) / 2);
+            simulation s =
+                simulation_open((simulation_setup){ranks, count, t.type, text.chars, k, k % 2});
+            void *total = integers_total(t, op, count, ranks);
+            for (int rank = 0; rank < ranks; rank++) {
+                void *term = integers_draw(t, count, rank);
+                memcpy(s.in[rank], term, s.bytes);
+                free(term);
+            }
+            assert_ok(gw_graph_check_allreduce(s.graph, s.buffers.in, s.buffers.out));
+            simulation_step(&s);
+            assert_memory_equal(s.out[0], total, s.bytes);
+            free(total);
+            simulation_close(&s);
+        }
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_method_reduces_on_1_to_33_ranks),
         cmocka_unit_test(every_method_reduces_through_relays),
+        cmocka_unit_test(every_algorithm_reduces_integers_exactly),
         cmocka_unit_test(nan_from_any_rank_reaches_the_result),
         cmocka_unit_test(coding_at_every_hop_holds_little_back),
     };

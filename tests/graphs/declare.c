@@ -67,6 +67,22 @@ static void unlike_tiles_are_refused(void **state)
     assert_refused(gw_graph_divide(f.g, tile_of(GW_BYTE, 1), 2), "node 0 (divide)");
 }
 
+static void nothing_rounds_integers(void **state)
+{
+    (void)state;
+    assert_refused(gw_graph_divide(f.g, tile_of(GW_I64, 1), 2), "i64 would be rounded");
+    assert_refused(gw_graph_convert(f.g, out(0), tile_of(GW_I32, TILE)), "8 of i32");
+    assert_refused(gw_graph_convert(f.g, tile_of(GW_I32, TILE), in(0)), "8 of i32");
+    assert_refused(gw_graph_convert(f.g, tile_of(GW_I8, 1), tile_of(GW_U8, 1)), "1 of i8");
+    assert_refused(gw_graph_reduce(f.g, GW_OP_SUM, out(0), in(0), tile_of(GW_U32, TILE)), "of u32");
+    assert_refused(gw_graph_encode(f.g, coding("codec=1bit"), tile_of(GW_I32, 1), gw_no_tile()),
+                   "1 of i32");
+
+    open_graph(1, 1);
+    assert_int_equal(gw_graph_coding(f.g, GW_U8, "codec=8bit").id, 0);
+    assert_fails(gw_graph_status(f.g), GW_ERR_OPTION, "u8 cannot use codec=8bit");
+}
+
 static void bad_divisors_are_refused(void **state)
 {
     (void)state;
@@ -224,6 +240,7 @@ int main(void)
         graph_test(bad_buffers_are_refused),
         graph_test(missing_tiles_are_refused),
         graph_test(unlike_tiles_are_refused),
+        graph_test(nothing_rounds_integers),
         graph_test(bad_divisors_are_refused),
         graph_test(bad_codec_steps_are_refused),
         graph_test(bad_kernels_and_ports_are_refused),

@@ -52,6 +52,7 @@ static void a_bad_tensor_is_not_added(void **state)
         {"x", flat, 12, NULL, "overlaps that of \"middle\""},
         {"x", flat, SIZE_MAX / 2, NULL, "\"x\""},
         {"x", flat, 1, NULL, "\"x\"", GW_BYTE},
+        {"x", flat, 1, NULL, "holds floats, not i32", GW_I32},
         {"x", flat, 1, NULL, "\"x\"", (gw_dtype)99},
         {"x", flat, 1, "staleness=1", "staleness"},
         {"x", flat, 1, "op=max, codec=1bit", "op=max"},

@@ -135,7 +135,8 @@ static inline gw_ref gw_no_tile(void)
 /*
  * Built-in nodes. A node's tiles of values have one type and one length, and may coincide. Except
  * in a transfer, they are on one rank, and are neither messages nor of type GW_BYTE; and GW_F32,
- * GW_F16 and GW_BF16 may be mixed, with the arithmetic done in f32.
+ * GW_F16 and GW_BF16 may be mixed, with the arithmetic done in f32. Integers can be reduced,
+ * but neither divided, coded nor converted to another type.
  */
 
 /** dst = src, between two ranks or within one. From a tile to itself, it adds no node. */
