@@ -87,7 +87,7 @@ static inline cli_result *cli_results(const cli_sweep *sweep, size_t size)
     return sweep->results + size * cli_contenders(sweep);
 }
 
-static inline size_t cli_bytes_of(const cli_sweep *sweep, size_t size)
+static inline size_t gw_readable_bytes_of(const cli_sweep *sweep, size_t size)
 {
     return sweep->counts.at[size] * gw_dtype_size(sweep->type);
 }

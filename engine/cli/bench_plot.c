@@ -25,7 +25,7 @@ static const char *name_of(const cli_sweep *sweep, size_t codec)
 
 static gw_text label_of(const cli_sweep *sweep, size_t size)
 {
-    return cli_bytes((double)cli_bytes_of(sweep, size));
+    return gw_readable_bytes((double)gw_readable_bytes_of(sweep, size));
 }
 
 static void print_bar(double speed)
@@ -61,14 +61,14 @@ void cli_plot_script(const cli_sweep *sweep)
     for (size_t codec = 0; codec < sweep->codecs.count; codec++)
         printf(" %s", name_of(sweep, codec));
     for (size_t size = 0; size < sweep->counts.count; size++) {
-        printf("\n%zu", cli_bytes_of(sweep, size));
+        printf("\n%zu", gw_readable_bytes_of(sweep, size));
         for (size_t codec = 0; codec < sweep->codecs.count; codec++)
             printf(" %.3g", speed_of(sweep, size, codec));
     }
     printf("\nEND\nset title \"%s\" noenhanced\nset xtics (", cli_title(sweep).chars);
     for (size_t size = 0; size < sweep->counts.count; size++)
         printf("%s\"%s\" %zu", size > 0 ? ", " : "", label_of(sweep, size).chars,
-               cli_bytes_of(sweep, size));
+               gw_readable_bytes_of(sweep, size));
     printf(")\n"
            "set ylabel \"Speed over MPI_Allreduce\" noenhanced\n"
            "set logscale xy 2\n"
@@ -82,6 +82,7 @@ void cli_plot_script(const cli_sweep *sweep)
            "plot for [codec = 2:%zu] $speeds using 1:codec with linespoints \\\n"
            "    linewidth 2 pointsize 0.7 title columnheader(codec), \\\n"
            "    1 linecolor \"black\" dashtype 2 title \"MPI\"\n",
-           (double)cli_bytes_of(sweep, 0) / 1.5,
-           (double)cli_bytes_of(sweep, sweep->counts.count - 1) * 1.5, sweep->codecs.count + 1);
+           (double)gw_readable_bytes_of(sweep, 0) / 1.5,
+           (double)gw_readable_bytes_of(sweep, sweep->counts.count - 1) * 1.5,
+           sweep->codecs.count + 1);
 }

@@ -114,7 +114,7 @@ void cli_report_heading(const cli_sweep *sweep)
 
 static void print_row(const cli_sweep *sweep, size_t size, const cli_result *r)
 {
-    const double bytes = (double)cli_bytes_of(sweep, size);
+    const double bytes = (double)gw_readable_bytes_of(sweep, size);
     const bool is_rival = r->runner != CLI_LIBRARY;
     const gw_text blank = {0};
     gw_text algo = {0};
@@ -133,12 +133,12 @@ static void print_row(const cli_sweep *sweep, size_t size, const cli_result *r)
     gw_text_add(&ratio, "%.2fx", speedup(sweep, size, CLI_MPI, r));
     gw_text_add(&error, "%.2g", r->error);
     gw_text_add(&calls, "%zu", r->repeats);
-    printf(ROW, cli_bytes(bytes).chars, is_rival ? "" : codec_name(r->codec), algo.chars,
-           cli_seconds(r->seconds).chars, ratio.chars,
-           (is_rival || sweep->gpu != NULL ? blank : cli_seconds(r->method.seconds)).chars,
-           (is_rival ? blank : cli_bytes((double)r->method.chunk)).chars,
-           (is_rival ? blank : cli_bytes((double)r->sent_bytes)).chars, memory.chars, error.chars,
-           calls.chars);
+    printf(ROW, gw_readable_bytes(bytes).chars, is_rival ? "" : codec_name(r->codec), algo.chars,
+           gw_readable_seconds(r->seconds).chars, ratio.chars,
+           (is_rival || sweep->gpu != NULL ? blank : gw_readable_seconds(r->method.seconds)).chars,
+           (is_rival ? blank : gw_readable_bytes((double)r->method.chunk)).chars,
+           (is_rival ? blank : gw_readable_bytes((double)r->sent_bytes)).chars, memory.chars,
+           error.chars, calls.chars);
     if (!is_rival && sweep->nccl.comm != NULL)
         printf("  %.2fx vs NCCL", speedup(sweep, size, CLI_NCCL, r));
     if (r->failure != NULL)
@@ -164,13 +164,14 @@ static void print_comparison(const cli_sweep *sweep, const comparison *v)
     for (size_t size = 0; size < sweep->counts.count; size++)
         if (v->loses[size])
             gw_text_add(&losses, "%s%s", lost++ > 0 ? ", " : "",
-                        cli_bytes((double)cli_bytes_of(sweep, size)).chars);
+                        gw_readable_bytes((double)gw_readable_bytes_of(sweep, size)).chars);
 
     const bool mixed = lost > 0 && lost < sweep->counts.count;
     printf("%s %s %s at %s", codec_name(v->codec), lost > 0 ? "loses to" : "wins against",
            rival_name(v->rival), mixed ? losses.chars : "every size tried");
     if (lost > 0 && v->wins_from < sweep->counts.count)
-        printf(" and wins from %s", cli_bytes((double)cli_bytes_of(sweep, v->wins_from)).chars);
+        printf(" and wins from %s",
+               gw_readable_bytes((double)gw_readable_bytes_of(sweep, v->wins_from)).chars);
     puts(".");
 }
 
@@ -212,7 +213,7 @@ static json_t *size_json(const cli_sweep *sweep, size_t size)
     for (size_t i = cli_rivals(sweep); i < cli_contenders(sweep); i++)
         json_array_append_new(results, result_json(sweep, size, &rows[i]));
     return json_pack("{sI sI so so* so}", "count", (json_int_t)sweep->counts.at[size], "bytes",
-                     (json_int_t)cli_bytes_of(sweep, size), "mpi",
+                     (json_int_t)gw_readable_bytes_of(sweep, size), "mpi",
                      result_json(sweep, size, &rows[CLI_MPI]), "nccl",
                      sweep->nccl.comm != NULL ? result_json(sweep, size, &rows[CLI_NCCL]) : NULL,
                      "results", results);
@@ -222,12 +223,13 @@ static json_t *comparison_json(const cli_sweep *sweep, const comparison *v)
 {
     json_t *losses = json_array();
     json_t *from = v->wins_from < sweep->counts.count
-                       ? json_integer((json_int_t)cli_bytes_of(sweep, v->wins_from))
+                       ? json_integer((json_int_t)gw_readable_bytes_of(sweep, v->wins_from))
                        : json_null();
 
     for (size_t size = 0; size < sweep->counts.count; size++)
         if (v->loses[size])
-            json_array_append_new(losses, json_integer((json_int_t)cli_bytes_of(sweep, size)));
+            json_array_append_new(losses,
+                                  json_integer((json_int_t)gw_readable_bytes_of(sweep, size)));
     return json_pack("{ss ss so so}", "codec", codec_name(v->codec), "rival", rival_name(v->rival),
                      "loses_at", losses, "wins_from", from);
 }

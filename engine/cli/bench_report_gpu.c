@@ -47,8 +47,8 @@ void cli_report_kernels_heading(const cli_sweep *sweep)
 void cli_report_kernel(const cli_kernel_result *r)
 {
     printf("%-5s  %-13s  %8s  %8s  %8.1f  %9.1f  %6.1f%%  %5zu",
-           codec_of(r) != NULL ? codec_of(r) : "", r->kernel, cli_seconds(r->seconds).chars,
-           cli_bytes((double)r->bytes).chars, 1e-9 * (double)r->bytes / r->seconds,
+           codec_of(r) != NULL ? codec_of(r) : "", r->kernel, gw_readable_seconds(r->seconds).chars,
+           gw_readable_bytes((double)r->bytes).chars, 1e-9 * (double)r->bytes / r->seconds,
            1e-9 * (double)r->copy_bytes / r->copy_seconds, 100 * share_of_copy(r), r->repeats);
     if (r->failure != NULL)
         printf("  WRONG: %s", r->failure);

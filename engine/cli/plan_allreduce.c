@@ -193,7 +193,7 @@ static gw_status measure(plan *p)
 
 static void print_traffic(const char *label, traffic t)
 {
-    printf("%-16s %s in %.0f message%s\n", label, cli_bytes(t.bytes).chars, t.messages,
+    printf("%-16s %s in %.0f message%s\n", label, gw_readable_bytes(t.bytes).chars, t.messages,
            t.messages == 1 ? "" : "s");
 }
 
@@ -203,11 +203,11 @@ static void print_prose(const plan *p)
     const double memory = (double)p->memory;
 
     printf("Allreduce of %zu %s (%s) by %s.\n\n", p->allreduce.count,
-           gw_dtype_name(p->allreduce.type), cli_bytes(bytes).chars,
+           gw_dtype_name(p->allreduce.type), gw_readable_bytes(bytes).chars,
            cli_job_size(p->topology).chars);
     printf("codec            %s\n", gw_options_choice("codec", (int)p->options.codec));
     printf("algorithm        %s, in chunks of %s\n", gw_options_choice("algo", (int)p->method.algo),
-           cli_bytes((double)p->method.chunk).chars);
+           gw_readable_bytes((double)p->method.chunk).chars);
     if (p->sampled == 0)
         printf("graph            %.0f nodes, checked\n", p->nodes);
     else
@@ -217,13 +217,13 @@ static void print_prose(const plan *p)
     print_traffic("all ranks send", p->total);
     print_traffic("  between hosts", p->between_hosts);
     print_traffic("  one, at most", p->busiest);
-    printf("memory of a rank %s", cli_bytes(memory).chars);
+    printf("memory of a rank %s", gw_readable_bytes(memory).chars);
     if (p->allreduce.count > 0)
         printf(", %.2fx the tensor", memory / bytes);
-    printf(": %s of residuals, %s of scratch\n", cli_bytes((double)p->residuals).chars,
-           cli_bytes(memory - (double)p->residuals).chars);
+    printf(": %s of residuals, %s of scratch\n", gw_readable_bytes((double)p->residuals).chars,
+           gw_readable_bytes(memory - (double)p->residuals).chars);
     printf("predicted time   %s (by a model; not measured)\n",
-           cli_seconds(p->method.seconds).chars);
+           gw_readable_seconds(p->method.seconds).chars);
 }
 
 static json_t *traffic_json(traffic t)

@@ -64,7 +64,7 @@ static void print_machine(const gw_machine *machine, int kind)
     for (int i = 0; i < machine->nic_count; i++) {
         const gw_nic *nic = &machine->nics[i];
         printf("  NIC %-2d %-14s near cores %s, %s\n", i, nic->name, span_text(nic->near).chars,
-               nic->megabits > 0 ? cli_rate(gw_nic_rate(nic)).chars : "rate unknown");
+               nic->megabits > 0 ? gw_readable_rate(gw_nic_rate(nic)).chars : "rate unknown");
     }
 }
 
@@ -75,7 +75,7 @@ static void print_hosts(const gw_topology *topology)
         const gw_host *host = &topology->host_info[i];
         const int *start = &topology->host_start[i];
         printf("%4d  %-16s  %7d  %-12s  ", i, host->name[0] != '\0' ? host->name : "-",
-               (int)(host->machine - topology->machines), cli_rate(host->link_rate).chars);
+               (int)(host->machine - topology->machines), gw_readable_rate(host->link_rate).chars);
         print_list(topology->ring + start[0], start[1] - start[0]);
         putchar('\n');
     }
@@ -130,7 +130,7 @@ void cli_topo_print(const gw_topology *topology, const cli_links *links)
 
     printf("%d rank%s on %d host%s. Slowest link: %s. Smallest share of cores: %.3g.\n",
            topology->ranks, plural(topology->ranks), topology->hosts, plural(topology->hosts),
-           cli_rate(topology->link_rate).chars, topology->cores);
+           gw_readable_rate(topology->link_rate).chars, topology->cores);
     for (int kind = 0; kind < topology->kinds; kind++)
         print_machine(&topology->machines[kind], kind);
     print_hosts(topology);
