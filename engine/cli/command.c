@@ -73,6 +73,8 @@ gw_status cli_parse(const cli_command *command, int argc, char **argv, cli_argum
     while (optind < argc) {
         const char *word = argv[optind];
         const int found = getopt_long(argc, argv, "+h", table, NULL);
+        if (found == -1 && command->operands != NULL)
+            break;
         if (found == -1)
             return gw_fail(GW_ERR_ARGUMENT, "unexpected argument \"%s\"", word);
         if (found == '?')
@@ -84,6 +86,7 @@ gw_status cli_parse(const cli_command *command, int argc, char **argv, cli_argum
                            flags[place].name);
         arguments->given[place] = flags[place].value != NULL ? optarg : "";
     }
+    arguments->operands = argv + optind;
     arguments->json = cli_given(arguments, "json");
     arguments->help = cli_given(arguments, "help");
     return GW_OK;
@@ -91,7 +94,9 @@ gw_status cli_parse(const cli_command *command, int argc, char **argv, cli_argum
 
 void cli_print_help(const cli_command *command, const cli_arguments *arguments)
 {
-    printf("Usage: gradweave %s [FLAG...]\n\n%s\n", command->name, command->about);
+    printf("Usage: gradweave %s [FLAG...]%s%s\n\n%s\n", command->name,
+           command->operands != NULL ? " " : "", command->operands != NULL ? command->operands : "",
+           command->about);
     for (const cli_flag *flag = arguments->flags; flag->name != NULL; flag++) {
         gw_text form = {0};
         gw_text_add(&form, "--%s %s", flag->name, flag->value != NULL ? flag->value : "");

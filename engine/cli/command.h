@@ -20,6 +20,7 @@ typedef struct cli_arguments {
     cli_flag flags[CLI_MAX_FLAGS + 1]; /* ends with a NULL name */
     const char *given[CLI_MAX_FLAGS];
     bool json, help;
+    char **operands; /* the words after the flags, and then NULL */
 } cli_arguments;
 
 typedef struct cli_command {
@@ -33,9 +34,10 @@ typedef struct cli_command {
      * After cli_join(), all ranks must fail together: see cli_agree().
      */
     gw_status (*run)(const cli_arguments *arguments);
+    const char *operands; /* what the help calls them; NULL if it takes none */
 } cli_command;
 
-extern const cli_command cli_bench, cli_plan_allreduce, cli_plan_pipeline, cli_topo;
+extern const cli_command cli_bench, cli_plan_allreduce, cli_plan_pipeline, cli_run, cli_topo;
 
 /* argv[0] is the last word of the command's name. */
 gw_status cli_parse(const cli_command *command, int argc, char **argv, cli_arguments *arguments);

@@ -4,14 +4,19 @@
 
 #include <stdlib.h>
 
-static bool joined;
+static bool joined, apart;
 static int rank;
 static int ranks = 1;
 
 bool cli_launched(void)
 {
-    return getenv("OMPI_COMM_WORLD_SIZE") != NULL || getenv("PMIX_RANK") != NULL ||
-           getenv("PMI_RANK") != NULL;
+    return !apart && (getenv("OMPI_COMM_WORLD_SIZE") != NULL || getenv("PMIX_RANK") != NULL ||
+                      getenv("PMI_RANK") != NULL);
+}
+
+void cli_stay_apart(void)
+{
+    apart = true;
 }
 
 void cli_join(void)

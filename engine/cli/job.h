@@ -13,6 +13,9 @@ bool cli_launched(void);
 void cli_join(void);
 void cli_join_at(int thread_level);
 
+/* From now on, this process acts as if no launcher had started it. */
+void cli_stay_apart(void);
+
 /* Finalizes MPI, if it was joined. */
 void cli_leave(void);
 

@@ -12,7 +12,7 @@ enum {
 };
 
 static const cli_command *const commands[] = {
-    &cli_bench, &cli_plan_allreduce, &cli_plan_pipeline, &cli_topo, NULL,
+    &cli_run, &cli_bench, &cli_plan_allreduce, &cli_plan_pipeline, &cli_topo, NULL,
 };
 
 static void print_overview(void)
@@ -48,6 +48,9 @@ static gw_status run(const cli_command *command, int argc, char **argv)
     cli_arguments arguments;
     const gw_status status = cli_parse(command, argc, argv, &arguments);
 
+    /* Other ranks may have become the program by now, and would not answer in MPI. */
+    if (command == &cli_run && !arguments.help)
+        cli_stay_apart();
     if (status != GW_OK)
         return gw_fail(status, "%s; see gradweave %s --help", gw_last_error(), command->name);
     if (!arguments.help)

@@ -115,6 +115,17 @@ gw_status gw_engine_destroy(gw_engine *engine)
     return gw_error_raise(&error);
 }
 
+gw_status gw_engine_drop(gw_engine *engine)
+{
+    if (engine == NULL || gw_is_traced(engine->comm) || engine->comm->links != NULL)
+        return gw_engine_destroy(engine);
+    gw_registry_clear(&engine->named);
+    gw_registry_clear(&engine->unnamed);
+    gw_comm_release(engine->comm);
+    free(engine);
+    return GW_OK;
+}
+
 gw_status gw_engine_check(const gw_engine *engine)
 {
     return engine != NULL ? gw_comm_check(engine->comm)

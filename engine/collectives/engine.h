@@ -22,6 +22,12 @@ struct gw_engine {
 gw_status gw_engine_open(gw_transport *transport, gw_status status, const char *options,
                          gw_engine **engine);
 
+/*
+ * gw_engine_destroy() for an engine that has had only blocking calls. It waits for no peer, unless
+ * the ranks share a trace or their GPUs' memory.
+ */
+gw_status gw_engine_drop(gw_engine *engine);
+
 /* Fails unless `engine` can take a collective call from this thread. */
 gw_status gw_engine_check(const gw_engine *engine);
 

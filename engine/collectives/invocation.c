@@ -165,6 +165,7 @@ static gw_status read_call(gw_invocation *call, gw_reading *reading)
     } else {
         GW_TRY(read_afresh(call, reading));
     }
+    GW_TRY(call->status);
     GW_TRY(check_buffers(call, &residence));
     GW_TRY(gw_named_check_idle(reading->named));
     reading->device = residence.device;
@@ -248,6 +249,9 @@ static gw_status make_plan(const gw_invocation *call, gw_reading *reading)
         return status;
     }
     gw_codec_state_lay_out(&named->state, named->plan, &named->buffers);
+    /* An unnamed plan may be made again and again, and must not repeat its random numbers. */
+    if (call->name == NULL)
+        named->state.base.steps = engine->calls;
     gw_trace_label(named->plan, call->name);
     reading->named = named;
     return GW_OK;

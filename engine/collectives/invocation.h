@@ -14,6 +14,7 @@ typedef struct gw_invocation {
     const char *text;
     bool internal;       /* the library's own exact reduction, which needs no name */
     uint64_t *raw_bytes; /* if set, gw_invocation_run() adds what an allreduce sends uncoded */
+    gw_status status;    /* a failure so far, which the call then has on all ranks */
 } gw_invocation;
 
 /* What reading the arguments found. */

@@ -34,6 +34,13 @@ static bool has_ended(void)
     return finalized;
 }
 
+static bool any_thread;
+
+void gw_mpi_allow_any_thread(void)
+{
+    any_thread = true;
+}
+
 gw_status gw_mpi_check(void)
 {
     int flag = 0;
@@ -46,7 +53,7 @@ gw_status gw_mpi_check(void)
         return gw_fail(GW_ERR_STATE, "MPI has been finalized; destroy engines before MPI_Finalize");
     MPI_Query_thread(&level);
     MPI_Is_thread_main(&flag);
-    if (level <= MPI_THREAD_FUNNELED && !flag)
+    if (level <= MPI_THREAD_FUNNELED && !flag && !any_thread)
         return gw_fail(GW_ERR_STATE, "only MPI's main thread may call this; to use others, ask "
                                      "MPI_Init_thread for MPI_THREAD_MULTIPLE");
     return GW_OK;

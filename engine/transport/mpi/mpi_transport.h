@@ -12,6 +12,9 @@ gw_status gw_mpi_open(MPI_Comm mpi, void (*stop_threads)(void), gw_transport **t
 /* Fails unless MPI is running and this thread may call it. */
 gw_status gw_mpi_check(void);
 
+/* Before any transport opens: all calls will come from within the program's own calls of MPI. */
+void gw_mpi_allow_any_thread(void);
+
 /* Fails if a launcher that MPI cannot talk to has started each task as a world of one. */
 gw_status gw_mpi_check_world(MPI_Comm mpi);
 

@@ -1,0 +1,23 @@
+/* An engine for each of the program's communicators, from its first large call until it is freed.
+ */
+#ifndef GW_PRELOAD_ENGINES_H
+#define GW_PRELOAD_ENGINES_H
+
+#include "preload/report.h"
+#include "preload/settings.h"
+
+#include <gradweave.h>
+
+/* Local. `settings` must last. */
+void gw_engines_start(const gw_run_settings *settings, bool program_has_starpu);
+
+/*
+ * Collective at a communicator's first call, and later local. Leaves `engine` NULL, on all ranks
+ * alike and with the `reason`, if the communicator's calls are left to MPI.
+ */
+gw_status gw_engines_find(MPI_Comm comm, gw_engine **engine, gw_reason *reason);
+
+/* Ends the engines of the communicators that the program has not freed. */
+void gw_engines_finish(void);
+
+#endif
