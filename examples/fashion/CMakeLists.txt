@@ -16,3 +16,7 @@ target_link_libraries(example_job PUBLIC example_learning gradweave::gradweave P
 add_executable(example_train checkpoint.c main.c report.c train.c)
 target_link_libraries(example_train PRIVATE example_job)
 set_target_properties(example_train PROPERTIES OUTPUT_NAME train)
+
+add_executable(example_train_plain plain.c)
+target_link_libraries(example_train_plain PRIVATE example_learning MPI::MPI_C)
+set_target_properties(example_train_plain PROPERTIES OUTPUT_NAME train_plain)

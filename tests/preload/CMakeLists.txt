@@ -44,6 +44,9 @@ target_link_options(preload_static PRIVATE -static -fno-sanitize=all)
 if(GW_HAVE_FORTRAN)
   gw_use_fortran_warnings()
   program(bindings bindings.f90 MPI::MPI_Fortran)
+  # MPICH's older module declares no call that takes a buffer.
+  target_compile_options(preload_bindings PRIVATE
+    $<$<Fortran_COMPILER_ID:GNU>:-Wno-implicit-interface -Wno-implicit-procedure>)
 endif()
 
 # Debian's names for its two MPIs.

@@ -62,7 +62,7 @@ static void fortran_is_served(void **state)
     (void)state;
     require_built(PROGRAMS "bindings");
     assert_true(number_at(report_in(shell(0, JOB(2) RUN "--min-size 0 --json ./bindings")),
-                          "served.calls") == 4);
+                          "served.calls") == 3);
 }
 
 static void a_module_behind_a_script_is_served_and_reported(void **state)

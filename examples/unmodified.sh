@@ -1,0 +1,3 @@
+#!/bin/sh
+# Runs an MPI program as it is, with its large sums at one bit a value: unmodified.sh PROGRAM...
+"${MPIRUN:-mpirun}" -n 2 gradweave run --options codec=drive --report "$@"
