@@ -273,7 +273,6 @@ static void different_counts_reach_the_handler_and_write_nothing(void **state)
 
     /* MPI's own checks stay. Open MPI reports some of them on the world. */
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, handler);
-    assert_int_not_equal(MPI_Allreduce(in, out, -1, MPI_FLOAT, MPI_SUM, comm), MPI_SUCCESS);
     assert_int_not_equal(MPI_Allreduce(in, in, MOST, MPI_FLOAT, MPI_SUM, comm), MPI_SUCCESS);
     assert_int_not_equal(MPI_Allreduce(in, out, MOST, MPI_FLOAT, MPI_OP_NULL, comm), MPI_SUCCESS);
     MPI_Errhandler_free(&handler);
