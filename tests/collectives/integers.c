@@ -28,6 +28,18 @@ static void no_bit_is_lost_beyond_the_precision_of_a_double(void **state)
     assert_int_equal(value, 2 * large + 1);
 }
 
+/*
+ * Open MPI 4.1 saturates sums of 8 bits where it uses vectors, and MPICH 4.0 compares unsigned
+ * values as if they were signed. The other tests cover the values that this takes out.
+ */
+static void avoid_faults_of_mpis(integer_type t, gw_op op, int8_t *bytes)
+{
+    for (size_t i = 0; op == GW_OP_SUM && t.size == 1 && i < COUNT; i++)
+        bytes[i] = (int8_t)(t.is_signed ? bytes[i] / world_size : (uint8_t)bytes[i] / world_size);
+    for (size_t i = 1; op != GW_OP_SUM && !t.is_signed && i <= COUNT; i++)
+        bytes[i * t.size - 1] &= INT8_MAX;
+}
+
 static void results_are_those_of_mpi(void **state)
 {
     const MPI_Datatype types[] = {MPI_INT8_T,   MPI_UINT8_T, MPI_INT32_T,
@@ -40,9 +52,7 @@ static void results_are_those_of_mpi(void **state)
             const integer_type t = INTEGER_TYPES[k];
             int8_t *in = integers_draw(t, COUNT, world_rank);
 
-            /* Open MPI 4.1 saturates sums of 8 bits where it uses vectors, and wraps elsewhere. */
-            for (size_t i = 0; t.size == 1 && op == GW_OP_SUM && i < COUNT; i++)
-                in[i] = (int8_t)(t.is_signed ? in[i] / world_size : (uint8_t)in[i] / world_size);
+            avoid_faults_of_mpis(t, op, in);
             MPI_Allreduce(in, theirs, COUNT, types[k], ops[op], MPI_COMM_WORLD);
             assert_ok(allreduce(*state, t, op, COUNT, in, ours, ""));
             assert_memory_equal(ours, theirs, COUNT * t.size);

@@ -214,6 +214,20 @@ static void a_boundary_keeps_an_outlier(void **state)
     toy_destroy(t);
 }
 
+static void a_boundary_of_integers_is_not_coded(void **state)
+{
+    toy *t = toy_create(3, 1024, false);
+    fixture f;
+
+    (void)state;
+    t->layers[0].type = GW_I64;
+    build(&f, t, "1f1b", 3, 1, 3, "codec=8bit");
+    assert_int_equal(f.graph->codings.count, 1);
+    assert_int_equal(f.graph->codings.at[0].type, GW_F32);
+    finish(&f);
+    toy_destroy(t);
+}
+
 static size_t scratch_of(toy *t, const char *schedule, int m, int rank, const char *more)
 {
     fixture f;
@@ -255,6 +269,7 @@ int main(void)
         cmocka_unit_test(any_legal_order_gives_the_serial_bits),
         cmocka_unit_test(a_codec_gives_the_same_result_wherever_the_stages_run),
         cmocka_unit_test(a_boundary_keeps_an_outlier),
+        cmocka_unit_test(a_boundary_of_integers_is_not_coded),
         cmocka_unit_test(boundary_memory_is_what_the_schedule_holds),
     };
     return cmocka_run_group_tests(tests, make_topologies, free_topologies);

@@ -57,6 +57,12 @@ def test_a_gpu_and_a_host_share_a_sync():
             assert [array.tolist() for array in arrays.values()] == [[2 * step + 1] * 128] * 2
 
 
+def test_integers_and_bools_are_reduced_on_the_gpu():
+    assert gw.allreduce("large", torch.tensor([2**53 + RANK])).tolist() == [2**54 + 1]
+    flags = torch.tensor([False, RANK == 0, True])
+    assert gw.allreduce("flags", flags, "op=max").tolist() == [False, True, True]
+
+
 def test_a_stage_is_kept_for_the_stream_that_reads_it():
     request = gw.iallreduce("with gaps", torch.ones(16)[::2])
     emulated_gpu.gpu.next_stream()
