@@ -37,6 +37,10 @@ function(gw_mpi_test name ranks)
     OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
     OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
     OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_oob_tcp_if_include=lo)
+  # Each engine surveys the PCI buses, which in a virtual machine takes most of a short test's time.
+  if(NOT name MATCHES "^(topology|example|runtime_guest)_|_gpu")
+    list(APPEND environment HWLOC_COMPONENTS=-linux:pci HWLOC_PLUGINS_PATH=)
+  endif()
   set_tests_properties(${name} PROPERTIES TIMEOUT 180 LABELS mpi ENVIRONMENT "${environment}")
   if(name MATCHES "_ucx$" AND NOT UCX_FOUND)
     set_tests_properties(${name} PROPERTIES DISABLED ON)

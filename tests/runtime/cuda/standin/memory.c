@@ -26,7 +26,7 @@ typedef struct block {
 static struct {
     int file;
     char *front, *back;
-    size_t reach; /* of the allocations so far */
+    size_t exposed; /* bytes of the front */
     block *blocks;
 } gpus[STANDIN_GPUS];
 
@@ -132,9 +132,12 @@ bool standin_pinned_holds(const void *pattern, size_t bytes)
     return b != NULL;
 }
 
+/* Only up to the last block, since each page that was ever touched takes time. */
 void expose(int gpu, bool exposed)
 {
-    mprotect(gpus[gpu].front, gpus[gpu].reach, exposed ? PROT_READ | PROT_WRITE : PROT_NONE);
+    for (const block *b = gpus[gpu].blocks; exposed && b != NULL; b = b->next)
+        gpus[gpu].exposed = (size_t)(b->start - gpus[gpu].front) + b->bytes;
+    mprotect(gpus[gpu].front, gpus[gpu].exposed, exposed ? PROT_READ | PROT_WRITE : PROT_NONE);
 }
 
 static size_t footprint(size_t bytes)
@@ -193,8 +196,6 @@ static cudaError_t allocate_on(int gpu, void **devPtr, size_t size, bool pooled)
     if (end > CAPACITY)
         return leave(gpu, cudaErrorMemoryAllocation);
 
-    if (end > gpus[gpu].reach)
-        gpus[gpu].reach = end;
     ASAN_POISON_MEMORY_REGION(start - ALIGNMENT, ALIGNMENT + footprint(size));
     ASAN_UNPOISON_MEMORY_REGION(start, size);
     *devPtr = add_block(link, start, size);
