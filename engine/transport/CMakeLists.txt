@@ -8,7 +8,7 @@ if(UCX_FOUND)
   target_sources(gw_transport PRIVATE ${sources})
   target_include_directories(gw_transport SYSTEM PUBLIC ${UCX_INCLUDE_DIRS})
 else()
-  message(STATUS "UCX was not found, so engines need MPI")
+  message(STATUS "Without UCX, so engines need MPI")
   target_sources(gw_transport PRIVATE ucx/absent.c)
 endif()
 

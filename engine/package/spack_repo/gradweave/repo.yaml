@@ -1,0 +1,3 @@
+repo:
+  namespace: gradweave
+  api: v2.0
