@@ -31,7 +31,7 @@ set(GW_HARNESS ${CMAKE_CURRENT_SOURCE_DIR}/support/harness.c
 function(gw_mpi_test name ranks)
   add_test(NAME ${name} COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${ranks} ${ARGN})
   set(environment
-    CMOCKA_TEST_ABORT=1 ${job_environment}
+    CMOCKA_TEST_ABORT=1 MPIRUN=${MPIEXEC_EXECUTABLE} ${job_environment}
     # MPICH and then Open MPI stay off the network, and take root and more ranks than cores.
     HYDRA_IFACE=lo UCX_TLS=self,sm
     OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1

@@ -14,8 +14,7 @@ add_test(NAME example_cluster
                  ${expect} 0 "drive.*rank 1 has" ${PROJECT_SOURCE_DIR}/examples/cluster.sh
                  localhost:2 $<TARGET_FILE:example_fit>)
 get_test_property(example_fit ENVIRONMENT environment)
-set_tests_properties(example_cluster PROPERTIES
-                     TIMEOUT 180 LABELS mpi ENVIRONMENT "${environment};MPIRUN=${MPIEXEC_EXECUTABLE}")
+set_tests_properties(example_cluster PROPERTIES TIMEOUT 180 LABELS mpi ENVIRONMENT "${environment}")
 
 if(NOT TARGET example_train)
   return()

@@ -10,6 +10,7 @@ import pytest
 
 RANKS = Path(__file__).parent / "ranks"
 TORCH = tuple(map(int, version("torch").split(".")[:2]))
+MPIRUN = os.environ.get("MPIRUN", "mpirun")
 ENVIRONMENT = os.environ | {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
@@ -24,7 +25,7 @@ def launch(launcher, ranks):
     if ranks is None:
         return [sys.executable]
     if launcher == "mpirun":
-        return ["mpirun", "-np", str(ranks), sys.executable]
+        return [MPIRUN, "-np", str(ranks), sys.executable]
     # As --standalone, but with no name to resolve.
     meeting = ["--rdzv_backend=c10d", "--rdzv_endpoint=127.0.0.1:0"]
     meeting += ["--local_addr=127.0.0.1"] * (TORCH[0] >= 2)

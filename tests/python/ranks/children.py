@@ -81,7 +81,7 @@ def own_job():
         for name, value in os.environ.items()
         if name.startswith(kept) or not name.startswith(("OMPI_", "PMIX_"))
     }
-    for launcher, says in ([], "1.0"), (["mpirun", "-np", "2"], "2.0"):
+    for launcher, says in ([], "1.0"), ([os.environ.get("MPIRUN", "mpirun"), "-np", "2"], "2.0"):
         job = [*launcher, sys.executable, "-c", SUM]
         output = subprocess.check_output(job, env=variables, stdin=subprocess.DEVNULL, text=True)
         assert says in output
