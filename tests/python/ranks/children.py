@@ -79,7 +79,7 @@ def own_job():
     variables = {
         name: value
         for name, value in os.environ.items()
-        if name.startswith(kept) or not name.startswith(("OMPI_", "PMIX_"))
+        if name.startswith(kept) or not name.startswith(("OMPI_", "PMIX_", "PMI_"))
     }
     for launcher, says in ([], "1.0"), ([os.environ.get("MPIRUN", "mpirun"), "-np", "2"], "2.0"):
         job = [*launcher, sys.executable, "-c", SUM]
