@@ -3,6 +3,7 @@
 #include "base/hash.h"
 #include "topology/probe.h"
 
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -71,6 +72,23 @@ static gw_status read_mask(hwloc_topology_t loaded, gw_local_info *local)
     return GW_OK;
 }
 
+/* A process surveys its host once, since that takes far longer than the rest of an engine. */
+static gw_status survey(gw_machine *machine, hwloc_topology_t *loaded)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static hwloc_topology_t kept;
+    static gw_machine host;
+
+    pthread_mutex_lock(&lock);
+    const gw_status status = kept == NULL ? gw_probe_load("", &host, loaded) : GW_OK;
+    if (kept == NULL && status == GW_OK)
+        kept = *loaded;
+    *loaded = kept;
+    memcpy(machine, &host, sizeof host); /* with its padding, which is hashed */
+    pthread_mutex_unlock(&lock);
+    return status;
+}
+
 gw_status gw_local_info_read(const gw_options *options, gw_local_info *local)
 {
     gw_rank_info *info = &local->info;
@@ -82,10 +100,8 @@ gw_status gw_local_info_read(const gw_options *options, gw_local_info *local)
     info->threads = (int32_t)options->threads;
     info->link = options->link;
 
-    GW_TRY(gw_probe_load("", &local->machine, &loaded));
-    const gw_status status = read_mask(loaded, local);
-    hwloc_topology_destroy(loaded);
-    GW_TRY(status);
+    GW_TRY(survey(&local->machine, &loaded));
+    GW_TRY(read_mask(loaded, local));
     /* Threads must not be bound by the numbers of a made-up host. */
     if (local->machine.is_synthetic)
         info->cpus = (gw_cpus){0};

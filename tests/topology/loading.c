@@ -133,6 +133,8 @@ static void reading_is_repeatable_and_leaves_no_trace(void **state)
     for (size_t i = 0; i < LENGTH(locals); i++)
         assert_ok(gw_local_info_read(&options, &locals[i]));
     assert_memory_equal(&locals[0], &locals[1], sizeof *locals);
+    assert_ok(gw_machine_read("", &locals[1].machine));
+    assert_memory_equal(&locals[0].machine, &locals[1].machine, sizeof locals[0].machine);
     assert_in_range(locals[0].info.cores, 1, locals[0].machine.cores);
     assert_ok(read_silently(""));
 
