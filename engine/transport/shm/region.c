@@ -17,6 +17,7 @@ enum {
     LARGEST_RING = 512 << 10,
     ALL_RINGS = 2 << 20,
     HEAP_START = 8 << 20,
+    KEPT_END = HEAP_START + (32 << 20),
     REGION_BYTES = 256 << 20 /* of addresses; only what is in use takes memory */
 };
 
@@ -152,8 +153,12 @@ void gw_region_release(gw_own_region *own, void *memory)
     const size_t offset = gw_region_offset(own->region, memory);
 
     pthread_mutex_lock(&own->lock);
-    fallocate(own->address.descriptor, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset,
-              (off_t)gw_ranges_return(&own->allocated, offset));
+    const size_t end = offset + gw_ranges_return(&own->allocated, offset);
+    /* The heap's first pages stay for the next plan, since fresh ones cost it ten exchanges. */
+    const size_t start = GW_MAX(offset, (size_t)KEPT_END);
+    if (start < end)
+        fallocate(own->address.descriptor, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)start,
+                  (off_t)(end - start));
     pthread_mutex_unlock(&own->lock);
 }
 
