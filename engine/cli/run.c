@@ -77,12 +77,27 @@ static gw_status preload_shim(void)
     return append("LD_PRELOAD", slash + 1);
 }
 
+/* Open MPI's would serve only the ranks of its own host, which would wait for the others for ever.
+ */
+static gw_status refuse_launcher(const char *program)
+{
+    static const char *const launchers[] = {"mpirun", "mpiexec", "orterun", "prterun"};
+    const char *name = basename(program);
+
+    for (size_t i = 0; i < GW_LENGTH(launchers); i++)
+        if (strcspn(name, ".") == strlen(launchers[i]) && strstr(name, launchers[i]) == name)
+            return gw_fail(GW_ERR_ARGUMENT,
+                           "the launcher comes first, as in: %s -n 4 gradweave run PROGRAM", name);
+    return GW_OK;
+}
+
 static gw_status run(const cli_arguments *arguments)
 {
     char *const *words = arguments->operands;
 
     if (words[0] == NULL)
         return gw_fail(GW_ERR_ARGUMENT, "a program is needed; see gradweave run --help");
+    GW_TRY(refuse_launcher(words[0]));
     GW_TRY(pass_flags(arguments));
     GW_TRY(preload_shim());
 

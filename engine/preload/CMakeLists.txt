@@ -2,7 +2,7 @@
 add_library(gw_run_settings STATIC settings.c)
 target_link_libraries(gw_run_settings PUBLIC gw_base)
 
-add_library(gw_preload_server MODULE datatypes.c engines.c report.c server.c)
+add_library(gw_preload_server MODULE arrival.c datatypes.c engines.c report.c server.c)
 target_link_libraries(gw_preload_server PRIVATE gw_run_settings gw_api PkgConfig::JANSSON)
 # Its copy of the layers must not meet a libgradweave of the program's.
 target_link_options(gw_preload_server PRIVATE LINKER:--exclude-libs,ALL)

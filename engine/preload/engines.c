@@ -1,11 +1,19 @@
 #include "preload/engines.h"
 
 #include "collectives/engine.h"
+#include "preload/arrival.h"
 #include "runtime/starpu/session.h"
 #include "transport/mpi/mpi_transport.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+
+/* Each holds a descriptor, shared memory and one of MPI's communicators, which a program needs too.
+ */
+enum {
+    MOST_ENGINES = 64
+};
 
 /* A communicator's attribute. */
 typedef struct entry {
@@ -17,6 +25,8 @@ typedef struct entry {
 
 static const gw_run_settings *settings;
 static bool has_starpu;
+static atomic_bool may_have_idup;
+static atomic_int engines;
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static int key = MPI_KEYVAL_INVALID;
@@ -33,6 +43,15 @@ void gw_engines_start(const gw_run_settings *given, bool program_has_starpu)
     gw_mpi_allow_any_thread();
 }
 
+void gw_engines_note_idup(void)
+{
+    /* Open MPI makes no communicator while an earlier duplication waits for a peer, and that peer
+     * may mean to start it only after the allreduce. */
+#ifdef OPEN_MPI
+    may_have_idup = true;
+#endif
+}
+
 /* The list */
 
 static void insert(entry *e)
@@ -44,6 +63,7 @@ static void insert(entry *e)
         link = &(*link)->next;
     e->next = *link;
     *link = e;
+    engines += e->engine != NULL;
     /* Else a program with short-lived communicators would start StarPU for each. */
     if (e->engine != NULL && !holds_session)
         holds_session = gw_session_join(NULL, false) == GW_OK;
@@ -56,6 +76,7 @@ static void end_engine(entry *e)
 
     if (gw_engine_drop(e->engine) != GW_OK && !had_failed)
         fprintf(stderr, "gradweave: %s\n", gw_last_error());
+    engines -= e->engine != NULL;
     e->engine = NULL;
 }
 
@@ -104,26 +125,54 @@ static bool is_within_world(MPI_Comm comm)
     return count == 0;
 }
 
-static gw_status agree_on_id(entry *e)
+/* GW_PASSED_SMALL, the least of the reasons, if this rank has none. */
+static gw_reason own_objection(void)
 {
-    static atomic_uint_fast64_t made;
-    gw_signature signature = gw_signature_make("gradweave run", NULL);
+    /* A program may pause or restart a StarPU of its own at any time. */
+    return has_starpu                ? GW_PASSED_STARPU
+           : may_have_idup           ? GW_PASSED_IDUP
+           : engines >= MOST_ENGINES ? GW_PASSED_TOO_MANY
+                                     : GW_PASSED_SMALL;
+}
+
+/* Sets the id and the reason. */
+static gw_status vote(MPI_Comm comm, entry *e)
+{
+    static atomic_int_fast64_t made;
+    const int64_t size = (int64_t)settings->min_size;
     int rank, ranks;
 
     PMPI_Comm_rank(MPI_COMM_WORLD, &rank);
     PMPI_Comm_size(MPI_COMM_WORLD, &ranks);
-    e->id = made++ * (uint64_t)ranks + (uint64_t)rank;
-    gw_signature_add_number(&signature, "--min-size", settings->min_size);
-    GW_TRY(gw_negotiate(e->engine->comm, GW_OK, &signature, e->engine->comm->timeout, &e->id));
-    /* A codec's random numbers follow this count, and should not repeat another engine's. */
-    e->engine->calls = e->id << 32;
+    int64_t values[GW_ARRIVAL_VALUES] = {made++ * ranks + rank, own_objection(), size, -size};
+    GW_TRY(gw_meet_ranks(comm, settings->timeout, values));
+    if (values[2] != -values[3])
+        return gw_fail(GW_ERR_MISMATCH,
+                       "the ranks differ in --min-size, from %" PRId64 " to %" PRId64, -values[3],
+                       values[2]);
+    e->id = (uint64_t)values[0];
+    e->reason = (gw_reason)values[1];
     return GW_OK;
+}
+
+/* A duplicate would run the program's attribute callbacks. False if MPI has no more. */
+static bool make_private_copy(MPI_Comm comm, MPI_Comm *copy)
+{
+    MPI_Errhandler programs;
+
+    PMPI_Comm_get_errhandler(comm, &programs);
+    PMPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+    const int result = PMPI_Comm_split(comm, 0, 0, copy);
+    PMPI_Comm_set_errhandler(comm, programs);
+    PMPI_Errhandler_free(&programs);
+    return result == MPI_SUCCESS;
 }
 
 static gw_status open_engine(MPI_Comm comm, entry *e)
 {
-    MPI_Comm own = MPI_COMM_NULL;
-    int is_inter = 0, ranks = 0, willing = 0;
+    gw_transport *transport = NULL;
+    MPI_Comm own;
+    int is_inter = 0, ranks = 0;
 
     PMPI_Comm_test_inter(comm, &is_inter);
     PMPI_Comm_size(comm, &ranks);
@@ -131,20 +180,21 @@ static gw_status open_engine(MPI_Comm comm, entry *e)
     if (e->reason == GW_PASSED_COMMUNICATOR || ranks == 1)
         return GW_OK;
 
-    /*
-     * A duplicate would run the program's attribute callbacks. The split is also a vote: a program
-     * may pause or restart a StarPU of its own at any time, so its ranks cannot be served.
-     */
-    if (PMPI_Comm_split(comm, has_starpu, 0, &own) != MPI_SUCCESS)
-        return gw_fail(GW_ERR_MPI, "MPI has no communicator left for an engine");
-    PMPI_Comm_set_errhandler(own, MPI_ERRORS_RETURN);
-    PMPI_Comm_size(own, &willing);
-    const bool serves = !has_starpu && willing == ranks;
-    const gw_status status =
-        serves ? gw_engine_create(own, settings->engine.chars, &e->engine) : GW_OK;
-    PMPI_Comm_free(&own);
-    e->reason = serves ? GW_PASSED_REFUSED : GW_PASSED_STARPU;
-    return e->engine != NULL ? agree_on_id(e) : status;
+    e->reason = GW_PASSED_REFUSED;
+    GW_TRY(vote(comm, e));
+    if (e->reason == GW_PASSED_SMALL && !make_private_copy(comm, &own))
+        e->reason = GW_PASSED_TOO_MANY;
+    if (e->reason != GW_PASSED_SMALL)
+        return GW_OK;
+
+    e->reason = GW_PASSED_REFUSED;
+    /* The peers would not hear of this failure, so it is no refusal. */
+    if (gw_mpi_adopt(own, gw_progress_stop, &transport) != GW_OK)
+        return GW_ERR_MPI;
+    GW_TRY(gw_engine_open(transport, GW_OK, settings->engine.chars, &e->engine));
+    /* A codec's random numbers follow this count, and should not repeat another engine's. */
+    e->engine->calls = e->id << 32;
+    return GW_OK;
 }
 
 static void make_key(void)
@@ -152,7 +202,7 @@ static void make_key(void)
     PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, delete_entry, &key, NULL);
 }
 
-gw_status gw_engines_find(MPI_Comm comm, gw_engine **engine, gw_reason *reason)
+gw_status gw_engines_enter(MPI_Comm comm, gw_engine **engine, gw_reason *reason)
 {
     gw_status status = GW_OK;
     entry *e = NULL;
@@ -167,6 +217,10 @@ gw_status gw_engines_find(MPI_Comm comm, gw_engine **engine, gw_reason *reason)
         status = open_engine(comm, e);
         insert(e);
         PMPI_Comm_set_attr(comm, key, e);
+    } else if (e->engine != NULL && !e->engine->comm->failed) {
+        status = gw_await_ranks(comm, settings->timeout);
+        if (status != GW_OK)
+            gw_comm_abort(e->engine->comm, status);
     }
     *engine = e->engine;
     *reason = e->reason;

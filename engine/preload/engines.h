@@ -11,11 +11,14 @@
 /* Local. `settings` must last. */
 void gw_engines_start(const gw_run_settings *settings, bool program_has_starpu);
 
+/* The program is calling MPI_Comm_idup(). */
+void gw_engines_note_idup(void);
+
 /*
- * Collective at a communicator's first call, and later local. Leaves `engine` NULL, on all ranks
- * alike and with the `reason`, if the communicator's calls are left to MPI.
+ * Collective. Gives an engine once all ranks have come. Or leaves it NULL, on all ranks alike and
+ * with the `reason`, if the communicator's calls are left to MPI.
  */
-gw_status gw_engines_find(MPI_Comm comm, gw_engine **engine, gw_reason *reason);
+gw_status gw_engines_enter(MPI_Comm comm, gw_engine **engine, gw_reason *reason);
 
 /* Ends the engines of the communicators that the program has not freed. */
 void gw_engines_finish(void);

@@ -31,6 +31,8 @@ typedef struct gw_server {
     bool (*start)(bool program_has_starpu);
     /* False if the call is left to MPI. Else `result` is what MPI would return. */
     bool (*allreduce)(const gw_mpi_allreduce *call, int *result);
+    /* Comes before MPI_Comm_idup(). */
+    void (*note_idup)(void);
     /* Comes before MPI_Finalize(), and leaves all later calls to MPI. */
     void (*finish)(void);
 } gw_server;

@@ -21,7 +21,12 @@ static const struct {
     [GW_PASSED_OP] = {"op", "with another operation than a sum, a maximum or a minimum"},
     [GW_PASSED_ONE_RANK] = {"one_rank", "on one rank"},
     [GW_PASSED_COMMUNICATOR] = {"communicator", "on an intercommunicator, or between two jobs"},
-    [GW_PASSED_STARPU] = {"starpu", "in a program that has StarPU of its own"},
+    [GW_PASSED_STARPU] =
+        {"starpu",
+         "in a program that has StarPU of its own, and so can call gw_starpu_allreduce()"},
+    [GW_PASSED_IDUP] = {"idup",
+                        "on a communicator that was new to Gradweave after an MPI_Comm_idup"},
+    [GW_PASSED_TOO_MANY] = {"too_many", "on more communicators than can be served at once"},
     [GW_PASSED_REFUSED] = {"refused", "whose buffers or memory some rank could not use"},
 };
 
@@ -50,6 +55,11 @@ static void add(gw_served *sum, gw_served more)
 static int64_t saved(gw_served row)
 {
     return (int64_t)row.raw - (int64_t)row.sent;
+}
+
+const char *gw_reason_words(gw_reason reason)
+{
+    return reasons[reason].words;
 }
 
 void gw_report_passed(gw_reason reason)

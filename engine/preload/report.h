@@ -14,6 +14,8 @@ typedef enum gw_reason {
     GW_PASSED_ONE_RANK,
     GW_PASSED_COMMUNICATOR,
     GW_PASSED_STARPU,
+    GW_PASSED_IDUP,
+    GW_PASSED_TOO_MANY,
     GW_PASSED_REFUSED,
     GW_REASONS
 } gw_reason;
@@ -34,5 +36,8 @@ void gw_report_served(gw_served call, bool leads);
 /* Writes to stderr, if this is the job's first rank or has led a call. So every call is in some
  * report, though no rank waits for another. */
 void gw_report_print(int rank, bool json);
+
+/* Ends a sentence about calls. */
+const char *gw_reason_words(gw_reason reason);
 
 #endif

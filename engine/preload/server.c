@@ -64,12 +64,15 @@ static bool pass_on(gw_reason reason)
 }
 
 /* Says, once, why calls that the user expects to be served are not. */
-static void explain(gw_reason reason, const char *why)
+static void explain(MPI_Comm comm, gw_reason reason, const char *error)
 {
     static atomic_bool said[GW_REASONS];
+    int rank = 0;
 
-    if (!atomic_exchange(&said[reason], true) && world_rank() == 0)
-        fprintf(stderr, "gradweave: MPI_Allreduce is left to MPI: %s\n", why);
+    PMPI_Comm_rank(comm, &rank);
+    if (rank == 0 && !atomic_exchange(&said[reason], true))
+        fprintf(stderr, "gradweave: MPI_Allreduce is left to MPI%s%s\n", error != NULL ? ": " : " ",
+                error != NULL ? error : gw_reason_words(reason));
 }
 
 /* NULL for an operation that only MPI has. */
@@ -166,16 +169,16 @@ static bool allreduce(const gw_mpi_allreduce *call, int *result)
     if (options == NULL)
         return pass_on(GW_PASSED_OP);
 
-    gw_status status = gw_engines_find(comm, &engine, &reason);
+    gw_status status = gw_engines_enter(comm, &engine, &reason);
     if (status == GW_OK && engine == NULL) {
-        if (reason == GW_PASSED_STARPU)
-            explain(reason, "the program has StarPU of its own; it can call gw_starpu_allreduce()");
+        if (reason == GW_PASSED_STARPU || reason == GW_PASSED_IDUP || reason == GW_PASSED_TOO_MANY)
+            explain(comm, reason, NULL);
         return pass_on(reason);
     }
     if (status == GW_OK)
         status = reduce(engine, call, element, options);
     if (status != GW_OK && is_refusal(engine, status)) {
-        explain(GW_PASSED_REFUSED, gw_last_error());
+        explain(comm, GW_PASSED_REFUSED, gw_last_error());
         return pass_on(GW_PASSED_REFUSED);
     }
     *result = status == GW_OK ? MPI_SUCCESS : raise_error(comm, status);
@@ -192,4 +195,4 @@ static void finish(void)
         gw_report_print(world_rank(), reports_json);
 }
 
-const gw_server gw_preload_server = {start, allreduce, finish};
+const gw_server gw_preload_server = {start, allreduce, gw_engines_note_idup, finish};

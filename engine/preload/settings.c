@@ -4,6 +4,7 @@
 #include "base/options.h"
 #include "preload/interface.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 static const char *variable(const char *name)
@@ -63,8 +64,11 @@ gw_status gw_run_settings_read(gw_run_settings *settings)
     GW_TRY(parse(&engine, "GRADWEAVE_OPTIONS", variable("GRADWEAVE_OPTIONS"), GW_SCOPE_ENGINE));
     GW_TRY(parse(&engine, "--engine-options", engine_text, GW_SCOPE_ENGINE));
 
-    *settings = (gw_run_settings){strtoull(variable(GW_RUN_MIN_SIZE), NULL, 10)};
     /* MPI waits for a late rank as long as that takes. */
+    const double timeout = gw_options_given(&call, "timeout")     ? call.timeout
+                           : gw_options_given(&engine, "timeout") ? engine.timeout
+                                                                  : INFINITY;
+    *settings = (gw_run_settings){strtoull(variable(GW_RUN_MIN_SIZE), NULL, 10), timeout};
     gw_text_add(&settings->engine, "%s%s",
                 gw_options_given(&engine, "timeout") ? "" : "timeout=inf,", engine_text);
     gw_text_add(&settings->coded, "%s,feedback=off", call_text);

@@ -6,6 +6,7 @@
 
 typedef struct gw_run_settings {
     size_t min_size;
+    double timeout; /* of the wait for a late rank */
     gw_text engine;
     gw_text coded; /* for sums of floats */
     gw_text exact; /* for all other calls, with a blank at its end */

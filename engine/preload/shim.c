@@ -22,10 +22,12 @@ typedef int allreduce_fn(const void *in, void *out, int count, gw_mpi_handle typ
                          gw_mpi_handle comm);
 typedef int large_allreduce_fn(const void *in, void *out, int64_t count, gw_mpi_handle type,
                                gw_mpi_handle op, gw_mpi_handle comm);
+typedef int idup_fn(gw_mpi_handle comm, void *copy, void *request);
 typedef int finalize_fn(void);
 
 EXPORT allreduce_fn MPI_Allreduce, PMPI_Allreduce;
 EXPORT large_allreduce_fn MPI_Allreduce_c, PMPI_Allreduce_c;
+EXPORT idup_fn MPI_Comm_idup, PMPI_Comm_idup;
 EXPORT finalize_fn MPI_Finalize, PMPI_Finalize;
 
 /* What a call's two names would be without the shim. `profiler` is NULL if MPI has both. */
@@ -36,6 +38,7 @@ EXPORT finalize_fn MPI_Finalize, PMPI_Finalize;
 
 static ORIGINAL(allreduce_fn) allreduce;
 static ORIGINAL(large_allreduce_fn) large_allreduce;
+static ORIGINAL(idup_fn) idup;
 static ORIGINAL(finalize_fn) finalize;
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -89,9 +92,13 @@ static void *find(const char *symbol)
 
 static void find_original(const char *profiling_name, void *original)
 {
-    void *pair[2] = {find(profiling_name), dlsym(RTLD_NEXT, profiling_name + strlen("P"))};
+    const char *name = profiling_name + strlen("P");
+    void *pair[2] = {find(profiling_name), dlsym(RTLD_NEXT, name)};
     Dl_info mpi, next;
 
+    /* The stand-ins for MPI in serial builds of solvers have no profiling names. */
+    if (pair[0] == NULL)
+        pair[0] = find(name);
     if (dladdr(pair[0], &mpi) == 0 || dladdr(pair[1], &next) == 0 ||
         mpi.dli_fbase == next.dli_fbase)
         pair[1] = NULL;
@@ -110,7 +117,7 @@ static const gw_server *load_server(void)
     if (ours == NULL)
         return NULL;
     if (init == NULL || init != find_in(ours, "PMPI_Init")) {
-        dladdr(init, &theirs);
+        dladdr(init != NULL ? init : find("MPI_Init"), &theirs);
         fprintf(stderr,
                 "gradweave: nothing is served: the MPI of %s is %s, but Gradweave was built on %s. "
                 "Build Gradweave with that program's mpicc.\n",
@@ -137,6 +144,7 @@ static void start(void)
     dladdr(&shim, &shim);
     find_original("PMPI_Allreduce", &allreduce);
     find_original("PMPI_Allreduce_c", &large_allreduce);
+    find_original("PMPI_Comm_idup", &idup);
     find_original("PMPI_Finalize", &finalize);
     server = load_server();
 }
@@ -189,6 +197,20 @@ int MPI_Allreduce_c(const void *in, void *out, int64_t count, gw_mpi_handle type
                                              : PMPI_Allreduce_c)(in, out, count, type, op, comm);
 }
 #endif
+
+int PMPI_Comm_idup(gw_mpi_handle comm, void *copy, void *request)
+{
+    pthread_once(&once, start);
+    if (server != NULL)
+        server->note_idup();
+    return idup.mpi(comm, copy, request);
+}
+
+int MPI_Comm_idup(gw_mpi_handle comm, void *copy, void *request)
+{
+    pthread_once(&once, start);
+    return (idup.profiler != NULL ? idup.profiler : PMPI_Comm_idup)(comm, copy, request);
+}
 
 int PMPI_Finalize(void)
 {

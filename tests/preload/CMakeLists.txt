@@ -35,6 +35,10 @@ target_link_libraries(sum_module PRIVATE MPI::MPI_C)
 program(loader loader.c ${CMAKE_DL_LIBS})
 add_dependencies(preload_loader sum_module)
 
+add_library(preload_stand_in SHARED stand_in.c)
+program(serial stand_in.c preload_stand_in)
+target_compile_definitions(preload_serial PRIVATE PROGRAM)
+
 program(static_mpi static.c)
 program(static static.c)
 target_compile_options(preload_static PRIVATE -O0 -fno-sanitize=all)

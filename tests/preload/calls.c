@@ -13,6 +13,7 @@
 
 enum {
     MOST = 20011,
+    MOST_ENGINES = 64,
     THREADS = 3
 };
 
@@ -214,6 +215,43 @@ static void other_messages_make_progress(void **state)
     MPI_Type_free(&every_other);
 }
 
+/* Those of the later tests get the places that these give back. */
+static void only_so_many_communicators_have_engines(void **state)
+{
+    (void)state;
+    MPI_Comm copies[MOST_ENGINES + 1];
+
+    for (size_t i = 0; i < LENGTH(copies); i++) {
+        MPI_Comm_dup(MPI_COMM_WORLD, &copies[i]);
+        assert_true(counts_ranks(copies[i], ranks));
+    }
+    served -= 2; /* the world has one too */
+    for (size_t i = 0; i < LENGTH(copies); i++)
+        MPI_Comm_free(&copies[i]);
+}
+
+/* Rank 0 starts a duplication before a communicator's first call, and the others after it. */
+static void a_duplication_may_be_pending(void **state)
+{
+    (void)state;
+    MPI_Comm comm, copy;
+    MPI_Request request;
+
+    MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+    if (rank == 0)
+        MPI_Comm_idup(MPI_COMM_WORLD, &copy, &request);
+    assert_true(counts_ranks(comm, ranks));
+    if (rank != 0)
+        MPI_Comm_idup(MPI_COMM_WORLD, &copy, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    assert_true(counts_ranks(MPI_COMM_WORLD, ranks));
+#ifdef OPEN_MPI
+    served--;
+#endif
+    MPI_Comm_free(&copy);
+    MPI_Comm_free(&comm);
+}
+
 static void *reduce_often(void *comm)
 {
     bool right = true;
@@ -293,11 +331,13 @@ int main(int argc, char **argv)
         cmocka_unit_test(all_else_is_left_to_mpi),
         cmocka_unit_test(one_ranks_odd_buffer_sends_all_to_mpi),
         cmocka_unit_test(communicators_come_and_go),
+        cmocka_unit_test(only_so_many_communicators_have_engines),
         cmocka_unit_test(freeing_waits_for_no_rank),
         cmocka_unit_test(the_programs_attributes_are_not_copied),
         cmocka_unit_test(other_messages_make_progress),
         cmocka_unit_test(threads_reduce_side_by_side),
         cmocka_unit_test(different_counts_reach_the_handler_and_write_nothing),
+        cmocka_unit_test(a_duplication_may_be_pending),
     };
     int level, key, last_sum = 0;
 

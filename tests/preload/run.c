@@ -41,6 +41,8 @@ static void it_keeps_mpis_rules(void **state)
     assert_true(number_at(report, "passed.op") == 7);
     assert_true(number_at(report, "passed.communicator") == 1);
     assert_true(number_at(report, "passed.refused") == 2);
+    assert_true(number_at(report, "passed.too_many") == 2);
+    assert_int_equal(occurrences(o->err, "left to MPI on more communicators"), 1);
     /* Rank 0 is not in the communicator that rank 2 leads. */
     assert_contains(o->err, "{\"rank\":2,");
     assert_contains(o->err, "count");
@@ -105,6 +107,24 @@ static void ranks_with_different_flags_are_told(void **state)
     assert_int_equal(occurrences(o->out, "the sum is"), 0);
 }
 
+static void a_rank_without_the_command_meets_the_timeout(void **state)
+{
+    (void)state;
+    const outcome *o = shell(0, "! (" JOB(1) RUN "--options timeout=50ms ./sum : -n 1 ./sum)");
+
+    assert_contains(o->err, "all must be under `gradweave run`");
+    assert_int_equal(occurrences(o->out, "the sum is"), 0);
+}
+
+static void a_stand_in_for_mpi_runs_unserved(void **state)
+{
+    (void)state;
+    const outcome *o = shell(5, RUN "'" PROGRAMS "serial'");
+
+    assert_contains(o->err, "nothing is served: the MPI of serial is ");
+    assert_contains(o->err, "libpreload_stand_in.so");
+}
+
 static void a_program_on_another_mpi_runs_unserved(void **state)
 {
     (void)state;
@@ -156,6 +176,7 @@ static void bad_flags_start_no_program(void **state)
         {"--options 'codec=drive warmup=9'", "\"warmup\" needs to know"},
         {"--engine-options codec=drive", "--engine-options: "},
         {"--min-size -1", "is not a size in bytes"},
+        {"/opt/bin/mpirun.openmpi -n 2", "the launcher comes first"},
         {"--reprot", "the nearest is --report"},
     };
 
@@ -178,6 +199,8 @@ int main(void)
         cmocka_unit_test(a_profiler_still_sees_the_calls),
         cmocka_unit_test(one_ranks_own_starpu_sends_all_to_mpi),
         cmocka_unit_test(ranks_with_different_flags_are_told),
+        cmocka_unit_test(a_rank_without_the_command_meets_the_timeout),
+        cmocka_unit_test(a_stand_in_for_mpi_runs_unserved),
         cmocka_unit_test(a_program_on_another_mpi_runs_unserved),
         cmocka_unit_test(a_static_program_runs_unserved),
         cmocka_unit_test(the_program_gets_its_words_and_gives_its_status),

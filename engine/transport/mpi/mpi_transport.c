@@ -425,6 +425,12 @@ static gw_status open_endpoint(MPI_Comm like, gw_transport **made)
     return GW_OK;
 }
 
+gw_status gw_mpi_adopt(MPI_Comm mpi, void (*stop_threads)(void), gw_transport **transport)
+{
+    watch_for_end(stop_threads);
+    return open_endpoint(mpi, transport);
+}
+
 gw_status gw_mpi_open(MPI_Comm mpi, void (*stop_threads)(void), gw_transport **transport)
 {
     int is_inter = 0;
@@ -435,10 +441,9 @@ gw_status gw_mpi_open(MPI_Comm mpi, void (*stop_threads)(void), gw_transport **t
     GW_TRY(status_of(MPI_Comm_test_inter(mpi, &is_inter), "MPI_Comm_test_inter"));
     if (is_inter)
         return gw_fail(GW_ERR_ARGUMENT, "the communicator is an inter-communicator");
-    GW_TRY(open_endpoint(mpi, transport));
+    GW_TRY(gw_mpi_adopt(mpi, stop_threads, transport));
 
     endpoint *e = (endpoint *)*transport;
-    watch_for_end(stop_threads);
     /* The blocking duplication would have no timeout. */
     const gw_status status =
         status_of(MPI_Comm_idup(mpi, &e->mpi, &e->connecting), "MPI_Comm_idup");

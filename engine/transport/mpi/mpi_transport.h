@@ -9,6 +9,9 @@
 /* Collective, but does not wait. When MPI ends, `stop_threads` runs while it still works. */
 gw_status gw_mpi_open(MPI_Comm mpi, void (*stop_threads)(void), gw_transport **transport);
 
+/* The same on a private communicator whose errors return, which the transport then owns. Local. */
+gw_status gw_mpi_adopt(MPI_Comm mpi, void (*stop_threads)(void), gw_transport **transport);
+
 /* Fails unless MPI is running and this thread may call it. */
 gw_status gw_mpi_check(void);
 
