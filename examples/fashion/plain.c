@@ -2,8 +2,6 @@
  * The trainer's recipe as a plain MPI program, which knows nothing of Gradweave:
  *
  *   mpirun -np 2 gradweave run --options codec=drive build/examples/train_plain
- *
- * Of the trainer's flags, it follows --data, --steps, --seed, --rate and --momentum.
  */
 #include "model.h"
 #include "settings.h"
@@ -11,6 +9,7 @@
 
 #include <cblas.h>
 #include <mpi.h>
+#include <string.h>
 
 static int rank, ranks;
 
@@ -60,6 +59,15 @@ static bool train(const settings *s, const dataset *training_set, const dataset 
     return ok;
 }
 
+static bool parse(int argc, char **argv, settings *s, problem *why)
+{
+    if (!settings_parse(argc, argv, s, why))
+        return false;
+    if (s->help || s->log != NULL || s->checkpoint != NULL || strcmp(s->options, "op=mean") != 0)
+        return FAIL(why, "it takes only --data, --steps, --seed, --rate and --momentum");
+    return true;
+}
+
 int main(int argc, char **argv)
 {
     dataset training_set = {0}, test_set = {0};
@@ -71,9 +79,7 @@ int main(int argc, char **argv)
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     openblas_set_num_threads(1);
 
-    if (!settings_parse(argc, argv, &s, &why) ||
-        !(s.options[0] == '\0' || FAIL(&why, "options go to `gradweave run --options`")) ||
-        !dataset_load(s.folder, "train", &training_set, &why) ||
+    if (!parse(argc, argv, &s, &why) || !dataset_load(s.folder, "train", &training_set, &why) ||
         !dataset_load(s.folder, "t10k", &test_set, &why) ||
         !train(&s, &training_set, &test_set, &why)) {
         fprintf(stderr, "train_plain: rank %d stops: %s\n", rank, why.text);

@@ -76,7 +76,7 @@ int main(int argc, char **argv)
 
     const double own = seconds[0][1 + TURNS / 2], served = seconds[1][1 + TURNS / 2];
     if (rank == 0 && argc > 1)
-        printf("%.3g ms | %.3g ms | %.3gx |\n", 1e3 * own, 1e3 * served, own / served);
+        printf("%.4g ms | %.4g ms | %.3gx |\n", 1e3 * own, 1e3 * served, own / served);
     else if (rank == 0)
         printf("%.1f ns | %.1f ns | %.1f ns |\n", 1e9 * own, 1e9 * served, 1e9 * (served - own));
     free(in);

@@ -5,7 +5,7 @@
 
 #define PLAN "plan allreduce --ranks 4 --count 100 "
 
-static const char *const commands[] = {"bench", "plan allreduce", "topo"};
+static const char *const commands[] = {"run", "bench", "plan allreduce", "topo"};
 
 static void help_lists_the_commands(void **state)
 {

@@ -40,6 +40,15 @@ trainer_learns(plain 7454760 --data plain)
 trainer_learns(gzipped_4bit 9[0-9][0-9][0-9][0-9][0-9] --data gzipped --seed 7 --rate 0.02
                codec=4bit staleness=1 lag=bounded nonfinite=skip)
 
+add_test(NAME example_unmodified
+         COMMAND sh -c "PATH=\"$0:$PATH\" exec \"$@\"" $<TARGET_FILE_DIR:gradweave_cli>
+                 ${expect} 0 "(accuracy (99|100).*served 40 of|served 40 of.*accuracy (99|100))"
+                 ${PROJECT_SOURCE_DIR}/examples/unmodified.sh $<TARGET_FILE:example_train_plain>
+                 --steps 40 --data plain)
+get_test_property(example_cluster ENVIRONMENT environment)
+set_tests_properties(example_unmodified PROPERTIES
+                     TIMEOUT 180 LABELS mpi ENVIRONMENT "${environment}" FIXTURES_REQUIRED samples)
+
 # The script starts its own jobs, in the environment of the others.
 get_test_property(trainer_plain ENVIRONMENT environment)
 function(trainer_resumes name options)
