@@ -1,212 +1,12 @@
 /*
- * A table's checkpoint: the shards one after another, in arrays that say nothing of ranks. A load
- * reads them in slices and inserts each like any batch, into a new shard beside the live one.
- * An exported state is one shard in the same arrays, and an import loads several as one checkpoint.
+ * A load reads a checkpoint's arrays in slices, and inserts each like any batch, into a new shard
+ * beside the live one. An import loads several images as one checkpoint.
  */
-#include "checkpoint/checkpoint.h"
-#include "table/table.h"
+#include "table/checkpoint.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-
-enum {
-    VERSION = 1,
-    SLICE_BYTES = 4 << 20
-};
-
-typedef enum column {
-    KEYS,
-    ROWS,
-    STATE,
-    TIMES,
-    COLUMNS
-} column;
-
-/* One of a shard's two stores, as the file has it. */
-typedef struct section {
-    const char *kinds[COLUMNS];
-    gw_table_op op;
-    const gw_store *store;
-    const gw_recency *recency;
-    size_t bytes[COLUMNS]; /* of one key; 0 for a column that the shard does not have */
-    uint64_t count;
-    const gw_entry *entries[COLUMNS]; /* NULL for an array that is left out */
-} section;
-
-static section section_of(const gw_shard *shard, int store)
-{
-    static const section named[GW_STORES] = {
-        {{"keys", "rows", "state", "times"}, GW_TABLE_OP_LOAD_ROWS},
-        {{"candidates", NULL, "counts", "candidate_times"}, GW_TABLE_OP_LOAD_COUNTS}};
-    section s = named[store];
-
-    s.store = store == GW_ROWS ? &shard->rows : &shard->candidates;
-    s.recency = &shard->recency[store];
-    s.bytes[KEYS] = sizeof(uint64_t);
-    s.bytes[ROWS] = s.store->dim * sizeof(float);
-    s.bytes[STATE] = s.store->state_dim * sizeof(float);
-    s.bytes[TIMES] = shard->capacity > 0 ? sizeof(uint64_t) : 0;
-    return s;
-}
-
-static gw_checkpoint checkpoint_for(const gw_table *table, gw_table_op op, const char *path)
-{
-    return (gw_checkpoint){table->comm,
-                           table->options.timeout,
-                           gw_table_op_name(op),
-                           path,
-                           {"gradweave.table", VERSION}};
-}
-
-static gw_checkpoint image_for(const gw_table *table, const char *call)
-{
-    return (gw_checkpoint){
-        table->comm, table->options.timeout, call, "state", {"gradweave.shard", VERSION}};
-}
-
-static gw_shape shape_of(const section *s, column c)
-{
-    return c == KEYS || c == TIMES ? gw_vector(GW_U64, s->count)
-                                   : gw_matrix(GW_F32, s->count, s->bytes[c] / sizeof(float));
-}
-
-/* Saving */
-
-static void list(gw_catalog *catalog, const char *name, section *s, uint64_t count)
-{
-    s->count = count;
-    for (column c = KEYS; c < COLUMNS; c++)
-        if (s->bytes[c] > 0)
-            gw_catalog_add(catalog, name, s->kinds[c], shape_of(s, c));
-}
-
-/* Call between listing and creating the file, since a lookup may run out of memory. */
-static void locate(gw_catalog *catalog, const char *name, section *s)
-{
-    for (column c = KEYS; c < COLUMNS; c++)
-        if (s->bytes[c] > 0)
-            s->entries[c] = gw_catalog_find(catalog, name, s->kinds[c]);
-}
-
-/* Times pass through `page`, and so does a store that is not on the host. */
-static const void *column_of(const section *s, column c, gw_records run, void *page)
-{
-    gw_heap *heap = s->store->records.heap;
-    const void *const data[COLUMNS] = {run.keys, run.rows, run.state, run.keys};
-
-    if (heap == NULL && c != TIMES)
-        return data[c];
-    gw_heap_copy(heap, page, data[c], run.count * s->bytes[c]);
-    if (c == TIMES)
-        gw_recency_get_times(s->recency, page, run.count);
-    return page;
-}
-
-static void put(gw_checkpoint *file, const section *s, uint64_t first, void *page)
-{
-    for (column c = KEYS; c < COLUMNS; c++) {
-        const size_t bytes = s->bytes[c];
-        for (uint32_t slot = 0; bytes > 0 && slot < s->store->count;) {
-            const gw_records run = gw_store_at(s->store, slot);
-            gw_checkpoint_put(file, s->entries[c], (first + slot) * bytes,
-                              column_of(s, c, run, page), run.count * bytes);
-            slot += (uint32_t)run.count;
-        }
-    }
-}
-
-static void describe(gw_catalog *catalog, const gw_table *table, section *sections,
-                     gw_table_counts counts)
-{
-    const gw_shard *shard = table->shard;
-
-    gw_catalog_set(catalog, "dim", json_integer((json_int_t)table->dim));
-    gw_catalog_set(catalog, "optimizer", json_string(gw_optimizer_name(&shard->optimizer)));
-    gw_catalog_set(catalog, "pushes", json_integer((json_int_t)shard->pushes));
-    gw_catalog_set(catalog, "init",
-                   json_string(gw_options_choice("init", (int)table->options.init)));
-    gw_catalog_set(catalog, "seed", json_integer((json_int_t)table->options.seed));
-    if (shard->capacity > 0)
-        gw_catalog_set(catalog, "clock", json_integer((json_int_t)shard->clock));
-    for (int i = 0; i < GW_STORES; i++) {
-        sections[i] = section_of(shard, i);
-        list(catalog, table->name, &sections[i], i == GW_ROWS ? counts.rows : counts.candidates);
-    }
-    for (int i = 0; i < GW_STORES; i++)
-        locate(catalog, table->name, &sections[i]);
-}
-
-static gw_status make_page(const gw_shard *shard, char **page)
-{
-    if (shard->heap == NULL && shard->capacity == 0)
-        return GW_OK;
-    *page = calloc(1, GW_MAX(shard->rows.records.page_bytes, (size_t)GW_HUGE_PAGE));
-    return *page != NULL ? GW_OK : gw_fail_memory("a page of rows");
-}
-
-gw_status gw_table_save(gw_table *table, const char *path)
-{
-    GW_TRY(gw_table_check(table));
-
-    gw_checkpoint file = checkpoint_for(table, GW_TABLE_OP_SAVE, path);
-    gw_table_call counting = {.args = {GW_TABLE_OP_SAVE}};
-    section sections[GW_STORES];
-    char *page = NULL;
-
-    gw_status status = gw_table_run(table, &counting, GW_OK);
-    if (status != GW_OK)
-        return gw_checkpoint_close(&file, status);
-
-    describe(&file.catalog, table, sections, counting.total);
-    status = gw_checkpoint_create(&file, make_page(table->shard, &page));
-    if (status == GW_OK) {
-        put(&file, &sections[GW_ROWS], counting.before.rows, page);
-        put(&file, &sections[GW_CANDIDATES], counting.before.candidates, page);
-        status = gw_checkpoint_commit(&file, GW_OK);
-    }
-    free(page);
-    return gw_checkpoint_close(&file, status);
-}
-
-static gw_status export(gw_checkpoint *image, const gw_table *table, void *state, size_t capacity,
-                        size_t *bytes)
-{
-    const gw_shard *shard = table->shard;
-    section sections[GW_STORES];
-    char *page = NULL;
-
-    gw_catalog_set(&image->catalog, "shard", json_integer(table->comm->rank));
-    gw_catalog_set(&image->catalog, "shards", json_integer(table->comm->size));
-    describe(&image->catalog, table, sections,
-             (gw_table_counts){shard->rows.count, shard->candidates.count});
-    GW_TRY(gw_checkpoint_create_image(image, state, capacity, bytes));
-    if (state == NULL)
-        return GW_OK;
-
-    GW_TRY(make_page(shard, &page));
-    for (int i = 0; i < GW_STORES; i++)
-        put(image, &sections[i], 0, page);
-    free(page);
-    /* A GPU's fault ends the engine too. */
-    gw_comm_flush_abort(table->comm);
-    GW_TRY(gw_comm_check(table->comm));
-    return gw_checkpoint_commit_image(image);
-}
-
-gw_status gw_table_export_state(gw_table *table, void *state, size_t capacity, size_t *bytes)
-{
-    if (bytes == NULL)
-        return gw_fail(GW_ERR_ARGUMENT, "bytes is NULL");
-    GW_TRY(gw_table_check(table));
-    GW_TRY(gw_device_refuse("state", state));
-    gw_table_drain(table);
-
-    gw_checkpoint image = image_for(table, __func__);
-    return gw_checkpoint_close(&image, export(&image, table, state, capacity, bytes));
-}
-
-/* Loading */
 
 /* The file, of which each rank reads a share; or one of the images that this rank alone reads. */
 typedef struct source {
@@ -236,7 +36,7 @@ static gw_status find(gw_catalog *catalog, const char *name, section *s, bool st
         const gw_entry *entry = s->entries[c] = gw_catalog_find(catalog, name, s->kinds[c]);
         if (entry != NULL && c == KEYS)
             s->count = entry->shape.rows;
-        if (entry == NULL || !gw_same_shape(entry->shape, shape_of(s, c)))
+        if (entry == NULL || !gw_same_shape(entry->shape, gw_column_shape(s, c)))
             return gw_fail_damaged("\"%s\" is missing or has a wrong shape", s->kinds[c]);
     }
     return GW_OK;
@@ -269,8 +69,8 @@ static gw_status read_catalog(source *from, const gw_table *table, const gw_shar
     section *rows = &from->sections[GW_ROWS], *candidates = &from->sections[GW_CANDIDATES];
     uint64_t dim = 0;
 
-    *rows = section_of(shard, GW_ROWS);
-    *candidates = section_of(shard, GW_CANDIDATES);
+    *rows = gw_section_of(shard, GW_ROWS);
+    *candidates = gw_section_of(shard, GW_CANDIDATES);
     const gw_entry *state = gw_catalog_find(catalog, table->name, rows->kinds[STATE]);
     from->timed = gw_catalog_find(catalog, table->name, rows->kinds[TIMES]) != NULL;
 
@@ -532,7 +332,7 @@ gw_status gw_table_load(gw_table *table, const char *path)
 {
     GW_TRY(gw_table_check(table));
 
-    source from = {checkpoint_for(table, GW_TABLE_OP_LOAD, path)};
+    source from = {gw_table_checkpoint(table, GW_TABLE_OP_LOAD, path)};
     return gw_checkpoint_close(&from.file, load((loader){table, .sources = &from, 1}, GW_OK));
 }
 
@@ -551,7 +351,7 @@ gw_status gw_table_import_state(gw_table *table, const void *const *states, cons
                                       : gw_fail(GW_ERR_ARGUMENT, "states is NULL or empty")));
 
     for (size_t i = 0; i < count; i++)
-        sources[i].file = image_for(table, __func__);
+        sources[i].file = gw_table_image(table, __func__);
     const gw_status status = load((loader){table, NULL, sources, count, states, bytes}, GW_OK);
     for (size_t i = 1; i < count; i++)
         gw_checkpoint_close(&sources[i].file, GW_OK);
