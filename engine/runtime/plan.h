@@ -255,7 +255,7 @@ void gw_plan_resume_at(gw_plan *plan, uint64_t step);
  * For a bound plan on the host: offers the next gw_negotiate() those of the next step's sends that
  * need no kernel. If that succeeds, and no rank is on a GPU, set the plan's `negotiation`.
  */
-void gw_plan_attach_sends(const gw_plan *plan);
+void gw_plan_attach_sends(gw_plan *plan);
 
 /* Retires the ended steps up to `through`, which has been started. False unless all had ended. */
 bool gw_plan_retire(gw_plan *plan, uint64_t through);

@@ -163,25 +163,23 @@ void gw_plan_resume_at(gw_plan *plan, uint64_t step)
     plan->started = plan->retired = step;
 }
 
-/* Until a job writes one of the caller's buffers, they all hold what the call was given. */
-void gw_plan_attach_sends(const gw_plan *plan)
+/* A send that waits for no other job reads what the call was given. */
+void gw_plan_attach_sends(gw_plan *plan)
 {
     const gw_program *program = &plan->program;
 
+    /* The step meets a failure again, and reports it. */
+    if (gw_cells_rebind(plan) != GW_OK)
+        return;
     for (const gw_job *job = program->jobs.at; job < program->jobs.at + program->jobs.count;
          job++) {
-        for (size_t i = job->first; i < job->first + job->count; i++) {
-            const gw_use *use = &program->uses.at[i];
-            if (program->cells.at[use->cell].storage != GW_CALLER)
-                continue;
-            if (use->access & GW_WRITE)
-                return;
-            if (job->kind == GW_JOB_SEND && job->sequence == 0 && !use->variable)
-                gw_negotiation_attach(plan->comm,
-                                      &(gw_message){true, job->peer, 0,
-                                                    gw_cell_address(plan->slots, use->cell),
-                                                    use->count * gw_dtype_size(use->type)});
-        }
+        const gw_use *use = &program->uses.at[job->first];
+        if (job->kind == GW_JOB_SEND && job->sequence == 0 &&
+            program->cells.at[use->cell].storage == GW_CALLER &&
+            plan->binding.accesses[job->first].after == 0)
+            gw_negotiation_attach(plan->comm, &(gw_message){true, job->peer, 0,
+                                                            gw_cell_address(plan->slots, use->cell),
+                                                            use->count * gw_dtype_size(use->type)});
     }
 }
 
