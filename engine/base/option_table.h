@@ -12,7 +12,7 @@ typedef enum gw_scope {
     GW_SCOPE_CODING = 4,
     GW_SCOPE_PLAN = 8,
     GW_SCOPE_TOPOLOGY = 16,
-    GW_SCOPE_MOVE = 32, /* a broadcast, gather or allgather */
+    GW_SCOPE_MOVE = 32, /* a collective that only moves data */
     GW_SCOPE_BARRIER = 64,
     GW_SCOPE_SYNC = 128,
     GW_SCOPE_TENSOR = 256,

@@ -20,6 +20,13 @@ gw_status gw_reduce_scatter(gw_engine *engine, const char *name, const void *in,
     return gw_invocation_run((gw_invocation){engine, c, name, in, out, options});
 }
 
+gw_status gw_reduce(gw_engine *engine, const char *name, const void *in, void *out, size_t count,
+                    gw_dtype type, int root, const char *options)
+{
+    const gw_collective c = {.kind = GW_REDUCE, .type = type, .count = count, .root = root};
+    return gw_invocation_run((gw_invocation){engine, c, name, in, out, options});
+}
+
 gw_status gw_allgather(gw_engine *engine, const void *in, void *out, size_t count,
                        const size_t *counts, gw_dtype type, const char *options)
 {
@@ -34,11 +41,18 @@ gw_status gw_gather(gw_engine *engine, const void *in, void *out, size_t count,
     return gw_invocation_run((gw_invocation){engine, c, NULL, in, out, options});
 }
 
+gw_status gw_scatter(gw_engine *engine, const void *in, void *out, size_t count,
+                     const size_t *counts, gw_dtype type, int root, const char *options)
+{
+    const gw_collective c = {GW_SCATTER, type, count, counts, root};
+    return gw_invocation_run((gw_invocation){engine, c, NULL, in, out, options});
+}
+
 gw_status gw_broadcast(gw_engine *engine, void *data, size_t count, gw_dtype type, int root,
                        const char *options)
 {
     const gw_collective c = {.kind = GW_BROADCAST, .type = type, .count = count, .root = root};
-    return gw_invocation_run((gw_invocation){engine, c, NULL, NULL, data, options});
+    return gw_invocation_run((gw_invocation){engine, c, NULL, data, data, options});
 }
 
 /* No negotiation ends before every rank has begun it, so a barrier needs no graph. */

@@ -17,33 +17,42 @@ enum {
     COUNTS_SHOWN = 8
 };
 
-static const char *const call_names[] = {
-    [GW_ALLREDUCE] = "gw_allreduce", [GW_REDUCE_SCATTER] = "gw_reduce_scatter",
-    [GW_ALLGATHER] = "gw_allgather", [GW_GATHER] = "gw_gather",
-    [GW_BROADCAST] = "gw_broadcast",
-};
-
 /* Arguments */
+
+/* Of the ranks' parts, which have `each` values if `counts` is NULL. */
+static gw_status add_up(const size_t *counts, size_t each, int ranks, size_t *sum)
+{
+    *sum = 0;
+    for (int rank = 0; rank < ranks; rank++)
+        if (__builtin_add_overflow(*sum, counts != NULL ? counts[rank] : each, sum))
+            return gw_fail(GW_ERR_ARGUMENT, "the counts are too large for any buffer");
+    return GW_OK;
+}
 
 /* Turns this rank's count into the whole tensor's. */
 static gw_status add_up_parts(gw_collective *c, const gw_comm *comm)
 {
     const size_t own = c->count;
-    bool equal = true;
 
     if (c->counts != NULL && c->counts[comm->rank] != own)
         return gw_fail(GW_ERR_ARGUMENT, "count is %zu, but counts[%d] is %zu", own, comm->rank,
                        c->counts[comm->rank]);
-    c->count = 0;
-    for (int rank = 0; rank < comm->size; rank++) {
-        const size_t part = c->counts != NULL ? c->counts[rank] : own;
-        equal &= part == own;
-        if (__builtin_add_overflow(c->count, part, &c->count))
-            return gw_fail(GW_ERR_ARGUMENT, "the counts are too large for any buffer");
-    }
-    if (equal)
+    if (c->counts != NULL &&
+        memcmp(c->counts, c->counts + 1, ((size_t)comm->size - 1) * sizeof own) == 0)
         c->counts = NULL;
-    return GW_OK;
+    return add_up(c->counts, own, comm->size, &c->count);
+}
+
+/* The values of the tensor that this rank's input or output holds. */
+static gw_range range_of(const gw_collective *c, const gw_comm *comm, gw_holding holding)
+{
+    gw_range range = {0, holding == GW_ROOTS && comm->rank != c->root ? 0 : c->count};
+
+    if (holding == GW_OWN_PART) {
+        range.count = gw_collective_slice(c, comm->size, comm->rank);
+        add_up(c->counts, range.count, comm->rank, &range.first);
+    }
+    return range;
 }
 
 static gw_status check_pointer(const char *name, const void *pointer, size_t count, gw_dtype type,
@@ -59,38 +68,29 @@ static gw_status check_pointer(const char *name, const void *pointer, size_t cou
     return count > 0 ? gw_residence_add(residence, name, pointer) : GW_OK;
 }
 
-/* Where this rank's part lies in the whole tensor, in bytes. */
-static size_t offset_of_part(const gw_collective *c, const gw_comm *comm)
-{
-    size_t before = 0;
-
-    for (int rank = 0; gw_collective_has_slices(c) && rank < comm->rank; rank++)
-        before += gw_collective_slice(c, comm->size, rank);
-    return before * gw_dtype_size(c->type);
-}
-
 static gw_status check_buffers(const gw_invocation *call, gw_residence *residence)
 {
     const gw_collective *c = &call->c;
     const gw_comm *comm = call->engine->comm;
-    if (c->kind == GW_BROADCAST)
-        return check_pointer("data", call->out, c->count, c->type, residence);
+    const bool has_one = c->kind == GW_BROADCAST;
+    const gw_range in = range_of(c, comm, GW_KINDS[c->kind].in);
+    gw_range out = range_of(c, comm, GW_KINDS[c->kind].out);
 
-    const size_t part =
-        gw_collective_has_slices(c) ? gw_collective_slice(c, comm->size, comm->rank) : c->count;
-    const size_t whole = c->kind == GW_GATHER && comm->rank != c->root ? 0 : c->count;
-    const bool scatters = c->kind == GW_REDUCE_SCATTER;
-    GW_TRY(check_pointer("in", call->in, scatters ? whole : part, c->type, residence));
-    GW_TRY(check_pointer("out", call->out, scatters ? part : whole, c->type, residence));
+    if (c->received != NULL) {
+        GW_TRY(add_up(c->received, 0, comm->size, &out.count));
+        GW_TRY(gw_dtype_check(c->type, out.count));
+    }
+    GW_TRY(check_pointer(has_one ? "data" : "in", call->in, in.count, c->type, residence));
+    GW_TRY(check_pointer(has_one ? "data" : "out", call->out, out.count, c->type, residence));
 
     const size_t size = gw_dtype_size(c->type);
-    const uintptr_t part_at = (uintptr_t)(scatters ? call->out : call->in);
-    const uintptr_t whole_at = (uintptr_t)(scatters ? call->in : call->out);
-    if (part > 0 && whole > 0 && part_at != whole_at + offset_of_part(c, comm) &&
-        part_at < whole_at + whole * size && whole_at < part_at + part * size)
+    const uintptr_t from = (uintptr_t)call->in;
+    const uintptr_t to = (uintptr_t)call->out;
+    if (in.count > 0 && out.count > 0 && from - in.first * size != to - out.first * size &&
+        from < to + out.count * size && to < from + in.count * size)
         return gw_fail(GW_ERR_ARGUMENT, "in and out overlap without being %s",
-                       c->kind == GW_ALLREDUCE ? "the same"
-                                               : "a tensor and this rank's part of it");
+                       gw_collective_has(c, GW_OWN_PART) ? "a tensor and this rank's part of it"
+                                                         : "the same");
     return GW_OK;
 }
 
@@ -107,6 +107,18 @@ static void describe_counts(const gw_collective *c, int ranks, gw_text *lines)
     gw_text_add(lines, "\n");
 }
 
+static void describe(const gw_collective *c, int ranks, gw_text *lines)
+{
+    if (c->received != NULL) {
+        gw_text_add(lines, "counts=lists of its own\ntype=%s\n", gw_dtype_name(c->type));
+        return;
+    }
+    if (gw_collective_has_slices(c))
+        describe_counts(c, ranks, lines);
+    gw_text_add(lines, "count=%zu\ntype=%s\nroot=%d\n%s", c->count, gw_dtype_name(c->type), c->root,
+                c->in_place ? "working in place=yes\n" : "");
+}
+
 static gw_status read_afresh(gw_invocation *call, gw_reading *reading)
 {
     gw_collective *c = &call->c;
@@ -114,7 +126,7 @@ static gw_status read_afresh(gw_invocation *call, gw_reading *reading)
     const gw_scope scope = gw_collective_reduces(c) ? GW_SCOPE_ALLREDUCE : GW_SCOPE_MOVE;
     gw_text lines = {0};
 
-    reading->fresh = gw_signature_make(call_names[c->kind], call->name);
+    reading->fresh = gw_signature_make(GW_KINDS[c->kind].call, call->name);
     reading->signature = &reading->fresh;
     GW_TRY(gw_options_parse(&reading->options, call->text, scope));
     if (gw_collective_reduces(c) && call->name == NULL && !call->internal)
@@ -123,9 +135,7 @@ static gw_status read_afresh(gw_invocation *call, gw_reading *reading)
         GW_TRY(add_up_parts(c, comm));
     GW_TRY(gw_collective_check(c, comm->size, &reading->options));
 
-    if (gw_collective_has_slices(c))
-        describe_counts(c, comm->size, &lines);
-    gw_text_add(&lines, "count=%zu\ntype=%s\nroot=%d\n", c->count, gw_dtype_name(c->type), c->root);
+    describe(c, comm->size, &lines);
     gw_options_describe(&reading->options, scope, &lines);
     gw_codec_describe(&reading->options, &lines);
     gw_signature_add(&reading->fresh, lines.chars);
@@ -143,9 +153,11 @@ static gw_status read_afresh(gw_invocation *call, gw_reading *reading)
 
 static bool is_repeat(const gw_invocation *call, const gw_named *named)
 {
-    return named != NULL && call->c.kind == GW_ALLREDUCE && !named->state.scattered &&
-           named->tensor.count == call->c.count && named->tensor.type == call->c.type &&
-           named->options != NULL && strcmp(named->options, call->text) == 0;
+    const gw_collective *c = &call->c;
+    return named != NULL && !gw_collective_has_slices(c) && named->kind == c->kind &&
+           named->root == c->root && named->tensor.count == c->count &&
+           named->tensor.type == c->type && named->options != NULL &&
+           strcmp(named->options, call->text) == 0;
 }
 
 gw_status gw_named_check_idle(const gw_named *named)
@@ -170,7 +182,9 @@ static gw_status read_call(gw_invocation *call, gw_reading *reading)
     GW_TRY(gw_named_check_idle(reading->named));
     reading->device = residence.device;
     GW_TRY(gw_device_check_stream(reading->device));
-    return reading->named != NULL ? gw_cells_move(reading->named->plan, reading->device) : GW_OK;
+    if (reading->named == NULL || call->c.received != NULL)
+        return GW_OK;
+    return gw_cells_move(reading->named->plan, reading->device);
 }
 
 gw_status gw_invocation_read(gw_invocation *call, gw_reading *reading)
@@ -187,28 +201,64 @@ gw_status gw_invocation_read(gw_invocation *call, gw_reading *reading)
 
 /* Plans */
 
-/* The buffer for the call's `in` or `out`: that of the whole tensor, or else the rank's part. */
-static gw_buffer buffer_for(const gw_invocation *call, const gw_named *named, gw_buffer whole)
+/* On a GPU, a plan for calls in place serves the others too, so no later one need wait for one. */
+static void foresee_in_place(gw_graph *graph, const gw_invocation *call,
+                             const gw_collective_buffers *buffers)
 {
-    return whole.id != 0 ? whole : gw_slice_buffer(&named->buffers, call->engine->comm->rank);
+    const gw_collective *c = &call->c;
+    const gw_comm *comm = call->engine->comm;
+    const gw_kind kind = GW_KINDS[c->kind];
+    const gw_range in = range_of(c, comm, kind.in);
+    const gw_range out = range_of(c, comm, kind.out);
+    char *tensor = kind.in == GW_OWN_PART ? call->out : (char *)call->in;
+
+    if (in.count == 0 || out.count == 0 || (c->kind == GW_ALLTOALL && !c->in_place))
+        return;
+    graph->buffers.at[gw_input_of(buffers, comm->rank).id - 1].address =
+        tensor + in.first * gw_dtype_size(c->type);
+    graph->buffers.at[gw_output_of(buffers, comm->rank).id - 1].address =
+        tensor + out.first * gw_dtype_size(c->type);
 }
 
-/* A GPU's plan for a call in place serves the other calls too, so no later one need wait for one.
- */
-static void foresee_in_place(gw_graph *graph, const gw_invocation *call, const gw_named *named)
+/* Collective. `status` is this rank's so far, and `state` is as for gw_plan_open(). */
+static gw_status open_plan(const gw_invocation *call, const gw_reading *reading, gw_status status,
+                           gw_state *state, gw_collective_buffers *buffers, gw_plan **plan)
 {
-    const gw_comm *comm = call->engine->comm;
-    const bool scatters = call->c.kind == GW_REDUCE_SCATTER;
-    char *whole = scatters ? (char *)call->in : call->out;
+    gw_comm *comm = call->engine->comm;
+    gw_collective c = call->c;
+    gw_graph *graph = NULL;
 
-    if (call->c.kind == GW_BROADCAST || whole == NULL ||
-        (call->c.kind == GW_GATHER && comm->rank != call->c.root))
-        return;
-    char *part = whole + offset_of_part(&call->c, comm);
-    graph->buffers.at[buffer_for(call, named, named->buffers.in).id - 1].address =
-        scatters ? whole : part;
-    graph->buffers.at[buffer_for(call, named, named->buffers.out).id - 1].address =
-        scatters ? part : whole;
+    if (status == GW_OK)
+        status = gw_graph_create_for(comm->size, comm->rank, &graph);
+    if (status == GW_OK && c.type == GW_F16)
+        c.range = gw_range_kernels_declare(graph, comm);
+    if (status == GW_OK)
+        status = gw_build_collective(graph, comm->topology, &c, &reading->options, buffers);
+    if (status == GW_OK)
+        foresee_in_place(graph, call, buffers);
+    status = gw_plan_open(comm, status, graph, gw_signature_title(reading->signature).chars,
+                          &reading->options, reading->device, state, plan);
+    gw_graph_destroy(graph);
+    return status;
+}
+
+static void bind_plan(const gw_invocation *call, gw_plan *plan,
+                      const gw_collective_buffers *buffers)
+{
+    gw_plan_bind(plan, gw_input_of(buffers, plan->comm->rank), (void *)call->in);
+    gw_plan_bind(plan, gw_output_of(buffers, plan->comm->rank), call->out);
+    gw_plan_follow_caller(plan);
+}
+
+/* Collective, once the ranks know that one of them is on a GPU. */
+static gw_status tune_for_gpus(const gw_invocation *call, gw_reading *reading)
+{
+    gw_comm *comm = call->engine->comm;
+    bool linked = false;
+
+    GW_TRY(gw_agree_on_links(comm, GW_OK, reading->device, reading->options.timeout, &linked));
+    gw_tune_for_gpus(&reading->options, &call->c, comm->size, linked);
+    return GW_OK;
 }
 
 static gw_status make_plan(const gw_invocation *call, gw_reading *reading)
@@ -217,8 +267,6 @@ static gw_status make_plan(const gw_invocation *call, gw_reading *reading)
     gw_comm *comm = engine->comm;
     gw_registry *registry = call->name != NULL ? &engine->named : &engine->unnamed;
     const char *key = call->name != NULL ? call->name : reading->key;
-    gw_graph *graph = NULL;
-    const gw_text title = gw_signature_title(reading->signature);
 
     if (call->name == NULL && registry->count == UNNAMED_PLANS_KEPT)
         gw_registry_remove_oldest(registry);
@@ -233,17 +281,10 @@ static gw_status make_plan(const gw_invocation *call, gw_reading *reading)
     named->tensor.type = call->c.type;
     named->tensor.count = call->c.count;
     named->tensor.options = reading->options;
-    gw_status status = gw_graph_create_for(comm->size, comm->rank, &graph);
-    gw_collective c = call->c;
-    if (status == GW_OK && c.type == GW_F16)
-        c.range = gw_range_kernels_declare(graph, comm);
-    if (status == GW_OK)
-        status = gw_build_collective(graph, comm->topology, &c, &reading->options, &named->buffers);
-    if (status == GW_OK)
-        foresee_in_place(graph, call, named);
-    status = gw_plan_open(comm, status, graph, title.chars, &reading->options, reading->device,
-                          &named->state.base, &named->plan);
-    gw_graph_destroy(graph);
+    named->kind = call->c.kind;
+    named->root = call->c.root;
+    const gw_status status =
+        open_plan(call, reading, GW_OK, &named->state.base, &named->buffers, &named->plan);
     if (status != GW_OK) {
         gw_registry_remove(registry, key);
         return status;
@@ -282,11 +323,8 @@ gw_status gw_invocation_agree(const gw_invocation *call, gw_reading *reading, gw
     if (replays && !any_gpu && !gw_is_traced(comm))
         gw_plan_attach_sends(reading->named->plan);
     GW_TRY(gw_negotiate(comm, status, reading->signature, reading->options.timeout, &any_gpu));
-    if (!replays && any_gpu) {
-        bool linked = false;
-        GW_TRY(gw_agree_on_links(comm, GW_OK, reading->device, reading->options.timeout, &linked));
-        gw_tune_for_gpus(&reading->options, &call->c, comm->size, linked);
-    }
+    if (!replays && any_gpu)
+        GW_TRY(tune_for_gpus(call, reading));
     if (!replays) {
         GW_TRY(agree_on_hint(call, reading));
         GW_TRY(make_plan(call, reading));
@@ -300,17 +338,13 @@ gw_status gw_invocation_agree(const gw_invocation *call, gw_reading *reading, gw
 void gw_invocation_bind(const gw_invocation *call, const gw_reading *reading)
 {
     gw_named *named = reading->named;
-    const gw_collective_buffers *buffers = &named->buffers;
 
     if (reading->signature == &reading->fresh) {
         free(named->options);
         named->options = strdup(call->text); /* Without it, the next call is only parsed again. */
         named->plan->timeout = reading->options.timeout;
     }
-    if (call->c.kind != GW_BROADCAST)
-        gw_plan_bind(named->plan, buffer_for(call, named, buffers->in), (void *)call->in);
-    gw_plan_bind(named->plan, buffer_for(call, named, buffers->out), call->out);
-    gw_plan_follow_caller(named->plan);
+    bind_plan(call, named->plan, &named->buffers);
 }
 
 gw_status gw_invocation_run(gw_invocation call)
@@ -322,6 +356,23 @@ gw_status gw_invocation_run(gw_invocation call)
     if (call.raw_bytes != NULL)
         *call.raw_bytes += reading.named->buffers.raw_bytes_sent;
     return gw_plan_run(reading.named->plan);
+}
+
+gw_status gw_invocation_run_once(const gw_invocation *call, gw_reading *reading, gw_status status,
+                                 bool any_gpu)
+{
+    gw_collective_buffers buffers = {0};
+    gw_plan *plan = NULL;
+    gw_error error = {0};
+
+    gw_error_keep(&error, status);
+    if (any_gpu)
+        GW_TRY(tune_for_gpus(call, reading));
+    GW_TRY(open_plan(call, reading, gw_error_raise(&error), NULL, &buffers, &plan));
+    bind_plan(call, plan, &buffers);
+    status = gw_plan_run(plan);
+    gw_plan_free(plan);
+    return status;
 }
 
 static gw_invocation sum_of(gw_engine *engine, gw_dtype type, size_t count, void *values)

@@ -39,6 +39,10 @@ void gw_invocation_bind(const gw_invocation *call, const gw_reading *reading);
 /* Reads, agrees, and runs a step. */
 gw_status gw_invocation_run(gw_invocation call);
 
+/* Collective, once the ranks have negotiated the call. Runs it on a plan that is not kept. */
+gw_status gw_invocation_run_once(const gw_invocation *call, gw_reading *reading, gw_status status,
+                                 bool any_gpu);
+
 /* The library's own exact sum over the ranks, in place. */
 gw_status gw_engine_sum(gw_engine *engine, gw_dtype type, size_t count, void *values);
 

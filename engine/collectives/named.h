@@ -10,6 +10,8 @@ typedef struct gw_named {
     gw_plan *plan;
     gw_collective_buffers buffers;
     gw_signature signature;
+    gw_collective_kind kind;
+    int root;
     uint64_t last_use;
     struct gw_request *request; /* in flight, or NULL */
 

@@ -34,7 +34,7 @@ void gw_codec_state_lay_out(gw_codec_state *state, gw_plan *plan,
     for (size_t i = 0; i < GW_LENGTH(state->squares); i++)
         take_tiling(plan, buffers->squares[i], &state->squares[i]);
     state->contributors = buffers->contributors;
-    state->scattered = buffers->out.id == 0;
+    state->scattered = buffers->scattered;
 }
 
 void gw_codec_state_free(gw_codec_state *state)

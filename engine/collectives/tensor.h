@@ -21,7 +21,7 @@ typedef struct gw_codec_state {
     /* As in gw_collective_buffers. A rank stores only the tiles that it uses. */
     gw_tiling kinds[GW_STATE_KINDS], backups[GW_STATE_KINDS], squares[2];
     int contributors;
-    bool scattered; /* each rank gets only its slice of the result */
+    bool scattered; /* no two ranks get the same value of the result */
 } gw_codec_state;
 
 typedef struct gw_tensor {

@@ -18,7 +18,9 @@ enum {
 static size_t chunk_of_one_round(const gw_options *options, const gw_collective *c, int ranks)
 {
     const size_t block = gw_codec_grain(options) * gw_dtype_size(c->type);
-    const size_t bytes = GW_MIN(c->count * gw_dtype_size(c->type), (size_t)ROUND);
+    /* All ranks must choose alike, and those of an alltoall have counts of their own. */
+    const size_t bytes =
+        c->kind == GW_ALLTOALL ? ROUND : GW_MIN(c->count * gw_dtype_size(c->type), (size_t)ROUND);
     const size_t blocks =
         gw_divide_up(bytes, block) + (c->bucket != NULL ? c->bucket->tensors - 1 : 0);
     const size_t least = options->codec == GW_CODEC_NONE ? LEAST_RAW_CHUNK : LEAST_CODED_CHUNK;

@@ -137,6 +137,12 @@ gw_status gw_method_choose(const gw_topology *topology, const gw_collective *c,
                            const gw_options *options, gw_method *method)
 {
     GW_TRY(gw_collective_check(c, topology->ranks, options));
+    /* With no hop to pipeline there is nothing to weigh, and an alltoall's sizes are not shared. */
+    if (gw_collective_is_direct(c)) {
+        const size_t largest = gw_cost_largest_chunk(topology, c, options);
+        *method = (gw_method){GW_ALGO_STRIPED, options->chunk > 0 ? options->chunk : largest};
+        return GW_OK;
+    }
 
     /* Chunks so small that all ranks' parts together would be too large are no candidates. */
     const size_t bytes = c->count * gw_dtype_size(c->type);

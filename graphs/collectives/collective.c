@@ -3,6 +3,7 @@
 
 #include "base/dtype.h"
 #include "codelets/reduce/values.h"
+#include "graphs/collectives/alltoall.h"
 #include "graphs/collectives/exchange.h"
 #include "graphs/ir/builtins.h"
 
@@ -50,7 +51,7 @@ static gw_status check_size(const gw_exchange *x)
 {
     size_t nodes = (size_t)x->stripes.tiles;
 
-    if (x->graph->kept == GW_ALL_RANKS && x->c->kind != GW_GATHER)
+    if (x->graph->kept == GW_ALL_RANKS && !gw_collective_is_direct(x->c))
         nodes *= 2 * ((size_t)x->ranks - 1); /* the ends of a tree's transfers */
     if (x->c->kind == GW_ALLREDUCE && x->scheme == GW_GATHERED)
         nodes *= (size_t)gw_method_coders(x->method, x->topology);
@@ -67,25 +68,35 @@ static gw_buffer declare_whole(const gw_exchange *x, const char *name, gw_storag
                                  type);
 }
 
+/* A buffer for the whole tensor, or the first of one for each rank's part. */
+static gw_buffer declare_side(const gw_exchange *x, const char *name, gw_holding holding,
+                              int *stride)
+{
+    const gw_buffer first = {(int32_t)x->graph->buffers.count + 1};
+
+    if (holding != GW_OWN_PART)
+        return declare_whole(x, name, GW_CALLER, x->c->type);
+    *stride = 1;
+    for (int rank = 0; rank < x->ranks; rank++)
+        gw_graph_buffer_tiled(x->graph, "part", GW_CALLER,
+                              x->stripes.lengths + x->stripes.first_tile[rank],
+                              gw_stripes_chunks(&x->stripes, rank), x->c->type);
+    return first;
+}
+
 static void declare_tensors(gw_exchange *x)
 {
-    gw_collective_buffers *buffers = &x->buffers;
-    const gw_bucketing *bucket = x->c->bucket;
+    gw_collective_buffers *b = &x->buffers;
+    const gw_collective *c = x->c;
 
-    if (bucket != NULL) {
-        buffers->in = buffers->out = declare_whole(x, "bucket", bucket->storage, x->c->type);
-        return;
-    }
-    if (gw_collective_reduces(x->c))
-        buffers->in = declare_whole(x, "in", GW_CALLER, x->c->type);
-    if (x->c->kind != GW_REDUCE_SCATTER)
-        buffers->out = declare_whole(x, "out", GW_CALLER, x->c->type);
-    for (int rank = 0; gw_collective_has_slices(x->c) && rank < x->ranks; rank++) {
-        const gw_buffer part = gw_graph_buffer_tiled(
-            x->graph, "part", GW_CALLER, x->stripes.lengths + x->stripes.first_tile[rank],
-            gw_stripes_chunks(&x->stripes, rank), x->c->type);
-        if (rank == 0)
-            buffers->first_slice = part;
+    if (c->bucket != NULL) {
+        b->in = b->out = declare_whole(x, "bucket", c->bucket->storage, c->type);
+    } else if (c->kind == GW_BROADCAST) {
+        b->in = b->out = declare_whole(x, "data", GW_CALLER, c->type);
+    } else {
+        b->in = declare_side(x, "in", GW_KINDS[c->kind].in, &b->in_stride);
+        b->out = declare_side(x, "out", GW_KINDS[c->kind].out, &b->out_stride);
+        b->scattered = !gw_collective_spreads(c);
     }
 }
 
@@ -139,12 +150,12 @@ static void declare_squares(gw_exchange *x)
     free(lengths);
 }
 
-/* How many ranks code their values of a tile. The root of a reduce-scatter need not. */
+/* How many ranks code their values of a tile. A root that keeps the total need not. */
 static int count_contributors(const gw_exchange *x)
 {
     const int coders = gw_method_coders(x->method, x->topology);
 
-    if (x->scheme == GW_RECODED && x->c->kind == GW_REDUCE_SCATTER)
+    if (x->scheme == GW_RECODED && !gw_collective_spreads(x->c))
         return x->options->self ? coders : coders - 1;
     return x->scheme == GW_GATHERED ? coders : x->ranks;
 }
@@ -194,6 +205,8 @@ gw_status gw_build_collective(gw_graph *graph, const gw_topology *topology, cons
     gw_status status = options->algo == GW_ALGO_AUTO || options->chunk == 0
                            ? gw_method_choose(topology, c, options, &x.method)
                            : gw_collective_check(c, x.ranks, options);
+    if (status == GW_OK && c->kind == GW_ALLTOALL)
+        return gw_build_alltoall(graph, c, x.method.chunk, buffers);
     if (status == GW_OK) {
         x.scheme = gw_method_scheme(x.method, c, topology, options);
         status = cut(&x);

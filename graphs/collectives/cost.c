@@ -253,7 +253,7 @@ static double walk_stripe(const walk *w, const gw_collective *c, gw_tree tree)
         walk_up(w, tree);
     if (w->scheme == GW_GATHERED)
         walk_gathering(w, c, tree);
-    else if (c->kind != GW_REDUCE_SCATTER)
+    else if (gw_collective_spreads(c))
         walk_down(w, tree);
     return largest(w->clock, topology->ranks);
 }

@@ -11,10 +11,38 @@
 typedef enum gw_collective_kind {
     GW_ALLREDUCE,
     GW_REDUCE_SCATTER,
+    GW_REDUCE,
     GW_ALLGATHER,
     GW_GATHER,
-    GW_BROADCAST
+    GW_SCATTER,
+    GW_BROADCAST,
+    GW_ALLTOALL
 } gw_collective_kind;
+
+/* What a collective's input or output holds on each rank. */
+typedef enum gw_holding {
+    GW_WHOLE,    /* the tensor */
+    GW_ROOTS,    /* the tensor on the root, and nothing elsewhere */
+    GW_OWN_PART, /* the rank's part of the tensor */
+    GW_PAIRWISE  /* a part for or from each rank, whose size only those two ranks need know */
+} gw_holding;
+
+/* All that defines a kind. Where every rank gives the whole tensor, the values are reduced. */
+typedef struct gw_kind {
+    const char *call;
+    gw_holding in, out;
+} gw_kind;
+
+static const gw_kind GW_KINDS[] = {
+    [GW_ALLREDUCE] = {"gw_allreduce", GW_WHOLE, GW_WHOLE},
+    [GW_REDUCE_SCATTER] = {"gw_reduce_scatter", GW_WHOLE, GW_OWN_PART},
+    [GW_REDUCE] = {"gw_reduce", GW_WHOLE, GW_ROOTS},
+    [GW_ALLGATHER] = {"gw_allgather", GW_OWN_PART, GW_WHOLE},
+    [GW_GATHER] = {"gw_gather", GW_OWN_PART, GW_ROOTS},
+    [GW_SCATTER] = {"gw_scatter", GW_ROOTS, GW_OWN_PART},
+    [GW_BROADCAST] = {"gw_broadcast", GW_ROOTS, GW_WHOLE},
+    [GW_ALLTOALL] = {"gw_alltoall", GW_PAIRWISE, GW_PAIRWISE},
+};
 
 /*
  * What sets a bucket's reduction apart. It works in place, on one buffer. A reduce-scatter cuts
@@ -54,19 +82,44 @@ typedef struct gw_collective {
     gw_dtype type;
     size_t count;         /* of the whole tensor */
     const size_t *counts; /* of each rank's part, where there are parts; NULL if they are equal */
-    int root;             /* of a gather or a broadcast; in an allreduce, of the first stripe */
+    int root;             /* in an allreduce, that of the first stripe */
     const gw_bucketing *bucket; /* NULL unless it is a sync's bucket */
     gw_range_kernels range;     /* a bucket needs them; without, f16 just overflows */
+
+    /*
+     * In an alltoall, `count` and `counts` are what the kept rank sends, and `received` is NULL if
+     * all ranks' parts are equal. For a graph of all ranks, both lists go on with rank 1's, and so
+     * on.
+     */
+    const size_t *received;
+    bool in_place; /* only an alltoall's graph depends on it */
 } gw_collective;
 
 static inline bool gw_collective_reduces(const gw_collective *c)
 {
-    return c->kind == GW_ALLREDUCE || c->kind == GW_REDUCE_SCATTER;
+    return GW_KINDS[c->kind].in == GW_WHOLE;
+}
+
+/* Whether every rank gets the whole result. */
+static inline bool gw_collective_spreads(const gw_collective *c)
+{
+    return GW_KINDS[c->kind].out == GW_WHOLE;
+}
+
+/* Whether each value goes from one rank to one other, and so needs no tree. */
+static inline bool gw_collective_is_direct(const gw_collective *c)
+{
+    return !gw_collective_reduces(c) && !gw_collective_spreads(c);
+}
+
+static inline bool gw_collective_has(const gw_collective *c, gw_holding holding)
+{
+    return GW_KINDS[c->kind].in == holding || GW_KINDS[c->kind].out == holding;
 }
 
 static inline bool gw_collective_has_slices(const gw_collective *c)
 {
-    return c->kind != GW_ALLREDUCE && c->kind != GW_BROADCAST;
+    return gw_collective_has(c, GW_OWN_PART) || gw_collective_has(c, GW_PAIRWISE);
 }
 
 static inline size_t gw_collective_slice(const gw_collective *c, int ranks, int rank)
@@ -96,13 +149,11 @@ static inline gw_dtype gw_state_type(gw_dtype of_tensor, gw_state_kind kind)
     return kind == GW_CODING_ERROR ? GW_BYTE : gw_dtype_working(of_tensor);
 }
 
-/*
- * `in` and `out` hold the whole tensor; a broadcast has only `out`. Where one of them is a part,
- * it is zeroed here, and each rank has a buffer of its own.
- */
 typedef struct gw_collective_buffers {
+    /* Rank 0's, and the step to the next rank's id. A broadcast and a bucket have one for both. */
     gw_buffer in, out;
-    gw_buffer first_slice;
+    int in_stride, out_stride;
+    bool scattered; /* no two ranks get the same value of the result */
     bool coded;
     bool weighs_in_sums; /* the bucket's `weighted_sum` applies the weights */
 
@@ -115,9 +166,14 @@ typedef struct gw_collective_buffers {
     size_t raw_bytes_sent; /* by the kept rank in a reduction, were there no codec */
 } gw_collective_buffers;
 
-static inline gw_buffer gw_slice_buffer(const gw_collective_buffers *buffers, int rank)
+static inline gw_buffer gw_input_of(const gw_collective_buffers *buffers, int rank)
 {
-    return (gw_buffer){buffers->first_slice.id + rank};
+    return (gw_buffer){buffers->in.id + rank * buffers->in_stride};
+}
+
+static inline gw_buffer gw_output_of(const gw_collective_buffers *buffers, int rank)
+{
+    return (gw_buffer){buffers->out.id + rank * buffers->out_stride};
 }
 
 /* The index of the gw_squares for what a tile holds of the bucket's `tensor`-th tensor. */

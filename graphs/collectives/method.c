@@ -23,7 +23,7 @@ int gw_method_stripes(gw_method method, const gw_collective *c, const gw_topolog
     const bool recodes = options->codec != GW_CODEC_NONE &&
                          gw_method_scheme(method, c, topology, options) == GW_RECODED;
 
-    if (c->kind == GW_BROADCAST)
+    if (gw_collective_has(c, GW_ROOTS) && !gw_collective_has_slices(c))
         return 1;
     /* With a codec, who owns a block affects the result, and CNTK's rule says who does. */
     if (gw_collective_has_slices(c) || (method.algo == GW_ALGO_STRIPED && recodes))
@@ -35,7 +35,7 @@ int gw_method_stripes(gw_method method, const gw_collective *c, const gw_topolog
 int gw_method_root(gw_method method, const gw_collective *c, const gw_topology *topology,
                    int stripe, int stripes)
 {
-    if (c->kind == GW_BROADCAST || c->kind == GW_GATHER)
+    if (gw_collective_has(c, GW_ROOTS))
         return c->root;
     if (gw_collective_has_slices(c))
         return stripe % topology->ranks;

@@ -47,35 +47,36 @@ static void list_round_hops(gw_exchange *x, bool down)
     gw_hops_sort(&x->hops);
 }
 
-static gw_route route_to_root(const gw_exchange *x, const gw_chunk *chunk, int from)
+static gw_route route_between(const gw_exchange *x, int from, int to)
 {
-    const int via = relays(x) ? gw_topology_relay(x->topology, from, chunk->root) : -1;
-    return (gw_route){from, chunk->root, via};
+    return (gw_route){from, to, relays(x) ? gw_topology_relay(x->topology, from, to) : -1};
 }
 
-/* The chunk in the buffer of its stripe's rank, where each rank gives or gets one stripe. */
-static gw_ref part_tile(const gw_exchange *x, const gw_chunk *chunk)
+/* The chunk in the input or the output. Where that is a part, only its stripe's rank has it. */
+static gw_ref caller_tile(const gw_exchange *x, const gw_chunk *chunk, gw_buffer buffer, int stride)
 {
-    return gw_tile(gw_slice_buffer(&x->buffers, chunk->stripe), chunk->stripe,
+    if (stride == 0)
+        return gw_tile(buffer, x->rank, chunk->tile);
+    return gw_tile((gw_buffer){buffer.id + chunk->stripe}, chunk->stripe,
                    chunk->tile - x->stripes.first_tile[chunk->stripe]);
 }
 
 static void begin_chunk(const gw_exchange *x, gw_chunk *chunk)
 {
-    const gw_collective_kind kind = x->c->kind;
+    const gw_collective_buffers *b = &x->buffers;
 
     chunk->count = x->stripes.lengths[chunk->tile];
-    chunk->out = x->buffers.out.id == 0 ? part_tile(x, chunk)
-                                        : gw_tile(x->buffers.out, x->rank, chunk->tile);
-    chunk->values = chunk->result = chunk->out;
+    chunk->values = chunk->result = chunk->out = caller_tile(x, chunk, b->out, b->out_stride);
     /* A total that will be coded is better kept in a temporary, which stays in the cache. */
-    chunk->sums_in_out = x->rank == chunk->root && (!x->buffers.coded || kind == GW_REDUCE_SCATTER);
+    chunk->sums_in_out = x->rank == chunk->root && !(b->coded && gw_collective_spreads(x->c));
     if (gw_collective_reduces(x->c)) {
         gw_exchange_take_input(x, chunk);
-    } else if (kind != GW_BROADCAST) {
-        chunk->values = part_tile(x, chunk);
-        gw_graph_move(x->graph, x->rank, route_to_root(x, chunk, chunk->stripe), chunk->out,
-                      chunk->values, (gw_tile_info){.type = x->c->type, .count = chunk->count});
+    } else if (gw_collective_has_slices(x->c)) {
+        const gw_route route = b->in_stride > 0 ? route_between(x, chunk->stripe, chunk->root)
+                                                : route_between(x, chunk->root, chunk->stripe);
+        chunk->values = caller_tile(x, chunk, b->in, b->in_stride);
+        gw_graph_move(x->graph, x->rank, route, chunk->out, chunk->values,
+                      (gw_tile_info){.type = x->c->type, .count = chunk->count});
     }
 }
 
@@ -137,7 +138,7 @@ static void gather_terms(gw_exchange *x, gw_chunk *chunk)
         if (to_all)
             list_hops(x, tree_of(x, source, true));
         else if (source != chunk->root)
-            term = gw_exchange_move_term(x, chunk, route_to_root(x, chunk, source), term);
+            term = gw_exchange_move_term(x, chunk, route_between(x, source, chunk->root), term);
         for (size_t i = 0; to_all && i < x->hops.count; i++)
             term = gw_exchange_move_term(x, chunk, x->hops.at[i].route, term);
         if (collects && !gw_array_push(&x->terms, ((gw_term){term, source})))
@@ -201,7 +202,7 @@ static void declare_round(gw_exchange *x)
     }
     if (!gathers && gw_collective_reduces(x->c))
         reduce_to_roots(x);
-    if (!gathers && x->c->kind != GW_REDUCE_SCATTER && x->c->kind != GW_GATHER) {
+    if (!gathers && gw_collective_spreads(x->c)) {
         list_round_hops(x, true);
         for (size_t i = 0; i < x->hops.count; i++)
             gw_exchange_pass(x, &x->chunks.at[x->hops.at[i].tree], x->hops.at[i].route);

@@ -9,6 +9,7 @@ function(gw_benchmark name)
 endfunction()
 
 gw_benchmark(kernels SOURCES kernels.c LIBRARIES gw_codelets)
+gw_benchmark(collectives SOURCES collectives.c sync/training.c LIBRARIES gw_api)
 gw_benchmark(transports SOURCES transports.c sync/training.c ../support/store.c LIBRARIES gw_api)
 gw_benchmark(unmodified SOURCES unmodified.c LIBRARIES MPI::MPI_C ${CMAKE_DL_LIBS})
 gw_add_subdirectories()

@@ -12,12 +12,15 @@ target_compile_definitions(test_collectives_memory PRIVATE SANITIZED=${sanitized
 gw_test_program(test_collectives_oracle SOURCES oracle.c ${GW_HARNESS}
                 LIBRARIES gw_api gw_test_simulation)
 gw_test_program(test_collectives_blocking SOURCES blocking.c LIBRARIES gw_mpi_harness)
+gw_test_program(test_collectives_against_mpi SOURCES against_mpi.c LIBRARIES gw_mpi_harness)
 gw_test_program(test_collectives_requests SOURCES requests.c LIBRARIES gw_mpi_harness)
 
 # Each job is PROGRAM:RANKS:THREAD_LEVEL:ENGINE_OPTIONS.
 foreach(job oracle:2:multiple:threads=3 oracle:3:plain:threads=1
             oracle:4:multiple:threads=1 oracle:5:plain:threads=1
             blocking:1:plain:threads=1 blocking:2:multiple:threads=3 blocking:5:plain:hosts=2
+            against_mpi:1:plain:threads=1 against_mpi:2:multiple:threads=3
+            against_mpi:3:plain:hosts=2
             requests:2:plain:threads=1 requests:2:multiple:threads=1
             requests:2:funneled:transport=mpi requests:3:ucx:threads=1
             requests:3:multiple:threads=3 requests:4:plain:hosts=2)

@@ -4,6 +4,7 @@
 
 enum {
     RANKS = 300,
+    SOME_RANKS = 12,
     COUNT = 64
 };
 
@@ -59,8 +60,41 @@ static void hundreds_of_ranks_sum_and_fail_together(void **state)
     gw_network_destroy(network);
 }
 
+/* Too many for the counts to ride on the negotiation. Each sends the next two ranks 1 and 2 values.
+ */
+static void pass_values_on(gw_transport *transport, void *unused)
+{
+    const int rank = transport->rank;
+    const float in[] = {(float)rank, (float)rank, (float)rank};
+    float out[3] = {0};
+    size_t sent[SOME_RANKS] = {0};
+    size_t received[SOME_RANKS] = {0};
+    gw_engine *engine = NULL;
+
+    (void)unused;
+    assert_ok(gw_engine_open(transport, GW_OK, "timeout=100s", &engine));
+    for (int n = 1; n <= 2; n++)
+        sent[(rank + n) % SOME_RANKS] = received[(rank + SOME_RANKS - n) % SOME_RANKS] = (size_t)n;
+    assert_ok(gw_alltoall(engine, in, out, 0, sent, received, GW_F32, NULL));
+    assert_true(out[1] == (float)((rank + SOME_RANKS - 2) % SOME_RANKS));
+    sent[1] += rank == 10 ? 5 : 0;
+    assert_fails(gw_alltoall(engine, in, out, 0, sent, received, GW_BYTE, NULL), GW_ERR_MISMATCH,
+                 "rank 10 sends 5 bytes to rank 1, which expects 0");
+    assert_ok(gw_engine_destroy(engine));
+}
+
+static void a_dozen_ranks_exchange_parts(void **state)
+{
+    (void)state;
+    gw_network *network = gw_network_create(SOME_RANKS, 1, 1e-4);
+
+    run_ranks(network, SOME_RANKS, pass_values_on, NULL);
+    gw_network_destroy(network);
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(hundreds_of_ranks_sum_and_fail_together)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(hundreds_of_ranks_sum_and_fail_together),
+                                       cmocka_unit_test(a_dozen_ranks_exchange_parts)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

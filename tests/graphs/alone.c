@@ -171,10 +171,10 @@ static void a_collectives_part_is_its_share_of_the_whole(void **state)
     for (int i = 0; i < 600; i++) {
         const bool relays = i % 8 == 0;
         const int ranks = relays ? 8 << rng_below(&r, 2) : 1 + (int)rng_below(&r, 11);
-        const gw_collective c = {(gw_collective_kind)(rng_below(&r, 2) * rng_below(&r, 5)),
-                                 types[rng_below(&r, LENGTH(types))],
-                                 (size_t)ranks * (4 + rng_below(&r, 20)),
-                                 .root = (int)rng_below(&r, (size_t)ranks)};
+        const gw_collective c = {
+            (gw_collective_kind)(rng_below(&r, 2) * rng_below(&r, GW_ALLTOALL)),
+            types[rng_below(&r, LENGTH(types))], (size_t)ranks * (4 + rng_below(&r, 20)),
+            .root = (int)rng_below(&r, (size_t)ranks)};
         gw_text text = {0};
 
         gw_text_add(&text, "%s block=4 chunk=32B", relays ? EIGHT_GPUS " relay=on" : SMALL_HOST);

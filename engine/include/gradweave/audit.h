@@ -18,7 +18,8 @@ typedef struct gw_audit {
 } gw_audit;
 
 /**
- * Of the plan that gw_allreduce() or gw_reduce_scatter() keeps under @p name. Collective.
+ * Of the plan that gw_allreduce(), gw_reduce() or gw_reduce_scatter() keeps under @p name.
+ * Collective.
  *
  * @retval GW_ERR_STATE  The plan was made without `audit=on`.
  */

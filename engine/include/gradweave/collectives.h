@@ -30,6 +30,35 @@ GW_API gw_status gw_allgather(gw_engine *engine, const void *in, void *out, size
 GW_API gw_status gw_gather(gw_engine *engine, const void *in, void *out, size_t count,
                            const size_t *counts, gw_dtype type, int root, const char *options);
 
+/** The reverse of gw_gather(): cut the root's @p in into parts. Other ranks' @p in is ignored. */
+GW_API gw_status gw_scatter(gw_engine *engine, const void *in, void *out, size_t count,
+                            const size_t *counts, gw_dtype type, int root, const char *options);
+
+/**
+ * Send part r of @p in to rank r, and put what rank r sends here into part r of @p out.
+ *
+ * Parts go straight to their ranks, whatever `algo` and `relay` say. Counts may change with every
+ * call at no cost in memory, if they are listed: either all ranks give a list, or none does.
+ *
+ * @param in              May equal @p out, if each part is replaced by one of its size. Without
+ *                        lists, it then does so on all ranks.
+ * @param count           The size of each part for which there is no list.
+ * @param send_counts     The sizes of the parts of this rank's @p in, or NULL.
+ * @param receive_counts  Those of its @p out, or NULL. To learn them, exchange the send counts.
+ * @retval GW_ERR_MISMATCH  A rank expects another count than its peer sends. The text names both.
+ */
+GW_API gw_status gw_alltoall(gw_engine *engine, const void *in, void *out, size_t count,
+                             const size_t *send_counts, const size_t *receive_counts, gw_dtype type,
+                             const char *options);
+
+/**
+ * A gw_allreduce() whose result only the root gets. Other ranks' @p out is ignored.
+ *
+ * The root is part of what @p name stands for. A codec codes what is sent, not the result.
+ */
+GW_API gw_status gw_reduce(gw_engine *engine, const char *name, const void *in, void *out,
+                           size_t count, gw_dtype type, int root, const char *options);
+
 /**
  * Reduce the tensor @p in over all ranks, and leave this rank's part of the result in @p out.
  *

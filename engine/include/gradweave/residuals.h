@@ -11,7 +11,7 @@
 
 #include <gradweave/sync.h>
 
-/* Of the plan that gw_allreduce() or gw_reduce_scatter() keeps under @p name. */
+/* Of the plan that gw_allreduce(), gw_reduce() or gw_reduce_scatter() keeps under @p name. */
 
 GW_API gw_status gw_residual_get(gw_engine *engine, const char *name, void *values, size_t count);
 

@@ -149,12 +149,91 @@ static void the_other_collectives_take_device_pointers(void **state)
     if (world_rank == 1)
         assert_parts(whole, 1);
 
+    twin_pull(part);
+    tensor_fill(part.host, 0);
+    twin_push(part);
+    assert_ok(gw_scatter(*state, world_rank == 1 ? whole.data : &ignored, part.data, COUNT, NULL,
+                         GW_F32, 1, NULL));
+    twin_pull(part);
+    assert_pattern(part.host, world_rank + 1, 1);
+
     assert_ok(gw_broadcast(*state, part.data, COUNT, GW_F32, 1, "algo=ring, chunk=4KiB"));
     twin_pull(part);
     assert_pattern(part.host, 2, 1);
     assert_ok(gw_allreduce(*state, "empty", part.data, part.data, 0, GW_F32, NULL));
     twin_free(part);
     twin_free(whole);
+}
+
+static void a_reduce_gives_the_hosts_bits(void **state)
+{
+    rng r = rng_seeded((uint32_t)world_rank);
+
+    for (size_t i = 0; i < LENGTH(METHODS); i++) {
+        const gw_dtype type = METHODS[i].type;
+        const int root = (int)i % world_size;
+        const twin t = twin_make(type, COUNT, i % 3 > 0 || world_rank > 0);
+        const twin reference = twin_make(type, COUNT, false);
+        char text[200];
+
+        snprintf(text, sizeof text, "%s, chunk=4KiB", METHODS[i].options);
+        for (int step = 0; step < 2; step++) {
+            twin_draw(t, &r);
+            memcpy(reference.data, t.host.data, t.host.bytes);
+            twin_push(t);
+            assert_ok(gw_reduce(*state, "gpu", t.data, t.data, COUNT, type, root, text));
+            assert_ok(
+                gw_reduce(*state, "host", reference.data, reference.data, COUNT, type, root, text));
+            twin_pull(t);
+            assert_memory_equal(t.host.data, reference.data, t.host.bytes);
+        }
+        assert_ok(gw_forget(*state, "gpu"));
+        assert_ok(gw_forget(*state, "host"));
+        twin_free(reference);
+        twin_free(t);
+    }
+}
+
+/* Steps 0 and 1 have equal parts, odd ones are in place, and from 6 on rank 0 is on the host. */
+static void check_alltoall(gw_engine *engine, int step, size_t unit, const char *options)
+{
+    const bool on_gpu = step < 6 || world_rank > 0;
+    const size_t room = 2 * unit * (size_t)world_size;
+    const twin in = twin_make(GW_F32, room, on_gpu);
+    const twin out = step % 2 ? in : twin_make(GW_F32, room, on_gpu);
+    const tensor expected = tensor_make(GW_F32, room);
+    size_t *counts = must_allocate(2 * (size_t)world_size, sizeof *counts);
+    size_t *sent = step < 2 ? NULL : counts;
+    size_t *received = step < 2 ? NULL : counts + world_size;
+    const int skew = 2 - step % 2;
+
+    for (int peer = 0; step >= 2 && peer < world_size; peer++) {
+        sent[peer] = (size_t)((step + skew * world_rank + peer) % 3) * unit;
+        received[peer] = (size_t)((step + skew * peer + world_rank) % 3) * unit;
+    }
+    fill_pattern(in.host, world_rank, step);
+    memcpy(expected.data, out.host.data, expected.bytes);
+    assert_ok(
+        gw_alltoall(engine, in.host.data, expected.data, unit, sent, received, GW_F32, options));
+    twin_push(in);
+    if (out.data != in.data)
+        twin_push(out);
+    assert_ok(gw_alltoall(engine, in.data, out.data, unit, sent, received, GW_F32, options));
+    twin_pull(out);
+    assert_memory_equal(out.host.data, expected.data, expected.bytes);
+    if (out.data != in.data)
+        twin_free(out);
+    twin_free(in);
+    free(expected.data);
+    free(counts);
+}
+
+static void an_alltoall_gives_the_hosts_bytes(void **state)
+{
+    for (int step = 0; step < 8; step++)
+        check_alltoall(*state, step, COUNT, step % 3 ? "chunk=1KiB" : NULL);
+    /* The ranks' totals differ, and yet they must cut the parts alike. */
+    check_alltoall(*state, 6, 70000, NULL);
 }
 
 /* The sums are just in range, so that residuals and the errors of a coding take them out of it. */
@@ -249,6 +328,8 @@ int test_collectives(void)
         engine_test(residuals_follow_their_buffers),
         engine_test(mixed_ranks_choose_one_graph),
         engine_test(the_other_collectives_take_device_pointers),
+        engine_test(a_reduce_gives_the_hosts_bits),
+        engine_test(an_alltoall_gives_the_hosts_bytes),
         engine_test(a_reduce_scatter_of_large_halves_gives_the_hosts_bits),
         engine_test(residuals_on_a_gpu_can_be_read_and_set),
         engine_test(an_audit_reads_the_gpus_squares),

@@ -3,6 +3,7 @@
 #include "cuda/allocator.h"
 #include "tests/runtime/cuda/gpu.h"
 #include "tests/runtime/cuda/standin/standin.h"
+#include "tests/support/values.h"
 
 #include <gradweave/collectives.h>
 
@@ -24,6 +25,19 @@ static void churn_collectives(gw_engine *engine, twin t)
     for (size_t count = 1; count <= SHAPES; count++)
         assert_ok(gw_broadcast(engine, t.data, count, GW_F32, 0, NULL));
     twin_free(on_host);
+}
+
+/* No count comes twice. */
+static void churn_alltoalls(gw_engine *engine, twin t, size_t pass)
+{
+    size_t *counts = must_allocate((size_t)world_size, sizeof *counts);
+
+    for (size_t call = 0; call < 8; call++) {
+        for (int peer = 0; peer < world_size; peer++)
+            counts[peer] = COUNT / (size_t)world_size - 20 * call - pass;
+        assert_ok(gw_alltoall(engine, t.data, t.data, 0, counts, counts, GW_F32, NULL));
+    }
+    free(counts);
 }
 
 /* The last delivery is still in the caller's stream when the sync ends. */
@@ -88,6 +102,7 @@ static void churn(bool has_pools)
     standin_stall(bystander);
     for (size_t i = 0; i < LENGTH(after); i++) {
         churn_collectives(engine, t);
+        churn_alltoalls(engine, t, i);
         churn_a_sync(engine, t);
         churn_a_table(engine, t);
         after[i] = standin_count();
