@@ -11,7 +11,8 @@ target_link_libraries(gw_fortran_glue PRIVATE gradweave)
 
 set(modules ${CMAKE_CURRENT_BINARY_DIR}/modules)
 set(installed_modules ${CMAKE_INSTALL_LIBDIR}/gradweave/fortran)
-add_library(gradweave_fortran SHARED base.f90 engine.f90 sync.f90 table.f90 gradweave.f90)
+add_library(gradweave_fortran SHARED base.f90 engine.f90 collectives.f90 sync.f90
+                                     table.f90 gradweave.f90)
 add_library(gradweave::fortran ALIAS gradweave_fortran)
 set_target_properties(gradweave_fortran PROPERTIES EXPORT_NAME fortran
   SOVERSION 1 Fortran_MODULE_DIRECTORY ${modules})

@@ -18,6 +18,7 @@ module gradweave_base
   type, bind(c) :: view
     type(c_ptr) :: address
     integer(c_ptrdiff_t) :: count
+    integer(c_int) :: dtype ! negative if the library has none for it
     logical(c_bool) :: contiguous
   end type
 

@@ -2,14 +2,16 @@
 module gradweave_engine
   use, intrinsic :: iso_c_binding
   use gradweave_base
-  use mpi_f08, only: MPI_Comm
+  use mpi_f08, only: MPI_Comm, MPI_Comm_rank, MPI_Comm_size
   implicit none
   private
-  public :: gw_engine_create, gw_engine_destroy, gw_allreduce, gw_forget, handle_of
+  public :: gw_engine_create, gw_engine_destroy, gw_allreduce, gw_forget
+  public :: handle_of, rank_in, size_of
 
   type, public :: gw_engine
     private
     type(c_ptr) :: handle = c_null_ptr
+    integer :: rank = 0, size = 1
   end type
 
   interface gw_engine_create
@@ -45,11 +47,23 @@ module gradweave_engine
 
 contains
 
-  ! For the modules whose objects are made on an engine. Programs do not see it.
+  ! These three are for the other modules. Programs do not see them.
   type(c_ptr) function handle_of(engine)
     type(gw_engine), intent(in) :: engine
 
     handle_of = engine%handle
+  end function
+
+  integer function rank_in(engine)
+    type(gw_engine), intent(in) :: engine
+
+    rank_in = engine%rank
+  end function
+
+  integer function size_of(engine)
+    type(gw_engine), intent(in) :: engine
+
+    size_of = engine%size
   end function
 
   integer function create_on_comm(comm, engine, options)
@@ -69,6 +83,9 @@ contains
 
     call take_options(options, text)
     create_on_handle = checked(c_engine_create(comm, text, engine%handle))
+    if (create_on_handle /= GW_OK) return
+    call MPI_Comm_rank(MPI_Comm(comm), engine%rank)
+    call MPI_Comm_size(MPI_Comm(comm), engine%size)
   end function
 
   integer function gw_engine_destroy(engine)

@@ -20,8 +20,27 @@ gw_status gw_fortran_engine_create(int comm, const char *options, gw_engine **en
 typedef struct view {
     void *address;
     ptrdiff_t count; /* negative for an assumed-size array */
+    int dtype;       /* negative if there is none for it */
     bool contiguous;
 } view;
+
+static int dtype_of(CFI_type_t type)
+{
+    switch (type) {
+    case CFI_type_float:
+        return GW_F32;
+    case CFI_type_double:
+        return GW_F64;
+    case CFI_type_int8_t:
+        return GW_I8;
+    case CFI_type_int32_t:
+        return GW_I32;
+    case CFI_type_int64_t:
+        return GW_I64;
+    default:
+        return -1;
+    }
+}
 
 /*
  * GNU Fortran 12 gets `items%member` wrong in two ways: IS_CONTIGUOUS is true of a pointer to it,
@@ -29,18 +48,16 @@ typedef struct view {
  */
 void gw_fortran_view(const CFI_cdesc_t *array, view *seen)
 {
-    const bool is_plain = array->type == CFI_type_float || array->type == CFI_type_double ||
-                          array->type == CFI_type_int8_t || array->type == CFI_type_int32_t ||
-                          array->type == CFI_type_int64_t;
+    const int dtype = dtype_of(array->type);
 
-    *seen = (view){array->base_addr, 1, is_plain};
+    *seen = (view){array->base_addr, 1, dtype, dtype >= 0};
     for (int i = 0; i < array->rank; i++) {
         const CFI_dim_t *dim = &array->dim[i];
         seen->contiguous &= dim->extent <= 1 || dim->sm == seen->count * (ptrdiff_t)array->elem_len;
         seen->count *= dim->extent;
     }
     if (seen->count == 0)
-        *seen = (view){NULL, 0, true};
+        *seen = (view){NULL, 0, dtype, true};
 }
 
 static _Thread_local char refusal[256];

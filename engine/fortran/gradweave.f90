@@ -6,9 +6,10 @@ module gradweave
     GW_ERR_KERNEL, GW_ERR_UNSUPPORTED, GW_ERR_IO, GW_ERR_FORMAT, GW_ERR_DEVICE, &
     GW_ERR_NONFINITE, GW_ERR_NETWORK
   use gradweave_engine
+  use gradweave_collectives
   use gradweave_sync
   use gradweave_table
   implicit none
   public
-  private :: handle_of
+  private :: handle_of, rank_in, size_of
 end module

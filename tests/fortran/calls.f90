@@ -22,6 +22,8 @@ program calls
   call reductions()
   call integers()
   call refused_reductions()
+  call other_collectives()
+  call refused_collectives()
   call steps()
   call stale_steps()
   call local_steps()
@@ -124,6 +126,99 @@ contains
     call ok(gw_allreduce(engine, "large", large, sum))
     call ok(gw_allreduce(engine, "large", large))
     call expect(sum == 2_int64**54 + 1 .and. large == sum, "int64")
+  end subroutine
+
+  ! Each beside MPI's. Rank r's part has r values.
+  subroutine other_collectives()
+    integer(int64) :: counts(ranks), received(ranks), own(ranks)
+    integer :: starts(ranks), whole(ranks * (ranks - 1) / 2), joined(size(whole)), part(me), i
+    integer :: routed(me * ranks), expected(me * ranks)
+    integer, allocatable :: unallocated(:)
+    real(real64) :: grid(2, ranks), sums(2, ranks), theirs(2, ranks), column(2)
+
+    counts = [(i, i=0, ranks - 1)]
+    starts = [(i * (i - 1) / 2, i=0, ranks - 1)]
+    whole = [(100 * me + i, i=1, size(whole))]
+    grid = reshape([(100 * me + i, i=1, size(grid))], shape(grid))
+
+    call MPI_Allreduce(grid, theirs, size(grid), MPI_REAL8, MPI_MAX, MPI_COMM_WORLD)
+    sums = 0
+    call ok(gw_reduce(engine, "to one", grid, sums, 1, "op=max"))
+    call expect(all(nint(sums) == merge(nint(theirs), 0, me == 1)), "a reduce")
+    call ok(gw_reduce_scatter(engine, "to each", grid, column, options="op=max"))
+    call expect(all(nint(column) == nint(theirs(:, me + 1))), "a reduce-scatter")
+    call ok(gw_allgather(engine, column, sums))
+    call expect(all(nint(sums) == nint(theirs)), "an allgather")
+
+    call MPI_Scatterv(whole, int(counts), starts, MPI_INTEGER, expected, me, MPI_INTEGER, 1, &
+                      MPI_COMM_WORLD)
+    joined = 0
+    unallocated = whole ! or the compiler warns of its bounds
+    deallocate (unallocated)
+    call fails(gw_scatter(engine, unallocated, part, 1, counts), GW_ERR_ARGUMENT, " is ")
+    if (me == 1) then
+      call ok(gw_scatter(engine, whole, part, 1, counts))
+      call ok(gw_gather(engine, part, joined, 1, counts))
+    else
+      call ok(gw_scatter(engine, unallocated, part, 1, counts))
+      call ok(gw_gather(engine, part, root=1, counts=counts))
+    end if
+    call expect(all(part == expected(:me)), "a scatter")
+    call ok(gw_broadcast(engine, joined, 1))
+    call expect(all(joined == whole + 100 * (1 - me)), "a gather and a broadcast")
+
+    call ok(gw_alltoall(engine, counts, received))
+    own = me
+    call expect(all(received == own), "an alltoall of counts")
+    call MPI_Alltoallv(whole, int(counts), starts, MPI_INTEGER, expected, int(own), &
+                       me * int(counts), MPI_INTEGER, MPI_COMM_WORLD)
+    call ok(gw_alltoall(engine, whole, routed, counts, received))
+    call expect(all(routed == expected), "an alltoall")
+    call ok(gw_alltoall(engine, routed, joined, receive_counts=counts))
+    call expect(all(joined == whole), "the way back")
+
+    call MPI_Alltoall(grid, 2, MPI_REAL8, theirs, 2, MPI_REAL8, MPI_COMM_WORLD)
+    call ok(gw_alltoall(engine, grid, grid))
+    call expect(all(nint(grid) == nint(theirs)), "an alltoall in place")
+    call ok(gw_barrier(engine))
+  end subroutine
+
+  subroutine refused_collectives()
+    real :: whole(2 * ranks), other(2 * ranks), part(2)
+    integer :: numbers(2)
+    integer(int64) :: twos(ranks)
+    complex :: roots(2)
+    type(pair), target :: pairs(4)
+    real, pointer :: members(:)
+    integer :: status
+
+    whole = 1
+    other = 2
+    twos = 2
+    if (me == 1) then
+      call fails(gw_scatter(engine, whole(2:), part, 1), GW_ERR_ARGUMENT, "values, but needs")
+      call fails(gw_reduce(engine, "sum", whole, root=1), GW_ERR_ARGUMENT, "not allocated")
+    else
+      call fails(gw_scatter(engine, whole, part, 1), GW_ERR_ARGUMENT, "on rank 1")
+      call fails(gw_reduce(engine, "sum", whole, root=1), GW_ERR_ARGUMENT, "on rank 1")
+    end if
+    call fails(gw_gather(engine, part, whole, 0, twos(2:)), GW_ERR_ARGUMENT, "each of the")
+    call fails(gw_allgather(engine, numbers, whole), GW_ERR_ARGUMENT, "differ in type")
+    call fails(gw_broadcast(engine, roots, 0), GW_ERR_ARGUMENT, "not a plain array")
+    call fails(gw_broadcast(engine, whole(::2), 0), GW_ERR_ARGUMENT, "not contiguous")
+    call fails(gw_alltoall(engine, other, whole(2:), twos, twos), GW_ERR_ARGUMENT, "but needs")
+    call fails(gw_alltoall(engine, other, whole(:ranks), twos, twos / 2), GW_ERR_MISMATCH, &
+               "which expects 1")
+    call expect(all(near(whole, 1.0)), "untouched values")
+
+    ! Members that are not refused must be moved without their neighbours.
+    pairs = pair(real(me), real(me))
+    members => pairs%b
+    status = gw_broadcast(engine, members, 0)
+    call expect(all(near(pairs%b, real(merge(0, me, status == GW_OK)))), "a pointer to members")
+    status = gw_broadcast(engine, pairs%b, 0)
+    call expect(status /= GW_OK .or. all(near(pairs%b, 0.0)), "members")
+    call expect(all(near(pairs%a, real(me))), "the members' neighbours")
   end subroutine
 
   subroutine refused_reductions()
