@@ -8,7 +8,17 @@ import importlib
 from typing import TYPE_CHECKING
 
 from . import _nvidia  # noqa: F401 (before any module that loads the extension)
-from ._collectives import Audit, Request, allreduce, audit, barrier, broadcast, forget, iallreduce
+from ._collectives import (
+    Audit,
+    Request,
+    allreduce,
+    audit,
+    barrier,
+    broadcast,
+    forget,
+    iallreduce,
+    reduce,
+)
 from ._engine import Engine, world
 from ._errors import (
     ArgumentError,
@@ -26,7 +36,7 @@ from ._errors import (
 from ._native import ffi as _ffi
 from ._native import lib as _lib
 from ._optimizer import Update
-from ._parts import allgather, gather, reduce_scatter
+from ._parts import allgather, alltoall, gather, reduce_scatter, scatter
 from ._sync import Step, Sync
 from ._table import Table
 
@@ -53,13 +63,16 @@ __all__ = [
     "Update",
     "allgather",
     "allreduce",
+    "alltoall",
     "audit",
     "barrier",
     "broadcast",
     "forget",
     "gather",
     "iallreduce",
+    "reduce",
     "reduce_scatter",
+    "scatter",
     "world",
 ]
 

@@ -70,7 +70,7 @@ def _in_one_order(
 
 
 def move(engine: Engine, function: Callable[..., int], prepare: Prepare) -> Any:
-    """Makes a broadcast or a gather."""
+    """Makes a call that only moves data."""
     with engine._lock:
         call = _prepared(engine, prepare, None)
         return _in_one_order(engine, prepare, call, functools.partial(run, engine, function))
@@ -93,7 +93,7 @@ def type_and_options(
     return REDUCIBLE[dtype], shaped
 
 
-def reduce(
+def reduction(
     engine: Engine, name: str, prepare: Prepare, make: Callable[[Call], _ResultT]
 ) -> tuple[Call, _ResultT]:
     """Makes a reduction under `name`. Ranks compare layouts only when the name's shape is new."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, overload
 
 from ._arguments import Array, ArrayT, follow_stream, note_write, number, plain, text
-from ._calls import Call, move, reduce, result, run, type_and_options
+from ._calls import Call, move, reduction, result, run, type_and_options
 from ._engine import Engine, Member, world
 from ._errors import Error
 from ._layout import Operand, Order, order_of, spell_shape, squeezed
@@ -93,12 +93,22 @@ class Request(Generic[_ResultT]):
 
 
 def _allreduce_call(
-    engine: Engine, name: str, array: Array, options: str, out: Any, order: Order | None
+    engine: Engine,
+    name: str,
+    array: Array,
+    options: str,
+    out: Any,
+    order: Order | None,
+    *,
+    receives: bool = True,
 ) -> Call:
-    values = plain(array, "the array", writes=out is None)
+    in_place = receives and out is None
+    values = plain(array, "the array", writes=in_place)
     order = order_of(values) if order is None else order
-    source = Operand(array, values, "the array", order, writes=out is None).copy_in()
-    operands = (source,) if out is None else (source, result(out, values, values.shape, order))
+    source = Operand(array, values, "the array", order, writes=in_place).copy_in()
+    operands: tuple[Operand, ...] = (source,)
+    if receives and out is not None:
+        operands = source, result(out, values, values.shape, order)
     where = source.pointer, operands[-1].pointer, source.size
     shape = squeezed(values.shape)
     rest = type_and_options(engine, name, source.dtype, options, shape, order)
@@ -137,7 +147,7 @@ def allreduce(
         else:
             prepare = functools.partial(_allreduce_call, engine, name, array, options, out)
             make = functools.partial(run, engine, lib.gw_allreduce)
-            remember(engine, name, options, reduce(engine, name, prepare, make)[0])
+            remember(engine, name, options, reduction(engine, name, prepare, make)[0])
     return arrays[-1]
 
 
@@ -162,9 +172,31 @@ def iallreduce(
             arguments, (view,) = repeated
             return start(arguments, (Operand(array, view, "the array", writes=True),))
         prepare = functools.partial(_allreduce_call, engine, name, array, options, None)
-        call, request = reduce(engine, name, prepare, make)
+        call, request = reduction(engine, name, prepare, make)
         remember(engine, name, options, call)
     return request
+
+
+def reduce(
+    name: str,
+    array: ArrayT,
+    root: int = 0,
+    options: str = "",
+    *,
+    out: ArrayT | None = None,
+    engine: Engine | None = None,
+) -> ArrayT | None:
+    """An allreduce() for the root alone. The other ranks keep their arrays, and get None."""
+    engine = engine or world()
+
+    def prepare(order: Order | None) -> Call:
+        receives = number("int", root) == engine.rank
+        call = _allreduce_call(engine, name, array, options, out, order, receives=receives)
+        return call._replace(arguments=(*call.arguments[:-1], root, call.arguments[-1]))
+
+    make = functools.partial(run, engine, lib.gw_reduce)
+    total: ArrayT = reduction(engine, name, prepare, make)[1]
+    return total if engine.rank == root else None
 
 
 def forget(name: str, *, engine: Engine | None = None) -> None:
@@ -190,7 +222,7 @@ def read_audit(owner: Engine | Member, function: Callable[..., int], name: str) 
 
 
 def audit(name: str, *, engine: Engine | None = None) -> Audit:
-    """Of the last allreduce() or reduce_scatter() under `name`, with "audit=on". Collective."""
+    """Of the last reduction under `name`, with "audit=on". Collective."""
     return read_audit(engine or world(), lib.gw_audit_get, name)
 
 

@@ -138,6 +138,67 @@ def test_gathers_join_the_first_axis():
         gw.allgather(own(1), counts=[1, 1])
 
 
+def test_reduce_writes_only_on_the_root():
+    array = own(3, dtype=np.int64) if RANK == 1 else read_only(own(3, dtype=np.int64))
+    assert gw.reduce("to one", array, 1) is (array if RANK == 1 else None)
+    assert_array_equal(array, [TOTAL if RANK == 1 else RANK + 1] * 3)
+    out = np.zeros(2, np.float32)
+    gw.reduce("into out", read_only(own(2)), 2, "op=mean", out=out)
+    assert_array_equal(out, [2 if RANK == 2 else 0] * 2)
+    with pytest.raises(gw.MismatchError, match="root=2, not 0"):
+        gw.reduce("into out", own(2), 0, "op=mean")
+
+
+def test_scatter_needs_only_out_on_other_ranks():
+    whole = np.arange(4 * SIZE).reshape(SIZE, 4)
+    out = np.zeros(4, int)
+    assert gw.scatter(read_only(whole) if RANK == 1 else None, 1, out=out) is out
+    assert_array_equal(out, whole[RANK])
+    out = np.zeros((RANK, 4), int)
+    gw.scatter(None if RANK else whole, counts=range(SIZE), out=out)
+    assert_array_equal(out, np.split(whole, [0, 1])[RANK])
+    with pytest.raises((TypeError, gw.ArgumentError), match="NoneType" if RANK else "rank 1"):
+        gw.scatter(None if RANK else whole)
+    with pytest.raises(gw.MismatchError, match="shape: rank 0 has 4, rank 1 has 2x2"):
+        gw.scatter(None if RANK else whole, out=np.zeros((2, 2) if RANK == 1 else 4, int))
+
+
+def test_alltoall_routes_rows_and_brings_them_back():
+    plan_bytes = []
+    for step in range(10):
+        draws = [np.random.default_rng([step, rank]).integers(0, 4, SIZE) for rank in range(SIZE)]
+        tokens = np.repeat(10 * RANK + np.arange(SIZE), draws[RANK]).reshape(-1, 1).repeat(2, 1)
+        routed, arrived = gw.alltoall(read_only(tokens), counts=draws[RANK])
+        assert arrived == [each[RANK] for each in draws]
+        assert_array_equal(routed[:, 1], np.repeat(10 * np.arange(SIZE) + RANK, arrived))
+        back, _ = gw.alltoall(routed, counts=arrived, receive_counts=draws[RANK])
+        assert_array_equal(back, tokens)
+        plan_bytes.append(gw.world().counters()["plan_bytes"])
+    assert len(set(plan_bytes)) == 1
+
+
+def test_alltoall_works_in_place_on_any_ranks():
+    array = 10 * RANK + np.arange(SIZE)
+    assert_array_equal(gw.alltoall(array, out=array if RANK else None), 10 * np.arange(SIZE) + RANK)
+    counts = np.roll([0, 2, 1], RANK)
+    array = own(3)
+    assert gw.alltoall(array, counts=counts, out=array)[0] is array
+    assert_array_equal(array, [[2, 3, 3], [1, 1, 3], [1, 2, 2]][RANK])
+
+
+def test_alltoall_refuses_counts_that_disagree():
+    ones, out = [1] * SIZE, own(SIZE)
+    with pytest.raises(gw.MismatchError, match="rank 0 sends 4 bytes to rank 2, which expects 8"):
+        gw.alltoall(0 * out, counts=ones, receive_counts=[2, 0, 1] if RANK == 2 else ones, out=out)
+    with pytest.raises(gw.MismatchError, match="ranks disagree"):
+        gw.alltoall(np.zeros(SIZE, np.uint64), counts=ones if RANK else None)
+    with pytest.raises(ValueError, match="sum of the parts" if RANK == 1 else "rank 1"):
+        gw.alltoall(own(SIZE + (RANK == 1)), counts=ones, out=out)
+    with pytest.raises(ValueError, match="for each of the 3" if RANK == 1 else "rank 1"):
+        gw.alltoall(own(SIZE), counts=[3] if RANK == 1 else ones, out=out)
+    assert_array_equal(out, own(SIZE))
+
+
 def test_reduce_scatter_cuts_the_first_axis():
     whole = np.arange(12.0).reshape(6, 2)
     assert_array_equal(gw.reduce_scatter("even", whole), SIZE * np.split(whole, SIZE)[RANK])

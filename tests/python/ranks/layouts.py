@@ -68,6 +68,17 @@ def test_collectives_take_random_layouts(seed, name):
         gathered = gw.gather(lay(part), root, counts=counts, out=out)
         assert_array_equal(gathered, summed if root == RANK else None)
 
+    gw.forget(name)
+    assert_array_equal(gw.reduce(name, lay(draw(*shape)), root), summed if root == RANK else None)
+    parts = [np.split(draw(*shape, rank=rank), np.cumsum(counts))[RANK] for rank in range(SIZE)]
+    assert_array_equal(gw.scatter(lay(draw(*shape)), root, counts=counts), parts[root])
+    whole, out = lay(draw(*shape)), lay(0 * part)
+    gw.scatter(whole if root == RANK else None, root, counts=counts, out=out)
+    assert_array_equal(out, parts[root])
+    joined = np.concatenate(parts)
+    for out in None, lay(0 * joined):
+        assert_array_equal(gw.alltoall(lay(draw(*shape)), counts=counts, out=out)[0], joined)
+
 
 def test_fortran_order_needs_no_copy(name):
     array = np.asfortranarray(draw(500, 600))

@@ -50,6 +50,17 @@ def test_integers_and_bools_reduce_as_in_torch(dtype, op, combine, name):
     assert torch.equal(gw.allreduce(name, terms[RANK].clone(), f"op={op}"), combine(*terms))
 
 
+def test_moves_and_reduce_make_tensors():
+    rows = torch.tensor([[1, 2], [3, 4]], dtype=torch.bfloat16) + 4 * RANK
+    assert gw.scatter(rows, 1).tolist() == [[[5, 6]], [[7, 8]]][RANK]
+    routed, arrived = gw.alltoall(rows, counts=torch.tensor([0, 2]))
+    assert (routed.dtype, routed.shape, arrived) == (rows.dtype, (4 * RANK, 2), [2 * RANK] * 2)
+    assert routed.flatten().tolist() == list(range(1, 9)) * RANK
+    assert gw.alltoall(rows, out=rows).tolist() == [[[1, 2], [5, 6]], [[3, 4], [7, 8]]][RANK]
+    gw.reduce("to rank 0", rows)
+    assert rows.tolist() == [[[4, 6], [12, 14]], [[3, 4], [7, 8]]][RANK]
+
+
 def test_gathers_and_scatters_make_tensors():
     whole = gw.allgather(torch.full((1, 2), RANK, dtype=torch.bfloat16))
     assert (whole.dtype, whole.tolist()) == (torch.bfloat16, [[0, 0], [1, 1]])
@@ -206,6 +217,8 @@ WRITERS = {
     "iallreduce": lambda name, t: gw.iallreduce(name, t),
     "broadcast": lambda name, t: [gw.broadcast(t, root) for root in range(2)],
     "allgather": lambda name, t: gw.allgather(torch.ones(2), out=t),
+    "scatter": lambda name, t: gw.scatter(torch.ones(8), out=t),
+    "alltoall": lambda name, t: gw.alltoall(torch.ones(4), out=t),
     "reduce_scatter": lambda name, t: gw.reduce_scatter(name, torch.ones(8), out=t),
     "sync": lambda name, t: exchange({"a": t}),
     "pull": lambda name, t: pull(t),
