@@ -35,9 +35,9 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static entry *entries; /* in the order of their ids */
 static bool holds_session;
 
-void gw_engines_start(const gw_run_settings *given, bool program_has_starpu)
+void gw_engines_start(const gw_run_settings *flags, bool program_has_starpu)
 {
-    settings = given;
+    settings = flags;
     has_starpu = program_has_starpu;
     /* Programs call MPI from other threads than they have promised, and it serves them. */
     gw_mpi_allow_any_thread();

@@ -8,8 +8,8 @@
 
 #include <gradweave.h>
 
-/* Local. `settings` must last. */
-void gw_engines_start(const gw_run_settings *settings, bool program_has_starpu);
+/* Local. `flags` must last. */
+void gw_engines_start(const gw_run_settings *flags, bool program_has_starpu);
 
 /* The program is calling MPI_Comm_idup(). */
 void gw_engines_note_idup(void);

@@ -271,7 +271,8 @@ static void threads_reduce_side_by_side(void **state)
     for (int i = 0; i < THREADS; i++)
         MPI_Comm_dup(MPI_COMM_WORLD, &comms[i]);
     for (int i = 0; i < THREADS; i++)
-        pthread_create(&threads[i], NULL, reduce_often, &comms[(i + rank) % THREADS]);
+        assert_int_equal(
+            pthread_create(&threads[i], NULL, reduce_often, &comms[(i + rank) % THREADS]), 0);
     for (int i = 0; i < THREADS; i++) {
         void *right;
         pthread_join(threads[i], &right);
