@@ -11,6 +11,7 @@ static const double NAP_SHARE = 1.0 / 16;
 static const double LONGEST_NAP_SECONDS = 1e-3;
 static const double SHORTEST_NAP_SECONDS = 10e-6; /* of the progress thread */
 static const double IDLE_SECONDS = 3600;
+static const double WATCHDOG_SECONDS = 2e-3; /* between two polls */
 
 /* By then what can finish has, so that an error names only what is stuck. */
 static const double SUSPICIOUS_SECONDS = 0.1;
@@ -22,12 +23,56 @@ enum {
 };
 
 static pthread_t background;
-static bool has_background;
+static atomic_bool has_background;
 static atomic_bool stopping;
+
+/* Recursive, since a watchdog that fails a comm ends work, which runs the caller's callbacks. */
+static pthread_mutex_t watchdog_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+static _Atomic(gw_watchdog *) watchdogs;
+
+void gw_watchdog_add(gw_watchdog *watchdog)
+{
+    pthread_mutex_lock(&watchdog_lock);
+    watchdog->next = watchdogs;
+    watchdogs = watchdog;
+    pthread_mutex_unlock(&watchdog_lock);
+}
+
+void gw_watchdog_remove(const gw_watchdog *watchdog)
+{
+    pthread_mutex_lock(&watchdog_lock);
+    gw_watchdog *first = watchdogs;
+    gw_watchdog **link = &first;
+    while (*link != NULL && *link != watchdog)
+        link = &(*link)->next;
+    if (*link != NULL)
+        *link = watchdog->next;
+    watchdogs = first;
+    pthread_mutex_unlock(&watchdog_lock);
+}
+
+static void poll_watchdogs(void)
+{
+    static double last;
+
+    if (watchdogs == NULL || pthread_mutex_trylock(&watchdog_lock) != 0)
+        return;
+    if (gw_now() - last >= WATCHDOG_SECONDS) {
+        last = gw_now();
+        for (const gw_watchdog *w = watchdogs; w != NULL; w = w->next)
+            w->poll(w->context);
+    }
+    pthread_mutex_unlock(&watchdog_lock);
+}
 
 bool gw_progress_poll(void)
 {
     return gw_transfers_advance(gw_comm_abort);
+}
+
+bool gw_progress_assist(void)
+{
+    return has_background && gw_progress_poll();
 }
 
 void gw_progress_nudge(const gw_comm *comm)
@@ -55,6 +100,8 @@ static void *run_in_background(void *unused)
             return unused;
 
         const bool moved = needed && gw_progress_poll();
+        if (needed)
+            poll_watchdogs();
         if (has_napped)
             nap *= moved ? 0.7 : 2;
         nap = needed ? GW_MIN(GW_MAX(nap, SHORTEST_NAP_SECONDS), LONGEST_NAP_SECONDS) : 0;
@@ -82,6 +129,11 @@ void gw_progress_stop(void)
     has_background = false;
 }
 
+bool gw_progress_has_thread(void)
+{
+    return has_background;
+}
+
 void gw_waiting_describe(const gw_waiting *waiting, gw_text *text)
 {
     if (waiting->describe != NULL)
@@ -102,9 +154,9 @@ static void time_out(const gw_waiting *w)
     gw_comm_abort(w->comm, gw_fail(GW_ERR_TIMEOUT, "%s", text.chars));
 }
 
-/* Returns how long the comm has been silent, and gives up on it if that is too long. */
-static double keep_watch(const gw_waiting *w, gw_watch *watch)
+double gw_keep_watch(const gw_waiting *waiting, gw_watch *watch)
 {
+    const gw_waiting *w = waiting;
     const uint64_t activity = w->comm->activity;
     const double now = gw_now();
 
@@ -119,8 +171,11 @@ static double keep_watch(const gw_waiting *w, gw_watch *watch)
         gw_comm_receive_abort(w->comm);
     if (silence > SUSPICIOUS_SECONDS && w->on_silence != NULL && !w->comm->failed)
         w->on_silence(w->context);
+    if (w->is_busy != NULL && w->is_busy())
+        watch->excused = silence;
     /* A long kernel of this rank's is not a wait for a peer; its end restarts the clock. */
-    if (silence > w->timeout && w->comm->running == 0 && activity == w->comm->activity)
+    if (silence - watch->excused > w->timeout && w->comm->running == 0 &&
+        activity == w->comm->activity)
         time_out(w);
     return silence;
 }
@@ -129,7 +184,7 @@ bool gw_wait_once(const gw_waiting *waiting, gw_watch *watch)
 {
     while (!waiting->is_over(waiting->context)) {
         if (!gw_progress_poll()) {
-            keep_watch(waiting, watch);
+            gw_keep_watch(waiting, watch);
             return false;
         }
     }
@@ -169,9 +224,10 @@ void gw_progress_until(const gw_waiting *waiting, bool (*work)(void))
             break;
         const bool moved = gw_progress_poll();
         const bool ran = work != NULL && work();
-        const double silence = keep_watch(waiting, &watch);
+        const double silence = gw_keep_watch(waiting, &watch);
         const int others = gw_waiting_callers - 1;
 
+        poll_watchdogs();
         if (others >= CROWD && !moved && work == NULL) {
             usleep((useconds_t)others * CROWD_MICROSECONDS);
             continue;

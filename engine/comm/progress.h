@@ -19,13 +19,30 @@ typedef struct gw_waiting {
     bool polls_only; /* leaves kernels to the workers, so that transfers advance beside long ones */
     /* If set, is polled once nothing has moved for a moment. It may fail the comm. */
     void (*on_silence)(void *context);
+    /* If set, is polled. The timeout starts afresh whenever it is true. */
+    bool (*is_busy)(void);
 } gw_waiting;
 
 /* Since when a comm has been silent. Zeroed, it starts at its first use. */
 typedef struct gw_watch {
     uint64_t activity;
     double since, last;
+    double excused; /* the part of the silence that does not count towards the timeout */
 } gw_watch;
+
+/* Keeps watch over work that no caller waits for. Whoever advances the transfers polls it. */
+typedef struct gw_watchdog {
+    void (*poll)(void *context);
+    void *context;
+    struct gw_watchdog *next;
+} gw_watchdog;
+
+/* Once it has been removed, it is not running. Removing one that was not added is harmless. */
+void gw_watchdog_add(gw_watchdog *watchdog);
+void gw_watchdog_remove(const gw_watchdog *watchdog);
+
+/* Hears of a peer's abort, and times the wait out. Returns how long the comm has been silent. */
+double gw_keep_watch(const gw_waiting *waiting, gw_watch *watch);
 
 void gw_waiting_describe(const gw_waiting *waiting, gw_text *text);
 
@@ -53,11 +70,18 @@ gw_status gw_agree(gw_comm *comm, int tag, const gw_value_type *type, void *valu
 /* Advances the transfers once. Returns whether anything happened. */
 bool gw_progress_poll(void);
 
+/*
+ * From any thread: polls in place of the progress thread, if there is one. On a core that it shares
+ * with a busy worker, that thread may otherwise wait for the system's next tick.
+ */
+bool gw_progress_assist(void);
+
 /* From any thread: advances them here if no other thread will, and this one may. */
 void gw_progress_nudge(const gw_comm *comm);
 
 /* The progress thread. Stopping it twice is harmless. */
 gw_status gw_progress_start(void);
 void gw_progress_stop(void);
+bool gw_progress_has_thread(void);
 
 #endif

@@ -4,6 +4,7 @@
 #include "comm/negotiation.h"
 #include "comm/neighbours.h"
 #include "runtime/cuda/links.h"
+#include "runtime/starpu/guest.h"
 #include "runtime/starpu/scheduler.h"
 #include "runtime/starpu/session.h"
 #include "runtime/trace/trace.h"
@@ -13,6 +14,10 @@
 
 static void wait_as_worker(const gw_waiting *waiting)
 {
+    if (gw_session_is_guest() && !waiting->polls_only) {
+        gw_progress_until(waiting, gw_guest_run_one);
+        return;
+    }
     const bool works = !waiting->polls_only && gw_scheduler_enter();
 
     gw_progress_until(waiting, works ? gw_scheduler_run_one : NULL);

@@ -6,6 +6,7 @@
 #include "graphs/compile/binding.h"
 #include "runtime/bootstrap.h"
 #include "runtime/cuda/device.h"
+#include "runtime/starpu/guest.h"
 #include "runtime/starpu/handles.h"
 
 #include <gradweave/plan.h>
@@ -39,6 +40,10 @@ typedef struct gw_task {
             atomic_bool released;
             atomic_int unacquired; /* tiles; on a GPU, the last goes on to the fence */
         } port;
+        struct { /* in the application's StarPU */
+            atomic_int unacquired;
+            gw_guest_work work;
+        } kernel;
     };
 } gw_task;
 
@@ -222,7 +227,7 @@ void gw_direct_finish(const gw_task *task);
 /* Hands a job to StarPU, which runs it when its cells are ready. */
 void gw_task_submit(gw_task *task);
 
-/* Gives back the cells that a transfer or a port has acquired, and counts it as done. */
+/* Gives back the cells that a job has acquired, and counts it as done. */
 void gw_task_release_cells(gw_task *task);
 
 /* Lets a step pass a port. False if it had been released before. */

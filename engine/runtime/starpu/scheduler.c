@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/process.h"
-#include "graphs/ir/graph.h"
+#include "runtime/starpu/guest.h"
 
 #include <starpu.h>
 
@@ -35,6 +35,7 @@ static struct {
     pthread_mutex_t lock;
     pthread_cond_t work;
     queue cpu;
+    queue foreign; /* the application's tasks: for background workers that have none of ours */
     queue gpus[MOST_GPUS];
     int gpu_count;
 
@@ -65,16 +66,18 @@ static driven_worker *own_worker(void)
     return owns_caller_worker() ? &s.caller : NULL;
 }
 
-static bool background_may_take(void)
+/* NULL if there is nothing that a background worker may take. */
+static queue *background_queue(void)
 {
-    if (s.cpu.count == 0 || s.active >= s.threads - s.caller_works)
-        return false;
-    return !s.caller_works || s.cpu.bytes >= WORTH_A_WAKE_BYTES;
+    if (s.cpu.count > 0 && s.active < s.threads - s.caller_works &&
+        (!s.caller_works || s.cpu.bytes >= WORTH_A_WAKE_BYTES))
+        return &s.cpu;
+    return s.foreign.count > 0 && s.active < s.threads ? &s.foreign : NULL;
 }
 
 static void unlock_and_wake(void)
 {
-    const bool wake = background_may_take();
+    const bool wake = background_queue() != NULL;
     pthread_mutex_unlock(&s.lock);
     if (wake)
         pthread_cond_signal(&s.work);
@@ -104,7 +107,8 @@ void gw_scheduler_assign(struct starpu_task *task, int gpu)
 static int push_task(struct starpu_task *task)
 {
     const int priority = GW_MIN(GW_MAX(task->priority, 0), GW_PRIORITIES - 1);
-    queue *q = task->where == STARPU_CUDA ? &s.gpus[task->workerid] : &s.cpu;
+    queue *on_cpu = task->name == gw_task_name ? &s.cpu : &s.foreign;
+    queue *q = task->where == STARPU_CUDA ? &s.gpus[task->workerid] : on_cpu;
 
     pthread_mutex_lock(&s.lock);
     starpu_task_list_push_back(&q->ready[priority], task);
@@ -126,14 +130,15 @@ static struct starpu_task *pop_in_background(void)
         settled = true;
     }
     s.active -= *holds_task;
-    if (!background_may_take()) {
+    if (background_queue() == NULL) {
         const double doze = s.closing ? CLOSING_DOZE_SECONDS : DOZE_SECONDS;
         const struct timespec end = gw_timespec(gw_now() + doze);
         pthread_cond_clockwait(&s.work, &s.lock, CLOCK_MONOTONIC, &end);
     }
-    *holds_task = background_may_take();
+    queue *q = background_queue();
+    *holds_task = q != NULL;
     s.active += *holds_task;
-    return *holds_task ? dequeue(&s.cpu) : NULL;
+    return *holds_task ? dequeue(q) : NULL;
 }
 
 static struct starpu_task *pop_task(unsigned context)
@@ -170,6 +175,7 @@ static void init_policy(unsigned context)
 {
     for (int priority = 0; priority < GW_PRIORITIES; priority++) {
         starpu_task_list_init(&s.cpu.ready[priority]);
+        starpu_task_list_init(&s.foreign.ready[priority]);
         for (int gpu = 0; gpu < s.gpu_count; gpu++)
             starpu_task_list_init(&s.gpus[gpu].ready[priority]);
     }
@@ -204,7 +210,7 @@ void gw_scheduler_configure(struct starpu_conf *conf, int threads, int gpus)
     /* It comes last: StarPU 1.3 stops waiting for its workers at the first without a thread. */
     s.caller =
         (driven_worker){{.type = STARPU_CPU_WORKER, .id.cpu_id = (unsigned)background}, &s.cpu};
-    s.cpu.wakeup = &gw_callers_wakeup;
+    s.cpu.wakeup = s.foreign.wakeup = &gw_callers_wakeup;
     s.gpu_count = GW_MIN(gpus, MOST_GPUS);
     pthread_mutex_unlock(&s.lock);
 
@@ -236,6 +242,12 @@ void gw_scheduler_close(void)
     pthread_cond_broadcast(&s.work);
     if (was_used)
         starpu_driver_deinit(&s.caller.driver);
+}
+
+bool gw_scheduler_is_in_use(void)
+{
+    const struct starpu_sched_policy *running = starpu_sched_ctx_get_sched_policy(0);
+    return running != NULL && running->push_task == push_task;
 }
 
 /* StarPU renames a thread that becomes a worker. */

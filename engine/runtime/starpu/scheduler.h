@@ -28,6 +28,9 @@ void gw_scheduler_assign(struct starpu_task *task, int gpu);
 void gw_scheduler_open(void);
 void gw_scheduler_close(void);
 
+/* Whether the running StarPU has this policy. The application may have kept one of ours alive. */
+bool gw_scheduler_is_in_use(void);
+
 /* Makes this thread the caller's worker. False if another has been: StarPU ties it to one. */
 bool gw_scheduler_enter(void);
 void gw_scheduler_leave(void);

@@ -16,7 +16,7 @@ enum {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int members;
 static int session_threads;
-static bool owns_starpu;
+static bool owns_starpu, is_guest;
 
 static gw_status start_own_starpu(int threads)
 {
@@ -65,6 +65,7 @@ static gw_status start(const gw_workers *workers, bool concurrent)
     owns_starpu = !starpu_is_initialized();
     gw_status status =
         owns_starpu ? start_own_starpu(workers->threads) : share_applications_starpu();
+    is_guest = status == GW_OK && !gw_scheduler_is_in_use();
     if (status == GW_OK)
         gw_handles_open();
     if (status == GW_OK && concurrent && (status = gw_progress_start()) != GW_OK)
@@ -91,6 +92,11 @@ void gw_session_leave(void)
     if (--members == 0)
         stop();
     pthread_mutex_unlock(&lock);
+}
+
+bool gw_session_is_guest(void)
+{
+    return is_guest;
 }
 
 int gw_session_threads(void)

@@ -11,6 +11,9 @@
 gw_status gw_session_join(const gw_workers *workers, bool concurrent);
 void gw_session_leave(void);
 
+/* Whether StarPU runs under a scheduling policy of the application's. */
+bool gw_session_is_guest(void);
+
 /* How many kernels may run at once. */
 int gw_session_threads(void);
 

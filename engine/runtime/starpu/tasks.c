@@ -1,9 +1,11 @@
 /*
  * Jobs as StarPU sees them. A kernel or a phase is a task. A transfer or a port acquires its cells
- * in the same dependency graph, and releases them when the transport or the caller is done.
+ * in the same dependency graph, and releases them when the transport or the caller is done. So does
+ * a kernel where the application has started StarPU; guest.h says why.
  */
 #include "runtime/cuda/gpu_plan.h"
 #include "runtime/starpu/scheduler.h"
+#include "runtime/starpu/session.h"
 
 #include <starpu.h>
 #include <stdlib.h>
@@ -40,7 +42,6 @@ static struct starpu_codelet codelet = {
     .nbuffers = STARPU_VARIABLE_NBUFFERS,
     .specific_nodes = 1,
     .dyn_nodes = home_nodes,
-    .name = "gradweave",
 };
 
 static bool make_room(struct starpu_task *st, uint32_t count)
@@ -53,12 +54,17 @@ static bool make_room(struct starpu_task *st, uint32_t count)
     return st->dyn_handles != NULL && st->dyn_modes != NULL;
 }
 
+static gw_kernel_info kernel_of(const gw_task *task)
+{
+    if (task->job->kind == GW_JOB_PHASE)
+        return (gw_kernel_info){"phase", GW_ROLE_USER, (gw_priority)task->job->argument};
+    return task->slot->plan->program.kernels.at[task->job->id - 1];
+}
+
 static void submit_kernel(gw_task *task)
 {
     const gw_program *program = &task->slot->plan->program;
-    const gw_kernel_info phase = {"phase", GW_ROLE_USER, (gw_priority)task->job->argument};
-    const gw_kernel_info *kernel =
-        task->job->kind == GW_JOB_PHASE ? &phase : &program->kernels.at[task->job->id - 1];
+    const gw_kernel_info kernel = kernel_of(task);
     const gw_device *device = task->slot->plan->device;
     struct starpu_task *st = starpu_task_create();
     uint32_t count;
@@ -66,13 +72,14 @@ static void submit_kernel(gw_task *task)
     const bool has_room = make_room(st, count);
 
     st->cl = &codelet;
+    st->name = gw_task_name;
     st->cl_arg = st->callback_arg = task;
     st->callback_func = kernel_done;
-    st->priority = (int)kernel->priority;
+    st->priority = (int)kernel.priority;
     /* Where StarPU has no worker for the GPU, any other can queue the kernel as well. */
     gw_scheduler_assign(st, device != NULL && device->has_worker ? device->ordinal : -1);
     /* Nothing is known of the caller's kernels, so each counts as worth a thread. */
-    st->flops = kernel->role == GW_ROLE_USER ? GW_MAX_TILE_BYTES : 0;
+    st->flops = kernel.role == GW_ROLE_USER ? GW_MAX_TILE_BYTES : 0;
     for (uint32_t i = 0; has_room && i < count; i++) {
         STARPU_TASK_SET_HANDLE(st, task->slot->handles[accesses[i].cell], i);
         STARPU_TASK_SET_MODE(st, mode_of(accesses[i].access), i);
@@ -85,7 +92,7 @@ static void submit_kernel(gw_task *task)
     starpu_task_destroy(st);
     gw_comm_abort_async(
         task->slot->plan->comm,
-        gw_fail(GW_ERR_SYSTEM, "StarPU refused the task of kernel \"%s\"", kernel->name));
+        gw_fail(GW_ERR_SYSTEM, "StarPU refused the task of kernel \"%s\"", kernel.name));
     gw_slot_finish_one(task->slot);
 }
 
@@ -162,10 +169,39 @@ void gw_task_return_port(gw_task *task)
     }
 }
 
+/* Kernels in the application's StarPU */
+
+static void run_acquired(void *task)
+{
+    gw_task_compute(task);
+    gw_task_release_cells(task);
+}
+
+static void acquire_for_kernel(void *argument)
+{
+    gw_task *task = argument;
+
+    if (--task->kernel.unacquired > 0)
+        return;
+    task->kernel.work = (gw_guest_work){run_acquired, task};
+    gw_guest_submit(&task->kernel.work, kernel_of(task).priority);
+    gw_wakeup_signal(&gw_callers_wakeup);
+}
+
+static void submit_as_guest(gw_task *task)
+{
+    uint32_t count;
+
+    gw_task_accesses(task, &count);
+    task->kernel.unacquired = (int)count + 1; /* since it may have no cells */
+    acquire_cells(task, acquire_for_kernel);
+    acquire_for_kernel(task);
+}
+
 void gw_task_submit(gw_task *task)
 {
     if (task->job->kind == GW_JOB_COMPUTE || task->job->kind == GW_JOB_PHASE)
-        submit_kernel(task);
+        (gw_session_is_guest() ? submit_as_guest : submit_kernel)(task);
     else
         acquire_cells(task,
                       task->job->kind == GW_JOB_PORT ? acquire_for_port : gw_task_start_transfer);

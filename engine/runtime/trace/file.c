@@ -148,11 +148,13 @@ gw_status gw_trace_open(gw_comm *comm, const gw_options *options)
     if (status == GW_OK)
         status = gw_trace_measure_clock(comm, trace, &trace->first);
     trace->last = trace->first;
-    if (status == GW_OK)
-        comm->observer = trace;
-    else
+    if (status != GW_OK) {
         free_trace(comm, trace);
-    return status;
+        return status;
+    }
+    comm->observer = trace;
+    gw_trace_follow_tasks(trace);
+    return GW_OK;
 }
 
 void gw_trace_share(gw_comm *comm, const gw_comm *parent)
@@ -165,6 +167,8 @@ void gw_trace_share(gw_comm *comm, const gw_comm *parent)
 void gw_trace_release(gw_comm *comm)
 {
     gw_trace_await_gpu(comm);
+    if (gw_is_traced(comm) && gw_trace_of(comm)->owner == comm)
+        gw_trace_leave_tasks(gw_trace_of(comm));
     if (gw_is_traced(comm) && --gw_trace_of(comm)->references == 0)
         free_trace(comm, gw_trace_of(comm));
 }

@@ -17,7 +17,8 @@ typedef enum gw_activity {
     GW_ACTIVITY_COPY,
     GW_ACTIVITY_TRANSFER,
     GW_ACTIVITY_WAIT,
-    GW_ACTIVITY_LAUNCH /* the host's part of a GPU's kernel */
+    GW_ACTIVITY_LAUNCH, /* the host's part of a GPU's kernel */
+    GW_ACTIVITY_TASK    /* of the application's own StarPU program */
 } gw_activity;
 
 /* A track is a row in a viewer. A thread's spans nest; those of other kinds need several tracks. */
@@ -62,6 +63,7 @@ typedef struct gw_trace {
     const gw_comm *owner; /* writes the file; other comms may record into the trace too */
     atomic_int references;
     int tag;
+    LIST_ENTRY(gw_trace) among_all; /* that record the application's tasks */
     gw_clock_offset first, last, received;
 
     /* A ring buffer of the latest records. Once `closed`, it takes no more and can be read. */
@@ -112,6 +114,13 @@ bool gw_trace_next_record(gw_printer *printer, gw_record *record);
 
 /* Waits until the GPUs have given the times of all spans that were queued on them. */
 void gw_trace_await_gpu(gw_comm *comm);
+
+void gw_span_end_task(const gw_span *span, const char *name);
+
+/* tasks.c. In between these two, the trace's owner records the application's tasks. */
+
+void gw_trace_follow_tasks(gw_trace *trace);
+void gw_trace_leave_tasks(gw_trace *trace);
 
 /* clock.c */
 

@@ -126,7 +126,8 @@ static size_t choose_track(gw_printer *p, const gw_record *r, int64_t start, int
 
 static void put_record(gw_printer *p, const gw_record *r)
 {
-    static const char *const categories[] = {"kernel", "copy", "transfer", "wait", "launch"};
+    static const char *const categories[] = {"kernel", "copy",   "transfer",
+                                             "wait",   "launch", "task"};
     const int64_t start = gw_trace_time(gw_trace_of(p->comm), r->start);
     const int64_t end = gw_trace_time(gw_trace_of(p->comm), fmax(r->start, r->end));
     const char *plan = r->texts[GW_TEXT_PLAN];

@@ -269,6 +269,11 @@ void gw_span_end_wait(const gw_span *span, const char *what)
     add_from_thread(span, record);
 }
 
+void gw_span_end_task(const gw_span *span, const char *name)
+{
+    add_from_thread(span, record_of(GW_ACTIVITY_TASK, name, GW_NO_STEP));
+}
+
 void gw_trace_transfer(const gw_transfer *transfer)
 {
     const gw_comm *comm = transfer->comm;

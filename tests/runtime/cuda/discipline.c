@@ -9,8 +9,8 @@
 
 #include <gradweave/collectives.h>
 
+#include <gradweave/starpu.h>
 #include <signal.h>
-#include <starpu.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -241,7 +241,8 @@ static int note_worker(gw_call *call, cudaStream_t on, void *kind)
 {
     (void)call;
     (void)on;
-    *(int *)kind = (int)starpu_worker_get_type(starpu_worker_get_id());
+    if (starpu_worker_get_id() >= 0)
+        *(int *)kind = (int)starpu_worker_get_type(starpu_worker_get_id());
     return 0;
 }
 
@@ -261,6 +262,29 @@ static int kind_of_launching_worker(gw_engine *engine)
     assert_ok(gw_plan_destroy(plan));
     twin_free(t);
     return kind;
+}
+
+static void write_on_gpu(void *buffers[], void *value)
+{
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): StarPU keeps addresses as integers. */
+    assert_cuda(cudaMemcpy((void *)STARPU_VECTOR_GET_PTR(buffers[0]), value, sizeof(float),
+                           cudaMemcpyHostToDevice));
+}
+
+static void assert_sums_what_a_gpu_task_wrote(gw_engine *engine)
+{
+    static struct starpu_codelet codelet = {
+        .where = STARPU_CUDA, .cuda_funcs = {write_on_gpu}, .nbuffers = 1, .modes = {STARPU_W}};
+    float value = 0, seven = 7;
+    starpu_data_handle_t handle;
+
+    starpu_vector_data_register(&handle, STARPU_MAIN_RAM, (uintptr_t)&value, 1, sizeof value);
+    assert_int_equal(starpu_task_insert(&codelet, STARPU_W, handle, STARPU_CL_ARGS_NFREE, &seven,
+                                        sizeof seven, 0),
+                     0);
+    assert_ok(gw_starpu_allreduce(engine, "handle", handle, NULL));
+    starpu_data_unregister(handle);
+    assert_true(value == 7.0F * (float)world_size);
 }
 
 static void the_applications_starpu_launches_from_any_worker(void **state)
@@ -287,8 +311,10 @@ static void the_applications_starpu_launches_from_any_worker(void **state)
         unsetenv(settings[i][0]);
 
     gw_engine *engine = world_engine(NULL);
-    assert_int_equal(kind_of_launching_worker(engine), STARPU_CPU_WORKER);
+    assert_int_not_equal(kind_of_launching_worker(engine), STARPU_CUDA_WORKER);
     assert_true(sums_sevens(engine, t, "codec=1bit"));
+    if (STARPU_HAS_CUDA && has_thread_multiple())
+        assert_sums_what_a_gpu_task_wrote(engine);
     assert_ok(gw_engine_destroy(engine));
     starpu_shutdown();
     gw_private_folder_remove(folder);

@@ -1,0 +1,30 @@
+/*
+ * Running kernels in a StarPU that the application has started, whatever its scheduling policy.
+ *
+ * Peers wait for these kernels, but `eager` and `dmda` know no priorities, and a task that is tied
+ * to one worker may wait behind a long one. So a ready kernel joins a list of the library's, and
+ * the workers get tasks that bypass the policy and empty that list. The first to be free does.
+ */
+#ifndef GW_RUNTIME_STARPU_GUEST_H
+#define GW_RUNTIME_STARPU_GUEST_H
+
+#include "graphs/ir/graph.h"
+
+#include <sys/queue.h>
+
+/* The name of the library's StarPU tasks. Its address tells them from the application's. */
+extern const char gw_task_name[];
+
+typedef struct gw_guest_work {
+    void (*run)(void *context);
+    void *context;
+    STAILQ_ENTRY(gw_guest_work) link;
+} gw_guest_work;
+
+/* From any thread. The work must last until it runs. */
+void gw_guest_submit(gw_guest_work *work, gw_priority priority);
+
+/* Runs the most urgent work on this thread. False if there was none. */
+bool gw_guest_run_one(void);
+
+#endif
