@@ -1,6 +1,6 @@
 # The public objects.
 gw_add_layer(gw_core collectives/*.c sync/*.c table/*.c pipeline/*.c)
-target_link_libraries(gw_core PUBLIC gw_checkpoint)
+target_link_libraries(gw_core PUBLIC gw_checkpoint PRIVATE PkgConfig::STARPU)
 target_compile_definitions(gw_core PRIVATE GW_NO_MPI)
 set(layers gw_core gw_checkpoint gw_runtime gw_comm gw_transport gw_cuda gw_graphs gw_codelets
            gw_topology gw_base)
@@ -31,6 +31,12 @@ if(GW_HAVE_MPI)
 else()
   target_compile_definitions(gradweave INTERFACE GW_NO_MPI)
 endif()
+
+# For the users of <gradweave/starpu.h>.
+target_include_directories(gradweave INTERFACE "$<INSTALL_INTERFACE:${STARPU_INCLUDE_DIRS}>")
+foreach(library IN LISTS STARPU_LINK_LIBRARIES)
+  target_link_libraries(gradweave INTERFACE $<INSTALL_INTERFACE:${library}>)
+endforeach()
 
 install(TARGETS gradweave EXPORT gradweave-targets)
 install(DIRECTORY include/ TYPE INCLUDE)

@@ -31,6 +31,8 @@ gw_status gw_engine_leave(gw_engine *const *engines, size_t count)
         GW_TRY(gw_comm_check_thread(engines[i]->comm));
     }
     for (size_t i = 0; i < count; i++)
+        gw_submissions_await_all(engines[i]);
+    for (size_t i = 0; i < count; i++)
         gw_comm_start_leaving(engines[i]->comm);
 
     for (bool waits = count > 0; waits; usleep(waits ? POLL_MICROSECONDS : 0)) {

@@ -83,6 +83,8 @@ gw_status gw_engine_destroy(gw_engine *engine)
     gw_comm *comm = engine->comm;
     gw_error error = {0};
 
+    gw_error_keep(&error, gw_submissions_await_all(engine));
+    gw_watchdog_remove(&engine->submissions.watchdog);
     const size_t requests = settle_requests(engine);
     if (requests > 0)
         gw_error_keep(&error, gw_fail(GW_ERR_STATE,

@@ -2,15 +2,16 @@
 #ifndef GW_COLLECTIVES_ENGINE_H
 #define GW_COLLECTIVES_ENGINE_H
 
-#include "collectives/named.h"
 #include "collectives/request.h"
+#include "collectives/submission.h"
 
 #include <gradweave.h>
 
 struct gw_engine {
     gw_comm *comm;
     gw_options defaults;
-    gw_queue queue;      /* of the requests */
+    gw_queue queue; /* of the requests and the submissions */
+    gw_submissions submissions;
     gw_registry named;   /* by the caller's names */
     gw_registry unnamed; /* by the hash of their signatures; only the most recent */
     uint64_t calls;      /* that used one of those plans */

@@ -160,11 +160,17 @@ static bool is_repeat(const gw_invocation *call, const gw_named *named)
            strcmp(named->options, call->text) == 0;
 }
 
-gw_status gw_named_check_idle(const gw_named *named)
+static gw_status check_no_request(const gw_named *named)
 {
     if (named != NULL && named->request != NULL)
         return gw_fail(GW_ERR_STATE, "the name's last request has not been completed");
     return GW_OK;
+}
+
+gw_status gw_named_check_idle(const gw_named *named)
+{
+    gw_submissions_await(named);
+    return check_no_request(named);
 }
 
 static gw_status read_call(gw_invocation *call, gw_reading *reading)
@@ -178,8 +184,9 @@ static gw_status read_call(gw_invocation *call, gw_reading *reading)
         GW_TRY(read_afresh(call, reading));
     }
     GW_TRY(call->status);
-    GW_TRY(check_buffers(call, &residence));
-    GW_TRY(gw_named_check_idle(reading->named));
+    if (!call->unbound)
+        GW_TRY(check_buffers(call, &residence));
+    GW_TRY((call->unbound ? check_no_request : gw_named_check_idle)(reading->named));
     reading->device = residence.device;
     GW_TRY(gw_device_check_stream(reading->device));
     if (reading->named == NULL || call->c.received != NULL)
@@ -344,7 +351,8 @@ void gw_invocation_bind(const gw_invocation *call, const gw_reading *reading)
         named->options = strdup(call->text); /* Without it, the next call is only parsed again. */
         named->plan->timeout = reading->options.timeout;
     }
-    bind_plan(call, named->plan, &named->buffers);
+    if (!call->unbound)
+        bind_plan(call, named->plan, &named->buffers);
 }
 
 gw_status gw_invocation_run(gw_invocation call)

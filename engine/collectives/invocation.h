@@ -13,6 +13,7 @@ typedef struct gw_invocation {
     void *out;
     const char *text;
     bool internal;       /* the library's own exact reduction, which needs no name */
+    bool unbound;        /* its buffers come later, and the name's earlier steps may be in flight */
     uint64_t *raw_bytes; /* if set, gw_invocation_run() adds what an allreduce sends uncoded */
     gw_status status;    /* a failure so far, which the call then has on all ranks */
 } gw_invocation;
@@ -50,7 +51,7 @@ gw_status gw_engine_sum(gw_engine *engine, gw_dtype type, size_t count, void *va
 gw_status gw_engine_sum_in_pieces(gw_engine *engine, gw_dtype type, size_t count, void *values,
                                   uint64_t *sent);
 
-/* Fails if the plan has a request in flight. */
+/* Waits for the name's submissions, and fails if it has a request in flight. */
 gw_status gw_named_check_idle(const gw_named *named);
 
 #endif

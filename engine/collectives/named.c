@@ -19,6 +19,7 @@ static size_t place_of(const gw_registry *registry, const char *name)
 
 static void free_entry(gw_named *named)
 {
+    gw_comm_dispose(named->state.comm, named->packed);
     gw_plan_free(named->plan);
     gw_codec_state_free(&named->state);
     gw_tensor_free(&named->tensor);

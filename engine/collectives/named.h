@@ -13,7 +13,9 @@ typedef struct gw_named {
     gw_collective_kind kind;
     int root;
     uint64_t last_use;
-    struct gw_request *request; /* in flight, or NULL */
+    struct gw_request *request;                      /* in flight, or NULL */
+    _Atomic(struct gw_submission *) last_submission; /* likewise */
+    char *packed;                                    /* a StarPU matrix without its gaps, or NULL */
 
     /* Of the last call, as spelled; the next is rarely different, and then needs no parsing. */
     char *options;

@@ -1,6 +1,12 @@
 # The CMake package and the pkg-config file. Both find the rest relative to themselves.
 include(CMakePackageConfigHelpers)
 
+# <gradweave/starpu.h> needs the very StarPU that the library has, which may be in a private folder.
+list(TRANSFORM STARPU_INCLUDE_DIRS PREPEND "-isystem " OUTPUT_VARIABLE starpu_includes)
+list(TRANSFORM STARPU_LIBRARY_DIRS PREPEND -Wl,-rpath, OUTPUT_VARIABLE starpu_paths)
+string(JOIN " " pc_starpu_cflags ${starpu_includes} ${STARPU_CFLAGS_OTHER})
+string(JOIN " " pc_starpu_libs ${STARPU_LDFLAGS} ${starpu_paths})
+
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/gradweave)
 configure_file(gradweave-config.cmake.in gradweave-config.cmake @ONLY)
 write_basic_package_version_file(gradweave-config-version.cmake COMPATIBILITY SameMajorVersion)

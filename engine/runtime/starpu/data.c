@@ -1,0 +1,96 @@
+#include "runtime/starpu/data.h"
+
+#include "runtime/starpu/guest.h"
+#include "runtime/starpu/session.h"
+
+#include <starpu.h>
+
+/* StarPU would block whichever thread submits a kernel, until the tasks that wait for it end. */
+static gw_status check_unthrottled(void)
+{
+    if (gw_session_is_guest() && starpu_get_env_number("STARPU_LIMIT_MAX_SUBMITTED_TASKS") >= 0 &&
+        starpu_get_env_number("STARPU_LIMIT_MIN_SUBMITTED_TASKS") >= 0)
+        return gw_fail(GW_ERR_UNSUPPORTED,
+                       "STARPU_LIMIT_MAX_SUBMITTED_TASKS would stall the exchange; unset it, and "
+                       "call starpu_task_wait_for_n_submitted() between iterations");
+    return GW_OK;
+}
+
+static gw_status check_handle(gw_handle handle)
+{
+    if (handle == NULL)
+        return gw_fail(GW_ERR_ARGUMENT, "handle is NULL");
+    const enum starpu_data_interface_id id = starpu_data_get_interface_id(handle);
+
+    if (id != STARPU_VECTOR_INTERFACE_ID && id != STARPU_MATRIX_INTERFACE_ID)
+        return gw_fail(GW_ERR_ARGUMENT, "the handle is neither a vector nor a matrix");
+    if (starpu_data_get_nb_children(handle) > 0)
+        return gw_fail(GW_ERR_ARGUMENT,
+                       "the handle is partitioned; pass its children, or unpartition it");
+    if (!starpu_data_get_sequential_consistency_flag(handle))
+        return gw_fail(GW_ERR_ARGUMENT, "the handle's sequential consistency is off, so nothing "
+                                        "would order the exchange among its tasks");
+    return GW_OK;
+}
+
+gw_status gw_data_describe(gw_handle handle, gw_data *data)
+{
+    GW_TRY(check_unthrottled());
+    GW_TRY(check_handle(handle));
+
+    const bool is_matrix = starpu_data_get_interface_id(handle) == STARPU_MATRIX_INTERFACE_ID;
+    const size_t size =
+        is_matrix ? starpu_matrix_get_elemsize(handle) : starpu_vector_get_elemsize(handle);
+    const int home = starpu_data_get_home_node(handle);
+    const bool is_on_host = home >= 0 && starpu_node_get_kind((unsigned)home) == STARPU_CPU_RAM;
+
+    if (size != sizeof(float) && size != sizeof(double))
+        return gw_fail(GW_ERR_ARGUMENT,
+                       "the handle's elements have %zu bytes, not the 4 of f32 or the 8 of f64",
+                       size);
+    if (is_on_host && (uintptr_t)starpu_data_handle_to_pointer(handle, (unsigned)home) % size != 0)
+        return gw_fail(GW_ERR_ARGUMENT, "the handle's elements are not aligned");
+    *data = (gw_data){
+        .handle = handle,
+        .type = size == sizeof(float) ? GW_F32 : GW_F64,
+        .rows = is_matrix ? starpu_matrix_get_ny(handle) : 1,
+        .columns = is_matrix ? starpu_matrix_get_nx(handle) : starpu_vector_get_nx(handle),
+        .is_matrix = is_matrix,
+        .node = is_on_host ? home : STARPU_MAIN_RAM,
+    };
+    return GW_OK;
+}
+
+void gw_data_acquire(gw_data data, void (*acquired)(void *context), void *context)
+{
+    static struct starpu_codelet reads_nothing = {
+        .where = STARPU_NOWHERE, .nbuffers = 1, .modes = {STARPU_R}};
+    struct starpu_task *next = starpu_task_create();
+
+    starpu_data_acquire_on_node_cb(data.handle, data.node, STARPU_RW, acquired, context);
+
+    /* StarPU does not count an acquisition among the tasks to wait for, but it counts this. */
+    next->cl = &reads_nothing;
+    next->name = gw_task_name;
+    next->handles[0] = data.handle;
+    const int refused = starpu_task_submit(next); /* never, since it needs no worker */
+    (void)refused;
+}
+
+void gw_data_locate(gw_data *data)
+{
+    void *interface = starpu_data_get_interface_on_node(data->handle, (unsigned)data->node);
+
+    data->values = starpu_data_handle_to_pointer(data->handle, (unsigned)data->node);
+    data->stride = data->is_matrix ? STARPU_MATRIX_GET_LD(interface) : data->columns;
+}
+
+void gw_data_release(const gw_data *data)
+{
+    starpu_data_release_on_node(data->handle, data->node);
+}
+
+bool gw_tasks_are_ready(void)
+{
+    return starpu_task_nready() > 0;
+}

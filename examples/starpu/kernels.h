@@ -1,0 +1,31 @@
+/* Each of these submits one StarPU task on square tiles of floats, and returns at once. */
+#ifndef KERNELS_H
+#define KERNELS_H
+
+#include <starpu.h>
+#include <stdbool.h>
+
+typedef starpu_data_handle_t matrix;
+
+typedef enum transposed {
+    NEITHER,
+    FIRST,
+    SECOND
+} transposed;
+
+/* Uniform between -range and range. */
+void draw(matrix x, float range, int seed);
+
+/* c = a b, or c += a b. A trace shows the task under `name`. */
+void multiply(const char *name, matrix a, matrix b, transposed which, matrix c, bool adds);
+
+/* Halves x where `sign`, which may be x, is negative: a leaky ReLU, and its gradient. */
+void rectify(matrix sign, matrix x);
+
+/* error = y - target. Adds its squares to `loss`, a variable of type double. */
+void compare(matrix y, matrix target, matrix error, starpu_data_handle_t loss);
+
+/* weight -= rate * gradient */
+void descend(matrix gradient, matrix weight, float rate);
+
+#endif

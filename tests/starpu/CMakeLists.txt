@@ -1,0 +1,30 @@
+gw_test_program(test_starpu SOURCES main.c data.c failures.c order.c program.c
+                                    ../runtime/trace/reader.c
+                LIBRARIES gw_mpi_harness PkgConfig::STARPU PkgConfig::JANSSON)
+if(TARGET example_tiled_model)
+  target_sources(test_starpu PRIVATE tiled.c)
+  target_link_libraries(test_starpu PRIVATE example_tiled_model)
+  target_compile_definitions(test_starpu PRIVATE HAS_TILED_MODEL)
+endif()
+
+# starpu_job(NAME RANKS command...): with a StarPU folder of its own, and workers that may move.
+function(starpu_job name)
+  gw_mpi_test(${name} ${ARGN})
+  set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT
+               STARPU_HOME=${CMAKE_CURRENT_BINARY_DIR}/${name} STARPU_SILENT=1 STARPU_NCPU=1
+               STARPU_NCUDA=0 STARPU_NOPENCL=0 STARPU_WORKERS_NOBIND=1 OPENBLAS_NUM_THREADS=1)
+endfunction()
+
+starpu_job(starpu_2_multiple 2 $<TARGET_FILE:test_starpu> multiple)
+starpu_job(starpu_3_ucx 3 $<TARGET_FILE:test_starpu> ucx "*on_every_rank*")
+starpu_job(starpu_2_funneled 2 $<TARGET_FILE:test_starpu> funneled)
+
+set(expect ${PROJECT_SOURCE_DIR}/tests/examples/expect)
+if(TARGET example_tasks)
+  starpu_job(example_tasks 2 ${expect} 0 "has 1\\.50$" $<TARGET_FILE:example_tasks>)
+endif()
+if(TARGET example_tiled)
+  set(tiled $<TARGET_FILE:example_tiled> 30 16)
+  starpu_job(example_tiled 1 ${expect} 0 "step 30: loss 0\\.[01]" ${tiled}
+             : ${MPIEXEC_NUMPROC_FLAG} 1 ${expect} 0 ".*" ${tiled})
+endif()
