@@ -48,21 +48,37 @@ void multiply(const char *name, matrix a, matrix b, transposed which, matrix c, 
                        adds ? STARPU_RW : STARPU_W, c, VALUE(which), VALUE(adds), 0);
 }
 
-static void run_rectify(void *data[], void *arguments)
+static void run_squash(void *data[], void *arguments)
 {
-    const float *sign = VALUES(0);
-    float *x = VALUES(1);
+    float *x = VALUES(0);
 
     (void)arguments;
     for (int i = 0; i < SIDE * SIDE; i++)
-        x[i] *= 0.75F + copysignf(0.25F, sign[i]);
+        x[i] /= 1 + fabsf(x[i]);
 }
 
-void rectify(matrix sign, matrix x)
+void squash(matrix x)
 {
     static struct starpu_codelet codelet = {
-        .cpu_funcs = {run_rectify}, .nbuffers = 2, .name = "rectify"};
-    starpu_task_insert(&codelet, STARPU_R, sign, STARPU_RW, x, 0);
+        .cpu_funcs = {run_squash}, .nbuffers = 1, .name = "squash"};
+    starpu_task_insert(&codelet, STARPU_RW, x, 0);
+}
+
+static void run_squash_backward(void *data[], void *arguments)
+{
+    const float *y = VALUES(0);
+    float *gradient = VALUES(1);
+
+    (void)arguments;
+    for (int i = 0; i < SIDE * SIDE; i++)
+        gradient[i] *= (1 - fabsf(y[i])) * (1 - fabsf(y[i]));
+}
+
+void squash_backward(matrix y, matrix gradient)
+{
+    static struct starpu_codelet codelet = {
+        .cpu_funcs = {run_squash_backward}, .nbuffers = 2, .name = "squash backward"};
+    starpu_task_insert(&codelet, STARPU_R, y, STARPU_RW, gradient, 0);
 }
 
 static void run_compare(void *data[], void *arguments)

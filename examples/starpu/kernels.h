@@ -19,8 +19,9 @@ void draw(matrix x, float range, int seed);
 /* c = a b, or c += a b. A trace shows the task under `name`. */
 void multiply(const char *name, matrix a, matrix b, transposed which, matrix c, bool adds);
 
-/* Halves x where `sign`, which may be x, is negative: a leaky ReLU, and its gradient. */
-void rectify(matrix sign, matrix x);
+/* The activation, softsign: x becomes y = x / (1 + |x|). Backward, y's gradient becomes x's. */
+void squash(matrix x);
+void squash_backward(matrix y, matrix gradient);
 
 /* error = y - target. Adds its squares to `loss`, a variable of type double. */
 void compare(matrix y, matrix target, matrix error, starpu_data_handle_t loss);

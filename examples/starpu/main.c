@@ -45,7 +45,7 @@ static void start_starpu(int rank)
 int main(int argc, char **argv)
 {
     const long steps = argc > 1 ? strtol(argv[1], NULL, 10) : 100;
-    const long side = argc > 2 ? strtol(argv[2], NULL, 10) : 256;
+    const long side = argc > 2 ? strtol(argv[2], NULL, 10) : 512;
     if (steps < 1 || steps > 1000000 || side < 1 || side > 8192) {
         fprintf(stderr, "usage: tiled [STEPS up to 1000000 [SIDE up to 8192 [OPTIONS]]]\n");
         return 2;

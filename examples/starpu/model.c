@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 
-static const float LEARNING_RATE = 0.1F;
+static const float LEARNING_RATE = 0.3F;
 
 /* StarPU allocates it where a task first needs it. */
 static matrix make_tile(int side)
@@ -23,7 +23,7 @@ void model_create(model *m, int side, int rank)
             for (int j = 0; j < TILES && l < LAYERS; j++) {
                 m->gradient[l][i][j] = make_tile(side);
                 m->weight[l][i][j] = make_tile(side);
-                draw(m->weight[l][i][j], sqrtf(4.0F / (float)(TILES * side)),
+                draw(m->weight[l][i][j], sqrtf(6.0F / (float)(TILES * side)),
                      -1 - (l * TILES + i) * TILES - j);
             }
         }
@@ -56,7 +56,7 @@ static void forward(model *m, int l)
         for (int i = 0; i < TILES; i++)
             multiply("forward", m->x[l][i], m->weight[l][i][j], NEITHER, m->x[l + 1][j], i > 0);
         if (l < LAYERS - 1)
-            rectify(m->x[l + 1][j], m->x[l + 1][j]);
+            squash(m->x[l + 1][j]);
     }
 }
 
@@ -73,7 +73,7 @@ static void backward(model *m, int l, exchange_fn *exchange)
     for (int i = 0; i < TILES && l > 0; i++) {
         for (int j = 0; j < TILES; j++)
             multiply("backward", m->dx[l + 1][j], m->weight[l][i][j], SECOND, m->dx[l][i], j > 0);
-        rectify(m->x[l][i], m->dx[l][i]);
+        squash_backward(m->x[l][i], m->dx[l][i]);
     }
     for (int i = 0; i < TILES; i++)
         for (int j = 0; j < TILES; j++)

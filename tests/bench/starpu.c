@@ -13,14 +13,13 @@
 #include <stdlib.h>
 
 enum {
-    ROUNDS = 5,
+    ROUNDS = 3,
     STEPS = 6
 };
 
 typedef enum variant {
     COMPUTATION,
     EXCHANGE,
-    BLOCKING,
     OVERLAPPED,
     VARIANTS
 } variant;
@@ -45,18 +44,6 @@ static void submit(const char *name, matrix gradient)
     check(gw_starpu_allreduce(engine, name, gradient, "op=mean"));
 }
 
-static void block(const char *name, matrix gradient)
-{
-    const size_t side = starpu_matrix_get_nx(gradient);
-    char options[64];
-
-    snprintf(options, sizeof options, "shape=%zux%zu op=mean", side, side);
-    starpu_data_acquire(gradient, STARPU_RW);
-    float *values = starpu_data_handle_to_pointer(gradient, STARPU_MAIN_RAM);
-    check(gw_allreduce(engine, name, values, values, side * side, GW_F32, options));
-    starpu_data_release(gradient);
-}
-
 /* All tiles at once, so that the link is never idle. */
 static void exchange_alone(model *m)
 {
@@ -70,15 +57,13 @@ static void exchange_alone(model *m)
 /* In ms, on the slowest rank. */
 static double time_step(model *m, variant v)
 {
-    exchange_fn *const exchanges[] = {[COMPUTATION] = skip, [BLOCKING] = block, submit};
-
     check(gw_barrier(engine, NULL));
     const double start = MPI_Wtime();
     for (int step = 0; step < STEPS; step++) {
         if (v == EXCHANGE)
             exchange_alone(m);
         else
-            model_step(m, exchanges[v]);
+            model_step(m, v == COMPUTATION ? skip : submit);
     }
     starpu_task_wait_for_all();
     double time = 1e3 * (MPI_Wtime() - start) / STEPS;
@@ -107,7 +92,7 @@ static void take_a_core(int rank)
 
 int main(int argc, char **argv)
 {
-    const int side = argc > 1 ? (int)strtol(argv[1], NULL, 10) : 256;
+    const int side = argc > 1 ? (int)strtol(argv[1], NULL, 10) : 512;
     double times[VARIANTS][ROUNDS], median[VARIANTS];
     int provided, rank;
     model m;
@@ -129,9 +114,9 @@ int main(int argc, char **argv)
         median[v] = times[v][ROUNDS / 2];
     }
     if (rank == 0)
-        printf("| %s | %.1f ms | %.1f ms | %.1f ms | %.1f ms | %.2f |\n",
+        printf("| %d | %s | %.1f ms | %.1f ms | %.1f ms | %.2f |\n", side,
                starpu_sched_ctx_get_sched_policy(0)->policy_name, median[COMPUTATION],
-               median[EXCHANGE], median[BLOCKING], median[OVERLAPPED],
+               median[EXCHANGE], median[OVERLAPPED],
                median[OVERLAPPED] / (median[COMPUTATION] + median[EXCHANGE]));
 
     model_destroy(&m);

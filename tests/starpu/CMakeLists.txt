@@ -24,7 +24,7 @@ if(TARGET example_tasks)
   starpu_job(example_tasks 2 ${expect} 0 "has 1\\.50$" $<TARGET_FILE:example_tasks>)
 endif()
 if(TARGET example_tiled)
-  set(tiled $<TARGET_FILE:example_tiled> 30 16)
-  starpu_job(example_tiled 1 ${expect} 0 "step 30: loss 0\\.[01]" ${tiled}
+  set(tiled $<TARGET_FILE:example_tiled> 20 128)
+  starpu_job(example_tiled 1 ${expect} 0 "step 20: loss 0\\.1" ${tiled}
              : ${MPIEXEC_NUMPROC_FLAG} 1 ${expect} 0 ".*" ${tiled})
 endif()
