@@ -9,9 +9,9 @@ mpich_packages=(libmpich-dev mpich)
 trainer_packages=(libopenblas-dev zlib1g-dev)
 test_packages=(gfortran libcmocka-dev g++ hwloc-nox graphviz jq locales libutf8proc-dev)
 lint_packages=(gfortran libcmocka-dev g++ clang-format clang-tidy shellcheck libabsl-dev libutf8proc-dev)
-python_packages=(git python3-dev python3-venv g++ libcmocka-dev iproute2 util-linux hostname)
-# They link Open MPI, and bring its mpirun, which must not come without its mpicc.
-debian_torch_packages=(python3-torch python3-mpi4py "${openmpi_packages[@]}")
+python_packages=(git python3-dev python3-venv g++ libcmocka-dev iproute2 util-linux hostname
+  "${openmpi_packages[@]}" "${mpich_packages[@]}")
+debian_torch_packages=(python3-torch python3-mpi4py)
 bench_packages=(gnuplot-nox libcmocka-dev iproute2 util-linux hostname jq g++ libabsl-dev dict-gcide
   python3-dev python3-venv)
 if [[ $(uname -m) == x86_64 ]]; then
