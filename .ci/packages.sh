@@ -12,6 +12,7 @@ lint_packages=(gfortran libcmocka-dev g++ clang-format clang-tidy shellcheck lib
 python_packages=(git python3-dev python3-venv g++ libcmocka-dev iproute2 util-linux hostname
   "${openmpi_packages[@]}" "${mpich_packages[@]}")
 debian_torch_packages=(python3-torch python3-mpi4py)
+suite_packages=(gfortran libcmocka-dev g++ jq xz-utils python3-venv)
 bench_packages=(gnuplot-nox libcmocka-dev iproute2 util-linux hostname jq g++ libabsl-dev dict-gcide
   python3-dev python3-venv)
 if [[ $(uname -m) == x86_64 ]]; then
@@ -83,6 +84,28 @@ apt_get() {
   ((EUID == 0)) || as_root=(sudo)
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 \
     apt-get --quiet --yes -o DPkg::Lock::Timeout=300 -o Acquire::Retries=3 "$@" </dev/null >&2
+}
+
+debian_mirror() {
+  # shellcheck disable=SC2016 # apt expands the field.
+  apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' 2>/dev/null | sed -n 1p
+}
+
+has_debian_mirror() {
+  [[ -n $(debian_mirror) ]] || apt_get update || true
+  [[ -n $(debian_mirror) ]]
+}
+
+# fetch_debian_source RELEASE PACKAGE: into this folder, with lists of its own, so that the
+# machine's apt stays as it was.
+fetch_debian_source() {
+  local apt=(apt-get --quiet -o Acquire::Retries=3 -o Dir::Etc::SourceList="$PWD/sources.list"
+    -o Dir::Etc::SourceParts="$PWD/none" -o Dir::State::Lists="$PWD/lists" -o Dir::Cache="$PWD")
+  mkdir -p none lists/partial
+  echo "deb-src [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $(debian_mirror) $1 main" \
+    >sources.list
+  "${apt[@]}" update
+  "${apt[@]}" source --download-only "$2"
 }
 
 # install_missing PACKAGE...
