@@ -12,9 +12,11 @@ target_include_directories(gw_preload_shim PRIVATE ${PROJECT_SOURCE_DIR}/engine)
 target_compile_definitions(gw_preload_shim PRIVATE GW_MPI_VERSION=${MPI_C_VERSION_MAJOR}
                            GW_SERVER_FILE="$<TARGET_FILE_NAME:gw_preload_server>")
 target_link_libraries(gw_preload_shim PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
-# Shells load it too, and have no sanitizer's runtime.
-target_compile_options(gw_preload_shim PRIVATE $<$<BOOL:${GRADWEAVE_SANITIZE}>:-fno-sanitize=all>)
-target_link_options(gw_preload_shim PRIVATE $<$<BOOL:${GRADWEAVE_SANITIZE}>:-fno-sanitize=all>)
+if(GRADWEAVE_SANITIZE)
+  # Shells load it too, and have no sanitizer's runtime.
+  target_compile_options(gw_preload_shim PRIVATE -fno-sanitize=all)
+  target_link_options(gw_preload_shim PRIVATE -fno-sanitize=all)
+endif()
 add_dependencies(gw_preload_shim gw_preload_server)
 
 # The command finds them by their path from its own folder, in a build as in an install.
