@@ -66,7 +66,10 @@ def _in_one_order(
     except MismatchError as error:
         if f"ranks disagree on {_ORDER}" not in str(error):
             raise
-    return make(_prepared(engine, prepare, ()))
+    # The error compares only two ranks, so a third may differ in more than its order.
+    call_in_c_order = _prepared(engine, prepare, ())
+    engine._expect_same(call.expected)
+    return make(call_in_c_order)
 
 
 def move(engine: Engine, function: Callable[..., int], prepare: Prepare) -> Any:

@@ -249,6 +249,17 @@ def test_moves_compare_types_and_shapes(call, usual, odd, says):
     assert_array_equal(array, odd if RANK == 1 else usual)
 
 
+@pytest.mark.parametrize("call", [gw.broadcast, gw.allgather, gw.scatter, gw.alltoall])
+def test_one_ranks_order_does_not_hide_anothers_type(call):
+    """An error compares two of the ranks, and which two depends on the arguments."""
+    for width in range(2, 12):
+        array = np.ones((SIZE, 2, width), np.float64 if RANK == 2 else np.int64)
+        if RANK == 1:
+            array = array.swapaxes(1, 2).copy().swapaxes(1, 2)
+        with pytest.raises(gw.MismatchError, match="rank 2 has float64"):
+            call(array)
+
+
 @pytest.mark.parametrize(
     "call", [gw.allreduce, gw.reduce_scatter, lambda *given: gw.iallreduce(*given).wait()]
 )
