@@ -186,7 +186,10 @@ def reduce(
     out: ArrayT | None = None,
     engine: Engine | None = None,
 ) -> ArrayT | None:
-    """An allreduce() for the root alone. The other ranks keep their arrays, and get None."""
+    """An allreduce() for the root alone, in place or into `out`. Collective.
+
+    The other ranks keep their arrays and get None, and their `out` is ignored.
+    """
     engine = engine or world()
 
     def prepare(order: Order | None) -> Call:

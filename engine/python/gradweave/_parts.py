@@ -123,7 +123,9 @@ def scatter(
 
     def prepare(order: Order | None) -> Call:
         sends = number("int", root) == engine.rank
-        shows_whole = sends or array is not None or out is None
+        if not sends and array is None and out is None:
+            raise TypeError("scatter needs `out` or an array on every rank, for the type and shape")
+        shows_whole = sends or array is not None
         model: Any = array if shows_whole else out
         values = plain(model, "the array" if shows_whole else "out", writes=False, dtypes=None)
         length, row = _rows(values)

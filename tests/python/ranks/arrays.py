@@ -157,7 +157,7 @@ def test_scatter_needs_only_out_on_other_ranks():
     out = np.zeros((RANK, 4), int)
     gw.scatter(None if RANK else whole, counts=range(SIZE), out=out)
     assert_array_equal(out, np.split(whole, [0, 1])[RANK])
-    with pytest.raises((TypeError, gw.ArgumentError), match="NoneType" if RANK else "rank 1"):
+    with pytest.raises((TypeError, gw.ArgumentError), match="needs `out`" if RANK else "rank 1"):
         gw.scatter(None if RANK else whole)
     with pytest.raises(gw.MismatchError, match="shape: rank 0 has 4, rank 1 has 2x2"):
         gw.scatter(None if RANK else whole, out=np.zeros((2, 2) if RANK == 1 else 4, int))
