@@ -63,6 +63,21 @@ def test_integers_and_bools_are_reduced_on_the_gpu():
     assert gw.allreduce("flags", flags, "op=max").tolist() == [False, True, True]
 
 
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_rows_are_routed_scattered_and_reduced_on_the_gpu(layout):
+    values = torch.arange(48).reshape(4, 3, 2, 2)
+    own = (values + 100 * RANK).contiguous(memory_format=layout)
+    for cut in 1, 0, 4:
+        counts, part = [cut, 4 - cut], values[cut:] if RANK else values[:cut]
+        routed, arrived = gw.alltoall(own, counts=counts)
+        assert torch.equal(routed, torch.cat([part, part + 100]))
+        assert torch.equal(gw.alltoall(routed, counts=arrived, receive_counts=counts)[0], own)
+        assert torch.equal(gw.scatter(own, 1, counts=counts), part + 100)
+    gw.reduce("to rank 1", own, 1)
+    assert torch.equal(own, 2 * values + 100 if RANK else values)
+    gw.forget("to rank 1")
+
+
 def test_a_stage_is_kept_for_the_stream_that_reads_it():
     request = gw.iallreduce("with gaps", torch.ones(16)[::2])
     emulated_gpu.gpu.next_stream()
