@@ -19,6 +19,19 @@ module gradweave_collectives
     character(200) :: why = "" ! the call is refused, unless this is blank
   end type
 
+  abstract interface
+    integer(c_int) function root_call(engine, in, out, count, counts, dtype, root, options) bind(c)
+      import
+      type(c_ptr), value :: engine, in, out
+      character(kind=c_char), intent(in) :: options(*)
+      integer(c_size_t), value :: count
+      integer(c_size_t), intent(in), optional :: counts(*)
+      integer(c_int), value :: dtype, root
+    end function
+  end interface
+
+  procedure(root_call), bind(c, name="gw_gather") :: c_gather
+  procedure(root_call), bind(c, name="gw_scatter") :: c_scatter
   procedure(text_call), bind(c, name="gw_barrier") :: c_barrier
 
   interface
@@ -58,26 +71,6 @@ module gradweave_collectives
       integer(c_size_t), value :: count
       integer(c_size_t), intent(in), optional :: counts(*)
       integer(c_int), value :: dtype
-    end function
-
-    integer(c_int) function c_gather(engine, in, out, count, counts, dtype, root, options) &
-        bind(c, name="gw_gather")
-      import
-      type(c_ptr), value :: engine, in, out
-      character(kind=c_char), intent(in) :: options(*)
-      integer(c_size_t), value :: count
-      integer(c_size_t), intent(in), optional :: counts(*)
-      integer(c_int), value :: dtype, root
-    end function
-
-    integer(c_int) function c_scatter(engine, in, out, count, counts, dtype, root, options) &
-        bind(c, name="gw_scatter")
-      import
-      type(c_ptr), value :: engine, in, out
-      character(kind=c_char), intent(in) :: options(*)
-      integer(c_size_t), value :: count
-      integer(c_size_t), intent(in), optional :: counts(*)
-      integer(c_int), value :: dtype, root
     end function
 
     integer(c_int) function c_alltoall(engine, in, out, count, sent, received, dtype, options) &
