@@ -90,7 +90,9 @@ def groups():
 
 
 def by_file(rank=None):
-    rank = int(os.getenv("PMI_RANK") or os.environ["OMPI_COMM_WORLD_RANK"]) if rank is None else rank
+    rank = (
+        int(os.getenv("PMI_RANK") or os.environ["OMPI_COMM_WORLD_RANK"]) if rank is None else rank
+    )
     dist.init_process_group("gloo", f"file://{FOLDER}/store", rank=rank, world_size=2)
     part = dist.new_group([1])
     if rank == 1:  # while the other waits outside MPI
