@@ -9,16 +9,25 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* Each holds a descriptor, shared memory and one of MPI's communicators, which a program needs too.
- */
+/* Each holds a descriptor, shared memory and one of MPI's communicators, which are all scarce. */
 enum {
     MOST_ENGINES = 64
 };
 
+#ifdef OPEN_MPI
+static const bool IS_OPEN_MPI = true;
+#else
+static const bool IS_OPEN_MPI = false;
+#endif
+
+/* The least of the reasons, so any other wins the vote. */
+static const gw_reason NO_OBJECTION = GW_PASSED_SMALL;
+
 /* A communicator's attribute. */
 typedef struct entry {
     gw_engine *engine;
-    gw_reason reason; /* why it has none */
+    MPI_Comm copy;    /* the engine's own, which ends with it */
+    gw_reason reason; /* why there is no engine */
     uint64_t id;      /* the same on its ranks, and unique in the job */
     struct entry *next;
 } entry;
@@ -43,18 +52,9 @@ void gw_engines_start(const gw_run_settings *flags, bool program_has_starpu)
     gw_mpi_allow_any_thread();
 }
 
-void gw_engines_note_idup(void)
-{
-    /* Open MPI makes no communicator while an earlier duplication waits for a peer, and that peer
-     * may mean to start it only after the allreduce. */
-#ifdef OPEN_MPI
-    may_have_idup = true;
-#endif
-}
-
 /* The list */
 
-static void insert(entry *e)
+static void attach(MPI_Comm comm, entry *e)
 {
     entry **link = &entries;
 
@@ -68,6 +68,7 @@ static void insert(entry *e)
     if (e->engine != NULL && !holds_session)
         holds_session = gw_session_join(NULL, false) == GW_OK;
     pthread_mutex_unlock(&lock);
+    PMPI_Comm_set_attr(comm, key, e);
 }
 
 static void end_engine(entry *e)
@@ -125,14 +126,13 @@ static bool is_within_world(MPI_Comm comm)
     return count == 0;
 }
 
-/* GW_PASSED_SMALL, the least of the reasons, if this rank has none. */
 static gw_reason own_objection(void)
 {
     /* A program may pause or restart a StarPU of its own at any time. */
     return has_starpu                ? GW_PASSED_STARPU
            : may_have_idup           ? GW_PASSED_IDUP
            : engines >= MOST_ENGINES ? GW_PASSED_TOO_MANY
-                                     : GW_PASSED_SMALL;
+                                     : NO_OBJECTION;
 }
 
 /* Sets the id and the reason. */
@@ -168,10 +168,10 @@ static bool make_private_copy(MPI_Comm comm, MPI_Comm *copy)
     return result == MPI_SUCCESS;
 }
 
+/* Collective. Gives the entry an engine, or the reason why it has none. */
 static gw_status open_engine(MPI_Comm comm, entry *e)
 {
     gw_transport *transport = NULL;
-    MPI_Comm own;
     int is_inter = 0, ranks = 0;
 
     PMPI_Comm_test_inter(comm, &is_inter);
@@ -182,14 +182,14 @@ static gw_status open_engine(MPI_Comm comm, entry *e)
 
     e->reason = GW_PASSED_REFUSED;
     GW_TRY(vote(comm, e));
-    if (e->reason == GW_PASSED_SMALL && !make_private_copy(comm, &own))
+    if (e->reason == NO_OBJECTION && !make_private_copy(comm, &e->copy))
         e->reason = GW_PASSED_TOO_MANY;
-    if (e->reason != GW_PASSED_SMALL)
+    if (e->reason != NO_OBJECTION)
         return GW_OK;
 
     e->reason = GW_PASSED_REFUSED;
     /* The peers would not hear of this failure, so it is no refusal. */
-    if (gw_mpi_adopt(own, gw_progress_stop, &transport) != GW_OK)
+    if (gw_mpi_adopt(e->copy, gw_progress_stop, &transport) != GW_OK)
         return GW_ERR_MPI;
     GW_TRY(gw_engine_open(transport, GW_OK, settings->engine.chars, &e->engine));
     /* A codec's random numbers follow this count, and should not repeat another engine's. */
@@ -197,9 +197,41 @@ static gw_status open_engine(MPI_Comm comm, entry *e)
     return GW_OK;
 }
 
+/* The program's calls */
+
 static void make_key(void)
 {
     PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, delete_entry, &key, NULL);
+}
+
+/* Gives the communicator's entry. A new one is blank, and must be attached. */
+static gw_status look_up(MPI_Comm comm, entry **e, int *found)
+{
+    pthread_once(&once, make_key);
+    if (PMPI_Comm_get_attr(comm, key, e, found) != MPI_SUCCESS)
+        return gw_fail(GW_ERR_MPI, "the communicator is invalid");
+    if (!*found && (*e = calloc(1, sizeof **e)) == NULL)
+        return gw_fail(GW_ERR_MPI, "there is no memory for an engine");
+    return GW_OK;
+}
+
+/*
+ * While a duplication is pending, Open MPI makes no other communicator, and mixes its messages up
+ * with those of nonblocking collectives on `comm`, such as the vote. Only the program sees it end.
+ * All ranks of `comm` start it before the same allreduce, so they agree without a vote.
+ */
+void gw_engines_note_idup(MPI_Comm comm)
+{
+    entry *e = NULL;
+    int found = 0;
+
+    if (!IS_OPEN_MPI)
+        return;
+    may_have_idup = true;
+    if (look_up(comm, &e, &found) == GW_OK && !found) {
+        e->reason = GW_PASSED_IDUP;
+        attach(comm, e);
+    }
 }
 
 gw_status gw_engines_enter(MPI_Comm comm, gw_engine **engine, gw_reason *reason)
@@ -208,17 +240,13 @@ gw_status gw_engines_enter(MPI_Comm comm, gw_engine **engine, gw_reason *reason)
     entry *e = NULL;
     int found = 0;
 
-    pthread_once(&once, make_key);
-    if (PMPI_Comm_get_attr(comm, key, &e, &found) != MPI_SUCCESS)
-        return gw_fail(GW_ERR_MPI, "the communicator is invalid");
+    GW_TRY(look_up(comm, &e, &found));
     if (!found) {
-        if ((e = calloc(1, sizeof *e)) == NULL)
-            return gw_fail(GW_ERR_MPI, "there is no memory for an engine");
         status = open_engine(comm, e);
-        insert(e);
-        PMPI_Comm_set_attr(comm, key, e);
+        attach(comm, e);
     } else if (e->engine != NULL && !e->engine->comm->failed) {
-        status = gw_await_ranks(comm, settings->timeout);
+        /* Not on `comm`, where a duplication may be pending. */
+        status = gw_await_ranks(e->copy, settings->timeout);
         if (status != GW_OK)
             gw_comm_abort(e->engine->comm, status);
     }

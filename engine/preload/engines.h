@@ -1,5 +1,4 @@
-/* An engine for each of the program's communicators, from its first large call until it is freed.
- */
+/* An engine for each communicator, from its first large call until the program frees it. */
 #ifndef GW_PRELOAD_ENGINES_H
 #define GW_PRELOAD_ENGINES_H
 
@@ -11,8 +10,8 @@
 /* Local. `flags` must last. */
 void gw_engines_start(const gw_run_settings *flags, bool program_has_starpu);
 
-/* The program is calling MPI_Comm_idup(). */
-void gw_engines_note_idup(void);
+/* The program is calling MPI_Comm_idup() on `comm`. Local. */
+void gw_engines_note_idup(MPI_Comm comm);
 
 /*
  * Collective. Gives an engine once all ranks have come. Or leaves it NULL, on all ranks alike and

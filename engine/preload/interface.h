@@ -32,7 +32,7 @@ typedef struct gw_server {
     /* False if the call is left to MPI. Else `result` is what MPI would return. */
     bool (*allreduce)(const gw_mpi_allreduce *call, int *result);
     /* Comes before MPI_Comm_idup(). */
-    void (*note_idup)(void);
+    void (*note_idup)(gw_mpi_handle comm);
     /* Comes before MPI_Finalize(), and leaves all later calls to MPI. */
     void (*finish)(void);
 } gw_server;

@@ -21,11 +21,11 @@ static const struct {
     [GW_PASSED_OP] = {"op", "with another operation than a sum, a maximum or a minimum"},
     [GW_PASSED_ONE_RANK] = {"one_rank", "on one rank"},
     [GW_PASSED_COMMUNICATOR] = {"communicator", "on an intercommunicator, or between two jobs"},
-    [GW_PASSED_STARPU] =
-        {"starpu",
-         "in a program that has StarPU of its own, and so can call gw_starpu_allreduce()"},
+    [GW_PASSED_STARPU] = {"starpu", "in a program that loads StarPU or Gradweave itself, and so "
+                                    "can call gw_starpu_allreduce() "
+                                    "or gw_allreduce()"},
     [GW_PASSED_IDUP] = {"idup",
-                        "on a communicator that was new to Gradweave after an MPI_Comm_idup"},
+                        "on a communicator whose first large call came after an MPI_Comm_idup"},
     [GW_PASSED_TOO_MANY] = {"too_many", "on more communicators than can be served at once"},
     [GW_PASSED_REFUSED] = {"refused", "whose buffers or memory some rank could not use"},
 };

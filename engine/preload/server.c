@@ -48,6 +48,11 @@ static bool mpi_is_running(void)
     return !finished && PMPI_Initialized(&initialized) == MPI_SUCCESS && initialized;
 }
 
+static bool is_live(MPI_Comm comm)
+{
+    return mpi_is_running() && comm != MPI_COMM_NULL && comm != (MPI_Comm)0;
+}
+
 static int world_rank(void)
 {
     int rank = 0;
@@ -157,7 +162,7 @@ static bool allreduce(const gw_mpi_allreduce *call, int *result)
     /* Most calls end here, whatever their type. */
     if (call->count < (int64_t)(settings.min_size / GW_LARGEST_DATATYPE))
         return pass_on(GW_PASSED_SMALL);
-    if (!mpi_is_running() || comm == MPI_COMM_NULL || comm == (MPI_Comm)0)
+    if (!is_live(comm))
         return pass_on(GW_PASSED_COMMUNICATOR);
 
     const gw_element element = gw_element_of((MPI_Datatype)call->type);
@@ -185,6 +190,12 @@ static bool allreduce(const gw_mpi_allreduce *call, int *result)
     return true;
 }
 
+static void note_idup(gw_mpi_handle comm)
+{
+    if (is_live((MPI_Comm)comm))
+        gw_engines_note_idup((MPI_Comm)comm);
+}
+
 static void finish(void)
 {
     if (!mpi_is_running())
@@ -195,4 +206,4 @@ static void finish(void)
         gw_report_print(world_rank(), reports_json);
 }
 
-const gw_server gw_preload_server = {start, allreduce, gw_engines_note_idup, finish};
+const gw_server gw_preload_server = {start, allreduce, note_idup, finish};

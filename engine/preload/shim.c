@@ -202,7 +202,7 @@ int PMPI_Comm_idup(gw_mpi_handle comm, void *copy, void *request)
 {
     pthread_once(&once, start);
     if (server != NULL)
-        server->note_idup();
+        server->note_idup(comm);
     return idup.mpi(comm, copy, request);
 }
 

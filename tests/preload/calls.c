@@ -252,6 +252,29 @@ static void a_duplication_may_be_pending(void **state)
     MPI_Comm_free(&comm);
 }
 
+/* Open MPI starts a duplication's messages only when it polls, which rank 0 alone does here. */
+static void a_communicator_may_be_reduced_on_while_it_is_duplicated(void **state)
+{
+    (void)state;
+    MPI_Comm comms[] = {MPI_COMM_WORLD, MPI_COMM_NULL}, copy; /* with an engine, and without */
+    MPI_Request request;
+    int done;
+
+    MPI_Comm_dup(MPI_COMM_WORLD, &comms[1]);
+    for (size_t i = 0; i < LENGTH(comms); i++) {
+        MPI_Comm_idup(comms[i], &copy, &request);
+        for (int poll = 0; rank == 0 && poll < 20; poll++)
+            MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+        assert_true(counts_ranks(comms[i], ranks));
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        MPI_Comm_free(&copy);
+    }
+#ifdef OPEN_MPI
+    served--;
+#endif
+    MPI_Comm_free(&comms[1]);
+}
+
 static void *reduce_often(void *comm)
 {
     bool right = true;
@@ -339,6 +362,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(threads_reduce_side_by_side),
         cmocka_unit_test(different_counts_reach_the_handler_and_write_nothing),
         cmocka_unit_test(a_duplication_may_be_pending),
+        cmocka_unit_test(a_communicator_may_be_reduced_on_while_it_is_duplicated),
     };
     int level, key, last_sum = 0;
 
