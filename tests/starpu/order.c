@@ -113,6 +113,34 @@ static void one_rank_may_block_instead(void **state)
     stop(engine);
 }
 
+/* Gives the caller time to get ahead of the thread that is releasing the handle. */
+static void release_and_dawdle(void *h)
+{
+    starpu_data_release(h);
+    sleep_seconds(0.05);
+}
+
+static void a_handle_may_be_partitioned_after_its_exchange(void **state)
+{
+    (void)state;
+    struct starpu_data_filter halves = {starpu_vector_filter_block, 2};
+    gw_engine *engine = start("lws", 1);
+    const gradient g = gradient_make(engine, "grad", COUNT);
+
+    for (int step = 0; step < 2; step++) {
+        assert_ok(gradient_submit(engine, g, NULL));
+        starpu_data_acquire_cb(g.handle, STARPU_R, release_and_dawdle, g.handle);
+        starpu_data_partition(g.handle, &halves);
+        for (unsigned half = 0; half < 2; half++)
+            assert_ok(
+                gw_starpu_allreduce(engine, "half", starpu_data_get_child(g.handle, half), NULL));
+        starpu_data_unpartition(g.handle, STARPU_MAIN_RAM);
+    }
+    assert_summed(g, 4);
+    gradient_free(g);
+    stop(engine);
+}
+
 typedef struct backlog {
     atomic_bool is_summed;
     atomic_int before; /* tasks that ran before that */
@@ -243,6 +271,7 @@ int test_order(void)
         cmocka_unit_test(handles_become_ready_in_another_order_on_every_rank),
         cmocka_unit_test(more_calls_than_tags_wait_behind_one_task),
         cmocka_unit_test(one_rank_may_block_instead),
+        cmocka_unit_test(a_handle_may_be_partitioned_after_its_exchange),
         cmocka_unit_test(kernels_overtake_ready_tasks_under_any_policy),
         cmocka_unit_test(any_free_worker_runs_the_kernels),
         cmocka_unit_test(a_pause_holds_up_no_call),

@@ -61,19 +61,23 @@ gw_status gw_data_describe(gw_handle handle, gw_data *data)
     return GW_OK;
 }
 
-void gw_data_acquire(gw_data data, void (*acquired)(void *context), void *context)
+/*
+ * A task follows the acquisition, which StarPU does not count among the tasks to wait for. It ends
+ * only once the release has returned: a release locks the handle after it has woken the waiters,
+ * and starpu_data_unpartition() holds that lock while it waits for the children's tasks.
+ */
+void gw_data_acquire(gw_data *data, void (*acquired)(void *context), void *context)
 {
     static struct starpu_codelet reads_nothing = {
         .where = STARPU_NOWHERE, .nbuffers = 1, .modes = {STARPU_R}};
-    struct starpu_task *next = starpu_task_create();
+    struct starpu_task *follower = data->follower = starpu_task_create();
 
-    starpu_data_acquire_on_node_cb(data.handle, data.node, STARPU_RW, acquired, context);
-
-    /* StarPU does not count an acquisition among the tasks to wait for, but it counts this. */
-    next->cl = &reads_nothing;
-    next->name = gw_task_name;
-    next->handles[0] = data.handle;
-    const int refused = starpu_task_submit(next); /* never, since it needs no worker */
+    follower->cl = &reads_nothing;
+    follower->name = gw_task_name;
+    follower->handles[0] = data->handle;
+    starpu_task_end_dep_add(follower, 1);
+    starpu_data_acquire_on_node_cb(data->handle, data->node, STARPU_RW, acquired, context);
+    const int refused = starpu_task_submit(follower); /* never, since it needs no worker */
     (void)refused;
 }
 
@@ -88,6 +92,7 @@ void gw_data_locate(gw_data *data)
 void gw_data_release(const gw_data *data)
 {
     starpu_data_release_on_node(data->handle, data->node);
+    starpu_task_end_dep_release(data->follower);
 }
 
 bool gw_tasks_are_ready(void)

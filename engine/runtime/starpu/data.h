@@ -16,6 +16,7 @@ typedef struct gw_data {
     int node; /* of the host's memory in which it is borrowed */
 
     /* Only while it is borrowed */
+    struct starpu_task *follower;
     char *values;
     size_t stride; /* from row to row, in values */
 } gw_data;
@@ -27,7 +28,7 @@ gw_status gw_data_describe(gw_handle handle, gw_data *data);
  * Runs `acquired` on any thread, after the tasks that were submitted before this call. Later tasks,
  * and starpu_task_wait_for_all(), wait until the data is released.
  */
-void gw_data_acquire(gw_data data, void (*acquired)(void *context), void *context);
+void gw_data_acquire(gw_data *data, void (*acquired)(void *context), void *context);
 
 /* Sets the fields that hold while it is borrowed. */
 void gw_data_locate(gw_data *data);
