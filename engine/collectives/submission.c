@@ -266,11 +266,12 @@ static void submit(submission *s)
     engine->submissions.pending++;
     pthread_mutex_unlock(&engine->queue.lock);
 
-    gw_data_acquire(&s->data, note_acquisition, s);
     /* As for a rank on a GPU, a peer in gw_allreduce() lets no payload ride on the negotiation. */
     if (negotiates)
         gw_negotiation_start(s->negotiation, engine->comm, &named->signature, s->timeout, true,
                              note_decision, s);
+    /* Last, since at StarPU's limit of submitted tasks it may wait for this very exchange. */
+    gw_data_acquire(&s->data, note_acquisition, s);
 }
 
 /* Sets the call's type and count, and `*text` to options that free() takes. */

@@ -196,11 +196,6 @@ static void a_wrong_first_call_fails_on_every_rank(void **state)
             cases[i].status, cases[i].words);
     assert_fails(gw_starpu_allreduce(engine, NULL, right, NULL), GW_ERR_ARGUMENT, "name is NULL");
     assert_fails(gw_starpu_allreduce(NULL, "grad", right, NULL), GW_ERR_ARGUMENT, "engine is NULL");
-    setenv("STARPU_LIMIT_MIN_SUBMITTED_TASKS", "5", 1);
-    setenv("STARPU_LIMIT_MAX_SUBMITTED_TASKS", "9", 1);
-    assert_fails(gw_starpu_allreduce(engine, "grad", right, NULL), GW_ERR_UNSUPPORTED, "LIMIT_MAX");
-    unsetenv("STARPU_LIMIT_MIN_SUBMITTED_TASKS");
-    unsetenv("STARPU_LIMIT_MAX_SUBMITTED_TASKS");
     assert_ok(gw_starpu_allreduce(engine, "grad", right, NULL));
 
     /* So does a later one that all ranks get wrong, and the engine goes on. */

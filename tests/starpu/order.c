@@ -227,6 +227,29 @@ static void a_pause_holds_up_no_call(void **state)
     starpu_shutdown();
 }
 
+static void a_limit_on_submitted_tasks_stalls_nothing_on_every_rank(void **state)
+{
+    (void)state;
+    setenv("STARPU_LIMIT_MIN_SUBMITTED_TASKS", "0", 1);
+    setenv("STARPU_LIMIT_MAX_SUBMITTED_TASKS", "1", 1);
+    gw_engine *engine = start("lws", 1);
+    unsetenv("STARPU_LIMIT_MIN_SUBMITTED_TASKS");
+    unsetenv("STARPU_LIMIT_MAX_SUBMITTED_TASKS");
+    const gradient g = gradient_make(engine, "grad", COUNT);
+    gw_request *request;
+
+    for (int step = 0; step < 3; step++)
+        assert_ok(gradient_submit(engine, g, NULL));
+    assert_summed(g, 3);
+
+    assert_ok(gw_iallreduce(engine, "tiled", g.values.data, g.values.data, COUNT, GW_F32,
+                            "chunk=16k", &request));
+    assert_ok(gw_request_wait(&request));
+    assert_summed(g, 4);
+    gradient_free(g);
+    stop(engine);
+}
+
 typedef struct chain {
     gw_engine *engine;
     gradient g;
@@ -275,6 +298,7 @@ int test_order(void)
         cmocka_unit_test(kernels_overtake_ready_tasks_under_any_policy),
         cmocka_unit_test(any_free_worker_runs_the_kernels),
         cmocka_unit_test(a_pause_holds_up_no_call),
+        cmocka_unit_test(a_limit_on_submitted_tasks_stalls_nothing_on_every_rank),
         cmocka_unit_test(tasks_and_callbacks_may_call),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -28,8 +28,7 @@
  * @param handle   A vector or a matrix, of f32 if its elements have 4 bytes and of f64 if they have
  *                 8. A matrix sets the option `shape` to `ny` rows of `nx` values. A later call may
  *                 give another handle of the same shape.
- * @retval GW_ERR_UNSUPPORTED  MPI's thread level is below MPI_THREAD_MULTIPLE, or StarPU limits the
- *                             number of submitted tasks.
+ * @retval GW_ERR_UNSUPPORTED  MPI's thread level is below MPI_THREAD_MULTIPLE.
  */
 GW_API gw_status gw_starpu_allreduce(gw_engine *engine, const char *name,
                                      starpu_data_handle_t handle, const char *options);

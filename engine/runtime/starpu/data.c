@@ -1,20 +1,8 @@
 #include "runtime/starpu/data.h"
 
 #include "runtime/starpu/guest.h"
-#include "runtime/starpu/session.h"
 
 #include <starpu.h>
-
-/* StarPU would block whichever thread submits a kernel, until the tasks that wait for it end. */
-static gw_status check_unthrottled(void)
-{
-    if (gw_session_is_guest() && starpu_get_env_number("STARPU_LIMIT_MAX_SUBMITTED_TASKS") >= 0 &&
-        starpu_get_env_number("STARPU_LIMIT_MIN_SUBMITTED_TASKS") >= 0)
-        return gw_fail(GW_ERR_UNSUPPORTED,
-                       "STARPU_LIMIT_MAX_SUBMITTED_TASKS would stall the exchange; unset it, and "
-                       "call starpu_task_wait_for_n_submitted() between iterations");
-    return GW_OK;
-}
 
 static gw_status check_handle(gw_handle handle)
 {
@@ -35,7 +23,6 @@ static gw_status check_handle(gw_handle handle)
 
 gw_status gw_data_describe(gw_handle handle, gw_data *data)
 {
-    GW_TRY(check_unthrottled());
     GW_TRY(check_handle(handle));
 
     const bool is_matrix = starpu_data_get_interface_id(handle) == STARPU_MATRIX_INTERFACE_ID;

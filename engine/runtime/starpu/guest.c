@@ -12,6 +12,13 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static STAILQ_HEAD(, gw_guest_work) ready[GW_PRIORITIES];
 static atomic_int ready_count;
 static atomic_bool has_task[STARPU_NMAXWORKERS]; /* of the library's, that has yet to begin */
+static bool is_throttled;
+
+void gw_guest_open(void)
+{
+    is_throttled = starpu_get_env_number("STARPU_LIMIT_MAX_SUBMITTED_TASKS") >= 0 &&
+                   starpu_get_env_number("STARPU_LIMIT_MIN_SUBMITTED_TASKS") >= 0;
+}
 
 bool gw_guest_run_one(void)
 {
@@ -60,6 +67,19 @@ static void submit_to(int worker)
     has_task[worker] = false;
 }
 
+/* A kernel's end makes others ready, which must not nest. */
+static void run_here(void)
+{
+    static _Thread_local bool is_running;
+
+    if (is_running)
+        return;
+    is_running = true;
+    while (gw_guest_run_one())
+        ;
+    is_running = false;
+}
+
 void gw_guest_submit(gw_guest_work *work, gw_priority priority)
 {
     int workers[STARPU_NMAXWORKERS];
@@ -73,6 +93,10 @@ void gw_guest_submit(gw_guest_work *work, gw_priority priority)
     ready_count++;
     pthread_mutex_unlock(&lock);
 
+    if (is_throttled) {
+        run_here();
+        return;
+    }
     /* An idle worker takes the work within a few turns of this. */
     for (int i = 0; i < count && ready_count > 0; i++)
         submit_to(workers[i]);

@@ -2,6 +2,7 @@
 
 #include "comm/progress.h"
 #include "runtime/cuda/device.h"
+#include "runtime/starpu/guest.h"
 #include "runtime/starpu/handles.h"
 #include "runtime/starpu/scheduler.h"
 #include "runtime/starpu/startup.h"
@@ -30,6 +31,7 @@ static gw_status share_applications_starpu(void)
     session_threads = (int)starpu_cpu_worker_get_count();
     if (session_threads == 0)
         return gw_fail(GW_ERR_SYSTEM, "the application started StarPU without a CPU worker");
+    gw_guest_open();
     /* StarPU counts its users, so this only keeps it alive. */
     return starpu_init(NULL) == 0 ? GW_OK : gw_fail(GW_ERR_SYSTEM, "StarPU cannot be shared");
 }
