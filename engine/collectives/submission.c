@@ -132,8 +132,9 @@ static void bind_plan(submission *s)
     gw_named *named = s->named;
     gw_plan *plan = named->plan;
 
-    gw_data_locate(&s->data);
-    gw_status status = has_gaps(&s->data) ? pack(named, &s->data) : GW_OK;
+    gw_status status = gw_data_locate(&s->data);
+    if (status == GW_OK && has_gaps(&s->data))
+        status = pack(named, &s->data);
     void *values = has_gaps(&s->data) && status == GW_OK ? named->packed : s->data.values;
 
     gw_plan_bind(plan, named->buffers.in, values);

@@ -68,12 +68,25 @@ void gw_data_acquire(gw_data *data, void (*acquired)(void *context), void *conte
     (void)refused;
 }
 
-void gw_data_locate(gw_data *data)
+gw_status gw_data_locate(gw_data *data)
 {
     void *interface = starpu_data_get_interface_on_node(data->handle, (unsigned)data->node);
+    const size_t rows = data->rows;
+    const size_t columns = data->columns;
 
     data->values = starpu_data_handle_to_pointer(data->handle, (unsigned)data->node);
-    data->stride = data->is_matrix ? STARPU_MATRIX_GET_LD(interface) : data->columns;
+    if (data->is_matrix) {
+        data->rows = STARPU_MATRIX_GET_NY(interface);
+        data->columns = STARPU_MATRIX_GET_NX(interface);
+        data->stride = STARPU_MATRIX_GET_LD(interface);
+    } else {
+        data->columns = data->stride = STARPU_VECTOR_GET_NX(interface);
+    }
+    if (data->rows != rows || data->columns != columns)
+        return gw_fail(GW_ERR_MISMATCH,
+                       "a task has resized the handle from %zux%zu to %zux%zu since the call", rows,
+                       columns, data->rows, data->columns);
+    return GW_OK;
 }
 
 void gw_data_release(const gw_data *data)

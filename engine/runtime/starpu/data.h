@@ -30,8 +30,8 @@ gw_status gw_data_describe(gw_handle handle, gw_data *data);
  */
 void gw_data_acquire(gw_data *data, void (*acquired)(void *context), void *context);
 
-/* Sets the fields that hold while it is borrowed. */
-void gw_data_locate(gw_data *data);
+/* Sets the fields that hold while it is borrowed, and its size. Fails if that has changed. */
+gw_status gw_data_locate(gw_data *data);
 
 /* May run the application's callbacks. */
 void gw_data_release(const gw_data *data);
