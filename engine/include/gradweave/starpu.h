@@ -17,8 +17,9 @@
  * others as their handles become ready, in any order on each rank.
  *
  * The first call under a name waits until all ranks have made it, but for no task; so does a call
- * that is wrong. Others return at once, while fewer than 1,024 calls still lack a rank. Any other
- * call on the name, gw_engine_leave() and gw_engine_destroy() first wait for its exchanges.
+ * that is wrong. Others return as soon as starpu_task_submit() would, while fewer than 1,024 calls
+ * still lack a rank. Any other call on the name, gw_engine_leave() and gw_engine_destroy() first
+ * wait for its exchanges.
  *
  * If an exchange fails after its call has returned, the engine fails on all ranks. The exchanges
  * that have not ended fill their handles with NaN, and the tasks after them still run. So ask
