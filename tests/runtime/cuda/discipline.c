@@ -267,14 +267,18 @@ static int kind_of_launching_worker(gw_engine *engine)
 static void write_on_gpu(void *buffers[], void *value)
 {
     /* NOLINTNEXTLINE(performance-no-int-to-ptr): StarPU keeps addresses as integers. */
-    assert_cuda(cudaMemcpy((void *)STARPU_VECTOR_GET_PTR(buffers[0]), value, sizeof(float),
-                           cudaMemcpyHostToDevice));
+    assert_cuda(cudaMemcpyAsync((void *)STARPU_VECTOR_GET_PTR(buffers[0]), value, sizeof(float),
+                                cudaMemcpyHostToDevice, NULL));
+    assert_cuda(cudaStreamSynchronize(NULL));
 }
 
 static void assert_sums_what_a_gpu_task_wrote(gw_engine *engine)
 {
-    static struct starpu_codelet codelet = {
-        .where = STARPU_CUDA, .cuda_funcs = {write_on_gpu}, .nbuffers = 1, .modes = {STARPU_W}};
+    static struct starpu_codelet codelet = {.where = STARPU_CUDA,
+                                            .cuda_funcs = {write_on_gpu},
+                                            .cuda_flags = {STARPU_CUDA_ASYNC},
+                                            .nbuffers = 1,
+                                            .modes = {STARPU_W}};
     float value = 0, seven = 7;
     starpu_data_handle_t handle;
 
