@@ -229,7 +229,7 @@ void gw_engines_note_idup(MPI_Comm comm)
         return;
     may_have_idup = true;
     if (look_up(comm, &e, &found) == GW_OK && !found) {
-        e->reason = GW_PASSED_IDUP;
+        e->reason = own_objection();
         attach(comm, e);
     }
 }
