@@ -14,7 +14,9 @@ enum {
 static double add_noise(double value, size_t index, int step)
 {
     rng r = rng_seeded((uint32_t)(index * 64 + (size_t)step * 8 + (size_t)world_rank));
-    return index / COLUMNS == 2 ? 0 : value / 2 + rng_normal(&r) * (double)(1 + index / COLUMNS);
+    const size_t row = index / COLUMNS;
+
+    return row == 2 ? 0 : value / 2 + rng_normal(&r) * (double)(1 + row);
 }
 
 typedef struct subject {

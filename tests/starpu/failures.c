@@ -99,26 +99,25 @@ static void a_peers_abort_is_heard_on_every_rank(void **state)
     assert_spoilt(engine, g, GW_ERR_STATE, "the disk is full");
 }
 
-static void grow(void *h)
+static void shrink(void *h)
 {
     struct starpu_vector_interface *vector = starpu_data_get_interface_on_node(h, STARPU_MAIN_RAM);
-    vector->nx = COUNT;
+    vector->nx = COUNT / 2;
 }
 
 static void a_resized_handle_fails_the_engine(void **state)
 {
     (void)state;
     gw_engine *engine = start("lws", 1);
-    gradient g = {"grad", tensor_make(GW_F32, COUNT)};
+    gradient g = gradient_make(engine, "grad", COUNT);
 
-    starpu_vector_data_register_allocsize(&g.handle, STARPU_MAIN_RAM, (uintptr_t)g.values.data,
-                                          COUNT / 2, sizeof(float), COUNT * sizeof(float));
+    g.values.count = COUNT / 2;
     starpu_data_acquire(g.handle, STARPU_RW);
-    submit_call(g.handle, grow, g.handle);
+    submit_call(g.handle, shrink, g.handle);
     assert_ok(gradient_submit(engine, g, NULL));
     meet(MPI_COMM_WORLD);
     starpu_data_release(g.handle);
-    assert_spoilt(engine, g, GW_ERR_MISMATCH, "resized the handle from 1x50 to 1x100");
+    assert_spoilt(engine, g, GW_ERR_MISMATCH, "resized the handle from 1x100 to 1x50");
 }
 
 static size_t one_byte(const gw_block *block)
