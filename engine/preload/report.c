@@ -144,6 +144,6 @@ void gw_report_print(int rank, bool json)
         add(&total, served[class]);
     (json ? print_json : print_text)(out, rank, total);
     if (fclose(out) == 0)
-        fwrite(text, 1, length, stderr);
+        fputs(text, stderr);
     free(text);
 }
