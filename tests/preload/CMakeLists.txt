@@ -35,6 +35,10 @@ target_link_libraries(sum_module PRIVATE MPI::MPI_C)
 program(loader loader.c ${CMAKE_DL_LIBS})
 add_dependencies(preload_loader sum_module)
 
+program(late_library late_library.c MPI::MPI_C ${CMAKE_DL_LIBS})
+target_compile_definitions(preload_late_library PRIVATE LIBRARY="$<TARGET_FILE:gradweave>")
+add_dependencies(preload_late_library gradweave)
+
 add_library(preload_stand_in SHARED stand_in.c)
 program(serial stand_in.c preload_stand_in)
 target_compile_definitions(preload_serial PRIVATE PROGRAM)

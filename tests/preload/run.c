@@ -98,6 +98,15 @@ static void one_ranks_own_starpu_sends_all_to_mpi(void **state)
     assert_true(number_at(report_in(o), "passed.starpu") == 2);
 }
 
+static void the_program_may_load_the_library_later(void **state)
+{
+    (void)state;
+    const outcome *o = shell(0, JOB(2) RUN "--json ./late_library");
+
+    assert_int_equal(occurrences(o->out, "the sum is 4\n"), 2);
+    assert_true(number_at(report_in(o), "served.calls") == 1);
+}
+
 static void ranks_with_different_flags_are_told(void **state)
 {
     (void)state;
@@ -198,6 +207,7 @@ int main(void)
         cmocka_unit_test(a_module_behind_a_script_is_served_and_reported),
         cmocka_unit_test(a_profiler_still_sees_the_calls),
         cmocka_unit_test(one_ranks_own_starpu_sends_all_to_mpi),
+        cmocka_unit_test(the_program_may_load_the_library_later),
         cmocka_unit_test(ranks_with_different_flags_are_told),
         cmocka_unit_test(a_rank_without_the_command_meets_the_timeout),
         cmocka_unit_test(a_stand_in_for_mpi_runs_unserved),

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <starpu.h>
 #include <stdatomic.h>
+#include <string.h>
 
 const char gw_task_name[] = "gradweave";
 
@@ -12,10 +13,15 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static STAILQ_HEAD(, gw_guest_work) ready[GW_PRIORITIES];
 static atomic_int ready_count;
 static atomic_bool has_task[STARPU_NMAXWORKERS]; /* of the library's, that has yet to begin */
-static bool is_throttled;
+static bool is_throttled, last_worker_has_no_thread;
 
 void gw_guest_open(void)
 {
+    const struct starpu_sched_policy *policy = starpu_sched_ctx_get_sched_policy(0);
+
+    /* Another copy of the library, such as that of `gradweave run`, may have started StarPU. */
+    last_worker_has_no_thread = policy != NULL && policy->policy_name != NULL &&
+                                strcmp(policy->policy_name, gw_task_name) == 0;
     is_throttled = starpu_get_env_number("STARPU_LIMIT_MAX_SUBMITTED_TASKS") >= 0 &&
                    starpu_get_env_number("STARPU_LIMIT_MIN_SUBMITTED_TASKS") >= 0;
 }
@@ -98,6 +104,6 @@ void gw_guest_submit(gw_guest_work *work, gw_priority priority)
         return;
     }
     /* An idle worker takes the work within a few turns of this. */
-    for (int i = 0; i < count && ready_count > 0; i++)
+    for (int i = 0; i < count - last_worker_has_no_thread && ready_count > 0; i++)
         submit_to(workers[i]);
 }

@@ -15,7 +15,7 @@
 
 #include <sys/queue.h>
 
-/* The name of the library's StarPU tasks. Its address tells them from the application's. */
+/* Names the library's StarPU policy and tasks. Its address tells those from the application's. */
 extern const char gw_task_name[];
 
 typedef struct gw_guest_work {

@@ -188,7 +188,7 @@ static struct starpu_sched_policy policy = {
     .push_task = push_task,
     .pop_task = pop_task,
     .post_exec_hook = after_task,
-    .policy_name = "gradweave",
+    .policy_name = gw_task_name,
     .policy_description = "priorities, with workers that sleep",
     .worker_type = STARPU_WORKER_LIST,
 };
