@@ -256,7 +256,7 @@ static void a_reduce_scatter_of_large_halves_gives_the_hosts_bits(void **state)
             assert_ok(gw_reduce_scatter(*state, "host", in.host.data, expected.data, COUNT, NULL,
                                         GW_F16, methods[i]));
             twin_pull(out);
-            assert_memory_equal(out.host.data, expected.data, expected.bytes);
+            assert_memory_equal(out.host.data, expected.data, out.host.bytes);
             for (size_t j = 0; j < COUNT; j++)
                 assert_true(isfinite(value_at(GW_F16, expected.data, j)));
         }
