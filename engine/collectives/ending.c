@@ -31,7 +31,7 @@ gw_status gw_engine_leave(gw_engine *const *engines, size_t count)
         GW_TRY(gw_comm_check_thread(engines[i]->comm));
     }
     for (size_t i = 0; i < count; i++)
-        gw_submissions_await_all(engines[i]);
+        gw_submissions_await_all(&engines[i]->submissions);
     for (size_t i = 0; i < count; i++)
         gw_comm_start_leaving(engines[i]->comm);
 

@@ -38,6 +38,7 @@ gw_status gw_engine_open(gw_transport *transport, gw_status status, const char *
         return status;
     }
     *made = (gw_engine){comm, gw_options_inherit(&parsed), .queue.lock = PTHREAD_MUTEX_INITIALIZER};
+    made->submissions = (gw_submissions){comm, &made->queue};
     *engine = made;
     return GW_OK;
 }
@@ -83,7 +84,7 @@ gw_status gw_engine_destroy(gw_engine *engine)
     gw_comm *comm = engine->comm;
     gw_error error = {0};
 
-    gw_error_keep(&error, gw_submissions_await_all(engine));
+    gw_error_keep(&error, gw_submissions_await_all(&engine->submissions));
     gw_watchdog_remove(&engine->submissions.watchdog);
     const size_t requests = settle_requests(engine);
     if (requests > 0)

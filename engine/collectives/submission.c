@@ -8,31 +8,12 @@
 #include "collectives/submission.h"
 
 #include "base/dtype.h"
-#include "collectives/invocation.h"
-#include "runtime/starpu/data.h"
 #include "runtime/trace/trace.h"
-
-#include <gradweave/starpu.h>
 
 #include <float.h>
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-typedef struct gw_submission {
-    gw_launch launch;
-    gw_engine *engine;
-    gw_named *named;
-    gw_negotiation *negotiation;
-    gw_data data;
-    double timeout;
-
-    atomic_int local_blocks;    /* the handle, and the name's last submission */
-    int blocks;                 /* being ready, and the negotiation; under the queue's lock */
-    struct gw_submission *next; /* of the name; likewise */
-    LIST_ENTRY(gw_submission) among_ready;
-} submission;
 
 /* Values. A plan takes them without gaps, so a matrix that has some goes through a copy. */
 
@@ -79,28 +60,28 @@ static void unblock_locally(void *context);
 
 static void end(void *context, uint64_t step)
 {
-    submission *s = context;
-    gw_engine *engine = s->engine;
+    gw_submission *s = context;
+    gw_submissions *all = s->all;
     gw_plan *plan = s->named->plan;
 
     plan->on_end = NULL;
     gw_plan_retire(plan, step);
     const bool failed = plan->error.status != GW_OK;
     if (failed) {
-        gw_comm_abort(engine->comm, gw_error_raise(&plan->error));
-        gw_trace_rescue(engine->comm);
+        gw_comm_abort(all->comm, gw_error_raise(&plan->error));
+        gw_trace_rescue(all->comm);
         spoil(&s->data);
     } else if (has_gaps(&s->data)) {
         unpack(s->named, &s->data);
     }
 
-    pthread_mutex_lock(&engine->queue.lock);
+    pthread_mutex_lock(&all->queue->lock);
     LIST_REMOVE(s, among_ready);
-    engine->submissions.any_failed |= failed;
-    engine->submissions.pending--;
+    all->any_failed |= failed;
+    all->pending--;
     if (s->next == NULL)
         s->named->last_submission = NULL;
-    pthread_mutex_unlock(&engine->queue.lock);
+    pthread_mutex_unlock(&all->queue->lock);
 
     /* The engine may be gone by now, unless there is a next one. */
     if (s->next != NULL)
@@ -116,9 +97,9 @@ static gw_launch_action launch_at_once(gw_launch *launch)
 }
 
 /* Needs the queue's lock. Only what can start joins the queue, so that it holds up no other. */
-static void unblock(submission *s)
+static void unblock(gw_submission *s)
 {
-    gw_queue *queue = &s->engine->queue;
+    gw_queue *queue = s->all->queue;
 
     if (--s->blocks > 0)
         return;
@@ -127,7 +108,7 @@ static void unblock(submission *s)
 }
 
 /* The plan stays on the host, which StarPU says that the values are on. */
-static void bind_plan(submission *s)
+static void bind_plan(gw_submission *s)
 {
     gw_named *named = s->named;
     gw_plan *plan = named->plan;
@@ -149,17 +130,17 @@ static void bind_plan(submission *s)
 
 static void unblock_locally(void *context)
 {
-    submission *s = context;
-    gw_engine *engine = s->engine;
+    gw_submission *s = context;
+    gw_submissions *all = s->all;
 
     if (--s->local_blocks > 0)
         return;
     bind_plan(s);
-    engine->comm->activity++;
-    pthread_mutex_lock(&engine->queue.lock);
-    LIST_INSERT_HEAD(&engine->submissions.ready, s, among_ready);
+    all->comm->activity++;
+    pthread_mutex_lock(&all->queue->lock);
+    LIST_INSERT_HEAD(&all->ready, s, among_ready);
     unblock(s);
-    pthread_mutex_unlock(&engine->queue.lock);
+    pthread_mutex_unlock(&all->queue->lock);
 }
 
 static void note_acquisition(void *context)
@@ -170,17 +151,17 @@ static void note_acquisition(void *context)
 
 static void note_decision(void *context, gw_status status, uint64_t unused)
 {
-    submission *s = context;
-    gw_engine *engine = s->engine;
+    gw_submission *s = context;
+    gw_submissions *all = s->all;
 
     (void)unused;
     /* The call has returned, and the tasks that need the result cannot be taken back. */
     if (status != GW_OK)
-        gw_comm_abort(engine->comm, status);
-    gw_negotiation_return(engine->comm, s->negotiation);
-    pthread_mutex_lock(&engine->queue.lock);
+        gw_comm_abort(all->comm, status);
+    gw_negotiation_return(all->comm, s->negotiation);
+    pthread_mutex_lock(&all->queue->lock);
     unblock(s);
-    pthread_mutex_unlock(&engine->queue.lock);
+    pthread_mutex_unlock(&all->queue->lock);
 }
 
 /* Waiting */
@@ -188,23 +169,22 @@ static void note_decision(void *context, gw_status status, uint64_t unused)
 /* The caller waits in StarPU, where it would hear of no timeout and no peer's abort. */
 static void keep_watch(void *context)
 {
-    gw_engine *engine = context;
-    gw_waiting waiting = {engine->comm, DBL_MAX, .is_busy = gw_tasks_are_ready};
-    const submission *first = NULL;
+    gw_submissions *all = context;
+    gw_waiting waiting = {all->comm, DBL_MAX, .is_busy = gw_tasks_are_ready};
+    const gw_submission *first = NULL;
     gw_text title;
 
-    pthread_mutex_lock(&engine->queue.lock);
-    for (submission *s = LIST_FIRST(&engine->submissions.ready); s != NULL;
-         s = LIST_NEXT(s, among_ready))
+    pthread_mutex_lock(&all->queue->lock);
+    for (gw_submission *s = LIST_FIRST(&all->ready); s != NULL; s = LIST_NEXT(s, among_ready))
         if (s->timeout <= waiting.timeout)
             waiting.timeout = (first = s)->timeout;
     if (first != NULL) {
         title = gw_signature_title(&first->named->signature);
         waiting.what = title.chars;
     }
-    pthread_mutex_unlock(&engine->queue.lock);
+    pthread_mutex_unlock(&all->queue->lock);
     if (first != NULL)
-        gw_keep_watch(&waiting, &engine->submissions.watch);
+        gw_keep_watch(&waiting, &all->watch);
 }
 
 static bool name_is_idle(void *named)
@@ -212,13 +192,13 @@ static bool name_is_idle(void *named)
     return ((const gw_named *)named)->last_submission == NULL;
 }
 
-static bool engine_is_idle(void *context)
+static bool all_are_idle(void *context)
 {
-    gw_engine *engine = context;
+    gw_submissions *all = context;
 
-    pthread_mutex_lock(&engine->queue.lock);
-    const bool idle = engine->submissions.pending == 0 && !engine->queue.running;
-    pthread_mutex_unlock(&engine->queue.lock);
+    pthread_mutex_lock(&all->queue->lock);
+    const bool idle = all->pending == 0 && !all->queue->running;
+    pthread_mutex_unlock(&all->queue->lock);
     return idle;
 }
 
@@ -239,102 +219,36 @@ void gw_submissions_await(const gw_named *named)
         await(named->state.comm, name_is_idle, (void *)named);
 }
 
-gw_status gw_submissions_await_all(gw_engine *engine)
+gw_status gw_submissions_await_all(gw_submissions *all)
 {
-    await(engine->comm, engine_is_idle, engine);
-    return engine->submissions.any_failed ? gw_comm_status(engine->comm) : GW_OK;
+    await(all->comm, all_are_idle, all);
+    return all->any_failed ? gw_comm_status(all->comm) : GW_OK;
 }
 
-/* The call */
-
-/* Takes `s`. Its negotiation is NULL if the ranks have agreed already. */
-static void submit(submission *s)
+void gw_submit(gw_submission *s)
 {
-    gw_engine *engine = s->engine;
+    gw_submissions *all = s->all;
     gw_named *named = s->named;
     const bool negotiates = s->negotiation != NULL;
 
-    if (engine->submissions.watchdog.poll == NULL) {
-        engine->submissions.watchdog = (gw_watchdog){keep_watch, engine};
-        gw_watchdog_add(&engine->submissions.watchdog);
+    s->launch = (gw_launch){launch_at_once, named->plan};
+    if (all->watchdog.poll == NULL) {
+        all->watchdog = (gw_watchdog){keep_watch, all};
+        gw_watchdog_add(&all->watchdog);
     }
-    pthread_mutex_lock(&engine->queue.lock);
-    submission *last = atomic_exchange(&named->last_submission, s);
+    pthread_mutex_lock(&all->queue->lock);
+    gw_submission *last = atomic_exchange(&named->last_submission, s);
     if (last != NULL)
         last->next = s;
     s->local_blocks = 1 + (last != NULL);
     s->blocks = 1 + negotiates;
-    engine->submissions.pending++;
-    pthread_mutex_unlock(&engine->queue.lock);
+    all->pending++;
+    pthread_mutex_unlock(&all->queue->lock);
 
     /* As for a rank on a GPU, a peer in gw_allreduce() lets no payload ride on the negotiation. */
     if (negotiates)
-        gw_negotiation_start(s->negotiation, engine->comm, &named->signature, s->timeout, true,
+        gw_negotiation_start(s->negotiation, all->comm, &named->signature, s->timeout, true,
                              note_decision, s);
     /* Last, since at StarPU's limit of submitted tasks it may wait for this very exchange. */
     gw_data_acquire(&s->data, note_acquisition, s);
-}
-
-/* Sets the call's type and count, and `*text` to options that free() takes. */
-static gw_status read_handle(gw_invocation *call, gw_handle handle, gw_data *data, char **text)
-{
-    if (!call->engine->comm->transport->concurrent || !gw_progress_has_thread())
-        return gw_fail(GW_ERR_UNSUPPORTED, "an exchange among StarPU's tasks needs a thread of its "
-                                           "own; ask MPI_Init_thread for MPI_THREAD_MULTIPLE");
-    GW_TRY(gw_data_describe(handle, data));
-    call->c.type = data->type;
-    call->c.count = data->rows * data->columns;
-    if (!data->is_matrix)
-        return GW_OK;
-    if (asprintf(text, "shape=%zux%zu %s", data->rows, data->columns,
-                 call->text != NULL ? call->text : "") < 0) {
-        *text = NULL;
-        return gw_fail_memory("options");
-    }
-    call->text = *text;
-    return GW_OK;
-}
-
-gw_status gw_starpu_allreduce(gw_engine *engine, const char *name, starpu_data_handle_t handle,
-                              const char *options)
-{
-    GW_TRY(gw_engine_check(engine));
-
-    gw_invocation call = {engine, {GW_ALLREDUCE, GW_F32}, name, .text = options, .unbound = true};
-    gw_reading reading;
-    gw_data data = {0};
-    gw_error error = {0};
-    char *text = NULL;
-    submission *made = malloc(sizeof *made);
-    gw_negotiation *negotiation = gw_negotiation_take(engine->comm);
-
-    const gw_signature title = gw_signature_make("gw_starpu_allreduce", name);
-    gw_status status = made != NULL && negotiation != NULL
-                           ? read_handle(&call, handle, &data, &text)
-                           : gw_fail_memory("an exchange");
-    gw_error_keep(&error, gw_signature_blame(&title, status));
-    gw_error_keep(&error, gw_invocation_read(&call, &reading));
-
-    /* A name's first call waits for the other ranks, and so does a wrong one. */
-    status = gw_error_raise(&error);
-    if (status != GW_OK || reading.named == NULL) {
-        gw_negotiation_return(engine->comm, negotiation);
-        negotiation = NULL;
-        status = gw_invocation_agree(&call, &reading, status);
-    } else {
-        gw_invocation_bind(&call, &reading);
-    }
-    free(text);
-    if (status != GW_OK || made == NULL) {
-        free(made);
-        return status;
-    }
-    *made = (submission){{launch_at_once, reading.named->plan},
-                         engine,
-                         reading.named,
-                         negotiation,
-                         data,
-                         reading.options.timeout};
-    submit(made);
-    return GW_OK;
 }
