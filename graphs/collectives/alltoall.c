@@ -32,9 +32,10 @@ static bool declare_side(const alltoall *a, side *s, const char *name, const siz
     const gw_status status = ends != NULL
                                  ? gw_stripes_make(ends, ranks, 0, 1, a->chunk, &s->stripes)
                                  : gw_fail_memory("an alltoall's parts");
-    if (gw_graph_accept(a->graph, status))
-        s->buffer = gw_graph_buffer_tiled(a->graph, name, GW_CALLER, s->stripes.lengths,
-                                          s->stripes.tiles, a->c->type);
+    if (!gw_graph_accept(a->graph, status) || ends == NULL)
+        return false;
+    s->buffer = gw_graph_buffer_tiled(a->graph, name, GW_CALLER, s->stripes.lengths,
+                                      s->stripes.tiles, a->c->type);
     return s->buffer.id != 0;
 }
 

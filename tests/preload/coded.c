@@ -109,7 +109,7 @@ static void another_thread_is_served(void **state)
     pthread_t thread;
     double error = 0;
 
-    pthread_create(&thread, NULL, sum_on_a_thread, &error);
+    assert_int_equal(pthread_create(&thread, NULL, sum_on_a_thread, &error), 0);
     pthread_join(thread, NULL);
     assert_true(error > 0.01 && error < 1.5);
 }
