@@ -23,11 +23,13 @@ typedef int allreduce_fn(const void *in, void *out, int count, gw_mpi_handle typ
 typedef int large_allreduce_fn(const void *in, void *out, int64_t count, gw_mpi_handle type,
                                gw_mpi_handle op, gw_mpi_handle comm);
 typedef int idup_fn(gw_mpi_handle comm, void *copy, void *request);
+typedef int idup_with_info_fn(gw_mpi_handle comm, gw_mpi_handle info, void *copy, void *request);
 typedef int finalize_fn(void);
 
 EXPORT allreduce_fn MPI_Allreduce, PMPI_Allreduce;
 EXPORT large_allreduce_fn MPI_Allreduce_c, PMPI_Allreduce_c;
 EXPORT idup_fn MPI_Comm_idup, PMPI_Comm_idup;
+EXPORT idup_with_info_fn MPI_Comm_idup_with_info, PMPI_Comm_idup_with_info;
 EXPORT finalize_fn MPI_Finalize, PMPI_Finalize;
 
 /* What a call's two names would be without the shim. `profiler` is NULL if MPI has both. */
@@ -39,6 +41,7 @@ EXPORT finalize_fn MPI_Finalize, PMPI_Finalize;
 static ORIGINAL(allreduce_fn) allreduce;
 static ORIGINAL(large_allreduce_fn) large_allreduce;
 static ORIGINAL(idup_fn) idup;
+static ORIGINAL(idup_with_info_fn) idup_with_info;
 static ORIGINAL(finalize_fn) finalize;
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -145,6 +148,7 @@ static void start(void)
     find_original("PMPI_Allreduce", &allreduce);
     find_original("PMPI_Allreduce_c", &large_allreduce);
     find_original("PMPI_Comm_idup", &idup);
+    find_original("PMPI_Comm_idup_with_info", &idup_with_info);
     find_original("PMPI_Finalize", &finalize);
     server = load_server();
 }
@@ -210,6 +214,23 @@ int MPI_Comm_idup(gw_mpi_handle comm, void *copy, void *request)
 {
     pthread_once(&once, start);
     return (idup.profiler != NULL ? idup.profiler : PMPI_Comm_idup)(comm, copy, request);
+}
+
+int PMPI_Comm_idup_with_info(gw_mpi_handle comm, gw_mpi_handle info, void *copy, void *request)
+{
+    pthread_once(&once, start);
+    if (server != NULL)
+        server->note_idup(comm);
+    /* A program on an older MPI may have looked for this call too. Hints may be ignored. */
+    return idup_with_info.mpi != NULL ? idup_with_info.mpi(comm, info, copy, request)
+                                      : idup.mpi(comm, copy, request);
+}
+
+int MPI_Comm_idup_with_info(gw_mpi_handle comm, gw_mpi_handle info, void *copy, void *request)
+{
+    pthread_once(&once, start);
+    return (idup_with_info.profiler != NULL ? idup_with_info.profiler
+                                            : PMPI_Comm_idup_with_info)(comm, info, copy, request);
 }
 
 int PMPI_Finalize(void)

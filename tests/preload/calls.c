@@ -230,6 +230,15 @@ static void only_so_many_communicators_have_engines(void **state)
         MPI_Comm_free(&copies[i]);
 }
 
+static void start_duplicating_world(MPI_Comm *copy, MPI_Request *request)
+{
+#if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
+    MPI_Comm_idup_with_info(MPI_COMM_WORLD, MPI_INFO_NULL, copy, request);
+#else
+    MPI_Comm_idup(MPI_COMM_WORLD, copy, request);
+#endif
+}
+
 /* Rank 0 starts a duplication before a communicator's first call, and the others after it. */
 static void a_duplication_may_be_pending(void **state)
 {
@@ -239,10 +248,10 @@ static void a_duplication_may_be_pending(void **state)
 
     MPI_Comm_dup(MPI_COMM_WORLD, &comm);
     if (rank == 0)
-        MPI_Comm_idup(MPI_COMM_WORLD, &copy, &request);
+        start_duplicating_world(&copy, &request);
     assert_true(counts_ranks(comm, ranks));
     if (rank != 0)
-        MPI_Comm_idup(MPI_COMM_WORLD, &copy, &request);
+        start_duplicating_world(&copy, &request);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
     assert_true(counts_ranks(MPI_COMM_WORLD, ranks));
 #ifdef OPEN_MPI
