@@ -6,6 +6,10 @@ gw_use_fortran_warnings()
 add_executable(test_fortran calls.f90)
 target_link_libraries(test_fortran PRIVATE gradweave::fortran)
 set_target_properties(test_fortran PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+if(GRADWEAVE_SANITIZE)
+  # An unallocated array is an absent argument. gfortran takes its address in a way that UBSan flags.
+  target_compile_options(test_fortran PRIVATE -fno-sanitize=null)
+endif()
 gw_mpi_test(fortran 3 $<TARGET_FILE:test_fortran>)
 
 if(CMAKE_Fortran_COMPILER_ID STREQUAL "GNU")

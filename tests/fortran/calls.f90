@@ -133,7 +133,7 @@ contains
     integer(int64) :: counts(ranks), received(ranks), own(ranks)
     integer :: starts(ranks), whole(ranks * (ranks - 1) / 2), joined(size(whole)), part(me), i
     integer :: routed(me * ranks), expected(me * ranks)
-    integer, allocatable :: unallocated(:)
+    integer, allocatable, save :: unallocated(:) ! saved, or the compiler warns of its bounds
     real(real64) :: grid(2, ranks), sums(2, ranks), theirs(2, ranks), column(2)
 
     counts = [(i, i=0, ranks - 1)]
@@ -153,8 +153,6 @@ contains
     call MPI_Scatterv(whole, int(counts), starts, MPI_INTEGER, expected, me, MPI_INTEGER, 1, &
                       MPI_COMM_WORLD)
     joined = 0
-    unallocated = whole ! or the compiler warns of its bounds
-    deallocate (unallocated)
     call fails(gw_scatter(engine, unallocated, part, 1, counts), GW_ERR_ARGUMENT, " is ")
     if (me == 1) then
       call ok(gw_scatter(engine, whole, part, 1, counts))
