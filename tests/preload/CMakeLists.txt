@@ -4,7 +4,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 gw_test(preload_run SOURCES run.c LIBRARIES cli_shell)
 target_compile_definitions(test_preload_run PRIVATE SHIM_FOLDER="${bin_to_lib}/gradweave")
-add_dependencies(test_preload_run gradweave_cli)
+add_dependencies(test_preload_run gradweave_cli ${preload_targets})
 # A codec that would keep a residual.
 gw_mpi_test(preload_1bit 2 $<TARGET_FILE:gradweave_cli> run --min-size 16KiB
             --options codec=1bit,feedback=auto $<TARGET_FILE:preload_coded> nothing*)

@@ -6,6 +6,7 @@ macro(gw_preload_in_tests name)
   set_target_properties(gw_${name} PROPERTIES COMPILE_OPTIONS "" LINK_OPTIONS "")
   target_link_libraries(gw_${name} PRIVATE ${CMAKE_DL_LIBS})
   list(APPEND preloads $<TARGET_FILE:gw_${name}>)
+  list(APPEND preload_targets gw_${name})
 endmacro()
 
 if(GRADWEAVE_SANITIZE MATCHES "address|leak")
