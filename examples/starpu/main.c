@@ -6,6 +6,7 @@
  * SIDE is that of a tile, and OPTIONS are such as codec=drive.
  */
 #include "model.h"
+#include "start.h"
 
 #include <gradweave/starpu.h>
 #include <stdio.h>
@@ -31,17 +32,6 @@ static void exchange(const char *name, matrix gradient)
     check(gw_starpu_allreduce(engine, name, gradient, options));
 }
 
-/* At its first start StarPU writes files, for which the ranks would race. */
-static void start_starpu(int rank)
-{
-    if (rank > 0)
-        MPI_Barrier(MPI_COMM_WORLD);
-    if (starpu_init(NULL) != 0)
-        MPI_Abort(MPI_COMM_WORLD, 1);
-    if (rank == 0)
-        MPI_Barrier(MPI_COMM_WORLD);
-}
-
 int main(int argc, char **argv)
 {
     const long steps = argc > 1 ? strtol(argv[1], NULL, 10) : 100;
@@ -55,7 +45,7 @@ int main(int argc, char **argv)
     int provided, rank;
     MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    start_starpu(rank);
+    start_starpu_on_all_ranks(NULL);
     check(gw_engine_create(MPI_COMM_WORLD, NULL, &engine));
 
     model m;

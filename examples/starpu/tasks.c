@@ -1,4 +1,6 @@
 /* Pulls a weight toward the mean of all ranks' targets: mpirun -np 2 build/examples/tasks */
+#include "start.h"
+
 #include <gradweave/starpu.h>
 #include <stdio.h>
 
@@ -35,8 +37,7 @@ int main(int argc, char **argv)
     int provided;
     MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    if (starpu_init(NULL) != 0) /* before the engine, which then uses its workers */
-        MPI_Abort(MPI_COMM_WORLD, 1);
+    start_starpu_on_all_ranks(NULL); /* before the engine, which then uses its workers */
 
     gw_engine *engine;
     check(gw_engine_create(MPI_COMM_WORLD, NULL, &engine));

@@ -6,6 +6,7 @@
  * Each rank takes one core, and has one StarPU worker.
  */
 #include "examples/starpu/model.h"
+#include "examples/starpu/start.h"
 
 #include <gradweave/starpu.h>
 #include <sched.h>
@@ -100,8 +101,7 @@ int main(int argc, char **argv)
     MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     take_a_core(rank);
-    if (starpu_init(NULL) != 0)
-        MPI_Abort(MPI_COMM_WORLD, 1);
+    start_starpu_on_all_ranks(NULL);
     check(gw_engine_create(MPI_COMM_WORLD, NULL, &engine));
     model_create(&m, side, rank);
 

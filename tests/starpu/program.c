@@ -1,8 +1,9 @@
 #include "tests/starpu/program.h"
 
+#include "examples/starpu/start.h"
+
 void start_starpu(const char *policy, int workers)
 {
-    static bool has_files; /* for which the ranks would race */
     struct starpu_conf conf;
 
     starpu_conf_init(&conf);
@@ -10,12 +11,7 @@ void start_starpu(const char *policy, int workers)
     conf.catch_signals = 0;
     conf.ncpus = workers;
     conf.sched_policy_name = policy;
-    if (!has_files && world_rank > 0)
-        meet(MPI_COMM_WORLD);
-    assert_int_equal(starpu_init(&conf), 0);
-    if (!has_files && world_rank == 0)
-        meet(MPI_COMM_WORLD);
-    has_files = true;
+    start_starpu_on_all_ranks(&conf);
 }
 
 gw_engine *start(const char *policy, int workers)
