@@ -59,7 +59,7 @@ def files_of(suite):
 @pytest.mark.parametrize(
     ("suite", "ranks", "launcher"),
     [
-        ("arrays", 3, "mpirun"),
+        ("arrays_*", 3, "mpirun"),
         ("layouts", 3, "mpirun"),
         ("tensors", 2, "mpirun"),
         ("checkpoints", 2, "mpirun"),

@@ -1,4 +1,4 @@
-"""The frameworks without a launcher, on the checkpoints that frameworks.py has left in FOLDER."""
+"""The frameworks without a launcher, on the checkpoints that two ranks have left in FOLDER."""
 
 import pytest
 import safetensors.torch
